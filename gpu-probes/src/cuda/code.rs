@@ -1,0 +1,32 @@
+//! What CUDA's result codes mean. The driver and the runtime number these alike.
+
+use crate::Health;
+
+/// A `CUresult` or `cudaError_t`, as a plain number: drivers return codes that no binding knows yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Code(pub u32);
+
+impl Code {
+    pub fn is_out_of_memory(self) -> bool {
+        self.0 == 2
+    }
+
+    /// The context is lost for the life of the process, or the hardware has failed.
+    pub fn is_fault(self) -> bool {
+        matches!(self.0, 214 | 220 | 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
+    }
+
+    /// There is no device, or it cannot serve this program.
+    pub fn is_refusal(self) -> bool {
+        matches!(self.0, 34 | 35 | 46 | 100..=102 | 209 | 221..=223 | 800..=804)
+    }
+
+    pub(super) fn health(self) -> Health {
+        match self.0 {
+            100 => Health::Absent,
+            _ if self.is_out_of_memory() => Health::OutOfMemory,
+            _ if self.is_refusal() => Health::Refused,
+            _ => Health::Broken,
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The Vulkan probe on whatever device is there. This test needs one, so only the `gpu` lane runs it.
+
+mod common;
+
+use shardwatch_gpu_probes::Api;
+
+#[test]
+#[ignore = "needs a Vulkan device: run `cargo xtask ci --lane gpu`"]
+fn every_device_moves_bytes() {
+    for proved in common::prove_all(Api::Vulkan) {
+        assert!(!proved.name.is_empty(), "{proved:?}");
+    }
+}

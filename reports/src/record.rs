@@ -1,0 +1,207 @@
+//! The journal's records. Their serialised form is a stored format: fields may be added, never changed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Outcome;
+
+/// The version of the journal, `results.json` and `timings.json` that this release writes.
+pub const FORMAT: u32 = 1;
+
+/// One line of the journal. Each `at` is in seconds since the last `Start`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum Record {
+    /// Opens a shard. A merged journal has one for each.
+    Start(Start),
+    /// A slot takes up a unit. Units with the same `process` shared a process.
+    Began {
+        at: f64,
+        slot: usize,
+        process: u64,
+        unit: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        device: Option<String>,
+    },
+    /// The tests that the unit is to run. `module` is the framework's name for the unit, where it differs.
+    Collected {
+        unit: String,
+        tests: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        module: Option<String>,
+    },
+    /// The slot's unit starts a test, or its command when there is no `name`.
+    Started {
+        at: f64,
+        slot: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        name: Option<String>,
+    },
+    Finished(Finished),
+    /// The slot puts its unit down, having worked on it for `seconds`, not counting a worker's start-up.
+    Left {
+        at: f64,
+        slot: usize,
+        seconds: f64,
+    },
+    /// The unit's unfinished tests will not run.
+    GaveUp {
+        unit: String,
+        reason: String,
+    },
+    /// One of `Start::rules` applied to a test.
+    Matched {
+        rule: usize,
+    },
+    Note(Note),
+    /// No further test will run.
+    Stopped {
+        reason: String,
+    },
+    /// Every worker has gone.
+    End {
+        at: f64,
+    },
+    /// An event that a later release added.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Start {
+    pub format: u32,
+    pub lane: String,
+    /// Seconds since the Unix epoch.
+    pub time: f64,
+    /// This shard's number, from 1.
+    pub shard: usize,
+    pub shards: usize,
+    /// Equal in all shards that agree on the split.
+    pub fingerprint: String,
+    pub units: Vec<String>,
+    /// Every shard's units, so that a shard that never reports can be named. Empty if there is one shard.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub plan: Vec<Vec<String>>,
+    /// Whether `merge` wrote this journal. It leaves `plan` out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merged: bool,
+    /// How many samples of each test are wanted.
+    pub repeat: usize,
+    /// Whether only part of the lane was asked for.
+    #[serde(default)]
+    pub partial: bool,
+    /// The arguments that were passed on to the test framework.
+    #[serde(default)]
+    pub arguments: Vec<String>,
+    /// The lane's expectations and overrides, as a person would name them.
+    #[serde(default)]
+    pub rules: Vec<String>,
+}
+
+/// One attempt at a test, or trouble outside any test when there is no `name`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finished {
+    pub at: f64,
+    pub slot: usize,
+    pub unit: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub outcome: Outcome,
+    pub seconds: f64,
+    /// Which of the repeats this is, from 0. A second record for one sample is a retry.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sample: usize,
+    /// One line.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: String,
+    /// Tracebacks, stacks and output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub detail: String,
+    /// A line of the unit's file, from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+    /// How the process ended, if it hung or crashed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
+}
+
+impl Finished {
+    /// A result of the bare unit that no worker produced.
+    pub fn of_unit(unit: &str, outcome: Outcome, message: &str) -> Self {
+        Self {
+            at: 0.0,
+            slot: 0,
+            unit: unit.into(),
+            name: None,
+            outcome,
+            seconds: 0.0,
+            sample: 0,
+            message: message.into(),
+            detail: String::new(),
+            line: None,
+            device: None,
+            ending: None,
+        }
+    }
+
+    pub fn id(&self) -> String {
+        test_id(&self.unit, self.name.as_deref())
+    }
+}
+
+/// What tells one hang or crash from another in the same test.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub phase: Phase,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<String>,
+}
+
+/// Where a process is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    StartUp,
+    Collection,
+    SetUp,
+    Call,
+    Teardown,
+    Exit,
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::StartUp => "start-up",
+            Self::Collection => "collection",
+            Self::SetUp => "set-up",
+            Self::Call => "call",
+            Self::Teardown => "teardown",
+            Self::Exit => "exit",
+        })
+    }
+}
+
+/// Something worth knowing that is no test's outcome.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Note {
+    /// A word to filter by, such as `leak` or `device`.
+    pub kind: String,
+    pub text: String,
+}
+
+impl Note {
+    pub fn new(kind: &str, text: impl Into<String>) -> Self {
+        Self { kind: kind.into(), text: text.into() }
+    }
+}
+
+/// `unit::name`, or the bare unit.
+pub fn test_id(unit: &str, name: Option<&str>) -> String {
+    name.map_or_else(|| unit.to_owned(), |name| format!("{unit}::{name}"))
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

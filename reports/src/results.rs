@@ -1,0 +1,95 @@
+//! Writes and reads `results.json`.
+
+use std::borrow::Cow;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::json;
+
+use crate::record::{FORMAT, Note};
+use crate::{Counts, Outcome, Run, Sample, Verdict, versioned};
+
+pub(crate) const FILE: &str = "results.json";
+
+/// One entry of `tests`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TestResult<'a> {
+    pub unit: Cow<'a, str>,
+    pub id: String,
+    pub outcome: Outcome,
+    pub seconds: f64,
+    pub message: Cow<'a, str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    device: Option<Cow<'a, str>>,
+    /// Only under `--repeat`.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub samples: Cow<'a, [Sample]>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Results {
+    #[serde(default)]
+    pub lane: String,
+    pub tests: Vec<TestResult<'static>>,
+}
+
+/// Reads a report folder's `results.json`, or that file itself.
+pub fn load(path: &Path) -> Result<Results> {
+    let path = if path.is_file() { path.to_owned() } else { path.join(FILE) };
+    let read = || versioned::parse(&std::fs::read(&path)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
+    #[derive(Serialize)]
+    struct File<'a> {
+        format: u32,
+        lane: &'a str,
+        verdict: Verdict,
+        counts: Counts,
+        seconds: f64,
+        shards: Vec<serde_json::Value>,
+        notes: Vec<Note>,
+        #[serde(serialize_with = "tests")]
+        tests: &'a Run,
+    }
+    let shards = run.shards.iter().map(|shard| {
+        json!({
+            "shard": shard.label(),
+            "fingerprint": shard.start.fingerprint,
+            "seconds": shard.seconds,
+            "ended": shard.ended,
+            "stopped": shard.stopped,
+        })
+    });
+    let counts = run.counts();
+    let file = File {
+        format: FORMAT,
+        lane: run.lane(),
+        verdict: counts.verdict(run.is_whole_lane()),
+        counts,
+        seconds: run.seconds(),
+        shards: shards.collect(),
+        notes: run.notes(),
+        tests: run,
+    };
+    serde_json::to_writer_pretty(&mut *out, &file).map_err(std::io::Error::from)?;
+    Ok(writeln!(out)?)
+}
+
+fn tests<S: Serializer>(run: &&Run, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(run.rows().map(|row| TestResult {
+        id: row.id(),
+        outcome: row.outcome,
+        seconds: row.seconds,
+        line: row.line,
+        device: row.device.map(Cow::from),
+        samples: if run.shards[row.shard].start.repeat > 1 { row.samples } else { &[] }.into(),
+        unit: row.unit,
+        message: row.message,
+    }))
+}

@@ -1,0 +1,295 @@
+//! Folds journal records into the state of a run. Any prefix of a journal gives a valid run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use serde::{Deserialize, Serialize};
+
+use crate::record::{Finished, Note, Record, Start};
+use crate::{Outcome, text};
+
+/// Evidence kept whole in one run's reports. GitLab refuses JUnit over 30 MB.
+const DETAIL_BUDGET: usize = 16 << 20;
+/// What is kept of a test's evidence once that budget is spent.
+const SHORT_DETAIL: usize = 120;
+const MAX_DETAIL: usize = 96 << 10;
+
+/// One shard's run, or several merged.
+#[derive(Debug, Default)]
+pub struct Run {
+    pub(crate) shards: Vec<Shard>,
+    pub(crate) units: IndexMap<String, Unit>,
+    stints: Vec<Stint>,
+    notes: IndexSet<Note>,
+    matched: BTreeSet<usize>,
+    detail_bytes: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Shard {
+    pub start: Start,
+    pub stopped: Option<String>,
+    pub ended: bool,
+    pub seconds: f64,
+    /// The stint that each slot is in.
+    open: BTreeMap<usize, usize>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Unit {
+    pub shard: usize,
+    pub module: Option<String>,
+    pub collected: bool,
+    pub tests: IndexMap<Box<str>, Test>,
+    /// The unit's own result: a command's, or trouble outside any test.
+    pub bare: Test,
+    pub gave_up: Option<String>,
+    pub seconds: f64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Test {
+    pub samples: Vec<Sample>,
+    pub device: Option<Arc<str>>,
+    pub evidence: Option<Box<Evidence>>,
+    pub running: bool,
+}
+
+/// One of a test's repeats, after any retries.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub outcome: Outcome,
+    pub seconds: f64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Evidence {
+    outcome: Outcome,
+    pub message: String,
+    pub detail: String,
+    pub line: Option<u32>,
+    /// The slot, and when the attempt ended.
+    pub place: (usize, f64),
+}
+
+/// A stretch of time that one slot spent on one unit.
+#[derive(Clone, Debug)]
+pub(crate) struct Stint {
+    pub shard: usize,
+    pub unit: usize,
+    pub slot: usize,
+    pub from: f64,
+    pub to: f64,
+    pub device: Option<String>,
+    pub gravest: Option<Outcome>,
+}
+
+impl Run {
+    pub fn apply(&mut self, record: Record) {
+        if let Record::Start(start) = record {
+            return self.open_shard(start);
+        }
+        let Some(index) = self.shards.len().checked_sub(1) else { return };
+        match record {
+            Record::Began { at, slot, unit, device, .. } => {
+                let unit = self.unit(unit);
+                self.shards[index].open.insert(slot, self.stints.len());
+                self.stints.push(Stint { shard: index, unit, slot, from: at, to: at, device, gravest: None });
+                self.advance(at);
+            }
+            Record::Collected { unit, tests, module } => {
+                let unit = self.unit(unit);
+                let unit = &mut self.units[unit];
+                (unit.collected, unit.module) = (true, module);
+                unit.tests.reserve_exact(tests.len().saturating_sub(unit.tests.len()));
+                for name in tests {
+                    unit.tests.entry(name.into()).or_default();
+                }
+            }
+            Record::Started { at, slot, name } => {
+                if let Some(&stint) = self.shards[index].open.get(&slot) {
+                    self.units[self.stints[stint].unit].test(name).running = true;
+                }
+                self.advance(at);
+            }
+            Record::Finished(finished) => self.finish(finished),
+            Record::Left { at, slot, seconds } => {
+                self.advance(at);
+                if let Some(stint) = self.shards[index].open.remove(&slot) {
+                    self.units[self.stints[stint].unit].seconds += seconds;
+                }
+            }
+            Record::GaveUp { unit, reason } => {
+                let unit = self.unit(unit);
+                self.units[unit].gave_up = Some(reason);
+            }
+            Record::Matched { rule } => drop(self.matched.insert(rule)),
+            Record::Note(note) => drop(self.notes.insert(note)),
+            Record::Stopped { reason } => drop(self.shards[index].stopped.get_or_insert(reason)),
+            Record::End { at } => {
+                self.advance(at);
+                self.shards[index].ended = true;
+            }
+            Record::Start(_) | Record::Unknown => {}
+        }
+    }
+
+    fn open_shard(&mut self, mut start: Start) {
+        start.plan = Vec::new();
+        for name in std::mem::take(&mut start.units) {
+            self.units.insert(name, Unit { shard: self.shards.len(), ..Unit::default() });
+        }
+        self.shards.push(Shard { start, stopped: None, ended: false, seconds: 0.0, open: BTreeMap::new() });
+    }
+
+    fn unit(&mut self, name: String) -> usize {
+        let (shard, entry) = (self.shards.len() - 1, self.units.entry(name));
+        let index = entry.index();
+        entry.or_insert_with(|| Unit { shard, ..Unit::default() });
+        index
+    }
+
+    /// Moves the last shard's clock. Open stints grow with it, so that a killed run shows what it was doing.
+    fn advance(&mut self, at: f64) {
+        let Some(shard) = self.shards.last_mut() else { return };
+        shard.seconds = shard.seconds.max(at);
+        for &stint in shard.open.values() {
+            self.stints[stint].to = shard.seconds;
+        }
+    }
+
+    fn finish(&mut self, mut finished: Finished) {
+        self.advance(finished.at);
+        let unit = self.unit(std::mem::take(&mut finished.unit));
+        if let Some(&stint) = self.shards[self.shards.len() - 1].open.get(&finished.slot) {
+            let gravest = &mut self.stints[stint].gravest;
+            *gravest = Some(finished.outcome).max(*gravest);
+        }
+        // Hangs and crashes are what the report is for, so floods of plain failures do not crowd them out.
+        let budget = if finished.outcome >= Outcome::Hang { DETAIL_BUDGET } else { DETAIL_BUDGET / 2 };
+        if self.detail_bytes + finished.detail.len() > budget && finished.detail.len() > SHORT_DETAIL {
+            finished.detail = "(the report is full; see the unit's log)".into();
+            finished.message = text::shorten(&finished.message, SHORT_DETAIL).into_owned();
+        }
+        self.detail_bytes += finished.detail.len();
+        self.units[unit].test(finished.name.take()).record(finished);
+    }
+
+    pub fn lane(&self) -> &str {
+        self.shards.first().map_or("", |shard| &shard.start.lane)
+    }
+
+    /// `K/N` if this is one shard of several.
+    pub fn shard(&self) -> Option<String> {
+        self.shards.first().filter(|_| !self.is_whole_lane()).map(Shard::label)
+    }
+
+    pub(crate) fn is_whole_lane(&self) -> bool {
+        self.shards.first().is_none_or(|first| first.start.shards == self.shards.len())
+    }
+
+    /// The longest shard's wall time.
+    pub fn seconds(&self) -> f64 {
+        self.shards.iter().map(|shard| shard.seconds).fold(0.0, f64::max)
+    }
+
+    /// Each stint with its unit.
+    pub(crate) fn stints(&self) -> impl Iterator<Item = (&str, &Stint)> {
+        self.stints.iter().filter_map(|stint| Some((self.units.get_index(stint.unit)?.0.as_str(), stint)))
+    }
+
+    /// Seconds for one pass over each unit that ran to its end.
+    pub fn unit_seconds(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.units.iter().filter_map(|(name, unit)| {
+            let repeat = self.shards[unit.shard].start.repeat.max(1);
+            let whole = match unit.collected {
+                true => unit.tests.values().all(|test| test.samples.len() >= repeat),
+                false => unit.bare.samples.len() >= repeat,
+            };
+            whole.then(|| (name.as_str(), unit.seconds / repeat as f64))
+        })
+    }
+
+    /// What the journal noted, and what only the whole run shows.
+    pub fn notes(&self) -> Vec<Note> {
+        let mut notes: Vec<_> = self.notes.iter().cloned().collect();
+        for shard in &self.shards {
+            let reason = shard.stopped.as_deref().or((!shard.ended).then_some("the run has not ended, or was killed"));
+            let place = if shard.start.shards > 1 { format!("shard {}: ", shard.label()) } else { String::new() };
+            notes.extend(reason.map(|reason| Note::new("stopped", format!("{place}{reason}"))));
+        }
+        let complete = self.shards.iter().all(|shard| shard.ended && shard.stopped.is_none() && !shard.start.partial);
+        if let Some(first) = self.shards.first().filter(|_| complete && self.is_whole_lane()) {
+            let unused = first.start.rules.iter().enumerate().filter(|(rule, _)| !self.matched.contains(rule));
+            notes.extend(unused.map(|(_, rule)| Note::new("unused", format!("{rule} matches no test in the lane"))));
+        }
+        notes
+    }
+}
+
+impl Shard {
+    pub(crate) fn label(&self) -> String {
+        format!("{}/{}", self.start.shard, self.start.shards)
+    }
+}
+
+impl Unit {
+    fn test(&mut self, name: Option<String>) -> &mut Test {
+        match name {
+            Some(name) => self.tests.entry(name.into()).or_default(),
+            None => &mut self.bare,
+        }
+    }
+}
+
+impl Test {
+    fn record(&mut self, finished: Finished) {
+        let Finished { mut outcome, seconds, .. } = finished;
+        self.running = false;
+        let retried = self.samples.get_mut(finished.sample);
+        let is_retry = retried.is_some();
+        match retried {
+            None => {
+                self.samples.reserve_exact(1);
+                self.samples.push(Sample { outcome, seconds });
+            }
+            // Only a pass clears a red result.
+            Some(earlier) if earlier.outcome.is_red() && outcome.passed() => {
+                outcome = Outcome::Flaky;
+                *earlier = Sample { outcome, seconds };
+            }
+            Some(earlier) if outcome >= earlier.outcome => *earlier = Sample { outcome, seconds },
+            Some(_) => {}
+        }
+        let decides = self.samples.iter().all(|sample| sample.outcome <= outcome);
+        if decides {
+            self.device = finished.device.as_deref().map(Arc::from);
+        }
+        let Finished { message, detail, line, slot, at, .. } = finished;
+        let new = Evidence { outcome, message, detail, line, place: (slot, at) };
+        match &mut self.evidence {
+            None if outcome == Outcome::Pass && new.message.is_empty() => {}
+            None => self.evidence = Some(Box::new(new)),
+            Some(old) if outcome == Outcome::Flaky && is_retry && decides => {
+                old.message = format!("passed on a retry after {}: {}", old.outcome, old.message);
+                old.outcome = outcome;
+            }
+            Some(old) if decides && (is_retry || outcome > old.outcome) => {
+                let earlier = std::mem::replace(&mut **old, new);
+                old.append("earlier", &earlier);
+            }
+            Some(old) => old.append("later", &new),
+        }
+    }
+}
+
+impl Evidence {
+    fn append(&mut self, when: &str, other: &Self) {
+        if other.outcome.is_red() {
+            let both =
+                format!("{}\n\n--- {when}, {}: {} ---\n{}", self.detail, other.outcome, other.message, other.detail);
+            self.detail = text::clip(&both, MAX_DETAIL).into_owned();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What a bisection concluded, as `bisect.json` holds it.
+
+use serde::Serialize;
+use shardwatch_reports::record::{FORMAT, Finished};
+use shardwatch_reports::{Outcome, text};
+
+use crate::selection::{Pick, Tests};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Found,
+    NotReproduced,
+    Inconclusive,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub(super) format: u32,
+    pub verdict: Verdict,
+    /// One sentence on why.
+    pub reason: String,
+    /// The smallest set, in run order. If the search was cut short, the smallest so far.
+    pub files: Vec<String>,
+    pub culprit: Option<String>,
+    pub tests: Vec<String>,
+    pub trials: usize,
+    pub reproduce: Option<String>,
+    /// Configuration that keeps the lane going until the fault is mended.
+    pub quarantine: Option<String>,
+    pub ending: Option<Ending>,
+}
+
+/// The hang or crash that was sought.
+#[derive(Clone, Debug, Serialize)]
+pub struct Ending {
+    pub outcome: Outcome,
+    /// Empty where progress was not visible.
+    pub id: String,
+    pub message: String,
+    /// The telling frames.
+    pub stack: String,
+    pub detail: String,
+}
+
+impl Report {
+    pub(super) fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
+        let (files, tests) = Default::default();
+        Self {
+            format: FORMAT,
+            verdict,
+            reason: reason.into(),
+            files,
+            culprit: None,
+            tests,
+            trials: 0,
+            reproduce: None,
+            quarantine: None,
+            ending: None,
+        }
+    }
+}
+
+/// An expectation for a test that goes wrong by itself, and solitude for a file that harms others.
+pub(super) fn quarantine(lane: &str, files: &[String], culprit: &str, ending: &Finished) -> String {
+    let quoted = |text: &str| toml::Value::from(text).to_string();
+    let is_bare_key = lane.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    let lane = if is_bare_key { lane.to_owned() } else { quoted(lane) };
+    match files {
+        [_] if ending.unit == culprit && ending.name.is_some() => {
+            let signal = ending
+                .ending
+                .as_ref()
+                .and_then(|ending| ending.signal.as_deref())
+                .filter(|signal| signal.starts_with("SIG"));
+            let signal = signal.map(|signal| format!("signal = \"{signal}\"\n")).unwrap_or_default();
+            let (test, outcome) = (quoted(&ending.id()), ending.outcome);
+            format!(
+                "[[lanes.{lane}.expect]]\ntest = {test}\noutcome = \"{outcome}\"\n{signal}reason = \"found by bisect\"\n"
+            )
+        }
+        [_] => format!("[lanes.{lane}]\nexclude = [{}]\n", quoted(culprit)),
+        _ => format!("[[lanes.{lane}.override]]\ntest = {}\nalone = true\n", quoted(culprit)),
+    }
+}
+
+/// A trial's set in a few words.
+pub(super) fn describe(picks: &[Pick]) -> String {
+    let units: Vec<_> = picks.iter().map(|pick| &pick.unit).collect();
+    let files = if units.len() <= 2 { text::some_of(&units, 2) } else { text::counted(units.len(), "file") };
+    let tests = picks.iter().map(|pick| if let Tests::Exactly(names) = &pick.tests { Some(names.len()) } else { None });
+    tests.sum::<Option<usize>>().map_or(files.clone(), |count| format!("{} of {files}", text::counted(count, "test")))
+}

@@ -1,0 +1,88 @@
+//! What a bisection starts from: its files, and perhaps an earlier run's journal.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use shardwatch_reports::journal;
+use shardwatch_reports::record::Record;
+
+use super::Options;
+use super::timeline::{Timeline, is_ending};
+use super::trials::Sighting;
+use crate::config::Lane;
+use crate::{Host, ci, discovery, selection};
+
+/// The candidates, relative to the lane's folder. A command's files need not be the lane's.
+pub(super) fn files(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<String>> {
+    if options.command.is_empty() || options.files.is_empty() {
+        let (units, _) = ci::discover(host, lane)?;
+        if options.files.is_empty() {
+            return Ok(units);
+        }
+        ensure!(
+            options.files.iter().all(|file| !file.contains("::")),
+            "bisect takes files, and narrows to tests by itself"
+        );
+        return Ok(selection::typed(lane, &units, &options.folder, &options.files)?
+            .into_iter()
+            .map(|pick| pick.unit)
+            .collect());
+    }
+    let (mut files, mut seen) = (Vec::new(), HashSet::new());
+    for typed in &options.files {
+        let path = options.folder.join(typed);
+        ensure!(path.exists(), "there is no file `{typed}`");
+        files.extend(
+            Some(discovery::relative(&lane.root, &path.to_string_lossy())).filter(|file| seen.insert(file.clone())),
+        );
+    }
+    Ok(files)
+}
+
+/// The first hang or crash among `files` in the journal, and the arguments that its run passed to the framework.
+pub(super) fn recorded(folder: &Path, lane: &Lane, files: &[String]) -> Result<(Option<Sighting>, Vec<String>)> {
+    let files: HashSet<_> = files.iter().collect();
+    let (mut timeline, mut arguments, mut unfinished, mut missing) = (Timeline::default(), Vec::new(), None, None);
+    let still_running = |timeline: &Timeline| {
+        let ending = timeline.longest_running().filter(|ending| files.contains(&ending.unit))?;
+        Some(Sighting { ending, brief: String::new(), timeline: timeline.clone() })
+    };
+    for record in journal::Reader::open(folder)? {
+        let record = record?;
+        match &record {
+            Record::Start(start) => {
+                ensure!(
+                    start.lane == lane.name,
+                    "{} holds a run of lane {}, not {}",
+                    folder.display(),
+                    start.lane,
+                    lane.name
+                );
+                (unfinished, arguments) = (unfinished.or_else(|| still_running(&timeline)), start.arguments.clone());
+            }
+            Record::Finished(ending) if is_ending(ending) && files.contains(&ending.unit) => {
+                let brief = ending
+                    .detail
+                    .split("\n\n")
+                    .next()
+                    .unwrap_or_default()
+                    .lines()
+                    .take(30)
+                    .collect::<Vec<_>>()
+                    .join("\n");
+                return Ok((Some(Sighting { ending: ending.clone(), brief, timeline }), arguments));
+            }
+            Record::Finished(ending) if is_ending(ending) => missing = Some(ending.unit.clone()),
+            _ => {}
+        }
+        timeline.apply(&record);
+    }
+    ensure!(
+        missing.is_none(),
+        "the trouble in {} is in {}, which is not among the files here",
+        folder.display(),
+        missing.unwrap_or_default()
+    );
+    Ok((unfinished.or_else(|| still_running(&timeline)), arguments))
+}

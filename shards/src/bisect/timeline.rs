@@ -1,0 +1,115 @@
+//! Follows a run's records up to its first hang or crash, and says what had run before it and beside it.
+
+use std::collections::HashMap;
+
+use shardwatch_reports::Outcome;
+use shardwatch_reports::record::{Ending, Finished, Phase, Record};
+
+use crate::scheduler::Cue;
+
+#[derive(Clone, Default)]
+pub(super) struct Timeline {
+    /// Each unit's latest stint.
+    stints: HashMap<String, Cue>,
+    /// By slot: its unit, and whether that has started a test.
+    open: HashMap<usize, (String, bool)>,
+    /// By slot: the test that it is in, and since when.
+    running: HashMap<usize, (Option<String>, f64)>,
+    /// The tests that started, in order.
+    pub tests: Vec<(String, String)>,
+}
+
+pub(super) fn is_ending(finished: &Finished) -> bool {
+    matches!(finished.outcome, Outcome::Hang | Outcome::Crash) && finished.ending.is_some()
+}
+
+/// Whether the ending belongs to a file. At start-up or exit, the unit that it is filed under is only a stand-in.
+pub(super) fn has_place(ending: &Finished) -> bool {
+    !ending.unit.is_empty()
+        && ending.ending.as_ref().is_some_and(|ending| !matches!(ending.phase, Phase::StartUp | Phase::Exit))
+}
+
+impl Timeline {
+    pub(super) fn apply(&mut self, record: &Record) {
+        match record {
+            Record::Start(_) => *self = Self::default(),
+            Record::Began { at, slot, process, unit, .. } => {
+                self.close(*slot, *at);
+                self.stints.insert(unit.clone(), Cue { slot: *slot, process: *process, from: *at, to: f64::INFINITY });
+                self.open.insert(*slot, (unit.clone(), false));
+            }
+            Record::Started { at, slot, name } => {
+                let Some((unit, has_started)) = self.open.get_mut(slot) else { return };
+                // A replay starts cold, so the time of the first test is what should be kept in step.
+                if let Some(stint) = self.stints.get_mut(unit).filter(|_| !std::mem::replace(has_started, true)) {
+                    stint.from = *at;
+                }
+                self.tests.extend(name.clone().map(|name| (unit.clone(), name)));
+                self.running.insert(*slot, (name.clone(), *at));
+            }
+            Record::Finished(finished) if finished.outcome != Outcome::NotRun => {
+                _ = self.running.remove(&finished.slot)
+            }
+            Record::Left { at, slot, .. } if !self.running.contains_key(slot) => self.close(*slot, *at),
+            _ => {}
+        }
+    }
+
+    fn close(&mut self, slot: usize, at: f64) {
+        if let Some(stint) =
+            self.open.remove(&slot).and_then(|(unit, _)| self.stints.get_mut(&unit)).filter(|stint| stint.slot == slot)
+        {
+            stint.to = at;
+        }
+        self.running.remove(&slot);
+    }
+
+    /// In a run that was cancelled or killed, the test that had been running longest, taken as a hang.
+    pub(super) fn longest_running(&self) -> Option<Finished> {
+        let (slot, (name, _)) = self.running.iter().min_by(|a, b| a.1.1.total_cmp(&b.1.1))?;
+        let hang = Finished::of_unit(&self.open.get(slot)?.0, Outcome::Hang, "it was still running when the run ended");
+        Some(Finished {
+            slot: *slot,
+            name: name.clone(),
+            ending: Some(Ending { phase: Phase::Call, signal: None }),
+            ..hang
+        })
+    }
+
+    pub(super) fn cue(&self, unit: &str) -> Option<Cue> {
+        self.stints.get(unit).copied()
+    }
+
+    /// Every unit that had started, in order.
+    pub(super) fn units(&self) -> Vec<String> {
+        let mut units: Vec<_> = self.stints.iter().collect();
+        units.sort_by(|a, b| a.1.from.total_cmp(&b.1.from).then(a.0.cmp(b.0)));
+        units.into_iter().map(|(unit, _)| unit.clone()).collect()
+    }
+
+    /// How `unit` stands to the one in which the ending came.
+    pub(super) fn relation(&self, unit: &str, ending: &Finished) -> Relation {
+        match (self.cue(unit), self.cue(&ending.unit)) {
+            (Some(own), Some(theirs)) if own.process == theirs.process => Relation::SameProcess,
+            (Some(own), Some(_)) if own.to.is_infinite() => Relation::StillBeside,
+            (Some(own), Some(theirs)) if own.to > theirs.from => Relation::Beside,
+            _ => Relation::Apart,
+        }
+    }
+}
+
+/// Closest first.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(super) enum Relation {
+    SameProcess,
+    /// It was still running when the ending came, as the other half of a deadlock would be.
+    StillBeside,
+    Beside,
+    Apart,
+}
+
+impl Relation {
+    pub(super) fn is_beside(self) -> bool {
+        matches!(self, Self::StillBeside | Self::Beside)
+    }
+}

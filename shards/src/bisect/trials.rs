@@ -1,0 +1,215 @@
+//! Runs one trial at a time, and stops it as soon as its answer is known.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use shardwatch_reports::Outcome;
+use shardwatch_reports::record::{Finished, Record};
+
+use super::command::UserCommand;
+use super::search::Seen;
+use super::timeline::{Timeline, has_place, is_ending};
+use super::{Options, Trial};
+use crate::config::Lane;
+use crate::host::{Reason, Stop};
+use crate::runners::Runner;
+use crate::scheduler::{self, Cue, Setting, Update};
+use crate::selection::Pick;
+use crate::watchdog::{CommandLine, run_once};
+use crate::{Host, ci};
+
+/// What runs the files.
+pub(super) enum Bench {
+    Lane { runner: Box<dyn Runner>, devices: Vec<String> },
+    Command(UserCommand),
+}
+
+/// The ending that is sought, and the run that it was first seen in.
+#[derive(Clone)]
+pub(super) struct Sighting {
+    pub ending: Finished,
+    pub brief: String,
+    pub timeline: Timeline,
+}
+
+pub(super) struct Trials<'a> {
+    host: &'a Host,
+    /// For the first run, and with no evidence taken for the others.
+    lanes: [Lane; 2],
+    options: &'a Options,
+    pub bench: Bench,
+    deadline: Instant,
+    pub count: usize,
+    /// Why no more trials can be run.
+    pub halted: Option<String>,
+    show: &'a mut dyn FnMut(&Trial),
+}
+
+impl<'a> Trials<'a> {
+    /// Builds the lane's tests and probes its devices, once for all trials.
+    pub(super) fn new(
+        host: &'a Host,
+        lane: &Lane,
+        options: &'a Options,
+        files: &[String],
+        arguments: &[String],
+        show: &'a mut dyn FnMut(&Trial),
+    ) -> Result<Self> {
+        let deadline = Instant::now() + options.budget.unwrap_or(std::time::Duration::from_secs(1 << 30));
+        let bench = if options.command.is_empty() {
+            let (stop, picks) = (Stop::default(), files.iter().cloned().map(Pick::whole).collect::<Vec<_>>());
+            let mut ignore = |_: Update<'_>| Ok(());
+            let ready = ci::get_ready(host, lane, &picks, arguments, &stop, &mut ignore);
+            match host.block_on(host.bounded(&stop, (deadline, spent()), ready))? {
+                Some((runner, devices)) => Bench::Lane { runner, devices },
+                None => bail!("the lane cannot run: {}", stop.get().map(|reason| reason.text).unwrap_or_default()),
+            }
+        } else {
+            Bench::Command(UserCommand::new(host, options)?)
+        };
+        let first = lane.without_retries();
+        let mut later = first.clone();
+        later.evidence_timeout = std::time::Duration::ZERO;
+        Ok(Self { host, lanes: [first, later], options, bench, deadline, count: 0, halted: None, show })
+    }
+
+    /// Runs everything until the first hang or crash.
+    pub(super) fn first(&mut self, picks: Vec<Pick>) -> Result<Option<Sighting>> {
+        let judge = |finished: &Finished| is_ending(finished).then_some((Seen::Same, true));
+        Ok(self.run(picks, None, 1, None, judge)?.1)
+    }
+
+    /// Looks for `sought` again. A sighting comes with every answer that reproduces it.
+    pub(super) fn again(
+        &mut self,
+        sought: &Sighting,
+        picks: Vec<Pick>,
+        stretch: u32,
+        left: usize,
+    ) -> Result<(Seen, Option<Sighting>)> {
+        let Sighting { ending: wanted, timeline, .. } = sought;
+        let has_suspect = has_place(wanted) && picks.iter().any(|pick| pick.unit == wanted.unit);
+        let beside =
+            picks.iter().map(|pick| pick.unit.clone()).filter(|unit| timeline.relation(unit, wanted).is_beside());
+        let beside: HashSet<_> = beside.filter(|_| has_suspect && wanted.outcome == Outcome::Hang).collect();
+        let judge = |found: &Finished| {
+            if !is_ending(found) || !is_same_kind(wanted, found) {
+                let has_passed_it =
+                    has_suspect && found.unit == wanted.unit && found.name == wanted.name && wanted.name.is_some();
+                (has_passed_it && beside.is_empty()).then_some((Seen::Clean, true))
+            } else if is_same_place(wanted, found) {
+                Some((Seen::Same, true))
+            } else if beside.contains(&found.unit) {
+                Some((Seen::Beside, true))
+            } else {
+                Some((Seen::Elsewhere, has_place(wanted) && !has_suspect))
+            }
+        };
+        let alone = Cue { slot: 0, process: 0, from: 0.0, to: 0.0 };
+        let cues = picks.iter().map(|pick| timeline.cue(&pick.unit).unwrap_or(alone)).collect();
+        self.run(picks, Some(cues), stretch, Some(left), judge)
+    }
+
+    /// `judge` gives what a result shows, and whether that settles the trial.
+    fn run(
+        &mut self,
+        picks: Vec<Pick>,
+        cues: Option<Vec<Cue>>,
+        stretch: u32,
+        left: Option<usize>,
+        judge: impl Fn(&Finished) -> Option<(Seen, bool)>,
+    ) -> Result<(Seen, Option<Sighting>)> {
+        let (host, lane, stop, origin) =
+            (self.host, &self.lanes[usize::from(left.is_some())], Stop::default(), Instant::now());
+        let what = super::report::describe(&picks);
+        let (mut timeline, mut seen, mut sighting, mut settled) = (Timeline::default(), Seen::Clean, None, false);
+        let mut observer = |update: Update<'_>| {
+            match update {
+                _ if settled => {}
+                Update::Record(record) => timeline.apply(&record),
+                Update::Finished { finished, brief, .. } => {
+                    if let Some(answer) = judge(&finished).filter(|_| stop.get().is_none()) {
+                        (seen, settled) = answer;
+                        sighting = seen.reproduces().then(|| Sighting {
+                            ending: finished.clone(),
+                            brief: brief.into(),
+                            timeline: timeline.clone(),
+                        });
+                    }
+                    if settled {
+                        stop.set(Reason::plain("the trial's answer is known"));
+                    }
+                    timeline.apply(&Record::Finished(finished));
+                }
+                _ => {}
+            }
+            Ok(())
+        };
+        let work = async {
+            if let Some(reset) = &self.options.reset {
+                let ran = run_once(
+                    &host.keepers,
+                    &CommandLine::new(["sh", "-c", reset], &self.options.folder),
+                    lane.file_timeout,
+                    &stop,
+                )
+                .await?;
+                ensure!(ran.succeeded() || stop.get().is_some(), "--reset failed: {}", ran.complaint());
+            }
+            match &mut self.bench {
+                _ if stop.get().is_some() => Ok(()),
+                Bench::Command(command) => command.run(host, lane, &picks, stretch, &stop, &mut observer).await,
+                Bench::Lane { runner, devices } => {
+                    let setting = Setting {
+                        host,
+                        lane,
+                        runner: &**runner,
+                        devices,
+                        stop: &stop,
+                        origin,
+                        repeat: 1,
+                        fail_fast: false,
+                        stream_output: false,
+                    };
+                    scheduler::run(&setting, picks, cues, &mut observer).await
+                }
+            }
+        };
+        let limit = origin + lane.lane_timeout * stretch;
+        let deadline = if limit < self.deadline {
+            (limit, Reason::plain("a trial reached lane-timeout"))
+        } else {
+            (self.deadline, spent())
+        };
+        host.block_on(host.bounded(&stop, deadline, work))?;
+        self.halted = stop.get().filter(|_| !settled).map(|reason| reason.text);
+        if self.halted.is_none() {
+            self.count += 1;
+            let ending = sighting.as_ref().map(|sighting| sighting.ending.clone());
+            let (seconds, elsewhere) = (origin.elapsed().as_secs_f64(), seen == Seen::Elsewhere);
+            (self.show)(&Trial { number: self.count, what, stretch, ending, elsewhere, seconds, left });
+        }
+        Ok((seen, sighting))
+    }
+}
+
+fn spent() -> Reason {
+    Reason::plain("--budget was spent")
+}
+
+/// Under xdist the signal of a worker's crash is not always known.
+fn is_same_kind(wanted: &Finished, found: &Finished) -> bool {
+    let signal = |finished: &Finished| finished.ending.as_ref()?.signal.clone();
+    wanted.outcome == found.outcome && signal(wanted).zip(signal(found)).is_none_or(|(a, b)| a == b)
+}
+
+/// The same function counts, since the ids of its parameters may differ between processes.
+fn is_same_place(wanted: &Finished, found: &Finished) -> bool {
+    let function =
+        |finished: &Finished| finished.name.as_ref().map(|name| name.split('[').next().unwrap_or(name).to_owned());
+    match has_place(wanted) {
+        true => has_place(found) && wanted.unit == found.unit && function(wanted) == function(found),
+        false => !has_place(found),
+    }
+}

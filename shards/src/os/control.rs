@@ -1,0 +1,107 @@
+//! Starts, adopts and reaps processes.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use super::Pid;
+
+/// This program, even if a build has replaced its file since it started.
+pub(crate) const OWN_PROGRAM: &str = "/proc/self/exe";
+
+/// Makes orphans among our descendants our children, so that none can slip away.
+pub(crate) fn adopt_orphans() -> io::Result<()> {
+    // An inherited "ignore" would make the kernel discard exit statuses.
+    // SAFETY: the default action is no handler, so no code of ours runs in a signal context.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    Ok(prctl::set_child_subreaper(true)?)
+}
+
+/// The command will lead a session of its own, deaf to every signal that can be blocked.
+pub(crate) fn detach(command: &mut Command) {
+    command.arg0(std::env::args_os().next().unwrap_or_default());
+    // SAFETY: the closure makes only async-signal-safe system calls.
+    unsafe {
+        command.pre_exec(|| {
+            nix::unistd::setsid()?;
+            Ok(SigSet::all().thread_set_mask()?)
+        });
+    }
+}
+
+/// The command will lead a process group, start with ordinary signal handling, die with us, and let descendants of
+/// `debugger` inspect it under Yama.
+pub(crate) fn confine(command: &mut Command, debugger: Pid) {
+    command.process_group(0);
+    // SAFETY: the closure makes only async-signal-safe system calls, and installs no handler.
+    unsafe {
+        command.pre_exec(move || {
+            for ignored_by_shells in [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGHUP, Signal::SIGTERM] {
+                signal(ignored_by_shells, SigHandler::SigDfl)?;
+            }
+            SigSet::empty().thread_set_mask()?;
+            // Fails where there is no Yama, and is then not needed.
+            libc::prctl(libc::PR_SET_PTRACER, debugger as libc::c_ulong, 0, 0, 0);
+            Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
+        });
+    }
+}
+
+/// Sets the name that `ps` and `pkill` see.
+pub(crate) fn name_self(name: &std::ffi::CStr) {
+    let _ = prctl::set_name(name);
+}
+
+pub(crate) fn parent() -> Pid {
+    nix::unistd::getppid().as_raw()
+}
+
+pub(crate) enum Reaped {
+    Code(Pid, i32),
+    Signal(Pid, i32),
+    NoneYet,
+    NoChildren,
+}
+
+/// Collects one ended child, or `only` that child, without waiting.
+pub(crate) fn reap(only: Option<Pid>) -> Reaped {
+    let mut status = 0;
+    // SAFETY: the pointer is to a live integer. nix's wrapper would lose a death by a real-time signal.
+    match unsafe { libc::waitpid(only.unwrap_or(-1), &raw mut status, libc::WNOHANG | libc::__WALL) } {
+        0 => Reaped::NoneYet,
+        -1 if Errno::last() == Errno::ECHILD => Reaped::NoChildren,
+        -1 => Reaped::NoneYet,
+        pid => match ExitStatus::from_raw(status) {
+            status if status.stopped_signal().is_some() => Reaped::NoneYet,
+            status => {
+                status.code().map_or(Reaped::Signal(pid, status.signal().unwrap_or(0)), |code| Reaped::Code(pid, code))
+            }
+        },
+    }
+}
+
+/// Tells a process whose signals are blocked that a child has ended.
+pub(crate) struct ChildAlarm(SignalFd);
+
+impl ChildAlarm {
+    pub(crate) fn new() -> io::Result<Self> {
+        Ok(Self(SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?))
+    }
+
+    /// Sleeps until a child ends or `other` can be read.
+    pub(crate) fn wait(&self, other: BorrowedFd<'_>) -> io::Result<()> {
+        let mut fds = [self.0.as_fd(), other].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match poll(&mut fds, PollTimeout::NONE) {
+            Ok(_) | Err(Errno::EINTR) => Ok(self.0.read_signal().map(drop)?),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Follows a libtest executable.
+//!
+//! Tests run one at a time in the order of the listing, uncaptured so that a crash loses no output. Results come
+//! through `--logfile`, since a test can print anything, and one that starts its own executable again prints just what
+//! a result looks like. The printed `test NAME ... ` headings serve only to tell whose output is whose.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use anyhow::Result;
+use memchr::memmem;
+use shardwatch_reports::record::Phase;
+
+use crate::runners::listing::{self, Refusal};
+use crate::runners::{Decoder, Event, Events, Launch, Position, Report, Seat, Status, Target, tracebacks};
+use crate::watchdog::{Capture, Channel, CommandLine, Exit, Lines};
+
+/// The flags that still matter once tests are chosen by name.
+const KEPT: [&str; 2] = ["--ignored", "--include-ignored"];
+/// Flags about order and presentation, which are ours to choose, and whether each takes a value.
+const DROPPED: [(&str, bool); 11] = [
+    ("--test-threads", true),
+    ("--format", true),
+    ("--color", true),
+    ("--logfile", true),
+    ("--shuffle-seed", true),
+    ("--shuffle", false),
+    ("--nocapture", false),
+    ("--no-capture", false),
+    ("--show-output", false),
+    ("--quiet", false),
+    ("-q", false),
+];
+
+pub(super) fn list(command: CommandLine, arguments: &[String]) -> Launch {
+    let (mut words, mut filters) = (arguments.iter(), Vec::new());
+    while let Some(word) = words.next() {
+        match DROPPED.iter().find(|(flag, _)| word.split('=').next() == Some(flag)) {
+            Some((_, true)) if !word.contains('=') => drop(words.next()),
+            Some(_) => {}
+            None => filters.push(word),
+        }
+    }
+    listing::launch(command.args(["--list", "--format=terse"]).args(filters), |text| {
+        let is_about_flags = |line: &&str| {
+            line.starts_with("error: ") && ["ption", "flag", "argument"].iter().any(|word| line.contains(word))
+        };
+        if let Some(complaint) = text.lines().find(is_about_flags) {
+            return Err(Refusal::BadArguments(format!("the test executable rejects its arguments: {complaint}")));
+        }
+        Ok(text
+            .lines()
+            .filter_map(|line| line.strip_suffix(": test").or(line.strip_suffix(": benchmark")))
+            .map(Into::into)
+            .collect())
+    })
+}
+
+pub(super) fn run(
+    command: CommandLine,
+    arguments: &[String],
+    unit: &str,
+    tests: &[Target],
+    seat: &Seat<'_>,
+) -> Result<Launch> {
+    let folder = seat.folder()?;
+    let (log, names) =
+        (folder.path().join("results"), tests.iter().filter_map(|test| test.name.clone()).collect::<Vec<_>>());
+    let command = command
+        .args(["--test-threads=1", "--nocapture", "--color=never", "--exact", "--logfile", &log.to_string_lossy()])
+        .args(arguments.iter().filter(|word| KEPT.contains(&word.as_str())))
+        .args(names.iter().map(|name| &**name));
+    let decoder = Follower {
+        unit: unit.into(),
+        names,
+        finished: 0,
+        headed: 0,
+        started: false,
+        unread: Vec::new(),
+        closed: VecDeque::new(),
+        open: seat.capture(),
+        lines: Lines::default(),
+        entry: String::new(),
+        any_failed: false,
+        _folder: folder,
+    };
+    Ok(Launch { command, channel: Channel::Named(log), decoder: Box::new(decoder), events: Events::new() })
+}
+
+struct Follower {
+    unit: String,
+    names: Vec<Rc<str>>,
+    /// How many tests have a result, and how many headings have been seen.
+    finished: usize,
+    headed: usize,
+    started: bool,
+    /// Output that may be the start of the next heading.
+    unread: Vec<u8>,
+    /// The output of tests whose successor has started and whose result has not been read.
+    closed: VecDeque<String>,
+    open: Capture,
+    lines: Lines,
+    /// A result so far: its message can span lines.
+    entry: String,
+    any_failed: bool,
+    _folder: tempfile::TempDir,
+}
+
+impl Follower {
+    fn split_output(&mut self, bytes: &[u8]) {
+        self.unread.extend_from_slice(bytes);
+        let mut read = 0;
+        let held = loop {
+            let Some(name) = self.names.get(self.headed) else { break 0 };
+            let headings = [" ... ", " - should panic ... "].map(|end| format!("test {name}{end}"));
+            let (start, rest) = (format!("test {name} "), &self.unread[read..]);
+            let whole = |at| {
+                headings
+                    .iter()
+                    .find(|heading| rest[at..].starts_with(heading.as_bytes()))
+                    .map(|heading| (at, heading.len()))
+            };
+            let Some((at, length)) = memmem::find_iter(rest, &start).find_map(whole) else { break headings[1].len() };
+            self.open.push(&rest[..at]);
+            let output = self.open.take();
+            if self.headed > self.finished {
+                self.closed.push_back(output);
+            }
+            (read, self.headed) = (read + at + length, self.headed + 1);
+        };
+        let safe = self.unread.len().saturating_sub(held).max(read);
+        self.open.push(&self.unread[read..safe]);
+        self.unread.drain(..safe);
+    }
+
+    /// The output of the first test that has no result.
+    fn take_output(&mut self) -> String {
+        self.closed.pop_front().unwrap_or_else(|| {
+            // The next heading starts a line, so only an unfinished last line can be part of it.
+            let whole_lines = memchr::memrchr(b'\n', &self.unread).map_or(0, |at| at + 1);
+            let end = if self.unread[whole_lines..].starts_with(b"test ") { whole_lines } else { self.unread.len() };
+            self.open.push(self.unread.drain(..end).as_slice());
+            self.open.take()
+        })
+    }
+
+    fn start(&mut self, events: &mut Events) {
+        if !std::mem::replace(&mut self.started, true) {
+            events.push_back(Event::Started(self.finished));
+        }
+    }
+
+    fn read_result(&mut self, line: &str, events: &mut Events) {
+        let Some(name) = self.names.get(self.finished) else { return };
+        // A forked test that returns into libtest writes a second result for itself.
+        let is_echo = self.entry.is_empty()
+            && self.finished > 0
+            && line.ends_with(&format!(" {}", self.names[self.finished - 1]));
+        if !is_echo {
+            self.entry += line;
+        }
+        let Some(result) = self.entry.strip_suffix(&format!(" {name}")).map(str::to_owned) else {
+            self.entry += if self.entry.is_empty() { "" } else { "\n" };
+            return;
+        };
+        self.entry.clear();
+        self.start(events);
+        let (word, message) = result.split_once(": ").unwrap_or((&result, ""));
+        let output = without_verdict(self.take_output());
+        let report = match word {
+            "ok" => Report::with_status(Status::Passed, ""),
+            "ignored" => Report::with_status(Status::Skipped, if message.is_empty() { "ignored" } else { message }),
+            _ => {
+                let returned =
+                    || output.lines().rfind(|line| line.starts_with("Error: ")).unwrap_or("failed").to_owned();
+                let mut problem = tracebacks::failure(&output, &self.unit, returned);
+                if !message.is_empty() {
+                    problem.message = message.split_whitespace().collect::<Vec<_>>().join(" ");
+                }
+                self.any_failed = true;
+                Report::failed(problem)
+            }
+        };
+        events.push_back(Event::Finished { test: Some(self.finished), report, output });
+        (self.finished, self.started) = (self.finished + 1, false);
+        if self.finished < self.names.len() {
+            self.start(events);
+        }
+    }
+}
+
+/// Removes what libtest itself printed after a test: its verdict and, after the last test, the summary.
+fn without_verdict(mut output: String) -> String {
+    let summaries = ["\n\nfailures:\n\nfailures:\n", "\n\nfailures:\n\n---- ", "\n\ntest result: "];
+    let summary = summaries
+        .iter()
+        .find_map(|start| output.rfind(start).filter(|&at| output[at..].matches("\ntest result: ").count() <= 1));
+    let is_verdict = |text: &str| text.ends_with("ok") || text.ends_with("FAILED");
+    output.truncate(summary.filter(|&at| is_verdict(&output[..at])).unwrap_or(output.trim_end_matches('\n').len()));
+    let kept = ["ok", "FAILED"].iter().find_map(|word| output.strip_suffix(word)).unwrap_or(&output);
+    if output.starts_with("ignored") { String::new() } else { kept.to_owned() }
+}
+
+impl Decoder for Follower {
+    fn feed(&mut self, output: &[u8], messages: &[u8], events: &mut Events) -> Result<(), String> {
+        self.split_output(output);
+        if self.headed > 0 && self.finished == 0 {
+            self.start(events);
+        }
+        self.lines.push(messages)?.iter().for_each(|line| self.read_result(&String::from_utf8_lossy(line), events));
+        Ok(())
+    }
+
+    fn exited(&mut self, exit: &Exit, events: &mut Events) {
+        if self.finished == self.names.len()
+            && (*exit == Exit::Code(0) || (*exit == Exit::Code(101) && self.any_failed))
+        {
+            events.push_back(Event::Done { last: true });
+        }
+    }
+
+    fn position(&mut self) -> Position {
+        let phase = match self.started {
+            true => Phase::Call,
+            false if self.finished == 0 => Phase::StartUp,
+            false => Phase::Exit,
+        };
+        self.open.push(&std::mem::take(&mut self.unread));
+        let output = self.closed.iter().cloned().chain([self.open.take()]).collect();
+        Position::new(phase, output)
+    }
+}

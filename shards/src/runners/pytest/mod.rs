@@ -1,0 +1,154 @@
+//! The pytest runner. A worker is one pytest session, driven a test at a time by the plugin in `shardwatch_pytest`.
+
+mod session;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+
+use super::{Events, Launch, Need, Request, Runner, Seat, as_argument};
+use crate::config::{Isolation, Lane};
+use crate::watchdog::{Channel, CommandLine, run_once};
+use crate::{Host, discovery};
+
+pub(crate) const PACKAGE: &str = "shardwatch_pytest";
+
+macro_rules! modules {
+    ($($name:literal),*) => { [$((concat!($name, ".py"), include_str!(concat!("shardwatch_pytest/", $name, ".py")))),*] };
+}
+const MODULES: [(&str, &str); 9] =
+    modules!("__init__", "channel", "collection", "describe", "needs", "observer", "options", "problems", "worker");
+
+pub(super) struct Pytest {
+    words: Vec<String>,
+    root: PathBuf,
+    /// Where the lane's patterns start. Options that a `conftest.py` adds exist only if pytest is started on its folder.
+    folders: Vec<String>,
+    isolation: Isolation,
+    plugin: String,
+    /// For `PYTEST_XDIST_TESTRUNUID`.
+    run: String,
+}
+
+impl Pytest {
+    pub(super) fn new(host: &Host, lane: &Lane, arguments: &[String]) -> Result<Self> {
+        let mut folders: Vec<_> =
+            lane.include.iter().map(|pattern| discovery::base_folder(&lane.root, pattern)).collect();
+        folders.sort();
+        folders.dedup();
+        let (words, run) = ([&command(lane), arguments].concat(), format!("{:032x}", fastrand::u128(..)));
+        Ok(Self { words, root: lane.root.clone(), folders, isolation: lane.isolation, plugin: install(host)?, run })
+    }
+
+    /// Absolute, for a wrapper that changes folder, unless pytest would take part of that for a test's name.
+    fn argument(&self, path: &str) -> String {
+        let absolute = path_clean::clean(self.root.join(path)).to_string_lossy().into_owned();
+        if absolute.contains('[') || absolute.contains("::") { as_argument(path) } else { absolute }
+    }
+}
+
+impl Runner for Pytest {
+    fn is_resident(&self) -> bool {
+        true
+    }
+
+    fn start_up_needs(&self, unit: &str) -> Vec<Need> {
+        let everywhere = |wide| Need { what: "pytest's start-up".into(), wide };
+        match self.isolation {
+            Isolation::Worker => vec![everywhere(false)],
+            // Started on a file, pytest loads that folder's `conftest.py` at once.
+            Isolation::File => {
+                let folder = unit.rsplit_once('/').map_or(".", |(folder, _)| folder);
+                vec![Need { what: format!("pytest's start-up in {folder}"), wide: false }, everywhere(true)]
+            }
+        }
+    }
+
+    fn launch(&self, request: &Request<'_>, seat: &Seat<'_>) -> Result<Launch> {
+        let Request::Collect { unit, .. } = request else { bail!("a pytest worker starts by collecting") };
+        let paths = match self.isolation {
+            Isolation::Worker => self.folders.iter().map(|folder| self.argument(folder)).collect(),
+            Isolation::File => vec![self.argument(unit)],
+        };
+        let (mut session, folder) = session::Session::new(seat, self.start_up_needs(unit), cannot_start(&self.words))?;
+        super::Decoder::send(&mut session, request)?;
+        let settings = serde_json::json!({"folder": folder, "root": self.root, "bases": self.folders});
+        let command = with_plugin(seat.command(&self.words, &self.root), &self.plugin)
+            .args(["-p".into(), format!("{PACKAGE}.worker")])
+            .args(paths)
+            .env("SHARDWATCH_PYTEST", settings.to_string())
+            .env("PYTEST_XDIST_WORKER", format!("gw{}", seat.slot))
+            .env("PYTEST_XDIST_WORKER_COUNT", seat.slots.to_string())
+            .env("PYTEST_XDIST_TESTRUNUID", &self.run);
+        Ok(Launch {
+            command,
+            channel: Channel::Named(folder.join("events")),
+            decoder: Box::new(session),
+            events: Events::new(),
+        })
+    }
+}
+
+/// The lane's command or, by default, the Python of the virtual environment that we were installed in.
+fn command(lane: &Lane) -> Vec<String> {
+    if !lane.command.is_empty() {
+        return lane.command.clone();
+    }
+    let sibling = || {
+        let own = std::env::current_exe().ok().filter(|_| std::env::var_os("VIRTUAL_ENV").is_none())?;
+        let python = own.with_file_name("python3");
+        (own.with_file_name("pytest").exists() && own.parent()?.with_file_name("pyvenv.cfg").exists())
+            .then(|| python.to_str().map(str::to_owned))?
+    };
+    vec![sibling().unwrap_or("python3".into()), "-m".into(), "pytest".into()]
+}
+
+/// Writes the plugin where Python can import it, and returns the folder for `PYTHONPATH`.
+pub(crate) fn install(host: &Host) -> Result<String> {
+    let folder = host.keepers.scratch().join("python");
+    let package = folder.join(PACKAGE);
+    if !package.exists() {
+        let written = std::fs::create_dir_all(&package)
+            .and_then(|()| MODULES.iter().try_for_each(|(name, source)| std::fs::write(package.join(name), source)));
+        written.with_context(|| format!("cannot write the pytest plugin to {}", package.display()))?;
+    }
+    Ok(folder.to_string_lossy().into_owned())
+}
+
+pub(crate) fn with_plugin(command: CommandLine, folder: &str) -> CommandLine {
+    command
+        .prepend("PYTHONPATH", [folder.to_owned()])
+        .env("PYTHONUNBUFFERED", "1")
+        .env("SHARDWATCH_RUNNER_PID", std::process::id().to_string())
+}
+
+/// Patterns to include and to exclude for what a plain `pytest` in the lane's folder would collect.
+pub(crate) async fn default_patterns(host: &Host, lane: &Lane) -> Result<(Vec<String>, Vec<String>)> {
+    #[derive(Deserialize)]
+    struct Settings {
+        paths: Vec<String>,
+        files: Vec<String>,
+        pruned: Vec<String>,
+    }
+    let line = CommandLine::new(command(lane), &lane.root).args(["-p".into(), format!("{PACKAGE}.describe")]);
+    let ran = run_once(&host.keepers, &with_plugin(line, &install(host)?), lane.test_timeout, &host.cancelled).await?;
+    let answer = ran.stdout.iter().find_map(|line| serde_json::from_str::<Settings>(line).ok());
+    let settings = answer.with_context(|| format!("{}: {}", cannot_start(&command(lane)), ran.complaint()))?;
+    let (mut include, mut exclude) = (Vec::new(), Vec::new());
+    for path in settings.paths.iter().map(|path| discovery::relative(&lane.root, path)) {
+        let below =
+            |pattern: &String| discovery::relative(&lane.root, &format!("{}/**/{pattern}", globset::escape(&path)));
+        if lane.root.join(&path).is_file() {
+            include.push(path);
+        } else {
+            include.extend(settings.files.iter().map(below));
+            exclude.extend(settings.pruned.iter().map(|pattern| format!("{}/**", below(pattern))));
+        }
+    }
+    Ok((include, exclude))
+}
+
+fn cannot_start(words: &[String]) -> String {
+    format!("cannot start pytest (is it installed, and its environment active?) as `{}`", words.join(" "))
+}

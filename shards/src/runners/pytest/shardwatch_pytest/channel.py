@@ -1,0 +1,119 @@
+"""Talks to shardwatch from a process whose tests may patch anything.
+
+Every function that is needed later is bound here, before any test code is imported.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import fcntl
+import json
+import os
+import signal
+import sys
+import threading
+from typing import Any
+
+Message = dict[str, Any]
+
+STACK_SIGNAL = signal.SIGRTMIN + 7
+PR_SET_PTRACER = 0x59616D61
+
+
+def open_out_of_the_way(path: str, flags: int) -> int:
+    """Opens a file under a high number, which tests that close or reuse low descriptors leave alone."""
+    low = os.open(path, flags, 0o600)
+    try:
+        high = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, 700)
+    except OSError:
+        return low
+    os.close(low)
+    return high
+
+
+class Channel:
+    """Sends events as lines of JSON through a named pipe."""
+
+    def __init__(self, folder: str, stacks: str) -> None:
+        self.getpid, self.exit_now = os.getpid, os._exit
+        self._write, self._flock = os.write, fcntl.flock
+        self._encode = json.JSONEncoder(ensure_ascii=False).encode
+        self._lock = threading.Lock()
+        self.pid = os.getpid()
+        self._events = open_out_of_the_way(os.path.join(folder, "events"), os.O_WRONLY)
+        self._stacks = open_out_of_the_way(os.path.join(folder, stacks), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        faulthandler.register(STACK_SIGNAL, self._stacks)
+        self.catch_crashes()
+        allow_debuggers()
+
+    def catch_crashes(self) -> None:
+        """Has a crash write the Python stacks where shardwatch reads them. pytest points them elsewhere at times."""
+        faulthandler.enable(self._stacks)
+
+    def encode(self, message: Message) -> bytes:
+        return self._encode(message).encode("utf-8", "replace") + b"\n"
+
+    def send(self, *messages: Message) -> None:
+        data = b"".join([self.encode(message) for message in messages])
+        with self._lock:
+            while data:
+                data = data[self._write(self._events, data) :]
+
+    def send_shared(self, message: Message) -> None:
+        """Sends where other processes write too, which only keeps short lines whole."""
+        self._flock(self._events, fcntl.LOCK_EX)
+        try:
+            self.send(message)
+        finally:
+            self._flock(self._events, fcntl.LOCK_UN)
+
+
+class Conversation(Channel):
+    """A channel that also takes requests, and keeps a file saying where the worker is."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder, "stacks")
+        self._read, self._pwrite = os.read, os.pwrite
+        self._decode = json.JSONDecoder().decode
+        self._requests = open_out_of_the_way(os.path.join(folder, "requests"), os.O_RDONLY)
+        self._whereabouts = open_out_of_the_way(os.path.join(folder, "whereabouts"), os.O_WRONLY | os.O_CREAT)
+        self._unread = b""
+
+    def receive(self) -> Message:
+        while b"\n" not in self._unread:
+            more = self._read(self._requests, 1 << 16)
+            if not more:
+                self.exit_now(1)
+            self._unread += more
+        line, _, self._unread = self._unread.partition(b"\n")
+        request: Message = self._decode(line.decode())
+        return request
+
+    def answer(self, *messages: Message, last: bool = False) -> None:
+        """Ends a request. A forked copy of the worker that has strayed back into pytest ends instead."""
+        if self.getpid() != self.pid:
+            self.exit_now(0)
+        self.send(*messages, {"event": "done", "last": last})
+
+    def locate(self, phase: str, line: int | None = None, needs: list[Message] | None = None) -> None:
+        self._pwrite(self._whereabouts, self.encode({"phase": phase, "line": line, "needs": needs or []}), 0)
+
+
+def allow_debuggers() -> None:
+    """Under Yama only ancestors may attach. The keeper lifts that for the process it starts, but not behind a wrapper."""
+    runner = os.environ.pop("SHARDWATCH_RUNNER_PID", None)
+    if runner and os.path.exists("/proc/sys/kernel/yama"):
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(int(runner)), 0, 0, 0)
+
+
+def hide_from_children() -> None:
+    """Takes the plugin off the paths that tests and their subprocesses see."""
+    ours = os.path.dirname(os.path.dirname(__file__))
+    rest = [entry for entry in os.environ.pop("PYTHONPATH", ours).split(os.pathsep) if entry != ours]
+    if rest:
+        os.environ["PYTHONPATH"] = os.pathsep.join(rest)
+    sys.path[:] = [entry for entry in sys.path if entry != ours]

@@ -1,0 +1,83 @@
+"""Collects one file at a time within one session.
+
+`perform_collect` must run only once: a second call loses conftest fixtures on pytest 9. So the one call only finds the
+top nodes. A folder is listed, and its `conftest.py` loaded, when a file in it is first asked for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest.runner import collect_one_node
+
+
+def folder_of(node: Any) -> Path | None:
+    """The folder that a node stands for. On pytest 7, a package's path is its `__init__.py`."""
+    if isinstance(node, getattr(pytest, "Directory", pytest.Package)):
+        path: Path = node.path
+        return path.parent if path.name == "__init__.py" else path
+    return None
+
+
+class Tree:
+    def __init__(self, session: pytest.Session) -> None:
+        self._session = session
+        self._unlisted: dict[Path, Any] = {}
+        self._files: dict[Path, list[Any]] = {}
+        self._unusable: dict[Path, pytest.CollectReport] = {}
+
+    def plant(self) -> None:
+        """Runs pytest's own collection, without descending into what it finds."""
+
+        def keep(node: Any) -> Iterator[pytest.Item]:
+            self._add(node)
+            return iter(())
+
+        vars(self._session)["genitems"] = keep
+        try:
+            self._session.perform_collect()
+        finally:
+            del vars(self._session)["genitems"]
+
+    def _add(self, node: Any) -> None:
+        folder = folder_of(node)
+        if folder is not None:
+            self._unlisted.setdefault(folder, node)
+            return
+        # One file can have several collectors, such as a module and its doctests, and be reached twice.
+        known = self._files.setdefault(node.path, [])
+        if all(type(other) is not type(node) for other in known):
+            known.append(node)
+
+    def unlisted_above(self, path: Path) -> Iterator[Path]:
+        """The folders to list, from the top down, before `path` can be found."""
+        return (folder for folder in reversed(path.parents) if self._unlisted.get(folder) is not None)
+
+    def list_folder(self, folder: Path) -> None:
+        node, self._unlisted[folder] = self._unlisted[folder], None
+        report = collect_one_node(node)
+        if not report.passed:
+            self._unusable[folder] = report
+        for child in report.result if report.passed else []:
+            self._add(child)
+
+    def obstacle(self, path: Path) -> pytest.CollectReport | None:
+        """The report of a folder above `path` whose `conftest.py` failed or skipped."""
+        return next((self._unusable[folder] for folder in path.parents if folder in self._unusable), None)
+
+    def take(self, path: Path) -> list[Any]:
+        """The collectors of a file. They are handed out once, so that its tests can be freed."""
+        return self._files.pop(path, [])
+
+
+def is_ignored(session: pytest.Session, path: Path, bases: list[Path]) -> bool:
+    """Whether pytest would pass over `path` if it were not named on the command line."""
+    below = [part for part in (path, *path.parents) if all(part != base and part not in base.parents for base in bases)]
+    for part in below:
+        hook: Any = session.gethookproxy(part.parent).pytest_ignore_collect
+        if hook(collection_path=part, config=session.config):
+            return True
+    return False

@@ -1,0 +1,93 @@
+"""Turns pytest's reports and exceptions into what shardwatch judges."""
+
+from __future__ import annotations
+
+import traceback
+from pathlib import Path
+from typing import Any
+
+from .channel import Message
+
+MOST_CAUSES = 20
+LONGEST_MESSAGE = 4000
+LONGEST_DETAIL = 100_000
+
+
+def causes(error: BaseException) -> list[Message]:
+    """The exception and those behind it, each with its classes and its code."""
+    chain, found = [error], []
+    for link in chain:
+        behind = [link.__cause__ or (None if link.__suppress_context__ else link.__context__)]
+        if "BaseExceptionGroup" in (kind.__name__ for kind in type(link).__mro__):
+            behind += getattr(link, "exceptions", ())
+        fresh = [other for other in behind if other is not None and all(other is not seen for seen in chain)]
+        chain += fresh[: MOST_CAUSES - len(chain)]
+        classes = [f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.") for kind in type(link).__mro__]
+        found.append({"classes": classes[:-1], "message": text_of(link), "code": code_of(link)})
+    return found
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)[:LONGEST_MESSAGE]
+    except Exception:
+        return ""
+
+
+def code_of(error: BaseException) -> int | None:
+    for name in ("error_code", "status"):
+        try:
+            code = int(getattr(error, name))
+        except Exception:
+            continue
+        return code if abs(code) < 2**63 else None
+    return None
+
+
+def from_report(report: Any, phase: str, path: Path | None) -> Message:
+    failure = report.longrepr
+    detail = report.longreprtext
+    crash = getattr(failure, "reprcrash", None)
+    marked = [line[1:].strip() for line in detail.splitlines() if line.startswith("E ")]
+    message = crash.message if crash else (marked or detail.strip().splitlines() or ["failed"])[-1]
+    describe_subtest = getattr(report, "_sub_test_description", None) or getattr(report, "sub_test_description", None)
+    if describe_subtest:
+        message, detail = f"subtest {describe_subtest()}: {message}", f"subtest {describe_subtest()}\n{detail}"
+    # Printed output reaches shardwatch directly, but the logging plugin still holds what was logged.
+    detail += "".join(f"\n--- {title} ---\n{text}" for title, text in report.sections)
+    found, lines = getattr(report, "shardwatch", ([], {}))
+    return problem(phase, message, detail, causes=found, line=lines.get(str(path)), expected=report.skipped)
+
+
+def from_exception(error: BaseException, phase: str, *, stopped_session: bool = False) -> Message:
+    message = f"{type(error).__name__}: {text_of(error)}".removesuffix(": ")
+    if stopped_session:
+        message = f"stopped the pytest session: {message}"
+    frames = error.__traceback__
+    while frames and frames.tb_next and is_machinery(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    detail = "".join(traceback.format_exception(type(error), error, frames))
+    return problem(phase, message, detail, causes=causes(error), stopped_session=stopped_session)
+
+
+def is_machinery(filename: str) -> bool:
+    return any(f"/{package}/" in filename for package in ("_pytest", "pluggy", __package__))
+
+
+def annotate(report: Any, error: BaseException) -> None:
+    """Keeps what a report forgets, as plain data: plugins copy reports through JSON."""
+    lines = {frame.f_code.co_filename: line for frame, line in traceback.walk_tb(error.__traceback__)}
+    if isinstance(error.__cause__, SyntaxError):
+        lines[str(error.__cause__.filename)] = error.__cause__.lineno or 1
+    report.shardwatch = (causes(error), {name: line for name, line in lines.items() if line and line > 0})
+
+
+def skip_reason(report: Any) -> str:
+    reason = report.longrepr[2] if isinstance(report.longrepr, (tuple, list)) else report.longreprtext
+    return str(reason).removeprefix("Skipped: ")[:LONGEST_MESSAGE]
+
+
+def problem(phase: str, message: str, detail: str, **fields: object) -> Message:
+    if len(detail) > LONGEST_DETAIL:
+        detail = f"{detail[: LONGEST_DETAIL // 2]}\n[…]\n{detail[-LONGEST_DETAIL // 2 :]}"
+    return {"event": "problem", "phase": phase, "message": message[:LONGEST_MESSAGE], "detail": detail, **fields}

@@ -1,0 +1,104 @@
+//! Runs units on slots. `State` alone holds what is true of the run; slots ask it for work and tell it what happened.
+
+mod matching;
+mod queue;
+mod replay;
+mod seats;
+mod serve;
+mod slot;
+mod state;
+mod strikes;
+mod worker;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use futures_util::future::join_all;
+pub(crate) use replay::Cue;
+use shardwatch_reports::record::{Finished, Record};
+use tokio::sync::Notify;
+
+use crate::Host;
+use crate::config::Lane;
+use crate::host::Stop;
+use crate::runners::Runner;
+use crate::selection::{Pick, Tests};
+
+/// What a run tells whoever started it.
+pub enum Update<'a> {
+    Record(Record),
+    /// A record too, with what is not journalled. `retrying` means that another attempt will follow.
+    Finished {
+        finished: Finished,
+        brief: &'a str,
+        retrying: bool,
+    },
+    /// For a unit's log.
+    Log {
+        unit: &'a str,
+        text: &'a str,
+        red: bool,
+    },
+    /// Tests' output as it comes, if that was asked for.
+    Output(&'a [u8]),
+    /// A unit has no more to run.
+    UnitDone(&'a str),
+}
+
+/// An error stops the run.
+pub(crate) type Observer<'a> = dyn FnMut(Update<'_>) -> Result<()> + 'a;
+
+/// What stays the same throughout a run.
+pub(crate) struct Setting<'a> {
+    pub host: &'a Host,
+    pub lane: &'a Lane,
+    pub runner: &'a dyn Runner,
+    /// The ids of the usable devices. Without any, slots are not tied to devices.
+    pub devices: &'a [String],
+    pub stop: &'a Stop,
+    /// The instant from which the journal counts.
+    pub origin: Instant,
+    pub repeat: usize,
+    pub fail_fast: bool,
+    pub stream_output: bool,
+}
+
+struct Shared<'a> {
+    setting: &'a Setting<'a>,
+    state: RefCell<state::State<'a>>,
+    /// Wakes the slots that wait for work or for a device.
+    changed: Notify,
+    slots: usize,
+    watched: Rc<[regex::bytes::Regex]>,
+}
+
+/// Runs `picks` in order or, with `cues`, each where and when its cue says. When this returns, no worker is left.
+pub(crate) async fn run<'a>(
+    setting: &'a Setting<'a>,
+    picks: Vec<Pick>,
+    cues: Option<Vec<Cue>>,
+    observer: &'a mut Observer<'a>,
+) -> Result<()> {
+    for pick in picks.iter().filter(|pick| pick.tests != Tests::All) {
+        ensure!(setting.runner.has_tests(&pick.unit), "{} is a single test; name it without `::`", pick.unit);
+    }
+    let slots = match &cues {
+        Some(cues) => cues.iter().map(|cue| cue.slot + 1).max().unwrap_or(0),
+        None => jobs(setting.lane, setting.devices.len()),
+    };
+    let state = RefCell::new(state::State::new(setting, picks, slots, cues, observer));
+    let shared = Shared { setting, state, changed: Notify::new(), slots, watched: setting.lane.watched_output() };
+    join_all((0..slots).map(|index| slot::Slot::new(&shared, index).work())).await;
+    shared.state.into_inner().error.map_or(Ok(()), Err)
+}
+
+/// How many workers run at once.
+pub(crate) fn jobs(lane: &Lane, devices: usize) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    match lane.devices.as_ref().filter(|_| devices > 0) {
+        Some(settings) => lane.jobs.unwrap_or(cores).min(devices * settings.jobs_per_device),
+        None => lane.jobs.unwrap_or(cores.min(4)),
+    }
+}

@@ -1,0 +1,283 @@
+//! One slot's life: takes jobs, and decides when its process is kept, replaced or ended.
+
+use std::cell::RefMut;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use shardwatch_gpu_probes::Health;
+use shardwatch_reports::text;
+
+use super::Shared;
+use super::seats::Standing;
+use super::serve::Errand;
+use super::state::{Job, Next, Owner, State};
+use super::worker::Worker;
+use crate::probe;
+use crate::runners::{Request, Target};
+
+/// What a worker gets to tear down in once the run is stopping.
+const LAST_ORDERS: Duration = Duration::from_secs(1);
+
+pub(super) struct Slot<'a, 'b> {
+    pub(super) shared: &'b Shared<'a>,
+    pub(super) index: usize,
+    pub(super) worker: Option<Worker<'a>>,
+    /// The journal's number for the current or next process, and the lineage of its jobs.
+    process: (u64, u64),
+    /// When the current job's own work began, which is after any start-up.
+    pub(super) working_since: Instant,
+}
+
+impl<'a, 'b> Slot<'a, 'b> {
+    pub(super) fn new(shared: &'b Shared<'a>, index: usize) -> Self {
+        Self { shared, index, worker: None, process: (0, 0), working_since: Instant::now() }
+    }
+
+    /// Never held across an `await`.
+    pub(super) fn state(&self) -> RefMut<'b, State<'a>> {
+        self.shared.state.borrow_mut()
+    }
+
+    pub(super) async fn work(mut self) {
+        if let Err(error) = self.take_jobs().await {
+            self.state().abort(error);
+            self.discard().await;
+        }
+        self.vacate();
+    }
+
+    async fn take_jobs(&mut self) -> Result<()> {
+        loop {
+            let next = self.state().next(self.index);
+            match next {
+                Next::Job(job) => self.run(job).await?,
+                Next::Wait { keep: false, .. } if self.worker.is_some() => self.dismiss().await?,
+                Next::Wait { until, .. } => self.wait_for_change(until).await,
+                Next::Done => return self.dismiss().await,
+            }
+            if self.worker.is_none() {
+                self.vacate();
+            }
+        }
+    }
+
+    fn vacate(&self) {
+        if self.state().seats.is_occupied(self.index) {
+            self.state().seats.vacate(self.index);
+            self.shared.changed.notify_waiters();
+        }
+    }
+
+    async fn wait_for_change(&self, until: Option<Instant>) {
+        tokio::select! {
+            () = self.shared.changed.notified() => {}
+            _ = self.shared.setting.stop.wait() => {}
+            () = tokio::time::sleep_until(until.unwrap_or_else(Instant::now).into()), if until.is_some() => {}
+        }
+    }
+
+    async fn run(&mut self, mut job: Job) -> Result<()> {
+        self.make_way(&job).await?;
+        if self.worker.is_none() {
+            self.process = (self.state().new_process(), job.lineage);
+        }
+        let deadline = self.state().begin(self.index, &job.owner, self.process.0);
+        self.working_since = Instant::now();
+        self.run_tests(&mut job, deadline).await?;
+        if job.own_process {
+            self.dismiss().await?;
+        }
+        if self.worker.is_none() {
+            self.device_is_usable().await;
+        } else if !self.device_is_usable().await {
+            self.dismiss_quietly().await;
+        }
+        self.state().release(self.index, job, self.working_since.elapsed().as_secs_f64());
+        self.shared.changed.notify_waiters();
+        Ok(())
+    }
+
+    /// Ends a warm process that cannot serve `job`, or has it tear down what the job does not share.
+    async fn make_way(&mut self, job: &Job) -> Result<()> {
+        let Some(worker) = &self.worker else { return Ok(()) };
+        // A process imports a file once, so it cannot run it afresh.
+        if job.own_process || job.lineage != self.process.1 || worker.has_run(job.owner.index) {
+            return self.dismiss().await;
+        }
+        let folder = |owner: &Owner| owner.name.rsplit_once('/').map(|(folder, _)| folder.to_owned());
+        if let Some(last) =
+            worker.history.last().filter(|last| worker.left_open || folder(last) != folder(&job.owner)).cloned()
+        {
+            self.serve(&mut Errand::new(&last, None), &Request::Leave { next: &job.owner.name }).await?;
+        }
+        Ok(())
+    }
+
+    async fn run_tests(&mut self, job: &mut Job, deadline: Instant) -> Result<()> {
+        let (runner, owner) = (self.shared.setting.runner, job.owner.clone());
+        let is_uncollected = self.state().queue.pass(owner.index).uncollected;
+        let mut found = None;
+        if is_uncollected || runner.is_resident() {
+            if !self.may_go_on(job, deadline).await {
+                return Ok(());
+            }
+            found = self.collect(job, deadline).await?;
+            if found.is_none() {
+                return Ok(());
+            }
+            self.shared.changed.notify_waiters();
+        }
+        loop {
+            self.state().claim(job);
+            if job.claimed.is_empty()
+                || !self.may_go_on(job, deadline).await
+                || (runner.is_resident() && self.worker.is_none())
+            {
+                return Ok(());
+            }
+            let position = |name: &crate::runners::Name| match (&found, name) {
+                (Some(found), Some(name)) if runner.is_resident() => found.position(name),
+                _ => Some(0),
+            };
+            let targets: Vec<_> = job
+                .claimed
+                .iter()
+                .filter_map(|name| Some(Target { name: name.clone(), index: position(name)? }))
+                .collect();
+            if targets.is_empty() {
+                for name in std::mem::take(&mut job.claimed) {
+                    self.state().not_run(
+                        self.index,
+                        &owner,
+                        name,
+                        "a new process did not collect it: its id differs between processes".into(),
+                    );
+                }
+                continue;
+            }
+            let next = self.state().queue.pass(owner.index).tests.front().and_then(position);
+            let needs = self.state().strikes.needs();
+            let mut errand = Errand::new(&owner, Some(deadline));
+            errand.alias = found.as_ref().filter(|_| runner.is_resident()).and_then(|found| found.alias(&targets[0]));
+            self.serve(&mut errand, &Request::Run { unit: &owner.name, tests: &targets, next, needs: &needs }).await?;
+            let mut positions = 0..;
+            job.claimed.retain(|_| !positions.next().is_some_and(|position| errand.finished.contains(&position)));
+            self.worker.iter_mut().for_each(|worker| worker.left_open = next.is_some());
+            if errand.finished.is_empty() && self.shared.setting.stop.get().is_none() {
+                // Another process would end the same way.
+                self.state().give_up(job, Some(errand.why_nothing_ran()));
+            }
+        }
+    }
+
+    /// Returns where this process has each test, if it has a list.
+    async fn collect(&mut self, job: &mut Job, deadline: Instant) -> Result<Option<super::matching::Found>> {
+        let (runner, owner) = (self.shared.setting.runner, job.owner.clone());
+        let refusal = |need: &crate::runners::Need| self.state().strikes.refusal(&need.what);
+        if let Some(refusal) =
+            runner.start_up_needs(&owner.name).iter().find_map(refusal).filter(|_| self.worker.is_none())
+        {
+            self.state().give_up(job, Some(refusal));
+            return Ok(None);
+        }
+        let mut errand = Errand::new(&owner, Some(deadline));
+        errand.absence = runner.absence(&owner.name);
+        if errand.absence.is_none() {
+            let needs = self.state().strikes.needs();
+            self.serve(&mut errand, &Request::Collect { unit: &owner.name, needs: &needs }).await?;
+        }
+        if let Some(absence) = errand.absence.take() {
+            self.state().note("ignored", format!("{} has no tests: {absence}", owner.name));
+            errand.found = Some(self.state().collected(self.index, &owner, Vec::new(), None));
+        }
+        if errand.found.is_none() && self.shared.setting.stop.get().is_none() {
+            self.state().give_up(job, Some(errand.why_nothing_ran()));
+        }
+        Ok(errand.found)
+    }
+
+    async fn may_go_on(&mut self, job: &mut Job, deadline: Instant) -> bool {
+        let usable = self.device_is_usable().await;
+        if Instant::now() >= deadline {
+            let limit = text::seconds(self.shared.setting.lane.file_timeout_of(&job.owner.name).as_secs_f64());
+            self.state().give_up(job, Some(format!("its file had used up its file-timeout ({limit})")));
+            return false;
+        }
+        usable && self.shared.setting.stop.get().is_none()
+    }
+
+    /// Waits for any probe that another slot has called for, which has a deadline of its own.
+    async fn device_is_usable(&self) -> bool {
+        loop {
+            let standing = self.state().seats.standing(self.index);
+            if standing != Standing::Doubted || self.shared.setting.stop.get().is_some() {
+                return standing != Standing::Retired;
+            }
+            self.wait_for_change(None).await;
+        }
+    }
+
+    /// Has the process exit. Trouble on its way out belongs to the last unit that it ran.
+    pub(super) async fn dismiss(&mut self) -> Result<()> {
+        let Some(last) = self.worker.as_ref().and_then(|worker| worker.history.last().cloned()) else { return Ok(()) };
+        if self.shared.setting.stop.get().is_some() && !self.state().queue.is_finished() {
+            self.dismiss_quietly().await;
+            return Ok(());
+        }
+        Box::pin(self.serve(&mut Errand::new(&last, None), &Request::Exit)).await
+    }
+
+    /// Lets a process whose word no longer counts release what it holds, if it can do so quickly.
+    pub(super) async fn dismiss_quietly(&mut self) {
+        let setting = self.shared.setting;
+        if let Some(worker) = self.worker.as_mut().filter(|_| setting.runner.is_resident())
+            && worker.decoder.send(&Request::Exit).is_ok()
+        {
+            tokio::select! {
+                () = worker.winds_up_within(setting.lane.kill_grace.max(LAST_ORDERS)) => {}
+                () = setting.stop.after(LAST_ORDERS) => {}
+            }
+        }
+        self.discard().await;
+    }
+
+    /// Ends whatever is left of the worker's tree, and then looks after its device.
+    pub(super) async fn discard(&mut self) {
+        let setting = self.shared.setting;
+        if let Some(worker) = self.worker.take() {
+            let remains = worker.tree.end(setting.lane.kill_grace, setting.stop).await;
+            let units: Vec<_> = worker.history.iter().rev().map(|owner| &*owner.name).collect();
+            let (units, mut state) = (text::some_of(&units, 5), self.state());
+            if !remains.leaks.is_empty() {
+                state.note("leak", format!("killed {}, left running by {units}", text::some_of(&remains.leaks, 5)));
+            }
+            if !remains.survivors.is_empty() {
+                state.note(
+                    "unkillable",
+                    format!("abandoned after SIGKILL, from {units}: {}", text::some_of(&remains.survivors, 5)),
+                );
+                state.doubt(self.index);
+            }
+        }
+        if *self.state().seats.doubts(self.index) {
+            self.probe_again().await;
+            *self.state().seats.doubts(self.index) = false;
+            self.shared.changed.notify_waiters();
+        }
+    }
+
+    async fn probe_again(&self) {
+        let setting = self.shared.setting;
+        let devices = self.state().seats.devices(self.index);
+        for device in devices {
+            let answer = probe::prove(setting.host, setting.lane, &setting.devices[device], setting.stop).await;
+            // Neighbours may be holding all the memory of a device that is fine.
+            if let Err(failure) = answer
+                && failure.health != Health::OutOfMemory
+                && setting.stop.get().is_none()
+            {
+                self.state().retire_device(device, &failure.to_string());
+            }
+        }
+    }
+}

@@ -1,0 +1,377 @@
+//! The state of a run. Every change to it is a method here, and is reported to the observer as it is made.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::time::Instant;
+
+use anyhow::{Error, anyhow};
+use shardwatch_reports::record::{Finished, Note, Record, test_id};
+use shardwatch_reports::{Outcome, text};
+
+use super::queue::{Company, Queue};
+use super::replay::{Cue, Replay, Turn};
+use super::seats::{Seats, Standing};
+use super::strikes::Strikes;
+use super::{Observer, Setting, Update, matching};
+use crate::config;
+use crate::host::Reason;
+use crate::runners::{Name, Report, Status};
+use crate::selection::{Pick, Tests};
+use crate::trouble::Trouble;
+use crate::verdict::{self, Attempt, Judgement};
+
+/// Names go on a command line, which may hold no more than 128 KiB on some systems.
+const BATCH_BYTES: usize = 64 << 10;
+
+pub(super) struct State<'a> {
+    setting: &'a Setting<'a>,
+    observer: &'a mut Observer<'a>,
+    pub queue: Queue<'a>,
+    pub seats: Seats,
+    pub strikes: Strikes,
+    replay: Option<Replay>,
+    slots: usize,
+    processes: u64,
+    matched_rules: HashSet<usize>,
+    /// Tests that went red on a device that was already in doubt, by slot.
+    doubtful: HashMap<usize, Vec<Name>>,
+    /// Some process has got through start-up, so the lane's command itself is sound.
+    pub any_ready: bool,
+    pub error: Option<Error>,
+}
+
+pub(super) enum Next {
+    Job(Job),
+    /// With `keep`, the slot may keep its process meanwhile.
+    Wait {
+        keep: bool,
+        until: Option<Instant>,
+    },
+    Done,
+}
+
+/// A slot's hold on a unit's current pass.
+pub(super) struct Job {
+    pub owner: Owner,
+    /// It needs a process that has run nothing else and will run nothing else.
+    pub own_process: bool,
+    /// Under replay, jobs share a process only if this is equal.
+    pub lineage: u64,
+    /// Tests taken from the pass and not finished.
+    pub claimed: Vec<Name>,
+}
+
+/// The unit that results belong to.
+#[derive(Clone)]
+pub(super) struct Owner {
+    pub index: usize,
+    pub name: Rc<str>,
+    sample: usize,
+}
+
+impl<'a> State<'a> {
+    pub(super) fn new(
+        setting: &'a Setting<'a>,
+        picks: Vec<Pick>,
+        slots: usize,
+        cues: Option<Vec<Cue>>,
+        observer: &'a mut Observer<'a>,
+    ) -> Self {
+        let limited = setting.lane.devices.as_ref().filter(|_| !setting.devices.is_empty() && cues.is_none());
+        Self {
+            setting,
+            observer,
+            queue: Queue::new(setting.lane, picks, setting.repeat, |unit| setting.runner.has_tests(unit)),
+            seats: Seats::new(slots, setting.devices.len(), limited.map_or(slots, |devices| devices.jobs_per_device)),
+            strikes: Strikes::default(),
+            replay: cues.map(Replay::new),
+            slots,
+            processes: 0,
+            matched_rules: HashSet::new(),
+            doubtful: HashMap::new(),
+            any_ready: false,
+            error: None,
+        }
+    }
+
+    pub(super) fn tell(&mut self, update: Update<'_>) {
+        if let Err(error) = (self.observer)(update) {
+            self.abort(error);
+        }
+    }
+
+    pub(super) fn note(&mut self, kind: &str, text: String) {
+        self.tell(Update::Record(Record::Note(Note::new(kind, text))));
+    }
+
+    /// Stops the run over trouble that is ours or the user's, not a test's.
+    pub(super) fn abort(&mut self, error: Error) {
+        self.setting.stop.set(Reason::plain(format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" ")));
+        self.error.get_or_insert(error);
+    }
+
+    fn now(&self) -> f64 {
+        microseconds(self.setting.origin.elapsed().as_secs_f64())
+    }
+
+    pub(super) fn device_ids(&self, slot: usize) -> Vec<String> {
+        self.seats.devices(slot).into_iter().filter_map(|device| self.setting.devices.get(device).cloned()).collect()
+    }
+
+    fn device_label(&self, slot: usize) -> Option<String> {
+        Some(self.device_ids(slot).join(",")).filter(|label| !label.is_empty())
+    }
+
+    pub(super) fn next(&mut self, slot: usize) -> Next {
+        let wait = |keep| Next::Wait { keep, until: None };
+        if self.setting.stop.get().is_some() || self.queue.is_finished() {
+            return Next::Done;
+        }
+        if self.seats.standing(slot) == Standing::Retired {
+            if self.seats.is_occupied(slot) {
+                return wait(false);
+            } else if !self.seats.reseat(slot) {
+                return Next::Done;
+            }
+        }
+        if self.seats.standing(slot) == Standing::Doubted || !self.seats.admits(slot, Company::Any) {
+            return wait(true);
+        }
+        let splits = self.setting.lane.split_files && self.replay.is_none();
+        let unit = match self.replay.as_mut().map(|replay| replay.turn(slot, &self.queue)) {
+            Some(Turn::Now(unit)) => {
+                self.queue.ready.iter().position(|&ready| ready == unit).and_then(|at| self.queue.ready.remove(at))
+            }
+            Some(Turn::Later(until)) => return Next::Wait { keep: true, until },
+            Some(Turn::Never) => None,
+            None => self.queue.ready.pop_front().or_else(|| self.queue.longest_shareable().filter(|_| splits)),
+        };
+        match unit.or_else(|| self.next_solitary(slot)) {
+            Some(unit) => Next::Job(self.assign(slot, unit)),
+            None => wait(splits && self.queue.solitary.is_empty()),
+        }
+    }
+
+    /// Solitude comes last, when emptying the other slots costs least.
+    fn next_solitary(&mut self, slot: usize) -> Option<usize> {
+        let unit = *self.queue.solitary.front().filter(|_| !self.seats.is_occupied(slot))?;
+        self.seats.admits(slot, self.queue.pass(unit).company).then(|| self.queue.solitary.pop_front())?
+    }
+
+    fn assign(&mut self, slot: usize, index: usize) -> Job {
+        self.queue.hold(index);
+        let pass = self.queue.pass(index);
+        let (company, is_retry) = (pass.company, pass.retry.is_some());
+        self.seats.occupy(slot, company);
+        let unit = &self.queue.units[index];
+        let mut job = Job {
+            owner: Owner { index, name: unit.name.clone(), sample: unit.sample },
+            own_process: is_retry || company != Company::Any || self.setting.lane.isolation == config::Isolation::File,
+            lineage: self.replay.as_ref().map_or(0, |replay| replay.cues[index].process),
+            claimed: Vec::new(),
+        };
+        // Claiming before importing means that no worker imports a file only to find it finished.
+        self.claim(&mut job);
+        job
+    }
+
+    /// Unless the job still has tests, gives it as many as one request should take.
+    pub(super) fn claim(&mut self, job: &mut Job) {
+        if !job.claimed.is_empty() {
+            return;
+        }
+        let tests = &mut self.queue.pass(job.owner.index).tests;
+        let most = match self.setting.lane.split_files {
+            _ if self.setting.runner.is_resident() => 1,
+            // Shares shrink towards the end, so that all slots finish together at the cost of few processes.
+            true => tests.len().div_ceil(2 * self.slots),
+            false => tests.len(),
+        };
+        let mut bytes = 0;
+        while job.claimed.len() < most
+            && bytes < BATCH_BYTES
+            && let Some(test) = tests.pop_front()
+        {
+            bytes += test.as_ref().map_or(0, |name| name.len() + 9);
+            job.claimed.push(test);
+        }
+    }
+
+    pub(super) fn new_process(&mut self) -> u64 {
+        self.processes += 1;
+        self.processes
+    }
+
+    /// Returns the job's file deadline.
+    pub(super) fn begin(&mut self, slot: usize, owner: &Owner, process: u64) -> Instant {
+        let (at, unit, device) = (self.now(), owner.name.to_string(), self.device_label(slot));
+        self.tell(Update::Record(Record::Began { at, slot, process, unit, device }));
+        self.note_rules(&owner.name, None);
+        self.queue.deadline(owner.index, self.setting.lane.file_timeout_of(&owner.name))
+    }
+
+    fn note_rules(&mut self, unit: &str, name: Option<&str>) {
+        for rule in self.setting.lane.rules(unit, name).matched {
+            if self.matched_rules.insert(rule) {
+                self.tell(Update::Record(Record::Matched { rule }));
+            }
+        }
+    }
+
+    /// Takes in what a process collected. The first collection is the plan, and later ones are matched against it.
+    pub(super) fn collected(
+        &mut self,
+        slot: usize,
+        owner: &Owner,
+        tests: Vec<String>,
+        module: Option<String>,
+    ) -> matching::Found {
+        let now: Rc<[_]> = matching::distinct(tests).into();
+        let unit = &self.queue.units[owner.index];
+        if let Some(first) = &unit.found {
+            return matching::Found::new(first, now);
+        }
+        let (is_typed, missing) = (matches!(unit.wanted, Tests::Typed(_)), unit.wanted.missing(&now));
+        let tests: Vec<_> = now.iter().filter(|name| unit.wanted.includes(name)).map(|name| name.to_string()).collect();
+        tests.iter().for_each(|name| self.note_rules(&owner.name, Some(name)));
+        let module = module.filter(|module| !module.is_empty() && **module != *owner.name);
+        self.tell(Update::Record(Record::Collected { unit: owner.name.to_string(), tests, module }));
+        for name in missing {
+            if is_typed && !now.is_empty() {
+                let hint = config::hint(&name, &now.iter().map(|name| &**name).collect::<Vec<_>>());
+                self.error.get_or_insert(anyhow!("{} has no test `{name}`{}", owner.name, text::shorten(&hint, 400)));
+            }
+            self.not_run(slot, owner, Some(name.into()), "the unit has no such test".into());
+        }
+        self.queue.collected(owner.index, now.clone());
+        matching::Found::new(&now.clone(), now)
+    }
+
+    pub(super) fn started(&mut self, slot: usize, name: &Name) {
+        self.seats.test_starts(slot);
+        self.tell(Update::Record(Record::Started { at: self.now(), slot, name: name.as_deref().map(Into::into) }));
+    }
+
+    pub(super) fn not_run(&mut self, slot: usize, owner: &Owner, name: Name, reason: String) {
+        let attempt = Attempt { report: Report::with_status(Status::NotRun, reason), ..Attempt::default() };
+        self.finish(slot, owner, Some(name), attempt);
+    }
+
+    /// Judges and records an attempt at `test`, or with `None` at what lies outside any test.
+    pub(super) fn finish(&mut self, slot: usize, owner: &Owner, test: Option<Name>, mut attempt: Attempt) -> Judgement {
+        let (lane, name) = (self.setting.lane, test.clone().flatten());
+        if attempt.report.status == Status::NotRun
+            && let Some(refusal) = self.strikes.refusal(&attempt.report.reason)
+        {
+            attempt.report.reason = refusal;
+        }
+        let rules = lane.rules(&owner.name, name.as_deref());
+        let judgement = verdict::judge(&attempt, &rules, lane);
+        let Judgement { outcome, happened, .. } = judgement;
+        let is_device_oom = happened == Outcome::Oom && attempt.trouble.is_none();
+        let retrying = test
+            .is_some_and(|test| outcome.is_red() && self.plan_retry(slot, owner, test, is_device_oom, rules.retries));
+        if matches!(happened, Outcome::Hang | Outcome::Crash | Outcome::DeviceFault) {
+            self.doubt(slot);
+        }
+
+        let is_plain = outcome == Outcome::Pass && attempt.output.is_empty();
+        let words = if is_plain {
+            verdict::Explanation::default()
+        } else {
+            verdict::explain(&attempt, &lane.root, &owner.name)
+        };
+        if !words.log.is_empty() || outcome.is_red() {
+            let text = format!(
+                "=== {outcome} {} {}\n{}\n\n",
+                test_id(&owner.name, name.as_deref()),
+                judgement.message,
+                words.log
+            );
+            self.tell(Update::Log { unit: &owner.name, text: &text, red: outcome.is_red() });
+        }
+        let ending = attempt.trouble.as_ref().map(Trouble::ending);
+        let is_quiet = matches!(outcome, Outcome::Pass | Outcome::Skip);
+        let finished = Finished {
+            at: self.now(),
+            slot,
+            unit: owner.name.to_string(),
+            name: name.as_deref().map(Into::into),
+            outcome,
+            seconds: microseconds(attempt.seconds),
+            sample: owner.sample,
+            message: judgement.message.clone(),
+            detail: if is_quiet { String::new() } else { words.detail },
+            line: words.line.filter(|_| !is_quiet),
+            device: self.device_label(slot),
+            ending,
+        };
+        let first_red = (self.setting.fail_fast && outcome.is_red() && !retrying).then(|| finished.id());
+        self.tell(Update::Finished { finished, brief: &words.brief, retrying });
+        if let Some(id) = first_red {
+            self.setting.stop.set(Reason::plain(format!("--fail-fast after {}", text::shorten(&id, 200))));
+        }
+        judgement
+    }
+
+    /// Says whether the red `test` will run again.
+    fn plan_retry(&mut self, slot: usize, owner: &Owner, test: Name, is_device_oom: bool, allowed: usize) -> bool {
+        let pass = self.queue.pass(owner.index);
+        let (company, used) = (pass.company, pass.retry.unwrap_or(0));
+        if is_device_oom && company == Company::Any && self.seats.had_neighbours(slot) {
+            self.queue.retry(owner.index, test, Company::DeviceToItself, used);
+        } else if used < allowed {
+            self.queue.retry(owner.index, test, company, used + 1);
+        } else {
+            if self.seats.standing(slot) != Standing::Trusted {
+                self.doubtful.entry(slot).or_default().push(test);
+            }
+            return false;
+        }
+        true
+    }
+
+    /// Keeps new tests off the slot's device until it has been probed.
+    pub(super) fn doubt(&mut self, slot: usize) {
+        *self.seats.doubts(slot) = !self.setting.devices.is_empty();
+    }
+
+    pub(super) fn retire_device(&mut self, device: usize, why: &str) {
+        if self.seats.retire(device) {
+            let text = format!("device {} was retired, since its probe says {why}", self.setting.devices[device]);
+            if self.seats.none_left() {
+                self.setting.stop.set(Reason::plain(format!("no device is left: {text}")));
+            }
+            self.note("device", text);
+        }
+    }
+
+    /// Drops what is left of the job's pass. Without a `reason`, the unit already has a result that says why.
+    pub(super) fn give_up(&mut self, job: &mut Job, reason: Option<String>) {
+        let pass = self.queue.pass(job.owner.index);
+        let any_left = pass.uncollected || !pass.tests.is_empty() || !job.claimed.is_empty();
+        (pass.uncollected, pass.tests, job.claimed) = Default::default();
+        if let Some(reason) = reason.filter(|_| any_left) {
+            self.tell(Update::Record(Record::GaveUp { unit: job.owner.name.to_string(), reason }));
+        }
+    }
+
+    pub(super) fn release(&mut self, slot: usize, job: Job, seconds: f64) {
+        // What failed on a dead device says nothing about the test.
+        for test in self.doubtful.remove(&slot).unwrap_or_default() {
+            if self.seats.standing(slot) == Standing::Retired {
+                let pass = self.queue.pass(job.owner.index);
+                let (company, used) = (pass.company, pass.retry.unwrap_or(0));
+                self.queue.retry(job.owner.index, test, company, used);
+            }
+        }
+        self.tell(Update::Record(Record::Left { at: self.now(), slot, seconds: microseconds(seconds) }));
+        if self.queue.release(job.owner.index, job.claimed) {
+            self.tell(Update::UnitDone(&job.owner.name));
+        }
+    }
+}
+
+fn microseconds(seconds: f64) -> f64 {
+    (seconds * 1e6).round() / 1e6
+}

@@ -1,0 +1,103 @@
+//! The keeper process. It starts one command at a time, and everything that the command starts stays its
+//! descendant. When the runner goes away, even by SIGKILL, it kills whatever is left.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::{CommandLine, Exit, Lines, ROLE};
+use crate::os::{self, Pid, Reaped};
+
+/// How long a process gets to die of SIGKILL before it is abandoned.
+pub(super) const KILL_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Order {
+    /// Comes with the descriptors for standard output and standard error.
+    Spawn(CommandLine),
+    /// The runner lives on, and will remove its temporary folder itself.
+    Leave,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum News {
+    Exited(Exit),
+    /// No descendant is left.
+    Empty,
+}
+
+/// Serves the socket that is our standard input. `scratch` is the runner's temporary folder.
+pub(crate) fn serve(scratch: &Path) -> io::Result<()> {
+    os::name_self(c"sw-keeper");
+    os::adopt_orphans()?;
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let dismissed = obey(&socket);
+    let deadline = Instant::now() + KILL_WAIT;
+    while !reap_all(|_, _| {}) && Instant::now() < deadline {
+        super::tree::kill_all(&os::with_descendants(os::children(std::process::id() as Pid)));
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    if !matches!(dismissed, Ok(true)) {
+        let _ = std::fs::remove_dir_all(scratch);
+    }
+    dismissed.map(drop)
+}
+
+/// Returns whether the runner dismissed us, as opposed to vanishing.
+fn obey(mut socket: &UnixStream) -> io::Result<bool> {
+    let (alarm, runner) = (os::ChildAlarm::new()?, os::parent());
+    let (mut orders, mut fds, mut root, mut occupied) = (Lines::default(), Vec::new(), None, false);
+    loop {
+        let (mut bytes, mut news) = (Vec::new(), Vec::new());
+        let open = os::receive_with_fds(socket, &mut bytes, &mut fds);
+        for line in orders.push(&bytes).map_err(io::Error::other)? {
+            let Order::Spawn(command) = serde_json::from_slice(&line)? else { return Ok(true) };
+            occupied = true;
+            root = spawn(&command, &mut fds, runner)
+                .inspect_err(|error| {
+                    news.push(News::Exited(Exit::NotStarted(format!("cannot run `{}`: {error}", command.words[0]))))
+                })
+                .ok();
+        }
+        if !open {
+            return Ok(false);
+        }
+        if occupied && reap_all(|pid, exit| news.extend(root.take_if(|root| *root == pid).map(|_| News::Exited(exit))))
+        {
+            occupied = false;
+            news.push(News::Empty);
+        }
+        let lines: Vec<_> =
+            news.iter().map(|news| serde_json::to_string(news).map(|line| line + "\n")).collect::<Result<_, _>>()?;
+        // If the runner has gone, the next read says in which way.
+        let _ = socket.write_all(lines.concat().as_bytes());
+        alarm.wait(socket.as_fd())?;
+    }
+}
+
+fn spawn(line: &CommandLine, fds: &mut Vec<OwnedFd>, runner: Pid) -> io::Result<Pid> {
+    let [stdout, stderr] =
+        <[OwnedFd; 2]>::try_from(std::mem::take(fds)).map_err(|_| io::Error::other("too many open files"))?;
+    let mut command = Command::new(&line.words[0]);
+    command.args(&line.words[1..]).current_dir(&line.folder).env_remove(ROLE).envs(line.env.iter().cloned());
+    command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+    os::confine(&mut command, runner);
+    Ok(command.spawn()?.id() as Pid)
+}
+
+/// Collects every child that has ended, and says whether none is left.
+fn reap_all(mut ended: impl FnMut(Pid, Exit)) -> bool {
+    loop {
+        match os::reap(None) {
+            Reaped::Code(pid, code) => ended(pid, Exit::Code(code)),
+            Reaped::Signal(pid, signal) => ended(pid, Exit::Signal(signal)),
+            Reaped::NoneYet => return false,
+            Reaped::NoChildren => return true,
+        }
+    }
+}

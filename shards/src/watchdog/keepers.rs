@@ -1,0 +1,143 @@
+//! The runner's side of its keepers: starts them, reuses idle ones, and waits for all to go.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::io::Write;
+use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+use tokio::io::unix::AsyncFd;
+
+use super::keeper::{News, Order};
+use super::{CommandLine, Lines, ROLE};
+use crate::os::{self, Pid, Reaped};
+
+/// A keeper needs milliseconds to kill its tree. One that takes longer has an unkillable process, and ends by itself.
+const FAREWELL: Duration = Duration::from_millis(500);
+const SEND_WAIT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Keepers {
+    idle: RefCell<Vec<Keeper>>,
+    /// Every keeper that has not been reaped.
+    started: RefCell<Vec<Pid>>,
+    /// Processes that are ours no more: abandoned ones, and children that this program had before it called us.
+    foreign: RefCell<HashSet<Pid>>,
+    scratch: TempDir,
+}
+
+impl Keepers {
+    pub(crate) fn new() -> Result<Self> {
+        os::adopt_orphans().context("cannot become a child subreaper")?;
+        let temporary = std::path::absolute(std::env::temp_dir())?;
+        let scratch = TempDir::with_prefix_in("shardwatch-", temporary).context("cannot make a temporary folder")?;
+        let foreign = os::with_descendants(os::children(std::process::id() as Pid)).into_iter().collect();
+        Ok(Self { idle: RefCell::default(), started: RefCell::default(), foreign: RefCell::new(foreign), scratch })
+    }
+
+    /// A private folder that is removed however the run ends.
+    pub(crate) fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// Has an idle keeper, or a new one, start `command`.
+    pub(super) fn order(&self, command: &CommandLine, outputs: [RawFd; 2]) -> Result<Keeper> {
+        let mut line = serde_json::to_vec(&Order::Spawn(command.clone())).context("a path is not UTF-8")?;
+        line.push(b'\n');
+        let send = |keeper: Keeper| os::send_with_fds(keeper.socket.get_ref(), &line, &outputs).map(|()| keeper);
+        let idle = self.idle.borrow_mut().pop();
+        idle.and_then(|keeper| send(keeper).ok()).map_or_else(|| Ok(send(self.start()?)?), anyhow::Ok)
+    }
+
+    fn start(&self) -> Result<Keeper> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_write_timeout(Some(SEND_WAIT))?;
+        let mut command = Command::new(os::OWN_PROGRAM);
+        // Inside a user's xtask, only the original arguments are sure to lead back to us.
+        command.args(std::env::args_os().skip(1)).env(ROLE, format!("keeper {}", self.scratch().display()));
+        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+        os::detach(&mut command);
+        let pid = command.spawn().context("cannot start a keeper")?.id() as Pid;
+        self.started.borrow_mut().push(pid);
+        Ok(Keeper { pid, socket: os::readable(ours)?, lines: Lines::default() })
+    }
+
+    pub(super) fn put_back(&self, keeper: Keeper) {
+        self.idle.borrow_mut().push(keeper);
+    }
+
+    pub(super) fn abandon(&self, pids: &[Pid]) {
+        self.foreign.borrow_mut().extend(pids);
+    }
+
+    /// The children of dead keepers, which have fallen to us. Those that have ended are reaped.
+    pub(super) fn strays(&self) -> Vec<Pid> {
+        self.reap();
+        let (keepers, foreign) = (self.started.borrow(), self.foreign.borrow());
+        let (own, session) = (std::process::id() as Pid, |pid| os::Vitals::of(pid).map(|vitals| vitals.session));
+        let mut strays = os::children(own);
+        // No test is ever in our session.
+        strays.retain(|&pid| {
+            !keepers.contains(&pid) && !foreign.contains(&pid) && session(pid) != session(own) && is_running(pid)
+        });
+        strays
+    }
+
+    /// Says whether the keeper has been reaped, after which its children are certainly ours.
+    pub(super) fn has_gone(&self, keeper: Pid) -> bool {
+        self.reap();
+        !self.started.borrow().contains(&keeper)
+    }
+
+    fn reap(&self) {
+        self.started.borrow_mut().retain(|pid| is_running(*pid));
+    }
+}
+
+fn is_running(child: Pid) -> bool {
+    matches!(os::reap(Some(child)), Reaped::NoneYet)
+}
+
+impl Drop for Keepers {
+    fn drop(&mut self) {
+        self.idle.get_mut().clear();
+        let (deadline, mut pause) = (Instant::now() + FAREWELL, Duration::from_micros(200));
+        while !self.started.get_mut().is_empty() && Instant::now() < deadline {
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(10));
+            self.reap();
+        }
+    }
+}
+
+/// Dropping it makes the keeper kill its tree and exit.
+pub(super) struct Keeper {
+    pub pid: Pid,
+    socket: AsyncFd<UnixStream>,
+    lines: Lines,
+}
+
+impl Keeper {
+    pub(super) async fn ready(&self) {
+        let _ = self.socket.readable().await.map(|mut guard| guard.clear_ready());
+    }
+
+    /// What the keeper has said since the last call, and whether it still lives.
+    pub(super) fn news(&mut self) -> (Vec<News>, bool) {
+        let mut bytes = Vec::new();
+        let open = os::receive_with_fds(self.socket.get_ref(), &mut bytes, &mut Vec::new());
+        let lines = self.lines.push(&bytes).unwrap_or_default();
+        (lines.iter().filter_map(|line| serde_json::from_slice(line).ok()).collect(), open)
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        let line = serde_json::to_string(&Order::Leave).unwrap_or_default() + "\n";
+        let _ = self.socket.get_ref().write_all(line.as_bytes());
+    }
+}

@@ -1,0 +1,211 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use shardwatch_shards::{Lane, Shard, parse_duration};
+
+/// Runs GPU test suites in CI so that a lane can never wedge in silence.
+#[derive(Parser)]
+#[command(
+    name = "shardwatch",
+    version,
+    after_help = "\
+Examples:
+  shardwatch ci                                  run this project's tests, with no configuration
+  shardwatch ci --lane gpu --shard 2/4           run one of four shards
+  shardwatch bisect -- pytest -n 4 {files}       find the file that wedges a command
+
+Exit status: 0 green, 1 red, 2 wrong usage or input, 3 incomplete, 128+N cancelled by signal N."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a lane under the watchdog, and write its reports
+    #[command(after_help = "\
+Examples:
+  shardwatch ci --lane gpu
+  shardwatch ci --lane gpu 'tests/test_a.py::test_b' --no-capture
+  shardwatch ci --lane gpu --rerun ci-reports/gpu
+  shardwatch ci --lane gpu --shard auto --timings timings.json -- -k 'not slow'")]
+    Ci(Ci),
+    /// Print a lane's units, one on each line
+    #[command(after_help = "Example:\n  shardwatch list --lane gpu --shard 2/4")]
+    List(List),
+    /// Show how a lane splits into shards
+    #[command(after_help = "Example:\n  shardwatch plan --lane gpu --shards 4 --timings timings.json --format github")]
+    Plan(Plan),
+    /// Reduce a hang or a crash to the files that it needs
+    #[command(after_help = "\
+Examples:
+  shardwatch bisect --lane gpu
+  shardwatch bisect --lane gpu --from ci-reports/gpu
+  shardwatch bisect --timeout 30s tests/test_*.py -- pytest -n 4 {files}")]
+    Bisect(Bisect),
+    /// Join shards' reports into the lane's, and give its verdict
+    #[command(after_help = "Example:\n  shardwatch merge downloaded-artifacts --out ci-reports/gpu")]
+    Merge(Merge),
+    /// Rebuild a folder's reports from its journal
+    #[command(after_help = "Example:\n  shardwatch report ci-reports/gpu")]
+    Report {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Say what broke, was fixed or slowed between two runs
+    #[command(after_help = "Example:\n  shardwatch compare main-reports branch-reports")]
+    Compare(Compare),
+    /// Prove that the devices compute
+    #[command(
+        after_help = "Example:\n  shardwatch probe --json\n\nExit status: 0 healthy; 1 broken, hung or out of memory; 3 absent or refused."
+    )]
+    Probe(Probe),
+    /// Write a ci-config.toml for this project
+    Init,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(shardwatch completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(crate) struct LaneChoice {
+    /// The lane in ci-config.toml; optional if there is only one
+    #[arg(long, value_name = "L")]
+    pub lane: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct List {
+    #[command(flatten)]
+    pub choice: LaneChoice,
+    /// Only shard K of N, counted from 1; `auto` asks the CI host
+    #[arg(long, value_name = "K/N|auto", default_value = "1/1")]
+    pub shard: Shard,
+    /// Balance shards by an earlier run's timings.json
+    #[arg(long, value_name = "FILE")]
+    pub timings: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Ci {
+    #[command(flatten)]
+    pub part: List,
+    /// How many workers run at once
+    #[arg(long, short, value_name = "N", value_parser = up_to(Lane::MAX_JOBS))]
+    pub jobs: Option<usize>,
+    /// Where reports go [default: ci-reports/<lane>]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Run only what was red or did not run in this report folder
+    #[arg(long, value_name = "DIR")]
+    pub rerun: Option<PathBuf>,
+    /// Run every test N times, and keep each sample
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = up_to(100_000))]
+    pub repeat: usize,
+    /// Stop at the first red result
+    #[arg(long)]
+    pub fail_fast: bool,
+    /// The longest time without progress, in place of the lane's
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    pub test_timeout: Option<Duration>,
+    /// Show tests' output as it comes, with one job
+    #[arg(long)]
+    pub no_capture: bool,
+    /// Run only these
+    #[arg(value_name = "UNIT|FOLDER|TEST")]
+    pub selection: Vec<String>,
+    /// Passed on to the test framework
+    #[arg(last = true, value_name = "ARGUMENTS")]
+    pub arguments: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Plan {
+    #[command(flatten)]
+    pub choice: LaneChoice,
+    /// How many shards
+    #[arg(long, value_name = "N", value_parser = up_to(Shard::MAX_COUNT))]
+    pub shards: usize,
+    /// Balance shards by an earlier run's timings.json
+    #[arg(long, value_name = "FILE")]
+    pub timings: Option<PathBuf>,
+    /// `github` prints a job matrix on one line
+    #[arg(long, value_enum, default_value_t = PlanFormat::Text)]
+    pub format: PlanFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum PlanFormat {
+    Text,
+    Github,
+}
+
+#[derive(Args)]
+pub(crate) struct Bisect {
+    #[command(flatten)]
+    pub choice: LaneChoice,
+    /// Start from the first hang or crash in this report folder
+    #[arg(long, value_name = "DIR")]
+    pub from: Option<PathBuf>,
+    /// The longest time without progress or, where progress is not visible, for a whole trial
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Call a set clean only after N clean runs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = up_to(1000))]
+    pub tries: usize,
+    /// A shell line to run before each trial
+    #[arg(long, value_name = "SHELL")]
+    pub reset: Option<String>,
+    /// Stop after this long, with the best set so far
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    pub budget: Option<Duration>,
+    /// Where bisect.json goes [default: ci-reports/bisect]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// The candidates [default: the lane's files]
+    #[arg(value_name = "FILE")]
+    pub files: Vec<String>,
+    /// The suite's own command, with {files} where the files go
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Merge {
+    /// Report folders, or folders that hold them at any depth
+    #[arg(required = true, value_name = "DIR")]
+    pub folders: Vec<PathBuf>,
+    /// Where the merged reports go
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+}
+
+#[derive(Args)]
+pub(crate) struct Compare {
+    /// The report folder from before the change
+    pub base: PathBuf,
+    /// The report folder from after it
+    pub head: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Probe {
+    /// Use this lane's probe and devices [default: the only lane's, or else CUDA and Vulkan]
+    #[arg(long, value_name = "L")]
+    pub lane: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn up_to(most: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most as u64)
+}

@@ -1,0 +1,39 @@
+//! `ci`: runs a lane.
+
+use anyhow::Result;
+use shardwatch_shards::ci::{self, Ended, Options};
+
+use super::{Context, Status};
+use crate::cli;
+use crate::display::{Hints, Live, summary};
+
+pub(super) fn run(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
+    let mut lane = context.lane(args.part.choice.lane.as_deref())?;
+    lane.jobs = if args.no_capture { Some(1) } else { args.jobs.or(lane.jobs) };
+    args.test_timeout.into_iter().for_each(|limit| lane.force_test_timeout(limit));
+    let options = Options {
+        shard: args.part.shard,
+        timings: args.part.timings,
+        out: args.out.unwrap_or_else(|| lane.default_out()),
+        selection: args.selection,
+        folder: context.folder.clone(),
+        rerun: args.rerun,
+        repeat: args.repeat,
+        fail_fast: args.fail_fast,
+        stream_output: args.no_capture,
+        arguments: args.arguments,
+    };
+    let hints = Hints { context, lane: Some(&lane), out: &options.out, arguments: &options.arguments };
+    let mut live = Live::new(&hints, args.no_capture);
+    let ended = ci::run(context.host, &lane, &options, &mut |update| live.show(update));
+    drop(live);
+    let Ended::Ran { run, error } = ended? else {
+        context.console.say("nothing was red or unfinished in that run, so there is nothing to run again\n".into());
+        return Ok(Status::Success);
+    };
+    // When nothing could start, the error is the whole story.
+    if error.is_none() || run.rows().any(|row| !row.samples.is_empty()) {
+        summary::show(&run, &hints);
+    }
+    error.map_or(Ok(run.verdict().into()), Err)
+}

@@ -1,0 +1,60 @@
+//! `compare`: what changed between two runs.
+
+use anyhow::Result;
+use shardwatch_reports::compare::{Change, Side, compare};
+use shardwatch_reports::{results, text};
+
+use super::{Context, Status};
+use crate::cli;
+
+const MOST_SHOWN: usize = 50;
+
+pub(super) fn run(args: &cli::Compare, context: &Context<'_>) -> Result<Status> {
+    let found = compare(&results::load(&args.base)?, &results::load(&args.head)?);
+    let status = if found.broke.is_empty() { Status::Success } else { Status::Red };
+    if args.json {
+        context.console.data(serde_json::to_string_pretty(&found)? + "\n");
+        return Ok(status);
+    }
+    let outcome = |side: &Side| side.outcome.to_string();
+    let seconds = |side: &Side| text::seconds(side.seconds);
+    let rate = |side: &Side| format!("{:.0}% of {}", side.flake_rate * 100.0, text::counted(side.samples, "sample"));
+    let sections = [
+        section("broke", &found.broke, outcome),
+        section("fixed", &found.fixed, outcome),
+        section("still red", &found.still_red, outcome),
+        section("no longer run", &found.not_run, outcome),
+        section("slower", &found.slower, seconds),
+        section("flaky", &found.flaky, rate),
+        section("added", &found.added, outcome),
+        section("removed", &found.removed, outcome),
+    ];
+    let caveat = if found.noise_known || found.slower.is_empty() {
+        ""
+    } else {
+        "one sample cannot tell slower from noise; run both with --repeat\n"
+    };
+    let closing = if found.broke.is_empty() {
+        "nothing broke".into()
+    } else {
+        format!("{} broke", text::counted(found.broke.len(), "test"))
+    };
+    context.console.say(format!("{}{caveat}{closing}\n", sections.concat()));
+    Ok(status)
+}
+
+fn section(title: &str, changes: &[Change], show: impl Fn(&Side) -> String) -> String {
+    let lines = changes.iter().take(MOST_SHOWN).map(|change| {
+        let sides: Vec<_> = change.base.iter().chain(&change.head).map(&show).collect();
+        let why = change.head.as_ref().filter(|head| head.outcome.is_red()).map(|head| format!(": {}", head.message));
+        let line = format!("{}  {}{}", text::shorten(&change.id, 300), sides.join(" → "), why.unwrap_or_default());
+        format!("  {}\n", text::one_line(&text::shorten(&line, 500)))
+    });
+    let more =
+        (changes.len() > MOST_SHOWN).then(|| format!("  and {} more; --json lists all\n", changes.len() - MOST_SHOWN));
+    if changes.is_empty() {
+        String::new()
+    } else {
+        format!("{title} ({}):\n{}", changes.len(), lines.chain(more).collect::<String>())
+    }
+}

@@ -1,0 +1,57 @@
+//! `list` and `plan`: show a lane's units and shards without running them.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use shardwatch_reports::text;
+use shardwatch_shards::ci;
+
+use super::{Context, Status};
+use crate::cli::{self, PlanFormat};
+
+const GITHUB_MATRIX_JOBS: usize = 256;
+
+pub(super) fn list(args: &cli::List, context: &Context<'_>) -> Result<Status> {
+    let lane = context.lane(args.choice.lane.as_deref())?;
+    let plan = ci::plan(context.host, &lane, args.shard.count, args.timings.as_deref())?;
+    context.console.data(plan.shards[args.shard.number - 1].iter().map(|unit| format!("{unit}\n")).collect::<String>());
+    Ok(Status::Success)
+}
+
+pub(super) fn plan(args: &cli::Plan, context: &Context<'_>) -> Result<Status> {
+    let lane = context.lane(args.choice.lane.as_deref())?;
+    let plan = ci::plan(context.host, &lane, args.shards, args.timings.as_deref())?;
+    let shards = plan
+        .shards
+        .iter()
+        .enumerate()
+        .map(|(index, units)| (index + 1, units, plan.seconds.as_ref().map(|all| all[index])));
+    match args.format {
+        PlanFormat::Github => {
+            ensure!(
+                args.shards <= GITHUB_MATRIX_JOBS,
+                "a GitHub matrix holds at most {GITHUB_MATRIX_JOBS} jobs, not {}",
+                args.shards
+            );
+            // An artifact's name cannot hold a slash, so `index` is there for that.
+            let jobs: Vec<_> = shards
+                .map(|(index, ..)| json!({"shard": format!("{index}/{}", args.shards), "index": index}))
+                .collect();
+            context.console.data(format!("{}\n", json!({"include": jobs})));
+        }
+        PlanFormat::Text => {
+            let basis = if plan.seconds.is_some() {
+                "balanced by timings; times are for one worker"
+            } else {
+                "no timings, so split by count"
+            };
+            let mut lines = vec![format!("lane {}, plan {}: {basis}", lane.name, plan.fingerprint(&lane.name))];
+            for (index, units, seconds) in shards {
+                let estimate = seconds.map(|seconds| format!(", about {}", text::seconds(seconds))).unwrap_or_default();
+                lines.push(format!("shard {index}/{}: {}{estimate}", args.shards, text::counted(units.len(), "unit")));
+                lines.extend(units.iter().map(|unit| format!("  {}", text::one_line(unit))));
+            }
+            context.console.say(lines.join("\n") + "\n");
+        }
+    }
+    Ok(Status::Success)
+}

@@ -1,0 +1,171 @@
+//! Writes from a thread of its own, so that a reader who stops reading, or goes away, cannot hold up a run.
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use shardwatch_reports::text;
+
+use super::github::Shield;
+use super::progress::{Activity, Progress};
+
+/// Streamed output beyond this much unread is dropped.
+const MOST_QUEUED: usize = 64 << 20;
+/// How long a reader may take no byte before we leave without it.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE_IF_CANCELLED: Duration = Duration::from_millis(300);
+
+enum Message {
+    /// For a person. It may hold users' text.
+    Text(Vec<u8>),
+    /// For a program, as it is.
+    Data(Vec<u8>),
+    /// A workflow command of our own.
+    Command(String),
+    Error(String),
+    /// The activity has been started or ended.
+    Refresh,
+}
+
+pub(crate) struct Console {
+    messages: mpsc::Sender<Message>,
+    shared: Arc<Shared>,
+    /// Disconnects when everything is written.
+    written: mpsc::Receiver<()>,
+    pub(super) on_github: bool,
+}
+
+#[derive(Default)]
+struct Shared {
+    activity: Mutex<Option<Activity>>,
+    queued: AtomicUsize,
+    dropped: AtomicUsize,
+}
+
+impl Console {
+    pub(crate) fn start() -> Self {
+        if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+            console::set_colors_enabled(false);
+            console::set_colors_enabled_stderr(false);
+        }
+        let on_github = std::env::var("GITHUB_ACTIONS").is_ok_and(|value| value == "true");
+        let ((messages, received), (writing, written), shared) =
+            (mpsc::channel(), mpsc::channel(), Arc::<Shared>::default());
+        let theirs = shared.clone();
+        std::thread::spawn(move || {
+            write_all(&received, &theirs, Shield::new(on_github));
+            drop(writing);
+        });
+        Self { messages, shared, written, on_github }
+    }
+
+    pub(crate) fn say(&self, text: String) {
+        self.send(text.len(), Message::Text(text.into()));
+    }
+
+    pub(crate) fn data(&self, data: impl Into<Vec<u8>>) {
+        let data = data.into();
+        self.send(data.len(), Message::Data(data));
+    }
+
+    pub(crate) fn error(&self, error: &anyhow::Error) {
+        self.send(0, Message::Error(format!("error: {}\n", text::plain(&format!("{error:#}")))));
+    }
+
+    pub(super) fn command(&self, line: String) {
+        self.send(0, Message::Command(line));
+    }
+
+    /// Passes a test's output on as it is.
+    pub(super) fn stream(&self, bytes: &[u8]) {
+        if self.shared.queued.load(Relaxed) > MOST_QUEUED {
+            self.shared.dropped.fetch_add(bytes.len(), Relaxed);
+            return;
+        }
+        match self.shared.dropped.swap(0, Relaxed) {
+            0 => {}
+            dropped => self.say(format!("\n[… {dropped} bytes came faster than they were read …]\n")),
+        }
+        self.send(bytes.len(), Message::Text(bytes.into()));
+    }
+
+    fn send(&self, size: usize, message: Message) {
+        self.shared.queued.fetch_add(size, Relaxed);
+        let _ = self.messages.send(message);
+    }
+
+    /// Starts showing progress through `total` units: on a terminal with a bar if `bar`, and elsewhere as a heartbeat.
+    pub(crate) fn track(&self, total: Option<usize>, bar: bool) {
+        *self.shared.activity() = Some(Activity::new(total, bar));
+        self.send(0, Message::Refresh);
+    }
+
+    pub(crate) fn untrack(&self) {
+        *self.shared.activity() = None;
+        self.send(0, Message::Refresh);
+    }
+
+    pub(crate) fn busy(&self, slot: usize, with: String) {
+        self.update(|activity| activity.busy(slot, with));
+    }
+
+    pub(super) fn update(&self, change: impl FnOnce(&mut Activity)) {
+        self.shared.activity().as_mut().map(change);
+    }
+
+    /// Waits for the reader to take the rest, for as long as it keeps taking.
+    pub(crate) fn finish(self, cancelled: bool) {
+        drop(self.messages);
+        let mut queued = self.shared.queued.load(Relaxed);
+        while self.written.recv_timeout(if cancelled { PATIENCE_IF_CANCELLED } else { PATIENCE })
+            == Err(RecvTimeoutError::Timeout)
+        {
+            if cancelled || std::mem::replace(&mut queued, self.shared.queued.load(Relaxed)) == queued {
+                break;
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn activity(&self) -> MutexGuard<'_, Option<Activity>> {
+        self.activity.lock().unwrap_or_else(|poison| poison.into_inner())
+    }
+}
+
+/// Write errors are ignored: a closed pipe is no reason to stop testing, and the reports are on disk.
+fn write_all(messages: &mpsc::Receiver<Message>, shared: &Shared, mut shield: Shield) {
+    let mut progress = Progress::new();
+    let put = |bytes: &[u8]| drop(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()));
+    let put_counted = |bytes: &[u8]| {
+        for chunk in bytes.chunks(16 << 10) {
+            put(chunk);
+            shared.queued.fetch_sub(chunk.len(), Relaxed);
+        }
+    };
+    loop {
+        let message = messages.recv_timeout(progress.next_look());
+        let activity =
+            progress.wants_a_look(matches!(message, Ok(Message::Refresh))).then(|| shared.activity().clone());
+        if let Some(heartbeat) = activity.and_then(|activity| progress.look(activity)) {
+            put(&[&shield.before_text(heartbeat.as_bytes()), heartbeat.as_bytes()].concat());
+        }
+        match message {
+            Ok(Message::Text(text)) => progress.make_room(|| {
+                put(&shield.before_text(&text));
+                put_counted(&text);
+            }),
+            Ok(Message::Data(data)) => put_counted(&data),
+            Ok(Message::Command(line)) => put(&[shield.lower(), line.into()].concat()),
+            Ok(Message::Error(text)) => {
+                progress.make_room(|| drop(io::stderr().write_all(shield.defuse(text).as_bytes())))
+            }
+            Ok(Message::Refresh) | Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => break,
+        }
+    }
+    progress.look(None);
+    put(&shield.lower());
+}
