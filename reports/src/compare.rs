@@ -76,7 +76,10 @@ pub fn compare(base: &Results, head: &Results) -> Comparison {
         match stand_in {
             Some(_) => comparison.not_run.push(change),
             None if !after.has_tests_of(then) => comparison.removed.push(change),
-            None if then.outcome.is_red() && after.units[&*then.unit] => comparison.fixed.push(change),
+            // Trouble beside the unit's tests has gone. Where it stood for them, they are listed themselves.
+            None if then.outcome.is_red() && before.has_tests_of(then) && after.units[&*then.unit] => {
+                comparison.fixed.push(change)
+            }
             None => {}
         }
     }
@@ -134,14 +137,16 @@ fn is_slower(then: &TestResult<'_>, now: &TestResult<'_>) -> bool {
     let moved = now.seconds - then.seconds;
     (then.outcome.passed() && now.outcome.passed())
         && (now.seconds >= then.seconds * LEAST_RATIO && moved >= LEAST_SECONDS)
-        && moved > STANDARD_ERRORS * standard_error(then).hypot(standard_error(now))
+        && moved > STANDARD_ERRORS * standard_error(then, 1.0).hypot(standard_error(now, -1.0))
 }
 
-/// Of the median, estimated from the samples' mean distance to it. With one sample it is 0.
-fn standard_error(test: &TestResult<'_>) -> f64 {
+/// Of the median, from the samples on the side that faces the other run: above it if `towards` is 1, and below it if
+/// -1. A spike that points away from the other run is no reason to doubt the gap. With one sample it is 0.
+fn standard_error(test: &TestResult<'_>, towards: f64) -> f64 {
     let middle = median(test.samples.iter().map(|sample| sample.seconds));
     let count = test.samples.len().max(1) as f64;
-    let distance = test.samples.iter().map(|sample| (sample.seconds - middle).abs()).sum::<f64>() / count;
+    let distance =
+        test.samples.iter().map(|sample| ((sample.seconds - middle) * towards).max(0.0)).sum::<f64>() * 2.0 / count;
     // For normal noise, sigma is 1.25 mean distances, and a median's error is 1.25 sigma over the root of the count.
     std::f64::consts::FRAC_PI_2 * distance / count.sqrt()
 }

@@ -17,6 +17,7 @@ use crate::watchdog::{Capture, Channel, CommandLine, Exit};
 /// Flags that would change the lines we follow, or run a test other than once. They come last, and so win.
 const FORCED: [&str; 5] =
     ["--gtest_color=no", "--gtest_brief=0", "--gtest_repeat=1", "--gtest_print_time=1", "--gtest_fail_fast=0"];
+const FAILURE: &str = ": Failure";
 /// A line is looked at when it ends, or when it is this long.
 const LONGEST_LINE: usize = 1 << 20;
 
@@ -84,6 +85,7 @@ impl Runner for Gtest {
             current: None,
             line: Vec::new(),
             output: seat.capture(),
+            broken_set_up: None,
             any_failed: false,
             _folder: folder,
         };
@@ -122,6 +124,8 @@ struct Follower {
     current: Option<Current>,
     line: Vec<u8>,
     output: Capture,
+    /// Why the current suite's set-up failed, after which GoogleTest calls its tests skipped.
+    broken_set_up: Option<String>,
     any_failed: bool,
     _folder: tempfile::TempDir,
 }
@@ -158,6 +162,9 @@ impl Follower {
                     events.push_back(Event::Started(index));
                 }
                 current.running = true;
+                let output = self.output.take();
+                self.broken_set_up = Some(after(&output, FAILURE)).filter(|_| output.contains(FAILURE));
+                self.output.push(output.as_bytes());
             }
             (b"RUN", _) if between_tests && self.waiting.contains_key(name) => self.start(name, true, events),
             (b"OK" | b"FAILED" | b"SKIPPED", Some(current)) if *current.name == *name && current.running => {
@@ -197,23 +204,26 @@ impl Follower {
             return;
         };
         let output = self.output.take();
-        let after = |heading: &str| {
-            let lines = output.lines().skip_while(|line| !line.ends_with(heading)).skip(1);
-            lines
-                .take_while(|line| !line.trim().is_empty() && !line.ends_with(heading))
-                .take(8)
-                .map(str::trim)
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
-        let report = match status {
-            Status::Failed => Report::failed(Problem::new(Phase::Call, after(": Failure"))),
-            _ => Report::with_status(status, after(": Skipped")),
+        let report = match (status, &self.broken_set_up) {
+            (_, Some(why)) => Report::failed(Problem::new(Phase::SetUp, why)),
+            (Status::Failed, _) => Report::failed(Problem::new(Phase::Call, after(&output, FAILURE))),
+            _ => Report::with_status(status, after(&output, ": Skipped")),
         };
         events.push_back(Event::Met(vec![suite_need(&self.unit, &name).what]));
-        self.any_failed |= status == Status::Failed;
+        self.any_failed |= report.status == Status::Failed;
         events.push_back(Event::Finished { test: Some(index), report, output });
     }
+}
+
+/// The message below the first line that ends in `heading`.
+fn after(output: &str, heading: &str) -> String {
+    let lines = output.lines().skip_while(|line| !line.ends_with(heading)).skip(1);
+    lines
+        .take_while(|line| !line.trim().is_empty() && !line.ends_with(heading))
+        .take(8)
+        .map(str::trim)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 impl Decoder for Follower {

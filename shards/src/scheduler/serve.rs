@@ -210,13 +210,14 @@ impl Slot<'_, '_> {
             Interruption::Deadline => TroubleKind::Hang { limit: errand.limit.0, after: errand.limit.1 },
             Interruption::Other(kind) => kind,
         };
-        let is_stop = matches!(kind, TroubleKind::Stopped(_));
-        if is_stop && errand.current.is_none() {
+        if let (TroubleKind::Stopped(reason), None) = (&kind, errand.current) {
             // Tests that are not-run already say that the run was cut short. Only a unit with none needs a result.
             let mut state = self.shared.state.borrow_mut();
             let is_collecting =
                 errand.file_deadline.is_some() && tests.is_empty() && state.queue.pass(errand.owner.index).uncollected;
-            if !(is_collecting || (position.phase == Phase::Exit && state.queue.is_nearly_finished())) {
+            if !((is_collecting && reason.wants_evidence)
+                || (position.phase == Phase::Exit && state.queue.is_nearly_finished()))
+            {
                 return;
             }
         }

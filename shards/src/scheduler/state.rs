@@ -267,7 +267,11 @@ impl<'a> State<'a> {
         }
         let rules = lane.rules(&owner.name, name.as_deref());
         let judgement = verdict::judge(&attempt, &rules, lane);
-        let Judgement { outcome, happened, .. } = judgement;
+        let is_retry = test.is_some() && self.queue.pass(owner.index).retry.is_some();
+        let (outcome, happened) = (
+            if is_retry && judgement.outcome.passed() { Outcome::Flaky } else { judgement.outcome },
+            judgement.happened,
+        );
         let is_device_oom = happened == Outcome::Oom && attempt.trouble.is_none();
         let retrying = test
             .is_some_and(|test| outcome.is_red() && self.plan_retry(slot, owner, test, is_device_oom, rules.retries));

@@ -2,14 +2,16 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use shardwatch_reports::text;
 
 use super::explain::{paragraphs, titled};
 use crate::trouble::Trouble;
 use crate::watchdog::{Frame, Thread};
 
-const MOST_NATIVE: usize = 8;
+const MOST_NATIVE: usize = 20;
 const MOST_PYTHON: usize = 8;
 const MOST_SOURCE_BYTES: u64 = 16 << 20;
 
@@ -31,10 +33,14 @@ pub(super) fn telling(trouble: &Trouble, root: &Path, unit: &str) -> (String, Op
         }
         let threads = threads_of(process.vitals.pid).unwrap_or_default();
         let with_id = |id| threads.iter().find(|thread| thread.id == Some(id));
+        // libtest's main thread only waits for the thread that it started for the test.
+        let is_harness =
+            |thread: &Thread| thread.frames.iter().any(|frame| frame.function.contains("run_tests_console"));
         let own_work = || {
-            threads.iter().find(|thread| {
-                thread.frames.iter().any(|frame| frame.function.contains("__rust_begin_short_backtrace"))
-            })
+            threads
+                .iter()
+                .filter(|thread| threads.iter().any(is_harness) && !is_harness(thread))
+                .min_by_key(|thread| thread.id)
         };
         let thread = process
             .busiest_thread
@@ -84,24 +90,33 @@ fn native(frames: &[Frame], root: &Path) -> Vec<String> {
         library.starts_with("libpython") || ["Py", "_Py"].iter().any(|start| frame.function.starts_with(start))
     };
     let is_runtime = |frame: &Frame| {
-        ["__rust_begin_short_backtrace", "__libc_start", "start_thread", "HandleExceptionsInMethod"]
-            .iter()
-            .any(|name| frame.function.contains(name))
+        [
+            "__rust_begin_short_backtrace",
+            "FnOnce::call_once",
+            "__libc_start",
+            "start_thread",
+            "HandleExceptionsInMethod",
+        ]
+        .iter()
+        .any(|name| frame.function.contains(name))
     };
     let inner = frames.iter().take_while(|frame| !frame.is_python() && !is_interpreter(frame) && !is_runtime(frame));
-    let mut named: Vec<_> = inner.filter(|frame| !frame.function.is_empty()).collect();
+    let is_binding = |frame: &Frame| {
+        ["nanobind::", "nb_", "pybind11::", "ffi_"].iter().any(|start| frame.function.starts_with(start))
+    };
+    let mut named: Vec<_> = inner.filter(|frame| !frame.function.is_empty() && !is_binding(frame)).collect();
     // Recursion repeats the same few functions.
     let mut seen = std::collections::HashSet::new();
     named.retain(|frame| seen.insert(short_name(&frame.function)));
-    abridged(&named, MOST_NATIVE * 2, root)
+    abridged(&named, MOST_NATIVE, root)
 }
 
-/// At most `most` frames, from both ends.
+/// At most `most` frames, of which two are the outermost.
 fn abridged(frames: &[&Frame], most: usize, root: &Path) -> Vec<String> {
     let show = |frames: &[&Frame]| frames.iter().map(|frame| show(frame, root)).collect::<Vec<_>>();
     match frames.len() <= most {
         true => show(frames),
-        false => [show(&frames[..most / 2]), vec!["…".into()], show(&frames[frames.len() - most / 2..])].concat(),
+        false => [show(&frames[..most - 2]), vec!["…".into()], show(&frames[frames.len() - 2..])].concat(),
     }
 }
 
@@ -140,15 +155,16 @@ fn show(frame: &Frame, root: &Path) -> String {
     let name = if frame.function.is_empty() { "?".into() } else { short_name(&frame.function) };
     let place = frame.line.map_or(file.display().to_string(), |line| format!("{}:{line}", file.display()));
     let source = frame.line.filter(|_| frame.is_python()).and_then(|line| source_line(&root.join(path), line));
-    format!("{name:<28}  {place}{}", source.map(|source| format!("    {source}")).unwrap_or_default()).trim_end().into()
+    format!("{name:<40}  {place}{}", source.map(|source| format!("    {source}")).unwrap_or_default()).trim_end().into()
 }
 
-/// Without a C++ parameter list or a Rust hash.
+/// Without a C++ parameter list or Rust's hashes.
 fn short_name(function: &str) -> String {
-    let function = function.replace("(anonymous namespace)::", "");
+    static NOISE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\(anonymous namespace\)::|\[[0-9a-f]{12,16}\]|::h[0-9a-f]{16}$").expect("a fixed pattern")
+    });
+    let function = NOISE.replace_all(function, "");
     let name = function.split('(').next().filter(|name| !name.is_empty()).unwrap_or(&function);
-    let is_hash = |last: &str| last.len() == 16 && last.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let name = name.rsplit_once("::h").filter(|(_, last)| is_hash(last)).map_or(name, |(name, _)| name);
     text::shorten(name, 120).into_owned()
 }
 

@@ -43,6 +43,9 @@ enum Message {
         own: bool,
     },
     Problem(Problem),
+    Failing {
+        message: String,
+    },
     Rerun,
     Finished {
         status: Status,
@@ -70,6 +73,8 @@ pub(super) struct Session {
     lines: Lines,
     output: Capture,
     report: Report,
+    /// A failure that has happened, and may not have been reported yet.
+    failing: Option<String>,
     dump: Option<Dump>,
     start_up_needs: Vec<Need>,
     cannot_start: String,
@@ -92,6 +97,7 @@ impl Session {
             lines: Lines::default(),
             output: seat.capture(),
             report: Report::default(),
+            failing: None,
             dump: None,
             start_up_needs,
             cannot_start,
@@ -130,13 +136,16 @@ impl Session {
                     self.report.problems.push(problem);
                 }
             }
+            Message::Failing { message } => self.failing = Some(message),
             Message::Rerun => {
+                self.failing = None;
                 self.report.retried = std::mem::take(&mut self.report.problems);
                 events.push_back(Event::Progress);
             }
             Message::Finished { status, reason, line, met } => {
                 self.any_problem |= status == Status::StrictXpassed;
                 let report = Report { status, reason, line, ..std::mem::take(&mut self.report) };
+                self.failing = None;
                 let test = std::mem::take(&mut self.running).then_some(0);
                 events.extend([Event::Met(met), Event::Finished { test, report, output: self.output.take() }]);
             }
@@ -214,6 +223,9 @@ impl Decoder for Session {
     fn position(&mut self) -> Position {
         let mut position = Position::new(Phase::StartUp, self.output.take());
         (position.report, position.dump) = (std::mem::take(&mut self.report), self.dump.clone());
+        if let Some(message) = self.failing.take().filter(|_| position.report.problems.is_empty()) {
+            position.report.problems.push(Problem::new(Phase::Call, message));
+        }
         match self.whereabouts() {
             Some(place) if self.ready => {
                 (position.phase, position.needs, position.report.line) = (place.phase, place.needs, place.line)

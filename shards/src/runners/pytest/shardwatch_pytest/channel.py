@@ -101,7 +101,7 @@ class Conversation(Channel):
 
 
 def allow_debuggers() -> None:
-    """Under Yama only ancestors may attach. The keeper lifts that for the process it starts, but not behind a wrapper."""
+    """Under Yama only ancestors may attach. The keeper lifts that for its child, but not behind a wrapper."""
     runner = os.environ.pop("SHARDWATCH_RUNNER_PID", None)
     if runner and os.path.exists("/proc/sys/kernel/yama"):
         with contextlib.suppress(ImportError, OSError, AttributeError):

@@ -16,10 +16,10 @@ from _pytest.runner import collect_one_node
 
 def folder_of(node: Any) -> Path | None:
     """The folder that a node stands for. On pytest 7, a package's path is its `__init__.py`."""
-    if isinstance(node, getattr(pytest, "Directory", pytest.Package)):
-        path: Path = node.path
-        return path.parent if path.name == "__init__.py" else path
-    return None
+    path: Path = node.path
+    if not isinstance(node, getattr(pytest, "Directory", pytest.Package)):
+        return None
+    return path.parent if path.name == "__init__.py" else path
 
 
 class Tree:

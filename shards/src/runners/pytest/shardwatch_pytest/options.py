@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -55,16 +56,18 @@ def before_session(config: pytest.Config) -> None:
         options.basetemp = os.path.join(options.basetemp, f"popen-{os.environ['PYTEST_XDIST_WORKER']}")
 
 
-class XdistFixtures:
-    """xdist's own versions ignore the variables, and would call every worker `master`."""
-
-    def __init__(self) -> None:
-        self._worker, self._run = os.environ["PYTEST_XDIST_WORKER"], os.environ["PYTEST_XDIST_TESTRUNUID"]
+def xdist_fixtures() -> ModuleType:
+    """A plugin. xdist's own versions of these ignore the variables, and would call every worker `master`."""
+    worker, run = os.environ["PYTEST_XDIST_WORKER"], os.environ["PYTEST_XDIST_TESTRUNUID"]
 
     @pytest.fixture(scope="session")
-    def worker_id(self) -> str:
-        return self._worker
+    def worker_id() -> str:
+        return worker
 
     @pytest.fixture(scope="session")
-    def testrun_uid(self) -> str:
-        return self._run
+    def testrun_uid() -> str:
+        return run
+
+    plugin = ModuleType("shardwatch_fixtures")
+    vars(plugin).update(worker_id=worker_id, testrun_uid=testrun_uid)
+    return plugin

@@ -11,6 +11,7 @@ from .channel import Message
 MOST_CAUSES = 20
 LONGEST_MESSAGE = 4000
 LONGEST_DETAIL = 100_000
+NOT_ANNOTATED: tuple[list[Message], dict[str, int]] = ([], {})
 
 
 def causes(error: BaseException) -> list[Message]:
@@ -34,6 +35,10 @@ def text_of(error: BaseException) -> str:
         return ""
 
 
+def summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {text_of(error)}".removesuffix(": ")
+
+
 def code_of(error: BaseException) -> int | None:
     for name in ("error_code", "status"):
         try:
@@ -55,14 +60,12 @@ def from_report(report: Any, phase: str, path: Path | None) -> Message:
         message, detail = f"subtest {describe_subtest()}: {message}", f"subtest {describe_subtest()}\n{detail}"
     # Printed output reaches shardwatch directly, but the logging plugin still holds what was logged.
     detail += "".join(f"\n--- {title} ---\n{text}" for title, text in report.sections)
-    found, lines = getattr(report, "shardwatch", ([], {}))
+    found, lines = getattr(report, "shardwatch", NOT_ANNOTATED)
     return problem(phase, message, detail, causes=found, line=lines.get(str(path)), expected=report.skipped)
 
 
 def from_exception(error: BaseException, phase: str, *, stopped_session: bool = False) -> Message:
-    message = f"{type(error).__name__}: {text_of(error)}".removesuffix(": ")
-    if stopped_session:
-        message = f"stopped the pytest session: {message}"
+    message = f"stopped the pytest session: {summary(error)}" if stopped_session else summary(error)
     frames = error.__traceback__
     while frames and frames.tb_next and is_machinery(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next

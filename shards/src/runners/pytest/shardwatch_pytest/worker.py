@@ -41,7 +41,12 @@ class Result:
         self.failed = False
 
     def message(self, **fields: object) -> Message:
-        return {"event": "finished", "status": "failed" if self.failed else self.status, "reason": self.reason, **fields}
+        return {
+            "event": "finished",
+            "status": "failed" if self.failed else self.status,
+            "reason": self.reason,
+            **fields,
+        }
 
 
 class Worker:
@@ -83,7 +88,7 @@ class Worker:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
         options.before_session(config)
-        config.pluginmanager.register(options.XdistFixtures(), "shardwatch-fixtures")
+        config.pluginmanager.register(options.xdist_fixtures(), "shardwatch-fixtures")
         yield
         self.channel.catch_crashes()
 
@@ -225,7 +230,9 @@ class Worker:
             yield
             return
         real = reporter._tw._file
-        live_logging = config.pluginmanager.hasplugin("logging") and (config.getini("log_cli") or config.option.log_cli_level)
+        live_logging = config.pluginmanager.hasplugin("logging") and (
+            config.getini("log_cli") or config.option.log_cli_level
+        )
         with open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere:
             reporter._tw._file = real if live_logging else nowhere
             try:
@@ -319,12 +326,13 @@ class Worker:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Wrapper:
-        error = call.excinfo and call.excinfo.value
         outcome = yield
-        # For unittest cases, the exception is put in place by a hook.
-        error = call.excinfo.value if call.excinfo else error
-        if error is not None and outcome.excinfo is None:
-            problems.annotate(outcome.get_result(), error)
+        if call.excinfo and outcome.excinfo is None:
+            report = outcome.get_result()
+            problems.annotate(report, call.excinfo.value)
+            if report.failed:
+                # A rerun plugin holds reports back until after the teardown, which may crash.
+                self.channel.send({"event": "failing", "message": problems.summary(call.excinfo.value)})
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
         if call.when == "collect" and call.excinfo:
