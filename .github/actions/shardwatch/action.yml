@@ -1,0 +1,54 @@
+name: shardwatch
+description: Builds shardwatch from this action's own revision, puts it on the PATH, and runs one command with it.
+
+inputs:
+  command:
+    description: A shardwatch command, such as ci, plan or merge. Leave it empty only to install.
+    default: ci
+  lane:
+    description: The lane in ci-config.toml. Optional if there is only one.
+    default: ""
+  shard:
+    description: K/N, usually from the job's matrix.
+    default: ""
+  timings:
+    description: A timings.json. It is left out if there is no such file, as on the first run.
+    default: ""
+  arguments:
+    description: Further arguments, one on each line.
+    default: ""
+  working-directory:
+    description: Where to run.
+    default: .
+
+runs:
+  using: composite
+  steps:
+    - name: Install shardwatch, unless the job already has it
+      shell: bash
+      run: |
+        if ! command -v shardwatch >/dev/null; then
+          cargo install --locked --path "$GITHUB_ACTION_PATH/../../../xtask" --root "$RUNNER_TEMP/shardwatch"
+          echo "$RUNNER_TEMP/shardwatch/bin" >>"$GITHUB_PATH"
+        fi
+    - name: Run shardwatch
+      if: inputs.command != ''
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      # Inputs arrive as variables, so that none is ever read as shell code.
+      env:
+        INPUT_COMMAND: ${{ inputs.command }}
+        INPUT_LANE: ${{ inputs.lane }}
+        INPUT_SHARD: ${{ inputs.shard }}
+        INPUT_TIMINGS: ${{ inputs.timings }}
+        INPUT_ARGUMENTS: ${{ inputs.arguments }}
+      run: |
+        words=("$INPUT_COMMAND")
+        if [ -n "$INPUT_LANE" ]; then words+=("--lane=$INPUT_LANE"); fi
+        if [ -n "$INPUT_SHARD" ]; then words+=("--shard=$INPUT_SHARD"); fi
+        if [ -f "$INPUT_TIMINGS" ]; then words+=("--timings=$INPUT_TIMINGS"); fi
+        while IFS= read -r word; do
+          if [ -n "$word" ]; then words+=("$word"); fi
+        done <<<"$INPUT_ARGUMENTS"
+        # GitHub signals only a step's top process, so cancelling reaches shardwatch only through exec.
+        exec shardwatch "${words[@]}"

@@ -1,0 +1,75 @@
+"""The suites that the benchmarks run, each with our command and its peer's."""
+
+from __future__ import annotations
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+SHARDWATCH = str(REPOSITORY / "target/release/shardwatch")
+SLANGPY = REPOSITORY / "examples/slangpy"
+PYTEST = ["python3", "-m", "pytest"]
+
+
+@dataclass
+class Race:
+    ours: list[str]
+    peer: list[str]
+    folder: Path
+
+
+def write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def lane(folder: Path, settings: str) -> list[str]:
+    write(folder / "ci-config.toml", f"[lanes.gpu]\n{settings}\n")
+    return [SHARDWATCH, "ci"]
+
+
+def trivial_files(folder: Path, files: int, tests: int) -> list[str]:
+    body = "".join(f"def test_{test}():\n    assert {test} >= 0\n" for test in range(tests))
+    for file in range(files):
+        write(folder / f"tests/d{file // 250}/test_{file}.py", body)
+    return lane(folder, 'include = ["tests/**/test_*.py"]\njobs = 2')
+
+
+def slangpy(folder: Path) -> Race:
+    files = [str(SLANGPY / "work/suite" / name) for name in (SLANGPY / "subset.txt").read_text().split()]
+    ours = [SHARDWATCH, "ci", "--lane", "slangpy", "--out", str(folder), *files]
+    return Race(ours, [str(SLANGPY / "run"), *PYTEST, "-q", "-n", "2", "-k", "not cuda", *files], REPOSITORY)
+
+
+def pytest_files(folder: Path) -> Race:
+    return Race(trivial_files(folder, 200, 5), [*PYTEST, "-q", "-n", "2", "tests"], folder)
+
+
+def rust_tests(folder: Path) -> Race:
+    write(folder / "Cargo.toml", '[package]\nname = "empty"\nedition = "2021"\n[workspace]\n')
+    write(folder / "tests/empty.rs", "".join(f"#[test]\nfn test_{test}() {{}}\n" for test in range(1000)))
+    ours = lane(folder, 'runner = "cargo"\ninclude = ["tests/*.rs"]\njobs = 2')
+    return Race(ours, ["cargo", "nextest", "run", "-j", "2"], folder)
+
+
+def commands(folder: Path) -> Race:
+    for file in range(1000):
+        write(folder / f"cases/{file}", "")
+    tests = "".join(f"add_test(NAME t{file} COMMAND /bin/true cases/{file})\n" for file in range(1000))
+    write(
+        folder / "CMakeLists.txt", f"cmake_minimum_required(VERSION 3.10)\nproject(t NONE)\nenable_testing()\n{tests}"
+    )
+    subprocess.run(["cmake", "-B", "build"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    ours = lane(folder, 'runner = "command"\ncommand = ["/bin/true", "{file}"]\ninclude = ["cases/*"]\njobs = 2')
+    return Race(ours, ["ctest", "-j2", "--test-dir", "build"], folder)
+
+
+def long_file(folder: Path) -> Race:
+    test = "@pytest.mark.parametrize('n', range(40))\ndef test_waits(n):\n    time.sleep(0.5)\n"
+    write(folder / "tests/test_long.py", f"import time, pytest\n{test}")
+    ours = lane(folder, 'include = ["tests/test_*.py"]\njobs = 4\nsplit-files = true')
+    return Race(ours, [*PYTEST, "-q", "-n", "4", "tests"], folder)
+
+
+RACES = {race.__name__: race for race in (slangpy, pytest_files, rust_tests, commands, long_file)}
