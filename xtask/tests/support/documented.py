@@ -15,6 +15,7 @@ TORCH_TESTS = """import os
 def test_one_device(): assert os.environ["CUDA_VISIBLE_DEVICES"] in ("0", "1")
 def test_fault(): raise RuntimeError("CUDA error: device-side assert triggered")
 """
+DISTRIBUTED_TEST = 'import os\ndef test_all(): assert "," in os.environ["CUDA_VISIBLE_DEVICES"]'
 CUBECL_TESTS = """#[cfg(feature = "wgpu")] #[test] fn runs() {}
 #[test] fn refused() { panic!("Too many resources were requested during launch") }
 #[test] fn wrong() { assert_eq!(1, 2) }
@@ -29,7 +30,7 @@ IMITATIONS = {
     "pytorch": (
         {
             "test/test_ops.py": TORCH_TESTS,
-            "test/distributed/test_nccl.py": 'import os\ndef test_all(): assert "," in os.environ["CUDA_VISIBLE_DEVICES"]',
+            "test/distributed/test_nccl.py": DISTRIBUTED_TEST,
         },
         [],
         {"pass": 2, "device-fault": 1},
@@ -46,7 +47,7 @@ IMITATIONS = {
     ),
     "slang": (
         {
-            "build/bin/slang-test": '#!/bin/sh\ngrep -q TEST "$2" || { echo no tests run; exit; }\n! grep -q wrong "$2"',
+            "build/bin/slang-test": '#!/bin/sh\ntest -n "$(cat $2)" || echo no tests run\n! grep -q wrong $2',
             "tests/good.slang": "//TEST",
             "tests/bad.slang": "//TEST wrong",
             "tests/module.slang": "",

@@ -15,10 +15,20 @@ use crate::{Host, discovery};
 pub(crate) const PACKAGE: &str = "shardwatch_pytest";
 
 macro_rules! modules {
-    ($($name:literal),*) => { [$((concat!($name, ".py"), include_str!(concat!("shardwatch_pytest/", $name, ".py")))),*] };
+    ($($name:literal),*) => { &[$((concat!($name, ".py"), include_str!(concat!("shardwatch_pytest/", $name, ".py")))),*] };
 }
-const MODULES: [(&str, &str); 9] =
-    modules!("__init__", "channel", "collection", "describe", "needs", "observer", "options", "problems", "worker");
+const MODULES: &[(&str, &str)] = modules!(
+    "__init__",
+    "channel",
+    "collection",
+    "describe",
+    "needs",
+    "observer",
+    "options",
+    "problems",
+    "terminal",
+    "worker"
+);
 
 pub(super) struct Pytest {
     words: Vec<String>,

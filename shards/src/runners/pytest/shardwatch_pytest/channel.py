@@ -51,7 +51,7 @@ class Channel:
         """Has a crash write the Python stacks where shardwatch reads them. pytest points them elsewhere at times."""
         faulthandler.enable(self._stacks)
 
-    def encode(self, message: Message) -> bytes:
+    def encode(self, message: object) -> bytes:
         return self._encode(message).encode("utf-8", "replace") + b"\n"
 
     def send(self, *messages: Message) -> None:
@@ -97,7 +97,13 @@ class Conversation(Channel):
         self.send(*messages, {"event": "done", "last": last})
 
     def locate(self, phase: str, line: int | None = None, needs: list[Message] | None = None) -> None:
-        self._pwrite(self._whereabouts, self.encode({"phase": phase, "line": line, "needs": needs or []}), 0)
+        listed = self.encode(needs)[:-1] if needs else b"[]"
+        text = b'{"phase": "%s", "line": %s, "needs": %s}\n' % (
+            phase.encode(),
+            b"%d" % line if line else b"null",
+            listed,
+        )
+        self._pwrite(self._whereabouts, text, 0)
 
 
 def allow_debuggers() -> None:

@@ -6,16 +6,17 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 from _pytest.config import ConftestImportFailure
 
-from . import needs, options, problems
+from . import needs, options, problems, terminal
 from .channel import STACK_SIGNAL, Conversation, Message, hide_from_children
 from .collection import Tree, folder_of, is_ignored
 
@@ -30,6 +31,8 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     settings = os.environ.pop("SHARDWATCH_PYTEST", None)
     if settings:
         hide_from_children()
+        # Only Python and pytest are loaded yet. They live for ever, so no garbage collection need walk them.
+        gc.freeze()
         pluginmanager.register(Worker(json.loads(settings)), "shardwatch-worker")
 
 
@@ -130,7 +133,7 @@ class Worker:
         self.locate("collection")
         self.channel.send({"event": "ready"})
         handlers = {"collect": self.collect, "run": self.run, "leave": self.leave}
-        with self.quiet_terminal():
+        with terminal.quietened(self.session.config):
             while (request := self.channel.receive())["do"] != "exit":
                 self.result = Result()
                 try:
@@ -189,8 +192,9 @@ class Worker:
 
     def run(self, request: Message) -> list[Message]:
         item = self.item = self.items[request["index"]]
-        line = item.location[1]
-        self.line = line + 1 if line is not None and line >= 0 and item.reportinfo()[0] == self.path else None
+        # An inherited test is defined in another file.
+        file, line, _ = item.location
+        self.line = line + 1 if line is not None and line >= 0 and file.endswith(self.path.name) else None
         self.set_up = self.call_only_limit = False
         its_needs = needs.of_test(item, self.unit) if request["needs"]["watch"] else []
         banned = [need for need in its_needs if need in request["needs"]["banned"]]
@@ -220,26 +224,6 @@ class Worker:
             self.fail(problems.from_exception(error, "teardown"))
             return [self.result.message()]
         return []
-
-    @contextlib.contextmanager
-    def quiet_terminal(self) -> Iterator[None]:
-        """Keeps pytest's progress letters out of tests' output, and its failures from being told twice."""
-        config = self.session.config
-        reporter = config.pluginmanager.getplugin("terminalreporter")
-        if reporter is None:
-            yield
-            return
-        real = reporter._tw._file
-        live_logging = config.pluginmanager.hasplugin("logging") and (
-            config.getini("log_cli") or config.option.log_cli_level
-        )
-        with open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere:
-            reporter._tw._file = real if live_logging else nowhere
-            try:
-                yield
-            finally:
-                reporter._tw._file = real
-                config.option.tbstyle = "no"
 
     def locate(self, phase: str, its_needs: list[Message] | None = None) -> None:
         self.phase = phase
