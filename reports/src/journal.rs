@@ -20,6 +20,13 @@ pub fn load(folder: &Path) -> Result<Run> {
     Ok(run)
 }
 
+/// Whether the run died before its journal's first line was whole, and so said nothing at all.
+pub(crate) fn never_began(folder: &Path) -> bool {
+    let mut first = Vec::new();
+    File::open(folder.join(FILE)).and_then(|file| BufReader::new(file).read_until(b'\n', &mut first)).is_ok()
+        && !first.ends_with(b"\n")
+}
+
 /// Writes a record in one call, so that a kill tears at most the last line.
 pub(crate) fn append(journal: &mut dyn Write, record: &Record) -> std::io::Result<()> {
     let mut line = serde_json::to_vec(record)?;

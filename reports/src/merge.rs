@@ -68,6 +68,9 @@ fn find_shards(inputs: &[PathBuf], out: &Path) -> Result<(Start, BTreeMap<usize,
     let mut shards = BTreeMap::new();
     for path in inputs.iter().flat_map(|input| report_folders(input)) {
         let path = path?;
+        if journal::never_began(&path) {
+            continue;
+        }
         let (start, _) = journal::Reader::open(&path)?.split();
         if path.canonicalize().ok() == out {
             // An earlier merge into the downloaded folder is not one of its shards.

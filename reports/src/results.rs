@@ -34,7 +34,17 @@ pub struct TestResult<'a> {
 pub struct Results {
     #[serde(default)]
     pub lane: String,
+    pub verdict: Option<Verdict>,
+    #[serde(default)]
+    shards: Vec<serde_json::Value>,
     pub tests: Vec<TestResult<'static>>,
+}
+
+impl Results {
+    /// Whether these are the results of one shard among several.
+    pub fn is_one_shard(&self) -> bool {
+        matches!(&self.shards[..], [only] if only["shard"] != "1/1")
+    }
 }
 
 /// Reads a report folder's `results.json`, or that file itself.

@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use shardwatch_gpu_probes::Health;
 use shardwatch_reports::folder::Folder;
 use shardwatch_reports::record::{FORMAT, Finished, Note, Record, Start};
 use shardwatch_reports::recorder::Recorder;
+use shardwatch_reports::results::{self, Results};
 use shardwatch_reports::timings::{self, Timings};
-use shardwatch_reports::{Outcome, Run, results, text};
+use shardwatch_reports::{Outcome, Run, Verdict, text};
 
 use crate::config::Lane;
 use crate::host::{Reason, Stop};
@@ -64,11 +65,21 @@ pub fn run(host: &Host, lane: &Lane, options: &Options, show: &mut dyn FnMut(&Up
     if given_timings.as_ref().is_some_and(|timings| !timings.is_empty()) && plan.seconds.is_none() {
         notes.push(Note::new("timings", "the --timings file names no unit of this lane, so it has no effect"));
     }
-    let Some(mut picks) = select(lane, &units, options)? else { return Ok(Ended::NothingToRerun) };
+    let earlier = options.rerun.as_deref().map(results::load).transpose()?;
+    let Some(mut picks) = select(lane, &units, options, earlier.as_ref())? else { return Ok(Ended::NothingToRerun) };
     // A unit stays in its shard whatever else is selected.
     let picked: HashSet<_> = picks.iter().map(|pick| pick.unit.as_str()).collect();
     plan.shards.iter_mut().for_each(|shard| shard.retain(|unit| picked.contains(unit.as_str())));
     let own: HashSet<_> = plan.shards[options.shard.number - 1].iter().collect();
+    if let Some(stray) =
+        picks.iter().find(|pick| !own.contains(&pick.unit) && earlier.as_ref().is_some_and(Results::is_one_shard))
+    {
+        bail!(
+            "{} is to be run again but is not in shard {}; give the first run's --shard and --timings, or neither",
+            stray.unit,
+            options.shard
+        );
+    }
     picks.retain(|pick| own.contains(&pick.unit));
     let start = Start {
         format: FORMAT,
@@ -130,22 +141,21 @@ pub fn run(host: &Host, lane: &Lane, options: &Options, show: &mut dyn FnMut(&Up
 
     let reason = stop.get().map(|reason| reason.text).or(worked.as_ref().err().map(|error| format!("{error:#}")));
     let closing = reason.map(|reason| Record::Stopped { reason: text::shorten(&reason, 500).into() }).into_iter();
-    let closed = closing
-        .chain([Record::End { at: origin.elapsed().as_secs_f64() }])
-        .map(|record| observer(Update::Record(record)));
+    // After a second signal, nobody has seen the workers exit.
+    let end = (worked.is_ok() || host.signal().is_none()).then(|| Record::End { at: origin.elapsed().as_secs_f64() });
+    let closed = closing.chain(end).map(|record| observer(Update::Record(record)));
     let closed = closed.fold(Ok(()), Result::and);
     let (run, written) = recorder.finish()?;
     Ok(Ended::Ran { run: Box::new(run), error: worked.and(closed).and(written).err() })
 }
 
 /// `None` if `--rerun` finds nothing red or unfinished.
-fn select(lane: &Lane, units: &[String], options: &Options) -> Result<Option<Vec<Pick>>> {
+fn select(lane: &Lane, units: &[String], options: &Options, earlier: Option<&Results>) -> Result<Option<Vec<Pick>>> {
     let typed = match options.selection.is_empty() {
         true => units.iter().cloned().map(Pick::whole).collect(),
         false => selection::typed(lane, units, &options.folder, &options.selection)?,
     };
-    let Some(folder) = &options.rerun else { return Ok(Some(typed)) };
-    let earlier = results::load(folder)?;
+    let Some((folder, earlier)) = options.rerun.as_ref().zip(earlier) else { return Ok(Some(typed)) };
     ensure!(
         earlier.lane.is_empty() || earlier.lane == lane.name,
         "{} holds results of lane {}, not {}",
@@ -153,7 +163,11 @@ fn select(lane: &Lane, units: &[String], options: &Options) -> Result<Option<Vec
         earlier.lane,
         lane.name
     );
-    let mut picks = selection::unfinished(&earlier);
+    let mut picks = selection::unfinished(earlier);
+    // A run that only skipped has proved nothing, so all of it is still to do.
+    if picks.is_empty() && earlier.verdict == Some(Verdict::Incomplete) {
+        return Ok(Some(typed));
+    }
     let (any, wanted) = (!picks.is_empty(), typed.iter().map(|pick| &pick.unit).collect::<HashSet<_>>());
     picks.retain(|pick| wanted.contains(&pick.unit));
     ensure!(

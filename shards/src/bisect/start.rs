@@ -46,7 +46,7 @@ pub(super) fn recorded(folder: &Path, lane: &Lane, files: &[String]) -> Result<(
     let (mut timeline, mut arguments, mut unfinished, mut missing) = (Timeline::default(), Vec::new(), None, None);
     let still_running = |timeline: &Timeline| {
         let ending = timeline.longest_running().filter(|ending| files.contains(&ending.unit))?;
-        Some(Sighting { ending, brief: String::new(), timeline: timeline.clone() })
+        Some(Sighting { timeline: timeline.up_to(&ending), ending, brief: String::new() })
     };
     for record in journal::Reader::open(folder)? {
         let record = record?;
@@ -71,7 +71,10 @@ pub(super) fn recorded(folder: &Path, lane: &Lane, files: &[String]) -> Result<(
                     .take(30)
                     .collect::<Vec<_>>()
                     .join("\n");
-                return Ok((Some(Sighting { ending: ending.clone(), brief, timeline }), arguments));
+                return Ok((
+                    Some(Sighting { ending: ending.clone(), brief, timeline: timeline.up_to(ending) }),
+                    arguments,
+                ));
             }
             Record::Finished(ending) if is_ending(ending) => missing = Some(ending.unit.clone()),
             _ => {}

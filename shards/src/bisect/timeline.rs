@@ -11,12 +11,19 @@ use crate::scheduler::Cue;
 pub(super) struct Timeline {
     /// Each unit's latest stint.
     stints: HashMap<String, Cue>,
-    /// By slot: its unit, and whether that has started a test.
-    open: HashMap<usize, (String, bool)>,
+    /// By slot.
+    open: HashMap<usize, Open>,
     /// By slot: the test that it is in, and since when.
     running: HashMap<usize, (Option<String>, f64)>,
     /// The tests that started, in order.
     pub tests: Vec<(String, String)>,
+}
+
+#[derive(Clone)]
+struct Open {
+    unit: String,
+    cue: Cue,
+    has_started: bool,
 }
 
 pub(super) fn is_ending(finished: &Finished) -> bool {
@@ -35,14 +42,23 @@ impl Timeline {
             Record::Start(_) => *self = Self::default(),
             Record::Began { at, slot, process, unit, .. } => {
                 self.close(*slot, *at);
-                self.stints.insert(unit.clone(), Cue { slot: *slot, process: *process, from: *at, to: f64::INFINITY });
-                self.open.insert(*slot, (unit.clone(), false));
+                let cue = Cue { slot: *slot, process: *process, from: *at, to: f64::INFINITY };
+                // A worker that joins a running unit does not take its place.
+                if self.cue(unit).is_none_or(|earlier| earlier.to.is_finite()) {
+                    self.stints.insert(unit.clone(), cue);
+                }
+                self.open.insert(*slot, Open { unit: unit.clone(), cue, has_started: false });
             }
             Record::Started { at, slot, name } => {
-                let Some((unit, has_started)) = self.open.get_mut(slot) else { return };
+                let Some(Open { unit, cue, has_started }) = self.open.get_mut(slot) else { return };
                 // A replay starts cold, so the time of the first test is what should be kept in step.
-                if let Some(stint) = self.stints.get_mut(unit).filter(|_| !std::mem::replace(has_started, true)) {
-                    stint.from = *at;
+                if !std::mem::replace(has_started, true) {
+                    cue.from = *at;
+                    self.stints
+                        .get_mut(unit)
+                        .filter(|stint| stint.slot == *slot)
+                        .into_iter()
+                        .for_each(|stint| *stint = *cue);
                 }
                 self.tests.extend(name.clone().map(|name| (unit.clone(), name)));
                 self.running.insert(*slot, (name.clone(), *at));
@@ -57,7 +73,7 @@ impl Timeline {
 
     fn close(&mut self, slot: usize, at: f64) {
         if let Some(stint) =
-            self.open.remove(&slot).and_then(|(unit, _)| self.stints.get_mut(&unit)).filter(|stint| stint.slot == slot)
+            self.open.remove(&slot).and_then(|open| self.stints.get_mut(&open.unit)).filter(|stint| stint.slot == slot)
         {
             stint.to = at;
         }
@@ -67,13 +83,26 @@ impl Timeline {
     /// In a run that was cancelled or killed, the test that had been running longest, taken as a hang.
     pub(super) fn longest_running(&self) -> Option<Finished> {
         let (slot, (name, _)) = self.running.iter().min_by(|a, b| a.1.1.total_cmp(&b.1.1))?;
-        let hang = Finished::of_unit(&self.open.get(slot)?.0, Outcome::Hang, "it was still running when the run ended");
+        let hang =
+            Finished::of_unit(&self.open.get(slot)?.unit, Outcome::Hang, "it was still running when the run ended");
         Some(Finished {
             slot: *slot,
             name: name.clone(),
             ending: Some(Ending { phase: Phase::Call, signal: None }),
             ..hang
         })
+    }
+
+    /// A copy in which the ending's unit is where the ending came, whichever other workers shared it.
+    pub(super) fn up_to(&self, ending: &Finished) -> Self {
+        let mut copy = self.clone();
+        copy.stints.extend(
+            self.open
+                .get(&ending.slot)
+                .filter(|open| open.unit == ending.unit)
+                .map(|open| (open.unit.clone(), open.cue)),
+        );
+        copy
     }
 
     pub(super) fn cue(&self, unit: &str) -> Option<Cue> {

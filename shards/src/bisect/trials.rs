@@ -134,7 +134,7 @@ impl<'a> Trials<'a> {
                         sighting = seen.reproduces().then(|| Sighting {
                             ending: finished.clone(),
                             brief: brief.into(),
-                            timeline: timeline.clone(),
+                            timeline: timeline.up_to(&finished),
                         });
                     }
                     if settled {

@@ -51,11 +51,11 @@ pub(super) fn configuration(host: &Host, folder: &Path) -> Result<(PathBuf, Stri
     Ok((root, include_str!("template.toml").replace("{lane}\n", &lane)))
 }
 
-/// The nearest folder that looks like a project, not looking beyond a git checkout.
+/// The nearest folder that looks like a project, not looking beyond a git checkout, or else `folder`.
 fn project_root(folder: &Path) -> PathBuf {
-    let is_project =
-        |folder: &&Path| PYTEST_MARKS.iter().chain(&["Cargo.toml", ".git"]).any(|mark| folder.join(mark).exists());
-    folder.ancestors().find(is_project).unwrap_or(folder).to_owned()
+    let is_project = |folder: &&Path| PYTEST_MARKS.iter().chain(&["Cargo.toml"]).any(|mark| folder.join(mark).exists());
+    let nearest = folder.ancestors().find(|above| is_project(above) || above.join(".git").exists());
+    nearest.filter(is_project).unwrap_or(folder).to_owned()
 }
 
 fn has_python_tests(root: &Path) -> bool {

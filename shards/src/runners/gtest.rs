@@ -47,7 +47,13 @@ impl Runner for Gtest {
     fn launch(&self, request: &Request<'_>, seat: &Seat<'_>) -> Result<Launch> {
         let (unit, tests, needs) = match request {
             Request::Collect { unit, .. } => {
-                return Ok(listing::launch(self.command(unit, seat).args(["--gtest_list_tests"]), parse_listing));
+                let command = self.command(unit, seat).args(["--gtest_list_tests"]);
+                let is_filtered = command.words.iter().any(|word| word.starts_with("--gtest_filter"))
+                    || command.lookup("GTEST_FILTER").is_some();
+                // Silence may be a filter that matches nothing. Otherwise it is a program that gave up before GoogleTest began.
+                let strictly =
+                    |text: &str| if text.trim().is_empty() { Err(Refusal::NotAListing) } else { parse_listing(text) };
+                return Ok(listing::launch(command, if is_filtered { parse_listing } else { strictly }));
             }
             Request::Run { unit, tests, needs, .. } => (unit, tests, needs),
             _ => bail!("a GoogleTest process serves one request"),

@@ -84,7 +84,10 @@ pub(crate) enum Request<'a> {
     Leave {
         next: &'a str,
     },
-    Exit,
+    /// `red` says whether the process has had a red result, which alone excuses a failing exit status.
+    Exit {
+        red: bool,
+    },
 }
 
 pub(crate) struct Target {

@@ -3,7 +3,7 @@
 //! A unit runs as a series of passes: its tests, then each retry, then whatever needs solitude. Only one pass of a
 //! unit runs at a time, so a file's tests never meet each other unless `split-files` shares a pass out.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -27,11 +27,18 @@ pub(super) struct Pass {
     /// The unit's tests are not known yet.
     pub uncollected: bool,
     pub company: Company,
-    /// A retry, which gets a process of its own, and how many of the test's `retries` it has used.
-    pub retry: Option<usize>,
+    /// A retry gets a process of its own.
+    pub retry: Option<Retry>,
     /// Wall time so far, and since when it has been running.
     spent: Duration,
     since: Option<Instant>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Retry {
+    /// How many of the test's `retries` it has used. One that its device or its neighbours caused is free.
+    pub used: usize,
+    pub after_red: bool,
 }
 
 pub(super) struct Unit {
@@ -119,10 +126,10 @@ impl<'a> Queue<'a> {
         unit.passes.push_back(Pass { tests: alone, company: Company::Alone, ..Pass::default() });
     }
 
-    pub(super) fn retry(&mut self, index: usize, test: Name, company: Company, retries_used: usize) {
+    pub(super) fn retry(&mut self, index: usize, test: Name, company: Company, retry: Retry) {
         let passes = &mut self.units[index].passes;
         let position = passes.iter().rposition(|pass| pass.company <= company).map_or(1, |last| last + 1);
-        passes.insert(position, Pass { tests: [test].into(), company, retry: Some(retries_used), ..Pass::default() });
+        passes.insert(position, Pass { tests: [test].into(), company, retry: Some(retry), ..Pass::default() });
     }
 
     /// The held unit with the most tests that another slot could take.
@@ -146,7 +153,13 @@ impl<'a> Queue<'a> {
     /// Takes back the tests that a slot did not finish, and says whether the unit is done.
     pub(super) fn release(&mut self, index: usize, unfinished: Vec<Name>) -> bool {
         let unit = &mut self.units[index];
-        unfinished.into_iter().rev().for_each(|test| unit.passes[0].tests.push_front(test));
+        let (tests, is_mixed) = (&mut unit.passes[0].tests, self.lane.split_files && !unfinished.is_empty());
+        unfinished.into_iter().rev().for_each(|test| tests.push_front(test));
+        // Slots hand tests back in any order, and libtest runs them in that of its listing.
+        if let Some(found) = unit.found.as_ref().filter(|_| is_mixed) {
+            let waiting: HashSet<_> = tests.drain(..).flatten().collect();
+            tests.extend(found.iter().filter(|name| waiting.contains(*name)).cloned().map(Some));
+        }
         unit.holders -= 1;
         if unit.holders > 0 {
             return false;
@@ -175,5 +188,24 @@ impl<'a> Queue<'a> {
             unit.sample += 1;
             self.begin_sample(index);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tests_that_two_slots_hand_back_keep_the_order_of_the_listing() {
+        let mut lane = Lane::bare(".".as_ref());
+        lane.split_files = true;
+        let mut queue = Queue::new(&lane, vec![Pick::whole("a.rs".into())], 1, |_| true);
+        queue.collected(0, ["a", "b", "c"].map(Rc::from).into());
+        let claims = [(); 2].map(|()| {
+            queue.hold(0);
+            Vec::from_iter(queue.pass(0).tests.pop_front())
+        });
+        claims.into_iter().for_each(|claimed| assert!(!queue.release(0, claimed)));
+        assert_eq!(queue.pass(0).tests, ["a", "b", "c"].map(|name| Some(Rc::from(name))));
     }
 }

@@ -10,6 +10,7 @@ use shardwatch_reports::record::Phase;
 
 use super::Update;
 use super::matching::Found;
+use super::seats::Standing;
 use super::slot::Slot;
 use super::state::Owner;
 use super::worker::{Interruption, Worker};
@@ -36,6 +37,7 @@ pub(super) struct Errand<'a> {
     began: Instant,
     progress: Instant,
     limit: (&'static str, Duration),
+    /// The process, or its device, can no longer be trusted.
     poisoned: bool,
 }
 
@@ -84,7 +86,9 @@ impl Slot<'_, '_> {
             match worker.next(errand.deadline().0, setting.stop, echo).await {
                 // Whatever a poisoned process goes on to report is not to be believed.
                 Ok(_) | Err(_) if errand.poisoned => self.dismiss_quietly().await,
-                Ok(Event::Done { last }) if setting.runner.is_resident() && !matches!(request, Request::Exit) => {
+                Ok(Event::Done { last })
+                    if setting.runner.is_resident() && !matches!(request, Request::Exit { .. }) =>
+                {
                     return if last { self.dismiss().await } else { Ok(()) };
                 }
                 Ok(Event::Done { .. }) => self.discard().await,
@@ -164,6 +168,7 @@ impl Slot<'_, '_> {
             Event::Finished { test, report, output } => {
                 errand.poisoned |= self.record(errand, tests, test, Attempt { report, output, ..Attempt::default() }).0
                     >= Outcome::Oom;
+                errand.poisoned |= self.state().seats.standing(self.index) == Standing::Retired;
                 self.turn_to(errand, tests, None);
             }
             Event::Log(text) if !text.trim().is_empty() => {
@@ -191,6 +196,7 @@ impl Slot<'_, '_> {
         }
         let judgement =
             self.state().finish(self.index, errand.owner, test.map(|test| tests[test].name.clone()), attempt);
+        self.worker.iter_mut().for_each(|worker| worker.had_red |= judgement.outcome.is_red());
         match test {
             Some(test) => _ = errand.finished.insert(test),
             None => errand.outside = Some(format!("{}, {}", judgement.outcome, judgement.message)),

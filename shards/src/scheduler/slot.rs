@@ -124,6 +124,8 @@ impl<'a, 'b> Slot<'a, 'b> {
             found = self.collect(job, deadline).await?;
             if found.is_none() {
                 return Ok(());
+            } else if runner.is_resident() && self.worker.is_none() {
+                self.state().give_up(job, Some("the session was stopped as soon as its file was collected".into()));
             }
             self.shared.changed.notify_waiters();
         }
@@ -224,14 +226,15 @@ impl<'a, 'b> Slot<'a, 'b> {
             self.dismiss_quietly().await;
             return Ok(());
         }
-        Box::pin(self.serve(&mut Errand::new(&last, None), &Request::Exit)).await
+        let red = self.worker.as_ref().is_some_and(|worker| worker.had_red);
+        Box::pin(self.serve(&mut Errand::new(&last, None), &Request::Exit { red })).await
     }
 
     /// Lets a process whose word no longer counts release what it holds, if it can do so quickly.
     pub(super) async fn dismiss_quietly(&mut self) {
         let setting = self.shared.setting;
         if let Some(worker) = self.worker.as_mut().filter(|_| setting.runner.is_resident())
-            && worker.decoder.send(&Request::Exit).is_ok()
+            && worker.decoder.send(&Request::Exit { red: true }).is_ok()
         {
             tokio::select! {
                 () = worker.winds_up_within(setting.lane.kill_grace.max(LAST_ORDERS)) => {}

@@ -8,7 +8,7 @@ use anyhow::{Error, anyhow};
 use shardwatch_reports::record::{Finished, Note, Record, test_id};
 use shardwatch_reports::{Outcome, text};
 
-use super::queue::{Company, Queue};
+use super::queue::{Company, Queue, Retry};
 use super::replay::{Cue, Replay, Turn};
 use super::seats::{Seats, Standing};
 use super::strikes::Strikes;
@@ -33,8 +33,8 @@ pub(super) struct State<'a> {
     slots: usize,
     processes: u64,
     matched_rules: HashSet<usize>,
-    /// Tests that went red on a device that was already in doubt, by slot.
-    doubtful: HashMap<usize, Vec<Name>>,
+    /// Tests that did not pass on a device that was already in doubt, by slot.
+    doubtful: HashMap<usize, Vec<(Name, Outcome)>>,
     /// Some process has got through start-up, so the lane's command itself is sound.
     pub any_ready: bool,
     pub error: Option<Error>,
@@ -267,14 +267,19 @@ impl<'a> State<'a> {
         }
         let rules = lane.rules(&owner.name, name.as_deref());
         let judgement = verdict::judge(&attempt, &rules, lane);
-        let is_retry = test.is_some() && self.queue.pass(owner.index).retry.is_some();
+        let follows_red = test.is_some() && self.queue.pass(owner.index).retry.is_some_and(|retry| retry.after_red);
         let (outcome, happened) = (
-            if is_retry && judgement.outcome.passed() { Outcome::Flaky } else { judgement.outcome },
+            if follows_red && judgement.outcome.passed() { Outcome::Flaky } else { judgement.outcome },
             judgement.happened,
         );
         let is_device_oom = happened == Outcome::Oom && attempt.trouble.is_none();
         let retrying = test
+            .clone()
             .is_some_and(|test| outcome.is_red() && self.plan_retry(slot, owner, test, is_device_oom, rules.retries));
+        let may_be_the_device = outcome.is_red() || matches!(outcome, Outcome::Skip | Outcome::Refused);
+        if may_be_the_device && !retrying && self.seats.standing(slot) != Standing::Trusted {
+            self.doubtful.entry(slot).or_default().extend(test.map(|test| (test, outcome)));
+        }
         if matches!(happened, Outcome::Hang | Outcome::Crash | Outcome::DeviceFault) {
             self.doubt(slot);
         }
@@ -321,15 +326,12 @@ impl<'a> State<'a> {
     /// Says whether the red `test` will run again.
     fn plan_retry(&mut self, slot: usize, owner: &Owner, test: Name, is_device_oom: bool, allowed: usize) -> bool {
         let pass = self.queue.pass(owner.index);
-        let (company, used) = (pass.company, pass.retry.unwrap_or(0));
+        let (company, used) = (pass.company, pass.retry.map_or(0, |retry| retry.used));
         if is_device_oom && company == Company::Any && self.seats.had_neighbours(slot) {
-            self.queue.retry(owner.index, test, Company::DeviceToItself, used);
+            self.queue.retry(owner.index, test, Company::DeviceToItself, Retry { used, after_red: true });
         } else if used < allowed {
-            self.queue.retry(owner.index, test, company, used + 1);
+            self.queue.retry(owner.index, test, company, Retry { used: used + 1, after_red: true });
         } else {
-            if self.seats.standing(slot) != Standing::Trusted {
-                self.doubtful.entry(slot).or_default().push(test);
-            }
             return false;
         }
         true
@@ -361,12 +363,12 @@ impl<'a> State<'a> {
     }
 
     pub(super) fn release(&mut self, slot: usize, job: Job, seconds: f64) {
-        // What failed on a dead device says nothing about the test.
-        for test in self.doubtful.remove(&slot).unwrap_or_default() {
+        // What happened on a dead device says nothing about the test.
+        for (test, outcome) in self.doubtful.remove(&slot).unwrap_or_default() {
             if self.seats.standing(slot) == Standing::Retired {
                 let pass = self.queue.pass(job.owner.index);
-                let (company, used) = (pass.company, pass.retry.unwrap_or(0));
-                self.queue.retry(job.owner.index, test, company, used);
+                let (company, used) = (pass.company, pass.retry.map_or(0, |retry| retry.used));
+                self.queue.retry(job.owner.index, test, company, Retry { used, after_red: outcome.is_red() });
             }
         }
         self.tell(Update::Record(Record::Left { at: self.now(), slot, seconds: microseconds(seconds) }));

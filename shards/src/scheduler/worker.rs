@@ -23,6 +23,7 @@ pub(super) struct Worker<'a> {
     pub history: Vec<Owner>,
     /// Its last test was torn down for a successor that it did not get to run.
     pub left_open: bool,
+    pub had_red: bool,
 }
 
 pub(super) enum Interruption {
@@ -34,7 +35,17 @@ impl<'a> Worker<'a> {
     pub(super) fn start(keepers: &'a Keepers, launch: Launch, meter: Meter) -> Result<Self> {
         let Launch { command, channel, decoder, events } = launch;
         let tree = Tree::spawn(keepers, &command, channel)?;
-        Ok(Self { tree, decoder, meter, events, exit: None, looked: None, history: Vec::new(), left_open: false })
+        Ok(Self {
+            tree,
+            decoder,
+            meter,
+            events,
+            exit: None,
+            looked: None,
+            history: Vec::new(),
+            left_open: false,
+            had_red: false,
+        })
     }
 
     pub(super) fn has_run(&self, unit: usize) -> bool {

@@ -33,7 +33,7 @@ pub(crate) struct Judgement {
 pub(crate) fn judge(attempt: &Attempt, rules: &Rules<'_>, lane: &Lane) -> Judgement {
     let output = text::plain(&attempt.output);
     let (happened, message) = match &attempt.trouble {
-        Some(trouble) if !is_orderly_failure(trouble, &attempt.report) => judge_trouble(trouble, lane),
+        Some(trouble) if !has_already_failed(trouble, &attempt.report) => judge_trouble(trouble, lane),
         _ => judge_report(&attempt.report, &output, lane),
     };
     let covers = |rule: &&&Expect| is_as_declared(rule, happened, attempt, &output);
@@ -51,11 +51,13 @@ pub(crate) fn judge(attempt: &Attempt, rules: &Rules<'_>, lane: &Lane) -> Judgem
     Judgement { outcome, happened, message: text::shorten(&text::plain(first_line), 1000).into_owned() }
 }
 
-/// The framework said what kept it from starting, and then exited.
-fn is_orderly_failure(trouble: &Trouble, report: &Report) -> bool {
-    trouble.phase == Phase::StartUp
-        && !report.problems.is_empty()
-        && matches!(&trouble.kind, TroubleKind::Died(exit) if !exit.is_crash())
+/// The framework said what kept it from starting and then exited, or the run was stopped after the test had failed.
+fn has_already_failed(trouble: &Trouble, report: &Report) -> bool {
+    report.problems.iter().any(|problem| !problem.expected)
+        && match &trouble.kind {
+            TroubleKind::Died(exit) => trouble.phase == Phase::StartUp && !exit.is_crash(),
+            kind => matches!(kind, TroubleKind::Stopped(_)),
+        }
 }
 
 fn judge_trouble(trouble: &Trouble, lane: &Lane) -> (Outcome, String) {
@@ -88,7 +90,10 @@ fn judge_report(report: &Report, output: &str, lane: &Lane) -> (Outcome, String)
     let judged = report.problems.iter().filter_map(|problem| {
         let plain =
             if problem.phase == Phase::Call && !problem.stopped_session { Outcome::Fail } else { Outcome::Error };
-        let outcome = classify(problem, output, lane).unwrap_or(plain);
+        let by_output = classify(problem, output, lane);
+        // Several failures share one output, so it may condemn each of them, and excuses none.
+        let is_shared = report.problems.len() > 1 && by_output.is_some_and(|outcome| !outcome.is_red());
+        let outcome = if is_shared { classify(problem, "", lane) } else { by_output }.unwrap_or(plain);
         let message = match problem.phase {
             Phase::Call => problem.message.clone(),
             phase => format!("in {phase}: {}", problem.message),
@@ -156,7 +161,9 @@ fn applies(rule: &Classify, problem: &Problem, output: &str) -> bool {
     };
     // An assertion's text quotes the values compared, which may mention anything.
     let messages = problem.causes.iter().filter(|cause| !cause.is_assertion() || rule.exception.is_some());
-    let mut texts = messages.map(|cause| cause.message.as_str()).chain([output]);
+    let quoted = problem.causes.iter().filter(|cause| cause.is_assertion() && cause.is_a("panic"));
+    let output = quoted.fold(output.to_owned(), |output, cause| output.replace(&cause.message, ""));
+    let mut texts = messages.map(|cause| cause.message.as_str()).chain([&*output]);
     rule.exception.as_deref().is_none_or(has_exception)
         && rule.exit_code.is_none_or(|code| problem.exit_code == Some(code.into()))
         && texts.any(|text| matched_line(rule, text).is_some())
@@ -180,7 +187,12 @@ fn is_as_declared(rule: &Expect, happened: Outcome, attempt: &Attempt, output: &
         Expected::Hang => Outcome::Hang,
         Expected::Fail => Outcome::Fail,
     };
+    // Trouble at start-up, or at the exit of a shared worker, is filed under a unit that may have no part in it.
+    let is_borrowed = attempt.trouble.as_ref().is_some_and(|trouble| {
+        trouble.phase == Phase::StartUp || (trouble.phase == Phase::Exit && !trouble.before.is_empty())
+    });
     happened == wanted
+        && !is_borrowed
         && !failed_first
         && rule.signal.is_none_or(|wanted| signal == Some(wanted))
         && rule.between.as_ref().is_none_or(is_between)

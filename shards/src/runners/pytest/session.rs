@@ -81,7 +81,7 @@ pub(super) struct Session {
     ready: bool,
     running: bool,
     exiting: bool,
-    any_problem: bool,
+    may_fail: bool,
     /// The session was ended early, and we have been told why.
     ended_early: bool,
 }
@@ -104,7 +104,7 @@ impl Session {
             ready: false,
             running: false,
             exiting: false,
-            any_problem: false,
+            may_fail: false,
             ended_early: false,
         };
         Ok((session, path))
@@ -131,7 +131,6 @@ impl Session {
                 events.push_back(Event::Limit { limit, own });
             }
             Message::Problem(problem) => {
-                self.any_problem = true;
                 if self.report.problems.len() < MOST_PROBLEMS || problem.phase != Phase::Call {
                     self.report.problems.push(problem);
                 }
@@ -143,7 +142,6 @@ impl Session {
                 events.push_back(Event::Progress);
             }
             Message::Finished { status, reason, line, met } => {
-                self.any_problem |= status == Status::StrictXpassed;
                 let report = Report { status, reason, line, ..std::mem::take(&mut self.report) };
                 self.failing = None;
                 let test = std::mem::take(&mut self.running).then_some(0);
@@ -165,7 +163,7 @@ impl Session {
     fn rejection(&mut self, exit: &Exit) -> Option<String> {
         let reached_plugin = self.dump.is_some();
         if self.ready
-            || self.any_problem
+            || !self.report.problems.is_empty()
             || exit.is_crash()
             || (reached_plugin && !matches!(exit, Exit::Code(0 | USAGE_ERROR)))
         {
@@ -190,9 +188,11 @@ impl Decoder for Session {
                 json!({"do": "run", "index": tests[0].index, "next": next, "needs": needs})
             }
             Request::Leave { next } => json!({"do": "leave", "next": next}),
-            Request::Exit => json!({"do": "exit"}),
+            Request::Exit { red } => json!({"do": "exit", "red": red}),
         };
-        (self.running, self.exiting) = (matches!(request, Request::Run { .. }), matches!(request, Request::Exit));
+        (self.running, self.exiting) =
+            (matches!(request, Request::Run { .. }), matches!(request, Request::Exit { .. }));
+        self.may_fail = matches!(request, Request::Exit { red: true });
         self.requests.write_all(format!("{line}\n").as_bytes()).context("cannot send a request to pytest")
     }
 
@@ -211,7 +211,7 @@ impl Decoder for Session {
         events.extend(self.rejection(exit).map(Event::Rejected));
         let explained = match exit.code() {
             Some(0 | NO_TESTS) => true,
-            Some(1) if self.any_problem => true,
+            Some(1) if self.may_fail => true,
             other => other.is_some() && self.ended_early,
         };
         let left_in_order = self.whereabouts().is_some_and(|place| place.phase == Phase::Exit);

@@ -106,6 +106,20 @@ class Conversation(Channel):
         self._pwrite(self._whereabouts, text, 0)
 
 
+class Streams:
+    """Puts standard output and error back between tests, as pytest's own capture would."""
+
+    def __init__(self) -> None:
+        self._dup2, self._objects = os.dup2, (sys.stdout, sys.stderr)
+        self._copies = [(os.dup(descriptor), descriptor) for descriptor in (1, 2)]
+
+    def restore(self) -> None:
+        sys.stdout, sys.stderr = self._objects
+        for copy, descriptor in self._copies:
+            with contextlib.suppress(OSError):
+                self._dup2(copy, descriptor)
+
+
 def allow_debuggers() -> None:
     """Under Yama only ancestors may attach. The keeper lifts that for its child, but not behind a wrapper."""
     runner = os.environ.pop("SHARDWATCH_RUNNER_PID", None)

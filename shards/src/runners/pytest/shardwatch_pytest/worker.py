@@ -17,7 +17,7 @@ import pytest
 from _pytest.config import ConftestImportFailure
 
 from . import needs, options, problems, terminal
-from .channel import STACK_SIGNAL, Conversation, Message, hide_from_children
+from .channel import STACK_SIGNAL, Conversation, Message, Streams, hide_from_children
 from .collection import Tree, folder_of, is_ignored
 
 Wrapper = Generator[None, Any, None]
@@ -132,10 +132,12 @@ class Worker:
         self.start = self.home = self.getcwd()
         self.locate("collection")
         self.channel.send({"event": "ready"})
+        streams = Streams()
         handlers = {"collect": self.collect, "run": self.run, "leave": self.leave}
         with terminal.quietened(self.session.config):
             while (request := self.channel.receive())["do"] != "exit":
                 self.result = Result()
+                streams.restore()
                 try:
                     answer = [skipped.message()] if skipped else handlers[request["do"]](request)
                 except BaseException as error:
@@ -147,7 +149,10 @@ class Worker:
                 if last:
                     break
             if request["do"] != "exit":
-                self.channel.receive()
+                request = self.channel.receive()
+            if not request["red"]:
+                # What failed was expected or refused, so any status but 0 will be news.
+                self.session.testsfailed = 0
             self.result, self.item, self.line = Result(), None, None
             self.channel.send(*self.tear_down_to(None, "exit"))
         return True
