@@ -46,5 +46,8 @@ pub fn test_argument(lane: &Lane, folder: &Path, unit: &str, name: Option<&str>)
 pub fn ci_line(program: &str, lane: &Lane, words: impl IntoIterator<Item = String>, arguments: &[String]) -> String {
     let start = [program, "ci", "--lane", &lane.name].map(str::to_owned);
     let separator = (!arguments.is_empty()).then(|| "--".to_owned());
-    line(start.into_iter().chain(words).chain(separator).chain(arguments.iter().cloned()))
+    let timeout = lane
+        .test_timeout_is_forced
+        .then(|| format!("--test-timeout={}", humantime::format_duration(lane.test_timeout)));
+    line(start.into_iter().chain(timeout).chain(words).chain(separator).chain(arguments.iter().cloned()))
 }

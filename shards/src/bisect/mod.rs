@@ -269,10 +269,7 @@ impl Bisection<'_> {
             let env = (!lane.env.is_empty()).then(|| "env".to_owned()).into_iter().chain(env);
             return shell::line(env.chain(command.words(&lane.root, &files.iter().collect::<Vec<_>>())));
         }
-        let timeout = lane
-            .test_timeout_is_forced
-            .then(|| format!("--test-timeout={}", humantime::format_duration(lane.test_timeout)));
-        let flags = ["--jobs".into(), jobs.to_string()].into_iter().chain(timeout);
+        let flags = ["--jobs".into(), jobs.to_string()].into_iter();
         let units = flags.chain(files.iter().map(|file| shell::test_argument(lane, &options.folder, file, None)));
         shell::ci_line(&options.program, lane, units, &self.arguments)
     }

@@ -71,6 +71,7 @@ pub(super) fn find_tests(
     let puzzle = Puzzle { suspect, tries, ..Puzzle::default() };
     let mut search = Search::new(&puzzle, oracle);
     search.known.insert(all.clone(), Known { seen: Seen::Same, stretch: 1 });
+    search.left = 0;
     let required = Vec::from_iter(suspect);
     let mut narrow = || match search.ask(&required, 1)?.reproduces() {
         true => Ok(required.clone()),

@@ -81,7 +81,9 @@ fn is_the_suites(frame: &Frame) -> bool {
         "<frozen ",
         "/bin/pytest",
     ];
-    frame.is_python() && !machinery.iter().any(|part| frame.file.contains(part))
+    // xdist starts its workers from a string.
+    let is_bootstrap = frame.file == "<string>" && frame.function == "<module>";
+    frame.is_python() && !is_bootstrap && !machinery.iter().any(|part| frame.file.contains(part))
 }
 
 fn native(frames: &[Frame], root: &Path) -> Vec<String> {
