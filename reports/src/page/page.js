@@ -128,7 +128,7 @@ function drawTimeline() {
     pen.fillStyle = colour("rule");
     pen.fillRect(x(at), 4, 1, height);
     pen.fillStyle = colour("faint");
-    pen.fillText(duration(at), x(at) + 4, 10);
+    if (x(at) < width - 40) pen.fillText(duration(at), x(at) + 4, 10);
   }
   tracks.forEach((track, index) => {
     const top = AXIS + index * row;
