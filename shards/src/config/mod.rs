@@ -69,7 +69,11 @@ fn parse(text: &str, root: &Path, shown: &str) -> Result<Vec<Lane>> {
     let located = |span: Range<usize>, message: &str| {
         let line = line_of(&span);
         let source = shardwatch_reports::text::shorten(text.lines().nth(line - 1).unwrap_or_default().trim(), 200);
-        anyhow!("{shown}:{line}: {message}\n    {source}")
+        // Pasted from a page or a chat, these look just like the plain ones.
+        let pasted = source.chars().find(|&c| (c.is_whitespace() && !c.is_ascii()) || "\u{200b}“”‘’".contains(c));
+        let pasted =
+            pasted.map(|c| format!(" (the line has U+{:04X}, which is no plain space or quote)", u32::from(c)));
+        anyhow!("{shown}:{line}: {message}{}\n    {source}", pasted.unwrap_or_default())
     };
     let file: File =
         toml::from_str(text).map_err(|error| located(error.span().unwrap_or(0..0), &with_hint(error.message())))?;
