@@ -29,7 +29,6 @@ def measure(title: str, command: list[str], folder: Path) -> None:
 
 def grow(files: int, folder: Path) -> None:
     ci, size = trivial_files(folder, files, 10), f"{files * 10:,} tests"
-    # Compiling the test files is Python's cost, and is paid once.
     for shard in range(1, 65):
         subprocess.run(
             [*ci, f"--shard={shard}/64", f"--out=shards/{shard}"], cwd=folder, check=True, stdout=subprocess.DEVNULL

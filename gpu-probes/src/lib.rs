@@ -10,7 +10,7 @@ mod vulkan;
 
 use std::fmt;
 
-pub use cuda::{Code as CudaCode, PTX};
+pub use cuda::Code as CudaCode;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

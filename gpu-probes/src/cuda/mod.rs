@@ -13,7 +13,7 @@ use driver::call;
 use crate::{Device, Failure, compare, pattern};
 
 /// The probe's kernel, which the driver compiles for whatever device it has.
-pub const PTX: &str = include_str!("probe.ptx");
+const PTX: &str = include_str!("probe.ptx");
 const THREADS: usize = 256;
 const BYTES: usize = THREADS * size_of::<u32>();
 

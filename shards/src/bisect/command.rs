@@ -13,7 +13,7 @@ use crate::host::Stop;
 use crate::runners::pytest;
 use crate::scheduler::Observer;
 use crate::selection::{Pick, Tests};
-use crate::watchdog::{Channel, CommandLine, Tree};
+use crate::watchdog::{Channel, CommandLine, Exit, Tree};
 use crate::{Host, shell};
 
 const FILES: &str = "{files}";
@@ -25,6 +25,7 @@ pub(super) struct UserCommand {
     plugin: Option<String>,
     /// How the latest trial ended, if it did so by itself.
     pub last_words: String,
+    has_run: bool,
 }
 
 impl UserCommand {
@@ -38,6 +39,7 @@ impl UserCommand {
             folder: options.folder.clone(),
             plugin: Some(pytest::install(host)?),
             last_words: String::new(),
+            has_run: false,
         })
     }
 
@@ -76,10 +78,14 @@ impl UserCommand {
         }
         let tree = Tree::spawn(&host.keepers, &command, Channel::Named(folder.path().join("events")))?;
         let subject = Subject { host, lane, stop, folder: folder.path(), limit: lane.test_timeout * stretch };
+        let is_first = !std::mem::replace(&mut self.has_run, true);
         let Ended { exit: Some(exit), output, was_visible } = watch(subject, tree, observer).await? else {
             return Ok(());
         };
         self.last_words = format!("{exit}: {}", text::last_lines(&output, 1).concat());
+        let was_refused =
+            matches!(exit, Exit::Code(126 | 127)) || (was_visible && exit == Exit::Code(pytest::USAGE_ERROR));
+        ensure!(!(is_first && was_refused), "the command {exit}:\n{}", text::last_lines(&output, 6).join("\n"));
         // A wrapper that sets PYTHONPATH for itself leaves pytest asking for a plugin that it cannot find.
         if !was_visible && output.contains(&format!("{}.observer", pytest::PACKAGE)) && self.plugin.take().is_some() {
             return Box::pin(self.run(host, lane, picks, stretch, stop, observer)).await;

@@ -79,7 +79,7 @@ pub(super) fn quarantine(lane: &str, files: &[String], culprit: &str, ending: &F
                 "[[lanes.{lane}.expect]]\ntest = {test}\noutcome = \"{outcome}\"\n{signal}reason = \"found by bisect\"\n"
             )
         }
-        [_] => format!("[lanes.{lane}]\nexclude = [{}]\n", quoted(culprit)),
+        [_] => format!("# Add to the existing [lanes.{lane}]:\nexclude = [{}]\n", quoted(culprit)),
         _ => format!("[[lanes.{lane}.override]]\ntest = {}\nalone = true\n", quoted(culprit)),
     }
 }

@@ -33,9 +33,20 @@ pub(super) fn files(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<S
     for typed in &options.files {
         let path = options.folder.join(typed);
         ensure!(path.exists(), "there is no file `{typed}`");
-        files.extend(
-            Some(discovery::relative(&lane.root, &path.to_string_lossy())).filter(|file| seen.insert(file.clone())),
-        );
+        let name = discovery::relative(&lane.root, &path.to_string_lossy());
+        let mut inside = if path.is_dir() { discovery::matching_files(&lane.root, &name)? } else { Vec::new() };
+        inside.sort_by(|a, b| Path::new(a).cmp(Path::new(b)));
+        let is_pytest = |file: &String| {
+            file.ends_with("_test.py")
+                || (file.ends_with(".py") && file.rsplit('/').next().is_some_and(|name| name.starts_with("test_")))
+        };
+        // Among several, a folder with no pytest files is taken for one test.
+        if inside.iter().any(is_pytest) {
+            inside.retain(is_pytest);
+        } else if inside.is_empty() || options.files.len() > 1 {
+            inside = vec![name];
+        }
+        files.extend(inside.into_iter().filter(|file| seen.insert(file.clone())));
     }
     Ok(files)
 }

@@ -216,7 +216,7 @@ pub(crate) async fn prepare(host: &Host, lane: &Lane, arguments: &[String], stop
     let runner: Box<dyn Runner> = match lane.runner {
         RunnerKind::Pytest => Box::new(pytest::Pytest::new(host, lane, arguments)?),
         RunnerKind::Cargo => return cargo::build(host, lane, arguments, stop).await,
-        RunnerKind::Gtest => Box::new(gtest::Gtest::new(lane, arguments)),
+        RunnerKind::Gtest => Box::new(gtest::Gtest::new(lane, arguments)?),
         RunnerKind::Command => Box::new(command::Command::new(lane, arguments)),
     };
     Ok(Prepared::Runner { runner, notes: Vec::new() })

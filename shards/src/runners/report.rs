@@ -58,6 +58,8 @@ pub(crate) struct Cause {
     pub message: String,
     /// Its `error_code` or `status`.
     pub code: Option<i64>,
+    /// It was handled, and something else was raised `from None`.
+    pub hidden: bool,
 }
 
 impl Report {

@@ -25,11 +25,16 @@ pub(super) fn failure(output: &str, unit: &str, otherwise: impl FnOnce() -> Stri
                 !["note: run with", "stack backtrace:", "thread '"].iter().any(|end| line.starts_with(end))
             };
             let message: Vec<_> = std::iter::from_fn(|| lines.next_if(is_message)).take(12).collect();
-            Cause { classes: vec!["panic".into()], message: message.join("\n").trim().into(), code: None }
+            Cause {
+                classes: vec!["panic".into()],
+                message: message.join("\n").trim().into(),
+                code: None,
+                hidden: false,
+            }
         } else if line == "Traceback (most recent call last):" {
             let last = lines.find(|line| !line.starts_with(' ')).unwrap_or_default();
             let (class, message) = last.split_once(": ").unwrap_or((last, ""));
-            Cause { classes: vec![class.into()], message: message.into(), code: None }
+            Cause { classes: vec![class.into()], message: message.into(), code: None, hidden: false }
         } else {
             continue;
         };

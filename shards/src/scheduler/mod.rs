@@ -3,6 +3,7 @@
 mod matching;
 mod queue;
 mod replay;
+mod results;
 mod seats;
 mod serve;
 mod slot;
@@ -95,7 +96,7 @@ pub(crate) async fn run<'a>(
 }
 
 /// How many workers run at once.
-pub(crate) fn jobs(lane: &Lane, devices: usize) -> usize {
+fn jobs(lane: &Lane, devices: usize) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     match lane.devices.as_ref().filter(|_| devices > 0) {
         Some(settings) => lane.jobs.unwrap_or(cores).min(devices * settings.jobs_per_device),

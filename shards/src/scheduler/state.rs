@@ -1,30 +1,28 @@
-//! The state of a run. Every change to it is a method here, and is reported to the observer as it is made.
+//! The state of a run. Every change to it is reported to the observer as it is made.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Instant;
 
 use anyhow::{Error, anyhow};
-use shardwatch_reports::record::{Finished, Note, Record, test_id};
+use shardwatch_reports::record::{Note, Record};
 use shardwatch_reports::{Outcome, text};
 
-use super::queue::{Company, Queue, Retry};
+use super::queue::{Company, Queue};
 use super::replay::{Cue, Replay, Turn};
 use super::seats::{Seats, Standing};
 use super::strikes::Strikes;
 use super::{Observer, Setting, Update, matching};
 use crate::config;
 use crate::host::Reason;
-use crate::runners::{Name, Report, Status};
+use crate::runners::Name;
 use crate::selection::{Pick, Tests};
-use crate::trouble::Trouble;
-use crate::verdict::{self, Attempt, Judgement};
 
 /// Names go on a command line, which may hold no more than 128 KiB on some systems.
 const BATCH_BYTES: usize = 64 << 10;
 
 pub(super) struct State<'a> {
-    setting: &'a Setting<'a>,
+    pub setting: &'a Setting<'a>,
     observer: &'a mut Observer<'a>,
     pub queue: Queue<'a>,
     pub seats: Seats,
@@ -34,7 +32,7 @@ pub(super) struct State<'a> {
     processes: u64,
     matched_rules: HashSet<usize>,
     /// Tests that did not pass on a device that was already in doubt, by slot.
-    doubtful: HashMap<usize, Vec<(Name, Outcome)>>,
+    pub doubtful: HashMap<usize, Vec<(Name, Outcome)>>,
     /// Some process has got through start-up, so the lane's command itself is sound.
     pub any_ready: bool,
     pub error: Option<Error>,
@@ -66,7 +64,7 @@ pub(super) struct Job {
 pub(super) struct Owner {
     pub index: usize,
     pub name: Rc<str>,
-    sample: usize,
+    pub sample: usize,
 }
 
 impl<'a> State<'a> {
@@ -110,7 +108,7 @@ impl<'a> State<'a> {
         self.error.get_or_insert(error);
     }
 
-    fn now(&self) -> f64 {
+    pub(super) fn now(&self) -> f64 {
         microseconds(self.setting.origin.elapsed().as_secs_f64())
     }
 
@@ -118,7 +116,7 @@ impl<'a> State<'a> {
         self.seats.devices(slot).into_iter().filter_map(|device| self.setting.devices.get(device).cloned()).collect()
     }
 
-    fn device_label(&self, slot: usize) -> Option<String> {
+    pub(super) fn device_label(&self, slot: usize) -> Option<String> {
         Some(self.device_ids(slot).join(",")).filter(|label| !label.is_empty())
     }
 
@@ -252,91 +250,6 @@ impl<'a> State<'a> {
         self.tell(Update::Record(Record::Started { at: self.now(), slot, name: name.as_deref().map(Into::into) }));
     }
 
-    pub(super) fn not_run(&mut self, slot: usize, owner: &Owner, name: Name, reason: String) {
-        let attempt = Attempt { report: Report::with_status(Status::NotRun, reason), ..Attempt::default() };
-        self.finish(slot, owner, Some(name), attempt);
-    }
-
-    /// Judges and records an attempt at `test`, or with `None` at what lies outside any test.
-    pub(super) fn finish(&mut self, slot: usize, owner: &Owner, test: Option<Name>, mut attempt: Attempt) -> Judgement {
-        let (lane, name) = (self.setting.lane, test.clone().flatten());
-        if attempt.report.status == Status::NotRun
-            && let Some(refusal) = self.strikes.refusal(&attempt.report.reason)
-        {
-            attempt.report.reason = refusal;
-        }
-        let rules = lane.rules(&owner.name, name.as_deref());
-        let judgement = verdict::judge(&attempt, &rules, lane);
-        let follows_red = test.is_some() && self.queue.pass(owner.index).retry.is_some_and(|retry| retry.after_red);
-        let (outcome, happened) = (
-            if follows_red && judgement.outcome.passed() { Outcome::Flaky } else { judgement.outcome },
-            judgement.happened,
-        );
-        let is_device_oom = happened == Outcome::Oom && attempt.trouble.is_none();
-        let retrying = test
-            .clone()
-            .is_some_and(|test| outcome.is_red() && self.plan_retry(slot, owner, test, is_device_oom, rules.retries));
-        let may_be_the_device = outcome.is_red() || matches!(outcome, Outcome::Skip | Outcome::Refused);
-        if may_be_the_device && !retrying && self.seats.standing(slot) != Standing::Trusted {
-            self.doubtful.entry(slot).or_default().extend(test.map(|test| (test, outcome)));
-        }
-        if matches!(happened, Outcome::Hang | Outcome::Crash | Outcome::DeviceFault) {
-            self.doubt(slot);
-        }
-
-        let is_plain = outcome == Outcome::Pass && attempt.output.is_empty();
-        let words = if is_plain {
-            verdict::Explanation::default()
-        } else {
-            verdict::explain(&attempt, &lane.root, &owner.name)
-        };
-        if !words.log.is_empty() || outcome.is_red() {
-            let text = format!(
-                "=== {outcome} {} {}\n{}\n\n",
-                test_id(&owner.name, name.as_deref()),
-                judgement.message,
-                words.log
-            );
-            self.tell(Update::Log { unit: &owner.name, text: &text, red: outcome.is_red() });
-        }
-        let ending = attempt.trouble.as_ref().map(Trouble::ending);
-        let is_quiet = matches!(outcome, Outcome::Pass | Outcome::Skip);
-        let finished = Finished {
-            at: self.now(),
-            slot,
-            unit: owner.name.to_string(),
-            name: name.as_deref().map(Into::into),
-            outcome,
-            seconds: microseconds(attempt.seconds),
-            sample: owner.sample,
-            message: judgement.message.clone(),
-            detail: if is_quiet { String::new() } else { words.detail },
-            line: words.line.filter(|_| !is_quiet),
-            device: self.device_label(slot),
-            ending,
-        };
-        let first_red = (self.setting.fail_fast && outcome.is_red() && !retrying).then(|| finished.id());
-        self.tell(Update::Finished { finished, brief: &words.brief, retrying });
-        if let Some(id) = first_red {
-            self.setting.stop.set(Reason::plain(format!("--fail-fast after {}", text::shorten(&id, 200))));
-        }
-        judgement
-    }
-
-    /// Says whether the red `test` will run again.
-    fn plan_retry(&mut self, slot: usize, owner: &Owner, test: Name, is_device_oom: bool, allowed: usize) -> bool {
-        let pass = self.queue.pass(owner.index);
-        let (company, used) = (pass.company, pass.retry.map_or(0, |retry| retry.used));
-        if is_device_oom && company == Company::Any && self.seats.had_neighbours(slot) {
-            self.queue.retry(owner.index, test, Company::DeviceToItself, Retry { used, after_red: true });
-        } else if used < allowed {
-            self.queue.retry(owner.index, test, company, Retry { used: used + 1, after_red: true });
-        } else {
-            return false;
-        }
-        true
-    }
-
     /// Keeps new tests off the slot's device until it has been probed.
     pub(super) fn doubt(&mut self, slot: usize) {
         *self.seats.doubts(slot) = !self.setting.devices.is_empty();
@@ -363,14 +276,7 @@ impl<'a> State<'a> {
     }
 
     pub(super) fn release(&mut self, slot: usize, job: Job, seconds: f64) {
-        // What happened on a dead device says nothing about the test.
-        for (test, outcome) in self.doubtful.remove(&slot).unwrap_or_default() {
-            if self.seats.standing(slot) == Standing::Retired {
-                let pass = self.queue.pass(job.owner.index);
-                let (company, used) = (pass.company, pass.retry.map_or(0, |retry| retry.used));
-                self.queue.retry(job.owner.index, test, company, Retry { used, after_red: outcome.is_red() });
-            }
-        }
+        self.settle_doubtful(slot, &job.owner);
         self.tell(Update::Record(Record::Left { at: self.now(), slot, seconds: microseconds(seconds) }));
         if self.queue.release(job.owner.index, job.claimed) {
             self.tell(Update::UnitDone(&job.owner.name));
@@ -378,6 +284,6 @@ impl<'a> State<'a> {
     }
 }
 
-fn microseconds(seconds: f64) -> f64 {
+pub(super) fn microseconds(seconds: f64) -> f64 {
     (seconds * 1e6).round() / 1e6
 }

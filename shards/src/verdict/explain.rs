@@ -84,11 +84,9 @@ pub(crate) fn explain(attempt: &Attempt, root: &Path, unit: &str) -> Explanation
     };
     let output_lines =
         if failures.is_empty() && attempt.trouble.is_none() { BRIEF_FAILURE_LINES } else { BRIEF_OUTPUT_LINES };
-    // A Rust backtrace would push out all that the test said.
-    let said = output
-        .rsplit_once("\nstack backtrace:\n")
-        .filter(|_| attempt.trouble.is_none())
-        .map_or(&*output, |(said, _)| said);
+    // A Rust backtrace, or a sanitizer's map of memory, would push out all that the test said.
+    let appendix = if attempt.trouble.is_some() { "\nShadow bytes around" } else { "\nstack backtrace:\n" };
+    let said = output.rsplit_once(appendix).map_or(&*output, |(said, _)| said);
     let last_words = text::last_lines(said, output_lines).into_iter().map(|line| format!("| {line}"));
     let own_words = telling.lines().chain(text::last_lines(&failures, BRIEF_FAILURE_LINES)).map(str::to_owned);
     let brief = own_words.chain(last_words).chain(history.lines().map(str::to_owned));

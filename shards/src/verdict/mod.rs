@@ -136,7 +136,7 @@ fn classify(problem: &Problem, output: &str, lane: &Lane) -> Option<Outcome> {
         rules.filter(|rule| applies(rule, problem, output)).map(Classify::outcome)
     };
     let built_in = problem.causes.iter().enumerate().filter_map(|(depth, cause)| {
-        frameworks::classify(cause).filter(|outcome| outcome.is_red() || !is_behind_assertion(problem, depth))
+        frameworks::classify(cause).filter(|outcome| outcome.is_red() || !was_handled(problem, depth))
     });
     let outcomes = by_lane(true).chain(built_in).chain(by_lane(false));
     strongest(outcomes.map(|outcome| (outcome, ())).collect()).map(|(outcome, ())| outcome)
@@ -148,19 +148,21 @@ fn strongest<T>(mut found: Vec<(Outcome, T)>) -> Option<(Outcome, T)> {
     found.into_iter().next()
 }
 
-/// A test that handled a refusal and then failed an assertion has failed.
-fn is_behind_assertion(problem: &Problem, depth: usize) -> bool {
-    !problem.causes[depth].is_assertion() && problem.causes.iter().any(|cause| cause.is_assertion())
+/// A test that handled a refusal and then failed an assertion, or disowned it, has failed.
+fn was_handled(problem: &Problem, depth: usize) -> bool {
+    let cause = &problem.causes[depth];
+    cause.hidden || (!cause.is_assertion() && problem.causes.iter().any(|cause| cause.is_assertion()))
 }
 
 /// All of a rule's conditions must hold.
 fn applies(rule: &Classify, problem: &Problem, output: &str) -> bool {
     let has_exception = |wanted: &str| {
-        let counts = |depth| rule.outcome().is_red() || !is_behind_assertion(problem, depth);
+        let counts = |depth| rule.outcome().is_red() || !was_handled(problem, depth);
         problem.causes.iter().enumerate().any(|(depth, cause)| cause.is_a(wanted) && counts(depth))
     };
     // An assertion's text quotes the values compared, which may mention anything.
     let messages = problem.causes.iter().filter(|cause| !cause.is_assertion() || rule.exception.is_some());
+    let messages = messages.filter(|cause| !cause.hidden || rule.outcome().is_red());
     let quoted = problem.causes.iter().filter(|cause| cause.is_assertion() && cause.is_a("panic"));
     let output = quoted.fold(output.to_owned(), |output, cause| output.replace(&cause.message, ""));
     let mut texts = messages.map(|cause| cause.message.as_str()).chain([&*output]);

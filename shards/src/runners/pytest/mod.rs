@@ -14,6 +14,9 @@ use crate::{Host, discovery};
 
 pub(crate) const PACKAGE: &str = "shardwatch_pytest";
 
+/// pytest's exit status for arguments that it rejects.
+pub(crate) const USAGE_ERROR: i32 = 4;
+
 macro_rules! modules {
     ($($name:literal),*) => { &[$((concat!($name, ".py"), include_str!(concat!("shardwatch_pytest/", $name, ".py")))),*] };
 }
@@ -32,6 +35,8 @@ const MODULES: &[(&str, &str)] = modules!(
 
 pub(super) struct Pytest {
     words: Vec<String>,
+    /// The end of `words`, from our own command line.
+    arguments: Vec<String>,
     root: PathBuf,
     /// Where the lane's patterns start. Options that a `conftest.py` adds exist only if pytest is started on its folder.
     folders: Vec<String>,
@@ -48,7 +53,15 @@ impl Pytest {
         folders.sort();
         folders.dedup();
         let (words, run) = ([&command(lane), arguments].concat(), format!("{:032x}", fastrand::u128(..)));
-        Ok(Self { words, root: lane.root.clone(), folders, isolation: lane.isolation, plugin: install(host)?, run })
+        Ok(Self {
+            words,
+            arguments: arguments.to_vec(),
+            root: lane.root.clone(),
+            folders,
+            isolation: lane.isolation,
+            plugin: install(host)?,
+            run,
+        })
     }
 
     /// Absolute, for a wrapper that changes folder, unless pytest would take part of that for a test's name.
@@ -83,7 +96,7 @@ impl Runner for Pytest {
         };
         let (mut session, folder) = session::Session::new(seat, self.start_up_needs(unit), cannot_start(&self.words))?;
         super::Decoder::send(&mut session, request)?;
-        let settings = serde_json::json!({"folder": folder, "root": self.root, "bases": self.folders});
+        let settings = serde_json::json!({"folder": folder, "root": self.root, "bases": self.folders, "arguments": self.arguments});
         let command = with_plugin(seat.command(&self.words, &self.root), &self.plugin)
             .args(["-p".into(), format!("{PACKAGE}.worker")])
             .args(paths)
@@ -143,7 +156,7 @@ pub(crate) async fn default_patterns(host: &Host, lane: &Lane) -> Result<(Vec<St
     }
     let line = CommandLine::new(command(lane), &lane.root).args(["-p".into(), format!("{PACKAGE}.describe")]);
     let ran = run_once(&host.keepers, &with_plugin(line, &install(host)?), lane.test_timeout, &host.cancelled).await?;
-    let answer = ran.stdout.iter().find_map(|line| serde_json::from_str::<Settings>(line).ok());
+    let answer = ran.stdout.iter().rev().find_map(|line| serde_json::from_str::<Settings>(line).ok());
     let settings = answer.with_context(|| format!("{}: {}", cannot_start(&command(lane)), ran.complaint()))?;
     let (mut include, mut exclude) = (Vec::new(), Vec::new());
     for path in settings.paths.iter().map(|path| discovery::relative(&lane.root, path)) {

@@ -14,12 +14,12 @@ use serde_json::json;
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 
+use super::USAGE_ERROR;
 use crate::os::{self, Pid};
 use crate::runners::faulthandler::Dump;
 use crate::runners::{Decoder, Event, Events, Need, Position, Problem, Report, Request, Seat, Status};
 use crate::watchdog::{Capture, Exit, Lines};
 
-const USAGE_ERROR: i32 = 4;
 const NO_TESTS: i32 = 5;
 /// A test with thousands of failing subtests shows the first ones.
 const MOST_PROBLEMS: usize = 200;
@@ -174,7 +174,9 @@ impl Session {
         let said = text::last_lines(&output, 8).join("\n");
         Some(match exit {
             Exit::Code(USAGE_ERROR) => format!("pytest rejects its arguments or settings:\n{said}"),
-            _ if reached_plugin => format!("pytest exited without starting a session:\n{said}"),
+            _ if reached_plugin || *exit == Exit::Code(0) => {
+                format!("pytest exited without starting a session:\n{said}")
+            }
             _ => format!("{}: {exit}\n{said}", self.cannot_start).trim_end().into(),
         })
     }

@@ -1,16 +1,30 @@
-"""Prints where a plain `pytest` would look for tests, and exits before any of the project's code is loaded.
+"""Prints where a plain `pytest` would look for tests, and exits. The last line that it prints is the answer.
+
+None of the project's code is loaded, unless some of it decides which files are tests. No test file is ever imported.
 
 PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import json
 import os
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import pytest
+
+HOOK = "pytest_collect_file"
+# Taken before pytest's capture begins.
+STDOUT = os.dup(1)
+answer: dict[str, list[str]] = {}
+
+
+def tell() -> None:
+    os.write(STDOUT, f"\n{json.dumps(answer)}\n".encode())
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -24,6 +38,43 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]
         files += options.doctestglob or ["test*.txt"]
         files += ["*.py"] if options.doctestmodules else []
     pruned = [pattern for pattern in early_config.getini("norecursedirs") if "{" not in pattern]
-    os.write(1, f"\n{json.dumps({'paths': named or paths or ['.'], 'files': files, 'pruned': pruned})}\n".encode())
-    os._exit(0)
+    answer.update(paths=named or paths or ["."], files=files, pruned=pruned)
+    tell()
+    collectors = [hook.function.__module__ for hook in getattr(early_config.hook, HOOK).get_hookimpls()]
+    if all(name.startswith("_pytest.") for name in collectors) and not any(HOOK in text for text in conftests()):
+        os._exit(0)
     yield
+
+
+def conftests() -> Iterator[str]:
+    for folder, below, files in os.walk("."):
+        is_pruned = "pyvenv.cfg" in files or "CACHEDIR.TAG" in files
+        below[:] = [name for name in below if not is_pruned and not matches(name, answer["pruned"])]
+        if "conftest.py" in files:
+            yield Path(folder, "conftest.py").read_text(errors="replace")
+
+
+def matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Iterator[None]:
+    # This also keeps xdist from starting workers.
+    config.option.collectonly = True
+    yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_make_collect_report(collector: Any) -> pytest.CollectReport | None:
+    if not isinstance(collector, pytest.File) or isinstance(collector, pytest.Package):
+        return None
+    path = collector.path
+    if not matches(path.name, answer["files"]):
+        answer["files"].append(f"*{path.suffix}" if path.suffix else path.name)
+    return pytest.CollectReport(collector.nodeid, "passed", None, [])
+
+
+def pytest_collection_finish() -> None:
+    tell()
+    os._exit(0)

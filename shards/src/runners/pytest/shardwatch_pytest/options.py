@@ -40,8 +40,11 @@ def separate_coverage(options: Any) -> None:
     options.cov_report = {"term": None}
 
 
-def before_session(config: pytest.Config) -> None:
+def before_session(config: pytest.Config, arguments: list[str]) -> None:
     options = config.option
+    for path in options.file_or_dir:
+        if path in arguments and not os.path.isabs(path):
+            raise pytest.UsageError(f"to select {path}, put it before `--`")
     for name, flag in UNUSABLE.items():
         if getattr(options, name, False):
             raise pytest.UsageError(f"{flag} cannot be used in a lane; run pytest itself for that")

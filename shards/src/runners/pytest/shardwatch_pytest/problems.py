@@ -16,15 +16,17 @@ NOT_ANNOTATED: tuple[list[Message], dict[str, int]] = ([], {})
 
 def causes(error: BaseException) -> list[Message]:
     """The exception and those behind it, each with its classes and its code."""
-    chain, found = [error], []
-    for link in chain:
-        behind = [link.__cause__ or (None if link.__suppress_context__ else link.__context__)]
+    chain, found = [(error, False)], []
+    for link, hidden in chain:
+        # `pytest.raises` hides the exception that it did not expect, which may be a device's.
+        behind = [(link.__cause__, hidden), (link.__context__, hidden or link.__suppress_context__)]
         if "BaseExceptionGroup" in (kind.__name__ for kind in type(link).__mro__):
-            behind += getattr(link, "exceptions", ())
-        fresh = [other for other in behind if other is not None and all(other is not seen for seen in chain)]
-        chain += fresh[: MOST_CAUSES - len(chain)]
+            behind += [(member, hidden) for member in getattr(link, "exceptions", ())]
+        for other, is_hidden in behind:
+            if other is not None and len(chain) < MOST_CAUSES and all(other is not seen for seen, _ in chain):
+                chain.append((other, is_hidden))
         classes = [f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.") for kind in type(link).__mro__]
-        found.append({"classes": classes[:-1], "message": text_of(link), "code": code_of(link)})
+        found.append({"classes": classes[:-1], "message": text_of(link), "code": code_of(link), "hidden": hidden})
     return found
 
 

@@ -56,7 +56,7 @@ class Worker:
     def __init__(self, settings: Message) -> None:
         self.channel = Conversation(settings["folder"])
         self.channel.send({"event": "hello", "pid": self.channel.pid, "signal": STACK_SIGNAL})
-        self.root = Path(settings["root"])
+        self.root, self.arguments = Path(settings["root"]), settings["arguments"]
         self.bases = [Path(os.path.normpath(self.root / base)) for base in settings["bases"]]
         self.getcwd, self.chdir = os.getcwd, os.chdir
         # Files are imported from where pytest started. Tests run there too, unless a long-lived fixture moves them.
@@ -90,7 +90,7 @@ class Worker:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
-        options.before_session(config)
+        options.before_session(config, self.arguments)
         config.pluginmanager.register(options.xdist_fixtures(), "shardwatch-fixtures")
         yield
         self.channel.catch_crashes()

@@ -1,130 +1,22 @@
-//! The GoogleTest runner: each executable is a unit, followed through the lines that it prints.
+//! Turns the lines that GoogleTest prints into events.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
-use anyhow::{Result, bail};
 use regex::bytes::Regex;
 use shardwatch_reports::record::Phase;
 
-use super::listing::{self, Refusal};
-use super::{Decoder, Event, Events, Launch, Need, Position, Problem, Report, Request, Runner, Seat, Status};
-use crate::config::Lane;
-use crate::watchdog::{Capture, Channel, CommandLine, Exit};
+use super::suite_need;
+use crate::runners::{Decoder, Event, Events, Position, Problem, Report, Status};
+use crate::watchdog::{Capture, Exit};
 
-/// Flags that would change the lines we follow, or run a test other than once. They come last, and so win.
-const FORCED: [&str; 5] =
-    ["--gtest_color=no", "--gtest_brief=0", "--gtest_repeat=1", "--gtest_print_time=1", "--gtest_fail_fast=0"];
 const FAILURE: &str = ": Failure";
+const SKIPPED: &str = ": Skipped";
 /// A line is looked at when it ends, or when it is this long.
 const LONGEST_LINE: usize = 1 << 20;
 
-pub(super) struct Gtest {
-    /// A wrapper such as `compute-sanitizer`, with or without `{file}`.
-    wrapper: Vec<String>,
-    arguments: Vec<String>,
-    root: PathBuf,
-}
-
-impl Gtest {
-    pub(super) fn new(lane: &Lane, arguments: &[String]) -> Self {
-        let mut wrapper = lane.command.clone();
-        if !wrapper.iter().any(|word| word.contains("{file}")) {
-            wrapper.push("{file}".into());
-        }
-        Self { wrapper, arguments: arguments.to_vec(), root: lane.root.clone() }
-    }
-
-    fn command(&self, unit: &str, seat: &Seat<'_>) -> CommandLine {
-        let words = self.wrapper.iter().map(|word| word.replace("{file}", &format!("./{unit}")));
-        seat.command(words, &self.root).args(&self.arguments).args(FORCED)
-    }
-}
-
-impl Runner for Gtest {
-    fn launch(&self, request: &Request<'_>, seat: &Seat<'_>) -> Result<Launch> {
-        let (unit, tests, needs) = match request {
-            Request::Collect { unit, .. } => {
-                let command = self.command(unit, seat).args(["--gtest_list_tests"]);
-                let is_filtered = command.words.iter().any(|word| word.starts_with("--gtest_filter"))
-                    || command.lookup("GTEST_FILTER").is_some();
-                // Silence may be a filter that matches nothing. Otherwise it is a program that gave up before GoogleTest began.
-                let strictly =
-                    |text: &str| if text.trim().is_empty() { Err(Refusal::NotAListing) } else { parse_listing(text) };
-                return Ok(listing::launch(command, if is_filtered { parse_listing } else { strictly }));
-            }
-            Request::Run { unit, tests, needs, .. } => (unit, tests, needs),
-            _ => bail!("a GoogleTest process serves one request"),
-        };
-        let command = self.command(unit, seat);
-        let runs_disabled = command
-            .words
-            .iter()
-            .any(|word| matches!(word.strip_prefix("--gtest_also_run_disabled_tests"), Some("" | "=1" | "=true")))
-            || command.lookup("GTEST_ALSO_RUN_DISABLED_TESTS").is_some_and(|value| value != "0");
-        let (mut events, mut waiting) = (Events::new(), HashMap::new());
-        for (index, name) in tests.iter().enumerate().filter_map(|(index, test)| Some((index, test.name.clone()?))) {
-            let need = suite_need(unit, &name).what;
-            let report = if !runs_disabled && name.split(['.', '/']).any(|part| part.starts_with("DISABLED_")) {
-                Report::with_status(Status::Skipped, "disabled")
-            } else if needs.banned.contains(&need) {
-                Report::with_status(Status::NotRun, need)
-            } else {
-                waiting.insert(name, index);
-                continue;
-            };
-            events.push_back(Event::Finished { test: Some(index), report, output: String::new() });
-        }
-        // One argument cannot hold every name.
-        let folder = seat.folder()?;
-        let (flags, names) = (folder.path().join("flags"), waiting.keys().map(|name| &**name).collect::<Vec<_>>());
-        std::fs::write(
-            &flags,
-            format!("--gtest_filter={}\n", if names.is_empty() { "-*".into() } else { names.join(":") }),
-        )?;
-        let command = command.args([format!("--gtest_flagfile={}", flags.display())]);
-        let decoder = Follower {
-            unit: (*unit).into(),
-            waiting,
-            current: None,
-            line: Vec::new(),
-            output: seat.capture(),
-            broken_set_up: None,
-            any_failed: false,
-            _folder: folder,
-        };
-        Ok(Launch { command, channel: Channel::None, decoder: Box::new(decoder), events })
-    }
-}
-
-fn parse_listing(text: &str) -> Result<Vec<String>, Refusal> {
-    if text.contains("This program contains tests written using Google Test") {
-        return Err(Refusal::BadArguments(
-            "GoogleTest does not know one of the --gtest_ flags that were passed".into(),
-        ));
-    }
-    let (mut suite, mut tests) = (None, Vec::new());
-    for line in text.lines().map(|line| line.split("  # ").next().unwrap_or(line)) {
-        match (line.strip_prefix("  "), suite) {
-            (Some(name), Some(suite)) if !name.is_empty() && !name.contains(' ') => {
-                tests.push(format!("{suite}{name}"))
-            }
-            (None, _) if line.ends_with('.') && !line.contains(' ') => suite = Some(line),
-            _ => {}
-        }
-    }
-    // Any program can print nothing of interest and exit 0, and it must not pass for an empty suite.
-    let said_more = text.lines().any(|line| !line.trim().is_empty() && !line.starts_with("Running main() from"));
-    if tests.is_empty() && said_more { Err(Refusal::NotAListing) } else { Ok(tests) }
-}
-
-fn suite_need(unit: &str, name: &str) -> Need {
-    Need { what: format!("the set-up of {unit}::{}", name.split('.').next().unwrap_or(name)), wide: false }
-}
-
-struct Follower {
+pub(super) struct Follower {
     unit: String,
     waiting: HashMap<Rc<str>, usize>,
     current: Option<Current>,
@@ -132,6 +24,10 @@ struct Follower {
     output: Capture,
     /// Why the current suite's set-up failed, after which GoogleTest calls its tests skipped.
     broken_set_up: Option<String>,
+    /// The first lines of a failure or a skip that belongs to no test.
+    stray: Vec<String>,
+    any_started: bool,
+    gave_up: bool,
     any_failed: bool,
     _folder: tempfile::TempDir,
 }
@@ -151,8 +47,33 @@ static MARK: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 impl Follower {
+    /// `waiting` gives each test's position in the request. `folder` holds the process's flag file.
+    pub(super) fn new(
+        unit: &str,
+        waiting: HashMap<Rc<str>, usize>,
+        output: Capture,
+        folder: tempfile::TempDir,
+    ) -> Self {
+        Self {
+            unit: unit.into(),
+            waiting,
+            current: None,
+            line: Vec::new(),
+            output,
+            broken_set_up: None,
+            stray: Vec::new(),
+            any_started: false,
+            gave_up: false,
+            any_failed: false,
+            _folder: folder,
+        }
+    }
+
     fn read_line(&mut self, line: &[u8], events: &mut Events) {
-        let Some(found) = MARK.captures(line) else { return self.output.push(line) };
+        let Some(found) = MARK.captures(line) else {
+            self.look_for_strays(line);
+            return self.output.push(line);
+        };
         let (before, rest) = (&line[..found.get_match().start()], String::from_utf8_lossy(&found["rest"]));
         let (mark, name) = (found["mark"].trim_ascii(), rest.split([' ', ',']).next().unwrap_or_default().trim());
         let between_tests = self.current.as_ref().is_none_or(|current| !current.running || current.status.is_some());
@@ -179,10 +100,12 @@ impl Follower {
                     b"SKIPPED" => Status::Skipped,
                     _ => Status::Failed,
                 });
+                self.stray.clear();
                 self.output.push(before);
             }
             (b"----------", _) if between_tests => {
                 self.finish(events);
+                self.report_stray(events);
                 let opened = rest.split_once(" from ").filter(|_| !rest.trim_end().ends_with(" total)"));
                 let suite = opened.map(|(_, suite)| format!("{}.", suite.split(',').next().unwrap_or(suite).trim()));
                 let members =
@@ -195,10 +118,43 @@ impl Follower {
         }
     }
 
+    /// Global environments and `TearDownTestSuite` report between tests, and a leak checker after them all.
+    fn look_for_strays(&mut self, line: &[u8]) {
+        if self.current.as_ref().is_none_or(|current| current.status.is_some()) && self.stray.len() < 8 {
+            let line = String::from_utf8_lossy(line).trim_end().to_owned();
+            let is_heading = line.ends_with(FAILURE)
+                || line.contains("ERROR: LeakSanitizer")
+                || (line.ends_with(SKIPPED) && !self.any_started);
+            if is_heading || !self.stray.is_empty() {
+                self.stray.push(line);
+            }
+        }
+    }
+
+    fn report_stray(&mut self, events: &mut Events) {
+        let text = std::mem::take(&mut self.stray).join("\n");
+        let Some(heading) = text.lines().next() else { return };
+        if heading.ends_with(SKIPPED) {
+            let skip = |index| Event::Finished {
+                test: Some(index),
+                report: Report::with_status(Status::Skipped, after(&text, SKIPPED)),
+                output: String::new(),
+            };
+            return events.extend(self.waiting.drain().map(|(_, index)| skip(index)));
+        }
+        let message = if heading.ends_with(FAILURE) { after(&text, FAILURE) } else { heading.into() };
+        let report =
+            Report::failed(Problem::new(if self.any_started { Phase::Teardown } else { Phase::SetUp }, message));
+        // After a failed set-up, GoogleTest runs nothing.
+        (self.any_failed, self.gave_up) = (true, !self.any_started);
+        events.push_back(Event::Finished { test: None, report, output: self.output.take() });
+    }
+
     fn start(&mut self, name: &str, running: bool, events: &mut Events) {
         self.finish(events);
         if let Some((name, index)) = self.waiting.remove_entry(name) {
             self.current = Some(Current { name, index, running, status: None });
+            self.any_started = true;
             events.extend([Event::Log(self.output.take()), Event::Started(index)]);
         }
     }
@@ -213,7 +169,7 @@ impl Follower {
         let report = match (status, &self.broken_set_up) {
             (_, Some(why)) => Report::failed(Problem::new(Phase::SetUp, why)),
             (Status::Failed, _) => Report::failed(Problem::new(Phase::Call, after(&output, FAILURE))),
-            _ => Report::with_status(status, after(&output, ": Skipped")),
+            _ => Report::with_status(status, after(&output, SKIPPED)),
         };
         events.push_back(Event::Met(vec![suite_need(&self.unit, &name).what]));
         self.any_failed |= report.status == Status::Failed;
@@ -247,8 +203,11 @@ impl Decoder for Follower {
     }
 
     fn exited(&mut self, exit: &Exit, events: &mut Events) {
+        if self.current.is_none() {
+            self.report_stray(events);
+        }
         if self.current.is_none()
-            && self.waiting.is_empty()
+            && (self.waiting.is_empty() || self.gave_up)
             && (*exit == Exit::Code(0) || (*exit == Exit::Code(1) && self.any_failed))
         {
             events.push_back(Event::Done { last: true });
