@@ -46,6 +46,12 @@ def pytest_files(folder: Path) -> Race:
     return Race(trivial_files(folder, 200, 5), [*PYTEST, "-q", "-n", "2", "tests"], folder)
 
 
+def pytest_floor(folder: Path) -> Race:
+    """The same files against the best that two workers could do: a plain pytest on each half, with nothing watching."""
+    halves = [f"{' '.join(PYTEST)} -q tests --ignore-glob='*[{digits}].py'" for digits in ("02468", "13579")]
+    return Race(trivial_files(folder, 200, 5), ["sh", "-c", f"{halves[0]} & {halves[1]} && wait $!"], folder)
+
+
 def rust_tests(folder: Path) -> Race:
     write(folder / "Cargo.toml", '[package]\nname = "empty"\nedition = "2021"\n[workspace]\n')
     write(folder / "tests/empty.rs", "".join(f"#[test]\nfn test_{test}() {{}}\n" for test in range(1000)))
@@ -72,4 +78,4 @@ def long_file(folder: Path) -> Race:
     return Race(ours, [*PYTEST, "-q", "-n", "4", "tests"], folder)
 
 
-RACES = {race.__name__: race for race in (slangpy, pytest_files, rust_tests, commands, long_file)}
+RACES = {race.__name__: race for race in (slangpy, pytest_files, pytest_floor, rust_tests, commands, long_file)}
