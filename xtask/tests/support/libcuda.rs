@@ -95,13 +95,16 @@ unsafe fn interpret(threads: u64, out: u64, seed: u64) {
     for stretch in body.split("bar.sync 0;") {
         for registers in &mut registers {
             for statement in stretch.split(';') {
-                let words: Vec<_> = statement.split([' ', '\n', ',', '[', ']']).filter(|word| !word.is_empty()).collect();
+                let words: Vec<_> =
+                    statement.split([' ', '\n', ',', '[', ']']).filter(|word| !word.is_empty()).collect();
                 let value = |at: usize| words[at].parse().unwrap_or_else(|_| registers[words[at]]);
                 // SAFETY: the kernel computes addresses within what the probe allocated.
                 let result = unsafe {
                     match words.first().copied() {
                         None | Some(".reg" | "ret") => continue,
-                        Some("ld.param.u64" | "ld.param.u32" | "mov.u32" | "mov.u64" | "cvta.to.global.u64") => value(2),
+                        Some("ld.param.u64" | "ld.param.u32" | "mov.u32" | "mov.u64" | "cvta.to.global.u64") => {
+                            value(2)
+                        }
                         Some("mul.wide.u32") => value(2) * value(3),
                         Some("add.s64" | "add.s32") => value(2) + value(3),
                         Some("and.b32") => value(2) & value(3),
