@@ -37,8 +37,16 @@ impl Shell {
     pub(crate) fn run(&self, line: &str) -> Result<Ran> {
         let (mut log, repository) = (tempfile::tempfile()?, Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap());
         let mut command = Command::new("bash");
-        let inherited =
-            ["GITHUB_", "CARGO_TARGET_DIR", "CUDA_VISIBLE", "PYTEST_", "RUST_BACKTRACE", "NO_COLOR", "VIRTUAL_ENV"];
+        let inherited = [
+            "GITHUB_",
+            "SHARDWATCH_",
+            "CARGO_TARGET_DIR",
+            "CUDA_VISIBLE",
+            "PYTEST_",
+            "RUST_BACKTRACE",
+            "NO_COLOR",
+            "VIRTUAL_ENV",
+        ];
         for (name, _) in std::env::vars().filter(|(name, _)| inherited.iter().any(|start| name.starts_with(start))) {
             command.env_remove(name);
         }
