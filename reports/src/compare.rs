@@ -29,6 +29,8 @@ pub struct Comparison {
     pub flaky: Vec<Change>,
     /// Whether each run has samples enough to tell a slowdown from noise.
     pub noise_known: bool,
+    /// Whether the head ran all that it should have. If not, more may have broken.
+    pub head_complete: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -51,20 +53,23 @@ pub struct Side {
 
 pub fn compare(base: &Results, head: &Results) -> Comparison {
     let repeated = |results: &Results| results.tests.iter().any(|test| test.samples.len() > 1);
-    let mut comparison = Comparison { noise_known: repeated(base) && repeated(head), ..Comparison::default() };
+    let mut comparison = Comparison {
+        noise_known: repeated(base) && repeated(head),
+        head_complete: head.is_complete(),
+        ..Comparison::default()
+    };
     let (before, after) = (Index::new(base), Index::new(head));
     for now in &head.tests {
         let then = before.find(now);
         let change = || Change { id: now.id.clone(), base: then.map(side), head: Some(side(now)) };
         let was = then.map(|then| then.outcome);
-        let (was_red, ran) =
-            (was.is_some_and(Outcome::is_red), |outcome| outcome > Outcome::Refused && outcome != Outcome::NotRun);
+        let was_red = was.is_some_and(Outcome::is_red);
         let lists = [
             (&mut comparison.broke, now.outcome.is_red() && !was_red),
             (&mut comparison.still_red, now.outcome.is_red() && was_red),
             (&mut comparison.fixed, was_red && now.outcome.passed()),
             (&mut comparison.added, then.is_none() && !before.has_tests_of(now)),
-            (&mut comparison.not_run, was.is_some_and(ran) && !ran(now.outcome)),
+            (&mut comparison.not_run, was.is_some_and(Outcome::ran) && !now.outcome.ran()),
             (&mut comparison.slower, then.is_some_and(|then| is_slower(then, now))),
             (&mut comparison.flaky, is_flaky(now) || then.is_some_and(is_flaky)),
         ];

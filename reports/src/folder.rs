@@ -1,74 +1,60 @@
 //! A report folder: one writer at a time, files replaced atomically, and nobody else's files touched.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use same_file::Handle;
 
-use crate::{Run, html, journal, junit, logs, results, timings};
+use crate::{Run, html, junit, logs, results, timings};
 
 pub struct Folder {
     path: PathBuf,
     /// The folder itself, locked for as long as this process lives.
-    _lock: File,
+    lock: Handle,
 }
 
 impl Folder {
     /// Creates the folder if need be, and takes it for this process.
     pub fn claim(path: &Path) -> Result<Self> {
         let open = || {
-            if !path.is_dir() {
-                fs::create_dir_all(path)?;
-                fs::write(path.join(".gitignore"), "*\n")?;
-            }
-            File::open(path)
+            create(path)?;
+            Handle::from_path(path)
         };
         let lock = open().with_context(|| format!("cannot write reports to {}", path.display()))?;
         // Network file systems that cannot lock a folder still get their reports.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        if let Err(TryLockError::WouldBlock) = lock.as_file().try_lock() {
             bail!("another run is already writing to {}; wait for it, or choose a different --out", path.display());
         }
-        Ok(Self { path: path.to_owned(), _lock: lock })
+        Ok(Self { path: path.to_owned(), lock })
+    }
+
+    /// Takes the folder that is at this path now, if the one that was claimed has been removed.
+    pub(crate) fn claim_again(&mut self) -> Result<()> {
+        if !Handle::from_path(&self.path).is_ok_and(|present| present == self.lock) {
+            *self = Self::claim(&self.path)?;
+        }
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Removes what an earlier run left, so that none of it can be taken for this run's.
-    pub(crate) fn clear(&self) -> Result<()> {
-        self.remove_logs();
-        for name in ["junit.xml", results::FILE, "report.html", timings::FILE] {
-            let path = self.path.join(name);
-            if path.is_file() {
-                fs::remove_file(&path).with_context(|| format!("cannot replace {}", path.display()))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Only the journal knows which logs are ours.
-    pub(crate) fn remove_logs(&self) {
-        if self.path.join(logs::FOLDER).is_dir() {
-            for record in journal::Reader::open(&self.path).into_iter().flatten().map_while(Result::ok) {
-                if let crate::record::Record::Start(start) = record {
-                    start.units.iter().for_each(|unit| logs::remove(&self.path, unit));
-                }
-            }
-        }
-    }
-
     /// Writes the reports that must be current while the run goes on.
     pub(crate) fn write_results(&self, run: &Run) -> Result<()> {
-        self.replace("junit.xml", |out| junit::write(run, out))?;
+        self.replace(junit::FILE, |out| junit::write(run, out))?;
         self.replace(results::FILE, |out| results::write(run, out))
     }
 
     pub fn write_reports(&self, run: &Run) -> Result<()> {
         self.write_results(run)?;
-        self.replace(timings::FILE, |out| timings::write(run, out))?;
-        self.replace("report.html", |out| html::write(run, out))
+        // A run with no plan knows no timings, and the earlier ones are still there.
+        if run.shards.iter().all(|shard| !shard.start.unplanned) {
+            self.replace(timings::FILE, |out| timings::write(run, out))?;
+        }
+        self.replace(html::FILE, |out| html::write(run, out))
     }
 
     /// Readers see the old file or the new one, never a part.
@@ -87,7 +73,16 @@ impl Folder {
     }
 }
 
+/// Creates a report folder that is not there, as one that git ignores.
+pub(crate) fn create(path: &Path) -> io::Result<()> {
+    if !path.is_dir() {
+        fs::create_dir_all(path)?;
+        fs::write(path.join(".gitignore"), "*\n")?;
+    }
+    Ok(())
+}
+
 /// Where a unit's log is, within a report folder.
 pub fn log_path(folder: &Path, unit: &str) -> PathBuf {
-    logs::path(folder, unit)
+    folder.join(logs::name(unit))
 }

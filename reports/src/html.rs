@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::{Outcome, Run, text};
 
+pub(crate) const FILE: &str = "report.html";
 const PAGE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");
 const SCRIPT: &str = include_str!("page/page.js");

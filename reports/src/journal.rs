@@ -1,7 +1,7 @@
 //! Reads and appends to `journal.jsonl`, the one source of every report.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -10,6 +10,10 @@ use crate::record::{Record, Start};
 use crate::{Run, versioned};
 
 pub const FILE: &str = "journal.jsonl";
+/// The first line names every unit of the lane, so it can be long.
+const MAX_LINE_BYTES: usize = 256 << 20;
+/// Enough for the `stopped` and `end` records.
+const TAIL_BYTES: u64 = 8 << 10;
 
 /// Folds the journal in `folder`.
 pub fn load(folder: &Path) -> Result<Run> {
@@ -20,36 +24,76 @@ pub fn load(folder: &Path) -> Result<Run> {
     Ok(run)
 }
 
-/// Whether the run died before its journal's first line was whole, and so said nothing at all.
-pub(crate) fn never_began(folder: &Path) -> bool {
-    let mut first = Vec::new();
-    File::open(folder.join(FILE)).and_then(|file| BufReader::new(file).read_until(b'\n', &mut first)).is_ok()
-        && !first.ends_with(b"\n")
+/// Whether the run ended without being stopped. Only the journal's last lines are read.
+pub(crate) fn reached_its_end(folder: &Path) -> bool {
+    let read_tail = || {
+        let mut file = File::open(folder.join(FILE))?;
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+        let mut tail = Vec::new();
+        file.take(TAIL_BYTES).read_to_end(&mut tail)?;
+        io::Result::Ok(tail)
+    };
+    let tail = read_tail().unwrap_or_default();
+    let mut records = tail.trim_ascii().rsplit(|&byte| byte == b'\n').map(serde_json::from_slice);
+    matches!(records.next(), Some(Ok(Record::End { .. })))
+        && !matches!(records.next(), Some(Ok(Record::Stopped { .. })))
 }
 
 /// Writes a record in one call, so that a kill tears at most the last line.
-pub(crate) fn append(journal: &mut dyn Write, record: &Record) -> std::io::Result<()> {
+pub(crate) fn append(journal: &mut dyn Write, record: &impl serde::Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(record)?;
     line.push(b'\n');
+    check_length(&line)?;
     journal.write_all(&line)
+}
+
+fn check_length(line: &[u8]) -> io::Result<()> {
+    if line.len() > MAX_LINE_BYTES {
+        return Err(io::Error::other(format!("a line is longer than the limit of {} MiB", MAX_LINE_BYTES >> 20)));
+    }
+    Ok(())
 }
 
 /// A journal's records, one at a time. The first is always a `Start`.
 pub struct Reader {
     path: String,
-    lines: BufReader<File>,
+    file: BufReader<File>,
+    /// The text of the latest record, and its line's number.
+    line: Vec<u8>,
     number: usize,
     first: Option<Start>,
 }
 
 impl Reader {
     pub fn open(folder: &Path) -> Result<Self> {
+        let mut reader = Self::with_first_line(folder)?;
+        reader.parse_start()?;
+        Ok(reader)
+    }
+
+    /// `None` if the run died before its journal's first line was whole, and so said nothing at all.
+    pub(crate) fn open_if_begun(folder: &Path) -> Result<Option<Self>> {
+        let mut reader = Self::with_first_line(folder)?;
+        if !reader.line.ends_with(b"\n") {
+            return Ok(None);
+        }
+        reader.parse_start()?;
+        Ok(Some(reader))
+    }
+
+    fn with_first_line(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (path, mut lines, mut first) = (path.display().to_string(), BufReader::new(file), Vec::new());
-        lines.read_until(b'\n', &mut first).with_context(|| format!("cannot read {path}"))?;
-        let first = versioned::parse(&first).with_context(|| format!("{path} does not start as a journal does"))?;
-        Ok(Self { path, lines, number: 1, first: Some(first) })
+        let path = path.display().to_string();
+        let mut reader = Self { path, file: BufReader::new(file), line: Vec::new(), number: 0, first: None };
+        reader.read_line()?;
+        Ok(reader)
+    }
+
+    fn parse_start(&mut self) -> Result<()> {
+        let start = versioned::parse(&self.line);
+        self.first = Some(start.with_context(|| format!("{} does not start as a journal does", self.path))?);
+        Ok(())
     }
 
     /// The first record, apart from the others.
@@ -57,22 +101,37 @@ impl Reader {
         (self.first.take().expect("a reader is split before it is read"), self)
     }
 
+    /// The latest record as it was written, with the events and fields that this release does not know.
+    pub(crate) fn text(&self) -> &[u8] {
+        self.line.trim_ascii()
+    }
+
+    /// Leaves `line` empty at the end of the file.
+    fn read_line(&mut self) -> Result<()> {
+        self.line.clear();
+        self.number += 1;
+        let read = self.file.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut self.line);
+        read.and_then(|_| check_length(&self.line))
+            .with_context(|| format!("cannot read {}:{}", self.path, self.number))
+    }
+
     fn read(&mut self) -> Result<Option<Record>> {
         if let Some(start) = self.first.take() {
             return Ok(Some(Record::Start(start)));
         }
-        let mut line = Vec::new();
-        while line.trim_ascii().is_empty() {
-            line.clear();
-            self.number += 1;
-            if self.lines.read_until(b'\n', &mut line).with_context(|| format!("cannot read {}", self.path))? == 0 {
+        loop {
+            self.read_line()?;
+            if self.line.is_empty() {
                 return Ok(None);
             }
+            if !self.text().is_empty() {
+                break;
+            }
         }
-        match serde_json::from_slice(&line) {
+        match serde_json::from_slice(&self.line) {
             Ok(record) => Ok(Some(record)),
             // Only the last line can have been torn by a kill.
-            Err(_) if self.lines.fill_buf()?.trim_ascii().is_empty() => Ok(None),
+            Err(_) if self.file.fill_buf()?.trim_ascii().is_empty() => Ok(None),
             Err(error) => bail!("{}:{}: the journal is damaged: {error}", self.path, self.number),
         }
     }

@@ -5,7 +5,10 @@ use std::io::Write;
 use anyhow::Result;
 use junit_report::{Duration, OffsetDateTime, Report, TestCase, TestResult, TestSuite};
 
+use crate::record::unit_path;
 use crate::{Outcome, Row, Run, text};
+
+pub(crate) const FILE: &str = "junit.xml";
 
 pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
     let mut report = Report::new();
@@ -56,7 +59,7 @@ fn case(row: &Row<'_>) -> TestCase {
     TestCase {
         name: text::one_line(name).into_owned(),
         classname: Some(text::one_line(&classname).into_owned()),
-        filepath: Some(text::one_line(&row.unit).into_owned()),
+        filepath: Some(text::one_line(unit_path(&row.unit)).into_owned()),
         time: Duration::saturating_seconds_f64(row.seconds.min(1e9)),
         result,
         system_out,

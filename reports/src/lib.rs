@@ -2,15 +2,20 @@
 //!
 //! This crate is internal to shardwatch and has no stable interface.
 
+mod attempts;
 pub mod compare;
+pub mod earlier;
 pub mod folder;
 mod html;
+pub mod identity;
 pub mod journal;
 mod junit;
 mod logs;
 pub mod markdown;
 pub mod merge;
+pub mod opening;
 mod outcome;
+mod proof;
 pub mod record;
 pub mod recorder;
 pub mod results;
@@ -20,6 +25,8 @@ pub mod text;
 pub mod timings;
 mod versioned;
 
+pub use attempts::Sample;
 pub use outcome::{Counts, Outcome, Verdict};
+pub use proof::Gap;
 pub use rows::Row;
-pub use run::{Run, Sample};
+pub use run::Run;

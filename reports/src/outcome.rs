@@ -49,6 +49,16 @@ impl Outcome {
         self > Self::NotRun
     }
 
+    /// Whether nothing that the process does afterwards can be believed.
+    pub fn poisons_process(self) -> bool {
+        matches!(self, Self::Oom | Self::DeviceFault)
+    }
+
+    /// Whether the test was tried, whatever came of it.
+    pub fn ran(self) -> bool {
+        !matches!(self, Self::Skip | Self::Refused | Self::NotRun)
+    }
+
     /// Whether the test's body ran to its end without complaint.
     pub fn passed(self) -> bool {
         matches!(self, Self::Pass | Self::Xpass | Self::Flaky)
@@ -97,16 +107,6 @@ impl Counts {
     /// The outcomes that occur, gravest first.
     pub fn iter(&self) -> impl Iterator<Item = (Outcome, usize)> {
         self.0.iter().rev().map(|(outcome, count)| (*outcome, *count))
-    }
-
-    /// One shard of several may prove nothing and still be green; a whole lane may not.
-    pub(crate) fn verdict(&self, whole_lane: bool) -> Verdict {
-        match self.0.keys().next_back() {
-            Some(gravest) if gravest.is_red() => Verdict::Red,
-            Some(Outcome::NotRun) => Verdict::Incomplete,
-            None | Some(Outcome::Skip | Outcome::Refused) if whole_lane => Verdict::Incomplete,
-            _ => Verdict::Green,
-        }
     }
 }
 

@@ -1,8 +1,12 @@
 //! The journal's records. Their serialised form is a stored format: fields may be added, never changed.
 
+use std::time::SystemTime;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
+use crate::identity::Identity;
+use crate::timings::Timings;
 
 /// The version of the journal, `results.json` and `timings.json` that this release writes.
 pub const FORMAT: u32 = 1;
@@ -37,6 +41,14 @@ pub enum Record {
         name: Option<String>,
     },
     Finished(Finished),
+    /// A `skip` or a `refused` no longer counts, because the device that gave it has turned out to be bad.
+    Withdrawn {
+        unit: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        name: Option<String>,
+        sample: usize,
+        reason: String,
+    },
     /// The slot puts its unit down, having worked on it for `seconds`, not counting a worker's start-up.
     Left {
         at: f64,
@@ -95,6 +107,32 @@ pub struct Start {
     /// The lane's expectations and overrides, as a person would name them.
     #[serde(default)]
     pub rules: Vec<String>,
+    /// Absent in journals from before runs had one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Identity>,
+    /// The run had not found its units yet. A planned run replaces this journal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unplanned: bool,
+    /// The fewest tests that the whole lane must run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_tests: usize,
+    /// Earlier timings of this shard's units, selected or not. They stand for whatever this run does not measure.
+    #[serde(default, skip_serializing_if = "Timings::is_empty")]
+    pub timings: Timings,
+    /// Earlier timings of the other shards' units, for a shard that never reports. `merge` leaves them out.
+    #[serde(default, skip_serializing_if = "Timings::is_empty")]
+    pub other_timings: Timings,
+    /// Units of which only some tests were asked for, so that this run does not tell how long they take.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub narrowed: Vec<String>,
+}
+
+impl Start {
+    /// A shard that starts now, and has no units.
+    pub fn now(lane: &str, shard: usize, shards: usize) -> Self {
+        let time = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+        Self { format: FORMAT, lane: lane.into(), time, shard, shards, repeat: 1, ..Self::default() }
+    }
 }
 
 /// One attempt at a test, or trouble outside any test when there is no `name`.
@@ -159,7 +197,7 @@ pub struct Ending {
 }
 
 /// Where a process is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
     StartUp,
@@ -200,6 +238,19 @@ impl Note {
 /// `unit::name`, or the bare unit.
 pub fn test_id(unit: &str, name: Option<&str>) -> String {
     name.map_or_else(|| unit.to_owned(), |name| format!("{unit}::{name}"))
+}
+
+/// The id of one of several cargo targets that are built from the same `path`.
+pub fn unit_variant(path: &str, variant: &str) -> String {
+    format!("{path}@{variant}")
+}
+
+/// The file behind a unit: its id, without what `unit_variant` adds.
+pub fn unit_path(unit: &str) -> &str {
+    match unit.rsplit_once('@') {
+        Some((path, variant)) if path.ends_with(".rs") && !variant.contains('/') => path,
+        _ => unit,
+    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::io::{self, Seek};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, mpsc};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use same_file::Handle;
 
 use crate::folder::Folder;
 use crate::logs::Logs;
@@ -17,78 +19,71 @@ use crate::{Run, journal};
 const REFRESH: Duration = Duration::from_secs(1);
 /// Huge runs are refreshed less often, so that writing takes at most this share of one core.
 const REFRESH_SHARE: u32 = 20;
+/// A write can fail because a test is deleting the folder at that moment, so it is tried again after this long.
+const SECOND_TRY: Duration = Duration::from_millis(100);
 
 pub struct Recorder {
     path: PathBuf,
-    journal: File,
-    /// A failed write may have torn a line, after which nothing may be appended.
-    torn: bool,
+    journal: Arc<Mutex<Journal>>,
     logs: Logs,
+    /// The unit that each slot is on.
     units: HashMap<usize, String>,
-    /// Records that the thread has not folded yet. A queue, so that no record costs a wake-up.
-    unfolded: Arc<Mutex<Vec<Record>>>,
     stop: mpsc::Sender<()>,
     failures: mpsc::Receiver<anyhow::Error>,
-    refresher: JoinHandle<(Folder, Run)>,
+    refresher: JoinHandle<Reports>,
+}
+
+/// The open journal.
+struct Journal {
+    file: Handle,
+    /// A failed write may have torn a line, after which nothing may be appended.
+    torn: bool,
+    /// Records that the thread has not folded yet. A queue, so that no record costs a wake-up.
+    unfolded: Vec<Record>,
+}
+
+/// The run so far, and the folder that its reports go to.
+struct Reports {
+    folder: Folder,
+    journal: Arc<Mutex<Journal>>,
+    run: Run,
 }
 
 impl Recorder {
-    /// Replaces the earlier run's files. When this returns, the reports say that nothing has run.
+    /// When this returns, the reports in `folder` say that nothing has run.
     pub fn start(folder: Folder, start: Start) -> Result<Self> {
-        let (path, start) = (folder.path().to_owned(), Record::Start(start));
-        let journal_path = path.join(journal::FILE);
-        folder.clear()?;
-        let create = || {
-            let mut journal = File::create(&journal_path)?;
-            journal::append(&mut journal, &start)?;
-            std::io::Result::Ok((journal.try_clone()?, journal))
-        };
-        let (journal, to_sync) = create().with_context(|| format!("cannot write {}", journal_path.display()))?;
+        let path = folder.path().to_owned();
+        let start = Record::Start(start);
+        folder.replace(journal::FILE, |out| Ok(journal::append(out, &start)?))?;
+        let file = open_journal(&folder)?;
+        let journal = Arc::new(Mutex::new(Journal { file, torn: false, unfolded: Vec::new() }));
         let mut run = Run::default();
         run.apply(start);
         folder.write_results(&run)?;
 
-        let unfolded = Arc::<Mutex<Vec<Record>>>::default();
-        let ((stop, stopped), (failed, failures)) = (mpsc::channel(), mpsc::channel());
-        let queue = unfolded.clone();
-        let refresher = std::thread::spawn(move || {
-            let mut due = Instant::now();
-            let mut stale = false;
-            while stopped.recv_timeout(REFRESH) == Err(mpsc::RecvTimeoutError::Timeout) {
-                stale |= fold(&queue, &mut run);
-                if stale && Instant::now() >= due {
-                    let began = Instant::now();
-                    if let Err(error) = folder.write_results(&run) {
-                        let _ = failed.send(error);
-                    }
-                    (stale, due) = (false, began + began.elapsed() * REFRESH_SHARE);
-                    // A stuck driver can take the machine down with it.
-                    let _ = to_sync.sync_data();
-                }
-            }
-            (folder, run)
-        });
-        let (logs, units) = Default::default();
-        Ok(Self { path, journal, torn: false, logs, units, unfolded, stop, failures, refresher })
+        let (stop, stopped) = mpsc::channel();
+        let (failed, failures) = mpsc::channel();
+        let reports = Reports { folder, journal: journal.clone(), run };
+        let refresher = thread::Builder::new()
+            .spawn(move || reports.keep_fresh(&stopped, &failed))
+            .context("cannot start a thread to write the reports")?;
+        Ok(Self { path, journal, logs: Logs::default(), units: HashMap::new(), stop, failures, refresher })
     }
 
     /// An error means that results can no longer be kept, so the run must stop.
     pub fn record(&mut self, record: Record) -> Result<()> {
-        let written = if self.torn { Ok(()) } else { journal::append(&mut self.journal, &record) };
-        self.torn |= written.is_err();
-        let logged = match &record {
-            Record::Began { slot, unit, .. } => {
-                self.units.insert(*slot, unit.clone());
-                Ok(())
-            }
-            Record::Left { slot, .. } => {
-                self.units.remove(slot).map_or(Ok(()), |unit| self.logs.flush(&self.path, &unit))
-            }
-            _ => Ok(()),
-        };
-        self.unfolded.lock().unwrap_or_else(|poison| poison.into_inner()).push(record);
+        let mut finished_unit = None;
+        match &record {
+            Record::Began { slot, unit, .. } => drop(self.units.insert(*slot, unit.clone())),
+            Record::Left { slot, .. } => finished_unit = self.units.remove(slot),
+            _ => {}
+        }
+        let written = lock(&self.journal).append(record);
         written.with_context(|| format!("cannot write {}", self.path.join(journal::FILE).display()))?;
-        logged.and(self.failures.try_recv().map_or(Ok(()), Err))
+        if let Some(unit) = finished_unit {
+            self.logs.flush(&self.path, &unit)?;
+        }
+        self.failures.try_recv().map_or(Ok(()), Err)
     }
 
     /// Adds to a unit's log.
@@ -99,17 +94,93 @@ impl Recorder {
     /// Writes every report for the last time. The run is returned even if that fails.
     pub fn finish(mut self) -> Result<(Run, Result<()>)> {
         drop(self.stop);
-        let (folder, mut run) = self.refresher.join().map_err(|_| anyhow!("the report writer panicked"))?;
-        fold(&self.unfolded, &mut run);
-        let written = folder.write_reports(&run).and(self.logs.flush_all(&self.path));
-        Ok((run, written))
+        let mut reports = self.refresher.join().map_err(|_| anyhow!("the report writer panicked"))?;
+        reports.fold();
+        let written = reports.write(Folder::write_reports);
+        let logged = self.logs.flush_all(&self.path);
+        Ok((reports.run, written.and(logged)))
     }
 }
 
-/// Says whether there was anything new.
-fn fold(queue: &Mutex<Vec<Record>>, run: &mut Run) -> bool {
-    let records = std::mem::take(&mut *queue.lock().unwrap_or_else(|poison| poison.into_inner()));
-    let any = !records.is_empty();
-    records.into_iter().for_each(|record| run.apply(record));
-    any
+impl Journal {
+    fn append(&mut self, record: Record) -> io::Result<()> {
+        let written = if self.torn { Ok(()) } else { journal::append(self.file.as_file_mut(), &record) };
+        self.torn |= written.is_err();
+        self.unfolded.push(record);
+        written
+    }
+}
+
+impl Reports {
+    fn keep_fresh(mut self, stopped: &mpsc::Receiver<()>, failed: &mpsc::Sender<anyhow::Error>) -> Self {
+        let mut due = Instant::now();
+        let mut stale = false;
+        while stopped.recv_timeout(REFRESH) == Err(mpsc::RecvTimeoutError::Timeout) {
+            stale |= self.fold();
+            if (stale && Instant::now() >= due) || self.journal_was_removed() {
+                let began = Instant::now();
+                if let Err(error) = self.write(Folder::write_results) {
+                    let _ = failed.send(error);
+                }
+                stale = false;
+                due = began + began.elapsed() * REFRESH_SHARE;
+                // A stuck driver can take the machine down with it.
+                let file = lock(&self.journal).file.as_file().try_clone();
+                let _ = file.and_then(|file| file.sync_data());
+            }
+        }
+        self
+    }
+
+    /// Says whether there was anything new.
+    fn fold(&mut self) -> bool {
+        let records = std::mem::take(&mut lock(&self.journal).unfolded);
+        let any = !records.is_empty();
+        for record in records {
+            self.run.apply(record);
+        }
+        any
+    }
+
+    fn write(&mut self, write: fn(&Folder, &Run) -> Result<()>) -> Result<()> {
+        let written = self.restore_folder().and_then(|()| write(&self.folder, &self.run));
+        if written.is_ok() || !self.journal_was_removed() {
+            return written;
+        }
+        thread::sleep(SECOND_TRY);
+        self.restore_folder()?;
+        write(&self.folder, &self.run)
+    }
+
+    /// A test that cleans the checkout takes the report folder with it. What we have open can still be read.
+    fn restore_folder(&mut self) -> Result<()> {
+        if !self.journal_was_removed() {
+            return Ok(());
+        }
+        self.folder.claim_again()?;
+        let mut journal = lock(&self.journal);
+        self.folder.replace(journal::FILE, |out| {
+            let mut removed = journal.file.as_file();
+            removed.rewind()?;
+            io::copy(&mut removed, out)?;
+            Ok(())
+        })?;
+        journal.file = open_journal(&self.folder)?;
+        Ok(())
+    }
+
+    fn journal_was_removed(&self) -> bool {
+        let present = Handle::from_path(self.folder.path().join(journal::FILE));
+        !present.is_ok_and(|present| present == lock(&self.journal).file)
+    }
+}
+
+fn open_journal(folder: &Folder) -> Result<Handle> {
+    let path = folder.path().join(journal::FILE);
+    let opened = File::options().read(true).append(true).open(&path).and_then(Handle::from_file);
+    opened.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn lock(journal: &Mutex<Journal>) -> MutexGuard<'_, Journal> {
+    journal.lock().unwrap_or_else(|poison| poison.into_inner())
 }

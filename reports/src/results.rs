@@ -8,10 +8,12 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 
+use crate::identity::Identity;
 use crate::record::{FORMAT, Note};
 use crate::{Counts, Outcome, Run, Sample, Verdict, versioned};
 
 pub(crate) const FILE: &str = "results.json";
+const MAX_BYTES: u64 = 2 << 30;
 
 /// One entry of `tests`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,11 +32,22 @@ pub struct TestResult<'a> {
     pub samples: Cow<'a, [Sample]>,
 }
 
+impl TestResult<'_> {
+    /// Whether this is no test, but the `not-run` that stands for a shard which did not reach its end.
+    pub fn stands_for_a_shard(&self) -> bool {
+        let label = self.id.strip_prefix("shard ").and_then(|label| label.split_once('/'));
+        let is_label = label.is_some_and(|(shard, shards)| shard.parse::<usize>().and(shards.parse::<usize>()).is_ok());
+        is_label && self.outcome == Outcome::NotRun
+    }
+}
+
 #[derive(Debug, Deserialize)]
 pub struct Results {
     #[serde(default)]
     pub lane: String,
     pub verdict: Option<Verdict>,
+    /// Absent in files from before it was added.
+    complete: Option<bool>,
     #[serde(default)]
     shards: Vec<serde_json::Value>,
     pub tests: Vec<TestResult<'static>>,
@@ -45,13 +58,19 @@ impl Results {
     pub fn is_one_shard(&self) -> bool {
         matches!(&self.shards[..], [only] if only["shard"] != "1/1")
     }
+
+    /// Whether the run would have been green if nothing were red.
+    pub fn is_complete(&self) -> bool {
+        self.complete.unwrap_or_else(|| {
+            self.verdict != Some(Verdict::Incomplete) && self.tests.iter().all(|test| test.outcome != Outcome::NotRun)
+        })
+    }
 }
 
 /// Reads a report folder's `results.json`, or that file itself.
 pub fn load(path: &Path) -> Result<Results> {
     let path = if path.is_file() { path.to_owned() } else { path.join(FILE) };
-    let read = || versioned::parse(&std::fs::read(&path)?);
-    read().with_context(|| format!("cannot read {}", path.display()))
+    versioned::load(&path, MAX_BYTES).with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
@@ -60,6 +79,7 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
         format: u32,
         lane: &'a str,
         verdict: Verdict,
+        complete: bool,
         counts: Counts,
         seconds: f64,
         shards: Vec<serde_json::Value>,
@@ -68,20 +88,25 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
         tests: &'a Run,
     }
     let shards = run.shards.iter().map(|shard| {
+        let identity = shard.start.identity.as_ref();
         json!({
             "shard": shard.label(),
+            "id": identity.map(|identity| &identity.id),
+            "commit": identity.and_then(Identity::commit),
+            "machine": identity.map(|identity| &identity.machine),
+            "selection": identity.map(|identity| &identity.selection),
             "fingerprint": shard.start.fingerprint,
             "seconds": shard.seconds,
             "ended": shard.ended,
             "stopped": shard.stopped,
         })
     });
-    let counts = run.counts();
     let file = File {
         format: FORMAT,
         lane: run.lane(),
-        verdict: counts.verdict(run.is_whole_lane()),
-        counts,
+        verdict: run.verdict(),
+        complete: run.gap().is_none(),
+        counts: run.counts(),
         seconds: run.seconds(),
         shards: shards.collect(),
         notes: run.notes(),

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
+use crate::attempts::Test;
 use crate::record::test_id;
-use crate::run::{Shard, Test, Unit};
-use crate::{Counts, Outcome, Run, Sample, Verdict};
+use crate::run::{Shard, Unit};
+use crate::{Counts, Outcome, Run, Sample};
 
 /// A test as every report shows it.
 #[derive(Clone, Debug)]
@@ -19,6 +20,8 @@ pub struct Row<'a> {
     pub line: Option<u32>,
     pub device: Option<&'a str>,
     pub samples: &'a [Sample],
+    /// Otherwise it is about what lies outside a unit's tests, or about a shard.
+    pub(crate) is_test: bool,
     pub(crate) shard: usize,
     pub(crate) module: Option<&'a str>,
     /// The slot, and when the attempt that the evidence is about ended.
@@ -41,27 +44,39 @@ impl Row<'_> {
 impl Run {
     /// Every test, with those of one unit together.
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        let tests = || self.units.iter().flat_map(|(name, unit)| unit_rows(name, unit, &self.shards[unit.shard]));
-        // A shard that was killed after its last test must not look green: its workers were never seen to exit.
-        let mut unexplained: Vec<_> = self.shards.iter().map(|shard| !shard.ended).collect();
-        if unexplained.contains(&true) {
-            tests().filter(|row| row.outcome == Outcome::NotRun).for_each(|row| unexplained[row.shard] = false);
+        self.test_rows().chain(self.shard_rows())
+    }
+
+    fn test_rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.units.iter().flat_map(|(name, unit)| unit_rows(name, unit, &self.shards[unit.shard]))
+    }
+
+    /// A `not-run` for each shard that did not reach its end and has no test to show it. Nobody saw its workers exit.
+    fn shard_rows(&self) -> Vec<Row<'_>> {
+        let mut needs_row: Vec<_> = self.shards.iter().map(|shard| !shard.reached_its_end()).collect();
+        if needs_row.contains(&true) {
+            for row in self.test_rows() {
+                let stopped_for_it = row.outcome.is_red() && self.shards[row.shard].ended;
+                if row.outcome == Outcome::NotRun || stopped_for_it {
+                    needs_row[row.shard] = false;
+                }
+            }
         }
-        let cut_short = self.shards.iter().enumerate().filter(move |(index, _)| unexplained[*index]);
-        tests().chain(cut_short.map(|(index, shard)| Row {
-            unit: format!("shard {}", shard.label()).into(),
-            name: None,
-            outcome: Outcome::NotRun,
-            seconds: 0.0,
-            message: shard.stopped.as_deref().unwrap_or("the run ended before its workers did").into(),
-            detail: "",
-            line: None,
-            device: None,
-            samples: &[],
-            shard: index,
-            module: None,
-            place: None,
-        }))
+        let mut rows = Vec::new();
+        for (index, shard) in self.shards.iter().enumerate().filter(|(index, _)| needs_row[*index]) {
+            let otherwise = match shard.start.unplanned {
+                true => "the run ended before it had found its tests",
+                false => "the run ended before its workers did",
+            };
+            rows.push(shard_row(&shard.label(), index, shard.stopped.as_deref().unwrap_or(otherwise)));
+        }
+        if let Some(last) = self.shards.last().map(|shard| &shard.start).filter(|start| start.merged)
+            && self.shards.len() < last.shards
+        {
+            let label = format!("{}/{}", self.shards.len() + 1, last.shards);
+            rows.push(shard_row(&label, self.shards.len() - 1, "the merged journal ends before this shard"));
+        }
+        rows
     }
 
     /// The red tests, gravest first.
@@ -76,9 +91,23 @@ impl Run {
         self.rows().for_each(|row| counts.add(row.outcome));
         counts
     }
+}
 
-    pub fn verdict(&self) -> Verdict {
-        self.counts().verdict(self.is_whole_lane())
+fn shard_row<'a>(label: &str, shard: usize, message: &'a str) -> Row<'a> {
+    Row {
+        unit: format!("shard {label}").into(),
+        name: None,
+        outcome: Outcome::NotRun,
+        seconds: 0.0,
+        message: message.into(),
+        detail: "",
+        line: None,
+        device: None,
+        samples: &[],
+        is_test: false,
+        shard,
+        module: None,
+        place: None,
     }
 }
 
@@ -88,7 +117,8 @@ fn unit_rows<'a>(unit_name: &'a str, unit: &'a Unit, shard: &'a Shard) -> impl I
     tests.chain(bare).map(move |(name, test)| {
         let evidence = test.evidence.as_deref();
         let gravest = test.samples.iter().map(|sample| sample.outcome).max();
-        let wanted = if name.is_none() && unit.collected { 1 } else { shard.start.repeat.max(1) };
+        let is_test = name.is_some() || !unit.collected;
+        let wanted = if is_test { shard.start.repeat.max(1) } else { 1 };
         let (outcome, message) = match gravest {
             Some(outcome) if outcome >= Outcome::NotRun || test.samples.len() >= wanted => {
                 (outcome, evidence.map_or("", |evidence| &evidence.message).into())
@@ -105,6 +135,7 @@ fn unit_rows<'a>(unit_name: &'a str, unit: &'a Unit, shard: &'a Shard) -> impl I
             line: evidence.and_then(|evidence| evidence.line),
             device: test.device.as_deref(),
             samples: &test.samples,
+            is_test,
             shard: unit.shard,
             module: unit.module.as_deref(),
             place: evidence.map(|evidence| evidence.place),
@@ -112,8 +143,9 @@ fn unit_rows<'a>(unit_name: &'a str, unit: &'a Unit, shard: &'a Shard) -> impl I
     })
 }
 
-fn why_not_run<'a>(test: &Test, unit: &'a Unit, shard: &'a Shard) -> Cow<'a, str> {
-    let reason = unit.gave_up.as_deref().or(shard.stopped.as_deref()).unwrap_or("the run ended before it finished");
+fn why_not_run<'a>(test: &'a Test, unit: &'a Unit, shard: &'a Shard) -> Cow<'a, str> {
+    let known = test.withdrawn.as_deref().or(unit.gave_up.as_deref()).or(shard.stopped.as_deref());
+    let reason = known.unwrap_or("the run ended before it finished");
     match test.samples.len() {
         _ if test.running && !shard.ended => format!("{reason}; it was running").into(),
         0 => reason.into(),

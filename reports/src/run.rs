@@ -1,11 +1,10 @@
 //! Folds journal records into the state of a run. Any prefix of a journal gives a valid run.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
-use serde::{Deserialize, Serialize};
 
+use crate::attempts::Test;
 use crate::record::{Finished, Note, Record, Start};
 use crate::{Outcome, text};
 
@@ -13,7 +12,6 @@ use crate::{Outcome, text};
 const DETAIL_BUDGET: usize = 16 << 20;
 /// What is kept of a test's evidence once that budget is spent.
 const SHORT_DETAIL: usize = 120;
-const MAX_DETAIL: usize = 96 << 10;
 
 /// One shard's run, or several merged.
 #[derive(Debug, Default)]
@@ -46,31 +44,6 @@ pub(crate) struct Unit {
     pub bare: Test,
     pub gave_up: Option<String>,
     pub seconds: f64,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Test {
-    pub samples: Vec<Sample>,
-    pub device: Option<Arc<str>>,
-    pub evidence: Option<Box<Evidence>>,
-    pub running: bool,
-}
-
-/// One of a test's repeats, after any retries.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sample {
-    pub outcome: Outcome,
-    pub seconds: f64,
-}
-
-#[derive(Debug)]
-pub(crate) struct Evidence {
-    outcome: Outcome,
-    pub message: String,
-    pub detail: String,
-    pub line: Option<u32>,
-    /// The slot, and when the attempt ended.
-    pub place: (usize, f64),
 }
 
 /// A stretch of time that one slot spent on one unit.
@@ -114,6 +87,13 @@ impl Run {
                 self.advance(at);
             }
             Record::Finished(finished) => self.finish(finished),
+            Record::Withdrawn { unit, name, sample, reason } => {
+                let unit = self.unit(unit);
+                let unit = &mut self.units[unit];
+                // A file that skipped as a whole seemed to have no tests, which is no longer known.
+                unit.collected &= !unit.tests.is_empty();
+                unit.test(name).withdraw(sample, reason);
+            }
             Record::Left { at, slot, seconds } => {
                 self.advance(at);
                 if let Some(stint) = self.shards[index].open.remove(&slot) {
@@ -137,6 +117,7 @@ impl Run {
 
     fn open_shard(&mut self, mut start: Start) {
         start.plan = Vec::new();
+        start.other_timings.clear();
         for name in std::mem::take(&mut start.units) {
             self.units.insert(name, Unit { shard: self.shards.len(), ..Unit::default() });
         }
@@ -186,7 +167,7 @@ impl Run {
     }
 
     pub(crate) fn is_whole_lane(&self) -> bool {
-        self.shards.first().is_none_or(|first| first.start.shards == self.shards.len())
+        self.shards.first().is_none_or(|first| first.start.merged || first.start.shards == self.shards.len())
     }
 
     /// The longest shard's wall time.
@@ -203,10 +184,9 @@ impl Run {
     pub fn unit_seconds(&self) -> impl Iterator<Item = (&str, f64)> {
         self.units.iter().filter_map(|(name, unit)| {
             let repeat = self.shards[unit.shard].start.repeat.max(1);
-            let whole = match unit.collected {
-                true => unit.tests.values().all(|test| test.samples.len() >= repeat),
-                false => unit.bare.samples.len() >= repeat,
-            };
+            let is_finished =
+                |test: &Test| test.samples.iter().filter(|sample| sample.outcome != Outcome::NotRun).count() >= repeat;
+            let whole = if unit.collected { unit.tests.values().all(is_finished) } else { is_finished(&unit.bare) };
             whole.then(|| (name.as_str(), unit.seconds / repeat as f64))
         })
     }
@@ -219,7 +199,8 @@ impl Run {
             let place = if shard.start.shards > 1 { format!("shard {}: ", shard.label()) } else { String::new() };
             notes.extend(reason.map(|reason| Note::new("stopped", format!("{place}{reason}"))));
         }
-        let complete = self.shards.iter().all(|shard| shard.ended && shard.stopped.is_none() && !shard.start.partial);
+        notes.extend(self.min_tests_note());
+        let complete = self.shards.iter().all(|shard| shard.reached_its_end() && !shard.start.partial);
         if let Some(first) = self.shards.first().filter(|_| complete && self.is_whole_lane()) {
             let unused = first.start.rules.iter().enumerate().filter(|(rule, _)| !self.matched.contains(rule));
             notes.extend(unused.map(|(_, rule)| Note::new("unused", format!("{rule} matches no test in the lane"))));
@@ -229,6 +210,11 @@ impl Run {
 }
 
 impl Shard {
+    /// Whether it did all that it had to, which includes seeing each worker exit. A stopped run kills its workers.
+    pub(crate) fn reached_its_end(&self) -> bool {
+        self.ended && self.stopped.is_none()
+    }
+
     pub(crate) fn label(&self) -> String {
         format!("{}/{}", self.start.shard, self.start.shards)
     }
@@ -239,57 +225,6 @@ impl Unit {
         match name {
             Some(name) => self.tests.entry(name.into()).or_default(),
             None => &mut self.bare,
-        }
-    }
-}
-
-impl Test {
-    fn record(&mut self, finished: Finished) {
-        let Finished { mut outcome, seconds, .. } = finished;
-        self.running = false;
-        let retried = self.samples.get_mut(finished.sample);
-        let is_retry = retried.is_some();
-        match retried {
-            None => {
-                self.samples.reserve_exact(1);
-                self.samples.push(Sample { outcome, seconds });
-            }
-            // Only a pass clears a red result.
-            Some(earlier) if earlier.outcome.is_red() && outcome.passed() => {
-                outcome = Outcome::Flaky;
-                *earlier = Sample { outcome, seconds };
-            }
-            Some(earlier) if outcome >= earlier.outcome => *earlier = Sample { outcome, seconds },
-            Some(_) => {}
-        }
-        let decides = self.samples.iter().all(|sample| sample.outcome <= outcome);
-        if decides {
-            self.device = finished.device.as_deref().map(Arc::from);
-        }
-        let Finished { message, detail, line, slot, at, .. } = finished;
-        let new = Evidence { outcome, message, detail, line, place: (slot, at) };
-        match &mut self.evidence {
-            None if outcome == Outcome::Pass && new.message.is_empty() => {}
-            None => self.evidence = Some(Box::new(new)),
-            Some(old) if outcome == Outcome::Flaky && is_retry && decides => {
-                old.message = format!("passed on a retry after {}: {}", old.outcome, old.message);
-                old.outcome = outcome;
-            }
-            Some(old) if decides && (is_retry || outcome > old.outcome) => {
-                let earlier = std::mem::replace(&mut **old, new);
-                old.append("earlier", &earlier);
-            }
-            Some(old) => old.append("later", &new),
-        }
-    }
-}
-
-impl Evidence {
-    fn append(&mut self, when: &str, other: &Self) {
-        if other.outcome.is_red() {
-            let both =
-                format!("{}\n\n--- {when}, {}: {} ---\n{}", self.detail, other.outcome, other.message, other.detail);
-            self.detail = text::clip(&both, MAX_DETAIL).into_owned();
         }
     }
 }

@@ -1,13 +1,15 @@
-//! The event loop that everything runs on, and how a run is told to stop.
+//! The event loop that everything runs on, and the signals that cancel or pause it.
 
 use std::cell::{Cell, RefCell};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, anyhow};
 use tokio::runtime::Runtime;
-use tokio::sync::watch;
+use tokio::sync::oneshot;
 
-use crate::os::{self, Cancellations};
+use crate::clock::{self, Instant};
+use crate::os::{self, Request, Signals};
+use crate::stop::{Interrupted, Reason, Stop};
 use crate::watchdog::Keepers;
 
 /// `timeout` and some CI hosts signal a process and then its group. That is one request, not two.
@@ -19,18 +21,27 @@ pub struct Host {
     pub(crate) keepers: Keepers,
     /// Set by the first INT, TERM or HUP.
     pub(crate) cancelled: Stop,
+    /// When the invocation began, which is what `lane-timeout` counts from.
+    pub(crate) began: Instant,
     first_signal: Cell<Option<(i32, Instant)>>,
-    signals: RefCell<Cancellations>,
-    runtime: Abandoning,
+    signals: RefCell<Signals>,
+    runtime: Runtime,
 }
 
 impl Host {
     pub fn new() -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.context("cannot start the event loop")?;
         let keepers = Keepers::new()?;
-        let signals = runtime.block_on(async { Cancellations::listen() }).context("cannot listen for signals")?;
-        let (signals, runtime) = (signals.into(), Abandoning(Some(runtime)));
-        Ok(Self { keepers, cancelled: Stop::default(), first_signal: Cell::new(None), signals, runtime })
+        let signals = runtime.block_on(async { Signals::listen() }).context("cannot listen for signals")?;
+        Ok(Self {
+            keepers,
+            cancelled: Stop::default(),
+            began: Instant::now(),
+            first_signal: Cell::new(None),
+            signals: RefCell::new(signals),
+            runtime,
+        })
     }
 
     /// The signal that cancelled the work, if one did.
@@ -41,26 +52,28 @@ impl Host {
     /// Runs `work`, which is expected to wind up when `cancelled` is set. A second signal drops it.
     pub(crate) fn block_on<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut signals = self.signals.borrow_mut();
-        let second_signal = async {
-            loop {
-                let signal = signals.next().await;
-                match self.first_signal.get() {
-                    Some((first, at)) if first == signal && at.elapsed() < ECHO => {}
-                    Some(_) => break anyhow::anyhow!("ended at once by a second signal"),
-                    None => {
-                        self.first_signal.set(Some((signal, Instant::now())));
-                        self.cancelled.set(Reason::explained(format!("cancelled by {}", os::signal_name(signal))));
-                    }
-                }
-            }
-        };
-        self.runtime.0.as_ref().context("the event loop has ended")?.block_on(async {
+        self.runtime.block_on(async {
             tokio::select! {
                 biased;
-                error = second_signal => Err(error),
+                error = self.obey_until_second_signal(&mut signals) => Err(error),
+                never = clock::keep_time() => never,
                 done = work => done,
             }
         })
+    }
+
+    async fn obey_until_second_signal(&self, signals: &mut Signals) -> Error {
+        loop {
+            match (signals.next().await, self.first_signal.get()) {
+                (Request::Pause, _) => self.keepers.while_paused(os::pause_self),
+                (Request::Cancel(signal), Some((first, at))) if first == signal && at.elapsed() < ECHO => {}
+                (Request::Cancel(_), Some(_)) => return anyhow!("ended at once by a second signal"),
+                (Request::Cancel(signal), None) => {
+                    self.first_signal.set(Some((signal, Instant::now())));
+                    self.cancelled.set(Reason::explained(format!("cancelled by {}", os::signal_name(signal))));
+                }
+            }
+        }
     }
 
     /// Runs `work`, and sets `stop` if a signal or the `deadline` comes first.
@@ -71,10 +84,7 @@ impl Host {
         work: impl Future<Output = T>,
     ) -> T {
         let stopper = async {
-            stop.set(tokio::select! {
-                reason = self.cancelled.wait() => reason,
-                () = tokio::time::sleep_until(deadline.0.into()) => deadline.1,
-            });
+            stop.set(self.interruption(deadline).await);
             std::future::pending().await
         };
         tokio::select! {
@@ -83,61 +93,48 @@ impl Host {
             done = work => done,
         }
     }
-}
 
-/// A runtime that does not wait for threads that are stuck reading `/proc`.
-struct Abandoning(Option<Runtime>);
-
-impl Drop for Abandoning {
-    fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
-    }
-}
-
-/// Why work must stop early.
-#[derive(Clone, Debug)]
-pub(crate) struct Reason {
-    pub text: String,
-    /// Whether to find out what running tests were doing: a lane is often stopped because one is stuck.
-    pub wants_evidence: bool,
-}
-
-impl Reason {
-    pub(crate) fn explained(text: String) -> Self {
-        Self { text, wants_evidence: true }
+    /// Runs `work` that can block, such as reading from slow storage, on a thread that a signal or `lane_timeout`
+    /// leaves behind. `doing` completes "cancelled while …".
+    pub fn interruptible<T: Send + 'static>(
+        &self,
+        doing: &str,
+        lane_timeout: Duration,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (answer, answered) = oneshot::channel();
+        let thread = std::thread::Builder::new().spawn(move || drop(answer.send(work())));
+        let thread = thread.with_context(|| format!("cannot start a thread for {doing}"))?;
+        self.block_on_interruptible(doing, lane_timeout, async {
+            let done = answered.await;
+            // Its place in the process table may be needed at once.
+            let _ = thread.join();
+            done.with_context(|| format!("a thread panicked while {doing}"))?
+        })
     }
 
-    pub(crate) fn plain(text: impl Into<String>) -> Self {
-        Self { text: text.into(), wants_evidence: false }
-    }
-}
-
-/// Set once; the first reason stands.
-#[derive(Default)]
-pub(crate) struct Stop(watch::Sender<Option<Reason>>);
-
-impl Stop {
-    pub(crate) fn set(&self, reason: Reason) {
-        self.0.send_if_modified(|current| current.is_none() && current.replace(reason).is_none());
-    }
-
-    pub(crate) fn get(&self) -> Option<Reason> {
-        self.0.borrow().clone()
-    }
-
-    pub(crate) async fn wait(&self) -> Reason {
-        let mut receiver = self.0.subscribe();
-        loop {
-            if let Some(reason) = self.get() {
-                return reason;
+    /// Runs `work`, and drops it with its processes if a signal or `lane_timeout` comes first.
+    pub(crate) fn block_on_interruptible<T>(
+        &self,
+        doing: &str,
+        lane_timeout: Duration,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let deadline = (self.began + lane_timeout, Reason::lane_timeout(lane_timeout));
+        self.block_on(async {
+            tokio::select! {
+                biased;
+                reason = self.interruption(deadline) => Err(Interrupted(format!("{} while {doing}", reason.text)).into()),
+                done = work => done,
             }
-            let _ = receiver.changed().await;
-        }
+        })
     }
 
-    /// Resolves `grace` after the stop, which is how a long wait is cut short when time matters.
-    pub(crate) async fn after(&self, grace: Duration) {
-        self.wait().await;
-        tokio::time::sleep(grace).await;
+    async fn interruption(&self, (deadline, reason): (Instant, Reason)) -> Reason {
+        tokio::select! {
+            biased;
+            cancelled = self.cancelled.wait() => cancelled,
+            () = clock::sleep_until(deadline) => reason,
+        }
     }
 }

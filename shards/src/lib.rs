@@ -4,6 +4,7 @@
 
 pub mod bisect;
 pub mod ci;
+mod clock;
 mod config;
 mod discovery;
 mod host;
@@ -14,14 +15,16 @@ mod runners;
 mod scheduler;
 mod selection;
 pub mod shell;
+mod stop;
 mod trouble;
 mod verdict;
 mod watchdog;
 
-pub use config::{Lane, find_lane, init, only_lane, parse_duration};
+pub use config::{Lane, LaneSource, find_lane, init, longest_lane_timeout, only_lane, parse_duration};
 pub use host::Host;
 pub use plan::{Plan, Shard};
 pub use scheduler::Update;
+pub use stop::Interrupted;
 
 /// If this process was started as a keeper or a probe, does that job and returns its status.
 pub fn play_role() -> Option<i32> {

@@ -1,6 +1,6 @@
 //! Probes devices from a child process under the watchdog, and decides which ones a lane gets.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use futures_util::future::join_all;
@@ -9,9 +9,10 @@ pub use shardwatch_gpu_probes::Health;
 use shardwatch_gpu_probes::{Api, Device, Failure};
 use shardwatch_reports::text;
 
+use crate::clock::{self, Instant};
 use crate::config::{Devices, Lane, Probe};
-use crate::host::Stop;
-use crate::watchdog::{CommandLine, End, Exit, ROLE, Ran, run_once};
+use crate::stop::Stop;
+use crate::watchdog::{CommandLine, End, Exit, ROLE, Ran, run_when_there_is_room};
 use crate::{Host, os};
 
 const ANSWER: &str = "shardwatch-probe: ";
@@ -83,13 +84,35 @@ pub(crate) async fn examine(host: &Host, lane: &Lane, stop: &Stop) -> Vec<Findin
         loop {
             let answer = prove(host, lane, id, stop).await.and_then(|device| has_enough_memory(device, settings));
             let is_short = answer.as_ref().is_err_and(|failure| failure.health == Health::OutOfMemory);
-            if !is_short || settings.min_free_memory.is_none() || Instant::now() + MEMORY_POLL > deadline {
+            if !is_short || settings.min_free_memory.is_none() || !wait_for_memory(deadline, stop).await {
                 return Finding::new(settings, Some(id), answer);
             }
-            let _ = tokio::time::timeout(MEMORY_POLL, stop.wait()).await;
         }
     };
     join_all(ids.iter().map(examine)).await
+}
+
+/// Probes a device that no worker is on. A dead process's memory comes back late, so that gets `probe-timeout`.
+pub(crate) async fn prove_when_idle(host: &Host, lane: &Lane, id: &str, stop: &Stop) -> Result<(), Failure> {
+    let deadline = Instant::now() + lane.devices.as_ref().map_or(Duration::ZERO, |settings| settings.probe_timeout);
+    loop {
+        let answer = prove(host, lane, id, stop).await;
+        let is_short = answer.as_ref().is_err_and(|failure| failure.health == Health::OutOfMemory);
+        if !is_short || !wait_for_memory(deadline, stop).await {
+            return answer.map(drop);
+        }
+    }
+}
+
+/// Waits a moment, and says whether there is time for another probe.
+async fn wait_for_memory(deadline: Instant, stop: &Stop) -> bool {
+    if Instant::now() + MEMORY_POLL > deadline {
+        return false;
+    }
+    tokio::select! {
+        () = clock::sleep(MEMORY_POLL) => true,
+        _ = stop.wait() => false,
+    }
 }
 
 fn has_enough_memory(device: Option<Device>, settings: &Devices) -> Result<Option<Device>, Failure> {
@@ -180,7 +203,7 @@ fn child(lane: &Lane) -> CommandLine {
 }
 
 async fn run(host: &Host, settings: &Devices, command: &CommandLine, stop: &Stop) -> Result<Ran, Failure> {
-    let ran = run_once(&host.keepers, command, settings.probe_timeout, stop).await;
+    let ran = run_when_there_is_room(&host.keepers, command, settings.probe_timeout, stop).await;
     let ran = ran.map_err(|error| Failure::new(Health::Broken, format!("{error:#}")))?;
     let limit = text::seconds(settings.probe_timeout.as_secs_f64());
     match (&ran.end, ran.survivors.first()) {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 use shardwatch_reports::Outcome;
+use shardwatch_reports::record::unit_path;
 use shardwatch_reports::results::Results;
 
 use crate::config::{Lane, hint};
@@ -16,6 +17,8 @@ use crate::discovery;
 pub(crate) struct Pick {
     pub unit: String,
     pub tests: Tests,
+    /// It was asked for by its own name, and not as part of a folder or of the lane.
+    pub is_named: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +32,7 @@ pub(crate) enum Tests {
 
 impl Pick {
     pub(crate) fn whole(unit: String) -> Self {
-        Self { unit, tests: Tests::All }
+        Self { unit, tests: Tests::All, is_named: false }
     }
 }
 
@@ -63,19 +66,26 @@ fn covers(typed: &str, name: &str) -> bool {
 
 /// What the command line's units, folders and test ids pick, in the order given. Paths are relative to `folder`.
 pub(crate) fn typed(lane: &Lane, units: &[String], folder: &Path, words: &[String]) -> Result<Vec<Pick>> {
-    let known: BTreeSet<_> = units.iter().map(String::as_str).collect();
+    // A source file stands for each target that is built from it.
+    let mut by_name: HashMap<&str, Vec<&str>> = HashMap::new();
+    for unit in units {
+        by_name.entry(unit).or_default().push(unit);
+        if unit_path(unit) != unit {
+            by_name.entry(unit_path(unit)).or_default().push(unit);
+        }
+    }
     let mut picks = Picks::default();
     for word in words {
         let (path, test) = word.split_once("::").map_or((word.as_str(), None), |(path, test)| (path, Some(test)));
-        let unit = if lane.seeds.is_some() {
-            path.into()
-        } else {
-            discovery::relative(&lane.root, &folder.join(path).to_string_lossy())
-        };
-        if known.contains(unit.as_str()) {
-            match (picks.entry(&unit, Tests::Typed(Vec::new())), test) {
-                (Tests::Typed(names), Some(test)) => names.push(test.into()),
-                (tests, _) => *tests = Tests::All,
+        let unit = unit_of(lane, folder, path);
+        if let Some(named) = by_name.get(unit.as_str()) {
+            for unit in named {
+                let pick = picks.entry(unit, Tests::Typed(Vec::new()));
+                pick.is_named = true;
+                match (&mut pick.tests, test) {
+                    (Tests::Typed(names), Some(test)) => names.push(test.into()),
+                    (tests, _) => *tests = Tests::All,
+                }
             }
             continue;
         }
@@ -87,18 +97,34 @@ pub(crate) fn typed(lane: &Lane, units: &[String], folder: &Path, words: &[Strin
             };
             bail!("`{word}` names no unit of lane {}{hint}", lane.name);
         }
-        inside.into_iter().for_each(|unit| *picks.entry(unit, Tests::All) = Tests::All);
+        for unit in inside {
+            picks.entry(unit, Tests::All).tests = Tests::All;
+        }
     }
     Ok(picks.list)
 }
 
-/// What was red or did not run in `earlier`.
-pub(crate) fn unfinished(earlier: &Results) -> Vec<Pick> {
+/// A path or a seed as it was typed in `folder`, in the form that units have.
+pub(crate) fn unit_of(lane: &Lane, folder: &Path, typed: &str) -> String {
+    if lane.seeds.is_some() {
+        return typed.into();
+    }
+    discovery::relative(&lane.root, &folder.join(typed).to_string_lossy())
+}
+
+/// What was red or did not run in `earlier`. With `everything`, each of its units as a whole.
+pub(crate) fn unfinished(earlier: &Results, everything: bool) -> Vec<Pick> {
     let mut picks = Picks::default();
-    for test in earlier.tests.iter().filter(|test| test.outcome >= Outcome::NotRun) {
+    for test in earlier.tests.iter().filter(|test| !test.stands_for_a_shard()) {
+        if test.outcome < Outcome::NotRun && !everything {
+            continue;
+        }
         let name = test.id.strip_prefix(&*test.unit).and_then(|rest| rest.strip_prefix("::"));
-        match (picks.entry(&test.unit, Tests::Exactly(BTreeSet::new())), name) {
-            (Tests::Exactly(names), Some(name)) => drop(names.insert(name.into())),
+        let pick = picks.entry(&test.unit, Tests::Exactly(BTreeSet::new()));
+        // A file that gave results is a test file, whatever it is called.
+        pick.is_named |= name.is_some() || test.outcome.is_red();
+        match (&mut pick.tests, name) {
+            (Tests::Exactly(names), Some(name)) if !everything => drop(names.insert(name.into())),
             (tests, _) => *tests = Tests::All,
         }
     }
@@ -112,11 +138,11 @@ struct Picks {
 }
 
 impl Picks {
-    fn entry(&mut self, unit: &str, initial: Tests) -> &mut Tests {
+    fn entry(&mut self, unit: &str, initial: Tests) -> &mut Pick {
         let position = *self.positions.entry(unit.into()).or_insert_with(|| {
-            self.list.push(Pick { unit: unit.into(), tests: initial });
+            self.list.push(Pick { unit: unit.into(), tests: initial, is_named: false });
             self.list.len() - 1
         });
-        &mut self.list[position].tests
+        &mut self.list[position]
     }
 }

@@ -7,9 +7,9 @@ use shardwatch_reports::record::{Ending, Phase};
 
 use crate::Host;
 use crate::config::Lane;
-use crate::host::{Reason, Stop};
 use crate::os::{self, Pid};
 use crate::runners::faulthandler::Dump;
+use crate::stop::{Reason, Stop};
 use crate::watchdog::{Breach, Exit, Members, Snapshot, Thread};
 
 pub(crate) struct Trouble {
@@ -33,6 +33,13 @@ pub(crate) enum TroubleKind {
         limit: &'static str,
         after: Duration,
     },
+    /// The unit's time was up when its latest test or phase had run for `own_time`, which is within its own limit.
+    FileTimeout {
+        after: Duration,
+        own_time: Duration,
+    },
+    /// A test had a failure that poisons its process, and was then slow to tear down.
+    Poisoned,
     Died(Exit),
     Breach(Breach),
     /// The process broke the protocol.
@@ -52,7 +59,9 @@ impl Trouble {
     ) -> Self {
         let main = dump.map(|dump| dump.pid);
         let snapshot = match &kind {
-            TroubleKind::Hang { .. } | TroubleKind::Stopped(Reason { wants_evidence: true, .. }) => {
+            TroubleKind::Hang { .. }
+            | TroubleKind::FileTimeout { .. }
+            | TroubleKind::Stopped(Reason { wants_evidence: true, .. }) => {
                 Snapshot::take(&host.keepers, members, main, lane.evidence_timeout, stop).await
             }
             TroubleKind::Breach(_) => Snapshot::glance(members).await,
@@ -69,6 +78,11 @@ impl Trouble {
 
     pub(crate) fn signal(&self) -> Option<i32> {
         if let TroubleKind::Died(exit) = &self.kind { exit.signal() } else { None }
+    }
+
+    /// Whether the process died of SIGKILL, as the kernel's OOM killer would have it.
+    pub(crate) fn was_killed_outright(&self) -> bool {
+        self.signal() == Some(os::SIGKILL) || matches!(self.kind, TroubleKind::Died(Exit::KeeperDied))
     }
 
     pub(crate) fn ending(&self) -> Ending {

@@ -13,10 +13,12 @@ mod commands;
 mod display;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::process::ExitCode;
 
+use anyhow::{Context as _, Result};
 use clap::Parser;
-use shardwatch_shards::Host;
+use shardwatch_shards::{Host, Interrupted};
 
 use crate::commands::{Context, Status};
 use crate::display::Console;
@@ -25,8 +27,8 @@ use crate::display::Console;
 ///
 /// shardwatch starts the calling program again, with its original arguments, for each keeper and probe. So the way
 /// from the program's start to this call must have no effect that should happen only once. The process becomes a child
-/// subreaper, and its handling of SIGINT, SIGTERM and SIGHUP stays replaced after the call. It must not be called from
-/// within an async runtime.
+/// subreaper, and its handling of SIGINT, SIGTERM, SIGHUP and SIGTSTP stays replaced after the call. It must not be
+/// called from within an async runtime.
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
     if let Some(status) = shardwatch_shards::play_role() {
         // The caller's code after this call is meant for the real run.
@@ -40,20 +42,30 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
             return ExitCode::from(if error.use_stderr() { Status::Usage } else { Status::Success }.code());
         }
     };
-    let (console, mut signal) = (Console::start(), None);
-    let run = || {
-        let (host, folder) =
-            (Host::new()?, anyhow::Context::context(std::env::current_dir(), "cannot find the current folder")?);
-        let program = args.first().map_or("shardwatch".into(), |program| program.to_string_lossy().into_owned());
-        let is_bisect = matches!(command, cli::Command::Bisect(_));
-        let status = commands::run(command, &Context { host: &host, console: &console, folder, program });
-        signal = host.signal().filter(|_| !is_bisect);
-        status
+    let console = match Console::start() {
+        Ok(console) => console,
+        Err(error) => {
+            let _ = writeln!(std::io::stderr(), "error: {error:#}");
+            return ExitCode::from(Status::Usage.code());
+        }
     };
-    let status = { run }().unwrap_or_else(|error| {
+    let program = args.first().map_or("shardwatch".into(), |program| program.to_string_lossy().into_owned());
+    let mut signal = None;
+    let status = run(command, &console, program, &mut signal).unwrap_or_else(|error| {
         console.error(&error);
-        Status::Usage
+        if error.is::<Interrupted>() { Status::Incomplete } else { Status::Usage }
     });
     console.finish(signal.is_some());
     ExitCode::from(signal.map_or(status.code(), |signal| 128 + signal as u8))
+}
+
+/// Sets `signal` if one cancelled the command.
+fn run(command: cli::Command, console: &Console, program: String, signal: &mut Option<i32>) -> Result<Status> {
+    let host = Host::new()?;
+    let folder = std::env::current_dir().context("cannot find the current folder")?;
+    // A cancelled bisection still has an answer, which is its best set so far.
+    let is_bisect = matches!(command, cli::Command::Bisect(_));
+    let status = commands::run(command, &Context { host: &host, console, folder, program });
+    *signal = host.signal().filter(|_| !is_bisect || status.is_err());
+    status
 }

@@ -21,6 +21,16 @@ impl Code {
         matches!(self.0, 34 | 35 | 46 | 100..=102 | 209 | 221..=223 | 800..=804)
     }
 
+    /// The device is taken (46) or hidden (101), or the driver is badly installed (802 to 804).
+    pub fn is_machine_trouble(self) -> bool {
+        matches!(self.0, 46 | 101 | 802..=804)
+    }
+
+    /// The machine has no driver, or no device, that could be used.
+    pub fn is_lack_of_device(self) -> bool {
+        matches!(self.0, 34 | 35 | 100 | 102)
+    }
+
     pub(super) fn health(self) -> Health {
         match self.0 {
             100 => Health::Absent,

@@ -9,10 +9,10 @@ use shardwatch_reports::text;
 use super::Options;
 use super::watch::{Ended, Subject, watch};
 use crate::config::Lane;
-use crate::host::Stop;
 use crate::runners::pytest;
 use crate::scheduler::Observer;
 use crate::selection::{Pick, Tests};
+use crate::stop::Stop;
 use crate::watchdog::{Channel, CommandLine, Exit, Tree};
 use crate::{Host, shell};
 
@@ -21,15 +21,15 @@ const FILES: &str = "{files}";
 pub(super) struct UserCommand {
     words: Vec<String>,
     folder: PathBuf,
-    /// The plugin's folder, unless the command has turned out to lose it on the way to pytest.
-    plugin: Option<String>,
+    /// False once the command has turned out to lose our plugin on the way to pytest.
+    takes_plugin: bool,
     /// How the latest trial ended, if it did so by itself.
     pub last_words: String,
     has_run: bool,
 }
 
 impl UserCommand {
-    pub(super) fn new(host: &Host, options: &Options) -> Result<Self> {
+    pub(super) fn new(options: &Options) -> Result<Self> {
         ensure!(
             options.command.iter().any(|word| word.contains(FILES)),
             "the command needs {FILES} where the files go, as in `-- pytest {FILES}`"
@@ -37,7 +37,7 @@ impl UserCommand {
         Ok(Self {
             words: options.command.clone(),
             folder: options.folder.clone(),
-            plugin: Some(pytest::install(host)?),
+            takes_plugin: true,
             last_words: String::new(),
             has_run: false,
         })
@@ -61,7 +61,7 @@ impl UserCommand {
         stop: &Stop,
         observer: &mut Observer<'_>,
     ) -> Result<()> {
-        let folder = tempfile::tempdir_in(host.keepers.scratch())?;
+        let folder = tempfile::tempdir_in(host.keepers.scratch()?)?;
         let kept = picks.iter().map(|pick| match &pick.tests {
             Tests::Exactly(names) => Some((path_clean::clean(lane.root.join(&pick.unit)), names)),
             _ => None,
@@ -70,9 +70,9 @@ impl UserCommand {
         let units: Vec<_> = picks.iter().map(|pick| &pick.unit).collect();
         let mut command =
             CommandLine { env: lane.env.clone(), ..CommandLine::new(self.words(&lane.root, &units), &self.folder) };
-        if let Some(plugin) = &self.plugin {
+        if self.takes_plugin {
             let plugins = command.lookup("PYTEST_PLUGINS").into_iter().chain([format!("{}.observer", pytest::PACKAGE)]);
-            command = pytest::with_plugin(command.clone(), plugin)
+            command = pytest::with_plugin(command.clone(), host.keepers.scratch()?)?
                 .env("PYTEST_PLUGINS", plugins.filter(|name| !name.is_empty()).collect::<Vec<_>>().join(","))
                 .env("SHARDWATCH_OBSERVER", folder.path().to_string_lossy());
         }
@@ -87,7 +87,10 @@ impl UserCommand {
             matches!(exit, Exit::Code(126 | 127)) || (was_visible && exit == Exit::Code(pytest::USAGE_ERROR));
         ensure!(!(is_first && was_refused), "the command {exit}:\n{}", text::last_lines(&output, 6).join("\n"));
         // A wrapper that sets PYTHONPATH for itself leaves pytest asking for a plugin that it cannot find.
-        if !was_visible && output.contains(&format!("{}.observer", pytest::PACKAGE)) && self.plugin.take().is_some() {
+        if !was_visible
+            && output.contains(&format!("{}.observer", pytest::PACKAGE))
+            && std::mem::take(&mut self.takes_plugin)
+        {
             return Box::pin(self.run(host, lane, picks, stretch, stop, observer)).await;
         }
         Ok(())

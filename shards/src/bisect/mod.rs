@@ -8,8 +8,8 @@ mod timeline;
 mod trials;
 mod watch;
 
-use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -22,7 +22,7 @@ use timeline::{Relation, has_place};
 use trials::{Bench, Sighting, Trials};
 
 use crate::config::Lane;
-use crate::selection::{Pick, Tests};
+use crate::selection::{self, Pick, Tests};
 use crate::{Host, shell};
 
 pub struct Options {
@@ -38,6 +38,13 @@ pub struct Options {
     pub command: Vec<String>,
     /// How this program was called, for the line that reproduces the ending.
     pub program: String,
+}
+
+/// What a bisection tells whoever started it.
+pub enum Progress<'a> {
+    /// The latest run in `--from` had nothing to look for, so this one before it is used.
+    FromEarlierRun(&'a Path),
+    Trial(&'a Trial),
 }
 
 /// One run of a candidate set.
@@ -56,11 +63,25 @@ pub struct Trial {
 }
 
 /// Bisects, and leaves the report in `bisect.json` however that ends.
-pub fn run(host: &Host, lane: &Lane, options: &Options, show: &mut dyn FnMut(&Trial)) -> Result<Report> {
+pub fn run(host: &Host, lane: &Lane, options: &Options, show: &mut dyn FnMut(Progress<'_>)) -> Result<Report> {
     let files = start::files(host, lane, options)?;
-    let recorded = options.from.as_deref().map(|folder| start::recorded(folder, lane, &files)).transpose()?;
-    let (recorded, arguments) = recorded.unwrap_or_default();
-    let trials = Trials::new(host, lane, options, &files, &arguments, show)?;
+    let mut recorded = start::Recorded::default();
+    if let Some(folder) = options.from.clone() {
+        let (lane, files) = (lane.clone(), files.clone());
+        let limit = lane.lane_timeout;
+        recorded = host.interruptible("reading the journal", limit, move || start::recorded(&folder, &lane, &files))?;
+    }
+    let start::Recorded { sighting: recorded, arguments, earlier_run } = recorded;
+    if let Some(folder) = earlier_run {
+        show(Progress::FromEarlierRun(&folder));
+    }
+    // A file that was typed, or that has hung before, is a test file whatever it is called.
+    let typed: HashSet<_> = options.files.iter().map(|file| selection::unit_of(lane, &options.folder, file)).collect();
+    let is_named =
+        |unit: &String| typed.contains(unit) || recorded.as_ref().is_some_and(|seen| seen.ending.unit == *unit);
+    let picks: Vec<_> =
+        files.iter().map(|unit| Pick { is_named: is_named(unit), ..Pick::whole(unit.clone()) }).collect();
+    let trials = Trials::new(host, lane, options, &picks, &arguments, show)?;
     let mut bisection =
         Bisection { lane, options, arguments, folder: Folder::claim(&options.out)?, trials, error: None, sought: None };
     bisection.save(Report::new(Verdict::Inconclusive, "the bisection has not ended, or was killed"))?;
@@ -243,7 +264,7 @@ impl Bisection<'_> {
                     .map(|(_, name)| name.clone())
                     .collect()
             };
-            files.iter().map(|file| Pick { unit: file.clone(), tests: Tests::Exactly(names(file)) }).collect()
+            files.iter().map(|file| Pick { tests: Tests::Exactly(names(file)), ..Pick::whole(file.clone()) }).collect()
         };
         let tries = self.options.tries;
         let mut oracle = |set: &[usize], stretch, left| Some(self.ask(sought, picks(set), stretch, left)?.0);

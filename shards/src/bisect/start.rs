@@ -1,22 +1,22 @@
 //! What a bisection starts from: its files, and perhaps an earlier run's journal.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use shardwatch_reports::journal;
 use shardwatch_reports::record::Record;
+use shardwatch_reports::{earlier, journal};
 
 use super::Options;
 use super::timeline::{Timeline, is_ending};
 use super::trials::Sighting;
 use crate::config::Lane;
-use crate::{Host, ci, discovery, selection};
+use crate::{Host, discovery, selection};
 
 /// The candidates, relative to the lane's folder. A command's files need not be the lane's.
 pub(super) fn files(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<String>> {
     if options.command.is_empty() || options.files.is_empty() {
-        let (units, _) = ci::discover(host, lane)?;
+        let (units, _) = discovery::units(host, lane)?;
         if options.files.is_empty() {
             return Ok(units);
         }
@@ -34,8 +34,13 @@ pub(super) fn files(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<S
         let path = options.folder.join(typed);
         ensure!(path.exists(), "there is no file `{typed}`");
         let name = discovery::relative(&lane.root, &path.to_string_lossy());
-        let mut inside = if path.is_dir() { discovery::matching_files(&lane.root, &name)? } else { Vec::new() };
-        inside.sort_by(|a, b| Path::new(a).cmp(Path::new(b)));
+        let mut inside = Vec::new();
+        if path.is_dir() {
+            let (root, folder) = (lane.root.clone(), name.clone());
+            let search = move || discovery::search(&root, &folder);
+            inside = host.interruptible(discovery::FINDING, lane.lane_timeout, search)?.files;
+        }
+        discovery::sort(&mut inside);
         let is_pytest = |file: &String| {
             file.ends_with("_test.py")
                 || (file.ends_with(".py") && file.rsplit('/').next().is_some_and(|name| name.starts_with("test_")))
@@ -51,8 +56,34 @@ pub(super) fn files(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<S
     Ok(files)
 }
 
-/// The first hang or crash among `files` in the journal, and the arguments that its run passed to the framework.
-pub(super) fn recorded(folder: &Path, lane: &Lane, files: &[String]) -> Result<(Option<Sighting>, Vec<String>)> {
+/// An earlier run's first hang or crash.
+#[derive(Default)]
+pub(super) struct Recorded {
+    pub sighting: Option<Sighting>,
+    /// What that run passed on to the framework.
+    pub arguments: Vec<String>,
+    /// The run that it is from, if that is not the latest in its report folder.
+    pub earlier_run: Option<PathBuf>,
+}
+
+/// The first hang or crash among `files` in the report folder. A run of a few tests, such as the printed `again:` line
+/// gives, stands back for the run before it if it has none. So does a run in which no test started.
+pub(super) fn recorded(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded> {
+    let mut run = folder.to_owned();
+    let mut recorded = first_ending(&run, lane, files)?;
+    for before in earlier::runs(folder) {
+        let stands_back = earlier::start_if_it_has_results(&run).is_none_or(|start| start.partial);
+        let is_same_lane = journal::Reader::open(&before).is_ok_and(|reader| reader.split().0.lane == lane.name);
+        if recorded.sighting.is_some() || !stands_back || !is_same_lane {
+            break;
+        }
+        recorded = Recorded { earlier_run: Some(before.clone()), ..first_ending(&before, lane, files)? };
+        run = before;
+    }
+    Ok(recorded)
+}
+
+fn first_ending(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded> {
     let files: HashSet<_> = files.iter().collect();
     let (mut timeline, mut arguments, mut unfinished, mut missing) = (Timeline::default(), Vec::new(), None, None);
     let still_running = |timeline: &Timeline| {
@@ -82,10 +113,8 @@ pub(super) fn recorded(folder: &Path, lane: &Lane, files: &[String]) -> Result<(
                     .take(30)
                     .collect::<Vec<_>>()
                     .join("\n");
-                return Ok((
-                    Some(Sighting { ending: ending.clone(), brief, timeline: timeline.up_to(ending) }),
-                    arguments,
-                ));
+                let sighting = Some(Sighting { ending: ending.clone(), brief, timeline: timeline.up_to(ending) });
+                return Ok(Recorded { sighting, arguments, earlier_run: None });
             }
             Record::Finished(ending) if is_ending(ending) => missing = Some(ending.unit.clone()),
             _ => {}
@@ -98,5 +127,5 @@ pub(super) fn recorded(folder: &Path, lane: &Lane, files: &[String]) -> Result<(
         folder.display(),
         missing.unwrap_or_default()
     );
-    Ok((unfinished.or_else(|| still_running(&timeline)), arguments))
+    Ok(Recorded { sighting: unfinished.or_else(|| still_running(&timeline)), arguments, earlier_run: None })
 }

@@ -1,7 +1,6 @@
 //! Runs one trial at a time, and stops it as soon as its answer is known.
 
 use std::collections::HashSet;
-use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use shardwatch_reports::Outcome;
@@ -10,12 +9,13 @@ use shardwatch_reports::record::{Finished, Record};
 use super::command::UserCommand;
 use super::search::Seen;
 use super::timeline::{Timeline, has_place, is_ending};
-use super::{Options, Trial};
+use super::{Options, Progress, Trial};
+use crate::clock::Instant;
 use crate::config::Lane;
-use crate::host::{Reason, Stop};
 use crate::runners::Runner;
 use crate::scheduler::{self, Cue, Setting, Update};
 use crate::selection::Pick;
+use crate::stop::{Reason, Stop};
 use crate::watchdog::{CommandLine, run_once};
 use crate::{Host, ci};
 
@@ -43,7 +43,7 @@ pub(super) struct Trials<'a> {
     pub count: usize,
     /// Why no more trials can be run.
     pub halted: Option<String>,
-    show: &'a mut dyn FnMut(&Trial),
+    show: &'a mut dyn FnMut(Progress<'_>),
 }
 
 impl<'a> Trials<'a> {
@@ -52,21 +52,22 @@ impl<'a> Trials<'a> {
         host: &'a Host,
         lane: &Lane,
         options: &'a Options,
-        files: &[String],
+        picks: &[Pick],
         arguments: &[String],
-        show: &'a mut dyn FnMut(&Trial),
+        show: &'a mut dyn FnMut(Progress<'_>),
     ) -> Result<Self> {
         let deadline = Instant::now() + options.budget.unwrap_or(std::time::Duration::from_secs(1 << 30));
+        host.keepers.check()?;
         let bench = if options.command.is_empty() {
-            let (stop, picks) = (Stop::default(), files.iter().cloned().map(Pick::whole).collect::<Vec<_>>());
+            let stop = Stop::default();
             let mut ignore = |_: Update<'_>| Ok(());
-            let ready = ci::get_ready(host, lane, &picks, arguments, &stop, &mut ignore);
+            let ready = ci::get_ready(host, lane, picks, arguments, &stop, &mut ignore);
             match host.block_on(host.bounded(&stop, (deadline, spent()), ready))? {
                 Some((runner, devices)) => Bench::Lane { runner, devices },
                 None => bail!("the lane cannot run: {}", stop.get().map(|reason| reason.text).unwrap_or_default()),
             }
         } else {
-            Bench::Command(UserCommand::new(host, options)?)
+            Bench::Command(UserCommand::new(options)?)
         };
         let first = lane.without_retries();
         let mut later = first.clone();
@@ -171,6 +172,7 @@ impl<'a> Trials<'a> {
                         repeat: 1,
                         fail_fast: false,
                         stream_output: false,
+                        proves_green: false,
                     };
                     scheduler::run(&setting, picks, cues, &mut observer).await
                 }
@@ -188,7 +190,15 @@ impl<'a> Trials<'a> {
             self.count += 1;
             let ending = sighting.as_ref().map(|sighting| sighting.ending.clone());
             let (seconds, elsewhere) = (origin.elapsed().as_secs_f64(), seen == Seen::Elsewhere);
-            (self.show)(&Trial { number: self.count, what, stretch, ending, elsewhere, seconds, left });
+            (self.show)(Progress::Trial(&Trial {
+                number: self.count,
+                what,
+                stretch,
+                ending,
+                elsewhere,
+                seconds,
+                left,
+            }));
         }
         Ok((seen, sighting))
     }

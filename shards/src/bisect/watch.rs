@@ -5,18 +5,19 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Finished, Phase, Record};
 
+use crate::clock::Instant;
 use crate::config::Lane;
-use crate::host::Stop;
 use crate::os::{self, Pid, Vitals};
 use crate::runners::faulthandler::Dump;
 use crate::scheduler::{Observer, Update};
+use crate::stop::Stop;
 use crate::trouble::{Trouble, TroubleKind};
 use crate::verdict::{self, Attempt};
 use crate::watchdog::{Capture, Exit, Lines, Tree};
@@ -124,7 +125,7 @@ impl Watch<'_, '_> {
             }
             let in_a_file = |watch: &Self, pid: &Pid| watch.processes.get(pid).is_some_and(Process::is_in_a_file);
             if let Some(exit) = heard.exit {
-                if let Exit::NotStarted(error) = &exit {
+                if let Exit::NotStarted(error) | Exit::NoRoom(error) = &exit {
                     bail!("{error}");
                 }
                 let victim = self.processes.keys().copied().find(|pid| in_a_file(self, pid));
@@ -136,7 +137,7 @@ impl Watch<'_, '_> {
             for pid in dead {
                 // The command's own process is reported with its exit, which says more.
                 if in_a_file(self, &pid) && self.processes.len() > 1 {
-                    let signal = self.processes[&pid].dump.fatal_signal();
+                    let signal = self.processes[&pid].dump.fatal_signal(0);
                     self.report(Some(pid), TroubleKind::Died(signal.map_or(Exit::Unknown, Exit::Signal))).await?;
                 } else if !in_a_file(self, &pid) {
                     self.processes.remove(&pid);
@@ -168,7 +169,8 @@ impl Watch<'_, '_> {
         let (now, at, pid) = (Instant::now(), self.origin.elapsed().as_secs_f64(), message.pid);
         self.deadline = now + self.subject.limit;
         if let Some(signal) = message.signal {
-            let dump = Dump { pid, signal, file: self.subject.folder.join(format!("stacks-{pid}")) };
+            let file = Dump::open(&self.subject.folder.join(format!("stacks-{pid}")))?;
+            let dump = Dump { pid, signal, file };
             let (unit, begun) = Default::default();
             self.processes.insert(
                 pid,

@@ -47,7 +47,7 @@ pub struct Lane {
     #[serde(deserialize_with = "values::duration")]
     pub(crate) file_timeout: Duration,
     #[serde(deserialize_with = "values::duration")]
-    pub(crate) lane_timeout: Duration,
+    pub lane_timeout: Duration,
     #[serde(deserialize_with = "values::duration")]
     pub(crate) build_timeout: Duration,
     #[serde(deserialize_with = "values::duration_or_zero")]
@@ -61,6 +61,8 @@ pub struct Lane {
     #[serde(deserialize_with = "values::count::<_, _, 0, 1000>")]
     pub(crate) retries: usize,
     pub(crate) refused: RefusedPolicy,
+    #[serde(deserialize_with = "values::count::<_, _, 0, 1_000_000_000>")]
+    pub(crate) min_tests: usize,
     #[serde(rename = "override")]
     pub(super) overrides: Vec<Spanned<Override>>,
     pub(super) expect: Vec<Spanned<Expect>>,
@@ -94,6 +96,7 @@ impl Default for Lane {
             max_memory: None,
             retries: 0,
             refused: RefusedPolicy::Skip,
+            min_tests: 0,
             overrides: Vec::new(),
             expect: Vec::new(),
             classify: Vec::new(),

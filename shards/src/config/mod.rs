@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 pub use detect::init;
@@ -32,18 +33,54 @@ struct File {
     lanes: BTreeMap<String, Spanned<Lane>>,
 }
 
+/// Where a lane comes from. Its name and its folder are known before the rest is, which can take long.
+pub enum LaneSource {
+    Configured(Lane),
+    /// There is no configuration. This lane has every default, in the project's folder.
+    Project(Lane),
+}
+
+impl LaneSource {
+    /// The lane called `name`, or the only one, in the configuration at or above `folder`.
+    pub fn find(host: &Host, folder: &Path, name: Option<&str>) -> Result<Self> {
+        ensure!(folder.to_str().is_some(), "the current folder {folder:?} is not UTF-8; rename it");
+        let Some(path) = find_file(folder) else {
+            let lane = choose(vec![Lane::bare(&detect::project_root(folder))], name);
+            return Ok(Self::Project(lane.with_context(|| format!("there is no {FILE} here or above"))?));
+        };
+        let lanes =
+            host.interruptible("reading the configuration", Lane::default().lane_timeout, move || load(&path))?;
+        Ok(Self::Configured(choose(lanes, name)?))
+    }
+
+    /// The lane as far as it is known.
+    pub fn outline(&self) -> &Lane {
+        let (Self::Configured(lane) | Self::Project(lane)) = self;
+        lane
+    }
+
+    /// Without a configuration, this asks the project's test framework.
+    pub fn into_lane(self, host: &Host) -> Result<Lane> {
+        match self {
+            Self::Configured(lane) => Ok(lane),
+            Self::Project(outline) => {
+                let text = detect::configuration(host, &outline.root)?;
+                choose(parse(&text, &outline.root, FILE)?, None)
+            }
+        }
+    }
+}
+
 /// The lane called `name`, or the only one, from the configuration at or above `folder`. Without a configuration, the
 /// lane is worked out from the project.
 pub fn find_lane(host: &Host, folder: &Path, name: Option<&str>) -> Result<Lane> {
-    let lanes = match find_file(folder) {
-        Some(path) => load(&path)?,
-        None => {
-            let (root, text) = detect::configuration(host, folder)?;
-            let lanes = parse(&text, &root, FILE)?;
-            return choose(lanes, name).with_context(|| format!("there is no {FILE} here or above"));
-        }
-    };
-    choose(lanes, name)
+    LaneSource::find(host, folder, name)?.into_lane(host)
+}
+
+/// The deadline of a command that needs no lane: the longest `lane-timeout` that is configured, or else the default.
+pub fn longest_lane_timeout(folder: &Path) -> Duration {
+    let lanes = find_file(folder).filter(|path| path.is_file()).and_then(|path| load(&path).ok()).unwrap_or_default();
+    lanes.iter().map(|lane| lane.lane_timeout).max().unwrap_or(Lane::default().lane_timeout)
 }
 
 /// The lane of a configuration that has just one.

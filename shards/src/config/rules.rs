@@ -6,7 +6,7 @@ use std::time::Duration;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer};
 use shardwatch_reports::Outcome;
-use shardwatch_reports::record::test_id;
+use shardwatch_reports::record::{test_id, unit_path};
 
 use super::{Lane, values};
 
@@ -22,15 +22,21 @@ impl From<String> for Pattern {
 }
 
 impl Pattern {
-    /// A pattern that matches a unit, or a folder above it, matches all of its tests.
+    /// A pattern that matches a unit, or a folder above it, matches all of its tests. A source file stands for each
+    /// target that is built from it.
     fn matches(&self, unit: &str, name: Option<&str>) -> bool {
+        self.matches_id(unit, name) || (unit_path(unit) != unit && self.matches_id(unit_path(unit), name))
+    }
+
+    fn matches_id(&self, unit: &str, name: Option<&str>) -> bool {
         let is_folder = || unit.strip_prefix(self.0.trim_end_matches('/')).is_some_and(|rest| rest.starts_with('/'));
         wildcard(&self.0, unit) || is_folder() || (name.is_some() && wildcard(&self.0, &test_id(unit, name)))
     }
 
     /// Whether the unit could hold a matching test.
     fn reaches_into(&self, unit: &str) -> bool {
-        self.matches(unit, None) || self.0.split_once("::").is_some_and(|(file, _)| wildcard(file, unit))
+        let names_it = |(file, _)| wildcard(file, unit) || wildcard(file, unit_path(unit));
+        self.matches(unit, None) || self.0.split_once("::").is_some_and(names_it)
     }
 }
 
@@ -180,6 +186,12 @@ impl Lane {
             }
         }
         rules
+    }
+
+    /// Whether some test of the unit is expected to take its process down.
+    pub(crate) fn expects_to_lose_a_process(&self, unit: &str) -> bool {
+        let mut rules = self.expect.iter().map(|rule| rule.get_ref());
+        rules.any(|rule| rule.outcome != Expected::Fail && rule.test.reaches_into(unit))
     }
 
     /// A retry would only repeat a trial.

@@ -1,8 +1,11 @@
 //! Starts, adopts and reaps processes.
 
+use std::fs::DirBuilder;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Command, ExitStatus};
 
 use nix::errno::Errno;
@@ -58,6 +61,27 @@ pub(crate) fn confine(command: &mut Command, debugger: Pid) {
 /// Sets the name that `ps` and `pkill` see.
 pub(crate) fn name_self(name: &std::ffi::CStr) {
     let _ = prctl::set_name(name);
+}
+
+/// Whether a process could not be started only because the system has no room for it just now.
+pub(crate) fn is_lack_of_room(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOMEM | libc::ENFILE))
+}
+
+/// Creates a folder that only we can enter, unless it is there. One that another user has put there is refused.
+pub(crate) fn ensure_private_folder(path: &Path) -> io::Result<()> {
+    if !path.exists() {
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    }
+    let found = path.symlink_metadata()?;
+    let parent_owner = || path.parent().and_then(|parent| parent.metadata().ok()).map(|parent| parent.uid());
+    // Some file systems give everything to one user, who then owns the folder above as well.
+    let is_ours = found.uid() == nix::unistd::geteuid().as_raw() || Some(found.uid()) == parent_owner();
+    if found.is_dir() && is_ours { Ok(()) } else { Err(io::Error::other("something else has taken its place")) }
+}
+
+pub(crate) fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 pub(crate) fn parent() -> Pid {

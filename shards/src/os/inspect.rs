@@ -12,6 +12,11 @@ use procfs::{FromRead, WithCurrentSystemInfo};
 
 use super::Pid;
 
+/// Whether `/proc` numbers processes as we do. If it does not, an id from there names some other process.
+pub(crate) fn proc_is_ours() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&std::process::id().to_string()))
+}
+
 /// The direct children of all of a process's threads.
 pub(crate) fn children(pid: Pid) -> Vec<Pid> {
     static KERNEL_LISTS_THEM: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
@@ -86,6 +91,10 @@ impl Vitals {
             'Z' | 'X' => "exited",
             _ => "in an unknown state",
         }
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.state == 'T'
     }
 
     /// Whether the state alone explains a hang.

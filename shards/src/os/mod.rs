@@ -5,11 +5,13 @@ compile_error!("shardwatch runs on Linux only");
 
 mod control;
 mod inspect;
+mod memory;
 mod pipes;
 mod signals;
 
 pub(crate) use control::*;
 pub(crate) use inspect::*;
+pub(crate) use memory::*;
 pub(crate) use pipes::*;
 pub(crate) use signals::*;
 

@@ -40,6 +40,12 @@ impl Inlet {
         Self::new(named_pipe(path)?)
     }
 
+    /// A new named pipe, and an end for a child to write to. Others can join the child by opening `path`.
+    pub(crate) fn named_with_writer(path: &Path) -> io::Result<(Self, OwnedFd)> {
+        let inlet = Self::named(path)?;
+        Ok((inlet, File::options().write(true).open(path)?.into()))
+    }
+
     fn new(file: File) -> io::Result<Self> {
         Ok(Self { file: Some(readable(file)?), more: false })
     }

@@ -1,6 +1,7 @@
 //! Sends, names and receives signals.
 
 use std::io;
+use std::task::Poll;
 
 use nix::libc;
 use nix::sys::signal::Signal;
@@ -10,6 +11,7 @@ use super::Pid;
 
 pub(crate) const SIGTERM: i32 = libc::SIGTERM;
 pub(crate) const SIGKILL: i32 = libc::SIGKILL;
+pub(crate) const SIGSTOP: i32 = libc::SIGSTOP;
 pub(crate) const SIGCONT: i32 = libc::SIGCONT;
 
 /// Signals one process. One that has already gone needs nothing more.
@@ -38,31 +40,52 @@ pub(crate) fn signal_number(text: &str) -> Option<i32> {
     text.parse().ok().filter(|number| (1..=libc::SIGRTMAX()).contains(number)).or_else(named)
 }
 
-/// The signals that cancel a run.
-pub(crate) struct Cancellations(Vec<(i32, unix::Signal)>);
+/// Stops this process, and returns when it is continued.
+pub(crate) fn pause_self() {
+    let _ = nix::sys::signal::raise(Signal::SIGSTOP);
+}
 
-impl Cancellations {
+/// What a signal asks of us.
+#[derive(Clone, Copy)]
+pub(crate) enum Request {
+    /// With the signal's number.
+    Cancel(i32),
+    /// Ctrl-Z.
+    Pause,
+}
+
+/// The signals that cancel or pause a run.
+pub(crate) struct Signals(Vec<(Request, unix::Signal)>);
+
+impl Signals {
     pub(crate) fn listen() -> io::Result<Self> {
-        // Under `nohup`, a hang-up is meant to be ignored.
-        let ignored = procfs::process::Process::myself().and_then(|own| own.status()).map_or(0, |status| status.sigign);
-        let hang_up = Some(libc::SIGHUP).filter(|signal| ignored >> (signal - 1) & 1 == 0);
         // Catching this turns a file size limit into an error from `write`.
         drop(unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?);
-        let numbers = [libc::SIGINT, libc::SIGTERM].into_iter().chain(hang_up);
-        numbers
-            .map(|number| Ok((number, unix::signal(SignalKind::from_raw(number))?)))
-            .collect::<Result<_, _>>()
-            .map(Self)
+        let mut wanted = vec![libc::SIGINT, libc::SIGTERM];
+        // Whoever started us with one of these ignored, as `nohup` does, meant it.
+        wanted.extend([libc::SIGHUP, libc::SIGTSTP].into_iter().filter(|number| !is_ignored(*number)));
+        let mut streams = Vec::new();
+        for number in wanted {
+            let request = if number == libc::SIGTSTP { Request::Pause } else { Request::Cancel(number) };
+            streams.push((request, unix::signal(SignalKind::from_raw(number))?));
+        }
+        Ok(Self(streams))
     }
 
-    pub(crate) async fn next(&mut self) -> i32 {
+    pub(crate) async fn next(&mut self) -> Request {
         std::future::poll_fn(|context| {
-            let mut arrived = self
-                .0
-                .iter_mut()
-                .filter_map(|(number, stream)| stream.poll_recv(context).is_ready().then_some(*number));
-            arrived.next().map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+            for (request, stream) in &mut self.0 {
+                if stream.poll_recv(context).is_ready() {
+                    return Poll::Ready(*request);
+                }
+            }
+            Poll::Pending
         })
         .await
     }
+}
+
+fn is_ignored(signal: i32) -> bool {
+    let status = procfs::process::Process::myself().and_then(|own| own.status());
+    status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 == 1)
 }

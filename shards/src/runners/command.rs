@@ -6,7 +6,9 @@ use anyhow::{Result, bail};
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 
-use super::{Decoder, Event, Events, Launch, Position, Report, Request, Runner, Seat, Status, as_argument, tracebacks};
+use super::{
+    Absence, Decoder, Event, Events, Launch, Position, Report, Request, Runner, Seat, Status, as_argument, tracebacks,
+};
 use crate::config::Lane;
 use crate::watchdog::{Capture, Channel, CommandLine, Exit};
 
@@ -14,17 +16,28 @@ pub(super) struct Command {
     words: Vec<String>,
     arguments: Vec<String>,
     root: PathBuf,
+    has_files: bool,
 }
 
 impl Command {
     pub(super) fn new(lane: &Lane, arguments: &[String]) -> Self {
-        Self { words: lane.command.clone(), arguments: arguments.to_vec(), root: lane.root.clone() }
+        Self {
+            words: lane.command.clone(),
+            arguments: arguments.to_vec(),
+            root: lane.root.clone(),
+            has_files: lane.seeds.is_none(),
+        }
     }
 }
 
 impl Runner for Command {
     fn has_tests(&self, _unit: &str) -> bool {
         false
+    }
+
+    /// A tool that is given a missing file may well exit 0.
+    fn absence(&self, unit: &str) -> Option<Absence> {
+        if self.has_files { Absence::of_file(&self.root, unit) } else { None }
     }
 
     fn launch(&self, request: &Request<'_>, seat: &Seat<'_>) -> Result<Launch> {

@@ -1,7 +1,9 @@
 //! Python stacks from `faulthandler`, which works while native code holds the interpreter lock.
 
-use std::io::{Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -19,17 +21,22 @@ const MOST_READ: u64 = 2 << 20;
 pub(crate) struct Dump {
     pub pid: Pid,
     pub signal: i32,
-    pub file: PathBuf,
+    pub file: Rc<File>,
 }
 
 impl Dump {
+    /// Opens the file for the stacks. It is kept open, since a test may remove it.
+    pub(crate) fn open(path: &Path) -> io::Result<Rc<File>> {
+        File::options().read(true).append(true).create(true).open(path).map(Rc::new)
+    }
+
     /// The stacks now, or none if the process blocks the signal. This wakes it, so it comes after all other evidence.
     pub(crate) async fn request(&self) -> Vec<Thread> {
         let (before, mut seen) = (self.length(), 0);
         os::send(self.pid, self.signal);
         os::send(self.pid, os::SIGCONT);
         for _ in 0..POLLS {
-            tokio::time::sleep(POLL).await;
+            crate::clock::sleep(POLL).await;
             let length = self.length();
             if length > before && std::mem::replace(&mut seen, length) == length {
                 break;
@@ -40,32 +47,30 @@ impl Dump {
 
     /// The stacks when a fatal signal came.
     pub(crate) fn last_words(&self) -> Vec<Thread> {
-        parse(&self.fatal_dump())
+        parse(&self.fatal_dump(0))
     }
 
-    /// For a process whose exit status only its parent knows.
-    pub(crate) fn fatal_signal(&self) -> Option<i32> {
-        let dump = self.fatal_dump();
+    /// For a process whose exit status only its parent knows. The first `from` bytes of the file are passed over.
+    pub(crate) fn fatal_signal(&self, from: u64) -> Option<i32> {
+        let dump = self.fatal_dump(from);
         let names =
             [("Segmentation", "SEGV"), ("Aborted", "ABRT"), ("Illegal", "ILL"), ("Bus", "BUS"), ("Floating", "FPE")];
         os::signal_number(names.iter().find(|(start, _)| dump.starts_with(start))?.1)
     }
 
-    fn fatal_dump(&self) -> String {
-        let text = self.read(self.length().saturating_sub(MOST_READ));
+    fn fatal_dump(&self, from: u64) -> String {
+        let text = self.read(self.length().saturating_sub(MOST_READ).max(from));
         text.rsplit_once("Fatal Python error: ").map(|(_, dump)| dump.to_owned()).unwrap_or_default()
     }
 
-    fn length(&self) -> u64 {
+    pub(crate) fn length(&self) -> u64 {
         self.file.metadata().map_or(0, |metadata| metadata.len())
     }
 
     fn read(&self, from: u64) -> String {
         let mut bytes = Vec::new();
-        let _ = std::fs::File::open(&self.file).and_then(|mut file| {
-            file.seek(SeekFrom::Start(from))?;
-            file.take(MOST_READ).read_to_end(&mut bytes)
-        });
+        let mut file = &*self.file;
+        let _ = file.seek(SeekFrom::Start(from)).and_then(|_| file.take(MOST_READ).read_to_end(&mut bytes));
         String::from_utf8_lossy(&bytes).into_owned()
     }
 }

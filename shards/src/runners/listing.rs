@@ -6,7 +6,7 @@ use super::{Decoder, Event, Events, Launch, Position};
 use crate::watchdog::{Capture, Channel, CommandLine, Exit};
 
 /// Follows a process that prints a unit's tests to its standard output.
-pub(super) fn launch(command: CommandLine, parse: fn(&str) -> Result<Vec<String>, Refusal>) -> Launch {
+pub(super) fn launch(command: CommandLine, parse: impl Fn(&str) -> Result<Vec<String>, Refusal> + 'static) -> Launch {
     let decoder = Box::new(Listing { parse, stdout: Vec::new(), stderr: Capture::unwatched() });
     Launch { command, channel: Channel::Stdout, decoder, events: Events::new() }
 }
@@ -19,14 +19,14 @@ pub(super) enum Refusal {
 
 const MAX_LISTING: usize = 64 << 20;
 
-struct Listing {
+struct Listing<Parse> {
     /// Reads standard output or, if the process failed, standard error.
-    parse: fn(&str) -> Result<Vec<String>, Refusal>,
+    parse: Parse,
     stdout: Vec<u8>,
     stderr: Capture,
 }
 
-impl Decoder for Listing {
+impl<Parse: Fn(&str) -> Result<Vec<String>, Refusal>> Decoder for Listing<Parse> {
     fn feed(&mut self, output: &[u8], messages: &[u8], _events: &mut Events) -> Result<(), String> {
         self.stderr.push(output);
         self.stdout.extend_from_slice(messages);

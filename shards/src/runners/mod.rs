@@ -1,5 +1,6 @@
 //! Test frameworks. A runner builds commands, and turns what a process emits into typed events.
 
+mod arguments;
 pub(crate) mod cargo;
 mod command;
 pub(crate) mod faulthandler;
@@ -10,17 +11,19 @@ mod report;
 mod tracebacks;
 
 use std::collections::VecDeque;
+use std::io::ErrorKind;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
 pub(crate) use report::{Cause, Problem, Report, Status};
-use shardwatch_reports::record::{Note, Phase};
+use shardwatch_reports::record::{Note, Phase, unit_path};
 
 use crate::Host;
 use crate::config::{Lane, RunnerKind};
-use crate::host::Stop;
+use crate::selection::Pick;
+use crate::stop::Stop;
 use crate::watchdog::{Capture, Channel, CommandLine, Exit};
 
 /// A test's name within its unit. A unit that is its own single test has none.
@@ -41,13 +44,35 @@ pub(crate) trait Runner {
     }
 
     /// Why there is nothing to run in the unit, if that is known without starting a process.
-    fn absence(&self, _unit: &str) -> Option<String> {
+    fn absence(&self, _unit: &str) -> Option<Absence> {
         None
     }
 
     /// What a process needs in order to start on `unit`.
     fn start_up_needs(&self, _unit: &str) -> Vec<Need> {
         Vec::new()
+    }
+}
+
+/// Why a planned unit has nothing to run.
+#[derive(Debug)]
+pub(crate) enum Absence {
+    /// The user's own settings leave it out.
+    LeftOut(String),
+    /// It should have run, and so is `not-run`.
+    Missing(String),
+}
+
+impl Absence {
+    /// Checks that the unit's file is still there.
+    fn of_file(root: &Path, unit: &str) -> Option<Self> {
+        let path = root.join(unit_path(unit));
+        let error = path.metadata().err()?;
+        Some(Self::Missing(match error.kind() {
+            ErrorKind::NotFound if path.is_symlink() => "it is a link to nothing".into(),
+            ErrorKind::NotFound => "its file has gone since the lane was planned".into(),
+            _ => format!("its file cannot be reached: {error}"),
+        }))
     }
 }
 
@@ -60,6 +85,16 @@ pub(crate) trait Decoder {
 
     /// The error says how the process broke the protocol.
     fn feed(&mut self, output: &[u8], messages: &[u8], events: &mut Events) -> Result<(), String>;
+
+    /// How the tests' own process ended, given the `exit` of the command, which may be a wrapper.
+    fn true_exit(&self, exit: Exit) -> Exit {
+        exit
+    }
+
+    /// Whether the process has ended without a word, and the files that it needed in order to start are gone.
+    fn lost_its_files(&self) -> bool {
+        false
+    }
 
     /// Adds `Done` if this exit is the ordinary end of the request.
     fn exited(&mut self, exit: &Exit, events: &mut Events);
@@ -160,8 +195,9 @@ pub(crate) enum Event {
         tests: Vec<String>,
         module: Option<String>,
     },
-    /// The framework does not take the unit for a test file.
-    Ignored,
+    Absent(Absence),
+    /// Something that the user asked for has no effect.
+    Note(String),
     Started(usize),
     /// The suite's own limit, from now: the test's if `own`, or else a default. `None` restores the lane's.
     Limit {
@@ -172,6 +208,11 @@ pub(crate) enum Event {
     Met(Vec<String>),
     /// A rerun plugin starts the test again.
     Progress,
+    /// The running test has had a failure, and has yet to tear down.
+    Failing {
+        problem: Problem,
+        output: String,
+    },
     /// With no `test`, it is about the unit.
     Finished {
         test: Option<usize>,
@@ -211,22 +252,45 @@ pub(crate) enum Prepared {
     Stopped,
 }
 
-/// Does what must be done once before any unit runs. `arguments` are passed on to the framework.
-pub(crate) async fn prepare(host: &Host, lane: &Lane, arguments: &[String], stop: &Stop) -> Result<Prepared> {
+/// Does what must be done once before any of `picks` runs. `arguments` are passed on to the framework.
+pub(crate) async fn prepare(
+    host: &Host,
+    lane: &Lane,
+    picks: &[Pick],
+    arguments: &[String],
+    stop: &Stop,
+) -> Result<Prepared> {
+    let mut notes = Vec::new();
     let runner: Box<dyn Runner> = match lane.runner {
-        RunnerKind::Pytest => Box::new(pytest::Pytest::new(host, lane, arguments)?),
-        RunnerKind::Cargo => return cargo::build(host, lane, arguments, stop).await,
-        RunnerKind::Gtest => Box::new(gtest::Gtest::new(lane, arguments)?),
+        RunnerKind::Pytest => Box::new(pytest::Pytest::new(lane, picks, arguments)?),
+        RunnerKind::Cargo => return cargo::build(host, lane, picks, arguments, stop).await,
+        RunnerKind::Gtest => Box::new(gtest::Gtest::new(lane, arguments, &mut notes)?),
         RunnerKind::Command => Box::new(command::Command::new(lane, arguments)),
     };
-    Ok(Prepared::Runner { runner, notes: Vec::new() })
+    Ok(Prepared::Runner { runner, notes })
 }
 
-/// Of the files that a lane's patterns match, those that are units.
-pub(crate) async fn units_among(host: &Host, lane: &Lane, files: Vec<String>) -> Result<Vec<String>> {
+/// The units of the files that a lane's patterns match.
+pub(crate) async fn units_among(
+    host: &Host,
+    lane: &Lane,
+    files: Vec<String>,
+    notes: &mut Vec<Note>,
+) -> Result<Vec<String>> {
     match lane.runner {
-        RunnerKind::Cargo => cargo::targets_among(host, lane, files).await,
+        RunnerKind::Cargo => cargo::targets_among(host, lane, files, notes).await,
         _ => Ok(files),
+    }
+}
+
+/// What chooses tests among `arguments`, the lane's command and the environment, as sorted phrases.
+pub(crate) fn selecting_arguments(lane: &Lane, arguments: &[String]) -> Vec<String> {
+    let command = CommandLine { env: lane.env.clone(), ..CommandLine::new(&lane.command, &lane.root) };
+    match lane.runner {
+        RunnerKind::Pytest => pytest::selecting_arguments(&command, arguments),
+        RunnerKind::Cargo => cargo::selecting_arguments(lane, arguments),
+        RunnerKind::Gtest => gtest::selecting_arguments(&command, arguments),
+        RunnerKind::Command => arguments::Options::UNKNOWN.selection(arguments),
     }
 }
 

@@ -51,7 +51,7 @@ pub(crate) struct Problem {
 }
 
 /// An exception or a panic.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Hash, Deserialize)]
 pub(crate) struct Cause {
     /// Its class and that class's bases, with their modules. A Rust panic has the class `panic`.
     pub classes: Vec<String>,
@@ -60,6 +60,13 @@ pub(crate) struct Cause {
     pub code: Option<i64>,
     /// It was handled, and something else was raised `from None`.
     pub hidden: bool,
+}
+
+impl Status {
+    /// Whether the framework would exit 0 after a test that ended so.
+    pub(crate) fn lets_process_succeed(self) -> bool {
+        matches!(self, Self::Passed | Self::Skipped | Self::Xfailed | Self::Xpassed)
+    }
 }
 
 impl Report {

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use shardwatch_reports::record::Phase;
+use shardwatch_reports::record::{Phase, unit_path};
 use shardwatch_reports::text;
 
 use super::{Cause, Problem};
@@ -16,6 +16,7 @@ static PANIC: LazyLock<Regex> = LazyLock::new(|| {
 /// A failure as `output` explains it: by its last panic or exception, or else with `otherwise`.
 pub(super) fn failure(output: &str, unit: &str, otherwise: impl FnOnce() -> String) -> Problem {
     let output = text::plain(output);
+    let unit = unit_path(unit);
     let (mut problem, mut lines) = (Problem::new(Phase::Call, ""), output.lines().peekable());
     while let Some(line) = lines.next() {
         let cause = if let Some(place) = line.starts_with("thread '").then(|| PANIC.captures(line)).flatten() {

@@ -1,11 +1,14 @@
 //! Runs units on slots. `State` alone holds what is true of the run; slots ask it for work and tell it what happened.
 
+mod audits;
+mod launch;
 mod matching;
 mod queue;
 mod replay;
 mod results;
 mod seats;
 mod serve;
+mod skips;
 mod slot;
 mod state;
 mod strikes;
@@ -13,7 +16,6 @@ mod worker;
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
@@ -22,10 +24,12 @@ use shardwatch_reports::record::{Finished, Record};
 use tokio::sync::Notify;
 
 use crate::Host;
+use crate::clock::Instant;
 use crate::config::Lane;
-use crate::host::Stop;
+use crate::os::OomKills;
 use crate::runners::Runner;
 use crate::selection::{Pick, Tests};
+use crate::stop::Stop;
 
 /// What a run tells whoever started it.
 pub enum Update<'a> {
@@ -64,6 +68,8 @@ pub(crate) struct Setting<'a> {
     pub repeat: usize,
     pub fail_fast: bool,
     pub stream_output: bool,
+    /// Whether to confirm skips and audit exit statuses after the last test. A bisection's trial needs neither.
+    pub proves_green: bool,
 }
 
 struct Shared<'a> {
@@ -73,6 +79,7 @@ struct Shared<'a> {
     changed: Notify,
     slots: usize,
     watched: Rc<[regex::bytes::Regex]>,
+    oom_kills: OomKills,
 }
 
 /// Runs `picks` in order or, with `cues`, each where and when its cue says. When this returns, no worker is left.
@@ -90,9 +97,32 @@ pub(crate) async fn run<'a>(
         None => jobs(setting.lane, setting.devices.len()),
     };
     let state = RefCell::new(state::State::new(setting, picks, slots, cues, observer));
-    let shared = Shared { setting, state, changed: Notify::new(), slots, watched: setting.lane.watched_output() };
-    join_all((0..slots).map(|index| slot::Slot::new(&shared, index).work())).await;
+    let watched = setting.lane.watched_output();
+    let shared = Shared { setting, state, changed: Notify::new(), slots, watched, oom_kills: OomKills::find() };
+    loop {
+        join_all((0..slots).map(|index| slot::Slot::new(&shared, index).work())).await;
+        if !setting.proves_green || !plan_what_green_needs(&shared).await {
+            break;
+        }
+    }
     shared.state.into_inner().error.map_or(Ok(()), Err)
+}
+
+/// Looks at what is still unproved once every worker has gone, and says whether something must run for it.
+async fn plan_what_green_needs(shared: &Shared<'_>) -> bool {
+    if shared.setting.stop.get().is_none() {
+        skips::probe_devices_with_skips(shared).await;
+    }
+    if shared.setting.stop.get().is_some() {
+        return false;
+    }
+    let mut state = shared.state.borrow_mut();
+    state.plan_withdrawn_skips();
+    // Audits come last, since a red result makes them needless.
+    if state.queue.is_finished() {
+        state.plan_audits();
+    }
+    !state.queue.is_finished()
 }
 
 /// How many workers run at once.

@@ -1,8 +1,9 @@
 //! Starts units as an earlier run did: in the same processes, in the same order, and as far apart as they were.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::queue::Queue;
+use crate::clock::Instant;
 
 /// Where and when a unit ran. Cues, like their units, are in the order of `from`.
 #[derive(Clone, Copy, Debug)]

@@ -7,10 +7,17 @@ use super::Update;
 use super::queue::{Company, Retry};
 use super::seats::Standing;
 use super::state::{Owner, State, microseconds};
-use crate::host::Reason;
 use crate::runners::{Name, Report, Status};
-use crate::trouble::Trouble;
+use crate::stop::Reason;
+use crate::trouble::{Trouble, TroubleKind};
 use crate::verdict::{self, Attempt, Judgement};
+
+/// What came of an attempt.
+pub(super) struct Recorded {
+    pub judgement: Judgement,
+    /// The result is red, and no retry will follow.
+    pub stays_red: bool,
+}
 
 impl State<'_> {
     pub(super) fn not_run(&mut self, slot: usize, owner: &Owner, name: Name, reason: String) {
@@ -19,12 +26,16 @@ impl State<'_> {
     }
 
     /// Judges and records an attempt at `test`, or with `None` at what lies outside any test.
-    pub(super) fn finish(&mut self, slot: usize, owner: &Owner, test: Option<Name>, mut attempt: Attempt) -> Judgement {
+    pub(super) fn finish(&mut self, slot: usize, owner: &Owner, test: Option<Name>, mut attempt: Attempt) -> Recorded {
         let (lane, name) = (self.setting.lane, test.clone().flatten());
         if attempt.report.status == Status::NotRun
             && let Some(refusal) = self.strikes.refusal(&attempt.report.reason)
         {
             attempt.report.reason = refusal;
+        }
+        attempt.had_proved_device = !self.setting.devices.is_empty();
+        if let Some(test) = test.clone().filter(|_| owner.audit > 0) {
+            return Recorded { judgement: self.finish_in_audit(slot, owner, test, &attempt), stays_red: false };
         }
         let rules = lane.rules(&owner.name, name.as_deref());
         let judgement = verdict::judge(&attempt, &rules, lane);
@@ -33,17 +44,23 @@ impl State<'_> {
             if follows_red && judgement.outcome.passed() { Outcome::Flaky } else { judgement.outcome },
             judgement.happened,
         );
-        let is_device_oom = happened == Outcome::Oom && attempt.trouble.is_none();
-        let retrying = test
-            .clone()
-            .is_some_and(|test| outcome.is_red() && self.plan_retry(slot, owner, test, is_device_oom, rules.retries));
-        let may_be_the_device = outcome.is_red() || matches!(outcome, Outcome::Skip | Outcome::Refused);
-        if may_be_the_device && !retrying && self.seats.standing(slot) != Standing::Trusted {
-            self.doubtful.entry(slot).or_default().extend(test.map(|test| (test, outcome)));
+        // `max-memory` is a limit for one worker, so its neighbours have no part in passing it.
+        let broke_own_limit =
+            attempt.trouble.as_ref().is_some_and(|trouble| matches!(trouble.kind, TroubleKind::Breach(_)));
+        let may_be_neighbours = happened == Outcome::Oom && !broke_own_limit;
+        let retrying = test.clone().is_some_and(|test| {
+            outcome.is_red() && self.plan_retry(slot, owner, test, may_be_neighbours, rules.retries)
+        });
+        let stays_red = outcome.is_red() && !retrying;
+        if stays_red && self.seats.standing(slot) != Standing::Trusted {
+            self.doubtful.entry(slot).or_default().extend(test.clone());
         }
-        if matches!(happened, Outcome::Hang | Outcome::Crash | Outcome::DeviceFault) {
-            self.doubt(slot);
+        if outcome.is_red() {
+            self.red.insert((owner.index, owner.sample, test.clone()));
+        } else if outcome == Outcome::Flaky {
+            self.red.remove(&(owner.index, owner.sample, test.clone()));
         }
+        self.doubt_after(slot, happened);
 
         let is_plain = outcome == Outcome::Pass && attempt.output.is_empty();
         let words = if is_plain {
@@ -76,19 +93,29 @@ impl State<'_> {
             device: self.device_label(slot),
             ending,
         };
-        let first_red = (self.setting.fail_fast && outcome.is_red() && !retrying).then(|| finished.id());
+        let first_red = (self.setting.fail_fast && stays_red).then(|| finished.id());
         self.tell(Update::Finished { finished, brief: &words.brief, retrying });
         if let Some(id) = first_red {
             self.setting.stop.set(Reason::plain(format!("--fail-fast after {}", text::shorten(&id, 200))));
         }
-        judgement
+        if matches!(outcome, Outcome::Skip | Outcome::Refused) {
+            self.add_skip(slot, owner, test, outcome);
+        }
+        Recorded { judgement, stays_red }
+    }
+
+    /// Calls for a probe if what `happened` may have come from the device, or harmed it.
+    pub(super) fn doubt_after(&mut self, slot: usize, happened: Outcome) {
+        if matches!(happened, Outcome::Hang | Outcome::Crash | Outcome::DeviceFault) {
+            self.doubt(slot);
+        }
     }
 
     /// Says whether the red `test` will run again.
-    fn plan_retry(&mut self, slot: usize, owner: &Owner, test: Name, is_device_oom: bool, allowed: usize) -> bool {
+    fn plan_retry(&mut self, slot: usize, owner: &Owner, test: Name, may_be_neighbours: bool, allowed: usize) -> bool {
         let pass = self.queue.pass(owner.index);
         let (company, used) = (pass.company, pass.retry.map_or(0, |retry| retry.used));
-        if is_device_oom && company == Company::Any && self.seats.had_neighbours(slot) {
+        if may_be_neighbours && company == Company::Any && self.seats.had_neighbours(slot) {
             self.queue.retry(owner.index, test, Company::DeviceToItself, Retry { used, after_red: true });
         } else if used < allowed {
             self.queue.retry(owner.index, test, company, Retry { used: used + 1, after_red: true });
@@ -100,11 +127,11 @@ impl State<'_> {
 
     /// What happened on a dead device says nothing about the test, so it runs again on another.
     pub(super) fn settle_doubtful(&mut self, slot: usize, owner: &Owner) {
-        for (test, outcome) in self.doubtful.remove(&slot).unwrap_or_default() {
+        for test in self.doubtful.remove(&slot).unwrap_or_default() {
             if self.seats.standing(slot) == Standing::Retired {
                 let pass = self.queue.pass(owner.index);
                 let (company, used) = (pass.company, pass.retry.map_or(0, |retry| retry.used));
-                self.queue.retry(owner.index, test, company, Retry { used, after_red: outcome.is_red() });
+                self.queue.retry(owner.index, test, company, Retry { used, after_red: true });
             }
         }
     }

@@ -11,6 +11,8 @@ struct Seat {
     occupied: Option<Company>,
     /// Another process has shared its device since its test started.
     crowded: bool,
+    /// Another process has run, on any device, since its test started.
+    accompanied: bool,
     /// It has seen trouble that calls for a probe.
     doubts: bool,
 }
@@ -84,6 +86,7 @@ impl Seats {
     pub(super) fn occupy(&mut self, slot: usize, company: Company) {
         let device = self.seats[slot].device;
         self.seats.iter_mut().filter(|seat| seat.device == device).for_each(|seat| seat.crowded = true);
+        self.seats.iter_mut().for_each(|seat| seat.accompanied = true);
         self.seats[slot].occupied = Some(company);
         self.test_starts(slot);
     }
@@ -99,7 +102,13 @@ impl Seats {
     pub(super) fn test_starts(&mut self, slot: usize) {
         let device = self.seats[slot].device;
         let crowded = self.others(slot).any(|seat| seat.device == device && seat.occupied.is_some());
+        let accompanied = self.others(slot).any(|seat| seat.occupied.is_some());
         self.seats[slot].crowded = crowded;
+        self.seats[slot].accompanied = accompanied;
+    }
+
+    pub(super) fn had_company(&self, slot: usize) -> bool {
+        self.seats[slot].accompanied
     }
 
     pub(super) fn had_neighbours(&self, slot: usize) -> bool {
@@ -113,6 +122,10 @@ impl Seats {
     /// Says whether the device was still in service.
     pub(super) fn retire(&mut self, device: usize) -> bool {
         !std::mem::replace(&mut self.retired[device], true)
+    }
+
+    pub(super) fn is_retired(&self, device: usize) -> bool {
+        self.retired[device]
     }
 
     pub(super) fn none_left(&self) -> bool {

@@ -2,23 +2,23 @@
 
 use std::collections::HashSet;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use shardwatch_reports::Outcome;
 use shardwatch_reports::record::Phase;
 
 use super::Update;
+use super::launch;
 use super::matching::Found;
+use super::results::Recorded;
 use super::seats::Standing;
-use super::slot::Slot;
+use super::slot::{LAST_ORDERS, Slot};
 use super::state::Owner;
-use super::worker::{Interruption, Worker};
-use crate::probe;
-use crate::runners::{Event, Request, Seat, Target};
+use super::worker::Interruption;
+use crate::clock::Instant;
+use crate::runners::{Absence, Event, Request, Status, Target};
 use crate::trouble::{Trouble, TroubleKind};
-use crate::verdict::Attempt;
-use crate::watchdog::{Limits, Meter};
+use crate::verdict::{self, Attempt, Judgement, OomKill};
 
 /// One request, and what has come of it so far.
 pub(super) struct Errand<'a> {
@@ -28,7 +28,7 @@ pub(super) struct Errand<'a> {
     pub alias: Option<Rc<str>>,
     pub found: Option<Found>,
     /// Why the unit has no tests.
-    pub absence: Option<String>,
+    pub absence: Option<Absence>,
     /// The positions of the tests that have a result.
     pub finished: HashSet<usize>,
     /// What happened outside any test.
@@ -39,6 +39,17 @@ pub(super) struct Errand<'a> {
     limit: (&'static str, Duration),
     /// The process, or its device, can no longer be trusted.
     poisoned: bool,
+    /// The running test has had a failure that poisons the process, and must have torn down by then.
+    last_moment: Option<Instant>,
+    /// The kernel's count of processes killed for want of memory, as far as no result accounts for it.
+    oom_kills: u64,
+}
+
+/// How one try at a request ended.
+enum Served {
+    Done,
+    /// With the reason. Nothing ran.
+    FalseStart(String),
 }
 
 impl<'a> Errand<'a> {
@@ -57,6 +68,8 @@ impl<'a> Errand<'a> {
             progress: now,
             limit: ("test-timeout", Duration::ZERO),
             poisoned: false,
+            last_moment: None,
+            oom_kills: 0,
         }
     }
 
@@ -64,18 +77,45 @@ impl<'a> Errand<'a> {
         format!("its unit did not get that far: {}", self.outside.as_deref().unwrap_or("the process never started it"))
     }
 
-    fn deadline(&self) -> (Instant, bool) {
-        let own = self.progress + self.limit.1;
-        self.file_deadline.filter(|file| *file < own).map_or((own, false), |file| (file, true))
+    fn own_deadline(&self) -> Instant {
+        self.progress + self.limit.1
+    }
+
+    fn deadline(&self) -> Instant {
+        [self.file_deadline, self.last_moment].into_iter().flatten().fold(self.own_deadline(), Instant::min)
     }
 }
 
 impl Slot<'_, '_> {
     /// Afterwards, the slot has a worker only if that can take another request.
     pub(super) async fn serve(&mut self, errand: &mut Errand<'_>, request: &Request<'_>) -> Result<()> {
+        let mut hopeless_since = Instant::now();
+        let mut tried_at = Instant::now();
+        while let Served::FalseStart(why) = self.try_to_serve(errand, request).await? {
+            self.wait_for_room(&why, &mut hopeless_since).await;
+            if self.shared.setting.stop.get().is_some() {
+                break;
+            }
+            // The wait is not the unit's doing, so it counts against none of its limits.
+            let waited = std::mem::replace(&mut tried_at, Instant::now()).elapsed();
+            self.working_since += waited;
+            self.state().queue.put_off_deadline(errand.owner.index, waited);
+            errand.file_deadline = errand.file_deadline.map(|deadline| deadline + waited);
+        }
+        Ok(())
+    }
+
+    async fn try_to_serve(&mut self, errand: &mut Errand<'_>, request: &Request<'_>) -> Result<Served> {
         let (shared, setting) = (self.shared, self.shared.setting);
         let tests = if let Request::Run { tests, .. } = request { *tests } else { &[] };
-        self.hand_over(errand.owner, request)?;
+        self.state().waiting_for_room.remove(&self.index);
+        errand.oom_kills = shared.oom_kills.count();
+        match self.hand_over(errand.owner, request) {
+            Err(error) if self.worker.is_none() && launch::may_pass(&error) => {
+                return Ok(Served::FalseStart(format!("{error:#}")));
+            }
+            other => other?,
+        }
         self.turn_to(errand, tests, (setting.runner.is_resident() && !tests.is_empty()).then_some(0));
         let echo = |bytes: &[u8]| {
             if setting.stream_output && !bytes.is_empty() {
@@ -83,15 +123,31 @@ impl Slot<'_, '_> {
             }
         };
         while let Some(worker) = &mut self.worker {
-            match worker.next(errand.deadline().0, setting.stop, echo).await {
-                // Whatever a poisoned process goes on to report is not to be believed.
-                Ok(_) | Err(_) if errand.poisoned => self.dismiss_quietly().await,
+            // Whatever a poisoned process goes on to report is not to be believed.
+            if errand.poisoned {
+                self.dismiss_quietly().await;
+                break;
+            }
+            let next = worker.next(errand.deadline(), setting.stop, echo).await;
+            if let Some(why) = worker.false_start() {
+                self.discard().await;
+                return Ok(Served::FalseStart(why));
+            }
+            match next {
                 Ok(Event::Done { last })
                     if setting.runner.is_resident() && !matches!(request, Request::Exit { .. }) =>
                 {
-                    return if last { self.dismiss().await } else { Ok(()) };
+                    if last {
+                        self.dismiss().await?;
+                    }
+                    break;
                 }
-                Ok(Event::Done { .. }) => self.discard().await,
+                Ok(Event::Done { .. }) => {
+                    if worker.exited_cleanly() {
+                        worker.unproved = Default::default();
+                    }
+                    self.discard().await;
+                }
                 Ok(Event::Rejected(why)) if !self.state().any_ready => return Err(anyhow!(why)),
                 Ok(event) => self.take_in(errand, tests, event),
                 Err(interruption) => {
@@ -100,34 +156,7 @@ impl Slot<'_, '_> {
                 }
             }
         }
-        Ok(())
-    }
-
-    fn hand_over(&mut self, owner: &Owner, request: &Request<'_>) -> Result<()> {
-        let (setting, lane) = (self.shared.setting, self.shared.setting.lane);
-        let worker = match &mut self.worker {
-            Some(worker) => worker.decoder.send(request).map(|()| worker)?,
-            None => {
-                let mut env = lane.env.clone();
-                env.push(("SHARDWATCH_SLOT".into(), self.index.to_string()));
-                env.extend(probe::device_env(lane, &self.shared.state.borrow().device_ids(self.index)));
-                let (keepers, slots) = (&setting.host.keepers, self.shared.slots);
-                let seat = Seat {
-                    slot: self.index,
-                    slots,
-                    scratch: keepers.scratch(),
-                    env,
-                    watched: self.shared.watched.clone(),
-                };
-                let meter = Meter::new(Limits { processes: lane.max_processes, bytes: lane.max_memory }, slots);
-                self.worker.insert(Worker::start(keepers, setting.runner.launch(request, &seat)?, meter)?)
-            }
-        };
-        if worker.history.last().is_none_or(|last| last.index != owner.index) {
-            worker.history.push(owner.clone());
-        }
-        worker.left_open = false;
-        Ok(())
+        Ok(Served::Done)
     }
 
     /// Starts the clock for a test or, with `None`, for whatever the process does between tests.
@@ -136,7 +165,10 @@ impl Slot<'_, '_> {
         let own = lane.rules(&errand.owner.name, name.and_then(|name| name.as_deref())).test_timeout;
         (errand.current, errand.limit) = (test, ("test-timeout", own.unwrap_or(lane.test_timeout)));
         (errand.began, errand.progress) = (Instant::now(), Instant::now());
-        name.into_iter().for_each(|name| self.state().started(self.index, name));
+        errand.last_moment = None;
+        if let Some(name) = name {
+            self.state().started(self.index, errand.owner, name);
+        }
     }
 
     fn take_in(&mut self, errand: &mut Errand<'_>, tests: &[Target], event: Event) {
@@ -152,9 +184,8 @@ impl Slot<'_, '_> {
             Event::Collected { tests, module } => {
                 errand.found = Some(self.state().collected(self.index, owner, tests, module))
             }
-            Event::Ignored => {
-                errand.absence = Some("pytest ignores it; see python_files, collect_ignore and --ignore".into())
-            }
+            Event::Absent(absence) => errand.absence = Some(absence),
+            Event::Note(text) => self.state().note("option", text),
             Event::Started(test) => self.turn_to(errand, tests, Some(test)),
             Event::Limit { limit, own } => {
                 let name = errand.current.and_then(|test| tests[test].name.as_deref());
@@ -164,10 +195,20 @@ impl Slot<'_, '_> {
                 }
             }
             Event::Met(needs) => self.state().strikes.met(&needs),
-            Event::Progress => errand.progress = Instant::now(),
+            Event::Progress => {
+                errand.progress = Instant::now();
+                errand.last_moment = None;
+            }
+            Event::Failing { problem, output } => {
+                if verdict::poisons_process(&problem, &output, lane) {
+                    errand.last_moment.get_or_insert(Instant::now() + lane.kill_grace.max(LAST_ORDERS));
+                }
+            }
+            // What was known before a false start is known again after it.
+            Event::Finished { test: Some(test), .. } if errand.finished.contains(&test) => {}
             Event::Finished { test, report, output } => {
-                errand.poisoned |= self.record(errand, tests, test, Attempt { report, output, ..Attempt::default() }).0
-                    >= Outcome::Oom;
+                let judgement = self.record(errand, tests, test, Attempt { report, output, ..Attempt::default() });
+                errand.poisoned |= judgement.happened.poisons_process();
                 errand.poisoned |= self.state().seats.standing(self.index) == Standing::Retired;
                 self.turn_to(errand, tests, None);
             }
@@ -180,28 +221,53 @@ impl Slot<'_, '_> {
         }
     }
 
-    /// Returns what happened, and the outcome that the lane's rules make of it.
     fn record(
         &mut self,
         errand: &mut Errand<'_>,
         tests: &[Target],
         test: Option<usize>,
         mut attempt: Attempt,
-    ) -> (Outcome, Outcome) {
+    ) -> Judgement {
         if attempt.trouble.is_none() {
             attempt.seconds = errand.began.elapsed().as_secs_f64();
         }
         if let Some(alias) = &errand.alias {
             attempt.output.insert_str(0, &format!("(in this process its id was {alias})\n"));
         }
-        let judgement =
-            self.state().finish(self.index, errand.owner, test.map(|test| tests[test].name.clone()), attempt);
-        self.worker.iter_mut().for_each(|worker| worker.had_red |= judgement.outcome.is_red());
+        if errand.owner.audit > 0 {
+            attempt
+                .output
+                .insert_str(0, "(its tests ran again, without the failure that had hidden the exit status)\n");
+        }
+        let had_trouble = attempt.trouble.is_some() || !attempt.report.status.lets_process_succeed();
+        if had_trouble {
+            attempt.oom_kill = self.oom_kill(errand, &attempt);
+        }
+        let name = test.map(|test| tests[test].name.clone());
+        let Recorded { judgement, stays_red } = self.state().finish(self.index, errand.owner, name.clone(), attempt);
+        if let Some(worker) = &mut self.worker {
+            worker.had_red |= stays_red;
+            worker.unproved.add(errand.owner, name, had_trouble || judgement.happened.is_red());
+        }
         match test {
             Some(test) => _ = errand.finished.insert(test),
             None => errand.outside = Some(format!("{}, {}", judgement.outcome, judgement.message)),
         }
-        (judgement.happened, judgement.outcome)
+        judgement
+    }
+
+    /// Whether the kernel's OOM killer has struck since the request began. Its counter does not say whom.
+    fn oom_kill(&self, errand: &mut Errand<'_>, attempt: &Attempt) -> OomKill {
+        let before = std::mem::replace(&mut errand.oom_kills, self.shared.oom_kills.count());
+        let was_killed = attempt.trouble.as_ref().is_some_and(Trouble::was_killed_outright);
+        let has_failed = attempt.trouble.is_none() && attempt.report.status == Status::Failed;
+        if errand.oom_kills <= before {
+            OomKill::None
+        } else if was_killed || (has_failed && !self.state().seats.had_company(self.index)) {
+            OomKill::Here
+        } else {
+            OomKill::Somewhere
+        }
     }
 
     /// Gathers evidence while the tree is still there, and records the result before it is killed.
@@ -210,9 +276,11 @@ impl Slot<'_, '_> {
         let Some(worker) = &mut self.worker else { return };
         let (seconds, position) = (errand.began.elapsed().as_secs_f64(), worker.decoder.position());
         let kind = match interruption {
-            Interruption::Deadline if errand.deadline().1 => {
-                TroubleKind::Hang { limit: "file-timeout", after: lane.file_timeout_of(&errand.owner.name) }
-            }
+            Interruption::Deadline if errand.last_moment.is_some() => TroubleKind::Poisoned,
+            Interruption::Deadline if errand.deadline() < errand.own_deadline() => TroubleKind::FileTimeout {
+                after: lane.file_timeout_of(&errand.owner.name),
+                own_time: errand.progress.elapsed(),
+            },
             Interruption::Deadline => TroubleKind::Hang { limit: errand.limit.0, after: errand.limit.1 },
             Interruption::Other(kind) => kind,
         };
@@ -240,8 +308,14 @@ impl Slot<'_, '_> {
         let (current, need) = (errand.current, position.needs.first().map(|need| need.what.clone()));
         let trouble = Trouble { in_test: current.is_some(), need, before: worker.earlier_units(), ..trouble };
         let late = worker.catch_up();
-        let attempt = Attempt { report: position.report, trouble: Some(trouble), output: position.output, seconds };
-        if self.record(errand, tests, current, attempt).1.is_red() {
+        let attempt = Attempt {
+            report: position.report,
+            trouble: Some(trouble),
+            output: position.output,
+            seconds,
+            ..Attempt::default()
+        };
+        if self.record(errand, tests, current, attempt).outcome.is_red() {
             self.state().strikes.strike(&position.needs);
         }
         // A process that is not in step with us runs on while evidence is taken, and no finished test may run twice.
@@ -252,7 +326,7 @@ impl Slot<'_, '_> {
             {
                 errand.began = Instant::now();
                 let attempt = Attempt { report, output, ..Attempt::default() };
-                errand.poisoned = self.record(errand, tests, Some(test), attempt).0 >= Outcome::Oom;
+                errand.poisoned = self.record(errand, tests, Some(test), attempt).happened.poisons_process();
             }
         }
     }

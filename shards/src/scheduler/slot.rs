@@ -1,22 +1,24 @@
 //! One slot's life: takes jobs, and decides when its process is kept, replaced or ended.
 
 use std::cell::RefMut;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use shardwatch_gpu_probes::Health;
 use shardwatch_reports::text;
 
 use super::Shared;
+use super::matching::Found;
 use super::seats::Standing;
 use super::serve::Errand;
 use super::state::{Job, Next, Owner, State};
 use super::worker::Worker;
+use crate::clock::{self, Instant};
 use crate::probe;
-use crate::runners::{Request, Target};
+use crate::runners::{Absence, Name, Request, Target};
 
 /// What a worker gets to tear down in once the run is stopping.
-const LAST_ORDERS: Duration = Duration::from_secs(1);
+pub(super) const LAST_ORDERS: Duration = Duration::from_secs(1);
 
 pub(super) struct Slot<'a, 'b> {
     pub(super) shared: &'b Shared<'a>,
@@ -72,7 +74,7 @@ impl<'a, 'b> Slot<'a, 'b> {
         tokio::select! {
             () = self.shared.changed.notified() => {}
             _ = self.shared.setting.stop.wait() => {}
-            () = tokio::time::sleep_until(until.unwrap_or_else(Instant::now).into()), if until.is_some() => {}
+            () = clock::sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => {}
         }
     }
 
@@ -81,9 +83,9 @@ impl<'a, 'b> Slot<'a, 'b> {
         if self.worker.is_none() {
             self.process = (self.state().new_process(), job.lineage);
         }
-        let deadline = self.state().begin(self.index, &job.owner, self.process.0);
+        self.state().begin(self.index, &job.owner, self.process.0);
         self.working_since = Instant::now();
-        self.run_tests(&mut job, deadline).await?;
+        self.run_tests(&mut job).await?;
         if job.own_process {
             self.dismiss().await?;
         }
@@ -104,6 +106,12 @@ impl<'a, 'b> Slot<'a, 'b> {
         if job.own_process || job.lineage != self.process.1 || worker.has_run(job.owner.index) {
             return self.dismiss().await;
         }
+        // A new process is cheaper than an audit of all that this one has run. With one slot, though, which files
+        // share a process is the same in every run, and the expected hang or crash may depend on it.
+        let setting = self.shared.setting;
+        if setting.proves_green && self.shared.slots > 1 && setting.lane.expects_to_lose_a_process(&job.owner.name) {
+            return self.dismiss().await;
+        }
         let folder = |owner: &Owner| owner.name.rsplit_once('/').map(|(folder, _)| folder.to_owned());
         if let Some(last) =
             worker.history.last().filter(|last| worker.left_open || folder(last) != folder(&job.owner)).cloned()
@@ -113,96 +121,119 @@ impl<'a, 'b> Slot<'a, 'b> {
         Ok(())
     }
 
-    async fn run_tests(&mut self, job: &mut Job, deadline: Instant) -> Result<()> {
+    async fn run_tests(&mut self, job: &mut Job) -> Result<()> {
         let (runner, owner) = (self.shared.setting.runner, job.owner.clone());
+        if let Some(absence) = runner.absence(&owner.name) {
+            self.account_for_absence(job, absence);
+            return Ok(());
+        }
         let is_uncollected = self.state().queue.pass(owner.index).uncollected;
         let mut found = None;
         if is_uncollected || runner.is_resident() {
-            if !self.may_go_on(job, deadline).await {
+            if !self.may_go_on(job).await {
                 return Ok(());
             }
-            found = self.collect(job, deadline).await?;
+            found = self.collect(job).await?;
             if found.is_none() {
                 return Ok(());
             } else if runner.is_resident() && self.worker.is_none() {
-                self.state().give_up(job, Some("the session was stopped as soon as its file was collected".into()));
+                self.cannot_go_on(job, "the session was stopped as soon as its file was collected".into());
+                return Ok(());
             }
             self.shared.changed.notify_waiters();
         }
+        // Only a resident process is told a test by its position.
+        let found = found.filter(|_| runner.is_resident());
+        let position = |name: &Name| match (&found, name) {
+            (Some(found), Some(name)) => found.position(name),
+            _ => Some(0),
+        };
         loop {
             self.state().claim(job);
-            if job.claimed.is_empty()
-                || !self.may_go_on(job, deadline).await
-                || (runner.is_resident() && self.worker.is_none())
-            {
+            if job.claimed.is_empty() || !self.may_go_on(job).await || (runner.is_resident() && self.worker.is_none()) {
                 return Ok(());
             }
-            let position = |name: &crate::runners::Name| match (&found, name) {
-                (Some(found), Some(name)) if runner.is_resident() => found.position(name),
-                _ => Some(0),
-            };
             let targets: Vec<_> = job
                 .claimed
                 .iter()
                 .filter_map(|name| Some(Target { name: name.clone(), index: position(name)? }))
                 .collect();
             if targets.is_empty() {
+                if self.state().leave_to_others(job) {
+                    return Ok(());
+                }
                 for name in std::mem::take(&mut job.claimed) {
-                    self.state().not_run(
-                        self.index,
-                        &owner,
-                        name,
-                        "a new process did not collect it: its id differs between processes".into(),
-                    );
+                    let reason = "a new process did not collect it: its id differs between processes";
+                    self.state().not_run(self.index, &owner, name, reason.into());
                 }
                 continue;
             }
             let next = self.state().queue.pass(owner.index).tests.front().and_then(position);
             let needs = self.state().strikes.needs();
-            let mut errand = Errand::new(&owner, Some(deadline));
-            errand.alias = found.as_ref().filter(|_| runner.is_resident()).and_then(|found| found.alias(&targets[0]));
+            let mut errand = Errand::new(&owner, Some(self.file_deadline(&owner)));
+            errand.alias = found.as_ref().and_then(|found| found.alias(&targets[0]));
             self.serve(&mut errand, &Request::Run { unit: &owner.name, tests: &targets, next, needs: &needs }).await?;
             let mut positions = 0..;
             job.claimed.retain(|_| !positions.next().is_some_and(|position| errand.finished.contains(&position)));
             self.worker.iter_mut().for_each(|worker| worker.left_open = next.is_some());
-            if errand.finished.is_empty() && self.shared.setting.stop.get().is_none() {
-                // Another process would end the same way.
-                self.state().give_up(job, Some(errand.why_nothing_ran()));
+            if errand.finished.is_empty() {
+                self.cannot_go_on(job, errand.why_nothing_ran());
+                return Ok(());
             }
         }
     }
 
     /// Returns where this process has each test, if it has a list.
-    async fn collect(&mut self, job: &mut Job, deadline: Instant) -> Result<Option<super::matching::Found>> {
+    async fn collect(&mut self, job: &mut Job) -> Result<Option<Found>> {
         let (runner, owner) = (self.shared.setting.runner, job.owner.clone());
         let refusal = |need: &crate::runners::Need| self.state().strikes.refusal(&need.what);
         if let Some(refusal) =
             runner.start_up_needs(&owner.name).iter().find_map(refusal).filter(|_| self.worker.is_none())
         {
-            self.state().give_up(job, Some(refusal));
+            self.cannot_go_on(job, refusal);
             return Ok(None);
         }
-        let mut errand = Errand::new(&owner, Some(deadline));
-        errand.absence = runner.absence(&owner.name);
-        if errand.absence.is_none() {
-            let needs = self.state().strikes.needs();
-            self.serve(&mut errand, &Request::Collect { unit: &owner.name, needs: &needs }).await?;
-        }
+        let mut errand = Errand::new(&owner, Some(self.file_deadline(&owner)));
+        let needs = self.state().strikes.needs();
+        self.serve(&mut errand, &Request::Collect { unit: &owner.name, needs: &needs }).await?;
         if let Some(absence) = errand.absence.take() {
-            self.state().note("ignored", format!("{} has no tests: {absence}", owner.name));
-            errand.found = Some(self.state().collected(self.index, &owner, Vec::new(), None));
-        }
-        if errand.found.is_none() && self.shared.setting.stop.get().is_none() {
-            self.state().give_up(job, Some(errand.why_nothing_ran()));
+            self.account_for_absence(job, absence);
+        } else if errand.found.is_none() {
+            self.cannot_go_on(job, errand.why_nothing_ran());
         }
         Ok(errand.found)
     }
 
-    async fn may_go_on(&mut self, job: &mut Job, deadline: Instant) -> bool {
+    /// Only the user's own settings excuse a unit from running, and only before any of its tests is known.
+    fn account_for_absence(&self, job: &mut Job, absence: Absence) {
+        let owner = job.owner.clone();
+        let is_uncollected = self.state().queue.pass(owner.index).uncollected;
+        match absence {
+            Absence::LeftOut(why) if is_uncollected => {
+                self.state().note("ignored", format!("{} has no tests: {why}", owner.name));
+                self.state().collected(self.index, &owner, Vec::new(), None);
+            }
+            Absence::LeftOut(why) | Absence::Missing(why) => self.cannot_go_on(job, why),
+        }
+    }
+
+    /// The job's process cannot run its tests, and a new one would do no better.
+    fn cannot_go_on(&self, job: &mut Job, reason: String) {
+        let mut state = self.state();
+        if self.shared.setting.stop.get().is_none() && !state.leave_to_others(job) {
+            state.give_up(self.index, job, reason);
+        }
+    }
+
+    fn file_deadline(&self, owner: &Owner) -> Instant {
+        self.state().queue.deadline(owner.index, self.shared.setting.lane.file_timeout_of(&owner.name))
+    }
+
+    async fn may_go_on(&mut self, job: &mut Job) -> bool {
         let usable = self.device_is_usable().await;
-        if Instant::now() >= deadline {
+        if self.file_deadline(&job.owner).remaining().is_zero() {
             let limit = text::seconds(self.shared.setting.lane.file_timeout_of(&job.owner.name).as_secs_f64());
-            self.state().give_up(job, Some(format!("its file had used up its file-timeout ({limit})")));
+            self.state().give_up(self.index, job, format!("its file had used up its file-timeout ({limit})"));
             return false;
         }
         usable && self.shared.setting.stop.get().is_none()
@@ -251,6 +282,9 @@ impl<'a, 'b> Slot<'a, 'b> {
             let remains = worker.tree.end(setting.lane.kill_grace, setting.stop).await;
             let units: Vec<_> = worker.history.iter().rev().map(|owner| &*owner.name).collect();
             let (units, mut state) = (text::some_of(&units, 5), self.state());
+            if !worker.unproved.is_empty() {
+                state.unproved.push(worker.unproved);
+            }
             if !remains.leaks.is_empty() {
                 state.note("leak", format!("killed {}, left running by {units}", text::some_of(&remains.leaks, 5)));
             }
@@ -273,13 +307,12 @@ impl<'a, 'b> Slot<'a, 'b> {
         let setting = self.shared.setting;
         let devices = self.state().seats.devices(self.index);
         for device in devices {
-            let answer = probe::prove(setting.host, setting.lane, &setting.devices[device], setting.stop).await;
-            // Neighbours may be holding all the memory of a device that is fine.
-            if let Err(failure) = answer
-                && failure.health != Health::OutOfMemory
-                && setting.stop.get().is_none()
-            {
-                self.state().retire_device(device, &failure.to_string());
+            let began = Instant::now();
+            match probe::prove(setting.host, setting.lane, &setting.devices[device], setting.stop).await {
+                Ok(_) => self.state().confirm_skips(device, began),
+                // Neighbours may be holding all the memory of a device that is fine.
+                Err(failure) if failure.health == Health::OutOfMemory || setting.stop.get().is_some() => {}
+                Err(failure) => self.state().retire_device(device, &failure.to_string()),
             }
         }
     }

@@ -2,21 +2,23 @@
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use std::time::Instant;
 
 use anyhow::{Error, anyhow};
 use shardwatch_reports::record::{Note, Record};
-use shardwatch_reports::{Outcome, text};
+use shardwatch_reports::text;
 
+use super::audits::Unproved;
 use super::queue::{Company, Queue};
 use super::replay::{Cue, Replay, Turn};
 use super::seats::{Seats, Standing};
+use super::skips::Skips;
 use super::strikes::Strikes;
 use super::{Observer, Setting, Update, matching};
+use crate::clock::Instant;
 use crate::config;
-use crate::host::Reason;
 use crate::runners::Name;
 use crate::selection::{Pick, Tests};
+use crate::stop::Reason;
 
 /// Names go on a command line, which may hold no more than 128 KiB on some systems.
 const BATCH_BYTES: usize = 64 << 10;
@@ -31,8 +33,16 @@ pub(super) struct State<'a> {
     slots: usize,
     processes: u64,
     matched_rules: HashSet<usize>,
-    /// Tests that did not pass on a device that was already in doubt, by slot.
-    pub doubtful: HashMap<usize, Vec<(Name, Outcome)>>,
+    /// Tests that were red on a device that was already in doubt, by slot.
+    pub doubtful: HashMap<usize, Vec<Name>>,
+    /// The results that are red now: the unit, the sample, and the test unless it is about the unit.
+    pub red: HashSet<(usize, usize, Option<Name>)>,
+    pub skips: Skips,
+    /// For each process that did not exit cleanly, the tests that it had run without trouble.
+    pub unproved: Vec<Unproved>,
+    /// The slots that have a job, and those among them that cannot start a worker for it.
+    with_a_job: HashSet<usize>,
+    pub waiting_for_room: HashSet<usize>,
     /// Some process has got through start-up, so the lane's command itself is sound.
     pub any_ready: bool,
     pub error: Option<Error>,
@@ -53,18 +63,22 @@ pub(super) struct Job {
     pub owner: Owner,
     /// It needs a process that has run nothing else and will run nothing else.
     pub own_process: bool,
+    /// It joined a pass that another slot was already on.
+    pub is_helper: bool,
     /// Under replay, jobs share a process only if this is equal.
     pub lineage: u64,
     /// Tests taken from the pass and not finished.
     pub claimed: Vec<Name>,
 }
 
-/// The unit that results belong to.
-#[derive(Clone)]
+/// The unit that results belong to, and the pass that they come from.
+#[derive(Clone, PartialEq)]
 pub(super) struct Owner {
     pub index: usize,
     pub name: Rc<str>,
     pub sample: usize,
+    pub company: Company,
+    pub audit: usize,
 }
 
 impl<'a> State<'a> {
@@ -87,6 +101,11 @@ impl<'a> State<'a> {
             processes: 0,
             matched_rules: HashSet::new(),
             doubtful: HashMap::new(),
+            red: HashSet::new(),
+            skips: Skips::default(),
+            unproved: Vec::new(),
+            with_a_job: HashSet::new(),
+            waiting_for_room: HashSet::new(),
             any_ready: false,
             error: None,
         }
@@ -160,10 +179,13 @@ impl<'a> State<'a> {
         self.queue.hold(index);
         let pass = self.queue.pass(index);
         let (company, is_retry) = (pass.company, pass.retry.is_some());
+        let (sample, audit) = (pass.sample, pass.audit);
+        self.with_a_job.insert(slot);
         self.seats.occupy(slot, company);
         let unit = &self.queue.units[index];
         let mut job = Job {
-            owner: Owner { index, name: unit.name.clone(), sample: unit.sample },
+            owner: Owner { index, name: unit.name.clone(), sample, company, audit },
+            is_helper: unit.holders > 1,
             own_process: is_retry || company != Company::Any || self.setting.lane.isolation == config::Isolation::File,
             lineage: self.replay.as_ref().map_or(0, |replay| replay.cues[index].process),
             claimed: Vec::new(),
@@ -200,12 +222,10 @@ impl<'a> State<'a> {
         self.processes
     }
 
-    /// Returns the job's file deadline.
-    pub(super) fn begin(&mut self, slot: usize, owner: &Owner, process: u64) -> Instant {
+    pub(super) fn begin(&mut self, slot: usize, owner: &Owner, process: u64) {
         let (at, unit, device) = (self.now(), owner.name.to_string(), self.device_label(slot));
         self.tell(Update::Record(Record::Began { at, slot, process, unit, device }));
         self.note_rules(&owner.name, None);
-        self.queue.deadline(owner.index, self.setting.lane.file_timeout_of(&owner.name))
     }
 
     fn note_rules(&mut self, unit: &str, name: Option<&str>) {
@@ -245,9 +265,17 @@ impl<'a> State<'a> {
         matching::Found::new(&now.clone(), now)
     }
 
-    pub(super) fn started(&mut self, slot: usize, name: &Name) {
+    pub(super) fn started(&mut self, slot: usize, owner: &Owner, name: &Name) {
         self.seats.test_starts(slot);
-        self.tell(Update::Record(Record::Started { at: self.now(), slot, name: name.as_deref().map(Into::into) }));
+        // No result follows in an audit, so in the journal the test would seem to run for ever.
+        if owner.audit == 0 {
+            self.tell(Update::Record(Record::Started { at: self.now(), slot, name: name.as_deref().map(Into::into) }));
+        }
+    }
+
+    /// Whether a slot is running something, which it does under a deadline.
+    pub(super) fn some_slot_is_at_work(&self) -> bool {
+        !self.with_a_job.is_subset(&self.waiting_for_room)
     }
 
     /// Keeps new tests off the slot's device until it has been probed.
@@ -262,22 +290,38 @@ impl<'a> State<'a> {
                 self.setting.stop.set(Reason::plain(format!("no device is left: {text}")));
             }
             self.note("device", text);
+            self.withdraw_skips(device);
         }
     }
 
-    /// Drops what is left of the job's pass. Without a `reason`, the unit already has a result that says why.
-    pub(super) fn give_up(&mut self, job: &mut Job, reason: Option<String>) {
+    /// Drops what is left of the job's pass.
+    pub(super) fn give_up(&mut self, slot: usize, job: &mut Job, reason: String) {
         let pass = self.queue.pass(job.owner.index);
         let any_left = pass.uncollected || !pass.tests.is_empty() || !job.claimed.is_empty();
-        (pass.uncollected, pass.tests, job.claimed) = Default::default();
-        if let Some(reason) = reason.filter(|_| any_left) {
+        pass.uncollected = false;
+        pass.tests.clear();
+        job.claimed.clear();
+        if any_left && job.owner.audit > 0 {
+            self.audit_failed(slot, &job.owner, &reason);
+        } else if any_left {
             self.tell(Update::Record(Record::GaveUp { unit: job.owner.name.to_string(), reason }));
         }
     }
 
+    /// For a job whose process cannot run its tests. If the pass is shared, they are left to the other process, and
+    /// the answer is true.
+    pub(super) fn leave_to_others(&mut self, job: &Job) -> bool {
+        let is_shared = job.is_helper || self.queue.units[job.owner.index].holders > 1;
+        self.queue.pass(job.owner.index).unshared |= is_shared;
+        is_shared
+    }
+
     pub(super) fn release(&mut self, slot: usize, job: Job, seconds: f64) {
         self.settle_doubtful(slot, &job.owner);
-        self.tell(Update::Record(Record::Left { at: self.now(), slot, seconds: microseconds(seconds) }));
+        self.with_a_job.remove(&slot);
+        // An audit is no part of what the unit takes.
+        let seconds = if job.owner.audit == 0 { microseconds(seconds) } else { 0.0 };
+        self.tell(Update::Record(Record::Left { at: self.now(), slot, seconds }));
         if self.queue.release(job.owner.index, job.claimed) {
             self.tell(Update::UnitDone(&job.owner.name));
         }

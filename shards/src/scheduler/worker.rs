@@ -1,13 +1,15 @@
 //! One supervised process: its events in order, or why no more will come.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
+use super::audits::Unproved;
 use super::state::Owner;
-use crate::host::Stop;
+use crate::clock::{self, Instant};
 use crate::runners::{Decoder, Event, Events, Launch};
+use crate::stop::Stop;
 use crate::trouble::TroubleKind;
 use crate::watchdog::{Exit, Heard, Keepers, Meter, Tree};
 
@@ -23,7 +25,9 @@ pub(super) struct Worker<'a> {
     pub history: Vec<Owner>,
     /// Its last test was torn down for a successor that it did not get to run.
     pub left_open: bool,
+    /// It has given a red result that no retry will follow.
     pub had_red: bool,
+    pub unproved: Unproved,
 }
 
 pub(super) enum Interruption {
@@ -45,11 +49,24 @@ impl<'a> Worker<'a> {
             history: Vec::new(),
             left_open: false,
             had_red: false,
+            unproved: Unproved::default(),
         })
     }
 
     pub(super) fn has_run(&self, unit: usize) -> bool {
         self.history.iter().any(|owner| owner.index == unit)
+    }
+
+    pub(super) fn exited_cleanly(&self) -> bool {
+        self.exit == Some(Exit::Code(0))
+    }
+
+    /// Why the process never got to its tests, if that was none of their doing and may not happen again.
+    pub(super) fn false_start(&self) -> Option<String> {
+        match self.exit.as_ref()? {
+            Exit::NoRoom(why) => Some(why.clone()),
+            _ => self.decoder.lost_its_files().then(|| "its temporary files were removed as it started".into()),
+        }
     }
 
     /// The units before the latest.
@@ -83,7 +100,7 @@ impl<'a> Worker<'a> {
                 biased;
                 heard = self.tree.listen() => Some(heard),
                 _ = stop.wait() => None,
-                () = tokio::time::sleep_until(deadline.min(self.meter.due).into()) => None,
+                () = clock::sleep_until(deadline.min(self.meter.due)) => None,
             };
             // We may be the ones who were held up, so the pipes get a last look before anyone is blamed.
             let is_last = Instant::now() >= deadline || stop.get().is_some();
@@ -98,6 +115,7 @@ impl<'a> Worker<'a> {
     fn take_in(&mut self, heard: Heard) -> Result<(), String> {
         self.decoder.feed(&heard.output, &heard.messages, &mut self.events)?;
         if let Some(exit) = heard.exit.filter(|_| self.exit.is_none()) {
+            let exit = self.decoder.true_exit(exit);
             self.decoder.exited(&exit, &mut self.events);
             self.exit = Some(exit);
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
-use shardwatch_reports::record::Phase;
+use shardwatch_reports::record::{Phase, unit_path};
 use shardwatch_reports::text;
 
 use super::{Attempt, frames};
@@ -39,9 +39,12 @@ pub(crate) fn headline(trouble: &Trouble) -> String {
     let (condition, seconds) =
         (telling.unwrap_or_default(), |after: &std::time::Duration| text::seconds(after.as_secs_f64()));
     match &trouble.kind {
-        TroubleKind::Hang { limit: "file-timeout", after } => {
-            format!("stopped at file-timeout ({}){place}{condition}", seconds(after))
-        }
+        TroubleKind::FileTimeout { after, own_time } => format!(
+            "stopped at file-timeout ({}){place} after only {} of its own, so it may be healthy and its file too long{condition}",
+            seconds(after),
+            seconds(own_time)
+        ),
+        TroubleKind::Poisoned => format!("ended{place}, since its process could no longer be trusted"),
         TroubleKind::Hang { limit, after } => format!("no progress for {} ({limit}){place}{condition}", seconds(after)),
         TroubleKind::Died(exit) => format!("{exit}{place}"),
         TroubleKind::Breach(Breach::Processes { found, limit }) => {
@@ -65,7 +68,7 @@ pub(crate) fn explain(attempt: &Attempt, root: &Path, unit: &str) -> Explanation
     let (failures, output) = (paragraphs(failures), text::plain(&attempt.output));
     let (mut telling, mut history, mut rest, mut line) = (String::new(), String::new(), String::new(), None);
     if let Some(trouble) = &attempt.trouble {
-        (telling, line) = frames::telling(trouble, root, unit);
+        (telling, line) = frames::telling(trouble, root, unit_path(unit));
         if !trouble.before.is_empty() {
             let recent = &trouble.before[trouble.before.len().saturating_sub(200)..];
             history = format!("this process had run {}", text::counted(trouble.before.len(), "other file"));

@@ -4,6 +4,8 @@ mod explain;
 mod frames;
 mod frameworks;
 
+use std::borrow::Cow;
+
 pub(crate) use explain::{Explanation, explain, headline};
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::{Outcome, text};
@@ -20,6 +22,19 @@ pub(crate) struct Attempt {
     pub trouble: Option<Trouble>,
     pub output: String,
     pub seconds: f64,
+    pub oom_kill: OomKill,
+    /// Its process was given a device that had passed a probe.
+    pub had_proved_device: bool,
+}
+
+/// Whether the kernel killed a process for want of memory during an attempt that went wrong.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum OomKill {
+    #[default]
+    None,
+    /// It may have been one of another worker's.
+    Somewhere,
+    Here,
 }
 
 #[derive(Debug, PartialEq)]
@@ -34,7 +49,12 @@ pub(crate) fn judge(attempt: &Attempt, rules: &Rules<'_>, lane: &Lane) -> Judgem
     let output = text::plain(&attempt.output);
     let (happened, message) = match &attempt.trouble {
         Some(trouble) if !has_already_failed(trouble, &attempt.report) => judge_trouble(trouble, lane),
-        _ => judge_report(&attempt.report, &output, lane),
+        _ => judge_report(attempt, &output, lane),
+    };
+    let (happened, message) = match attempt.oom_kill {
+        OomKill::None => (happened, message),
+        OomKill::Somewhere => (happened, format!("(the kernel's OOM killer ended some process meanwhile) {message}")),
+        OomKill::Here => (happened.max(Outcome::Oom), format!("the kernel's OOM killer struck: {message}")),
     };
     let covers = |rule: &&&Expect| is_as_declared(rule, happened, attempt, &output);
     let (outcome, message) = if let Some(rule) = rules.expect.iter().find(covers) {
@@ -51,8 +71,16 @@ pub(crate) fn judge(attempt: &Attempt, rules: &Rules<'_>, lane: &Lane) -> Judgem
     Judgement { outcome, happened, message: text::shorten(&text::plain(first_line), 1000).into_owned() }
 }
 
-/// The framework said what kept it from starting and then exited, or the run was stopped after the test had failed.
+/// Whether a failure leaves its process unfit to go on, whatever else the test does.
+pub(crate) fn poisons_process(problem: &Problem, output: &str, lane: &Lane) -> bool {
+    classify(problem, &text::plain(output), lane, false).is_some_and(Outcome::poisons_process)
+}
+
+/// The framework said what kept it from starting and then exited, or we ended the process after the test had failed.
 fn has_already_failed(trouble: &Trouble, report: &Report) -> bool {
+    if matches!(trouble.kind, TroubleKind::Poisoned) {
+        return !report.problems.is_empty();
+    }
     report.problems.iter().any(|problem| !problem.expected)
         && match &trouble.kind {
             TroubleKind::Died(exit) => trouble.phase == Phase::StartUp && !exit.is_crash(),
@@ -62,7 +90,7 @@ fn has_already_failed(trouble: &Trouble, report: &Report) -> bool {
 
 fn judge_trouble(trouble: &Trouble, lane: &Lane) -> (Outcome, String) {
     let outcome = match &trouble.kind {
-        TroubleKind::Hang { .. } => Outcome::Hang,
+        TroubleKind::Hang { .. } | TroubleKind::FileTimeout { .. } | TroubleKind::Poisoned => Outcome::Hang,
         TroubleKind::Died(exit) => {
             // A shell's 128+N is a crash unless the lane says that this very status means something else.
             let is_named = |rule: &&Classify| {
@@ -85,20 +113,22 @@ fn judge_trouble(trouble: &Trouble, lane: &Lane) -> (Outcome, String) {
     (outcome, explain::headline(trouble))
 }
 
-fn judge_report(report: &Report, output: &str, lane: &Lane) -> (Outcome, String) {
+fn judge_report(attempt: &Attempt, output: &str, lane: &Lane) -> (Outcome, String) {
+    let report = &attempt.report;
+    let classify = |problem, output| classify(problem, output, lane, attempt.had_proved_device);
     // Each failure is judged on its own and the gravest stands, so that a refusal never hides a real failure.
     let judged = report.problems.iter().filter_map(|problem| {
         let plain =
             if problem.phase == Phase::Call && !problem.stopped_session { Outcome::Fail } else { Outcome::Error };
-        let by_output = classify(problem, output, lane);
+        let by_output = classify(problem, output);
         // Several failures share one output, so it may condemn each of them, and excuses none.
         let is_shared = report.problems.len() > 1 && by_output.is_some_and(|outcome| !outcome.is_red());
-        let outcome = if is_shared { classify(problem, "", lane) } else { by_output }.unwrap_or(plain);
+        let outcome = if is_shared { classify(problem, "") } else { by_output }.unwrap_or(plain);
         let message = match problem.phase {
             Phase::Call => problem.message.clone(),
             phase => format!("in {phase}: {}", problem.message),
         };
-        (!problem.expected || outcome >= Outcome::Oom).then_some((outcome, message))
+        (!problem.expected || outcome.poisons_process()).then_some((outcome, message))
     });
     let gravest = judged.rev().max_by_key(|(outcome, _)| *outcome);
     let by_output = || {
@@ -128,7 +158,7 @@ fn judge_report(report: &Report, output: &str, lane: &Lane) -> (Outcome, String)
 }
 
 /// The lane's rules by type, then the built-in ones, then the lane's rules by text.
-fn classify(problem: &Problem, output: &str, lane: &Lane) -> Option<Outcome> {
+fn classify(problem: &Problem, output: &str, lane: &Lane, had_proved_device: bool) -> Option<Outcome> {
     let by_lane = |typed: bool| {
         let rules = lane.classifiers().filter(move |rule| {
             rule.when == When::Failed && typed == (rule.exception.is_some() || rule.exit_code.is_some())
@@ -138,7 +168,10 @@ fn classify(problem: &Problem, output: &str, lane: &Lane) -> Option<Outcome> {
     let built_in = problem.causes.iter().enumerate().filter_map(|(depth, cause)| {
         frameworks::classify(cause).filter(|outcome| outcome.is_red() || !was_handled(problem, depth))
     });
+    // `refused` says that the backend cannot serve the test, which a machine in trouble does not show.
+    let is_the_machine = problem.causes.iter().any(|cause| frameworks::is_machine_trouble(cause, had_proved_device));
     let outcomes = by_lane(true).chain(built_in).chain(by_lane(false));
+    let outcomes = outcomes.filter(|outcome| !(is_the_machine && *outcome == Outcome::Refused));
     strongest(outcomes.map(|outcome| (outcome, ())).collect()).map(|(outcome, ())| outcome)
 }
 
@@ -164,7 +197,7 @@ fn applies(rule: &Classify, problem: &Problem, output: &str) -> bool {
     let messages = problem.causes.iter().filter(|cause| !cause.is_assertion() || rule.exception.is_some());
     let messages = messages.filter(|cause| !cause.hidden || rule.outcome().is_red());
     let quoted = problem.causes.iter().filter(|cause| cause.is_assertion() && cause.is_a("panic"));
-    let output = quoted.fold(output.to_owned(), |output, cause| output.replace(&cause.message, ""));
+    let output = quoted.fold(Cow::from(output), |output, cause| output.replace(&cause.message, "").into());
     let mut texts = messages.map(|cause| cause.message.as_str()).chain([&*output]);
     rule.exception.as_deref().is_none_or(has_exception)
         && rule.exit_code.is_none_or(|code| problem.exit_code == Some(code.into()))
@@ -193,7 +226,12 @@ fn is_as_declared(rule: &Expect, happened: Outcome, attempt: &Attempt, output: &
     let is_borrowed = attempt.trouble.as_ref().is_some_and(|trouble| {
         trouble.phase == Phase::StartUp || (trouble.phase == Phase::Exit && !trouble.before.is_empty())
     });
+    // A test that merely came last in a long file has not shown the hang that is expected of it.
+    let is_cut_short = attempt.trouble.as_ref().is_some_and(
+        |trouble| matches!(trouble.kind, TroubleKind::FileTimeout { after, own_time } if own_time < after / 2),
+    );
     happened == wanted
+        && !is_cut_short
         && !is_borrowed
         && !failed_first
         && rule.signal.is_none_or(|wanted| signal == Some(wanted))

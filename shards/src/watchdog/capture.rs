@@ -12,6 +12,7 @@ const REACH: usize = 512;
 const MAX_MESSAGE: usize = 64 << 20;
 
 /// The head and tail of some output, and from the rest the last line that matches each of a lane's patterns.
+#[derive(Clone)]
 pub(crate) struct Capture {
     watched: Rc<[Regex]>,
     head: Vec<u8>,
@@ -57,6 +58,11 @@ impl Capture {
         }
         self.tail.drain(..count);
         self.dropped += count;
+    }
+
+    /// Everything so far, as text, without taking it.
+    pub(crate) fn peek(&self) -> String {
+        self.clone().take()
     }
 
     /// Everything so far, as text. The capture starts afresh.

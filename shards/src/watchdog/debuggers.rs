@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use regex::Regex;
 
 use super::{CommandLine, Frame, Keepers, Thread, run_once};
-use crate::host::Stop;
+use crate::clock::Instant;
 use crate::os::Pid;
+use crate::stop::Stop;
 
 struct Debugger {
     program: &'static str,
@@ -71,7 +72,7 @@ pub(super) async fn stacks(
         DEBUGGERS.iter().enumerate().filter_map(|(at, tool)| Some((at, locate(tool.program)?))).collect();
     let mut complaints = Vec::new();
     for (tried, (index, path)) in installed.iter().enumerate() {
-        let (debugger, left) = (&DEBUGGERS[*index], deadline.saturating_duration_since(Instant::now()));
+        let (debugger, left) = (&DEBUGGERS[*index], deadline.remaining());
         if left < Duration::from_millis(50) || stop.get().is_some() {
             break;
         }

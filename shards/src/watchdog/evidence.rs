@@ -1,15 +1,16 @@
 //! Finds out what a tree is doing, before it is killed and under a deadline of its own.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use shardwatch_reports::text;
 
 use super::Keepers;
 use super::debuggers::{self, NativeStacks};
-use crate::host::{Reason, Stop};
+use crate::clock::{self, Instant};
 use crate::os::{self, Pid, Vitals};
+use crate::stop::{Reason, Stop};
 
 /// CPU time is counted in ticks of 10 ms, so this tells use to a twentieth of a core.
 const SAMPLE: Duration = Duration::from_millis(200);
@@ -51,7 +52,7 @@ impl Snapshot {
         let before = os::living(members());
         let threads_before: HashMap<_, _> = before.iter().flat_map(|vitals| os::thread_times(vitals.pid)).collect();
         let began = Instant::now();
-        tokio::time::sleep(SAMPLE).await;
+        clock::sleep(SAMPLE).await;
         let (after, elapsed) = (os::living(members()), began.elapsed().as_secs_f64());
         let mut processes = describe(after).await;
         for process in &mut processes {
@@ -73,7 +74,7 @@ impl Snapshot {
             stop.after(HURRY).await;
             give_up.set(Reason::plain("the run is stopping"));
             // A debugger can be as stuck as its subject. Dropping it leaves it to its keeper.
-            tokio::time::sleep(BLOCKING_READ).await;
+            clock::sleep(BLOCKING_READ).await;
         };
         let stacks = tokio::select! {
             stacks = debugged => stacks,
@@ -139,5 +140,12 @@ pub(super) async fn describe(all: Vec<Vitals>) -> Vec<Process> {
 
 /// Runs a read that a stuck driver could block for ever, and gives up on it after a moment.
 pub(super) async fn abandonable<T: Send + 'static>(read: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    tokio::time::timeout(BLOCKING_READ, tokio::task::spawn_blocking(read)).await.ok()?.ok()
+    let (answer, answered) = tokio::sync::oneshot::channel();
+    // A test may have filled the process table, and then there is no answer either.
+    std::thread::Builder::new().spawn(move || drop(answer.send(read()))).ok()?;
+    tokio::select! {
+        biased;
+        answer = answered => answer.ok(),
+        () = clock::sleep(BLOCKING_READ) => None,
+    }
 }

@@ -59,9 +59,7 @@ fn obey(mut socket: &UnixStream) -> io::Result<bool> {
             let Order::Spawn(command) = serde_json::from_slice(&line)? else { return Ok(true) };
             occupied = true;
             root = spawn(&command, &mut fds, runner)
-                .inspect_err(|error| {
-                    news.push(News::Exited(Exit::NotStarted(format!("cannot run `{}`: {error}", command.words[0]))))
-                })
+                .inspect_err(|error| news.push(News::Exited(why_not_started(&command, error))))
                 .ok();
         }
         if !open {
@@ -85,9 +83,17 @@ fn spawn(line: &CommandLine, fds: &mut Vec<OwnedFd>, runner: Pid) -> io::Result<
         <[OwnedFd; 2]>::try_from(std::mem::take(fds)).map_err(|_| io::Error::other("too many open files"))?;
     let mut command = Command::new(&line.words[0]);
     command.args(&line.words[1..]).current_dir(&line.folder).env_remove(ROLE).envs(line.env.iter().cloned());
+    for name in &line.unset {
+        command.env_remove(name);
+    }
     command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
     os::confine(&mut command, runner);
     Ok(command.spawn()?.id() as Pid)
+}
+
+fn why_not_started(command: &CommandLine, error: &io::Error) -> Exit {
+    let message = format!("cannot run `{}`: {error}", command.words[0]);
+    if os::is_lack_of_room(error) { Exit::NoRoom(message) } else { Exit::NotStarted(message) }
 }
 
 /// Collects every child that has ended, and says whether none is left.

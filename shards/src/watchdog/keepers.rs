@@ -1,6 +1,6 @@
 //! The runner's side of its keepers: starts them, reuses idle ones, and waits for all to go.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashSet;
 use std::io::Write;
 use std::os::fd::{OwnedFd, RawFd};
@@ -9,17 +9,18 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use tempfile::TempDir;
+use anyhow::{Context, Result, ensure};
 use tokio::io::unix::AsyncFd;
 
 use super::keeper::{News, Order};
+use super::scratch::Scratch;
 use super::{CommandLine, Lines, ROLE};
 use crate::os::{self, Pid, Reaped};
 
 /// A keeper needs milliseconds to kill its tree. One that takes longer has an unkillable process, and ends by itself.
 const FAREWELL: Duration = Duration::from_millis(500);
 const SEND_WAIT: Duration = Duration::from_secs(5);
+const PAUSE_ROUNDS: usize = 20;
 
 pub(crate) struct Keepers {
     idle: RefCell<Vec<Keeper>>,
@@ -27,21 +28,65 @@ pub(crate) struct Keepers {
     started: RefCell<Vec<Pid>>,
     /// Processes that are ours no more: abandoned ones, and children that this program had before it called us.
     foreign: RefCell<HashSet<Pid>>,
-    scratch: TempDir,
+    /// Made when it is first needed, so that a command which starts no process can do without one.
+    scratch: OnceCell<Scratch>,
 }
 
 impl Keepers {
     pub(crate) fn new() -> Result<Self> {
         os::adopt_orphans().context("cannot become a child subreaper")?;
-        let temporary = std::path::absolute(std::env::temp_dir())?;
-        let scratch = TempDir::with_prefix_in("shardwatch-", temporary).context("cannot make a temporary folder")?;
         let foreign = os::with_descendants(os::children(std::process::id() as Pid)).into_iter().collect();
-        Ok(Self { idle: RefCell::default(), started: RefCell::default(), foreign: RefCell::new(foreign), scratch })
+        Ok(Self {
+            idle: RefCell::default(),
+            started: RefCell::default(),
+            foreign: RefCell::new(foreign),
+            scratch: OnceCell::new(),
+        })
+    }
+
+    /// Fails if no process can be watched here.
+    pub(crate) fn check(&self) -> Result<()> {
+        ensure!(
+            os::proc_is_ours(),
+            "/proc is missing or belongs to another PID namespace, so tests could be neither watched nor ended; \
+             mount this namespace's own, as `unshare --mount-proc` does"
+        );
+        self.scratch().map(drop)
     }
 
     /// A private folder that is removed however the run ends.
-    pub(crate) fn scratch(&self) -> &Path {
-        self.scratch.path()
+    pub(crate) fn scratch(&self) -> Result<&Path> {
+        if let Some(scratch) = self.scratch.get() {
+            return scratch.path();
+        }
+        let scratch = Scratch::create()?;
+        self.scratch.get_or_init(|| scratch).path()
+    }
+
+    /// Stops every process that the keepers hold for as long as `wait` takes. The keepers stay awake, so that they
+    /// can still clear up if we are killed meanwhile.
+    pub(crate) fn while_paused(&self, wait: impl FnOnce()) {
+        let mut seen = HashSet::new();
+        let mut stopped = Vec::new();
+        // A process can start another before its own signal arrives.
+        for _ in 0..PAUSE_ROUNDS {
+            let roots = self.started.borrow().iter().flat_map(|keeper| os::children(*keeper)).collect();
+            let mut members = os::living(os::with_descendants(roots));
+            members.retain(|member| seen.insert(member.pid));
+            if members.is_empty() {
+                break;
+            }
+            // One that a test has stopped must stay so.
+            for member in members.iter().filter(|member| !member.is_stopped()) {
+                os::send(member.pid, os::SIGSTOP);
+                stopped.push(member.pid);
+            }
+        }
+        wait();
+        // Children go first, so that no parent wakes to find its child stopped.
+        for pid in stopped.into_iter().rev() {
+            os::send(pid, os::SIGCONT);
+        }
     }
 
     /// Has an idle keeper, or a new one, start `command`.
@@ -54,11 +99,12 @@ impl Keepers {
     }
 
     fn start(&self) -> Result<Keeper> {
+        self.check()?;
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_write_timeout(Some(SEND_WAIT))?;
         let mut command = Command::new(os::OWN_PROGRAM);
         // Inside a user's xtask, only the original arguments are sure to lead back to us.
-        command.args(std::env::args_os().skip(1)).env(ROLE, format!("keeper {}", self.scratch().display()));
+        command.args(std::env::args_os().skip(1)).env(ROLE, format!("keeper {}", self.scratch()?.display()));
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         os::detach(&mut command);
         let pid = command.spawn().context("cannot start a keeper")?.id() as Pid;

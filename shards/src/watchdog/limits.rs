@@ -1,9 +1,10 @@
 //! Holds a whole tree to `max-processes` and `max-memory`, by looking at it from time to time.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Tree;
 use super::evidence::abandonable;
+use crate::clock::Instant;
 use crate::os::{self, Vitals};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(100);

@@ -7,17 +7,19 @@ pub(crate) mod keeper;
 mod keepers;
 mod limits;
 mod once;
+mod scratch;
 mod stack;
 mod tree;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, anyhow, ensure};
 pub(crate) use capture::{Capture, Lines};
 pub(crate) use evidence::{Members, Snapshot};
 pub(crate) use keepers::Keepers;
 pub(crate) use limits::{Breach, Limits, Meter};
-pub(crate) use once::{End, Ran, run_once};
+pub(crate) use once::{End, ROOM_POLL, Ran, is_lack_of_room, run_once, run_when_there_is_room};
 use serde::{Deserialize, Serialize};
 pub(crate) use stack::{Frame, Thread};
 pub(crate) use tree::{Channel, Heard, Tree};
@@ -34,11 +36,18 @@ pub(crate) struct CommandLine {
     pub folder: PathBuf,
     /// Added to our own environment. A later entry wins.
     pub env: Vec<(String, String)>,
+    /// Variables that the command must not see, wherever they come from.
+    pub unset: Vec<String>,
 }
 
 impl CommandLine {
     pub(crate) fn new(words: impl IntoIterator<Item = impl Into<String>>, folder: &Path) -> Self {
-        Self { words: words.into_iter().map(Into::into).collect(), folder: folder.to_owned(), env: Vec::new() }
+        Self {
+            words: words.into_iter().map(Into::into).collect(),
+            folder: folder.to_owned(),
+            env: Vec::new(),
+            unset: Vec::new(),
+        }
     }
 
     pub(crate) fn args(mut self, words: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -52,10 +61,17 @@ impl CommandLine {
     }
 
     /// Puts `folders` at the front of a search path such as `PYTHONPATH`.
-    pub(crate) fn prepend(self, name: &str, folders: impl IntoIterator<Item = String>) -> Self {
-        let value =
-            folders.into_iter().chain(self.lookup(name).filter(|old| !old.is_empty())).collect::<Vec<_>>().join(":");
-        self.env(name, value)
+    pub(crate) fn prepend(self, name: &str, folders: impl IntoIterator<Item = String>) -> Result<Self> {
+        let mut folders: Vec<_> = folders.into_iter().collect();
+        for folder in &folders {
+            ensure!(!folder.contains(':'), "{folder} cannot be put on {name}, since it has a colon");
+        }
+        match (self.lookup(name), std::env::var_os(name)) {
+            (Some(old), _) if !old.is_empty() => folders.push(old),
+            (None, Some(old)) => return Err(anyhow!("{name} is {old:?}, which is not UTF-8")),
+            _ => {}
+        }
+        Ok(self.env(name, folders.join(":")))
     }
 
     /// The value that the command would see.
@@ -71,6 +87,8 @@ pub(crate) enum Exit {
     Code(i32),
     Signal(i32),
     NotStarted(String),
+    /// It was not started because the system had no room for it, which may pass.
+    NoRoom(String),
     KeeperDied,
     /// It was another process's child, and left no sign.
     Unknown,
@@ -105,7 +123,7 @@ impl fmt::Display for Exit {
             (Self::Code(code), Some(signal)) => write!(f, "killed by {signal} (exit status {code})"),
             (_, Some(signal)) => write!(f, "killed by {signal}"),
             (Self::Code(code), _) => write!(f, "exited with status {code}"),
-            (Self::NotStarted(error), _) => f.write_str(error),
+            (Self::NotStarted(error) | Self::NoRoom(error), _) => f.write_str(error),
             (Self::Unknown, _) => f.write_str("died"),
             _ => f.write_str("killed along with its keeper, by SIGKILL"),
         }

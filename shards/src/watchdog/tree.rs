@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::time::sleep;
 
 use super::evidence::describe;
 use super::keeper::{KILL_WAIT, News};
 use super::keepers::{Keeper, Keepers};
 use super::{CommandLine, Exit};
-use crate::host::Stop;
+use crate::clock::sleep;
 use crate::os::{self, Inlet, Pid, Vitals};
+use crate::stop::Stop;
 
 /// Helpers that exit on seeing their parent go, such as Python's resource tracker, are no leaks.
 const LINGER: Duration = Duration::from_millis(200);
@@ -25,6 +25,11 @@ pub(crate) enum Channel {
     Stdout,
     /// A named pipe to create.
     Named(PathBuf),
+    /// Two named pipes to create. By opening `output`, a process can write past a wrapper that filters what it prints.
+    NamedWithOutput {
+        messages: PathBuf,
+        output: PathBuf,
+    },
 }
 
 /// Dropping it kills the tree.
@@ -57,11 +62,14 @@ pub(crate) struct Remains {
 impl<'a> Tree<'a> {
     pub(crate) fn spawn(keepers: &'a Keepers, command: &CommandLine, channel: Channel) -> Result<Self> {
         let start = || {
-            let (output, stderr) = Inlet::pipe()?;
+            let (output, stderr) = match &channel {
+                Channel::NamedWithOutput { output, .. } => Inlet::named_with_writer(output)?,
+                _ => Inlet::pipe()?,
+            };
             let (messages, stdout) = match channel {
                 Channel::None => (Inlet::closed(), None),
                 Channel::Stdout => Inlet::pipe().map(|(inlet, stdout)| (inlet, Some(stdout)))?,
-                Channel::Named(path) => (Inlet::named(&path)?, None),
+                Channel::Named(path) | Channel::NamedWithOutput { messages: path, .. } => (Inlet::named(&path)?, None),
             };
             let keeper =
                 keepers.order(command, [stdout.as_ref().unwrap_or(&stderr).as_raw_fd(), stderr.as_raw_fd()])?;

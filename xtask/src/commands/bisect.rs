@@ -3,7 +3,7 @@
 use anyhow::Result;
 use console::style;
 use shardwatch_reports::text;
-use shardwatch_shards::bisect::{self, Options, Report, Trial, Verdict};
+use shardwatch_shards::bisect::{self, Options, Progress, Report, Trial, Verdict};
 
 use super::{Context, Status};
 use crate::cli;
@@ -31,9 +31,15 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     let console = context.console;
     console.track(None, true);
     console.busy(0, "trial 1".into());
-    let report = bisect::run(context.host, &lane, &options, &mut |trial| {
-        console.say(trial_line(trial));
-        console.busy(0, format!("trial {}", trial.number + 1));
+    let report = bisect::run(context.host, &lane, &options, &mut |progress| match progress {
+        Progress::FromEarlierRun(folder) => {
+            let folder = context.shown(folder);
+            console.say(format!("the latest run there is partial and has no hang or crash; using {folder}\n"));
+        }
+        Progress::Trial(trial) => {
+            console.say(trial_line(trial));
+            console.busy(0, format!("trial {}", trial.number + 1));
+        }
     });
     console.untrack();
     let report = report?;

@@ -1,6 +1,7 @@
 //! `ci`: runs a lane.
 
 use anyhow::Result;
+use shardwatch_shards::LaneSource;
 use shardwatch_shards::ci::{self, Ended, Options};
 
 use super::{Context, Status};
@@ -8,13 +9,11 @@ use crate::cli;
 use crate::display::{Hints, Live, summary};
 
 pub(super) fn run(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
-    let mut lane = context.lane(args.part.choice.lane.as_deref())?;
-    lane.jobs = if args.no_capture { Some(1) } else { args.jobs.or(lane.jobs) };
-    args.test_timeout.into_iter().for_each(|limit| lane.force_test_timeout(limit));
+    let source = LaneSource::find(context.host, &context.folder, args.part.choice.lane.as_deref())?;
     let options = Options {
         shard: args.part.shard,
         timings: args.part.timings,
-        out: args.out.unwrap_or_else(|| lane.default_out()),
+        out: args.out.unwrap_or_else(|| source.outline().default_out()),
         selection: args.selection,
         folder: context.folder.clone(),
         rerun: args.rerun,
@@ -23,9 +22,18 @@ pub(super) fn run(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
         stream_output: args.no_capture,
         arguments: args.arguments,
     };
+    let opening = ci::open(&source.outline().name, &options)?;
+    let mut lane = match source.into_lane(context.host) {
+        Ok(lane) => lane,
+        Err(error) => return Err(ci::abandon(opening, error)),
+    };
+    lane.jobs = if args.no_capture { Some(1) } else { args.jobs.or(lane.jobs) };
+    if let Some(limit) = args.test_timeout {
+        lane.force_test_timeout(limit);
+    }
     let hints = Hints { context, lane: Some(&lane), out: &options.out, arguments: &options.arguments };
     let mut live = Live::new(&hints, args.no_capture);
-    let ended = ci::run(context.host, &lane, &options, &mut |update| live.show(update));
+    let ended = ci::run(context.host, &lane, &options, opening, &mut |update| live.show(update));
     drop(live);
     let Ended::Ran { run, error } = ended? else {
         context.console.say("nothing was red or unfinished in that run, so there is nothing to run again\n".into());

@@ -10,10 +10,17 @@ use crate::cli;
 const MOST_SHOWN: usize = 50;
 
 pub(super) fn run(args: &cli::Compare, context: &Context<'_>) -> Result<Status> {
-    let found = compare(&results::load(&args.base)?, &results::load(&args.head)?);
-    let status = if found.broke.is_empty() { Status::Success } else { Status::Red };
+    let (base, head) = (args.base.clone(), args.head.clone());
+    let found =
+        context.interruptible("comparing", move || Ok(compare(&results::load(&base)?, &results::load(&head)?)))?;
+    let status = match (found.broke.is_empty(), found.head_complete) {
+        (false, _) => Status::Red,
+        (true, false) => Status::Incomplete,
+        (true, true) => Status::Success,
+    };
     if args.json {
         context.console.data(serde_json::to_string_pretty(&found)? + "\n");
+        context.deliver()?;
         return Ok(status);
     }
     let outcome = |side: &Side| side.outcome.to_string();
@@ -34,7 +41,9 @@ pub(super) fn run(args: &cli::Compare, context: &Context<'_>) -> Result<Status> 
     } else {
         "one sample cannot tell slower from noise; run both with --repeat\n"
     };
-    let closing = if found.broke.is_empty() {
+    let closing = if found.broke.is_empty() && !found.head_complete {
+        format!("{} is incomplete, so it does not show that nothing broke", context.shown(&args.head))
+    } else if found.broke.is_empty() {
         "nothing broke".into()
     } else {
         format!("{} broke", text::counted(found.broke.len(), "test"))

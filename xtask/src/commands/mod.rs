@@ -9,7 +9,7 @@ mod report;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use clap::CommandFactory;
 use shardwatch_reports::Verdict;
 use shardwatch_shards::{Host, Lane, shell};
@@ -37,6 +37,23 @@ impl Context<'_> {
             Some(_) => self.lane(name),
             None => Ok(shardwatch_shards::only_lane(&self.folder)?.unwrap_or_else(|| Lane::bare(&self.folder))),
         }
+    }
+
+    /// Runs `work`, which needs no lane and can block on slow storage, until a signal or `lane-timeout` comes.
+    fn interruptible<T: Send + 'static>(
+        &self,
+        doing: &str,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.host.interruptible(doing, shardwatch_shards::longest_lane_timeout(&self.folder), work)
+    }
+
+    /// Waits until all output is written, for a command whose output is its result.
+    fn deliver(&self) -> Result<()> {
+        let receipt = self.console.receipt();
+        self.interruptible("writing to standard output", move || {
+            receipt.recv()?.context("cannot write to standard output")
+        })
     }
 
     /// A path as the user would type it.
@@ -88,6 +105,7 @@ pub(crate) fn run(command: Command, context: &Context<'_>) -> Result<Status> {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "shardwatch", &mut script);
             context.console.data(script);
+            context.deliver()?;
             Ok(Status::Success)
         }
     }

@@ -14,6 +14,7 @@ pub(super) fn list(args: &cli::List, context: &Context<'_>) -> Result<Status> {
     let lane = context.lane(args.choice.lane.as_deref())?;
     let plan = ci::plan(context.host, &lane, args.shard.count, args.timings.as_deref())?;
     context.console.data(plan.shards[args.shard.number - 1].iter().map(|unit| format!("{unit}\n")).collect::<String>());
+    context.deliver()?;
     Ok(Status::Success)
 }
 
@@ -53,5 +54,6 @@ pub(super) fn plan(args: &cli::Plan, context: &Context<'_>) -> Result<Status> {
             context.console.say(lines.join("\n") + "\n");
         }
     }
+    context.deliver()?;
     Ok(Status::Success)
 }

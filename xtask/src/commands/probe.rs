@@ -17,6 +17,7 @@ pub(super) fn run(args: &cli::Probe, context: &Context<'_>) -> Result<Status> {
     let health = health.unwrap_or(Health::Healthy);
     if args.json {
         context.console.data(format!("{:#}\n", json!({"health": health, "devices": findings})));
+        context.deliver()?;
     } else {
         context
             .console

@@ -11,16 +11,22 @@ use crate::cli;
 use crate::display::{Hints, summary};
 
 pub(super) fn rebuild(folder: &Path, context: &Context<'_>) -> Result<Status> {
-    // Opened first, so that a mistyped folder is not created.
-    journal::Reader::open(folder)?;
-    let folder = Folder::claim(folder)?;
-    let run = journal::load(folder.path())?;
-    folder.write_reports(&run)?;
-    Ok(conclude(&run, folder.path(), context))
+    let path = folder.to_owned();
+    let run = context.interruptible("rebuilding the reports", move || {
+        // Opened first, so that a mistyped folder is not created.
+        journal::Reader::open(&path)?;
+        let folder = Folder::claim(&path)?;
+        let run = journal::load(&path)?;
+        folder.write_reports(&run)?;
+        Ok(run)
+    })?;
+    Ok(conclude(&run, folder, context))
 }
 
 pub(super) fn merge(args: &cli::Merge, context: &Context<'_>) -> Result<Status> {
-    Ok(conclude(&merge::merge(&args.folders, &args.out)?, &args.out, context))
+    let (inputs, out) = (args.folders.clone(), args.out.clone());
+    let run = context.interruptible("merging", move || merge::merge(&inputs, &out))?;
+    Ok(conclude(&run, &args.out, context))
 }
 
 fn conclude(run: &Run, out: &Path, context: &Context<'_>) -> Status {

@@ -1,11 +1,13 @@
 //! Writes from a thread of its own, so that a reader who stops reading, or goes away, cannot hold up a run.
 
-use std::io::{self, Write};
+use std::cell::Cell;
+use std::io::{self, ErrorKind, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use shardwatch_reports::text;
 
 use super::github::Shield;
@@ -16,6 +18,8 @@ const MOST_QUEUED: usize = 64 << 20;
 /// How long a reader may take no byte before we leave without it.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_IF_CANCELLED: Duration = Duration::from_millis(300);
+/// How long to wait before writing again to a full pipe that does not block.
+const FULL_PIPE_POLL: Duration = Duration::from_millis(5);
 
 enum Message {
     /// For a person. It may hold users' text.
@@ -24,9 +28,12 @@ enum Message {
     Data(Vec<u8>),
     /// A workflow command of our own.
     Command(String),
-    Error(String),
+    /// The error in `Shared` is to be written now.
+    Error,
     /// The activity has been started or ended.
     Refresh,
+    /// Asks whether all that came before it was written.
+    Receipt(mpsc::Sender<io::Result<()>>),
 }
 
 pub(crate) struct Console {
@@ -42,10 +49,12 @@ struct Shared {
     activity: Mutex<Option<Activity>>,
     queued: AtomicUsize,
     dropped: AtomicUsize,
+    /// The command's error, until it is written.
+    error: Mutex<Option<String>>,
 }
 
 impl Console {
-    pub(crate) fn start() -> Self {
+    pub(crate) fn start() -> Result<Self> {
         if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
@@ -54,11 +63,12 @@ impl Console {
         let ((messages, received), (writing, written), shared) =
             (mpsc::channel(), mpsc::channel(), Arc::<Shared>::default());
         let theirs = shared.clone();
-        std::thread::spawn(move || {
+        let writer = std::thread::Builder::new().spawn(move || {
             write_all(&received, &theirs, Shield::new(on_github));
             drop(writing);
         });
-        Self { messages, shared, written, on_github }
+        writer.context("cannot start a thread for the console")?;
+        Ok(Self { messages, shared, written, on_github })
     }
 
     pub(crate) fn say(&self, text: String) {
@@ -70,8 +80,17 @@ impl Console {
         self.send(data.len(), Message::Data(data));
     }
 
+    /// Gives an answer once all that has been sent so far is written, or could not be.
+    pub(crate) fn receipt(&self) -> mpsc::Receiver<io::Result<()>> {
+        let (answer, answered) = mpsc::channel();
+        self.send(0, Message::Receipt(answer));
+        answered
+    }
+
     pub(crate) fn error(&self, error: &anyhow::Error) {
-        self.send(0, Message::Error(format!("error: {}\n", text::plain(&format!("{error:#}")))));
+        let text = format!("error: {}\n", text::plain(&format!("{error:#}")));
+        *self.shared.error() = Some(Shield::new(self.on_github).defuse(text));
+        self.send(0, Message::Error);
     }
 
     pub(super) fn command(&self, line: String) {
@@ -126,19 +145,42 @@ impl Console {
                 break;
             }
         }
+        // The error must not stay stuck behind output that nobody reads. Its own stream may be unread too.
+        if self.shared.error().is_some() {
+            let (writing, written) = mpsc::channel::<()>();
+            let _ = std::thread::Builder::new().spawn(move || {
+                self.shared.write_error();
+                drop(writing);
+            });
+            let _ = written.recv_timeout(PATIENCE_IF_CANCELLED);
+        }
     }
 }
 
 impl Shared {
+    fn error(&self) -> MutexGuard<'_, Option<String>> {
+        self.error.lock().unwrap_or_else(|poison| poison.into_inner())
+    }
+
+    fn write_error(&self) {
+        let error = self.error().take().unwrap_or_default();
+        let _ = io::stderr().write_all(error.as_bytes());
+    }
+
     fn activity(&self) -> MutexGuard<'_, Option<Activity>> {
         self.activity.lock().unwrap_or_else(|poison| poison.into_inner())
     }
 }
 
-/// Write errors are ignored: a closed pipe is no reason to stop testing, and the reports are on disk.
+/// A write error is kept for a receipt, and otherwise ignored: a closed pipe is no reason to stop testing.
 fn write_all(messages: &mpsc::Receiver<Message>, shared: &Shared, mut shield: Shield) {
     let mut progress = Progress::new();
-    let put = |bytes: &[u8]| drop(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()));
+    let failure = Cell::new(None);
+    let put = |bytes: &[u8]| {
+        if let Err(error) = write_whole(bytes) {
+            failure.set(Some(error));
+        }
+    };
     let put_counted = |bytes: &[u8]| {
         for chunk in bytes.chunks(16 << 10) {
             put(chunk);
@@ -159,13 +201,29 @@ fn write_all(messages: &mpsc::Receiver<Message>, shared: &Shared, mut shield: Sh
             }),
             Ok(Message::Data(data)) => put_counted(&data),
             Ok(Message::Command(line)) => put(&[shield.lower(), line.into()].concat()),
-            Ok(Message::Error(text)) => {
-                progress.make_room(|| drop(io::stderr().write_all(shield.defuse(text).as_bytes())))
-            }
+            Ok(Message::Error) => progress.make_room(|| shared.write_error()),
+            Ok(Message::Receipt(answer)) => drop(answer.send(failure.take().map_or(Ok(()), Err))),
             Ok(Message::Refresh) | Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
     progress.look(None);
     put(&shield.lower());
+}
+
+/// As `write_all`, but also where whoever shares standard output has made it non-blocking.
+fn write_whole(mut bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout();
+    loop {
+        let written = if bytes.is_empty() { stdout.flush().map(|()| 0) } else { stdout.write(bytes) };
+        match written {
+            Ok(_) if bytes.is_empty() => return Ok(()),
+            Ok(0) => return Err(ErrorKind::WriteZero.into()),
+            Ok(count) => bytes = &bytes[count..],
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                std::thread::sleep(FULL_PIPE_POLL);
+            }
+            Err(error) => return Err(error),
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use shardwatch_reports::record::unit_path;
 use shardwatch_reports::{Run, Verdict, markdown, text};
 
 use super::{Console, Hints};
@@ -75,7 +76,7 @@ pub(super) fn conclude(run: &Run, hints: &Hints<'_>) {
         let why = run
             .notes()
             .into_iter()
-            .filter(|note| note.kind == "stopped")
+            .filter(|note| matches!(note.kind.as_str(), "stopped" | "min-tests"))
             .take(5)
             .map(|note| format!("\n{}", text::shorten(&note.text, 200)));
         let title = property(&format!("lane {} is {}", run.lane(), run.verdict()));
@@ -100,7 +101,7 @@ fn in_repository(hints: &Hints<'_>, unit: &str) -> Option<String> {
     let root = hints.lane.map_or(&hints.context.folder, |lane| &lane.root);
     let top = std::env::var_os("GITHUB_WORKSPACE").and_then(|top| PathBuf::from(top).canonicalize().ok());
     let below = top.and_then(|top| root.strip_prefix(top).ok()).unwrap_or(Path::new(""));
-    (!unit.starts_with("seed=")).then(|| below.join(unit).to_string_lossy().into_owned())
+    (!unit.starts_with("seed=")).then(|| below.join(unit_path(unit)).to_string_lossy().into_owned())
 }
 
 fn data(text: &str) -> String {

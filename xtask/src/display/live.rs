@@ -94,7 +94,7 @@ impl<'a> Live<'a> {
                     .for_each(|(_, total)| *total += seconds);
                 self.console.update(|activity| activity.idle(*slot));
             }
-            Record::Note(note) if matches!(note.kind.as_str(), "device" | "unkillable") => {
+            Record::Note(note) if matches!(note.kind.as_str(), "audit" | "device" | "unkillable") => {
                 self.console.say(format!("note: {}\n", text::one_line(&note.text)));
             }
             _ => {}

@@ -1,7 +1,7 @@
 //! The closing summary: the slowest files, notes, the red tests, and last of all the verdict.
 
 use console::style;
-use shardwatch_reports::{Outcome, Run, Verdict, text};
+use shardwatch_reports::{Gap, Outcome, Run, Verdict, text};
 
 use super::{Hints, github, headline, label};
 
@@ -18,14 +18,16 @@ pub(crate) fn show(run: &Run, hints: &Hints<'_>) {
         Verdict::Incomplete => verdict.yellow(),
     };
     let (counts, shard) = (run.counts(), run.shard().map(|shard| format!(", shard {shard}")).unwrap_or_default());
-    let proved_nothing =
-        run.verdict() == Verdict::Incomplete && counts.iter().all(|(outcome, _)| outcome != Outcome::NotRun);
+    let shortfall = match run.gap().filter(|_| run.verdict() == Verdict::Incomplete) {
+        Some(Gap::NothingRan) => ", which proves nothing".into(),
+        Some(Gap::TooFewTests { wanted, .. }) => format!(", which is short of min-tests = {wanted}"),
+        Some(Gap::Unfinished) | None => String::new(),
+    };
     hints.context.console.say(format!(
-        "\n{}{verdict}  lane {}{shard}: {counts} in {}{}; reports in {}\n",
+        "\n{}{verdict}  lane {}{shard}: {counts} in {}{shortfall}; reports in {}\n",
         sections.concat(),
         text::one_line(run.lane()),
         text::seconds(run.seconds()),
-        if proved_nothing { ", which proves nothing" } else { "" },
         hints.context.shown(hints.out),
     ));
     if hints.context.console.on_github {

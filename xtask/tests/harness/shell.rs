@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 
 /// Fixtures that hang do so for 120 s, so a command that ends within this was ended by the product.
 const LIMIT: Duration = Duration::from_secs(100);
-const PRELUDE: &str = "ulimit -c 0; set -o pipefail; await() { until test -e \"$1\"; do sleep 0.02; done; }";
+const PRELUDE: &str = include_str!("../support/prelude.sh");
 
 pub(crate) struct Shell {
     /// Holds `case`, where commands run, and `bin` and `tmp`.
@@ -51,7 +51,7 @@ impl Shell {
             command.env_remove(name);
         }
         let path = format!("{}/bin:{}:{}", self.top.display(), self.python.display(), std::env::var("PATH")?);
-        command.args(["-c", &format!("{PRELUDE}; {line}")]).current_dir(self.top.join("case")).process_group(0);
+        command.args(["-c", &format!("{PRELUDE}\n{line}")]).current_dir(self.top.join("case")).process_group(0);
         command.env("PATH", path).env("TMPDIR", self.top.join("tmp")).env("CASE", self.top.join("case"));
         command.env("REPOSITORY", repository).env("PYTHONPATH", repository.join("xtask/tests/support"));
         // Standard input stays open and silent, as on many CI hosts.

@@ -1,26 +1,35 @@
 //! Builds a lane's test targets, and works out how `cargo test` would start each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use cargo_metadata::{Artifact, BuildScript, Message};
-use shardwatch_reports::record::Note;
+use shardwatch_reports::record::{Note, unit_path};
 use shardwatch_reports::text;
 
-use super::{Cargo, Executable, Invocation};
+use super::targets::Targets;
+use super::{Cargo, Executable, Invocation, libtest};
 use crate::config::Lane;
-use crate::host::Stop;
 use crate::runners::Prepared;
-use crate::watchdog::{CommandLine, End, run_once};
+use crate::selection::Pick;
+use crate::stop::Stop;
+use crate::watchdog::{CommandLine, End, run_once, run_when_there_is_room};
 use crate::{Host, discovery};
 
-pub(in crate::runners) async fn build(host: &Host, lane: &Lane, arguments: &[String], stop: &Stop) -> Result<Prepared> {
+pub(in crate::runners) async fn build(
+    host: &Host,
+    lane: &Lane,
+    picks: &[Pick],
+    arguments: &[String],
+    stop: &Stop,
+) -> Result<Prepared> {
     let invocation = Invocation::of(lane);
     let command =
         invocation.command(&["test", "--no-run", "--message-format=json-render-diagnostics"]).args(&invocation.flags);
-    let ran = run_once(&host.keepers, &command, lane.build_timeout, stop).await?;
-    let messages: Vec<Message> = ran.stdout.iter().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    let ran = run_when_there_is_room(&host.keepers, &command, lane.build_timeout, stop).await?;
+    let lines = ran.whole_stdout().context("cannot read what cargo built")?;
+    let messages: Vec<Message> = lines.iter().filter_map(|line| serde_json::from_str(line).ok()).collect();
     match &ran.end {
         _ if ran.succeeded() => {}
         End::Stopped => return Ok(Prepared::Stopped),
@@ -45,7 +54,21 @@ pub(in crate::runners) async fn build(host: &Host, lane: &Lane, arguments: &[Str
         .iter()
         .filter_map(|message| if let Message::BuildScriptExecuted(script) = message { Some(script) } else { None })
         .collect();
-    let mut env = configured_env(&lane.root)?;
+    let units: HashSet<_> = picks.iter().map(|pick| &pick.unit).collect();
+    // Unless targets share a source file, the file is all that there is to a unit's id.
+    let mut targets = None;
+    if units.iter().any(|unit| unit_path(unit) != *unit) {
+        targets = tokio::select! {
+            targets = Targets::of(host, lane) => Some(targets?),
+            _ = stop.wait() => return Ok(Prepared::Stopped),
+        };
+    }
+    let config = cargo_config2::Config::load_with_cwd(&lane.root).context("cannot read cargo's configuration")?;
+    let arguments = [&invocation.arguments, arguments].concat();
+    let mut notes = vec![Note::new("doctests", "doctests are not run; `cargo test --doc` runs them")];
+    notes.extend(libtest::options_without_effect(&arguments));
+    notes.extend(target_runner_note(&config, lane));
+    let mut env = configured_env(config);
     env.extend(which::which("cargo").ok().map(|path| ("CARGO".into(), path.to_string_lossy().into_owned())));
     let (mut executables, mut manifests, mut binaries) = (HashMap::new(), HashMap::new(), Vec::new());
     for message in &messages {
@@ -56,6 +79,14 @@ pub(in crate::runners) async fn build(host: &Host, lane: &Lane, arguments: &[Str
             );
             continue;
         }
+        let unit = match &targets {
+            Some(targets) => targets.unit_of(&lane.root, &artifact.package_id, &artifact.target),
+            None => None,
+        };
+        let unit = unit.unwrap_or_else(|| discovery::relative(&lane.root, artifact.target.src_path.as_str()));
+        if !units.contains(&unit) {
+            continue;
+        }
         if !manifests.contains_key(&artifact.manifest_path) {
             let manifest: toml::Table = std::fs::read_to_string(&artifact.manifest_path)?.parse()?;
             manifests.insert(artifact.manifest_path.clone(), manifest);
@@ -64,15 +95,23 @@ pub(in crate::runners) async fn build(host: &Host, lane: &Lane, arguments: &[Str
         if artifact.target.is_proc_macro() {
             executable.libraries.extend(standard_library(host, lane, stop).await?);
         }
-        executables.insert(discovery::relative(&lane.root, artifact.target.src_path.as_str()), executable);
+        if let Some(twin) = executables.insert(unit.clone(), executable).filter(|twin| twin.path != path.as_str()) {
+            bail!("`command` builds {unit} twice, as {} and {path}; give each build a lane of its own", twin.path);
+        }
     }
     env.extend(binaries);
     executables.values_mut().for_each(|executable| drop(executable.env.splice(..0, env.iter().cloned())));
-    let runner = Box::new(Cargo { executables, arguments: [&invocation.arguments, arguments].concat() });
-    Ok(Prepared::Runner {
-        runner,
-        notes: vec![Note::new("doctests", "doctests are not run; `cargo test --doc` runs them")],
-    })
+    Ok(Prepared::Runner { runner: Box::new(Cargo { root: lane.root.clone(), executables, arguments }), notes })
+}
+
+/// A target's `runner`, such as valgrind, is not applied, and whoever set one must not think that it was.
+fn target_runner_note(config: &cargo_config2::Config, lane: &Lane) -> Option<Note> {
+    let is_runner = |name: &str| name.starts_with("CARGO_TARGET_") && name.ends_with("_RUNNER");
+    let in_environment = std::env::vars_os().any(|(name, _)| is_runner(&name.to_string_lossy()))
+        || lane.env.iter().any(|(name, _)| is_runner(name));
+    let in_file = || config.host_triple().and_then(|host| config.runner(host)).is_ok_and(|runner| runner.is_some());
+    (in_environment || in_file())
+        .then(|| Note::new("option", "cargo's target `runner` is not applied; the test executables are run directly"))
 }
 
 fn executable(artifact: &Artifact, path: &Path, manifest: &toml::Table, scripts: &[&BuildScript]) -> Executable {
@@ -124,10 +163,9 @@ fn has_harness(artifact: &Artifact, manifest: &toml::Table) -> bool {
 }
 
 /// The `[env]` table of `.cargo/config.toml`.
-fn configured_env(root: &Path) -> Result<Vec<(String, String)>> {
-    let config = cargo_config2::Config::load_with_cwd(root).context("cannot read cargo's configuration")?;
+fn configured_env(config: cargo_config2::Config) -> Vec<(String, String)> {
     let applies = config.env.into_iter().filter(|(name, entry)| entry.force || std::env::var_os(name).is_none());
-    Ok(applies.map(|(name, entry)| (name, entry.value.to_string_lossy().into_owned())).collect())
+    applies.map(|(name, entry)| (name, entry.value.to_string_lossy().into_owned())).collect()
 }
 
 /// A procedural macro's tests link the standard library dynamically.

@@ -9,33 +9,36 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use memchr::memmem;
-use shardwatch_reports::record::Phase;
+use shardwatch_reports::record::{Note, Phase};
 
+use super::OPTIONS;
 use crate::runners::listing::{self, Refusal};
 use crate::runners::{Decoder, Event, Events, Launch, Position, Report, Seat, Status, Target, tracebacks};
 use crate::watchdog::{Capture, Channel, CommandLine, Exit, Lines};
 
+/// The name of the pipe that libtest writes its results to.
+const RESULTS: &str = "results";
 /// The flags that still matter once tests are chosen by name.
 const KEPT: [&str; 2] = ["--ignored", "--include-ignored"];
-/// Flags about order and presentation, which are ours to choose, and whether each takes a value.
-const DROPPED: [(&str, bool); 11] = [
-    ("--test-threads", true),
-    ("--format", true),
-    ("--color", true),
-    ("--logfile", true),
-    ("--shuffle-seed", true),
-    ("--shuffle", false),
-    ("--nocapture", false),
-    ("--no-capture", false),
-    ("--show-output", false),
-    ("--quiet", false),
-    ("-q", false),
+/// Flags whose effect the user would miss, and what to do instead.
+const WITHOUT_EFFECT: [(&str, &str); 5] = [
+    ("--shuffle", "tests run in the order of their listing"),
+    ("--logfile", "the results are in the report folder"),
+    ("--format", "the results are in the report folder"),
+    ("--ensure-time", "use test-timeout"),
+    ("--bench", "benchmarks run once, as tests"),
 ];
+
+pub(super) fn options_without_effect(arguments: &[String]) -> Vec<Note> {
+    let given = WITHOUT_EFFECT.iter().filter(|(flag, _)| arguments.iter().any(|word| word.starts_with(flag)));
+    given.map(|(flag, advice)| Note::new("option", format!("libtest's {flag} has no effect; {advice}"))).collect()
+}
 
 pub(super) fn list(command: CommandLine, arguments: &[String]) -> Launch {
     let (mut words, mut filters) = (arguments.iter(), Vec::new());
     while let Some(word) = words.next() {
-        match DROPPED.iter().find(|(flag, _)| word.split('=').next() == Some(flag)) {
+        // Order and presentation are ours to choose.
+        match OPTIONS.harmless.iter().find(|(flag, _)| word.split('=').next() == Some(flag)) {
             Some((_, true)) if !word.contains('=') => drop(words.next()),
             Some(_) => {}
             None => filters.push(word),
@@ -65,7 +68,7 @@ pub(super) fn run(
 ) -> Result<Launch> {
     let folder = seat.folder()?;
     let (log, names) =
-        (folder.path().join("results"), tests.iter().filter_map(|test| test.name.clone()).collect::<Vec<_>>());
+        (folder.path().join(RESULTS), tests.iter().filter_map(|test| test.name.clone()).collect::<Vec<_>>());
     let command = command
         .args(["--test-threads=1", "--nocapture", "--color=never", "--exact", "--logfile", &log.to_string_lossy()])
         .args(arguments.iter().filter(|word| KEPT.contains(&word.as_str())))
@@ -82,7 +85,7 @@ pub(super) fn run(
         lines: Lines::default(),
         entry: String::new(),
         any_failed: false,
-        _folder: folder,
+        folder,
     };
     Ok(Launch { command, channel: Channel::Named(log), decoder: Box::new(decoder), events: Events::new() })
 }
@@ -103,7 +106,8 @@ struct Follower {
     /// A result so far: its message can span lines.
     entry: String,
     any_failed: bool,
-    _folder: tempfile::TempDir,
+    /// Holds the pipe for the results.
+    folder: tempfile::TempDir,
 }
 
 impl Follower {
@@ -209,6 +213,10 @@ impl Decoder for Follower {
         }
         self.lines.push(messages)?.iter().for_each(|line| self.read_result(&String::from_utf8_lossy(line), events));
         Ok(())
+    }
+
+    fn lost_its_files(&self) -> bool {
+        self.headed == 0 && self.finished == 0 && !self.folder.path().join(RESULTS).exists()
     }
 
     fn exited(&mut self, exit: &Exit, events: &mut Events) {

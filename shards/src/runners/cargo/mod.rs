@@ -2,20 +2,53 @@
 
 mod build;
 mod libtest;
+mod targets;
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 pub(super) use build::build;
-use cargo_metadata::Metadata;
+use cargo_metadata::{Metadata, PackageId};
+pub(crate) use targets::default_patterns;
+pub(super) use targets::targets_among;
 
-use super::{Launch, Request, Runner, Seat, command};
+use super::arguments::Options;
+use super::{Absence, Launch, Request, Runner, Seat, command};
+use crate::Host;
 use crate::config::Lane;
-use crate::watchdog::{CommandLine, run_once};
-use crate::{Host, discovery};
+use crate::watchdog::{CommandLine, run_when_there_is_room};
+
+/// libtest's options.
+pub(super) const OPTIONS: Options = Options {
+    selecting: &["--skip"],
+    harmless: &[
+        ("--test-threads", true),
+        ("--format", true),
+        ("--color", true),
+        ("--logfile", true),
+        ("--shuffle-seed", true),
+        ("--shuffle", false),
+        ("--nocapture", false),
+        ("--no-capture", false),
+        ("--show-output", false),
+        ("--quiet", false),
+        ("-q", false),
+    ],
+    switches: &["--exact", "--ignored", "--include-ignored", "--test", "--bench"],
+    has_name_filters: true,
+};
+
+/// The options of `cargo test` itself.
+const BUILD_OPTIONS: Options = Options {
+    selecting: &["-p", "--package", "--exclude", "-F", "--features", "--test", "--bin", "--example", "--bench"],
+    harmless: &[("-j", true), ("--jobs", true), ("--target-dir", true), ("--locked", false), ("--offline", false)],
+    switches: &[],
+    has_name_filters: false,
+};
 
 struct Cargo {
+    root: PathBuf,
     executables: HashMap<String, Executable>,
     /// For the test executables.
     arguments: Vec<String>,
@@ -36,8 +69,12 @@ impl Runner for Cargo {
         self.executables.get(unit).is_none_or(|executable| executable.harness)
     }
 
-    fn absence(&self, unit: &str) -> Option<String> {
-        (!self.executables.contains_key(unit)).then(|| "the packages and features in `command` do not build it".into())
+    fn absence(&self, unit: &str) -> Option<Absence> {
+        if self.executables.contains_key(unit) {
+            return None;
+        }
+        let left_out = Absence::LeftOut("the packages and features in `command` do not build it".into());
+        Some(Absence::of_file(&self.root, unit).unwrap_or(left_out))
     }
 
     fn launch(&self, request: &Request<'_>, seat: &Seat<'_>) -> Result<Launch> {
@@ -47,7 +84,7 @@ impl Runner for Cargo {
         let executable = self.executables.get(*unit).with_context(|| format!("{unit} was not built"))?;
         let mut command = seat.command([&executable.path], &executable.folder);
         command.env.splice(..0, executable.env.iter().cloned());
-        let command = command.prepend("LD_LIBRARY_PATH", executable.libraries.iter().cloned());
+        let command = command.prepend("LD_LIBRARY_PATH", executable.libraries.iter().cloned())?;
         match request {
             _ if !executable.harness => Ok(command::opaque(command.args(&self.arguments), unit, false, seat)),
             Request::Run { tests, .. } => libtest::run(command, &self.arguments, unit, tests, seat),
@@ -82,75 +119,47 @@ impl<'a> Invocation<'a> {
             .args(subcommand.iter().copied())
     }
 
+    /// The values of an option that has these `names`.
+    fn values_of<'b>(&'b self, names: &'b [&str]) -> impl Iterator<Item = &'b str> {
+        self.flags.iter().enumerate().filter_map(|(at, flag)| match flag.split_once('=') {
+            Some((name, value)) if names.contains(&name) => Some(value),
+            _ if names.contains(&flag.as_str()) => self.flags.get(at + 1).map(String::as_str),
+            _ => None,
+        })
+    }
+
+    /// The packages that the command builds or, where its flags are not plain, all that it may build.
+    fn chosen_packages(&self, metadata: &Metadata) -> HashSet<PackageId> {
+        let names: Vec<_> = self.values_of(&["-p", "--package"]).collect();
+        let is_member = |name: &&str| metadata.packages.iter().any(|package| package.name.as_str() == *name);
+        let takes_more =
+            |flag: &String| flag == "--workspace" || flag == "--all" || (flag.starts_with("-p") && flag != "-p");
+        let packages = if self.flags.iter().any(takes_more) || !names.iter().all(is_member) {
+            metadata.packages.iter().collect()
+        } else if names.is_empty() {
+            metadata.workspace_default_packages()
+        } else {
+            metadata.packages.iter().filter(|package| names.contains(&package.name.as_str())).collect()
+        };
+        packages.into_iter().map(|package| package.id.clone()).collect()
+    }
+
     async fn metadata(&self, host: &Host) -> Result<Metadata> {
-        let manifest = self.flags.iter().enumerate().find_map(|(at, flag)| match flag.as_str() {
-            "--manifest-path" => self.flags.get(at + 1).map(String::as_str),
-            _ => flag.strip_prefix("--manifest-path="),
-        });
+        let manifest = self.values_of(&["--manifest-path"]).next();
         let command = self
             .command(&["metadata", "--no-deps", "--format-version=1"])
             .args(manifest.map(|path| format!("--manifest-path={path}")));
-        let ran =
-            run_once(&host.keepers, &command, self.lane.build_timeout.min(self.lane.lane_timeout), &host.cancelled)
-                .await?;
+        let ran = run_when_there_is_room(&host.keepers, &command, self.lane.build_timeout, &host.cancelled).await?;
         ensure!(ran.succeeded(), "`cargo metadata` failed: {}", ran.complaint());
         serde_json::from_str(ran.stdout.last().map_or("", String::as_str))
             .context("cannot read what `cargo metadata` printed")
     }
 }
 
-/// The source files of the targets that `cargo test` can run.
-async fn test_targets(host: &Host, lane: &Lane) -> Result<(Vec<String>, Metadata)> {
-    let metadata = Invocation::of(lane).metadata(host).await?;
-    let targets =
-        metadata.packages.iter().flat_map(|package| &package.targets).filter(|target| !target.is_custom_build());
-    let named = |target: &&cargo_metadata::Target| {
-        target.test
-            || lane.command.iter().any(|word| {
-                word.starts_with("--all-targets")
-                    || word.starts_with("--bench")
-                    || word.starts_with("--example")
-                    || *word == target.name
-            })
-    };
-    Ok((
-        targets.filter(named).map(|target| discovery::relative(&lane.root, target.src_path.as_str())).collect(),
-        metadata,
-    ))
-}
-
-/// Modules that targets share, such as `tests/common/mod.rs`, are no units.
-pub(super) async fn targets_among(host: &Host, lane: &Lane, mut files: Vec<String>) -> Result<Vec<String>> {
-    let (targets, _) = test_targets(host, lane).await?;
-    let known: HashSet<_> = targets.iter().collect();
-    files.retain(|file| known.contains(file));
-    let some = shardwatch_reports::text::some_of(&targets, 5);
-    ensure!(
-        !files.is_empty(),
-        "{}: lane {}: `include` matches no test target's main file, such as {some}",
-        lane.origin,
-        lane.name
-    );
-    Ok(files)
-}
-
-/// Patterns for what a plain `cargo test` in `root` would run.
-pub(crate) async fn default_patterns(host: &Host, root: &Path) -> Result<Vec<String>> {
-    let (targets, metadata) = test_targets(host, &Lane::bare(root)).await?;
-    let packages = metadata.workspace_default_packages();
-    let sources = packages
-        .iter()
-        .flat_map(|package| &package.targets)
-        .map(|target| discovery::relative(root, target.src_path.as_str()));
-    let mut patterns: Vec<_> = sources
-        .filter(|source| targets.contains(source))
-        .map(|source| match Path::new(&source).parent() {
-            Some(folder) if folder.ends_with("tests") => format!("{}/*.rs", globset::escape(&folder.to_string_lossy())),
-            _ => source,
-        })
-        .collect();
-    patterns.sort();
-    patterns.dedup();
-    ensure!(!patterns.is_empty(), "the cargo project in {} has no test target", root.display());
-    Ok(patterns)
+/// What chooses tests in the lane's command and in `arguments`.
+pub(super) fn selecting_arguments(lane: &Lane, arguments: &[String]) -> Vec<String> {
+    let invocation = Invocation::of(lane);
+    let mut phrases = BUILD_OPTIONS.selection(&invocation.flags);
+    phrases.extend(OPTIONS.selection(&[&invocation.arguments, arguments].concat()));
+    phrases
 }

@@ -7,12 +7,11 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 use shardwatch_reports::record::Phase;
 
-use super::suite_need;
+use super::outside::{Heading, Outside};
+use super::{FLAGS, suite_need};
 use crate::runners::{Decoder, Event, Events, Position, Problem, Report, Status};
 use crate::watchdog::{Capture, Exit};
 
-const FAILURE: &str = ": Failure";
-const SKIPPED: &str = ": Skipped";
 /// A line is looked at when it ends, or when it is this long.
 const LONGEST_LINE: usize = 1 << 20;
 
@@ -22,14 +21,13 @@ pub(super) struct Follower {
     current: Option<Current>,
     line: Vec<u8>,
     output: Capture,
-    /// Why the current suite's set-up failed, after which GoogleTest calls its tests skipped.
+    /// Why the current suite's set-up seems to have failed. If it did, GoogleTest calls its tests skipped.
     broken_set_up: Option<String>,
-    /// The first lines of a failure or a skip that belongs to no test.
-    stray: Vec<String>,
+    outside: Outside,
     any_started: bool,
-    gave_up: bool,
     any_failed: bool,
-    _folder: tempfile::TempDir,
+    /// Holds the process's flag file.
+    folder: tempfile::TempDir,
 }
 
 struct Current {
@@ -42,7 +40,7 @@ struct Current {
 }
 
 static MARK: LazyLock<Regex> = LazyLock::new(|| {
-    let marks = r"\[(?<mark> RUN      |       OK |  FAILED  |  SKIPPED |----------)\] (?<rest>(?-u:.)*)";
+    let marks = r"\[(?<mark> RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  |----------)\] (?<rest>(?-u:.)*)";
     Regex::new(marks).expect("a fixed pattern")
 });
 
@@ -61,22 +59,23 @@ impl Follower {
             line: Vec::new(),
             output,
             broken_set_up: None,
-            stray: Vec::new(),
+            outside: Outside::default(),
             any_started: false,
-            gave_up: false,
             any_failed: false,
-            _folder: folder,
+            folder,
         }
     }
 
     fn read_line(&mut self, line: &[u8], events: &mut Events) {
+        let between_tests = self.current.as_ref().is_none_or(|current| !current.running || current.status.is_some());
         let Some(found) = MARK.captures(line) else {
-            self.look_for_strays(line);
+            if between_tests {
+                self.outside.hear(&String::from_utf8_lossy(line));
+            }
             return self.output.push(line);
         };
         let (before, rest) = (&line[..found.get_match().start()], String::from_utf8_lossy(&found["rest"]));
         let (mark, name) = (found["mark"].trim_ascii(), rest.split([' ', ',']).next().unwrap_or_default().trim());
-        let between_tests = self.current.as_ref().is_none_or(|current| !current.running || current.status.is_some());
         match (mark, &mut self.current) {
             (b"RUN", Some(current))
                 if !current.running && (*current.name == *name || self.waiting.contains_key(name)) =>
@@ -89,9 +88,7 @@ impl Follower {
                     events.push_back(Event::Started(index));
                 }
                 current.running = true;
-                let output = self.output.take();
-                self.broken_set_up = Some(after(&output, FAILURE)).filter(|_| output.contains(FAILURE));
-                self.output.push(output.as_bytes());
+                self.broken_set_up = self.outside.take_failure();
             }
             (b"RUN", _) if between_tests && self.waiting.contains_key(name) => self.start(name, true, events),
             (b"OK" | b"FAILED" | b"SKIPPED", Some(current)) if *current.name == *name && current.running => {
@@ -100,12 +97,24 @@ impl Follower {
                     b"SKIPPED" => Status::Skipped,
                     _ => Status::Failed,
                 });
-                self.stray.clear();
+                // What looked like the test's end before this was not, so what followed it was the test's own.
+                self.outside.take_failure();
                 self.output.push(before);
+                if mark == b"FAILED" {
+                    let output = self.output.peek();
+                    let problem = Problem::new(Phase::Call, Heading::Failure.message_in(&output));
+                    events.push_back(Event::Failing { problem, output });
+                }
+            }
+            // The summary has a line for the tests that passed, and goes on if anything failed.
+            (b"PASSED", None) => self.outside.summary_is_clean = Some(true),
+            (b"FAILED", None) if self.outside.summary_is_clean.is_some() => {
+                self.outside.summary_is_clean = Some(false);
+                self.output.push(line);
             }
             (b"----------", _) if between_tests => {
+                self.hold_failure_outside();
                 self.finish(events);
-                self.report_stray(events);
                 let opened = rest.split_once(" from ").filter(|_| !rest.trim_end().ends_with(" total)"));
                 let suite = opened.map(|(_, suite)| format!("{}.", suite.split(',').next().unwrap_or(suite).trim()));
                 let members =
@@ -118,36 +127,11 @@ impl Follower {
         }
     }
 
-    /// Global environments and `TearDownTestSuite` report between tests, and a leak checker after them all.
-    fn look_for_strays(&mut self, line: &[u8]) {
-        if self.current.as_ref().is_none_or(|current| current.status.is_some()) && self.stray.len() < 8 {
-            let line = String::from_utf8_lossy(line).trim_end().to_owned();
-            let is_heading = line.ends_with(FAILURE)
-                || line.contains("ERROR: LeakSanitizer")
-                || (line.ends_with(SKIPPED) && !self.any_started);
-            if is_heading || !self.stray.is_empty() {
-                self.stray.push(line);
-            }
+    fn hold_failure_outside(&mut self) {
+        if let Some(message) = self.outside.take_failure() {
+            let phase = if self.any_started { Phase::Teardown } else { Phase::SetUp };
+            self.outside.hold(phase, message, self.output.peek());
         }
-    }
-
-    fn report_stray(&mut self, events: &mut Events) {
-        let text = std::mem::take(&mut self.stray).join("\n");
-        let Some(heading) = text.lines().next() else { return };
-        if heading.ends_with(SKIPPED) {
-            let skip = |index| Event::Finished {
-                test: Some(index),
-                report: Report::with_status(Status::Skipped, after(&text, SKIPPED)),
-                output: String::new(),
-            };
-            return events.extend(self.waiting.drain().map(|(_, index)| skip(index)));
-        }
-        let message = if heading.ends_with(FAILURE) { after(&text, FAILURE) } else { heading.into() };
-        let report =
-            Report::failed(Problem::new(if self.any_started { Phase::Teardown } else { Phase::SetUp }, message));
-        // After a failed set-up, GoogleTest runs nothing.
-        (self.any_failed, self.gave_up) = (true, !self.any_started);
-        events.push_back(Event::Finished { test: None, report, output: self.output.take() });
     }
 
     fn start(&mut self, name: &str, running: bool, events: &mut Events) {
@@ -166,26 +150,19 @@ impl Follower {
             return;
         };
         let output = self.output.take();
-        let report = match (status, &self.broken_set_up) {
-            (_, Some(why)) => Report::failed(Problem::new(Phase::SetUp, why)),
-            (Status::Failed, _) => Report::failed(Problem::new(Phase::Call, after(&output, FAILURE))),
-            _ => Report::with_status(status, after(&output, SKIPPED)),
+        let report = match (status, self.broken_set_up.clone()) {
+            (Status::Skipped, Some(why)) => Report::failed(Problem::new(Phase::SetUp, why)),
+            (Status::Failed, _) => Report::failed(Problem::new(Phase::Call, Heading::Failure.message_in(&output))),
+            _ => Report::with_status(status, Heading::Skipped.message_in(&output)),
         };
+        // Before 1.12, GoogleTest runs the tests of a suite whose set-up has failed.
+        if let Some(why) = self.broken_set_up.take_if(|_| status != Status::Skipped) {
+            self.outside.hold(Phase::SetUp, why, output.clone());
+        }
         events.push_back(Event::Met(vec![suite_need(&self.unit, &name).what]));
         self.any_failed |= report.status == Status::Failed;
         events.push_back(Event::Finished { test: Some(index), report, output });
     }
-}
-
-/// The message below the first line that ends in `heading`.
-fn after(output: &str, heading: &str) -> String {
-    let lines = output.lines().skip_while(|line| !line.ends_with(heading)).skip(1);
-    lines
-        .take_while(|line| !line.trim().is_empty() && !line.ends_with(heading))
-        .take(8)
-        .map(str::trim)
-        .collect::<Vec<_>>()
-        .join(" ")
 }
 
 impl Decoder for Follower {
@@ -202,14 +179,30 @@ impl Decoder for Follower {
         Ok(())
     }
 
+    fn lost_its_files(&self) -> bool {
+        !self.any_started && self.outside.summary_is_clean.is_none() && !self.folder.path().join(FLAGS).exists()
+    }
+
     fn exited(&mut self, exit: &Exit, events: &mut Events) {
         if self.current.is_none() {
-            self.report_stray(events);
+            self.hold_failure_outside();
         }
-        if self.current.is_none()
-            && (self.waiting.is_empty() || self.gave_up)
-            && (*exit == Exit::Code(0) || (*exit == Exit::Code(1) && self.any_failed))
+        let failures = self.outside.conclude(self.any_failed, || self.output.peek());
+        // When a global environment fails or skips in its set-up, GoogleTest runs nothing.
+        let gave_up = !self.any_started && !failures.is_empty();
+        self.any_failed |= !failures.is_empty();
+        events.extend(failures);
+        if let Some(reason) = &self.outside.skip_reason
+            && !self.any_started
+            && self.outside.summary_is_clean == Some(true)
         {
+            for (_, index) in self.waiting.drain() {
+                let report = Report::with_status(Status::Skipped, reason);
+                events.push_back(Event::Finished { test: Some(index), report, output: String::new() });
+            }
+        }
+        let is_expected_exit = *exit == Exit::Code(0) || (*exit == Exit::Code(1) && self.any_failed);
+        if self.current.is_none() && (self.waiting.is_empty() || gave_up) && is_expected_exit {
             events.push_back(Event::Done { last: true });
         }
     }
@@ -224,6 +217,9 @@ impl Decoder for Follower {
             None => Phase::StartUp,
         };
         let mut position = Position::new(phase, self.output.take());
+        if self.current.as_ref().is_some_and(|current| current.status == Some(Status::Failed)) {
+            position.report = Report::failed(Problem::new(Phase::Call, Heading::Failure.message_in(&position.output)));
+        }
         if let Some(current) = self.current.as_ref().filter(|current| !current.running) {
             position.needs.push(suite_need(&self.unit, &current.name));
         }

@@ -1,21 +1,53 @@
 //! The GoogleTest runner: each executable is a unit, followed through the lines that it prints.
 
 mod follower;
+mod listing;
+mod outside;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use follower::Follower;
+use shardwatch_reports::record::Note;
 
-use super::listing::{self, Refusal};
-use super::{Event, Events, Launch, Need, Report, Request, Runner, Seat, Status};
+use super::arguments::Options;
+use super::{Absence, Event, Events, Launch, Need, Report, Request, Runner, Seat, Status};
 use crate::config::Lane;
 use crate::watchdog::{Channel, CommandLine};
 
 /// Flags that would change the lines we follow, or run a test other than once. They come last, and so win.
 const FORCED: [&str; 5] =
     ["--gtest_color=no", "--gtest_brief=0", "--gtest_repeat=1", "--gtest_print_time=1", "--gtest_fail_fast=0"];
+
+/// With these, an executable would run only a part of the tests that it is asked for.
+const SHARDING_VARIABLES: [&str; 3] = ["GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX", "GTEST_SHARD_STATUS_FILE"];
+/// Settings, by the name in their flag and their variable, that do not do what the user expects, and what to say.
+const NOTED: [(&str, &str); 4] = [
+    ("total_shards", "has no effect; use --shard"),
+    ("repeat", "has no effect; use --repeat"),
+    ("fail_fast", "has no effect; use --fail-fast"),
+    ("output", "gets only the tests of the last process that writes it; the report folder has them all"),
+];
+/// The name of the file that tells a process its tests.
+const FLAGS: &str = "flags";
+
+pub(super) const OPTIONS: Options = Options {
+    selecting: &["--gtest_filter", "--gtest_flagfile", "--gtest_also_run_disabled_tests"],
+    harmless: &[("--gtest_", false)],
+    switches: &[],
+    has_name_filters: false,
+};
+
+/// What chooses tests in the lane's `command`, its environment and `arguments`.
+pub(super) fn selecting_arguments(command: &CommandLine, arguments: &[String]) -> Vec<String> {
+    let mut words: Vec<_> = command.words.iter().filter(|word| word.starts_with("--gtest_")).cloned().collect();
+    for name in ["filter", "flagfile", "also_run_disabled_tests"] {
+        let value = command.lookup(&format!("GTEST_{}", name.to_uppercase()));
+        words.extend(value.map(|value| format!("--gtest_{name}={value}")));
+    }
+    OPTIONS.selection(&[&words, arguments].concat())
+}
 
 pub(super) struct Gtest {
     /// A wrapper such as `compute-sanitizer`, with or without `{file}`.
@@ -25,13 +57,22 @@ pub(super) struct Gtest {
 }
 
 impl Gtest {
-    pub(super) fn new(lane: &Lane, arguments: &[String]) -> Result<Self> {
+    pub(super) fn new(lane: &Lane, arguments: &[String], notes: &mut Vec<Note>) -> Result<Self> {
         for word in lane.command.iter().chain(arguments) {
             ensure!(
                 !word.starts_with("--gtest_repeat") || word == "--gtest_repeat=1",
                 "use --repeat in place of {word}"
             );
             ensure!(!word.starts_with("--gtest_list_tests"), "{word} runs no test");
+        }
+        let line = CommandLine { env: lane.env.clone(), ..CommandLine::new(&lane.command, &lane.root) }.args(arguments);
+        for (name, remark) in NOTED {
+            let (flag, variable) = (format!("--gtest_{name}"), format!("GTEST_{}", name.to_uppercase()));
+            if line.words.iter().any(|word| word.starts_with(&flag) && word != "--gtest_repeat=1") {
+                notes.push(Note::new("option", format!("{flag} {remark}")));
+            } else if line.lookup(&variable).is_some() {
+                notes.push(Note::new("option", format!("{variable} {remark}")));
+            }
         }
         let mut wrapper = lane.command.clone();
         if !wrapper.iter().any(|word| word.contains("{file}")) {
@@ -42,22 +83,30 @@ impl Gtest {
 
     fn command(&self, unit: &str, seat: &Seat<'_>) -> CommandLine {
         let words = self.wrapper.iter().map(|word| word.replace("{file}", &format!("./{unit}")));
-        seat.command(words, &self.root).args(&self.arguments).args(FORCED)
+        let command = seat.command(words, &self.root).args(&self.arguments).args(FORCED);
+        CommandLine { unset: SHARDING_VARIABLES.map(Into::into).into(), ..command }
+    }
+
+    fn list(&self, unit: &str, seat: &Seat<'_>) -> Result<Launch> {
+        let folder = seat.folder()?;
+        let file = folder.path().join("tests.json");
+        let command = self.command(unit, seat);
+        let is_filtered = command.words.iter().any(|word| word.starts_with("--gtest_filter"))
+            || command.lookup("GTEST_FILTER").is_some();
+        let command = command.args(["--gtest_list_tests".into(), format!("--gtest_output=json:{}", file.display())]);
+        let read = move |printed: &str| listing::read(&folder.path().join("tests.json"), printed, is_filtered);
+        Ok(super::listing::launch(command, read))
     }
 }
 
 impl Runner for Gtest {
+    fn absence(&self, unit: &str) -> Option<Absence> {
+        Absence::of_file(&self.root, unit)
+    }
+
     fn launch(&self, request: &Request<'_>, seat: &Seat<'_>) -> Result<Launch> {
         let (unit, tests, needs) = match request {
-            Request::Collect { unit, .. } => {
-                let command = self.command(unit, seat).args(["--gtest_list_tests"]);
-                let is_filtered = command.words.iter().any(|word| word.starts_with("--gtest_filter"))
-                    || command.lookup("GTEST_FILTER").is_some();
-                // Silence may be a filter that matches nothing. Otherwise it is a program that gave up before GoogleTest began.
-                let strictly =
-                    |text: &str| if text.trim().is_empty() { Err(Refusal::NotAListing) } else { parse_listing(text) };
-                return Ok(listing::launch(command, if is_filtered { parse_listing } else { strictly }));
-            }
+            Request::Collect { unit, .. } => return self.list(unit, seat),
             Request::Run { unit, tests, needs, .. } => (unit, tests, needs),
             _ => bail!("a GoogleTest process serves one request"),
         };
@@ -82,7 +131,7 @@ impl Runner for Gtest {
         }
         // One argument cannot hold every name.
         let folder = seat.folder()?;
-        let (flags, names) = (folder.path().join("flags"), waiting.keys().map(|name| &**name).collect::<Vec<_>>());
+        let (flags, names) = (folder.path().join(FLAGS), waiting.keys().map(|name| &**name).collect::<Vec<_>>());
         std::fs::write(
             &flags,
             format!("--gtest_filter={}\n", if names.is_empty() { "-*".into() } else { names.join(":") }),
@@ -91,27 +140,6 @@ impl Runner for Gtest {
         let decoder = Follower::new(unit, waiting, seat.capture(), folder);
         Ok(Launch { command, channel: Channel::None, decoder: Box::new(decoder), events })
     }
-}
-
-fn parse_listing(text: &str) -> Result<Vec<String>, Refusal> {
-    if text.contains("This program contains tests written using Google Test") {
-        return Err(Refusal::BadArguments(
-            "GoogleTest does not know one of the --gtest_ flags that were passed".into(),
-        ));
-    }
-    let (mut suite, mut tests) = (None, Vec::new());
-    for line in text.lines().map(|line| line.split("  # ").next().unwrap_or(line)) {
-        match (line.strip_prefix("  "), suite) {
-            (Some(name), Some(suite)) if !name.is_empty() && !name.contains(' ') => {
-                tests.push(format!("{suite}{name}"))
-            }
-            (None, _) if line.ends_with('.') && !line.contains(' ') => suite = Some(line),
-            _ => {}
-        }
-    }
-    // Any program can print nothing of interest and exit 0, and it must not pass for an empty suite.
-    let said_more = text.lines().any(|line| !line.trim().is_empty() && !line.starts_with("Running main() from"));
-    if tests.is_empty() && said_more { Err(Refusal::NotAListing) } else { Ok(tests) }
 }
 
 fn suite_need(unit: &str, name: &str) -> Need {

@@ -1,14 +1,18 @@
 //! The pytest runner. A worker is one pytest session, driven a test at a time by the plugin in `shardwatch_pytest`.
 
+mod named;
+mod problems;
 mod session;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
+use super::arguments::Options;
 use super::{Events, Launch, Need, Request, Runner, Seat, as_argument};
 use crate::config::{Isolation, Lane};
+use crate::selection::Pick;
 use crate::watchdog::{Channel, CommandLine, run_once};
 use crate::{Host, discovery};
 
@@ -25,13 +29,70 @@ const MODULES: &[(&str, &str)] = modules!(
     "channel",
     "collection",
     "describe",
+    "filters",
+    "named",
     "needs",
     "observer",
     "options",
     "problems",
+    "streams",
     "terminal",
     "worker"
 );
+
+/// Of pytest and its common plugins.
+pub(super) const OPTIONS: Options = Options {
+    selecting: &["-k", "-m", "-c", "--deselect", "--ignore", "--ignore-glob", "--doctest-glob", "--config-file"],
+    harmless: &[
+        ("-v", false),
+        ("-q", false),
+        ("-s", false),
+        ("-x", false),
+        ("-l", false),
+        ("-r", true),
+        ("-n", true),
+        ("-p", true),
+        ("-W", true),
+        ("--alluredir", true),
+        ("--basetemp", true),
+        ("--capture", true),
+        ("--color", true),
+        ("--cov", true),
+        ("--disable-warnings", false),
+        ("--dist", true),
+        ("--durations", true),
+        ("--exitfirst", false),
+        ("--full-trace", false),
+        ("--html", true),
+        ("--json-report", true),
+        ("--junit", true),
+        ("--log-", true),
+        ("--maxfail", true),
+        ("--no-cov", false),
+        ("--no-header", false),
+        ("--no-summary", false),
+        ("--numprocesses", true),
+        ("--quiet", false),
+        ("--randomly-", true),
+        ("--report-log", true),
+        ("--reruns", true),
+        ("--self-contained-html", false),
+        ("--show", true),
+        ("--strict", false),
+        ("--tb", true),
+        ("--timeout", true),
+        ("--verbos", true),
+    ],
+    switches: &[],
+    has_name_filters: false,
+};
+
+/// What chooses tests in the lane's `command`, its environment and `arguments`.
+pub(super) fn selecting_arguments(command: &CommandLine, arguments: &[String]) -> Vec<String> {
+    let mut words = command.lookup("PYTEST_ADDOPTS").and_then(|options| shlex::split(&options)).unwrap_or_default();
+    words.extend(command.words.iter().skip_while(|word| !word.ends_with("pytest")).skip(1).cloned());
+    OPTIONS.selection(&[&words, arguments].concat())
+}
 
 pub(super) struct Pytest {
     words: Vec<String>,
@@ -41,13 +102,14 @@ pub(super) struct Pytest {
     /// Where the lane's patterns start. Options that a `conftest.py` adds exist only if pytest is started on its folder.
     folders: Vec<String>,
     isolation: Isolation,
-    plugin: String,
+    /// The files that were asked for by name, as JSON.
+    named: String,
     /// For `PYTEST_XDIST_TESTRUNUID`.
     run: String,
 }
 
 impl Pytest {
-    pub(super) fn new(host: &Host, lane: &Lane, arguments: &[String]) -> Result<Self> {
+    pub(super) fn new(lane: &Lane, picks: &[Pick], arguments: &[String]) -> Result<Self> {
         let mut folders: Vec<_> =
             lane.include.iter().map(|pattern| discovery::base_folder(&lane.root, pattern)).collect();
         folders.sort();
@@ -59,7 +121,7 @@ impl Pytest {
             root: lane.root.clone(),
             folders,
             isolation: lane.isolation,
-            plugin: install(host)?,
+            named: serde_json::to_string(&named::Named::among(picks, lane)?)?,
             run,
         })
     }
@@ -90,14 +152,21 @@ impl Runner for Pytest {
 
     fn launch(&self, request: &Request<'_>, seat: &Seat<'_>) -> Result<Launch> {
         let Request::Collect { unit, .. } = request else { bail!("a pytest worker starts by collecting") };
-        let paths = match self.isolation {
+        let paths: Vec<_> = match self.isolation {
             Isolation::Worker => self.folders.iter().map(|folder| self.argument(folder)).collect(),
             Isolation::File => vec![self.argument(unit)],
         };
         let (mut session, folder) = session::Session::new(seat, self.start_up_needs(unit), cannot_start(&self.words))?;
         super::Decoder::send(&mut session, request)?;
-        let settings = serde_json::json!({"folder": folder, "root": self.root, "bases": self.folders, "arguments": self.arguments});
-        let command = with_plugin(seat.command(&self.words, &self.root), &self.plugin)
+        std::fs::write(folder.join("named"), &self.named).context("cannot write a file for pytest")?;
+        let settings = serde_json::json!({
+            "folder": folder,
+            "root": self.root,
+            "bases": self.folders,
+            "arguments": self.arguments,
+            "paths": paths,
+        });
+        let command = with_plugin(seat.command(&self.words, &self.root), seat.scratch)?
             .args(["-p".into(), format!("{PACKAGE}.worker")])
             .args(paths)
             .env("SHARDWATCH_PYTEST", settings.to_string())
@@ -106,7 +175,7 @@ impl Runner for Pytest {
             .env("PYTEST_XDIST_TESTRUNUID", &self.run);
         Ok(Launch {
             command,
-            channel: Channel::Named(folder.join("events")),
+            channel: Channel::NamedWithOutput { messages: folder.join("events"), output: folder.join("output") },
             decoder: Box::new(session),
             events: Events::new(),
         })
@@ -127,23 +196,25 @@ fn command(lane: &Lane) -> Vec<String> {
     vec![sibling().unwrap_or("python3".into()), "-m".into(), "pytest".into()]
 }
 
-/// Writes the plugin where Python can import it, and returns the folder for `PYTHONPATH`.
-pub(crate) fn install(host: &Host) -> Result<String> {
-    let folder = host.keepers.scratch().join("python");
-    let package = folder.join(PACKAGE);
-    if !package.exists() {
+/// Has `command` find the plugin, which is written into `scratch` unless it is still there.
+pub(crate) fn with_plugin(command: CommandLine, scratch: &Path) -> Result<CommandLine> {
+    let package = package_in(scratch);
+    if !is_installed(scratch) {
         let written = std::fs::create_dir_all(&package)
             .and_then(|()| MODULES.iter().try_for_each(|(name, source)| std::fs::write(package.join(name), source)));
         written.with_context(|| format!("cannot write the pytest plugin to {}", package.display()))?;
     }
-    Ok(folder.to_string_lossy().into_owned())
+    let folder = package.parent().unwrap_or(scratch).to_string_lossy().into_owned();
+    let command = command.prepend("PYTHONPATH", [folder]).context("cannot give pytest its plugin from TMPDIR")?;
+    Ok(command.env("PYTHONUNBUFFERED", "1").env("SHARDWATCH_RUNNER_PID", std::process::id().to_string()))
 }
 
-pub(crate) fn with_plugin(command: CommandLine, folder: &str) -> CommandLine {
-    command
-        .prepend("PYTHONPATH", [folder.to_owned()])
-        .env("PYTHONUNBUFFERED", "1")
-        .env("SHARDWATCH_RUNNER_PID", std::process::id().to_string())
+fn package_in(scratch: &Path) -> PathBuf {
+    scratch.join("python").join(PACKAGE)
+}
+
+fn is_installed(scratch: &Path) -> bool {
+    MODULES.iter().all(|(name, _)| package_in(scratch).join(name).exists())
 }
 
 /// Patterns to include and to exclude for what a plain `pytest` in the lane's folder would collect.
@@ -155,7 +226,8 @@ pub(crate) async fn default_patterns(host: &Host, lane: &Lane) -> Result<(Vec<St
         pruned: Vec<String>,
     }
     let line = CommandLine::new(command(lane), &lane.root).args(["-p".into(), format!("{PACKAGE}.describe")]);
-    let ran = run_once(&host.keepers, &with_plugin(line, &install(host)?), lane.test_timeout, &host.cancelled).await?;
+    let line = with_plugin(line, host.keepers.scratch()?)?;
+    let ran = run_once(&host.keepers, &line, lane.test_timeout, &host.cancelled).await?;
     let answer = ran.stdout.iter().rev().find_map(|line| serde_json::from_str::<Settings>(line).ok());
     let settings = answer.with_context(|| format!("{}: {}", cannot_start(&command(lane)), ran.complaint()))?;
     let (mut include, mut exclude) = (Vec::new(), Vec::new());

@@ -4,8 +4,9 @@
 //! arrives belongs to that answer, and a poisoned worker never starts another test.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Seek, Write};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -15,14 +16,15 @@ use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 
 use super::USAGE_ERROR;
+use super::problems::{Problems, Sent};
 use crate::os::{self, Pid};
 use crate::runners::faulthandler::Dump;
-use crate::runners::{Decoder, Event, Events, Need, Position, Problem, Report, Request, Seat, Status};
+use crate::runners::{Absence, Decoder, Event, Events, Need, Position, Problem, Report, Request, Seat, Status};
 use crate::watchdog::{Capture, Exit, Lines};
 
 const NO_TESTS: i32 = 5;
-/// A test with thousands of failing subtests shows the first ones.
-const MOST_PROBLEMS: usize = 200;
+/// The files in a worker's folder that it opens as it starts.
+const START_UP_FILES: [&str; 4] = ["events", "named", "output", "requests"];
 
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
@@ -30,6 +32,11 @@ enum Message {
     Hello {
         pid: Pid,
         signal: i32,
+        /// A wrapper leads its output into a pipe or a file.
+        piped: bool,
+    },
+    Note {
+        text: String,
     },
     Ready,
     Collected {
@@ -37,12 +44,17 @@ enum Message {
         module: String,
         met: Vec<String>,
     },
-    Ignored,
+    LeftOut {
+        reason: String,
+    },
+    Missing {
+        reason: String,
+    },
     Limit {
         seconds: Option<f64>,
         own: bool,
     },
-    Problem(Problem),
+    Problem(Sent),
     Failing {
         message: String,
     },
@@ -57,6 +69,10 @@ enum Message {
     Done {
         last: bool,
     },
+    /// What pytest is about to exit with.
+    Status {
+        code: i32,
+    },
 }
 
 /// What the worker keeps up to date in a file, which costs us no wake-up.
@@ -70,9 +86,14 @@ struct Whereabouts {
 pub(super) struct Session {
     folder: tempfile::TempDir,
     requests: File,
+    /// These two are kept open, since a test may remove them.
+    whereabouts: Rc<File>,
+    stacks: Rc<File>,
     lines: Lines,
     output: Capture,
-    report: Report,
+    problems: Problems,
+    /// The failures of the attempt before a rerun plugin's latest.
+    retried: Vec<Problem>,
     /// A failure that has happened, and may not have been reported yet.
     failing: Option<String>,
     dump: Option<Dump>,
@@ -84,6 +105,10 @@ pub(super) struct Session {
     may_fail: bool,
     /// The session was ended early, and we have been told why.
     ended_early: bool,
+    is_piped: bool,
+    status: Option<i32>,
+    /// How long the file of stacks was when the worker was asked to exit.
+    stacks_before_exit: u64,
 }
 
 impl Session {
@@ -93,10 +118,13 @@ impl Session {
         let path = folder.path().to_owned();
         let session = Self {
             requests: os::named_pipe(&path.join("requests")).context("cannot make a pipe for pytest")?,
+            whereabouts: Dump::open(&path.join("whereabouts")).context("cannot make a file for pytest")?,
+            stacks: Dump::open(&path.join("stacks")).context("cannot make a file for pytest")?,
             folder,
             lines: Lines::default(),
             output: seat.capture(),
-            report: Report::default(),
+            problems: Problems::default(),
+            retried: Vec::new(),
             failing: None,
             dump: None,
             start_up_needs,
@@ -106,15 +134,26 @@ impl Session {
             exiting: false,
             may_fail: false,
             ended_early: false,
+            is_piped: false,
+            status: None,
+            stacks_before_exit: 0,
         };
         Ok((session, path))
     }
 
-    fn read(&mut self, message: Message, events: &mut Events) {
+    fn read(&mut self, message: Message, events: &mut Events) -> Result<(), String> {
         match message {
-            Message::Hello { pid, signal } => {
-                self.dump = Some(Dump { pid, signal, file: self.folder.path().join("stacks") })
+            Message::Hello { pid, signal, piped } => {
+                self.dump = Some(Dump { pid, signal, file: self.stacks.clone() });
+                self.is_piped = piped;
+                if piped {
+                    let text =
+                        "tests' output goes straight to the reports, past the pipe or file that `command` sends it to";
+                    events.push_back(Event::Note(text.into()));
+                }
             }
+            Message::Note { text } => events.push_back(Event::Note(text)),
+            Message::Status { code } => self.status = Some(code),
             Message::Ready => {
                 self.ready = true;
                 let met = self.start_up_needs.iter().map(|need| need.what.clone()).collect();
@@ -123,26 +162,29 @@ impl Session {
             Message::Collected { tests, module, met } => {
                 events.extend([Event::Met(met), Event::Collected { tests, module: Some(module) }])
             }
-            Message::Ignored => events.push_back(Event::Ignored),
+            Message::LeftOut { reason } => events.push_back(Event::Absent(Absence::LeftOut(reason))),
+            Message::Missing { reason } => events.push_back(Event::Absent(Absence::Missing(reason))),
             Message::Limit { seconds, own } => {
                 // To pytest-timeout, 0 means no limit.
                 let limit =
                     seconds.map(|seconds| Duration::from_secs_f64(if seconds > 0.0 { seconds.min(1e9) } else { 1e9 }));
                 events.push_back(Event::Limit { limit, own });
             }
-            Message::Problem(problem) => {
-                if self.report.problems.len() < MOST_PROBLEMS || problem.phase != Phase::Call {
-                    self.report.problems.push(problem);
+            Message::Problem(sent) => {
+                for problem in sent.into_problems() {
+                    if let Some(problem) = self.problems.add(problem)?.filter(|_| self.running) {
+                        events.push_back(Event::Failing { problem: problem.clone(), output: self.output.peek() });
+                    }
                 }
             }
             Message::Failing { message } => self.failing = Some(message),
             Message::Rerun => {
                 self.failing = None;
-                self.report.retried = std::mem::take(&mut self.report.problems);
+                self.retried = self.problems.take();
                 events.push_back(Event::Progress);
             }
             Message::Finished { status, reason, line, met } => {
-                let report = Report { status, reason, line, ..std::mem::take(&mut self.report) };
+                let report = Report { status, reason, line, ..self.take_report() };
                 self.failing = None;
                 let test = std::mem::take(&mut self.running).then_some(0);
                 events.extend([Event::Met(met), Event::Finished { test, report, output: self.output.take() }]);
@@ -152,18 +194,25 @@ impl Session {
                 events.extend([Event::Log(self.output.take()), Event::Done { last }]);
             }
         }
+        Ok(())
+    }
+
+    /// What the running test has reported so far.
+    fn take_report(&mut self) -> Report {
+        Report { problems: self.problems.take(), retried: std::mem::take(&mut self.retried), ..Report::default() }
     }
 
     fn whereabouts(&self) -> Option<Whereabouts> {
-        let text = std::fs::read(self.folder.path().join("whereabouts")).ok()?;
-        serde_json::from_slice(text.split(|&byte| byte == b'\n').next()?).ok()
+        let mut file = &*self.whereabouts;
+        file.rewind().ok()?;
+        serde_json::from_str(&BufReader::new(file).lines().next()?.ok()?).ok()
     }
 
     /// Says what is wrong if the process ended in a way that shows the command itself to be at fault.
     fn rejection(&mut self, exit: &Exit) -> Option<String> {
         let reached_plugin = self.dump.is_some();
         if self.ready
-            || !self.report.problems.is_empty()
+            || !self.problems.is_empty()
             || exit.is_crash()
             || (reached_plugin && !matches!(exit, Exit::Code(0 | USAGE_ERROR)))
         {
@@ -195,24 +244,49 @@ impl Decoder for Session {
         (self.running, self.exiting) =
             (matches!(request, Request::Run { .. }), matches!(request, Request::Exit { .. }));
         self.may_fail = matches!(request, Request::Exit { red: true });
+        if let Some(dump) = self.dump.as_ref().filter(|_| self.exiting) {
+            self.stacks_before_exit = dump.length();
+        }
         self.requests.write_all(format!("{line}\n").as_bytes()).context("cannot send a request to pytest")
     }
 
     fn feed(&mut self, output: &[u8], messages: &[u8], events: &mut Events) -> Result<(), String> {
         self.output.push(output);
         for line in self.lines.push(messages)? {
-            self.read(
-                serde_json::from_slice(&line).map_err(|error| format!("sent an event that cannot be read: {error}"))?,
-                events,
-            );
+            let message = serde_json::from_slice(&line);
+            self.read(message.map_err(|error| format!("sent an event that cannot be read: {error}"))?, events)?;
         }
         Ok(())
+    }
+
+    /// A wrapper such as `pytest | tee log` exits 0 however pytest ends.
+    fn true_exit(&self, exit: Exit) -> Exit {
+        if !self.exiting || !matches!(exit, Exit::Code(0 | NO_TESTS)) {
+            return exit;
+        }
+        // A child that a fixture forked writes to the same file, so a dump counts only if there is reason to doubt.
+        let may_have_crashed = self.is_piped || self.status.is_none();
+        let dump = self.dump.as_ref().filter(|_| may_have_crashed);
+        match (dump.and_then(|dump| dump.fatal_signal(self.stacks_before_exit)), self.status) {
+            (Some(signal), _) => Exit::Signal(signal),
+            (None, None | Some(NO_TESTS)) => Exit::Code(0),
+            (None, Some(code)) => Exit::Code(code),
+        }
+    }
+
+    fn lost_its_files(&self) -> bool {
+        let folder = self.folder.path();
+        let has_them = || {
+            START_UP_FILES.iter().all(|name| folder.join(name).exists())
+                && folder.parent().is_some_and(super::is_installed)
+        };
+        self.dump.is_none() && !has_them()
     }
 
     fn exited(&mut self, exit: &Exit, events: &mut Events) {
         events.extend(self.rejection(exit).map(Event::Rejected));
         let explained = match exit.code() {
-            Some(0 | NO_TESTS) => true,
+            Some(0) => true,
             Some(1) if self.may_fail => true,
             other => other.is_some() && self.ended_early,
         };
@@ -224,7 +298,7 @@ impl Decoder for Session {
 
     fn position(&mut self) -> Position {
         let mut position = Position::new(Phase::StartUp, self.output.take());
-        (position.report, position.dump) = (std::mem::take(&mut self.report), self.dump.clone());
+        (position.report, position.dump) = (self.take_report(), self.dump.clone());
         if let Some(message) = self.failing.take().filter(|_| position.report.problems.is_empty()) {
             position.report.problems.push(Problem::new(Phase::Call, message));
         }

@@ -10,6 +10,7 @@ import faulthandler
 import fcntl
 import json
 import os
+import resource
 import signal
 import sys
 import threading
@@ -19,15 +20,20 @@ Message = dict[str, Any]
 
 STACK_SIGNAL = signal.SIGRTMIN + 7
 PR_SET_PTRACER = 0x59616D61
+HIGH_DESCRIPTOR = 700
+SPARE_DESCRIPTORS = 32
+
+
+def copy_out_of_the_way(descriptor: int) -> int:
+    """Copies a descriptor to a high number, which tests that close or reuse low descriptors leave alone."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    lowest = HIGH_DESCRIPTOR if limit < 0 else max(3, min(HIGH_DESCRIPTOR, limit - SPARE_DESCRIPTORS))
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, lowest)
 
 
 def open_out_of_the_way(path: str, flags: int) -> int:
-    """Opens a file under a high number, which tests that close or reuse low descriptors leave alone."""
     low = os.open(path, flags, 0o600)
-    try:
-        high = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, 700)
-    except OSError:
-        return low
+    high = copy_out_of_the_way(low)
     os.close(low)
     return high
 
@@ -104,20 +110,6 @@ class Conversation(Channel):
             listed,
         )
         self._pwrite(self._whereabouts, text, 0)
-
-
-class Streams:
-    """Puts standard output and error back between tests, as pytest's own capture would."""
-
-    def __init__(self) -> None:
-        self._dup2, self._objects = os.dup2, (sys.stdout, sys.stderr)
-        self._copies = [(os.dup(descriptor), descriptor) for descriptor in (1, 2)]
-
-    def restore(self) -> None:
-        sys.stdout, sys.stderr = self._objects
-        for copy, descriptor in self._copies:
-            with contextlib.suppress(OSError):
-                self._dup2(copy, descriptor)
 
 
 def allow_debuggers() -> None:

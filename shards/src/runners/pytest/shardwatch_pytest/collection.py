@@ -6,12 +6,16 @@ top nodes. A folder is listed, and its `conftest.py` loaded, when a file in it i
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 from _pytest.runner import collect_one_node
+
+from .channel import Message
 
 
 def folder_of(node: Any) -> Path | None:
@@ -28,6 +32,8 @@ class Tree:
         self._unlisted: dict[Path, Any] = {}
         self._files: dict[Path, list[Any]] = {}
         self._unusable: dict[Path, pytest.CollectReport] = {}
+        # Folders that a plugin's own collector lists, and which may so leave out any file.
+        self._curated: set[Path] = set()
 
     def plant(self) -> None:
         """Runs pytest's own collection, without descending into what it finds."""
@@ -58,6 +64,8 @@ class Tree:
 
     def list_folder(self, folder: Path) -> None:
         node, self._unlisted[folder] = self._unlisted[folder], None
+        if not type(node).__module__.startswith("_pytest."):
+            self._curated.add(folder)
         report = collect_one_node(node)
         if not report.passed:
             self._unusable[folder] = report
@@ -72,12 +80,38 @@ class Tree:
         """The collectors of a file. They are handed out once, so that its tests can be freed."""
         return self._files.pop(path, [])
 
+    def explain_absence(self, path: Path, bases: list[Path], is_named: bool) -> Message:
+        """Why the listing of its folder did not give `path`. Only the suite's own settings are an excuse."""
+        session = self._session
+        is_there = os.path.isfile(path)
+        if is_ignored(session, path, bases) or (is_there and not self._curated.isdisjoint(path.parents)):
+            return {"event": "left-out", "reason": "pytest ignores it; see collect_ignore, --ignore and norecursedirs"}
+        if not would_collect(session, path):
+            if is_named:
+                return {"event": "missing", "reason": "it was asked for by name, and pytest has no collector for it"}
+            return {"event": "left-out", "reason": "pytest ignores it; see python_files, or name it in `include`"}
+        if is_there:
+            return {"event": "missing", "reason": "it was not there when pytest listed its folder"}
+        if os.path.islink(path):
+            return {"event": "missing", "reason": "it is a link to nothing"}
+        return {"event": "missing", "reason": "its file has gone, or cannot be reached, since the lane was planned"}
+
+
+def would_collect(session: pytest.Session, path: Path) -> bool:
+    """Whether pytest takes a file of this name for a test file. A hook that needs its content is taken to."""
+    try:
+        hook: Any = session.gethookproxy(path).pytest_collect_file
+        return bool(hook(file_path=path, parent=session))
+    except OSError:
+        return True
+
 
 def is_ignored(session: pytest.Session, path: Path, bases: list[Path]) -> bool:
     """Whether pytest would pass over `path` if it were not named on the command line."""
     below = [part for part in (path, *path.parents) if all(part != base and part not in base.parents for base in bases)]
     for part in below:
         hook: Any = session.gethookproxy(part.parent).pytest_ignore_collect
-        if hook(collection_path=part, config=session.config):
-            return True
+        with contextlib.suppress(OSError):
+            if hook(collection_path=part, config=session.config):
+                return True
     return False

@@ -13,10 +13,12 @@ from typing import Any
 import pytest
 
 from .channel import STACK_SIGNAL, Channel, hide_from_children
+from .options import marked_limit
 
 Wrapper = Generator[None, Any, None]
 
 FOLDER = "SHARDWATCH_OBSERVER"
+NO_LIMIT = 1e9
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -73,6 +75,8 @@ class Observer:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         self.tell("test", item)
+        if marked_limit(item) == 0:
+            self.tell("limit", seconds=NO_LIMIT)
         yield
         self.tell("idle")
 

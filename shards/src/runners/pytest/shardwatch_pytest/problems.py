@@ -8,37 +8,46 @@ from typing import Any
 
 from .channel import Message
 
-MOST_CAUSES = 20
 LONGEST_MESSAGE = 4000
 LONGEST_DETAIL = 100_000
-NOT_ANNOTATED: tuple[list[Message], dict[str, int]] = ([], {})
+NOT_ANNOTATED: tuple[list[list[Message]], dict[str, int]] = ([], {})
 
 
-def causes(error: BaseException) -> list[Message]:
-    """The exception and those behind it, each with its classes and its code."""
-    chain, found = [(error, False)], []
-    for link, hidden in chain:
+def branches(error: BaseException, hidden: bool = False, above: frozenset[int] = frozenset()) -> list[list[Message]]:
+    """The exception and those behind it: one such list, or one for each member if there is an exception group."""
+    chain = [(error, hidden)]
+    seen = {id(error), *above}
+    members = []
+    for link, link_is_hidden in chain:
         # `pytest.raises` hides the exception that it did not expect, which may be a device's.
-        behind = [(link.__cause__, hidden), (link.__context__, hidden or link.__suppress_context__)]
+        behind = [(link.__cause__, link_is_hidden), (link.__context__, link_is_hidden or link.__suppress_context__)]
+        for other, other_is_hidden in behind:
+            if other is not None and id(other) not in seen:
+                seen.add(id(other))
+                chain.append((other, other_is_hidden))
         if "BaseExceptionGroup" in (kind.__name__ for kind in type(link).__mro__):
-            behind += [(member, hidden) for member in getattr(link, "exceptions", ())]
-        for other, is_hidden in behind:
-            if other is not None and len(chain) < MOST_CAUSES and all(other is not seen for seen, _ in chain):
-                chain.append((other, is_hidden))
-        classes = [f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.") for kind in type(link).__mro__]
-        found.append({"classes": classes[:-1], "message": text_of(link), "code": code_of(link), "hidden": hidden})
-    return found
+            members += [(member, link_is_hidden) for member in getattr(link, "exceptions", ())]
+    causes = [cause(link, link_is_hidden) for link, link_is_hidden in chain]
+    unseen = [(member, is_hidden) for member, is_hidden in members if id(member) not in seen]
+    below = [branch for member, is_hidden in unseen for branch in branches(member, is_hidden, frozenset(seen))]
+    return [causes + branch for branch in below] or [causes]
+
+
+def cause(error: BaseException, hidden: bool) -> Message:
+    """The text is whole, since the lane's rules search it."""
+    classes = [f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.") for kind in type(error).__mro__]
+    return {"classes": classes[:-1], "message": text_of(error), "code": code_of(error), "hidden": hidden}
 
 
 def text_of(error: BaseException) -> str:
     try:
-        return str(error)[:LONGEST_MESSAGE]
+        return str(error)
     except Exception:
         return ""
 
 
 def summary(error: BaseException) -> str:
-    return f"{type(error).__name__}: {text_of(error)}".removesuffix(": ")
+    return f"{type(error).__name__}: {text_of(error)[:LONGEST_MESSAGE]}".removesuffix(": ")
 
 
 def code_of(error: BaseException) -> int | None:
@@ -63,7 +72,7 @@ def from_report(report: Any, phase: str, path: Path | None) -> Message:
     # Printed output reaches shardwatch directly, but the logging plugin still holds what was logged.
     detail += "".join(f"\n--- {title} ---\n{text}" for title, text in report.sections)
     found, lines = getattr(report, "shardwatch", NOT_ANNOTATED)
-    return problem(phase, message, detail, causes=found, line=lines.get(str(path)), expected=report.skipped)
+    return problem(phase, message, detail, branches=found, line=lines.get(str(path)), expected=report.skipped)
 
 
 def from_exception(error: BaseException, phase: str, *, stopped_session: bool = False) -> Message:
@@ -72,7 +81,7 @@ def from_exception(error: BaseException, phase: str, *, stopped_session: bool = 
     while frames and frames.tb_next and is_machinery(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
     detail = "".join(traceback.format_exception(type(error), error, frames))
-    return problem(phase, message, detail, causes=causes(error), stopped_session=stopped_session)
+    return problem(phase, message, detail, branches=branches(error), stopped_session=stopped_session)
 
 
 def is_machinery(filename: str) -> bool:
@@ -84,7 +93,7 @@ def annotate(report: Any, error: BaseException) -> None:
     lines = {frame.f_code.co_filename: line for frame, line in traceback.walk_tb(error.__traceback__)}
     if isinstance(error.__cause__, SyntaxError):
         lines[str(error.__cause__.filename)] = error.__cause__.lineno or 1
-    report.shardwatch = (causes(error), {name: line for name, line in lines.items() if line and line > 0})
+    report.shardwatch = (branches(error), {name: line for name, line in lines.items() if line and line > 0})
 
 
 def skip_reason(report: Any) -> str:

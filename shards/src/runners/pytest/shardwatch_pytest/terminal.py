@@ -9,6 +9,8 @@ from typing import Any
 
 import pytest
 
+from .channel import open_out_of_the_way
+
 
 @contextlib.contextmanager
 def quietened(config: pytest.Config) -> Iterator[None]:
@@ -21,7 +23,7 @@ def quietened(config: pytest.Config) -> Iterator[None]:
         return
     skip_progress(config, reporter)
     real = reporter._tw._file
-    with open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere:
+    with open(open_out_of_the_way(os.devnull, os.O_WRONLY), "w", encoding="utf-8", errors="replace") as nowhere:
         reporter._tw._file = nowhere
         try:
             yield

@@ -16,9 +16,10 @@ from typing import Any
 import pytest
 from _pytest.config import ConftestImportFailure
 
-from . import needs, options, problems, terminal
-from .channel import STACK_SIGNAL, Conversation, Message, Streams, hide_from_children
+from . import filters, named, needs, options, problems, terminal
+from .channel import STACK_SIGNAL, Conversation, Message, hide_from_children
 from .collection import Tree, folder_of, is_ignored
+from .streams import Bypass, Streams
 
 Wrapper = Generator[None, Any, None]
 
@@ -34,6 +35,12 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
         # Only Python and pytest are loaded yet. They live for ever, so no garbage collection need walk them.
         gc.freeze()
         pluginmanager.register(Worker(json.loads(settings)), "shardwatch-worker")
+
+
+def status_for(error: BaseException) -> int:
+    """What Python exits with when `error` reaches the top."""
+    code = error.code if isinstance(error, SystemExit) else error
+    return code if isinstance(code, int) else int(code is not None)
 
 
 class Result:
@@ -55,8 +62,12 @@ class Result:
 class Worker:
     def __init__(self, settings: Message) -> None:
         self.channel = Conversation(settings["folder"])
-        self.channel.send({"event": "hello", "pid": self.channel.pid, "signal": STACK_SIGNAL})
+        self.bypass = Bypass(os.path.join(settings["folder"], "output"))
+        self.named_files = json.loads(Path(settings["folder"], "named").read_bytes())
+        piped = self.bypass.is_needed()
+        self.channel.send({"event": "hello", "pid": self.channel.pid, "signal": STACK_SIGNAL, "piped": piped})
         self.root, self.arguments = Path(settings["root"]), settings["arguments"]
+        self.own_paths = settings["paths"]
         self.bases = [Path(os.path.normpath(self.root / base)) for base in settings["bases"]]
         self.getcwd, self.chdir = os.getcwd, os.chdir
         # Files are imported from where pytest started. Tests run there too, unless a long-lived fixture moves them.
@@ -74,7 +85,7 @@ class Worker:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config, args: list[str]) -> Wrapper:
-        options.before_conftests(early_config, args)
+        self.note(options.before_conftests(early_config, args))
         outcome = yield
         error = outcome.excinfo and outcome.excinfo[1]
         if isinstance(error, ConftestImportFailure):
@@ -90,10 +101,16 @@ class Worker:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
-        options.before_session(config, self.arguments)
+        self.note(options.before_session(config, self.arguments, self.own_paths))
         config.pluginmanager.register(options.xdist_fixtures(), "shardwatch-fixtures")
-        yield
+        outcome = yield
         self.channel.catch_crashes()
+        if self.channel.getpid() == self.channel.pid:
+            status = status_for(outcome.excinfo[1]) if outcome.excinfo else outcome.get_result()
+            self.channel.send({"event": "status", "code": int(status or 0) % 256})
+
+    def note(self, notes: list[str]) -> None:
+        self.channel.send(*({"event": "note", "text": text} for text in notes))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> Wrapper:
@@ -103,6 +120,7 @@ class Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> bool:
+        self.named = named.admit(self.session.config, self.root, self.named_files)
         self.tree.plant()
         return True
 
@@ -144,7 +162,11 @@ class Worker:
                     self.fail(problems.from_exception(error, self.phase, stopped_session=True))
                     self.channel.answer(self.result.message(line=self.line), last=True)
                     break
-                last = bool(self.session.shouldstop or self.session.shouldfail)
+                stop_reason = self.session.shouldfail or self.session.shouldstop
+                last = bool(stop_reason)
+                if last and not self.result.failed and (request["do"] != "collect" or not self.items):
+                    # Under pytest itself this fails the run. Here no failed or unrun test would show it.
+                    answer += self.stopped_by_plugin(stop_reason)
                 self.channel.answer(*answer, last=last)
                 if last:
                     break
@@ -154,10 +176,22 @@ class Worker:
                 # What failed was expected or refused, so any status but 0 will be news.
                 self.session.testsfailed = 0
             self.result, self.item, self.line = Result(), None, None
+            streams.restore()
             self.channel.send(*self.tear_down_to(None, "exit"))
+        self.bypass.end()
         return True
 
+    def stopped_by_plugin(self, reason: object) -> list[Message]:
+        self.result = Result()
+        self.result.failed = True
+        message = f"a hook stopped the pytest session: {reason}"
+        return [problems.problem(self.phase, message, "", stopped_session=True), self.result.message()]
+
     def collect(self, request: Message) -> list[Message]:
+        with filters.applied(self.session.config, "collect"):
+            return self.collect_file(request)
+
+    def collect_file(self, request: Message) -> list[Message]:
         self.unit, self.path = request["unit"], Path(os.path.normpath(self.root / request["unit"]))
         self.items, self.item, self.line = [], None, None
         self.chdir(self.start)
@@ -177,7 +211,7 @@ class Worker:
             return [self.result.message()]
         nodes = self.tree.take(self.path)
         if not nodes or (self.session.isinitpath(self.path) and is_ignored(self.session, self.path, self.bases)):
-            return [{"event": "ignored"}]
+            return [self.tree.explain_absence(self.path, self.bases, self.unit in self.named)]
 
         session, hook = self.session, self.session.config.hook
         session.items = self.items = [item for node in nodes for item in session.genitems(node)]
@@ -207,8 +241,10 @@ class Worker:
             self.result.reason = banned[0]
             return [self.result.message()]
         self.locate("set-up", needs.of_hooks(self.unit))
-        if not item.config.pluginmanager.hasplugin("timeout"):
-            self.announce_marker(item)
+        limit = options.marked_limit(item)
+        # pytest-timeout announces any other limit itself, when its timer would start.
+        if limit == 0 or (limit and not item.config.pluginmanager.hasplugin("timeout")):
+            self.channel.send({"event": "limit", "seconds": limit, "own": True})
         # With no next item pytest would tear down the session's fixtures too.
         following = self.parent if request["next"] is None else self.items[request["next"]]
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
@@ -224,7 +260,8 @@ class Worker:
     def tear_down_to(self, node: Any, phase: str) -> list[Message]:
         self.locate(phase)
         try:
-            self.session._setupstate.teardown_exact(node)
+            with filters.applied(self.session.config, "runtest"):
+                self.session._setupstate.teardown_exact(node)
         except BaseException as error:
             self.fail(problems.from_exception(error, "teardown"))
             return [self.result.message()]
@@ -291,9 +328,7 @@ class Worker:
         pid = self.channel.getpid()
         outcome = yield
         if self.channel.getpid() != pid:
-            error = outcome.excinfo and outcome.excinfo[1]
-            code = error.code if isinstance(error, SystemExit) else error
-            self.channel.exit_now(code if isinstance(code, int) else int(code is not None))
+            self.channel.exit_now(status_for(outcome.excinfo[1]) if outcome.excinfo else 0)
 
     # Limits
 
@@ -304,12 +339,6 @@ class Worker:
         own = item.get_closest_marker("timeout") is not None
         self.channel.send({"event": "limit", "seconds": float(settings.timeout), "own": own})
         return True
-
-    def announce_marker(self, item: pytest.Item) -> None:
-        marker = item.get_closest_marker("timeout")
-        seconds = marker and (marker.args[0] if marker.args else marker.kwargs.get("timeout"))
-        if isinstance(seconds, (int, float)) and abs(seconds) < float("inf"):
-            self.channel.send({"event": "limit", "seconds": seconds, "own": True})
 
     # Reports
 

@@ -1,0 +1,112 @@
+//! Folds the attempts at one test, its repeats and retries, into its samples and its evidence.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::Finished;
+use crate::{Outcome, text};
+
+const MAX_DETAIL: usize = 96 << 10;
+
+#[derive(Debug, Default)]
+pub(crate) struct Test {
+    pub samples: Vec<Sample>,
+    pub device: Option<Arc<str>>,
+    pub evidence: Option<Box<Evidence>>,
+    pub running: bool,
+    /// Why a result that it had no longer counts.
+    pub withdrawn: Option<Box<str>>,
+}
+
+/// One of a test's repeats, after any retries.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub outcome: Outcome,
+    pub seconds: f64,
+    /// Which of the repeats it is. One before it may have no result.
+    #[serde(skip)]
+    number: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Evidence {
+    outcome: Outcome,
+    pub message: String,
+    pub detail: String,
+    pub line: Option<u32>,
+    /// The slot, and when the attempt ended.
+    pub place: (usize, f64),
+}
+
+impl Test {
+    /// Takes back a `skip` or a `refused`, which leaves that sample with no result.
+    pub(crate) fn withdraw(&mut self, number: usize, reason: String) {
+        let Ok(position) = self.position_of(number) else { return };
+        if !matches!(self.samples[position].outcome, Outcome::Skip | Outcome::Refused) {
+            return;
+        }
+        self.samples.remove(position);
+        self.withdrawn = Some(reason.into());
+        if self.samples.iter().all(|sample| sample.outcome.ran()) {
+            self.evidence.take_if(|evidence| !evidence.outcome.ran());
+        }
+    }
+
+    /// Where a sample is or, if it has no result yet, where it belongs.
+    fn position_of(&self, number: usize) -> Result<usize, usize> {
+        self.samples.binary_search_by_key(&number, |sample| sample.number as usize)
+    }
+
+    pub(crate) fn record(&mut self, finished: Finished) {
+        let Finished { mut outcome, seconds, .. } = finished;
+        let number = finished.sample as u32;
+        self.running = false;
+        let position = self.position_of(finished.sample);
+        let is_retry = position.is_ok();
+        match position {
+            Err(position) => {
+                self.samples.reserve_exact(1);
+                self.samples.insert(position, Sample { outcome, seconds, number });
+            }
+            // Only a pass clears a red result.
+            Ok(position) if self.samples[position].outcome.is_red() && outcome.passed() => {
+                outcome = Outcome::Flaky;
+                self.samples[position] = Sample { outcome, seconds, number };
+            }
+            Ok(position) if outcome >= self.samples[position].outcome => {
+                self.samples[position] = Sample { outcome, seconds, number };
+            }
+            Ok(_) => {}
+        }
+        let decides = self.samples.iter().all(|sample| sample.outcome <= outcome);
+        if decides {
+            self.device = finished.device.as_deref().map(Arc::from);
+        }
+        let Finished { message, detail, line, slot, at, .. } = finished;
+        let new = Evidence { outcome, message, detail, line, place: (slot, at) };
+        match &mut self.evidence {
+            None if outcome == Outcome::Pass && new.message.is_empty() => {}
+            None => self.evidence = Some(Box::new(new)),
+            Some(old) if outcome == Outcome::Flaky && is_retry && decides => {
+                old.message = format!("passed on a retry after {}: {}", old.outcome, old.message);
+                old.outcome = outcome;
+            }
+            Some(old) if decides && (is_retry || outcome > old.outcome) => {
+                let earlier = std::mem::replace(&mut **old, new);
+                old.append("earlier", &earlier);
+            }
+            Some(old) => old.append("later", &new),
+        }
+    }
+}
+
+impl Evidence {
+    fn append(&mut self, when: &str, other: &Self) {
+        if other.outcome.is_red() {
+            let both =
+                format!("{}\n\n--- {when}, {}: {} ---\n{}", self.detail, other.outcome, other.message, other.detail);
+            self.detail = text::clip(&both, MAX_DETAIL).into_owned();
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Joins shards' journals into the lane's, in which each planned unit is accounted for.
+
+mod shards;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use self::shards::Shards;
+use crate::opening::Opening;
+use crate::record::{Record, Start};
+use crate::timings::{self, Timings};
+use crate::{Run, journal, logs, versioned};
+
+/// Merges the report folders at or below `inputs` into `out`.
+pub fn merge(inputs: &[PathBuf], out: &Path) -> Result<Run> {
+    let mut opening = open(out)?;
+    let (run, shards) = match write_journal(inputs, out, &mut opening) {
+        Ok(merged) => merged,
+        Err(error) => return opening.undo().and(Err(error)),
+    };
+    opening.into_folder()?.write_reports(&run)?;
+    copy_logs(&run, &shards, out)?;
+    Ok(run)
+}
+
+fn write_journal(inputs: &[PathBuf], out: &Path, opening: &mut Opening) -> Result<(Run, Shards)> {
+    let shards = Shards::find(inputs, out)?;
+    let mut known_timings = timings::load(out).unwrap_or_default();
+    known_timings.extend(shards.model.other_timings.clone());
+    let mut run = Run::default();
+    opening.claim()?.replace(journal::FILE, |out| {
+        let mut merged = Merged { out, run: &mut run };
+        for number in 1..=shards.model.shards {
+            match shards.folders.get(&number) {
+                Some(folder) => merged.add_shard(folder, &shards)?,
+                None => merged.add_missing_shard(number, &shards, &known_timings)?,
+            }
+        }
+        Ok(())
+    })?;
+    Ok((run, shards))
+}
+
+/// An earlier merge in `out` is moved aside at once, so that it cannot pass for this one if this one is
+/// cancelled or killed. Any other run there may be one of the shards.
+fn open(out: &Path) -> Result<Opening> {
+    let earlier = journal::Reader::open(out).map(|reader| reader.split().0);
+    let lane = earlier.as_ref().map(|start| start.lane.as_str()).unwrap_or_default();
+    let start = Start { merged: true, ..Start::now(lane, 1, 1) };
+    if earlier.is_ok_and(|start| start.merged) { Opening::begin(out, start) } else { Ok(Opening::later(out, start)) }
+}
+
+/// The merged journal, and the run that it folds to.
+struct Merged<'a> {
+    out: &'a mut dyn Write,
+    run: &'a mut Run,
+}
+
+impl Merged<'_> {
+    fn add(&mut self, record: Record) -> Result<()> {
+        journal::append(self.out, &record)?;
+        self.run.apply(record);
+        Ok(())
+    }
+
+    /// Lines are copied as they are, so that what a later release wrote is not lost.
+    fn add_shard(&mut self, folder: &Path, shards: &Shards) -> Result<()> {
+        let (start, mut records) = journal::Reader::open(folder)?.split();
+        let label = format!("{}/{}", start.shard, start.shards);
+        let mut fields: serde_json::Map<String, Value> = versioned::parse(records.text())?;
+        fields.remove("plan");
+        fields.remove("other_timings");
+        fields.insert("merged".into(), true.into());
+        journal::append(self.out, &fields)?;
+        let is_first = shards.folders.keys().next() == Some(&start.shard);
+        self.run.apply(Record::Start(Start { merged: true, ..start }));
+        if is_first {
+            for note in &shards.notes {
+                self.add(Record::Note(note.clone()))?;
+            }
+        }
+
+        let mut is_explained = false;
+        while let Some(record) = records.next().transpose()? {
+            ensure!(!matches!(record, Record::Start(_)), "{} holds more than one run", folder.display());
+            is_explained |= matches!(record, Record::End { .. } | Record::Stopped { .. });
+            self.out.write_all(records.text())?;
+            self.out.write_all(b"\n")?;
+            self.run.apply(record);
+        }
+        if !is_explained {
+            self.add(Record::Stopped { reason: format!("shard {label} was killed before it finished") })?;
+        }
+        Ok(())
+    }
+
+    fn add_missing_shard(&mut self, number: usize, shards: &Shards, known_timings: &Timings) -> Result<()> {
+        let model = &shards.model;
+        let units = model.plan.get(number - 1).cloned().unwrap_or_default();
+        let timings = timings::of_units(known_timings, &units);
+        self.add(Record::Start(Start {
+            time: model.time,
+            fingerprint: model.fingerprint.clone(),
+            units,
+            merged: true,
+            repeat: model.repeat,
+            partial: model.partial,
+            rules: model.rules.clone(),
+            timings,
+            ..Start::now(&model.lane, number, model.shards)
+        }))?;
+        self.add(Record::Stopped { reason: format!("shard {number}/{} is missing: it left no report", model.shards) })
+    }
+}
+
+fn copy_logs(run: &Run, shards: &Shards, out: &Path) -> Result<()> {
+    for (name, unit) in &run.units {
+        let Some(folder) = shards.folders.get(&(unit.shard + 1)) else { continue };
+        let log = logs::stored_name(&run.shards[unit.shard].start, name);
+        let (source, copy) = (folder.join(&log), out.join(&log));
+        if source.is_file() {
+            logs::create_folder_of(&copy)
+                .and_then(|()| std::fs::copy(&source, &copy))
+                .with_context(|| format!("cannot copy {} to {}", source.display(), copy.display()))?;
+        }
+    }
+    Ok(())
+}

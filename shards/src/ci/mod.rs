@@ -1,0 +1,178 @@
+//! Runs one shard of a lane from start to finish, and leaves its reports.
+
+mod choice;
+mod identity;
+mod ready;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Error, Result};
+use shardwatch_reports::opening::Opening;
+use shardwatch_reports::record::{Note, Record, Start};
+use shardwatch_reports::recorder::Recorder;
+use shardwatch_reports::timings::{self, Timings};
+use shardwatch_reports::{Run, text};
+
+use self::choice::Choice;
+pub(crate) use self::ready::get_ready;
+use crate::config::Lane;
+use crate::plan::{Plan, Shard};
+use crate::scheduler::{self, Setting, Update};
+use crate::stop::{Reason, Stop};
+use crate::{Host, Interrupted, discovery};
+
+pub struct Options {
+    pub shard: Shard,
+    pub timings: Option<PathBuf>,
+    pub out: PathBuf,
+    /// Units, folders and test ids, relative to `folder`.
+    pub selection: Vec<String>,
+    pub folder: PathBuf,
+    pub rerun: Option<PathBuf>,
+    pub repeat: usize,
+    pub fail_fast: bool,
+    pub stream_output: bool,
+    /// For the test framework.
+    pub arguments: Vec<String>,
+}
+
+pub enum Ended {
+    /// `error` is trouble of ours or the user's that ended the run early or spoiled its reports.
+    Ran {
+        run: Box<Run>,
+        error: Option<Error>,
+    },
+    NothingToRerun,
+}
+
+/// Splits the lane into `count` shards.
+pub fn plan(host: &Host, lane: &Lane, count: usize, timings: Option<&Path>) -> Result<Plan> {
+    let timings = load_timings(host, lane, timings)?.unwrap_or_default();
+    let (units, _) = discovery::units(host, lane)?;
+    Ok(Plan::new(&units, count, &timings))
+}
+
+fn load_timings(host: &Host, lane: &Lane, path: Option<&Path>) -> Result<Option<Timings>> {
+    let Some(path) = path.map(Path::to_owned) else { return Ok(None) };
+    host.interruptible("reading --timings", lane.lane_timeout, move || timings::load(&path)).map(Some)
+}
+
+/// Moves any earlier run in the report folder aside. This comes before everything that can take long.
+pub fn open(lane: &str, options: &Options) -> Result<Opening> {
+    Opening::begin(&options.out, Start::now(lane, options.shard.number, options.shard.count))
+}
+
+/// Ends a run that `error` kept from being planned, with reports that say so. Returns the error.
+pub fn abandon(opening: Opening, error: Error) -> Error {
+    if error.is::<Interrupted>() || opening.earlier_run().is_some() {
+        // If these cannot be written, those from `open` still say that nothing ran.
+        let _ = opening.stop(reason_for(&error));
+    }
+    error
+}
+
+/// As `abandon`, for bad input, which leaves the report folder as it was. One shard of several
+/// is the exception, since `merge` would take its earlier run for this one.
+fn refuse(opening: Opening, options: &Options, error: Error) -> Error {
+    if error.is::<Interrupted>() || options.shard.count > 1 {
+        return abandon(opening, error);
+    }
+    match opening.undo() {
+        Ok(()) => error,
+        Err(failure) => error.context(failure),
+    }
+}
+
+fn reason_for(error: &Error) -> String {
+    text::shorten(&format!("{error:#}"), 500).into_owned()
+}
+
+/// `show` sees everything that is recorded.
+pub fn run(
+    host: &Host,
+    lane: &Lane,
+    options: &Options,
+    opening: Opening,
+    show: &mut dyn FnMut(&Update<'_>),
+) -> Result<Ended> {
+    let given_timings = match load_timings(host, lane, options.timings.as_deref()) {
+        Ok(timings) => timings,
+        Err(error) => return Err(refuse(opening, options, error)),
+    };
+    if let Err(error) = host.keepers.check() {
+        return Err(abandon(opening, error));
+    }
+    let (units, notes) = match discovery::units(host, lane) {
+        Ok(found) => found,
+        Err(error) => return Err(refuse(opening, options, error)),
+    };
+    match Choice::make(host, lane, options, &opening, &units, given_timings) {
+        Ok(Some(choice)) => run_choice(host, lane, options, opening, choice, notes, show),
+        Ok(None) => opening.undo().map(|()| Ended::NothingToRerun),
+        Err(error) => Err(refuse(opening, options, error)),
+    }
+}
+
+fn run_choice(
+    host: &Host,
+    lane: &Lane,
+    options: &Options,
+    opening: Opening,
+    choice: Choice,
+    discovery_notes: Vec<Note>,
+    show: &mut dyn FnMut(&Update<'_>),
+) -> Result<Ended> {
+    let Choice { picks, start, notes } = choice;
+    let folder = opening.into_folder()?;
+    let heading = Start { units: start.units.clone(), ..Start::now(&start.lane, start.shard, start.shards) };
+    show(&Update::Record(Record::Start(heading)));
+    let mut recorder = Recorder::start(folder, start)?;
+    let mut observer = |update: Update<'_>| {
+        show(&update);
+        match update {
+            Update::Record(record) => recorder.record(record),
+            Update::Finished { finished, .. } => recorder.record(Record::Finished(finished)),
+            Update::Log { unit, text, red } => recorder.log(unit, text, red),
+            Update::Output(_) | Update::UnitDone(_) => Ok(()),
+        }
+    };
+    let stop = Stop::default();
+    let work = async {
+        for note in discovery_notes.into_iter().chain(notes) {
+            observer(Update::Record(Record::Note(note)))?;
+        }
+        let Some((runner, devices)) = get_ready(host, lane, &picks, &options.arguments, &stop, &mut observer).await?
+        else {
+            return Ok(());
+        };
+        let setting = Setting {
+            host,
+            lane,
+            runner: &*runner,
+            devices: &devices,
+            stop: &stop,
+            origin: host.began,
+            repeat: options.repeat,
+            fail_fast: options.fail_fast,
+            stream_output: options.stream_output,
+            proves_green: true,
+        };
+        scheduler::run(&setting, picks, None, &mut observer).await
+    };
+    let deadline = (host.began + lane.lane_timeout, Reason::lane_timeout(lane.lane_timeout));
+    let worked = host.block_on(host.bounded(&stop, deadline, work));
+
+    let mut closing = Vec::new();
+    if let Some(reason) = stop.get() {
+        closing.push(Record::Stopped { reason: text::shorten(&reason.text, 500).into() });
+    } else if let Err(error) = &worked {
+        closing.push(Record::Stopped { reason: reason_for(error) });
+    }
+    // After a second signal, nobody has seen the workers exit.
+    if worked.is_ok() || host.signal().is_none() {
+        closing.push(Record::End { at: host.began.elapsed().as_secs_f64() });
+    }
+    let closed = closing.into_iter().map(|record| observer(Update::Record(record))).fold(Ok(()), Result::and);
+    let (run, written) = recorder.finish()?;
+    Ok(Ended::Ran { run: Box::new(run), error: worked.and(closed).and(written).err() })
+}

@@ -1,0 +1,29 @@
+# What bash runs before each of a case's commands.
+ulimit -c 0
+set -o pipefail
+
+# await FILE: waits until the file is there.
+await() {
+  until test -e "$1"; do sleep 0.02; done
+}
+
+# await_text FILE TEXT: waits until the file holds the text.
+await_text() {
+  until grep -qsF -- "$2" "$1"; do sleep 0.02; done
+}
+
+# unprivileged COMMAND...: runs a command for which permissions and process limits hold, as they do not for root.
+# Each case has a user id of its own, so that no other case's processes count against its limits.
+unprivileged() {
+  if test "$(id -u)" != 0; then
+    "$@"
+    return
+  fi
+  local user=$((50000 + $(cksum <<<"$CASE" | cut -d' ' -f1) % 10000))
+  # That user may not be able to reach the build folder.
+  mkdir -p "$CASE/../copy"
+  cp -u "$(command -v shardwatch)" "$CASE/../copy/"
+  chmod 755 "$CASE/.."
+  chmod 777 "$CASE" "$TMPDIR"
+  PATH=$CASE/../copy:$PATH setpriv --reuid $user --regid $user --clear-groups "$@"
+}
