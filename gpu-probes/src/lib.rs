@@ -1,7 +1,8 @@
-//! Finds GPUs and proves that they compute. Drivers are loaded at run time, so none is needed to build or run.
+//! Finds GPUs and proves that they compute. Drivers are loaded at run time, so none is needed to
+//! build or run.
 //!
-//! A driver can hang or crash its caller, and what it allocates is released when the process ends. So shardwatch
-//! calls this crate only in a short-lived child under its watchdog.
+//! A driver can hang or crash its caller, and what it allocates is released when the process ends.
+//! So shardwatch calls this crate only in a short-lived child under its watchdog.
 //!
 //! This crate is internal to shardwatch and has no stable interface.
 
@@ -27,7 +28,11 @@ impl Api {
             Self::Cuda => cuda::list(),
             Self::Vulkan => vulkan::list(),
         }?;
-        if devices.is_empty() { Err(Failure::new(Health::Absent, format!("no {self} device"))) } else { Ok(devices) }
+        if devices.is_empty() {
+            Err(Failure::new(Health::Absent, format!("no {self} device")))
+        } else {
+            Ok(devices)
+        }
     }
 
     /// Has the device at `index` do work that depends on `seed`, and checks the result on the CPU.
@@ -96,7 +101,10 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(health: Health, reason: impl Into<String>) -> Self {
-        Self { health, reason: reason.into() }
+        Self {
+            health,
+            reason: reason.into(),
+        }
     }
 }
 
@@ -106,15 +114,29 @@ impl fmt::Display for Failure {
     }
 }
 
-/// Words that differ with the seed and the position, so that stale or constant memory cannot pass for a result.
+/// Words that differ with the seed and the position, so that stale or constant memory cannot pass
+/// for a result.
 fn pattern(seed: u32, count: usize) -> Vec<u32> {
-    (0..count as u32).map(|index| (seed ^ index).wrapping_add(1).wrapping_mul(0x9e37_79b1).rotate_left(13)).collect()
+    (0..count as u32)
+        .map(|index| {
+            (seed ^ index)
+                .wrapping_add(1)
+                .wrapping_mul(0x9e37_79b1)
+                .rotate_left(13)
+        })
+        .collect()
 }
 
 fn compare(what: &str, found: &[u32], wanted: &[u32]) -> Result<(), Failure> {
-    let wrong: Vec<_> = (0..wanted.len()).filter(|&index| found[index] != wanted[index]).collect();
-    let Some(&first) = wrong.first() else { return Ok(()) };
+    let wrong: Vec<_> = (0..wanted.len())
+        .filter(|&index| found[index] != wanted[index])
+        .collect();
+    let Some(&first) = wrong.first() else {
+        return Ok(());
+    };
     let (count, total, found, wanted) = (wrong.len(), wanted.len(), found[first], wanted[first]);
-    let reason = format!("wrong values in {what}: {count} of {total}; word {first} is {found:#x}, not {wanted:#x}");
+    let reason = format!(
+        "wrong values in {what}: {count} of {total}; word {first} is {found:#x}, not {wanted:#x}"
+    );
     Err(Failure::new(Health::Broken, reason))
 }

@@ -1,4 +1,5 @@
-//! The Vulkan probe on whatever device is there. This test needs one, so only the `gpu` lane runs it.
+//! The Vulkan probe on whatever device is there. This test needs one, so only the `gpu` lane runs
+//! it.
 
 mod common;
 

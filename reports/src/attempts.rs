@@ -42,8 +42,13 @@ pub(crate) struct Evidence {
 impl Test {
     /// Takes back a `skip` or a `refused`, which leaves that sample with no result.
     pub(crate) fn withdraw(&mut self, number: usize, reason: String) {
-        let Ok(position) = self.position_of(number) else { return };
-        if !matches!(self.samples[position].outcome, Outcome::Skip | Outcome::Refused) {
+        let Ok(position) = self.position_of(number) else {
+            return;
+        };
+        if !matches!(
+            self.samples[position].outcome,
+            Outcome::Skip | Outcome::Refused
+        ) {
             return;
         }
         self.samples.remove(position);
@@ -55,11 +60,16 @@ impl Test {
 
     /// Where a sample is or, if it has no result yet, where it belongs.
     fn position_of(&self, number: usize) -> Result<usize, usize> {
-        self.samples.binary_search_by_key(&number, |sample| sample.number as usize)
+        self.samples
+            .binary_search_by_key(&number, |sample| sample.number as usize)
     }
 
     pub(crate) fn record(&mut self, finished: Finished) {
-        let Finished { mut outcome, seconds, .. } = finished;
+        let Finished {
+            mut outcome,
+            seconds,
+            ..
+        } = finished;
         let number = finished.sample as u32;
         self.running = false;
         let position = self.position_of(finished.sample);
@@ -67,15 +77,30 @@ impl Test {
         match position {
             Err(position) => {
                 self.samples.reserve_exact(1);
-                self.samples.insert(position, Sample { outcome, seconds, number });
+                self.samples.insert(
+                    position,
+                    Sample {
+                        outcome,
+                        seconds,
+                        number,
+                    },
+                );
             }
             // Only a pass clears a red result.
             Ok(position) if self.samples[position].outcome.is_red() && outcome.passed() => {
                 outcome = Outcome::Flaky;
-                self.samples[position] = Sample { outcome, seconds, number };
+                self.samples[position] = Sample {
+                    outcome,
+                    seconds,
+                    number,
+                };
             }
             Ok(position) if outcome >= self.samples[position].outcome => {
-                self.samples[position] = Sample { outcome, seconds, number };
+                self.samples[position] = Sample {
+                    outcome,
+                    seconds,
+                    number,
+                };
             }
             Ok(_) => {}
         }
@@ -83,8 +108,21 @@ impl Test {
         if decides {
             self.device = finished.device.as_deref().map(Arc::from);
         }
-        let Finished { message, detail, line, slot, at, .. } = finished;
-        let new = Evidence { outcome, message, detail, line, place: (slot, at) };
+        let Finished {
+            message,
+            detail,
+            line,
+            slot,
+            at,
+            ..
+        } = finished;
+        let new = Evidence {
+            outcome,
+            message,
+            detail,
+            line,
+            place: (slot, at),
+        };
         match &mut self.evidence {
             None if outcome == Outcome::Pass && new.message.is_empty() => {}
             None => self.evidence = Some(Box::new(new)),
@@ -104,8 +142,10 @@ impl Test {
 impl Evidence {
     fn append(&mut self, when: &str, other: &Self) {
         if other.outcome.is_red() {
-            let both =
-                format!("{}\n\n--- {when}, {}: {} ---\n{}", self.detail, other.outcome, other.message, other.detail);
+            let both = format!(
+                "{}\n\n--- {when}, {}: {} ---\n{}",
+                self.detail, other.outcome, other.message, other.detail
+            );
             self.detail = text::clip(&both, MAX_DETAIL).into_owned();
         }
     }

@@ -61,28 +61,59 @@ pub fn compare(base: &Results, head: &Results) -> Comparison {
     let (before, after) = (Index::new(base), Index::new(head));
     for now in &head.tests {
         let then = before.find(now);
-        let change = || Change { id: now.id.clone(), base: then.map(side), head: Some(side(now)) };
+        let change = || Change {
+            id: now.id.clone(),
+            base: then.map(side),
+            head: Some(side(now)),
+        };
         let was = then.map(|then| then.outcome);
         let was_red = was.is_some_and(Outcome::is_red);
         let lists = [
             (&mut comparison.broke, now.outcome.is_red() && !was_red),
             (&mut comparison.still_red, now.outcome.is_red() && was_red),
             (&mut comparison.fixed, was_red && now.outcome.passed()),
-            (&mut comparison.added, then.is_none() && !before.has_tests_of(now)),
-            (&mut comparison.not_run, was.is_some_and(Outcome::ran) && !now.outcome.ran()),
-            (&mut comparison.slower, then.is_some_and(|then| is_slower(then, now))),
-            (&mut comparison.flaky, is_flaky(now) || then.is_some_and(is_flaky)),
+            (
+                &mut comparison.added,
+                then.is_none() && !before.has_tests_of(now),
+            ),
+            (
+                &mut comparison.not_run,
+                was.is_some_and(Outcome::ran) && !now.outcome.ran(),
+            ),
+            (
+                &mut comparison.slower,
+                then.is_some_and(|then| is_slower(then, now)),
+            ),
+            (
+                &mut comparison.flaky,
+                is_flaky(now) || then.is_some_and(is_flaky),
+            ),
         ];
-        lists.into_iter().filter(|(_, belongs)| *belongs).for_each(|(list, _)| list.push(change()));
+        lists
+            .into_iter()
+            .filter(|(_, belongs)| *belongs)
+            .for_each(|(list, _)| list.push(change()));
     }
-    for then in base.tests.iter().filter(|then| !after.tests.contains_key(then.id.as_str())) {
+    for then in base
+        .tests
+        .iter()
+        .filter(|then| !after.tests.contains_key(then.id.as_str()))
+    {
         let stand_in = after.find(then);
-        let change = Change { id: then.id.clone(), base: Some(side(then)), head: stand_in.map(side) };
+        let change = Change {
+            id: then.id.clone(),
+            base: Some(side(then)),
+            head: stand_in.map(side),
+        };
         match stand_in {
             Some(_) => comparison.not_run.push(change),
             None if !after.has_tests_of(then) => comparison.removed.push(change),
-            // Trouble beside the unit's tests has gone. Where it stood for them, they are listed themselves.
-            None if then.outcome.is_red() && before.has_tests_of(then) && after.units[&*then.unit] => {
+            // Trouble beside the unit's tests has gone. Where it stood for them, they are listed
+            // themselves.
+            None if then.outcome.is_red()
+                && before.has_tests_of(then)
+                && after.units[&*then.unit] =>
+            {
                 comparison.fixed.push(change)
             }
             None => {}
@@ -103,13 +134,28 @@ impl<'a> Index<'a> {
         for test in results.tests.iter().filter(|test| test.id != test.unit) {
             *units.entry(&*test.unit).or_default() |= test.outcome.passed();
         }
-        Self { tests: results.tests.iter().map(|test| (test.id.as_str(), test)).collect(), units }
+        Self {
+            tests: results
+                .tests
+                .iter()
+                .map(|test| (test.id.as_str(), test))
+                .collect(),
+            units,
+        }
     }
 
-    /// This run's result for a test of the other run. A unit that was never collected answers for all its tests.
+    /// This run's result for a test of the other run. A unit that was never collected answers for
+    /// all its tests.
     fn find(&self, other: &TestResult<'_>) -> Option<&'a TestResult<'a>> {
-        let whole_unit = || self.tests.get(&*other.unit).filter(|_| !self.units.contains_key(&*other.unit));
-        self.tests.get(other.id.as_str()).or_else(whole_unit).copied()
+        let whole_unit = || {
+            self.tests
+                .get(&*other.unit)
+                .filter(|_| !self.units.contains_key(&*other.unit))
+        };
+        self.tests
+            .get(other.id.as_str())
+            .or_else(whole_unit)
+            .copied()
     }
 
     /// Whether `other` is the bare result of a unit that has named tests in this run.
@@ -123,7 +169,10 @@ fn side(test: &TestResult<'_>) -> Side {
         [] => vec![test.outcome],
         samples => samples.iter().map(|sample| sample.outcome).collect(),
     };
-    let bad = outcomes.iter().filter(|outcome| outcome.is_red() || **outcome == Outcome::Flaky).count();
+    let bad = outcomes
+        .iter()
+        .filter(|outcome| outcome.is_red() || **outcome == Outcome::Flaky)
+        .count();
     Side {
         outcome: test.outcome,
         seconds: test.seconds,
@@ -145,13 +194,20 @@ fn is_slower(then: &TestResult<'_>, now: &TestResult<'_>) -> bool {
         && moved > STANDARD_ERRORS * standard_error(then, 1.0).hypot(standard_error(now, -1.0))
 }
 
-/// Of the median, from the samples on the side that faces the other run: above it if `towards` is 1, and below it if
+/// Of the median, from the samples on the side that faces the other run: above it if `towards` is
+/// 1, and below it if
 /// -1. A spike that points away from the other run is no reason to doubt the gap. With one sample it is 0.
 fn standard_error(test: &TestResult<'_>, towards: f64) -> f64 {
     let middle = median(test.samples.iter().map(|sample| sample.seconds));
     let count = test.samples.len().max(1) as f64;
-    let distance =
-        test.samples.iter().map(|sample| ((sample.seconds - middle) * towards).max(0.0)).sum::<f64>() * 2.0 / count;
-    // For normal noise, sigma is 1.25 mean distances, and a median's error is 1.25 sigma over the root of the count.
+    let distance = test
+        .samples
+        .iter()
+        .map(|sample| ((sample.seconds - middle) * towards).max(0.0))
+        .sum::<f64>()
+        * 2.0
+        / count;
+    // For normal noise, sigma is 1.25 mean distances, and a median's error is 1.25 sigma over the
+    // root of the count.
     std::f64::consts::FRAC_PI_2 * distance / count.sqrt()
 }

@@ -12,11 +12,12 @@ use crate::{html, journal, junit, logs, results, timings};
 pub(crate) const FOLDER: &str = ".earlier";
 /// How many of the latest runs are kept. The last run of the whole lane is kept besides.
 const KEPT: usize = 3;
-/// Under this name, a step that publishes `**/*.xml` does not take an earlier run's results for the present one's.
+/// Under this name, a step that publishes `**/*.xml` does not take an earlier run's results for the
+/// present one's.
 const HIDDEN_JUNIT: &str = "junit.xml.earlier";
 
-/// Each file's name in the report folder and among the earlier runs. The journal is last, so that it is still there
-/// to say which logs are ours if a kill comes in between.
+/// Each file's name in the report folder and among the earlier runs. The journal is last, so that
+/// it is still there to say which logs are ours if a kill comes in between.
 const FILES: [(&str, &str); 4] = [
     (junit::FILE, HIDDEN_JUNIT),
     (results::FILE, results::FILE),
@@ -31,15 +32,21 @@ pub(crate) fn holds_a_run(folder: &Path) -> bool {
 
 /// The folders of the runs that came before the one in `folder`, the latest first.
 pub fn runs(folder: &Path) -> Vec<PathBuf> {
-    numbers(folder).into_iter().map(|number| path_of(folder, number)).collect()
+    numbers(folder)
+        .into_iter()
+        .map(|number| path_of(folder, number))
+        .collect()
 }
 
-/// Moves the run in `folder` among the earlier ones, and returns where it went. Its timings also stay where they are.
+/// Moves the run in `folder` among the earlier ones, and returns where it went. Its timings also
+/// stay where they are.
 pub(crate) fn set_aside(folder: &Path) -> Result<Option<PathBuf>> {
     if !holds_a_run(folder) {
         return Ok(None);
     }
-    let number = numbers(folder).first().map_or(1, |latest| latest.saturating_add(1));
+    let number = numbers(folder)
+        .first()
+        .map_or(1, |latest| latest.saturating_add(1));
     let kept = path_of(folder, number);
     let move_all = || {
         fs::create_dir_all(&kept)?;
@@ -72,7 +79,8 @@ pub(crate) fn put_back(kept: &Path, folder: &Path) -> Result<()> {
     move_all().with_context(|| format!("cannot bring the earlier run back from {}", kept.display()))
 }
 
-/// Removes the earlier runs that are no longer worth keeping. One that cannot be removed does no harm.
+/// Removes the earlier runs that are no longer worth keeping. One that cannot be removed does no
+/// harm.
 pub(crate) fn prune(folder: &Path) {
     let mut kept = 0;
     let mut has_whole_lane = false;
@@ -82,7 +90,8 @@ pub(crate) fn prune(folder: &Path) {
             let _ = fs::remove_dir_all(&path);
             continue;
         };
-        // Arguments such as `-k` may narrow a run or be part of the usual line, so the last of each kind is kept.
+        // Arguments such as `-k` may narrow a run or be part of the usual line, so the last of each
+        // kind is kept.
         let is_whole_lane = !start.partial && journal::reached_its_end(&path);
         let is_plain_lane = is_whole_lane && start.arguments.is_empty();
         if kept < KEPT || (is_whole_lane && !has_whole_lane) || (is_plain_lane && !has_plain_lane) {
@@ -99,12 +108,19 @@ pub(crate) fn prune(folder: &Path) {
 pub fn start_if_it_has_results(folder: &Path) -> Option<Start> {
     let (start, records) = journal::Reader::open(folder).ok()?.split();
     let mut records = records.map_while(Result::ok);
-    records.any(|record| matches!(record, Record::Finished(_) | Record::Started { .. })).then_some(start)
+    records
+        .any(|record| matches!(record, Record::Finished(_) | Record::Started { .. }))
+        .then_some(start)
 }
 
 fn numbers(folder: &Path) -> Vec<u64> {
-    let entries = fs::read_dir(folder.join(FOLDER)).into_iter().flatten().flatten();
-    let mut numbers: Vec<u64> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let entries = fs::read_dir(folder.join(FOLDER))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let mut numbers: Vec<u64> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     numbers.sort_unstable_by(|a, b| b.cmp(a));
     numbers
 }
@@ -118,8 +134,14 @@ fn move_logs(from: &Path, to: &Path) -> io::Result<()> {
     if !from.join(logs::FOLDER).is_dir() || !from.join(journal::FILE).is_file() {
         return Ok(());
     }
-    for record in journal::Reader::open(from).into_iter().flatten().map_while(Result::ok) {
-        let Record::Start(start) = record else { continue };
+    for record in journal::Reader::open(from)
+        .into_iter()
+        .flatten()
+        .map_while(Result::ok)
+    {
+        let Record::Start(start) = record else {
+            continue;
+        };
         for unit in &start.units {
             let name = logs::stored_name(&start, unit);
             let log = from.join(&name);
@@ -127,7 +149,11 @@ fn move_logs(from: &Path, to: &Path) -> io::Result<()> {
                 logs::create_folder_of(&to.join(&name))?;
                 fs::rename(&log, to.join(&name))?;
                 // This stops at the first folder that still holds something.
-                let _ = log.ancestors().skip(1).take_while(|above| *above != from).try_for_each(fs::remove_dir);
+                let _ = log
+                    .ancestors()
+                    .skip(1)
+                    .take_while(|above| *above != from)
+                    .try_for_each(fs::remove_dir);
             }
         }
         if !start.merged {

@@ -1,4 +1,5 @@
-//! A report folder: one writer at a time, files replaced atomically, and nobody else's files touched.
+//! A report folder: one writer at a time, files replaced atomically, and nobody else's files
+//! touched.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
@@ -25,9 +26,15 @@ impl Folder {
         let lock = open().with_context(|| format!("cannot write reports to {}", path.display()))?;
         // Network file systems that cannot lock a folder still get their reports.
         if let Err(TryLockError::WouldBlock) = lock.as_file().try_lock() {
-            bail!("another run is already writing to {}; wait for it, or choose a different --out", path.display());
+            bail!(
+                "another run is already writing to {}; wait for it, or choose a different --out",
+                path.display()
+            );
         }
-        Ok(Self { path: path.to_owned(), lock })
+        Ok(Self {
+            path: path.to_owned(),
+            lock,
+        })
     }
 
     /// Takes the folder that is at this path now, if the one that was claimed has been removed.
@@ -58,9 +65,16 @@ impl Folder {
     }
 
     /// Readers see the old file or the new one, never a part.
-    pub fn replace(&self, name: &str, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    pub fn replace(
+        &self,
+        name: &str,
+        write: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
         // A fixed name, so that the next run overwrites a draft that a kill left behind.
-        let (path, draft) = (self.path.join(name), self.path.join(format!(".{name}.part")));
+        let (path, draft) = (
+            self.path.join(name),
+            self.path.join(format!(".{name}.part")),
+        );
         let attempt = || {
             let mut out = BufWriter::with_capacity(1 << 16, File::create(&draft)?);
             write(&mut out)?;

@@ -13,7 +13,8 @@ pub struct Identity {
     /// What git says is checked out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkout: Option<String>,
-    /// The commit that the CI host started the job for. A job may check out another, or have no git.
+    /// The commit that the CI host started the job for. A job may check out another, or have no
+    /// git.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ci_commit: Option<String>,
     /// What narrowed the lane's tests, as sorted phrases such as `-k slow`.
@@ -77,7 +78,11 @@ mod tests {
             ((a, None), (None, b), Commits::Different("a", "b")),
             ((a, None), (None, None), Commits::Unknown),
         ] {
-            assert_eq!(identity(first).compare_commits(&identity(second)), wanted, "{first:?} and {second:?}");
+            assert_eq!(
+                identity(first).compare_commits(&identity(second)),
+                wanted,
+                "{first:?} and {second:?}"
+            );
         }
     }
 }

@@ -28,13 +28,18 @@ pub fn load(folder: &Path) -> Result<Run> {
 pub(crate) fn reached_its_end(folder: &Path) -> bool {
     let read_tail = || {
         let mut file = File::open(folder.join(FILE))?;
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+        file.seek(SeekFrom::Start(
+            file.metadata()?.len().saturating_sub(TAIL_BYTES),
+        ))?;
         let mut tail = Vec::new();
         file.take(TAIL_BYTES).read_to_end(&mut tail)?;
         io::Result::Ok(tail)
     };
     let tail = read_tail().unwrap_or_default();
-    let mut records = tail.trim_ascii().rsplit(|&byte| byte == b'\n').map(serde_json::from_slice);
+    let mut records = tail
+        .trim_ascii()
+        .rsplit(|&byte| byte == b'\n')
+        .map(serde_json::from_slice);
     matches!(records.next(), Some(Ok(Record::End { .. })))
         && !matches!(records.next(), Some(Ok(Record::Stopped { .. })))
 }
@@ -49,7 +54,10 @@ pub(crate) fn append(journal: &mut dyn Write, record: &impl serde::Serialize) ->
 
 fn check_length(line: &[u8]) -> io::Result<()> {
     if line.len() > MAX_LINE_BYTES {
-        return Err(io::Error::other(format!("a line is longer than the limit of {} MiB", MAX_LINE_BYTES >> 20)));
+        return Err(io::Error::other(format!(
+            "a line is longer than the limit of {} MiB",
+            MAX_LINE_BYTES >> 20
+        )));
     }
     Ok(())
 }
@@ -85,23 +93,36 @@ impl Reader {
         let path = folder.join(FILE);
         let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
         let path = path.display().to_string();
-        let mut reader = Self { path, file: BufReader::new(file), line: Vec::new(), number: 0, first: None };
+        let mut reader = Self {
+            path,
+            file: BufReader::new(file),
+            line: Vec::new(),
+            number: 0,
+            first: None,
+        };
         reader.read_line()?;
         Ok(reader)
     }
 
     fn parse_start(&mut self) -> Result<()> {
         let start = versioned::parse(&self.line);
-        self.first = Some(start.with_context(|| format!("{} does not start as a journal does", self.path))?);
+        self.first =
+            Some(start.with_context(|| format!("{} does not start as a journal does", self.path))?);
         Ok(())
     }
 
     /// The first record, apart from the others.
     pub fn split(mut self) -> (Start, Self) {
-        (self.first.take().expect("a reader is split before it is read"), self)
+        (
+            self.first
+                .take()
+                .expect("a reader is split before it is read"),
+            self,
+        )
     }
 
-    /// The latest record as it was written, with the events and fields that this release does not know.
+    /// The latest record as it was written, with the events and fields that this release does not
+    /// know.
     pub(crate) fn text(&self) -> &[u8] {
         self.line.trim_ascii()
     }
@@ -110,7 +131,11 @@ impl Reader {
     fn read_line(&mut self) -> Result<()> {
         self.line.clear();
         self.number += 1;
-        let read = self.file.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut self.line);
+        let read = self
+            .file
+            .by_ref()
+            .take(MAX_LINE_BYTES as u64 + 1)
+            .read_until(b'\n', &mut self.line);
         read.and_then(|_| check_length(&self.line))
             .with_context(|| format!("cannot read {}:{}", self.path, self.number))
     }
@@ -132,7 +157,11 @@ impl Reader {
             Ok(record) => Ok(Some(record)),
             // Only the last line can have been torn by a kill.
             Err(_) if self.file.fill_buf()?.trim_ascii().is_empty() => Ok(None),
-            Err(error) => bail!("{}:{}: the journal is damaged: {error}", self.path, self.number),
+            Err(error) => bail!(
+                "{}:{}: the journal is damaged: {error}",
+                self.path,
+                self.number
+            ),
         }
     }
 }

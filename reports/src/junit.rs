@@ -1,4 +1,5 @@
-//! Writes `junit.xml`. `junit-report` sanitises nothing, so all text passes through this module's guards.
+//! Writes `junit.xml`. `junit-report` sanitises nothing, so all text passes through this module's
+//! guards.
 
 use std::io::Write;
 
@@ -15,8 +16,14 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
     let mut rows = run.rows().peekable();
     while let Some(first) = rows.next() {
         let mut suite = TestSuite::new(&text::one_line(&first.unit));
-        let started = OffsetDateTime::from_unix_timestamp(run.shards[first.shard].start.time as i64);
-        suite.set_timestamp(started.ok().filter(|time| time.year() >= 0).unwrap_or(OffsetDateTime::UNIX_EPOCH));
+        let started =
+            OffsetDateTime::from_unix_timestamp(run.shards[first.shard].start.time as i64);
+        suite.set_timestamp(
+            started
+                .ok()
+                .filter(|time| time.year() >= 0)
+                .unwrap_or(OffsetDateTime::UNIX_EPOCH),
+        );
         suite.add_testcase(case(&first));
         while let Some(row) = rows.next_if(|row| row.unit == first.unit) {
             suite.add_testcase(case(&row));
@@ -36,7 +43,8 @@ fn case(row: &Row<'_>) -> TestCase {
     let (result, mut system_out) = match row.outcome {
         Outcome::Pass => (TestResult::Success, None),
         outcome => {
-            // Consumers each read a different one of type, message and body, so all three name the outcome.
+            // Consumers each read a different one of type, message and body, so all three name the
+            // outcome.
             let type_ = outcome.name().to_owned();
             let message = match row.message.is_empty() {
                 true => type_.clone(),
@@ -45,16 +53,36 @@ fn case(row: &Row<'_>) -> TestCase {
             let cause = Some(cdata(format!("{message}\n\n{}", row.detail).trim_end()));
             match outcome {
                 Outcome::Xpass | Outcome::Flaky => (TestResult::Success, cause),
-                Outcome::Skip | Outcome::Xfail | Outcome::Refused => {
-                    (TestResult::SkippedWithCause { type_, message, cause }, None)
-                }
-                Outcome::Fail | Outcome::StrictXpass => (TestResult::Failure { type_, message, cause }, None),
-                _ => (TestResult::Error { type_, message, cause }, None),
+                Outcome::Skip | Outcome::Xfail | Outcome::Refused => (
+                    TestResult::SkippedWithCause {
+                        type_,
+                        message,
+                        cause,
+                    },
+                    None,
+                ),
+                Outcome::Fail | Outcome::StrictXpass => (
+                    TestResult::Failure {
+                        type_,
+                        message,
+                        cause,
+                    },
+                    None,
+                ),
+                _ => (
+                    TestResult::Error {
+                        type_,
+                        message,
+                        cause,
+                    },
+                    None,
+                ),
             }
         }
     };
     if let Some(device) = device.as_deref().map(cdata) {
-        system_out = Some(system_out.map_or(device.clone(), |earlier| format!("{earlier}\n{device}")));
+        system_out =
+            Some(system_out.map_or(device.clone(), |earlier| format!("{earlier}\n{device}")));
     }
     TestCase {
         name: text::one_line(name).into_owned(),
@@ -70,10 +98,18 @@ fn case(row: &Row<'_>) -> TestCase {
 /// The `classname` and `name` that pytest gives: `::` separates only before the parameters.
 fn pytest_names<'a>(row: &'a Row<'_>) -> (String, &'a str) {
     let module = row.module.unwrap_or(&row.unit);
-    let module = module.strip_suffix(".py").unwrap_or(module).replace('/', ".");
-    let Some(name) = row.name else { return (module, &row.unit) };
+    let module = module
+        .strip_suffix(".py")
+        .unwrap_or(module)
+        .replace('/', ".");
+    let Some(name) = row.name else {
+        return (module, &row.unit);
+    };
     match name[..name.find('[').unwrap_or(name.len())].rfind("::") {
-        Some(at) => (format!("{module}.{}", name[..at].replace("::", ".")), &name[at + 2..]),
+        Some(at) => (
+            format!("{module}.{}", name[..at].replace("::", ".")),
+            &name[at + 2..],
+        ),
         None => (module, name),
     }
 }

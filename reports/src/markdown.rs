@@ -8,38 +8,66 @@ const DETAIL_BYTES: usize = 4000;
 
 /// The verdict, the red tests with their evidence, and the notes, in at most `limit` bytes.
 pub fn summary(run: &Run, limit: usize) -> String {
-    let shard = run.shard().map(|shard| format!(", shard {shard}")).unwrap_or_default();
+    let shard = run
+        .shard()
+        .map(|shard| format!(", shard {shard}"))
+        .unwrap_or_default();
     let (counts, seconds) = (run.counts(), text::seconds(run.seconds()));
-    let mut blocks =
-        vec![format!("## Lane {}{shard}: {}\n\n{counts} in {seconds}\n\n", code(run.lane()), run.verdict())];
+    let mut blocks = vec![format!(
+        "## Lane {}{shard}: {}\n\n{counts} in {seconds}\n\n",
+        code(run.lane()),
+        run.verdict()
+    )];
     let notes = run.notes();
-    blocks.extend(notes.iter().take(MOST_NOTES).map(|note| format!("- {}\n", code(&note.text))));
+    blocks.extend(
+        notes
+            .iter()
+            .take(MOST_NOTES)
+            .map(|note| format!("- {}\n", code(&note.text))),
+    );
     blocks.push("\n".into());
     let mut listed = run.red_rows();
     listed.extend(run.rows().filter(|row| row.outcome == Outcome::NotRun));
     for row in listed.iter().take(MOST_RED) {
-        let evidence = format!("{}\n\n{}", row.message, text::clip(row.detail, DETAIL_BYTES));
+        let evidence = format!(
+            "{}\n\n{}",
+            row.message,
+            text::clip(row.detail, DETAIL_BYTES)
+        );
         // Markdown reads nothing inside a `pre` block, and escaping keeps the text from closing it.
         let evidence = html_escape::encode_text(&text::plain(evidence.trim_end())).into_owned();
-        blocks.push(format!("**{}** {}\n\n<pre>{evidence}</pre>\n\n", row.outcome, code(&row.id())));
+        blocks.push(format!(
+            "**{}** {}\n\n<pre>{evidence}</pre>\n\n",
+            row.outcome,
+            code(&row.id())
+        ));
     }
 
     let footer = "More is in `report.html`.\n";
-    let (mut summary, mut whole) = (String::new(), listed.len() <= MOST_RED && notes.len() <= MOST_NOTES);
+    let (mut summary, mut whole) = (
+        String::new(),
+        listed.len() <= MOST_RED && notes.len() <= MOST_NOTES,
+    );
     for block in blocks {
         match summary.len() + block.len() + footer.len() <= limit {
             true => summary += &block,
             false => whole = false,
         }
     }
-    if whole || footer.len() > limit { summary } else { summary + footer }
+    if whole || footer.len() > limit {
+        summary
+    } else {
+        summary + footer
+    }
 }
 
 /// Text in which neither Markdown nor HTML means anything.
 fn code(text: &str) -> String {
     let text = text::one_line(&text::shorten(text, 500)).into_owned();
     let literal = text.chars().map(|c| match c {
-        '_' | '*' | '`' | '[' | ']' | '<' | '>' | '&' | '\\' | '|' | '~' | '$' | '!' => format!("&#{};", u32::from(c)),
+        '_' | '*' | '`' | '[' | ']' | '<' | '>' | '&' | '\\' | '|' | '~' | '$' | '!' => {
+            format!("&#{};", u32::from(c))
+        }
         _ => c.to_string(),
     });
     format!("<code>{}</code>", literal.collect::<String>())

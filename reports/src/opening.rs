@@ -1,7 +1,7 @@
 //! A report folder from the start of a command until its run is planned.
 //!
-//! Planning can be slow, and the job can be killed meanwhile. So the earlier run is moved aside first, and reports
-//! that say that nothing has run take its place.
+//! Planning can be slow, and the job can be killed meanwhile. So the earlier run is moved aside
+//! first, and reports that say that nothing has run take its place.
 
 use std::path::{Path, PathBuf};
 
@@ -24,10 +24,19 @@ pub struct Opening {
 impl Opening {
     /// Leaves the folder as it is for now. `start` needs no units.
     pub(crate) fn later(path: &Path, start: Start) -> Self {
-        Self { path: path.to_owned(), unplanned: Start { unplanned: true, ..start }, folder: None, earlier: None }
+        Self {
+            path: path.to_owned(),
+            unplanned: Start {
+                unplanned: true,
+                ..start
+            },
+            folder: None,
+            earlier: None,
+        }
     }
 
-    /// When this returns, no earlier run in the folder can be taken for the new one. `start` needs no units.
+    /// When this returns, no earlier run in the folder can be taken for the new one. `start` needs
+    /// no units.
     pub fn begin(path: &Path, start: Start) -> Result<Self> {
         let mut opening = Self::later(path, start);
         if earlier::holds_a_run(path) {
@@ -44,8 +53,16 @@ impl Opening {
 
     /// Where to read `path`, which may name the run that was in the folder, or its `results.json`.
     pub fn follow(&self, path: &Path) -> PathBuf {
-        let folder = if path.ends_with(results::FILE) { path.with_file_name(".") } else { path.to_owned() };
-        match (&self.earlier, folder.canonicalize(), self.path.canonicalize()) {
+        let folder = if path.ends_with(results::FILE) {
+            path.with_file_name(".")
+        } else {
+            path.to_owned()
+        };
+        match (
+            &self.earlier,
+            folder.canonicalize(),
+            self.path.canonicalize(),
+        ) {
             (Some(earlier), Ok(named), Ok(own)) if named == own => earlier.clone(),
             _ => path.to_owned(),
         }
@@ -61,7 +78,10 @@ impl Opening {
 
     /// Leaves reports that say why no run was planned.
     pub fn stop(self, reason: String) -> Result<Run> {
-        let records = [Record::Start(self.unplanned.clone()), Record::Stopped { reason }];
+        let records = [
+            Record::Start(self.unplanned.clone()),
+            Record::Stopped { reason },
+        ];
         write_run(&self.into_folder()?, &records)
     }
 

@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// How one test ended. The order is by gravity: of several outcomes for one test, the greatest stands.
+/// How one test ended. The order is by gravity: of several outcomes for one test, the greatest
+/// stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
@@ -106,13 +107,23 @@ impl Counts {
 
     /// The outcomes that occur, gravest first.
     pub fn iter(&self) -> impl Iterator<Item = (Outcome, usize)> {
-        self.0.iter().rev().map(|(outcome, count)| (*outcome, *count))
+        self.0
+            .iter()
+            .rev()
+            .map(|(outcome, count)| (*outcome, *count))
     }
 }
 
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts: Vec<_> = self.iter().map(|(outcome, count)| format!("{count} {outcome}")).collect();
-        f.write_str(&if parts.is_empty() { "no tests".into() } else { parts.join(", ") })
+        let parts: Vec<_> = self
+            .iter()
+            .map(|(outcome, count)| format!("{count} {outcome}"))
+            .collect();
+        f.write_str(&if parts.is_empty() {
+            "no tests".into()
+        } else {
+            parts.join(", ")
+        })
     }
 }

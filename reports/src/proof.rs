@@ -35,18 +35,35 @@ impl Run {
         if !self.is_whole_lane() {
             return None;
         }
-        let wanted = self.shards.iter().map(|shard| shard.start.min_tests).max().unwrap_or(0);
-        let ran = self.rows().filter(|row| row.is_test && row.outcome.ran()).count();
+        let wanted = self
+            .shards
+            .iter()
+            .map(|shard| shard.start.min_tests)
+            .max()
+            .unwrap_or(0);
+        let ran = self
+            .rows()
+            .filter(|row| row.is_test && row.outcome.ran())
+            .count();
         if ran < wanted {
             return Some(Gap::TooFewTests { ran, wanted });
         }
-        if self.rows().any(|row| row.outcome.ran()) { None } else { Some(Gap::NothingRan) }
+        if self.rows().any(|row| row.outcome.ran()) {
+            None
+        } else {
+            Some(Gap::NothingRan)
+        }
     }
 
     /// Says so if the lane ran too few tests, which no test's own result shows.
     pub(crate) fn min_tests_note(&self) -> Option<Note> {
-        let Some(Gap::TooFewTests { ran, wanted }) = self.gap() else { return None };
+        let Some(Gap::TooFewTests { ran, wanted }) = self.gap() else {
+            return None;
+        };
         let ran = text::counted(ran, "test");
-        Some(Note::new("min-tests", format!("the lane ran only {ran}, and has min-tests = {wanted}")))
+        Some(Note::new(
+            "min-tests",
+            format!("the lane ran only {ran}, and has min-tests = {wanted}"),
+        ))
     }
 }

@@ -1,4 +1,5 @@
-//! The journal's records. Their serialised form is a stored format: fields may be added, never changed.
+//! The journal's records. Their serialised form is a stored format: fields may be added, never
+//! changed.
 
 use std::time::SystemTime;
 
@@ -26,7 +27,8 @@ pub enum Record {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         device: Option<String>,
     },
-    /// The tests that the unit is to run. `module` is the framework's name for the unit, where it differs.
+    /// The tests that the unit is to run. `module` is the framework's name for the unit, where it
+    /// differs.
     Collected {
         unit: String,
         tests: Vec<String>,
@@ -41,7 +43,8 @@ pub enum Record {
         name: Option<String>,
     },
     Finished(Finished),
-    /// A `skip` or a `refused` no longer counts, because the device that gave it has turned out to be bad.
+    /// A `skip` or a `refused` no longer counts, because the device that gave it has turned out to
+    /// be bad.
     Withdrawn {
         unit: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,7 +52,8 @@ pub enum Record {
         sample: usize,
         reason: String,
     },
-    /// The slot puts its unit down, having worked on it for `seconds`, not counting a worker's start-up.
+    /// The slot puts its unit down, having worked on it for `seconds`, not counting a worker's
+    /// start-up.
     Left {
         at: f64,
         slot: usize,
@@ -90,7 +94,8 @@ pub struct Start {
     /// Equal in all shards that agree on the split.
     pub fingerprint: String,
     pub units: Vec<String>,
-    /// Every shard's units, so that a shard that never reports can be named. Empty if there is one shard.
+    /// Every shard's units, so that a shard that never reports can be named. Empty if there is one
+    /// shard.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub plan: Vec<Vec<String>>,
     /// Whether `merge` wrote this journal. It leaves `plan` out.
@@ -116,13 +121,16 @@ pub struct Start {
     /// The fewest tests that the whole lane must run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub min_tests: usize,
-    /// Earlier timings of this shard's units, selected or not. They stand for whatever this run does not measure.
+    /// Earlier timings of this shard's units, selected or not. They stand for whatever this run
+    /// does not measure.
     #[serde(default, skip_serializing_if = "Timings::is_empty")]
     pub timings: Timings,
-    /// Earlier timings of the other shards' units, for a shard that never reports. `merge` leaves them out.
+    /// Earlier timings of the other shards' units, for a shard that never reports. `merge` leaves
+    /// them out.
     #[serde(default, skip_serializing_if = "Timings::is_empty")]
     pub other_timings: Timings,
-    /// Units of which only some tests were asked for, so that this run does not tell how long they take.
+    /// Units of which only some tests were asked for, so that this run does not tell how long they
+    /// take.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub narrowed: Vec<String>,
 }
@@ -130,8 +138,19 @@ pub struct Start {
 impl Start {
     /// A shard that starts now, and has no units.
     pub fn now(lane: &str, shard: usize, shards: usize) -> Self {
-        let time = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64();
-        Self { format: FORMAT, lane: lane.into(), time, shard, shards, repeat: 1, ..Self::default() }
+        let time = SystemTime::now()
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_secs_f64();
+        Self {
+            format: FORMAT,
+            lane: lane.into(),
+            time,
+            shard,
+            shards,
+            repeat: 1,
+            ..Self::default()
+        }
     }
 }
 
@@ -231,7 +250,10 @@ pub struct Note {
 
 impl Note {
     pub fn new(kind: &str, text: impl Into<String>) -> Self {
-        Self { kind: kind.into(), text: text.into() }
+        Self {
+            kind: kind.into(),
+            text: text.into(),
+        }
     }
 }
 

@@ -19,7 +19,8 @@ use crate::{Run, journal};
 const REFRESH: Duration = Duration::from_secs(1);
 /// Huge runs are refreshed less often, so that writing takes at most this share of one core.
 const REFRESH_SHARE: u32 = 20;
-/// A write can fail because a test is deleting the folder at that moment, so it is tried again after this long.
+/// A write can fail because a test is deleting the folder at that moment, so it is tried again
+/// after this long.
 const SECOND_TRY: Duration = Duration::from_millis(100);
 
 pub struct Recorder {
@@ -56,18 +57,34 @@ impl Recorder {
         let start = Record::Start(start);
         folder.replace(journal::FILE, |out| Ok(journal::append(out, &start)?))?;
         let file = open_journal(&folder)?;
-        let journal = Arc::new(Mutex::new(Journal { file, torn: false, unfolded: Vec::new() }));
+        let journal = Arc::new(Mutex::new(Journal {
+            file,
+            torn: false,
+            unfolded: Vec::new(),
+        }));
         let mut run = Run::default();
         run.apply(start);
         folder.write_results(&run)?;
 
         let (stop, stopped) = mpsc::channel();
         let (failed, failures) = mpsc::channel();
-        let reports = Reports { folder, journal: journal.clone(), run };
+        let reports = Reports {
+            folder,
+            journal: journal.clone(),
+            run,
+        };
         let refresher = thread::Builder::new()
             .spawn(move || reports.keep_fresh(&stopped, &failed))
             .context("cannot start a thread to write the reports")?;
-        Ok(Self { path, journal, logs: Logs::default(), units: HashMap::new(), stop, failures, refresher })
+        Ok(Self {
+            path,
+            journal,
+            logs: Logs::default(),
+            units: HashMap::new(),
+            stop,
+            failures,
+            refresher,
+        })
     }
 
     /// An error means that results can no longer be kept, so the run must stop.
@@ -79,7 +96,8 @@ impl Recorder {
             _ => {}
         }
         let written = lock(&self.journal).append(record);
-        written.with_context(|| format!("cannot write {}", self.path.join(journal::FILE).display()))?;
+        written
+            .with_context(|| format!("cannot write {}", self.path.join(journal::FILE).display()))?;
         if let Some(unit) = finished_unit {
             self.logs.flush(&self.path, &unit)?;
         }
@@ -94,7 +112,10 @@ impl Recorder {
     /// Writes every report for the last time. The run is returned even if that fails.
     pub fn finish(mut self) -> Result<(Run, Result<()>)> {
         drop(self.stop);
-        let mut reports = self.refresher.join().map_err(|_| anyhow!("the report writer panicked"))?;
+        let mut reports = self
+            .refresher
+            .join()
+            .map_err(|_| anyhow!("the report writer panicked"))?;
         reports.fold();
         let written = reports.write(Folder::write_reports);
         let logged = self.logs.flush_all(&self.path);
@@ -104,7 +125,11 @@ impl Recorder {
 
 impl Journal {
     fn append(&mut self, record: Record) -> io::Result<()> {
-        let written = if self.torn { Ok(()) } else { journal::append(self.file.as_file_mut(), &record) };
+        let written = if self.torn {
+            Ok(())
+        } else {
+            journal::append(self.file.as_file_mut(), &record)
+        };
         self.torn |= written.is_err();
         self.unfolded.push(record);
         written
@@ -112,7 +137,11 @@ impl Journal {
 }
 
 impl Reports {
-    fn keep_fresh(mut self, stopped: &mpsc::Receiver<()>, failed: &mpsc::Sender<anyhow::Error>) -> Self {
+    fn keep_fresh(
+        mut self,
+        stopped: &mpsc::Receiver<()>,
+        failed: &mpsc::Sender<anyhow::Error>,
+    ) -> Self {
         let mut due = Instant::now();
         let mut stale = false;
         while stopped.recv_timeout(REFRESH) == Err(mpsc::RecvTimeoutError::Timeout) {
@@ -143,7 +172,9 @@ impl Reports {
     }
 
     fn write(&mut self, write: fn(&Folder, &Run) -> Result<()>) -> Result<()> {
-        let written = self.restore_folder().and_then(|()| write(&self.folder, &self.run));
+        let written = self
+            .restore_folder()
+            .and_then(|()| write(&self.folder, &self.run));
         if written.is_ok() || !self.journal_was_removed() {
             return written;
         }
@@ -152,7 +183,8 @@ impl Reports {
         write(&self.folder, &self.run)
     }
 
-    /// A test that cleans the checkout takes the report folder with it. What we have open can still be read.
+    /// A test that cleans the checkout takes the report folder with it. What we have open can still
+    /// be read.
     fn restore_folder(&mut self) -> Result<()> {
         if !self.journal_was_removed() {
             return Ok(());
@@ -177,7 +209,11 @@ impl Reports {
 
 fn open_journal(folder: &Folder) -> Result<Handle> {
     let path = folder.path().join(journal::FILE);
-    let opened = File::options().read(true).append(true).open(&path).and_then(Handle::from_file);
+    let opened = File::options()
+        .read(true)
+        .append(true)
+        .open(&path)
+        .and_then(Handle::from_file);
     opened.with_context(|| format!("cannot write {}", path.display()))
 }
 

@@ -33,10 +33,16 @@ pub struct TestResult<'a> {
 }
 
 impl TestResult<'_> {
-    /// Whether this is no test, but the `not-run` that stands for a shard which did not reach its end.
+    /// Whether this is no test, but the `not-run` that stands for a shard which did not reach its
+    /// end.
     pub fn stands_for_a_shard(&self) -> bool {
-        let label = self.id.strip_prefix("shard ").and_then(|label| label.split_once('/'));
-        let is_label = label.is_some_and(|(shard, shards)| shard.parse::<usize>().and(shards.parse::<usize>()).is_ok());
+        let label = self
+            .id
+            .strip_prefix("shard ")
+            .and_then(|label| label.split_once('/'));
+        let is_label = label.is_some_and(|(shard, shards)| {
+            shard.parse::<usize>().and(shards.parse::<usize>()).is_ok()
+        });
         is_label && self.outcome == Outcome::NotRun
     }
 }
@@ -62,14 +68,22 @@ impl Results {
     /// Whether the run would have been green if nothing were red.
     pub fn is_complete(&self) -> bool {
         self.complete.unwrap_or_else(|| {
-            self.verdict != Some(Verdict::Incomplete) && self.tests.iter().all(|test| test.outcome != Outcome::NotRun)
+            self.verdict != Some(Verdict::Incomplete)
+                && self
+                    .tests
+                    .iter()
+                    .all(|test| test.outcome != Outcome::NotRun)
         })
     }
 }
 
 /// Reads a report folder's `results.json`, or that file itself.
 pub fn load(path: &Path) -> Result<Results> {
-    let path = if path.is_file() { path.to_owned() } else { path.join(FILE) };
+    let path = if path.is_file() {
+        path.to_owned()
+    } else {
+        path.join(FILE)
+    };
     versioned::load(&path, MAX_BYTES).with_context(|| format!("cannot read {}", path.display()))
 }
 
@@ -117,14 +131,21 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
 }
 
 fn tests<S: Serializer>(run: &&Run, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(run.rows().map(|row| TestResult {
-        id: row.id(),
-        outcome: row.outcome,
-        seconds: row.seconds,
-        line: row.line,
-        device: row.device.map(Cow::from),
-        samples: if run.shards[row.shard].start.repeat > 1 { row.samples } else { &[] }.into(),
-        unit: row.unit,
-        message: row.message,
+    serializer.collect_seq(run.rows().map(|row| {
+        TestResult {
+            id: row.id(),
+            outcome: row.outcome,
+            seconds: row.seconds,
+            line: row.line,
+            device: row.device.map(Cow::from),
+            samples: if run.shards[row.shard].start.repeat > 1 {
+                row.samples
+            } else {
+                &[]
+            }
+            .into(),
+            unit: row.unit,
+            message: row.message,
+        }
     }))
 }

@@ -35,8 +35,12 @@ impl Row<'_> {
 
     /// How many samples were red or needed a retry, if the test was repeated and only some were.
     pub fn flakes(&self) -> Option<usize> {
-        let bad = self.samples.iter().filter(|sample| sample.outcome.is_red() || sample.outcome == Outcome::Flaky);
-        let mixed = self.samples.len() > 1 && self.samples.iter().any(|sample| sample.outcome.passed());
+        let bad = self
+            .samples
+            .iter()
+            .filter(|sample| sample.outcome.is_red() || sample.outcome == Outcome::Flaky);
+        let mixed =
+            self.samples.len() > 1 && self.samples.iter().any(|sample| sample.outcome.passed());
         Some(bad.count()).filter(|&count| mixed && count > 0)
     }
 }
@@ -48,12 +52,19 @@ impl Run {
     }
 
     fn test_rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.units.iter().flat_map(|(name, unit)| unit_rows(name, unit, &self.shards[unit.shard]))
+        self.units
+            .iter()
+            .flat_map(|(name, unit)| unit_rows(name, unit, &self.shards[unit.shard]))
     }
 
-    /// A `not-run` for each shard that did not reach its end and has no test to show it. Nobody saw its workers exit.
+    /// A `not-run` for each shard that did not reach its end and has no test to show it. Nobody saw
+    /// its workers exit.
     fn shard_rows(&self) -> Vec<Row<'_>> {
-        let mut needs_row: Vec<_> = self.shards.iter().map(|shard| !shard.reached_its_end()).collect();
+        let mut needs_row: Vec<_> = self
+            .shards
+            .iter()
+            .map(|shard| !shard.reached_its_end())
+            .collect();
         if needs_row.contains(&true) {
             for row in self.test_rows() {
                 let stopped_for_it = row.outcome.is_red() && self.shards[row.shard].ended;
@@ -63,18 +74,35 @@ impl Run {
             }
         }
         let mut rows = Vec::new();
-        for (index, shard) in self.shards.iter().enumerate().filter(|(index, _)| needs_row[*index]) {
+        for (index, shard) in self
+            .shards
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| needs_row[*index])
+        {
             let otherwise = match shard.start.unplanned {
                 true => "the run ended before it had found its tests",
                 false => "the run ended before its workers did",
             };
-            rows.push(shard_row(&shard.label(), index, shard.stopped.as_deref().unwrap_or(otherwise)));
+            rows.push(shard_row(
+                &shard.label(),
+                index,
+                shard.stopped.as_deref().unwrap_or(otherwise),
+            ));
         }
-        if let Some(last) = self.shards.last().map(|shard| &shard.start).filter(|start| start.merged)
+        if let Some(last) = self
+            .shards
+            .last()
+            .map(|shard| &shard.start)
+            .filter(|start| start.merged)
             && self.shards.len() < last.shards
         {
             let label = format!("{}/{}", self.shards.len() + 1, last.shards);
-            rows.push(shard_row(&label, self.shards.len() - 1, "the merged journal ends before this shard"));
+            rows.push(shard_row(
+                &label,
+                self.shards.len() - 1,
+                "the merged journal ends before this shard",
+            ));
         }
         rows
     }
@@ -111,18 +139,27 @@ fn shard_row<'a>(label: &str, shard: usize, message: &'a str) -> Row<'a> {
     }
 }
 
-fn unit_rows<'a>(unit_name: &'a str, unit: &'a Unit, shard: &'a Shard) -> impl Iterator<Item = Row<'a>> {
+fn unit_rows<'a>(
+    unit_name: &'a str,
+    unit: &'a Unit,
+    shard: &'a Shard,
+) -> impl Iterator<Item = Row<'a>> {
     let tests = unit.tests.iter().map(|(name, test)| (Some(&**name), test));
     let bare = (!unit.collected || !unit.bare.samples.is_empty()).then_some((None, &unit.bare));
     tests.chain(bare).map(move |(name, test)| {
         let evidence = test.evidence.as_deref();
         let gravest = test.samples.iter().map(|sample| sample.outcome).max();
         let is_test = name.is_some() || !unit.collected;
-        let wanted = if is_test { shard.start.repeat.max(1) } else { 1 };
+        let wanted = if is_test {
+            shard.start.repeat.max(1)
+        } else {
+            1
+        };
         let (outcome, message) = match gravest {
-            Some(outcome) if outcome >= Outcome::NotRun || test.samples.len() >= wanted => {
-                (outcome, evidence.map_or("", |evidence| &evidence.message).into())
-            }
+            Some(outcome) if outcome >= Outcome::NotRun || test.samples.len() >= wanted => (
+                outcome,
+                evidence.map_or("", |evidence| &evidence.message).into(),
+            ),
             _ => (Outcome::NotRun, why_not_run(test, unit, shard)),
         };
         Row {
@@ -144,7 +181,11 @@ fn unit_rows<'a>(unit_name: &'a str, unit: &'a Unit, shard: &'a Shard) -> impl I
 }
 
 fn why_not_run<'a>(test: &'a Test, unit: &'a Unit, shard: &'a Shard) -> Cow<'a, str> {
-    let known = test.withdrawn.as_deref().or(unit.gave_up.as_deref()).or(shard.stopped.as_deref());
+    let known = test
+        .withdrawn
+        .as_deref()
+        .or(unit.gave_up.as_deref())
+        .or(shard.stopped.as_deref());
     let reason = known.unwrap_or("the run ended before it finished");
     match test.samples.len() {
         _ if test.running && !shard.ended => format!("{reason}; it was running").into(),

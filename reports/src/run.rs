@@ -63,19 +63,40 @@ impl Run {
         if let Record::Start(start) = record {
             return self.open_shard(start);
         }
-        let Some(index) = self.shards.len().checked_sub(1) else { return };
+        let Some(index) = self.shards.len().checked_sub(1) else {
+            return;
+        };
         match record {
-            Record::Began { at, slot, unit, device, .. } => {
+            Record::Began {
+                at,
+                slot,
+                unit,
+                device,
+                ..
+            } => {
                 let unit = self.unit(unit);
                 self.shards[index].open.insert(slot, self.stints.len());
-                self.stints.push(Stint { shard: index, unit, slot, from: at, to: at, device, gravest: None });
+                self.stints.push(Stint {
+                    shard: index,
+                    unit,
+                    slot,
+                    from: at,
+                    to: at,
+                    device,
+                    gravest: None,
+                });
                 self.advance(at);
             }
-            Record::Collected { unit, tests, module } => {
+            Record::Collected {
+                unit,
+                tests,
+                module,
+            } => {
                 let unit = self.unit(unit);
                 let unit = &mut self.units[unit];
                 (unit.collected, unit.module) = (true, module);
-                unit.tests.reserve_exact(tests.len().saturating_sub(unit.tests.len()));
+                unit.tests
+                    .reserve_exact(tests.len().saturating_sub(unit.tests.len()));
                 for name in tests {
                     unit.tests.entry(name.into()).or_default();
                 }
@@ -87,7 +108,12 @@ impl Run {
                 self.advance(at);
             }
             Record::Finished(finished) => self.finish(finished),
-            Record::Withdrawn { unit, name, sample, reason } => {
+            Record::Withdrawn {
+                unit,
+                name,
+                sample,
+                reason,
+            } => {
                 let unit = self.unit(unit);
                 let unit = &mut self.units[unit];
                 // A file that skipped as a whole seemed to have no tests, which is no longer known.
@@ -119,21 +145,39 @@ impl Run {
         start.plan = Vec::new();
         start.other_timings.clear();
         for name in std::mem::take(&mut start.units) {
-            self.units.insert(name, Unit { shard: self.shards.len(), ..Unit::default() });
+            self.units.insert(
+                name,
+                Unit {
+                    shard: self.shards.len(),
+                    ..Unit::default()
+                },
+            );
         }
-        self.shards.push(Shard { start, stopped: None, ended: false, seconds: 0.0, open: BTreeMap::new() });
+        self.shards.push(Shard {
+            start,
+            stopped: None,
+            ended: false,
+            seconds: 0.0,
+            open: BTreeMap::new(),
+        });
     }
 
     fn unit(&mut self, name: String) -> usize {
         let (shard, entry) = (self.shards.len() - 1, self.units.entry(name));
         let index = entry.index();
-        entry.or_insert_with(|| Unit { shard, ..Unit::default() });
+        entry.or_insert_with(|| Unit {
+            shard,
+            ..Unit::default()
+        });
         index
     }
 
-    /// Moves the last shard's clock. Open stints grow with it, so that a killed run shows what it was doing.
+    /// Moves the last shard's clock. Open stints grow with it, so that a killed run shows what it
+    /// was doing.
     fn advance(&mut self, at: f64) {
-        let Some(shard) = self.shards.last_mut() else { return };
+        let Some(shard) = self.shards.last_mut() else {
+            return;
+        };
         shard.seconds = shard.seconds.max(at);
         for &stint in shard.open.values() {
             self.stints[stint].to = shard.seconds;
@@ -147,9 +191,16 @@ impl Run {
             let gravest = &mut self.stints[stint].gravest;
             *gravest = Some(finished.outcome).max(*gravest);
         }
-        // Hangs and crashes are what the report is for, so floods of plain failures do not crowd them out.
-        let budget = if finished.outcome >= Outcome::Hang { DETAIL_BUDGET } else { DETAIL_BUDGET / 2 };
-        if self.detail_bytes + finished.detail.len() > budget && finished.detail.len() > SHORT_DETAIL {
+        // Hangs and crashes are what the report is for, so floods of plain failures do not crowd
+        // them out.
+        let budget = if finished.outcome >= Outcome::Hang {
+            DETAIL_BUDGET
+        } else {
+            DETAIL_BUDGET / 2
+        };
+        if self.detail_bytes + finished.detail.len() > budget
+            && finished.detail.len() > SHORT_DETAIL
+        {
             finished.detail = "(the report is full; see the unit's log)".into();
             finished.message = text::shorten(&finished.message, SHORT_DETAIL).into_owned();
         }
@@ -163,30 +214,49 @@ impl Run {
 
     /// `K/N` if this is one shard of several.
     pub fn shard(&self) -> Option<String> {
-        self.shards.first().filter(|_| !self.is_whole_lane()).map(Shard::label)
+        self.shards
+            .first()
+            .filter(|_| !self.is_whole_lane())
+            .map(Shard::label)
     }
 
     pub(crate) fn is_whole_lane(&self) -> bool {
-        self.shards.first().is_none_or(|first| first.start.merged || first.start.shards == self.shards.len())
+        self.shards
+            .first()
+            .is_none_or(|first| first.start.merged || first.start.shards == self.shards.len())
     }
 
     /// The longest shard's wall time.
     pub fn seconds(&self) -> f64 {
-        self.shards.iter().map(|shard| shard.seconds).fold(0.0, f64::max)
+        self.shards
+            .iter()
+            .map(|shard| shard.seconds)
+            .fold(0.0, f64::max)
     }
 
     /// Each stint with its unit.
     pub(crate) fn stints(&self) -> impl Iterator<Item = (&str, &Stint)> {
-        self.stints.iter().filter_map(|stint| Some((self.units.get_index(stint.unit)?.0.as_str(), stint)))
+        self.stints
+            .iter()
+            .filter_map(|stint| Some((self.units.get_index(stint.unit)?.0.as_str(), stint)))
     }
 
     /// Seconds for one pass over each unit that ran to its end.
     pub fn unit_seconds(&self) -> impl Iterator<Item = (&str, f64)> {
         self.units.iter().filter_map(|(name, unit)| {
             let repeat = self.shards[unit.shard].start.repeat.max(1);
-            let is_finished =
-                |test: &Test| test.samples.iter().filter(|sample| sample.outcome != Outcome::NotRun).count() >= repeat;
-            let whole = if unit.collected { unit.tests.values().all(is_finished) } else { is_finished(&unit.bare) };
+            let is_finished = |test: &Test| {
+                test.samples
+                    .iter()
+                    .filter(|sample| sample.outcome != Outcome::NotRun)
+                    .count()
+                    >= repeat
+            };
+            let whole = if unit.collected {
+                unit.tests.values().all(is_finished)
+            } else {
+                is_finished(&unit.bare)
+            };
             whole.then(|| (name.as_str(), unit.seconds / repeat as f64))
         })
     }
@@ -195,22 +265,44 @@ impl Run {
     pub fn notes(&self) -> Vec<Note> {
         let mut notes: Vec<_> = self.notes.iter().cloned().collect();
         for shard in &self.shards {
-            let reason = shard.stopped.as_deref().or((!shard.ended).then_some("the run has not ended, or was killed"));
-            let place = if shard.start.shards > 1 { format!("shard {}: ", shard.label()) } else { String::new() };
+            let reason = shard
+                .stopped
+                .as_deref()
+                .or((!shard.ended).then_some("the run has not ended, or was killed"));
+            let place = if shard.start.shards > 1 {
+                format!("shard {}: ", shard.label())
+            } else {
+                String::new()
+            };
             notes.extend(reason.map(|reason| Note::new("stopped", format!("{place}{reason}"))));
         }
         notes.extend(self.min_tests_note());
-        let complete = self.shards.iter().all(|shard| shard.reached_its_end() && !shard.start.partial);
-        if let Some(first) = self.shards.first().filter(|_| complete && self.is_whole_lane()) {
-            let unused = first.start.rules.iter().enumerate().filter(|(rule, _)| !self.matched.contains(rule));
-            notes.extend(unused.map(|(_, rule)| Note::new("unused", format!("{rule} matches no test in the lane"))));
+        let complete = self
+            .shards
+            .iter()
+            .all(|shard| shard.reached_its_end() && !shard.start.partial);
+        if let Some(first) = self
+            .shards
+            .first()
+            .filter(|_| complete && self.is_whole_lane())
+        {
+            let unused = first
+                .start
+                .rules
+                .iter()
+                .enumerate()
+                .filter(|(rule, _)| !self.matched.contains(rule));
+            notes.extend(unused.map(|(_, rule)| {
+                Note::new("unused", format!("{rule} matches no test in the lane"))
+            }));
         }
         notes
     }
 }
 
 impl Shard {
-    /// Whether it did all that it had to, which includes seeing each worker exit. A stopped run kills its workers.
+    /// Whether it did all that it had to, which includes seeing each worker exit. A stopped run
+    /// kills its workers.
     pub(crate) fn reached_its_end(&self) -> bool {
         self.ended && self.stopped.is_none()
     }

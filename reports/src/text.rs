@@ -28,7 +28,11 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
     }
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if is_unprintable(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if is_unprintable(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
     }
     shown.into()
 }
@@ -40,7 +44,11 @@ fn is_unprintable(c: char) -> bool {
 
 /// The start of `text`, in about `limit` bytes.
 pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
-    if text.len() <= limit { text.into() } else { format!("{}…", &text[..text.floor_char_boundary(limit)]).into() }
+    if text.len() <= limit {
+        text.into()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(limit)]).into()
+    }
 }
 
 /// The head and tail of `text`, in about `limit` bytes.
@@ -48,13 +56,27 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return text.into();
     }
-    let (head, tail) = (text.floor_char_boundary(limit / 3), text.ceil_char_boundary(text.len() - limit * 2 / 3));
-    format!("{}\n[… {} bytes left out …]\n{}", &text[..head], tail - head, &text[tail..]).into()
+    let (head, tail) = (
+        text.floor_char_boundary(limit / 3),
+        text.ceil_char_boundary(text.len() - limit * 2 / 3),
+    );
+    format!(
+        "{}\n[… {} bytes left out …]\n{}",
+        &text[..head],
+        tail - head,
+        &text[tail..]
+    )
+    .into()
 }
 
 /// The last `count` lines that are not blank.
 pub fn last_lines(text: &str, count: usize) -> Vec<&str> {
-    let mut lines: Vec<_> = text.lines().rev().filter(|line| !line.trim().is_empty()).take(count).collect();
+    let mut lines: Vec<_> = text
+        .lines()
+        .rev()
+        .filter(|line| !line.trim().is_empty())
+        .take(count)
+        .collect();
     lines.reverse();
     lines
 }
@@ -63,7 +85,8 @@ pub fn last_lines(text: &str, count: usize) -> Vec<&str> {
 pub fn seconds(seconds: f64) -> String {
     match seconds {
         ..10.0 => format!("{}s", (seconds * 100.0).round() / 100.0),
-        _ => humantime::format_duration(std::time::Duration::from_secs(seconds.round() as u64)).to_string(),
+        _ => humantime::format_duration(std::time::Duration::from_secs(seconds.round() as u64))
+            .to_string(),
     }
 }
 
@@ -74,6 +97,15 @@ pub fn counted(count: usize, noun: &str) -> String {
 
 /// The first few `items`, and how many more there are.
 pub fn some_of(items: &[impl AsRef<str>], most: usize) -> String {
-    let shown = items.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if items.len() > most { format!("{shown} and {} more", items.len() - most) } else { shown }
+    let shown = items
+        .iter()
+        .take(most)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
+    if items.len() > most {
+        format!("{shown} and {} more", items.len() - most)
+    } else {
+        shown
+    }
 }

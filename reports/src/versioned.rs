@@ -18,11 +18,16 @@ pub(crate) fn load<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
     if size <= limit {
         size = file.take(limit + 1).read_to_end(&mut json)? as u64;
     }
-    ensure!(size <= limit, "it is larger than the limit of {} MiB", limit >> 20);
+    ensure!(
+        size <= limit,
+        "it is larger than the limit of {} MiB",
+        limit >> 20
+    );
     parse(&json)
 }
 
-/// Checks the version first, so that a file from a later release is named as such and not as malformed.
+/// Checks the version first, so that a file from a later release is named as such and not as
+/// malformed.
 pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     #[derive(Deserialize)]
     struct Version {
@@ -31,6 +36,9 @@ pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     let json = std::str::from_utf8(json).map_err(|_| anyhow::anyhow!("it is not UTF-8 text"))?;
     let json = json.trim_start_matches('\u{feff}');
     let Version { format } = serde_json::from_str(json)?;
-    ensure!(format == FORMAT, "it has format {format} and this release reads format {FORMAT}; upgrade shardwatch");
+    ensure!(
+        format == FORMAT,
+        "it has format {format} and this release reads format {FORMAT}; upgrade shardwatch"
+    );
     Ok(serde_json::from_str(json)?)
 }

@@ -11,15 +11,23 @@ fn results(tests: impl IntoIterator<Item = Value>) -> Results {
 fn test(id: &str, outcome: &str, samples: &[f64]) -> Value {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
-    let samples: Vec<_> = samples.iter().map(|seconds| json!({"outcome": outcome, "seconds": seconds})).collect();
+    let samples: Vec<_> = samples
+        .iter()
+        .map(|seconds| json!({"outcome": outcome, "seconds": seconds}))
+        .collect();
     json!({"unit": id.split("::").next(), "id": id, "outcome": outcome, "seconds": sorted[sorted.len() / 2], "message": "", "samples": samples})
 }
 
 /// Each list that is not empty, as `name: ids`.
 fn lists(base: &Results, head: &Results) -> String {
-    let Value::Object(found) = serde_json::to_value(compare(base, head)).unwrap() else { panic!("it is an object") };
+    let Value::Object(found) = serde_json::to_value(compare(base, head)).unwrap() else {
+        panic!("it is an object")
+    };
     let entries = found.iter().flat_map(|(name, list)| {
-        list.as_array().into_iter().flatten().map(move |change| format!("{name}: {}", change["id"].as_str().unwrap()))
+        list.as_array()
+            .into_iter()
+            .flatten()
+            .map(move |change| format!("{name}: {}", change["id"].as_str().unwrap()))
     });
     entries.collect::<Vec<_>>().join(", ")
 }
@@ -34,7 +42,11 @@ fn each_change_of_outcome_is_in_the_right_list() {
         ("a::x=fail", "a::x=flaky", "fixed: a::x, flaky: a::x"),
         ("a::x=fail", "a::x=skip", "not_run: a::x"),
         ("a::x=fail", "a::x=not-run", "not_run: a::x"),
-        ("a::x=pass", "a::y=fail", "added: a::y, broke: a::y, removed: a::x"),
+        (
+            "a::x=pass",
+            "a::y=fail",
+            "added: a::y, broke: a::y, removed: a::x",
+        ),
         ("a::x=pass", "a=not-run", "not_run: a::x"),
         ("a::x=pass", "a=error", "broke: a, not_run: a::x"),
         ("a=error", "a::x=pass", "fixed: a::x"),
@@ -63,7 +75,10 @@ fn slower_needs_twenty_percent_a_tenth_of_a_second_and_more_than_noise() {
         ([0.2, 0.2, 3.0], [0.9, 0.9, 0.9], false),
         ([1.0, 1.0, 1.0], [2.0, 2.0, 9.0], true),
     ] {
-        let found = lists(&results([test("a::x", "pass", &base)]), &results([test("a::x", "pass", &head)]));
+        let found = lists(
+            &results([test("a::x", "pass", &base)]),
+            &results([test("a::x", "pass", &head)]),
+        );
         assert_eq!(found == "slower: a::x", is_slower, "{base:?} to {head:?}");
     }
 }
@@ -71,7 +86,14 @@ fn slower_needs_twenty_percent_a_tenth_of_a_second_and_more_than_noise() {
 #[test]
 fn noise_alone_is_rarely_called_slower() {
     let mut random = fastrand::Rng::with_seed(1);
-    let mut run =
-        || results((0..1000).map(|index| test(&format!("a::{index}"), "pass", &[(); 5].map(|()| 1.0 + random.f64()))));
+    let mut run = || {
+        results((0..1000).map(|index| {
+            test(
+                &format!("a::{index}"),
+                "pass",
+                &[(); 5].map(|()| 1.0 + random.f64()),
+            )
+        }))
+    };
     assert!(compare(&run(), &run()).slower.len() <= 15);
 }

@@ -12,20 +12,53 @@ use shardwatch_reports::{Outcome, Run, Verdict, journal, markdown, results, timi
 /// Writes the reports, checks that they parse and agree, and returns the texts of the JUnit file.
 fn check_reports(run: &Run, folder: &Path) -> String {
     Folder::claim(folder).unwrap().write_reports(run).unwrap();
-    let (tests, xml) =
-        (results::load(folder).unwrap().tests, std::fs::read_to_string(folder.join("junit.xml")).unwrap());
+    let (tests, xml) = (
+        results::load(folder).unwrap().tests,
+        std::fs::read_to_string(folder.join("junit.xml")).unwrap(),
+    );
     let junit = roxmltree::Document::parse(&xml).unwrap();
-    assert_eq!(junit.descendants().filter(|node| node.has_tag_name("testcase")).count(), tests.len());
-    assert_eq!(tests.iter().map(|test| &test.id).collect::<HashSet<_>>().len(), tests.len());
     assert_eq!(
-        junit.descendants().any(|node| node.has_tag_name("error") || node.has_tag_name("failure")),
+        junit
+            .descendants()
+            .filter(|node| node.has_tag_name("testcase"))
+            .count(),
+        tests.len()
+    );
+    assert_eq!(
+        tests
+            .iter()
+            .map(|test| &test.id)
+            .collect::<HashSet<_>>()
+            .len(),
+        tests.len()
+    );
+    assert_eq!(
+        junit
+            .descendants()
+            .any(|node| node.has_tag_name("error") || node.has_tag_name("failure")),
         tests.iter().any(|test| test.outcome >= Outcome::NotRun)
     );
     timings::load(folder).unwrap();
     let page = std::fs::read_to_string(folder.join("report.html")).unwrap();
-    let data = page.split_once("type=\"application/json\">").unwrap().1.split('<').next().unwrap();
-    assert_eq!(serde_json::from_str::<Value>(data).unwrap()["tests"].as_array().unwrap().len(), tests.len());
-    junit.descendants().filter(|node| node.is_text()).filter_map(|node| node.text()).collect()
+    let data = page
+        .split_once("type=\"application/json\">")
+        .unwrap()
+        .1
+        .split('<')
+        .next()
+        .unwrap();
+    assert_eq!(
+        serde_json::from_str::<Value>(data).unwrap()["tests"]
+            .as_array()
+            .unwrap()
+            .len(),
+        tests.len()
+    );
+    junit
+        .descendants()
+        .filter(|node| node.is_text())
+        .filter_map(|node| node.text())
+        .collect()
 }
 
 fn start(units: &[String]) -> Record {
@@ -55,22 +88,54 @@ fn fold(records: impl IntoIterator<Item = Record>) -> Run {
 }
 
 fn green_journal(random: &mut Rng) -> Vec<u8> {
-    let units: Vec<_> = (0..random.usize(1..4)).map(|index| format!("tests/test_ü{index}.py")).collect();
+    let units: Vec<_> = (0..random.usize(1..4))
+        .map(|index| format!("tests/test_ü{index}.py"))
+        .collect();
     let mut records = vec![start(&units)];
     for unit in units {
-        let (slot, tests): (_, Vec<_>) =
-            (random.usize(..2), (0..random.usize(1..4)).map(|index| format!("test_{index}")).collect());
-        records.push(Record::Began { at: 0.0, slot, process: 1, unit: unit.clone(), device: None });
-        records.push(Record::Collected { unit: unit.clone(), tests: tests.clone(), module: None });
+        let (slot, tests): (_, Vec<_>) = (
+            random.usize(..2),
+            (0..random.usize(1..4))
+                .map(|index| format!("test_{index}"))
+                .collect(),
+        );
+        records.push(Record::Began {
+            at: 0.0,
+            slot,
+            process: 1,
+            unit: unit.clone(),
+            device: None,
+        });
+        records.push(Record::Collected {
+            unit: unit.clone(),
+            tests: tests.clone(),
+            module: None,
+        });
         for name in tests {
-            records.push(Record::Started { at: 0.5, slot, name: Some(name.clone()) });
-            records.extend(random.bool().then(|| finished(&unit, &name, Outcome::Crash, "first try")));
+            records.push(Record::Started {
+                at: 0.5,
+                slot,
+                name: Some(name.clone()),
+            });
+            records.extend(
+                random
+                    .bool()
+                    .then(|| finished(&unit, &name, Outcome::Crash, "first try")),
+            );
             records.push(finished(&unit, &name, Outcome::Pass, ""));
         }
-        records.push(Record::Left { at: 1.0, slot, seconds: 1.0 });
+        records.push(Record::Left {
+            at: 1.0,
+            slot,
+            seconds: 1.0,
+        });
     }
     records.push(Record::End { at: 2.0 });
-    records.iter().map(|record| serde_json::to_string(record).unwrap() + "\n").collect::<String>().into()
+    records
+        .iter()
+        .map(|record| serde_json::to_string(record).unwrap() + "\n")
+        .collect::<String>()
+        .into()
 }
 
 #[test]
@@ -80,18 +145,28 @@ fn every_prefix_gives_valid_reports_that_lose_nothing_and_are_not_green() {
         let mut random = Rng::with_seed(seed);
         let bytes = green_journal(&mut random);
         let line_ends: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] == b'\n').collect();
-        let cuts =
-            line_ends.iter().flat_map(|&at| [at, at + 1, at + 1 + random.usize(1..12)]).map(|cut| cut.min(bytes.len()));
+        let cuts = line_ends
+            .iter()
+            .flat_map(|&at| [at, at + 1, at + 1 + random.usize(1..12)])
+            .map(|cut| cut.min(bytes.len()));
         for cut in cuts {
             std::fs::write(folder.path().join(journal::FILE), &bytes[..cut]).unwrap();
             let run = journal::load(folder.path()).unwrap();
             check_reports(&run, folder.path());
-            assert_eq!(run.verdict() == Verdict::Green, cut >= bytes.len() - 1, "seed {seed}, cut at {cut}");
+            assert_eq!(
+                run.verdict() == Verdict::Green,
+                cut >= bytes.len() - 1,
+                "seed {seed}, cut at {cut}"
+            );
             let passes = String::from_utf8_lossy(&bytes[..cut])
                 .lines()
                 .filter(|line| line.contains("\"pass\"") && line.ends_with('}'))
                 .count();
-            assert_eq!(run.rows().filter(|row| row.outcome.passed()).count(), passes, "seed {seed}, cut at {cut}");
+            assert_eq!(
+                run.rows().filter(|row| row.outcome.passed()).count(),
+                passes,
+                "seed {seed}, cut at {cut}"
+            );
         }
     }
 }
@@ -116,15 +191,39 @@ fn any_bytes_give_valid_xml_and_stay_text() {
     for seed in 0..300 {
         let mut random = Rng::with_seed(seed);
         let mut text = || {
-            let pieces = (0..random.usize(..30))
-                .flat_map(|_| if random.bool() { vec![random.u8(..)] } else { awkward[random.usize(..12)].to_vec() });
+            let pieces = (0..random.usize(..30)).flat_map(|_| {
+                if random.bool() {
+                    vec![random.u8(..)]
+                } else {
+                    awkward[random.usize(..12)].to_vec()
+                }
+            });
             String::from_utf8_lossy(&pieces.collect::<Vec<_>>()).into_owned()
         };
-        let (unit, outcome) =
-            (text(), [Outcome::Fail, Outcome::Crash, Outcome::Xfail, Outcome::Xpass][seed as usize % 4]);
-        let result = finished(&unit, &text(), outcome, &format!("{}\nstill ]]> here", text()));
-        let run = fold([start(&[unit]), result, Record::Note(Note::new("leak", text()))]);
-        assert!(check_reports(&run, folder.path()).contains("still ]]> here"), "seed {seed}");
+        let (unit, outcome) = (
+            text(),
+            [
+                Outcome::Fail,
+                Outcome::Crash,
+                Outcome::Xfail,
+                Outcome::Xpass,
+            ][seed as usize % 4],
+        );
+        let result = finished(
+            &unit,
+            &text(),
+            outcome,
+            &format!("{}\nstill ]]> here", text()),
+        );
+        let run = fold([
+            start(&[unit]),
+            result,
+            Record::Note(Note::new("leak", text())),
+        ]);
+        assert!(
+            check_reports(&run, folder.path()).contains("still ]]> here"),
+            "seed {seed}"
+        );
         let summary = markdown::summary(&run, 1 << 20);
         assert!(
             !["<pre>", "</pre>", "<code>", "</code>"]
@@ -139,7 +238,10 @@ fn any_bytes_give_valid_xml_and_stay_text() {
 #[test]
 fn every_character_is_safe_in_xml() {
     let all: Vec<_> = (char::MIN..='\u{10100}').chain([char::MAX]).collect();
-    let tests = all.chunks(2000).map(String::from_iter).map(|text| finished("a.py", &text, Outcome::Fail, &text));
+    let tests = all
+        .chunks(2000)
+        .map(String::from_iter)
+        .map(|text| finished("a.py", &text, Outcome::Fail, &text));
     let run = fold([start(&["a.py".into()])].into_iter().chain(tests));
     assert!(check_reports(&run, tempfile::tempdir().unwrap().path()).contains('中'));
 }
@@ -155,11 +257,16 @@ fn only_a_pass_clears_a_red_result() {
         ([Fail, Crash], Crash),
         ([Crash, Fail], Crash),
     ] {
-        let records =
-            attempts.into_iter().zip(["first", "second"]).map(|(outcome, text)| finished("a.py", "x", outcome, text));
+        let records = attempts
+            .into_iter()
+            .zip(["first", "second"])
+            .map(|(outcome, text)| finished("a.py", "x", outcome, text));
         let run = fold([start(&["a.py".into()])].into_iter().chain(records));
         let row = run.rows().next().unwrap();
-        assert!(row.outcome == wanted && row.detail.contains("first"), "{attempts:?} gave {row:?}");
+        assert!(
+            row.outcome == wanted && row.detail.contains("first"),
+            "{attempts:?} gave {row:?}"
+        );
     }
 }
 
@@ -167,15 +274,28 @@ fn only_a_pass_clears_a_red_result() {
 #[test]
 fn format_1_opens_whole() {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");
-    let (run, tests) = (journal::load(&stored).unwrap(), results::load(&stored).unwrap().tests);
-    let rebuilt: Vec<_> =
-        run.rows().map(|row| (row.id(), row.outcome, row.seconds, row.message.into_owned())).collect();
+    let (run, tests) = (
+        journal::load(&stored).unwrap(),
+        results::load(&stored).unwrap().tests,
+    );
+    let rebuilt: Vec<_> = run
+        .rows()
+        .map(|row| (row.id(), row.outcome, row.seconds, row.message.into_owned()))
+        .collect();
     assert_eq!(
         rebuilt,
         tests
             .into_iter()
-            .map(|test| (test.id, test.outcome, test.seconds, test.message.into_owned()))
+            .map(|test| (
+                test.id,
+                test.outcome,
+                test.seconds,
+                test.message.into_owned()
+            ))
             .collect::<Vec<_>>()
     );
-    assert_eq!((rebuilt.len(), timings::load(&stored).unwrap().len()), (11, 3));
+    assert_eq!(
+        (rebuilt.len(), timings::load(&stored).unwrap().len()),
+        (11, 3)
+    );
 }

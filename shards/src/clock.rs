@@ -1,7 +1,8 @@
 //! The clock of every deadline and duration. It stands still while this process is paused.
 //!
-//! Nothing tells a process that it was frozen, as by `docker pause` or `scontrol suspend`. So the event loop reads the
-//! clock ten times a second, and a longer gap between two readings is taken for a pause.
+//! Nothing tells a process that it was frozen, as by `docker pause` or `scontrol suspend`. So the
+//! event loop reads the clock ten times a second, and a longer gap between two readings is taken
+//! for a pause.
 
 use std::ops::{Add, AddAssign};
 use std::sync::Mutex;

@@ -30,10 +30,14 @@ pub struct Host {
 
 impl Host {
     pub fn new() -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
         let runtime = runtime.context("cannot start the event loop")?;
         let keepers = Keepers::new()?;
-        let signals = runtime.block_on(async { Signals::listen() }).context("cannot listen for signals")?;
+        let signals = runtime
+            .block_on(async { Signals::listen() })
+            .context("cannot listen for signals")?;
         Ok(Self {
             keepers,
             cancelled: Stop::default(),
@@ -66,11 +70,17 @@ impl Host {
         loop {
             match (signals.next().await, self.first_signal.get()) {
                 (Request::Pause, _) => self.keepers.while_paused(os::pause_self),
-                (Request::Cancel(signal), Some((first, at))) if first == signal && at.elapsed() < ECHO => {}
-                (Request::Cancel(_), Some(_)) => return anyhow!("ended at once by a second signal"),
+                (Request::Cancel(signal), Some((first, at)))
+                    if first == signal && at.elapsed() < ECHO => {}
+                (Request::Cancel(_), Some(_)) => {
+                    return anyhow!("ended at once by a second signal");
+                }
                 (Request::Cancel(signal), None) => {
                     self.first_signal.set(Some((signal, Instant::now())));
-                    self.cancelled.set(Reason::explained(format!("cancelled by {}", os::signal_name(signal))));
+                    self.cancelled.set(Reason::explained(format!(
+                        "cancelled by {}",
+                        os::signal_name(signal)
+                    )));
                 }
             }
         }
@@ -94,8 +104,8 @@ impl Host {
         }
     }
 
-    /// Runs `work` that can block, such as reading from slow storage, on a thread that a signal or `lane_timeout`
-    /// leaves behind. `doing` completes "cancelled while …".
+    /// Runs `work` that can block, such as reading from slow storage, on a thread that a signal or
+    /// `lane_timeout` leaves behind. `doing` completes "cancelled while …".
     pub fn interruptible<T: Send + 'static>(
         &self,
         doing: &str,
@@ -120,7 +130,10 @@ impl Host {
         lane_timeout: Duration,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let deadline = (self.began + lane_timeout, Reason::lane_timeout(lane_timeout));
+        let deadline = (
+            self.began + lane_timeout,
+            Reason::lane_timeout(lane_timeout),
+        );
         self.block_on(async {
             tokio::select! {
                 biased;

@@ -1,4 +1,5 @@
-//! Lanes: configuration, discovery, planning, scheduling, the watchdog, runners, verdicts and bisect.
+//! Lanes: configuration, discovery, planning, scheduling, the watchdog, runners, verdicts and
+//! bisect.
 //!
 //! This crate is internal to shardwatch and has no stable interface.
 
@@ -20,7 +21,9 @@ mod trouble;
 mod verdict;
 mod watchdog;
 
-pub use config::{Lane, LaneSource, find_lane, init, longest_lane_timeout, only_lane, parse_duration};
+pub use config::{
+    Lane, LaneSource, find_lane, init, longest_lane_timeout, only_lane, parse_duration,
+};
 pub use host::Host;
 pub use plan::{Plan, Shard};
 pub use scheduler::Update;

@@ -32,7 +32,11 @@ pub(crate) enum Tests {
 
 impl Pick {
     pub(crate) fn whole(unit: String) -> Self {
-        Self { unit, tests: Tests::All, is_named: false }
+        Self {
+            unit,
+            tests: Tests::All,
+            is_named: false,
+        }
     }
 }
 
@@ -49,23 +53,36 @@ impl Tests {
     pub(crate) fn missing(&self, found: &[Rc<str>]) -> Vec<String> {
         match self {
             Self::All => Vec::new(),
-            Self::Typed(typed) => {
-                typed.iter().filter(|typed| !found.iter().any(|name| covers(typed, name))).cloned().collect()
-            }
+            Self::Typed(typed) => typed
+                .iter()
+                .filter(|typed| !found.iter().any(|name| covers(typed, name)))
+                .cloned()
+                .collect(),
             Self::Exactly(names) => {
                 let found: BTreeSet<_> = found.iter().map(|name| &**name).collect();
-                names.iter().filter(|name| !found.contains(name.as_str())).cloned().collect()
+                names
+                    .iter()
+                    .filter(|name| !found.contains(name.as_str()))
+                    .cloned()
+                    .collect()
             }
         }
     }
 }
 
 fn covers(typed: &str, name: &str) -> bool {
-    name.strip_prefix(typed).is_some_and(|rest| rest.is_empty() || rest.starts_with("::") || rest.starts_with('['))
+    name.strip_prefix(typed)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with("::") || rest.starts_with('['))
 }
 
-/// What the command line's units, folders and test ids pick, in the order given. Paths are relative to `folder`.
-pub(crate) fn typed(lane: &Lane, units: &[String], folder: &Path, words: &[String]) -> Result<Vec<Pick>> {
+/// What the command line's units, folders and test ids pick, in the order given. Paths are relative
+/// to `folder`.
+pub(crate) fn typed(
+    lane: &Lane,
+    units: &[String],
+    folder: &Path,
+    words: &[String],
+) -> Result<Vec<Pick>> {
     // A source file stands for each target that is built from it.
     let mut by_name: HashMap<&str, Vec<&str>> = HashMap::new();
     for unit in units {
@@ -76,7 +93,9 @@ pub(crate) fn typed(lane: &Lane, units: &[String], folder: &Path, words: &[Strin
     }
     let mut picks = Picks::default();
     for word in words {
-        let (path, test) = word.split_once("::").map_or((word.as_str(), None), |(path, test)| (path, Some(test)));
+        let (path, test) = word
+            .split_once("::")
+            .map_or((word.as_str(), None), |(path, test)| (path, Some(test)));
         let unit = unit_of(lane, folder, path);
         if let Some(named) = by_name.get(unit.as_str()) {
             for unit in named {
@@ -89,11 +108,21 @@ pub(crate) fn typed(lane: &Lane, units: &[String], folder: &Path, words: &[Strin
             }
             continue;
         }
-        let inside: Vec<_> = units.iter().filter(|inner| unit == "." || Path::new(inner).starts_with(&unit)).collect();
+        let inside: Vec<_> = units
+            .iter()
+            .filter(|inner| unit == "." || Path::new(inner).starts_with(&unit))
+            .collect();
         if inside.is_empty() || test.is_some() {
             let hint = match lane.root.join(&unit).exists() {
                 true => "; see its `include` and `exclude`".into(),
-                false => hint(&unit, &units.iter().take(20_000).map(String::as_str).collect::<Vec<_>>()),
+                false => hint(
+                    &unit,
+                    &units
+                        .iter()
+                        .take(20_000)
+                        .map(String::as_str)
+                        .collect::<Vec<_>>(),
+                ),
             };
             bail!("`{word}` names no unit of lane {}{hint}", lane.name);
         }
@@ -115,11 +144,18 @@ pub(crate) fn unit_of(lane: &Lane, folder: &Path, typed: &str) -> String {
 /// What was red or did not run in `earlier`. With `everything`, each of its units as a whole.
 pub(crate) fn unfinished(earlier: &Results, everything: bool) -> Vec<Pick> {
     let mut picks = Picks::default();
-    for test in earlier.tests.iter().filter(|test| !test.stands_for_a_shard()) {
+    for test in earlier
+        .tests
+        .iter()
+        .filter(|test| !test.stands_for_a_shard())
+    {
         if test.outcome < Outcome::NotRun && !everything {
             continue;
         }
-        let name = test.id.strip_prefix(&*test.unit).and_then(|rest| rest.strip_prefix("::"));
+        let name = test
+            .id
+            .strip_prefix(&*test.unit)
+            .and_then(|rest| rest.strip_prefix("::"));
         let pick = picks.entry(&test.unit, Tests::Exactly(BTreeSet::new()));
         // A file that gave results is a test file, whatever it is called.
         pick.is_named |= name.is_some() || test.outcome.is_red();
@@ -140,7 +176,11 @@ struct Picks {
 impl Picks {
     fn entry(&mut self, unit: &str, initial: Tests) -> &mut Pick {
         let position = *self.positions.entry(unit.into()).or_insert_with(|| {
-            self.list.push(Pick { unit: unit.into(), tests: initial, is_named: false });
+            self.list.push(Pick {
+                unit: unit.into(),
+                tests: initial,
+                is_named: false,
+            });
             self.list.len() - 1
         });
         &mut self.list[position]

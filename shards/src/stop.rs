@@ -12,21 +12,31 @@ use crate::clock;
 #[derive(Clone, Debug)]
 pub(crate) struct Reason {
     pub text: String,
-    /// Whether to find out what running tests were doing: a lane is often stopped because one is stuck.
+    /// Whether to find out what running tests were doing: a lane is often stopped because one is
+    /// stuck.
     pub wants_evidence: bool,
 }
 
 impl Reason {
     pub(crate) fn explained(text: String) -> Self {
-        Self { text, wants_evidence: true }
+        Self {
+            text,
+            wants_evidence: true,
+        }
     }
 
     pub(crate) fn lane_timeout(limit: Duration) -> Self {
-        Self::explained(format!("lane-timeout ({}) was reached", text::seconds(limit.as_secs_f64())))
+        Self::explained(format!(
+            "lane-timeout ({}) was reached",
+            text::seconds(limit.as_secs_f64())
+        ))
     }
 
     pub(crate) fn plain(text: impl Into<String>) -> Self {
-        Self { text: text.into(), wants_evidence: false }
+        Self {
+            text: text.into(),
+            wants_evidence: false,
+        }
     }
 }
 
@@ -36,7 +46,8 @@ pub(crate) struct Stop(watch::Sender<Option<Reason>>);
 
 impl Stop {
     pub(crate) fn set(&self, reason: Reason) {
-        self.0.send_if_modified(|current| current.is_none() && current.replace(reason).is_none());
+        self.0
+            .send_if_modified(|current| current.is_none() && current.replace(reason).is_none());
     }
 
     pub(crate) fn get(&self) -> Option<Reason> {

@@ -33,7 +33,8 @@ pub(crate) enum TroubleKind {
         limit: &'static str,
         after: Duration,
     },
-    /// The unit's time was up when its latest test or phase had run for `own_time`, which is within its own limit.
+    /// The unit's time was up when its latest test or phase had run for `own_time`, which is within
+    /// its own limit.
     FileTimeout {
         after: Duration,
         own_time: Duration,
@@ -61,31 +62,51 @@ impl Trouble {
         let snapshot = match &kind {
             TroubleKind::Hang { .. }
             | TroubleKind::FileTimeout { .. }
-            | TroubleKind::Stopped(Reason { wants_evidence: true, .. }) => {
-                Snapshot::take(&host.keepers, members, main, lane.evidence_timeout, stop).await
-            }
+            | TroubleKind::Stopped(Reason {
+                wants_evidence: true,
+                ..
+            }) => Snapshot::take(&host.keepers, members, main, lane.evidence_timeout, stop).await,
             TroubleKind::Breach(_) => Snapshot::glance(members).await,
             _ => Snapshot::default(),
         };
         let python = match (dump, &kind) {
             (Some(dump), TroubleKind::Died(exit)) if exit.is_crash() => dump.last_words(),
             // Inside a container, the id that a process tells us is not one of ours.
-            (Some(dump), _) if !snapshot.processes.is_empty() && members().contains(&dump.pid) => dump.request().await,
+            (Some(dump), _) if !snapshot.processes.is_empty() && members().contains(&dump.pid) => {
+                dump.request().await
+            }
             _ => Vec::new(),
         };
-        Self { kind, phase, in_test: false, need: None, snapshot, main, python, before: Vec::new() }
+        Self {
+            kind,
+            phase,
+            in_test: false,
+            need: None,
+            snapshot,
+            main,
+            python,
+            before: Vec::new(),
+        }
     }
 
     pub(crate) fn signal(&self) -> Option<i32> {
-        if let TroubleKind::Died(exit) = &self.kind { exit.signal() } else { None }
+        if let TroubleKind::Died(exit) = &self.kind {
+            exit.signal()
+        } else {
+            None
+        }
     }
 
     /// Whether the process died of SIGKILL, as the kernel's OOM killer would have it.
     pub(crate) fn was_killed_outright(&self) -> bool {
-        self.signal() == Some(os::SIGKILL) || matches!(self.kind, TroubleKind::Died(Exit::KeeperDied))
+        self.signal() == Some(os::SIGKILL)
+            || matches!(self.kind, TroubleKind::Died(Exit::KeeperDied))
     }
 
     pub(crate) fn ending(&self) -> Ending {
-        Ending { phase: self.phase, signal: self.signal().map(os::signal_name) }
+        Ending {
+            phase: self.phase,
+            signal: self.signal().map(os::signal_name),
+        }
     }
 }

@@ -39,7 +39,9 @@ Examples:
     #[command(after_help = "Example:\n  shardwatch list --lane gpu --shard 2/4")]
     List(List),
     /// Show how a lane splits into shards
-    #[command(after_help = "Example:\n  shardwatch plan --lane gpu --shards 4 --timings timings.json --format github")]
+    #[command(
+        after_help = "Example:\n  shardwatch plan --lane gpu --shards 4 --timings timings.json --format github"
+    )]
     Plan(Plan),
     /// Reduce a hang or a crash to the files that it needs
     #[command(after_help = "\
@@ -49,7 +51,9 @@ Examples:
   shardwatch bisect --timeout 30s tests/test_*.py -- pytest -n 4 {files}")]
     Bisect(Bisect),
     /// Join shards' reports into the lane's, and give its verdict
-    #[command(after_help = "Example:\n  shardwatch merge downloaded-artifacts --out ci-reports/gpu")]
+    #[command(
+        after_help = "Example:\n  shardwatch merge downloaded-artifacts --out ci-reports/gpu"
+    )]
     Merge(Merge),
     /// Rebuild a folder's reports from its journal
     #[command(after_help = "Example:\n  shardwatch report ci-reports/gpu")]

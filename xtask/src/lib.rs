@@ -23,12 +23,13 @@ use shardwatch_shards::{Host, Interrupted};
 use crate::commands::{Context, Status};
 use crate::display::Console;
 
-/// Runs the command line `args`, whose first item is the program's name, and returns its exit status.
+/// Runs the command line `args`, whose first item is the program's name, and returns its exit
+/// status.
 ///
-/// shardwatch starts the calling program again, with its original arguments, for each keeper and probe. So the way
-/// from the program's start to this call must have no effect that should happen only once. The process becomes a child
-/// subreaper, and its handling of SIGINT, SIGTERM, SIGHUP and SIGTSTP stays replaced after the call. It must not be
-/// called from within an async runtime.
+/// shardwatch starts the calling program again, with its original arguments, for each keeper and
+/// probe. So the way from the program's start to this call must have no effect that should happen
+/// only once. The process becomes a child subreaper, and its handling of SIGINT, SIGTERM, SIGHUP
+/// and SIGTSTP stays replaced after the call. It must not be called from within an async runtime.
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
     if let Some(status) = shardwatch_shards::play_role() {
         // The caller's code after this call is meant for the real run.
@@ -39,7 +40,14 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
         Ok(cli) => cli.command,
         Err(error) => {
             let _ = error.print();
-            return ExitCode::from(if error.use_stderr() { Status::Usage } else { Status::Success }.code());
+            return ExitCode::from(
+                if error.use_stderr() {
+                    Status::Usage
+                } else {
+                    Status::Success
+                }
+                .code(),
+            );
         }
     };
     let console = match Console::start() {
@@ -49,23 +57,42 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
             return ExitCode::from(Status::Usage.code());
         }
     };
-    let program = args.first().map_or("shardwatch".into(), |program| program.to_string_lossy().into_owned());
+    let program = args.first().map_or("shardwatch".into(), |program| {
+        program.to_string_lossy().into_owned()
+    });
     let mut signal = None;
     let status = run(command, &console, program, &mut signal).unwrap_or_else(|error| {
         console.error(&error);
-        if error.is::<Interrupted>() { Status::Incomplete } else { Status::Usage }
+        if error.is::<Interrupted>() {
+            Status::Incomplete
+        } else {
+            Status::Usage
+        }
     });
     console.finish(signal.is_some());
     ExitCode::from(signal.map_or(status.code(), |signal| 128 + signal as u8))
 }
 
 /// Sets `signal` if one cancelled the command.
-fn run(command: cli::Command, console: &Console, program: String, signal: &mut Option<i32>) -> Result<Status> {
+fn run(
+    command: cli::Command,
+    console: &Console,
+    program: String,
+    signal: &mut Option<i32>,
+) -> Result<Status> {
     let host = Host::new()?;
     let folder = std::env::current_dir().context("cannot find the current folder")?;
     // A cancelled bisection still has an answer, which is its best set so far.
     let is_bisect = matches!(command, cli::Command::Bisect(_));
-    let status = commands::run(command, &Context { host: &host, console, folder, program });
+    let status = commands::run(
+        command,
+        &Context {
+            host: &host,
+            console,
+            folder,
+            program,
+        },
+    );
     *signal = host.signal().filter(|_| !is_bisect || status.is_err());
     status
 }

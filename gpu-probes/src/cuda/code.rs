@@ -2,7 +2,8 @@
 
 use crate::Health;
 
-/// A `CUresult` or `cudaError_t`, as a plain number: drivers return codes that no binding knows yet.
+/// A `CUresult` or `cudaError_t`, as a plain number: drivers return codes that no binding knows
+/// yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Code(pub u32);
 
@@ -13,7 +14,10 @@ impl Code {
 
     /// The context is lost for the life of the process, or the hardware has failed.
     pub fn is_fault(self) -> bool {
-        matches!(self.0, 214 | 220 | 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
+        matches!(
+            self.0,
+            214 | 220 | 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911
+        )
     }
 
     /// There is no device, or it cannot serve this program.

@@ -1,7 +1,8 @@
 //! Calls the CUDA driver that cudarc loads.
 //!
-//! cudarc's own wrappers panic on a missing symbol and return a Rust enum, for which an unknown code is undefined
-//! behaviour. A probe exists to meet such drivers, so each call here looks its symbol up and takes a plain `u32`.
+//! cudarc's own wrappers panic on a missing symbol and return a Rust enum, for which an unknown
+//! code is undefined behaviour. A probe exists to meet such drivers, so each call here looks its
+//! symbol up and takes a plain `u32`.
 
 use std::ffi::{CStr, c_char};
 
@@ -22,7 +23,10 @@ pub(super) use call;
 pub(super) fn initialise() -> Result<(), Failure> {
     // SAFETY: loading the driver runs its initialisers, which is what any CUDA program does.
     if !unsafe { sys::is_culib_present() } {
-        return Err(Failure::new(Health::Absent, "no CUDA driver: libcuda.so cannot be loaded"));
+        return Err(Failure::new(
+            Health::Absent,
+            "no CUDA driver: libcuda.so cannot be loaded",
+        ));
     }
     // SAFETY: the signature is cuda.h's, and takes no pointer.
     unsafe { call!(cuInit(0 => u32)) }
@@ -33,7 +37,9 @@ pub(super) fn initialise() -> Result<(), Failure> {
 pub(super) unsafe fn symbol<F: Copy>(name: &str) -> Result<F, Failure> {
     // SAFETY: the caller vouches for the type, and the library is never unloaded.
     let found = unsafe { sys::culib().get::<F>(name.as_bytes()) };
-    found.map(|symbol| *symbol).map_err(|_| Failure::new(Health::Refused, format!("the CUDA driver has no {name}")))
+    found
+        .map(|symbol| *symbol)
+        .map_err(|_| Failure::new(Health::Refused, format!("the CUDA driver has no {name}")))
 }
 
 pub(super) fn check(function: &str, code: u32) -> Result<(), Failure> {
@@ -43,10 +49,19 @@ pub(super) fn check(function: &str, code: u32) -> Result<(), Failure> {
     let mut name = std::ptr::null();
     // SAFETY: the signature is cuda.h's, and the driver stores either null or a static string.
     let name = unsafe {
-        if let Ok(get) = symbol::<unsafe extern "C" fn(u32, *mut *const c_char) -> u32>("cuGetErrorName") {
+        if let Ok(get) =
+            symbol::<unsafe extern "C" fn(u32, *mut *const c_char) -> u32>("cuGetErrorName")
+        {
             get(code, &raw mut name);
         }
-        if name.is_null() { "an unknown code".into() } else { CStr::from_ptr(name).to_string_lossy() }
+        if name.is_null() {
+            "an unknown code".into()
+        } else {
+            CStr::from_ptr(name).to_string_lossy()
+        }
     };
-    Err(Failure::new(Code(code).health(), format!("{function} returned CUDA error {code} ({name})")))
+    Err(Failure::new(
+        Code(code).health(),
+        format!("{function} returned CUDA error {code} ({name})"),
+    ))
 }

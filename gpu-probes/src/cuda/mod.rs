@@ -7,7 +7,9 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::null_mut;
 
 pub use code::Code;
-use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUfunction, CUmodule, CUstream};
+use cudarc::driver::sys::{
+    CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUfunction, CUmodule, CUstream,
+};
 use driver::call;
 
 use crate::{Device, Failure, compare, pattern};
@@ -40,15 +42,20 @@ pub(crate) fn prove(index: usize, seed: u32) -> Result<Device, Failure> {
     let (wanted_state, wanted_out) = expected(&before, seed);
     compare("the CUDA kernel's output", &out, &wanted_out)?;
     compare("the CUDA kernel's global", &state, &wanted_state)?;
-    Ok(Device { free_memory: Some(free as u64), ..device })
+    Ok(Device {
+        free_memory: Some(free as u64),
+        ..device
+    })
 }
 
 fn describe(ordinal: i32) -> Result<(CUdevice, Device), Failure> {
     use CUdevice_attribute::{
-        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
     };
     let (mut handle, mut name, mut version, mut major, mut minor) = (0, [0u8; 256], 0, 0, 0);
-    // SAFETY: the signatures are cuda.h's, each pointer is to a live local, and the name's last byte stays 0.
+    // SAFETY: the signatures are cuda.h's, each pointer is to a live local, and the name's last
+    // byte stays 0.
     unsafe {
         call!(cuDeviceGet(&raw mut handle => *mut CUdevice, ordinal => i32))?;
         call!(cuDeviceGetName(name.as_mut_ptr() => *mut u8, 255 => i32, handle => CUdevice))?;
@@ -57,7 +64,10 @@ fn describe(ordinal: i32) -> Result<(CUdevice, Device), Failure> {
         call!(cuDriverGetVersion(&raw mut version => *mut i32))?;
     }
     let device = Device {
-        name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
+        name: CStr::from_bytes_until_nul(&name)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
         driver: format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
         compute_capability: Some(format!("{major}.{minor}")),
         ..Device::default()
@@ -68,9 +78,11 @@ fn describe(ordinal: i32) -> Result<(CUdevice, Device), Failure> {
 /// Runs the kernel in the current context, and returns its global and its output.
 fn launch(before: &[u32], mut seed: u32) -> Result<(Vec<u32>, Vec<u32>), Failure> {
     let ptx = CString::new(PTX).expect("the PTX has no NUL");
-    let (mut module, mut kernel, mut global, mut size, mut buffer) = (null_mut(), null_mut(), 0, 0, 0);
+    let (mut module, mut kernel, mut global, mut size, mut buffer) =
+        (null_mut(), null_mut(), 0, 0, 0);
     let (mut state, mut out) = (vec![0u32; THREADS], vec![0u32; THREADS]);
-    // SAFETY: the signatures are cuda.h's. Every host buffer holds `BYTES`, and the parameters are the kernel's.
+    // SAFETY: the signatures are cuda.h's. Every host buffer holds `BYTES`, and the parameters are
+    // the kernel's.
     unsafe {
         call!(cuModuleLoadData(&raw mut module => *mut CUmodule, ptx.as_ptr() => *const c_char))?;
         call!(cuModuleGetFunction(
@@ -96,7 +108,12 @@ fn launch(before: &[u32], mut seed: u32) -> Result<(Vec<u32>, Vec<u32>), Failure
 }
 
 fn expected(before: &[u32], seed: u32) -> (Vec<u32>, Vec<u32>) {
-    let state: Vec<_> = before.iter().map(|word| word.wrapping_mul(1_664_525).wrapping_add(seed)).collect();
-    let out = (0..THREADS).map(|thread| state[(thread + 1) % THREADS] ^ before[thread]).collect();
+    let state: Vec<_> = before
+        .iter()
+        .map(|word| word.wrapping_mul(1_664_525).wrapping_add(seed))
+        .collect();
+    let out = (0..THREADS)
+        .map(|thread| state[(thread + 1) % THREADS] ^ before[thread])
+        .collect();
     (state, out)
 }

@@ -1,4 +1,5 @@
-//! Fails with a failure's own words, by which the `gpu` lane tells a missing device from a broken one.
+//! Fails with a failure's own words, by which the `gpu` lane tells a missing device from a broken
+//! one.
 
 use shardwatch_gpu_probes::{Api, Device};
 
@@ -7,6 +8,9 @@ pub(crate) fn devices(api: Api) -> Vec<Device> {
 }
 
 pub(crate) fn prove_all(api: Api) -> Vec<Device> {
-    let attempts = (0..devices(api).len()).flat_map(|index| [0, 7, u32::MAX].map(|seed| api.prove(index, seed)));
-    attempts.map(|proved| proved.unwrap_or_else(|failure| panic!("{failure}"))).collect()
+    let attempts = (0..devices(api).len())
+        .flat_map(|index| [0, 7, u32::MAX].map(|seed| api.prove(index, seed)));
+    attempts
+        .map(|proved| proved.unwrap_or_else(|failure| panic!("{failure}")))
+        .collect()
 }

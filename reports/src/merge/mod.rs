@@ -44,13 +44,23 @@ fn write_journal(inputs: &[PathBuf], out: &Path, opening: &mut Opening) -> Resul
     Ok((run, shards))
 }
 
-/// An earlier merge in `out` is moved aside at once, so that it cannot pass for this one if this one is
-/// cancelled or killed. Any other run there may be one of the shards.
+/// An earlier merge in `out` is moved aside at once, so that it cannot pass for this one if this
+/// one is cancelled or killed. Any other run there may be one of the shards.
 fn open(out: &Path) -> Result<Opening> {
     let earlier = journal::Reader::open(out).map(|reader| reader.split().0);
-    let lane = earlier.as_ref().map(|start| start.lane.as_str()).unwrap_or_default();
-    let start = Start { merged: true, ..Start::now(lane, 1, 1) };
-    if earlier.is_ok_and(|start| start.merged) { Opening::begin(out, start) } else { Ok(Opening::later(out, start)) }
+    let lane = earlier
+        .as_ref()
+        .map(|start| start.lane.as_str())
+        .unwrap_or_default();
+    let start = Start {
+        merged: true,
+        ..Start::now(lane, 1, 1)
+    };
+    if earlier.is_ok_and(|start| start.merged) {
+        Opening::begin(out, start)
+    } else {
+        Ok(Opening::later(out, start))
+    }
 }
 
 /// The merged journal, and the run that it folds to.
@@ -76,7 +86,10 @@ impl Merged<'_> {
         fields.insert("merged".into(), true.into());
         journal::append(self.out, &fields)?;
         let is_first = shards.folders.keys().next() == Some(&start.shard);
-        self.run.apply(Record::Start(Start { merged: true, ..start }));
+        self.run.apply(Record::Start(Start {
+            merged: true,
+            ..start
+        }));
         if is_first {
             for note in &shards.notes {
                 self.add(Record::Note(note.clone()))?;
@@ -85,19 +98,30 @@ impl Merged<'_> {
 
         let mut is_explained = false;
         while let Some(record) = records.next().transpose()? {
-            ensure!(!matches!(record, Record::Start(_)), "{} holds more than one run", folder.display());
+            ensure!(
+                !matches!(record, Record::Start(_)),
+                "{} holds more than one run",
+                folder.display()
+            );
             is_explained |= matches!(record, Record::End { .. } | Record::Stopped { .. });
             self.out.write_all(records.text())?;
             self.out.write_all(b"\n")?;
             self.run.apply(record);
         }
         if !is_explained {
-            self.add(Record::Stopped { reason: format!("shard {label} was killed before it finished") })?;
+            self.add(Record::Stopped {
+                reason: format!("shard {label} was killed before it finished"),
+            })?;
         }
         Ok(())
     }
 
-    fn add_missing_shard(&mut self, number: usize, shards: &Shards, known_timings: &Timings) -> Result<()> {
+    fn add_missing_shard(
+        &mut self,
+        number: usize,
+        shards: &Shards,
+        known_timings: &Timings,
+    ) -> Result<()> {
         let model = &shards.model;
         let units = model.plan.get(number - 1).cloned().unwrap_or_default();
         let timings = timings::of_units(known_timings, &units);
@@ -112,19 +136,28 @@ impl Merged<'_> {
             timings,
             ..Start::now(&model.lane, number, model.shards)
         }))?;
-        self.add(Record::Stopped { reason: format!("shard {number}/{} is missing: it left no report", model.shards) })
+        self.add(Record::Stopped {
+            reason: format!(
+                "shard {number}/{} is missing: it left no report",
+                model.shards
+            ),
+        })
     }
 }
 
 fn copy_logs(run: &Run, shards: &Shards, out: &Path) -> Result<()> {
     for (name, unit) in &run.units {
-        let Some(folder) = shards.folders.get(&(unit.shard + 1)) else { continue };
+        let Some(folder) = shards.folders.get(&(unit.shard + 1)) else {
+            continue;
+        };
         let log = logs::stored_name(&run.shards[unit.shard].start, name);
         let (source, copy) = (folder.join(&log), out.join(&log));
         if source.is_file() {
             logs::create_folder_of(&copy)
                 .and_then(|()| std::fs::copy(&source, &copy))
-                .with_context(|| format!("cannot copy {} to {}", source.display(), copy.display()))?;
+                .with_context(|| {
+                    format!("cannot copy {} to {}", source.display(), copy.display())
+                })?;
         }
     }
     Ok(())

@@ -23,13 +23,18 @@ impl Shards {
     pub(super) fn find(inputs: &[PathBuf], out: &Path) -> Result<Self> {
         let out = out.canonicalize().ok();
         let mut notes = Vec::new();
-        let paths: Vec<_> = inputs.iter().flat_map(|input| report_folders(input, &mut notes)).collect();
+        let paths: Vec<_> = inputs
+            .iter()
+            .flat_map(|input| report_folders(input, &mut notes))
+            .collect();
         let mut model: Option<Start> = None;
         // Each different identity, with the first folder that had it.
         let mut identities: Vec<(Identity, &Path)> = Vec::new();
         let mut folders: BTreeMap<usize, PathBuf> = BTreeMap::new();
         for path in &paths {
-            let Some(reader) = journal::Reader::open_if_begun(path)? else { continue };
+            let Some(reader) = journal::Reader::open_if_begun(path)? else {
+                continue;
+            };
             let (start, _) = reader.split();
             let is_out = path.canonicalize().ok() == out;
             // An earlier merge into the downloaded folder is not one of its shards.
@@ -37,15 +42,28 @@ impl Shards {
                 continue;
             }
             let label = format!("{}/{}", start.shard, start.shards);
-            ensure!(!is_out, "--out {} would overwrite shard {label}; choose another folder", path.display());
-            ensure!(!start.merged, "{} is itself a merged report; merge the shards' own folders", path.display());
             ensure!(
-                (1..=start.shards).contains(&start.shard) && start.shards == start.plan.len().max(1),
+                !is_out,
+                "--out {} would overwrite shard {label}; choose another folder",
+                path.display()
+            );
+            ensure!(
+                !start.merged,
+                "{} is itself a merged report; merge the shards' own folders",
+                path.display()
+            );
+            ensure!(
+                (1..=start.shards).contains(&start.shard)
+                    && start.shards == start.plan.len().max(1),
                 "{} claims to be shard {label}, which its plan does not have",
                 path.display(),
             );
             if let Some(identity) = &start.identity {
-                let identity = Identity { id: String::new(), machine: String::new(), ..identity.clone() };
+                let identity = Identity {
+                    id: String::new(),
+                    machine: String::new(),
+                    ..identity.clone()
+                };
                 for (known, known_path) in &identities {
                     check_same_tests((known, known_path), (&identity, path), &mut notes)?;
                 }
@@ -57,19 +75,38 @@ impl Shards {
                 check_same_plan((model, &folders[&model.shard]), (&start, path), &mut notes)?;
             }
             if let Some(twin) = folders.insert(start.shard, path.clone()) {
-                bail!("shard {label} is given twice: {} and {}", twin.display(), path.display());
+                bail!(
+                    "shard {label} is given twice: {} and {}",
+                    twin.display(),
+                    path.display()
+                );
             }
             model.get_or_insert(start);
         }
-        let names: Vec<_> = inputs.iter().map(|input| input.display().to_string()).collect();
+        let names: Vec<_> = inputs
+            .iter()
+            .map(|input| input.display().to_string())
+            .collect();
         let model = model.with_context(|| {
-            format!("no {} of a run that has begun is at or below {}", journal::FILE, names.join(", "))
+            format!(
+                "no {} of a run that has begun is at or below {}",
+                journal::FILE,
+                names.join(", ")
+            )
         })?;
-        Ok(Self { model, folders, notes })
+        Ok(Self {
+            model,
+            folders,
+            notes,
+        })
     }
 }
 
-fn check_same_plan(first: (&Start, &Path), second: (&Start, &Path), notes: &mut Vec<Note>) -> Result<()> {
+fn check_same_plan(
+    first: (&Start, &Path),
+    second: (&Start, &Path),
+    notes: &mut Vec<Note>,
+) -> Result<()> {
     let both = format!("{} and {}", first.1.display(), second.1.display());
     let (first, second) = (first.0, second.0);
     ensure!(
@@ -79,26 +116,44 @@ fn check_same_plan(first: (&Start, &Path), second: (&Start, &Path), notes: &mut 
         describe_plan(second),
     );
     if first.identity.is_some() != second.identity.is_some() {
-        add_once(notes, "releases", format!("{both} come from different releases, so their commits were not compared"));
+        add_once(
+            notes,
+            "releases",
+            format!("{both} come from different releases, so their commits were not compared"),
+        );
     }
     if first.arguments != second.arguments {
         let arguments = |start: &Start| text::shorten(&start.arguments.join(" "), 200).into_owned();
         let difference = format!("`{}` and `{}`", arguments(first), arguments(second));
-        add_once(notes, "arguments", format!("{both} passed on different arguments: {difference}"));
+        add_once(
+            notes,
+            "arguments",
+            format!("{both} passed on different arguments: {difference}"),
+        );
     }
     Ok(())
 }
 
-fn check_same_tests(first: (&Identity, &Path), second: (&Identity, &Path), notes: &mut Vec<Note>) -> Result<()> {
+fn check_same_tests(
+    first: (&Identity, &Path),
+    second: (&Identity, &Path),
+    notes: &mut Vec<Note>,
+) -> Result<()> {
     let both = format!("{} and {}", first.1.display(), second.1.display());
     let (first, second) = (first.0, second.0);
     match first.compare_commits(second) {
         Commits::Same => {}
         Commits::Different(one, other) => {
-            bail!("{both} come from different commits ({one} and {other}); one of them may be left from an earlier run")
+            bail!(
+                "{both} come from different commits ({one} and {other}); one of them may be left from an earlier run"
+            )
         }
         Commits::Unknown => {
-            add_once(notes, "commit", format!("only one of {both} knows its commit, so the two were not compared"));
+            add_once(
+                notes,
+                "commit",
+                format!("only one of {both} knows its commit, so the two were not compared"),
+            );
         }
     }
     ensure!(
@@ -118,8 +173,15 @@ fn add_once(notes: &mut Vec<Note>, kind: &str, text: String) {
 }
 
 fn describe_plan(start: &Start) -> String {
-    let units = if start.plan.is_empty() { start.units.len() } else { start.plan.iter().map(Vec::len).sum() };
-    format!("lane {}, {units} units in {} shards, fingerprint {}", start.lane, start.shards, start.fingerprint)
+    let units = if start.plan.is_empty() {
+        start.units.len()
+    } else {
+        start.plan.iter().map(Vec::len).sum()
+    };
+    format!(
+        "lane {}, {units} units in {} shards, fingerprint {}",
+        start.lane, start.shards, start.fingerprint
+    )
 }
 
 fn describe_selection(identity: &Identity) -> String {
@@ -129,16 +191,21 @@ fn describe_selection(identity: &Identity) -> String {
     text::shorten(&text::some_of(&identity.selection, 8), 400).into_owned()
 }
 
-/// The report folders at any depth, which is where artifact downloads put them. What is not there or cannot be read
-/// holds none, and if a shard was in it, that shard is missing.
+/// The report folders at any depth, which is where artifact downloads put them. What is not there
+/// or cannot be read holds none, and if a shard was in it, that shard is missing.
 fn report_folders(input: &Path, notes: &mut Vec<Note>) -> Vec<PathBuf> {
     let mut visited = HashSet::new();
-    let walk = WalkDir::new(input).follow_links(true).sort_by_file_name().into_iter().filter_entry(|entry| {
-        let is_earlier_run = entry.depth() > 0 && entry.file_name() == earlier::FOLDER;
-        // A link such as `latest` leads to a folder that is no second shard.
-        let is_new = !entry.file_type().is_dir() || visited.insert(entry.path().canonicalize().unwrap_or_default());
-        is_new && !is_earlier_run
-    });
+    let walk = WalkDir::new(input)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|entry| {
+            let is_earlier_run = entry.depth() > 0 && entry.file_name() == earlier::FOLDER;
+            // A link such as `latest` leads to a folder that is no second shard.
+            let is_new = !entry.file_type().is_dir()
+                || visited.insert(entry.path().canonicalize().unwrap_or_default());
+            is_new && !is_earlier_run
+        });
     let mut folders = Vec::new();
     for entry in walk {
         match entry {
@@ -146,7 +213,11 @@ fn report_folders(input: &Path, notes: &mut Vec<Note>) -> Vec<PathBuf> {
                 folders.extend(entry.path().parent().map(Path::to_owned));
             }
             Ok(_) => {}
-            Err(error) => add_once(notes, "unreadable", format!("merge passed over what it cannot read: {error}")),
+            Err(error) => add_once(
+                notes,
+                "unreadable",
+                format!("merge passed over what it cannot read: {error}"),
+            ),
         }
     }
     folders

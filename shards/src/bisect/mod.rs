@@ -63,31 +63,68 @@ pub struct Trial {
 }
 
 /// Bisects, and leaves the report in `bisect.json` however that ends.
-pub fn run(host: &Host, lane: &Lane, options: &Options, show: &mut dyn FnMut(Progress<'_>)) -> Result<Report> {
+pub fn run(
+    host: &Host,
+    lane: &Lane,
+    options: &Options,
+    show: &mut dyn FnMut(Progress<'_>),
+) -> Result<Report> {
     let files = start::files(host, lane, options)?;
     let mut recorded = start::Recorded::default();
     if let Some(folder) = options.from.clone() {
         let (lane, files) = (lane.clone(), files.clone());
         let limit = lane.lane_timeout;
-        recorded = host.interruptible("reading the journal", limit, move || start::recorded(&folder, &lane, &files))?;
+        recorded = host.interruptible("reading the journal", limit, move || {
+            start::recorded(&folder, &lane, &files)
+        })?;
     }
-    let start::Recorded { sighting: recorded, arguments, earlier_run } = recorded;
+    let start::Recorded {
+        sighting: recorded,
+        arguments,
+        earlier_run,
+    } = recorded;
     if let Some(folder) = earlier_run {
         show(Progress::FromEarlierRun(&folder));
     }
     // A file that was typed, or that has hung before, is a test file whatever it is called.
-    let typed: HashSet<_> = options.files.iter().map(|file| selection::unit_of(lane, &options.folder, file)).collect();
-    let is_named =
-        |unit: &String| typed.contains(unit) || recorded.as_ref().is_some_and(|seen| seen.ending.unit == *unit);
-    let picks: Vec<_> =
-        files.iter().map(|unit| Pick { is_named: is_named(unit), ..Pick::whole(unit.clone()) }).collect();
+    let typed: HashSet<_> = options
+        .files
+        .iter()
+        .map(|file| selection::unit_of(lane, &options.folder, file))
+        .collect();
+    let is_named = |unit: &String| {
+        typed.contains(unit)
+            || recorded
+                .as_ref()
+                .is_some_and(|seen| seen.ending.unit == *unit)
+    };
+    let picks: Vec<_> = files
+        .iter()
+        .map(|unit| Pick {
+            is_named: is_named(unit),
+            ..Pick::whole(unit.clone())
+        })
+        .collect();
     let trials = Trials::new(host, lane, options, &picks, &arguments, show)?;
-    let mut bisection =
-        Bisection { lane, options, arguments, folder: Folder::claim(&options.out)?, trials, error: None, sought: None };
-    bisection.save(Report::new(Verdict::Inconclusive, "the bisection has not ended, or was killed"))?;
+    let mut bisection = Bisection {
+        lane,
+        options,
+        arguments,
+        folder: Folder::claim(&options.out)?,
+        trials,
+        error: None,
+        sought: None,
+    };
+    bisection.save(Report::new(
+        Verdict::Inconclusive,
+        "the bisection has not ended, or was killed",
+    ))?;
     let report = bisection.conclude(files, recorded)?;
     let report = bisection.save(report)?;
-    bisection.error.filter(|_| host.signal().is_none()).map_or(Ok(report), Err)
+    bisection
+        .error
+        .filter(|_| host.signal().is_none())
+        .map_or(Ok(report), Err)
 }
 
 struct Bisection<'a> {
@@ -105,27 +142,48 @@ struct Bisection<'a> {
 impl Bisection<'_> {
     fn conclude(&mut self, files: Vec<String>, recorded: Option<Sighting>) -> Result<Report> {
         let is_fresh = self.options.from.is_none();
-        self.sought =
-            if is_fresh { self.trials.first(files.iter().cloned().map(Pick::whole).collect())? } else { recorded };
+        self.sought = if is_fresh {
+            self.trials
+                .first(files.iter().cloned().map(Pick::whole).collect())?
+        } else {
+            recorded
+        };
         let Some(sought) = self.sought.clone() else {
             return Ok(match (&self.trials.halted, &self.trials.bench) {
-                (Some(why), _) => Report::new(Verdict::Inconclusive, format!("{why} before anything hung or crashed")),
-                _ if !is_fresh => Report::new(Verdict::NotReproduced, "nothing hung or crashed in that run"),
+                (Some(why), _) => Report::new(
+                    Verdict::Inconclusive,
+                    format!("{why} before anything hung or crashed"),
+                ),
+                _ if !is_fresh => Report::new(
+                    Verdict::NotReproduced,
+                    "nothing hung or crashed in that run",
+                ),
                 _ if self.trials.count < self.options.tries => return self.conclude(files, None),
                 (_, Bench::Command(command)) => Report::new(
                     Verdict::NotReproduced,
-                    format!("nothing hung or crashed; the command {}", command.last_words),
+                    format!(
+                        "nothing hung or crashed; the command {}",
+                        command.last_words
+                    ),
                 ),
                 _ => Report::new(Verdict::NotReproduced, "nothing hung or crashed"),
             });
         };
         let (files, puzzle) = self.puzzle(files, &sought, is_fresh);
-        let named = |set: &[usize]| set.iter().map(|&index| files[index].clone()).collect::<Vec<_>>();
+        let named = |set: &[usize]| {
+            set.iter()
+                .map(|&index| files[index].clone())
+                .collect::<Vec<_>>()
+        };
         let mut sightings: HashMap<Vec<usize>, Sighting> = HashMap::new();
         let mut smallest = usize::MAX;
         let conclusion = search::find_files(&puzzle, &mut |set, stretch, left| {
-            let (seen, sighting) =
-                self.ask(&sought, named(set).into_iter().map(Pick::whole).collect(), stretch, left)?;
+            let (seen, sighting) = self.ask(
+                &sought,
+                named(set).into_iter().map(Pick::whole).collect(),
+                stretch,
+                left,
+            )?;
             if let Some(sighting) = sighting.filter(|_| set.len() <= smallest) {
                 smallest = set.len();
                 sightings.insert(set.to_vec(), sighting);
@@ -141,7 +199,9 @@ impl Bisection<'_> {
 
         let kind = sought.ending.outcome;
         Ok(match conclusion {
-            Conclusion::Found(set) => self.found(named(&set), &sought, sightings.get(&set).unwrap_or(&sought)),
+            Conclusion::Found(set) => {
+                self.found(named(&set), &sought, sightings.get(&set).unwrap_or(&sought))
+            }
             Conclusion::NeverCameBack => Report::new(
                 Verdict::NotReproduced,
                 format!("the {kind} did not come back; if it comes only sometimes, raise --tries"),
@@ -178,30 +238,58 @@ impl Bisection<'_> {
     }
 
     /// The files in run order, and the search's view of them.
-    fn puzzle(&self, given: Vec<String>, sought: &Sighting, is_fresh: bool) -> (Vec<String>, Puzzle) {
-        let Sighting { ending, timeline, .. } = sought;
+    fn puzzle(
+        &self,
+        given: Vec<String>,
+        sought: &Sighting,
+        is_fresh: bool,
+    ) -> (Vec<String>, Puzzle) {
+        let Sighting {
+            ending, timeline, ..
+        } = sought;
         // A command is handed every file at once, while a lane had only reached some.
         let (files, involved) = match self.trials.bench {
             Bench::Command(_) => (given.clone(), given.len()),
             Bench::Lane { .. } => {
                 let known: BTreeSet<_> = given.iter().collect();
-                let reached: Vec<_> = timeline.units().into_iter().filter(|unit| known.contains(unit)).collect();
+                let reached: Vec<_> = timeline
+                    .units()
+                    .into_iter()
+                    .filter(|unit| known.contains(unit))
+                    .collect();
                 let count = reached.len();
                 (
                     reached
                         .into_iter()
-                        .chain(given.iter().filter(|unit| timeline.cue(unit).is_none()).cloned())
+                        .chain(
+                            given
+                                .iter()
+                                .filter(|unit| timeline.cue(unit).is_none())
+                                .cloned(),
+                        )
                         .collect(),
                     count,
                 )
             }
         };
-        let within =
-            |closest| (0..involved).filter(|&index| timeline.relation(&files[index], ending) <= closest).collect();
-        let suspect = files.iter().position(|file| *file == ending.unit).filter(|_| has_place(ending));
+        let within = |closest| {
+            (0..involved)
+                .filter(|&index| timeline.relation(&files[index], ending) <= closest)
+                .collect()
+        };
+        let suspect = files
+            .iter()
+            .position(|file| *file == ending.unit)
+            .filter(|_| has_place(ending));
         let puzzle = Puzzle {
             suspect,
-            tiers: [Relation::SameProcess, Relation::StillBeside, Relation::Apart].map(within).into(),
+            tiers: [
+                Relation::SameProcess,
+                Relation::StillBeside,
+                Relation::Apart,
+            ]
+            .map(within)
+            .into(),
             witnessed: is_fresh.then(|| (0..involved).collect()),
             others: (0..files.len()).collect(),
             opaque: ending.outcome == Outcome::Hang && ending.unit.is_empty(),
@@ -220,19 +308,30 @@ impl Bisection<'_> {
         if self.error.is_some() {
             return None;
         }
-        let answer = self.trials.again(sought, picks, stretch, left).map_err(|error| self.error = Some(error)).ok();
+        let answer = self
+            .trials
+            .again(sought, picks, stretch, left)
+            .map_err(|error| self.error = Some(error))
+            .ok();
         answer.filter(|_| self.trials.halted.is_none())
     }
 
     /// `last` is how the smallest set ended.
     fn found(&mut self, files: Vec<String>, sought: &Sighting, last: &Sighting) -> Report {
         let (ending, kind) = (&sought.ending, sought.ending.outcome);
-        let side_by_side = files.iter().any(|file| last.timeline.relation(file, &last.ending).is_beside());
+        let side_by_side = files
+            .iter()
+            .any(|file| last.timeline.relation(file, &last.ending).is_beside());
         let victim = Some(&ending.unit).filter(|unit| has_place(ending) && files.contains(unit));
-        let polluter = files.iter().find(|file| Some(*file) != victim).filter(|_| !side_by_side);
+        let polluter = files
+            .iter()
+            .find(|file| Some(*file) != victim)
+            .filter(|_| !side_by_side);
         let culprit = polluter.or(victim).unwrap_or(&files[0]).clone();
         let reason = match victim {
-            _ if files.len() == 1 => format!("{culprit} is enough for the {kind}, and another file alone is fine"),
+            _ if files.len() == 1 => {
+                format!("{culprit} is enough for the {kind}, and another file alone is fine")
+            }
             _ if side_by_side => format!("the {kind} needs these files running side by side"),
             Some(victim) if files.len() == 2 => {
                 format!("the {kind} in {victim} needs {culprit} as well; each is fine alone")
@@ -245,17 +344,21 @@ impl Bisection<'_> {
         let tests = self.narrow(&files, sought, last);
         let quarantine = report::quarantine(&self.lane.name, &files, &culprit, ending);
         let mut report = self.with_files(Verdict::Found, reason, files);
-        (report.culprit, report.tests, report.quarantine) = (Some(culprit), tests, Some(quarantine));
+        (report.culprit, report.tests, report.quarantine) =
+            (Some(culprit), tests, Some(quarantine));
         if let (Bench::Lane { .. }, true) = (&self.trials.bench, side_by_side) {
             report.reproduce = Some(self.reproduce(&report.files, report.files.len()));
         }
         report
     }
 
-    /// The tests that are needed, of those that had started. If that cannot be told, the one in which the ending came.
+    /// The tests that are needed, of those that had started. If that cannot be told, the one in
+    /// which the ending came.
     fn narrow(&mut self, files: &[String], sought: &Sighting, last: &Sighting) -> Vec<String> {
         let (tests, ending) = (&last.timeline.tests, &sought.ending);
-        let suspect = tests.iter().position(|(unit, name)| *unit == ending.unit && Some(name) == ending.name.as_ref());
+        let suspect = tests
+            .iter()
+            .position(|(unit, name)| *unit == ending.unit && Some(name) == ending.name.as_ref());
         let picks = |set: &[usize]| {
             let names = |file| {
                 set.iter()
@@ -264,13 +367,26 @@ impl Bisection<'_> {
                     .map(|(_, name)| name.clone())
                     .collect()
             };
-            files.iter().map(|file| Pick { tests: Tests::Exactly(names(file)), ..Pick::whole(file.clone()) }).collect()
+            files
+                .iter()
+                .map(|file| Pick {
+                    tests: Tests::Exactly(names(file)),
+                    ..Pick::whole(file.clone())
+                })
+                .collect()
         };
         let tries = self.options.tries;
-        let mut oracle = |set: &[usize], stretch, left| Some(self.ask(sought, picks(set), stretch, left)?.0);
+        let mut oracle =
+            |set: &[usize], stretch, left| Some(self.ask(sought, picks(set), stretch, left)?.0);
         let can_tell = suspect.is_some() || ending.name.is_none();
-        match can_tell.then(|| search::find_tests((0..tests.len()).collect(), suspect, tries, &mut oracle)).flatten() {
-            Some(set) => set.into_iter().map(|index| test_id(&tests[index].0, Some(&tests[index].1))).collect(),
+        match can_tell
+            .then(|| search::find_tests((0..tests.len()).collect(), suspect, tries, &mut oracle))
+            .flatten()
+        {
+            Some(set) => set
+                .into_iter()
+                .map(|index| test_id(&tests[index].0, Some(&tests[index].1)))
+                .collect(),
             None => ending.name.iter().map(|_| ending.id()).collect(),
         }
     }
@@ -286,25 +402,42 @@ impl Bisection<'_> {
     fn reproduce(&self, files: &[String], jobs: usize) -> String {
         let (lane, options) = (self.lane, self.options);
         if let Bench::Command(command) = &self.trials.bench {
-            let env = lane.env.iter().map(|(name, value)| format!("{name}={value}"));
-            let env = (!lane.env.is_empty()).then(|| "env".to_owned()).into_iter().chain(env);
-            return shell::line(env.chain(command.words(&lane.root, &files.iter().collect::<Vec<_>>())));
+            let env = lane
+                .env
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"));
+            let env = (!lane.env.is_empty())
+                .then(|| "env".to_owned())
+                .into_iter()
+                .chain(env);
+            return shell::line(
+                env.chain(command.words(&lane.root, &files.iter().collect::<Vec<_>>())),
+            );
         }
         let flags = ["--jobs".into(), jobs.to_string()].into_iter();
-        let units = flags.chain(files.iter().map(|file| shell::test_argument(lane, &options.folder, file, None)));
+        let units = flags.chain(
+            files
+                .iter()
+                .map(|file| shell::test_argument(lane, &options.folder, file, None)),
+        );
         shell::ci_line(&options.program, lane, units, &self.arguments)
     }
 
     fn save(&self, mut report: Report) -> Result<Report> {
         report.trials = self.trials.count;
-        report.ending = self.sought.as_ref().map(|Sighting { ending, brief, .. }| report::Ending {
-            outcome: ending.outcome,
-            id: ending.id(),
-            message: ending.message.clone(),
-            stack: brief.clone(),
-            detail: ending.detail.clone(),
-        });
-        self.folder.replace("bisect.json", |out| Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?))?;
+        report.ending = self
+            .sought
+            .as_ref()
+            .map(|Sighting { ending, brief, .. }| report::Ending {
+                outcome: ending.outcome,
+                id: ending.id(),
+                message: ending.message.clone(),
+                stack: brief.clone(),
+                detail: ending.detail.clone(),
+            });
+        self.folder.replace("bisect.json", |out| {
+            Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?)
+        })?;
         Ok(report)
     }
 }

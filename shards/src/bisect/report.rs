@@ -64,8 +64,14 @@ impl Report {
 /// An expectation for a test that goes wrong by itself, and solitude for a file that harms others.
 pub(super) fn quarantine(lane: &str, files: &[String], culprit: &str, ending: &Finished) -> String {
     let quoted = |text: &str| toml::Value::from(text).to_string();
-    let is_bare_key = lane.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    let lane = if is_bare_key { lane.to_owned() } else { quoted(lane) };
+    let is_bare_key = lane
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    let lane = if is_bare_key {
+        lane.to_owned()
+    } else {
+        quoted(lane)
+    };
     match files {
         [_] if ending.unit == culprit && ending.name.is_some() => {
             let signal = ending
@@ -73,21 +79,41 @@ pub(super) fn quarantine(lane: &str, files: &[String], culprit: &str, ending: &F
                 .as_ref()
                 .and_then(|ending| ending.signal.as_deref())
                 .filter(|signal| signal.starts_with("SIG"));
-            let signal = signal.map(|signal| format!("signal = \"{signal}\"\n")).unwrap_or_default();
+            let signal = signal
+                .map(|signal| format!("signal = \"{signal}\"\n"))
+                .unwrap_or_default();
             let (test, outcome) = (quoted(&ending.id()), ending.outcome);
             format!(
                 "[[lanes.{lane}.expect]]\ntest = {test}\noutcome = \"{outcome}\"\n{signal}reason = \"found by bisect\"\n"
             )
         }
-        [_] => format!("# Add to the existing [lanes.{lane}]:\nexclude = [{}]\n", quoted(culprit)),
-        _ => format!("[[lanes.{lane}.override]]\ntest = {}\nalone = true\n", quoted(culprit)),
+        [_] => format!(
+            "# Add to the existing [lanes.{lane}]:\nexclude = [{}]\n",
+            quoted(culprit)
+        ),
+        _ => format!(
+            "[[lanes.{lane}.override]]\ntest = {}\nalone = true\n",
+            quoted(culprit)
+        ),
     }
 }
 
 /// A trial's set in a few words.
 pub(super) fn describe(picks: &[Pick]) -> String {
     let units: Vec<_> = picks.iter().map(|pick| &pick.unit).collect();
-    let files = if units.len() <= 2 { text::some_of(&units, 2) } else { text::counted(units.len(), "file") };
-    let tests = picks.iter().map(|pick| if let Tests::Exactly(names) = &pick.tests { Some(names.len()) } else { None });
-    tests.sum::<Option<usize>>().map_or(files.clone(), |count| format!("{} of {files}", text::counted(count, "test")))
+    let files = if units.len() <= 2 {
+        text::some_of(&units, 2)
+    } else {
+        text::counted(units.len(), "file")
+    };
+    let tests = picks.iter().map(|pick| {
+        if let Tests::Exactly(names) = &pick.tests {
+            Some(names.len())
+        } else {
+            None
+        }
+    });
+    tests.sum::<Option<usize>>().map_or(files.clone(), |count| {
+        format!("{} of {files}", text::counted(count, "test"))
+    })
 }

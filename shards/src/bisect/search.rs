@@ -1,4 +1,5 @@
-//! Finds a smallest set that reproduces an ending. It only asks questions: it runs nothing and knows no files.
+//! Finds a smallest set that reproduces an ending. It only asks questions: it runs nothing and
+//! knows no files.
 //!
 //! Sets are sorted lists of numbers, and their order is the order of running.
 
@@ -26,7 +27,8 @@ impl Seen {
     }
 }
 
-/// Runs a set with its time limit multiplied by `stretch`. About `left` more will be asked for. `None` ends the search.
+/// Runs a set with its time limit multiplied by `stretch`. About `left` more will be asked for.
+/// `None` ends the search.
 pub(super) type Oracle<'a> = dyn FnMut(&[usize], u32, usize) -> Option<Seen> + 'a;
 
 #[derive(Clone, Default)]
@@ -58,24 +60,39 @@ pub(super) enum Conclusion {
 
 pub(super) fn find_files(puzzle: &Puzzle, oracle: &mut Oracle<'_>) -> Conclusion {
     let mut search = Search::new(puzzle, oracle);
-    search.solve().map_or_else(|conclusion| conclusion, Conclusion::Found)
+    search
+        .solve()
+        .map_or_else(|conclusion| conclusion, Conclusion::Found)
 }
 
-/// Reduces `all`, which reproduces, keeping `suspect`. Here the empty set means something: files imported and no test run.
+/// Reduces `all`, which reproduces, keeping `suspect`. Here the empty set means something: files
+/// imported and no test run.
 pub(super) fn find_tests(
     all: Vec<usize>,
     suspect: Option<usize>,
     tries: usize,
     oracle: &mut Oracle<'_>,
 ) -> Option<Vec<usize>> {
-    let puzzle = Puzzle { suspect, tries, ..Puzzle::default() };
+    let puzzle = Puzzle {
+        suspect,
+        tries,
+        ..Puzzle::default()
+    };
     let mut search = Search::new(&puzzle, oracle);
-    search.known.insert(all.clone(), Known { seen: Seen::Same, stretch: 1 });
+    search.known.insert(
+        all.clone(),
+        Known {
+            seen: Seen::Same,
+            stretch: 1,
+        },
+    );
     search.left = 0;
     let required = Vec::from_iter(suspect);
     let mut narrow = || match search.ask(&required, 1)?.reproduces() {
         true => Ok(required.clone()),
-        false => search.shrink(&required, without(&all, &required)).and_then(|set| search.trim(set, &required)),
+        false => search
+            .shrink(&required, without(&all, &required))
+            .and_then(|set| search.trim(set, &required)),
     };
     narrow().ok()
 }
@@ -83,7 +100,8 @@ pub(super) fn find_tests(
 #[derive(Clone, Copy)]
 struct Known {
     seen: Seen,
-    /// 0 for the run in which the ending was first seen, which proves nothing about its coming back.
+    /// 0 for the run in which the ending was first seen, which proves nothing about its coming
+    /// back.
     stretch: u32,
 }
 
@@ -101,22 +119,45 @@ type Step<T> = Result<T, Conclusion>;
 
 impl<'a, 'b> Search<'a, 'b> {
     fn new(puzzle: &'a Puzzle, oracle: &'a mut Oracle<'b>) -> Self {
-        let known = puzzle.witnessed.iter().map(|set| (set.clone(), Known { seen: Seen::Same, stretch: 0 })).collect();
-        Self { puzzle, oracle, known, best: puzzle.witnessed.clone(), stretch: 1, left: 2 }
+        let known = puzzle
+            .witnessed
+            .iter()
+            .map(|set| {
+                (
+                    set.clone(),
+                    Known {
+                        seen: Seen::Same,
+                        stretch: 0,
+                    },
+                )
+            })
+            .collect();
+        Self {
+            puzzle,
+            oracle,
+            known,
+            best: puzzle.witnessed.clone(),
+            stretch: 1,
+            left: 2,
+        }
     }
 
     fn solve(&mut self) -> Step<Vec<usize>> {
         let required = Vec::from_iter(self.puzzle.suspect);
         let mut excluded = Vec::new();
         loop {
-            let set = match self.reduce(&required, &excluded).and_then(|set| self.trim(set, &[])) {
+            let set = match self
+                .reduce(&required, &excluded)
+                .and_then(|set| self.trim(set, &[]))
+            {
                 Err(Conclusion::OnlySlow) if self.stretch == 1 => {
                     self.stretch = PATIENCE;
                     continue;
                 }
                 set => set?,
             };
-            // A neighbour that also hangs without the suspect is a second fault, not a part of this one.
+            // A neighbour that also hangs without the suspect is a second fault, not a part of this
+            // one.
             let neighbours = without(&set, &required);
             if self.ask(&set, 1)? == Seen::Beside
                 && !neighbours.is_empty()
@@ -126,7 +167,11 @@ impl<'a, 'b> Search<'a, 'b> {
                 excluded.sort_unstable();
                 continue;
             }
-            return if set.len() == 1 { self.control(set) } else { Ok(set) };
+            return if set.len() == 1 {
+                self.control(set)
+            } else {
+                Ok(set)
+            };
         }
     }
 
@@ -152,8 +197,11 @@ impl<'a, 'b> Search<'a, 'b> {
         while assumed.len() > 1 {
             self.left = halvings(assumed.len()) + 1;
             let (first, second) = assumed.split_at(assumed.len() / 2);
-            (assumed, proven) =
-                if self.reproduces(&joined(required, first))? { (first, first) } else { (second, proven) };
+            (assumed, proven) = if self.reproduces(&joined(required, first))? {
+                (first, first)
+            } else {
+                (second, proven)
+            };
         }
         self.left = 1;
         if self.confirm(&joined(required, assumed))? {
@@ -163,21 +211,30 @@ impl<'a, 'b> Search<'a, 'b> {
         if !self.confirm(&joined(required, proven))? {
             return Err(self.vanished());
         }
-        // Several are needed. The shortest prefix that reproduces ends in one of them, and the rest come before it.
+        // Several are needed. The shortest prefix that reproduces ends in one of them, and the rest
+        // come before it.
         let (mut needed, mut rest) = (required.to_vec(), proven);
         while !rest.is_empty() && (rest.len() == proven.len() || !self.reproduces(&needed)?) {
             let (mut clean, mut enough) = (0, rest.len());
             while enough - clean > 1 {
                 self.left = halvings(enough - clean) + needed.len() + 2;
                 let middle = clean.midpoint(enough);
-                if self.reproduces(&joined(&needed, &rest[..middle]))? { enough = middle } else { clean = middle }
+                if self.reproduces(&joined(&needed, &rest[..middle]))? {
+                    enough = middle
+                } else {
+                    clean = middle
+                }
             }
-            (needed, rest) = (joined(&needed, &rest[enough - 1..enough]), &rest[..enough - 1]);
+            (needed, rest) = (
+                joined(&needed, &rest[enough - 1..enough]),
+                &rest[..enough - 1],
+            );
         }
         Ok(needed)
     }
 
-    /// The controls: the set reproduces, and does not with any one removed, apart from those in `kept`.
+    /// The controls: the set reproduces, and does not with any one removed, apart from those in
+    /// `kept`.
     fn trim(&mut self, mut set: Vec<usize>, kept: &[usize]) -> Step<Vec<usize>> {
         'smaller: loop {
             if !self.confirm(&set)? {
@@ -196,26 +253,51 @@ impl<'a, 'b> Search<'a, 'b> {
         }
     }
 
-    /// An empty set would mean the whole suite to pytest, so the control for one file is another file alone.
+    /// An empty set would mean the whole suite to pytest, so the control for one file is another
+    /// file alone.
     fn control(&mut self, set: Vec<usize>) -> Step<Vec<usize>> {
         let others = without(&self.puzzle.others, &set);
-        let clean = self.known.iter().filter(|(_, known)| known.seen == Seen::Clean);
-        let cleared = clean.map(|(members, _)| (members.len(), members[0])).filter(|(_, first)| *first != set[0]).min();
-        let spread =
-            [0, others.len() / 2, others.len().saturating_sub(1)].into_iter().filter_map(|at| others.get(at).copied());
+        let clean = self
+            .known
+            .iter()
+            .filter(|(_, known)| known.seen == Seen::Clean);
+        let cleared = clean
+            .map(|(members, _)| (members.len(), members[0]))
+            .filter(|(_, first)| *first != set[0])
+            .min();
+        let spread = [0, others.len() / 2, others.len().saturating_sub(1)]
+            .into_iter()
+            .filter_map(|at| others.get(at).copied());
         self.left = 0;
-        for other in cleared.map(|(_, first)| first).into_iter().chain(spread).take(CONTROLS) {
+        for other in cleared
+            .map(|(_, first)| first)
+            .into_iter()
+            .chain(spread)
+            .take(CONTROLS)
+        {
             if self.ask(&[other], self.stretch)? == Seen::Clean {
                 return Ok(set);
             }
         }
-        Err(if others.is_empty() { Conclusion::NoControl(set) } else { Conclusion::WhateverTheFiles })
+        Err(if others.is_empty() {
+            Conclusion::NoControl(set)
+        } else {
+            Conclusion::WhateverTheFiles
+        })
     }
 
     fn vanished(&self) -> Conclusion {
         // A set that outlasted the short limit in the search itself, and not the long one.
-        let was_slow = self.stretch > 1 || self.best.as_ref().is_some_and(|best| self.known[best].seen == Seen::Clean);
-        if self.puzzle.opaque && was_slow { Conclusion::OnlySlow } else { Conclusion::NeverCameBack }
+        let was_slow = self.stretch > 1
+            || self
+                .best
+                .as_ref()
+                .is_some_and(|best| self.known[best].seen == Seen::Clean);
+        if self.puzzle.opaque && was_slow {
+            Conclusion::OnlySlow
+        } else {
+            Conclusion::NeverCameBack
+        }
     }
 
     fn reproduces(&mut self, set: &[usize]) -> Step<bool> {
@@ -223,17 +305,33 @@ impl<'a, 'b> Search<'a, 'b> {
     }
 
     fn confirm(&mut self, set: &[usize]) -> Step<bool> {
-        Ok(self.ask(set, if self.puzzle.opaque { self.stretch * PATIENCE } else { 1 })?.reproduces())
+        Ok(self
+            .ask(
+                set,
+                if self.puzzle.opaque {
+                    self.stretch * PATIENCE
+                } else {
+                    1
+                },
+            )?
+            .reproduces())
     }
 
-    /// Runs a set unless the answer at this `stretch` is already known. It is clean only if it is so in every try.
+    /// Runs a set unless the answer at this `stretch` is already known. It is clean only if it is
+    /// so in every try.
     fn ask(&mut self, set: &[usize], stretch: u32) -> Step<Seen> {
-        if let Some(known) = self.known.get(set).filter(|known| !known.seen.reproduces() || known.stretch >= stretch) {
+        if let Some(known) = self
+            .known
+            .get(set)
+            .filter(|known| !known.seen.reproduces() || known.stretch >= stretch)
+        {
             return Ok(known.seen);
         }
         let (stretch, mut seen) = (stretch.max(1), Seen::Clean);
         for _ in 0..self.puzzle.tries {
-            match (self.oracle)(set, stretch, self.left).ok_or_else(|| Conclusion::Halted(self.best.clone()))? {
+            match (self.oracle)(set, stretch, self.left)
+                .ok_or_else(|| Conclusion::Halted(self.best.clone()))?
+            {
                 Seen::Clean => {}
                 other => seen = other,
             }
@@ -260,7 +358,10 @@ fn joined(first: &[usize], second: &[usize]) -> Vec<usize> {
 }
 
 fn without(set: &[usize], removed: &[usize]) -> Vec<usize> {
-    set.iter().copied().filter(|member| removed.binary_search(member).is_err()).collect()
+    set.iter()
+        .copied()
+        .filter(|member| removed.binary_search(member).is_err())
+        .collect()
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! The search against planted culprits. Trial counts include the run in which the ending is first seen.
+//! The search against planted culprits. Trial counts include the run in which the ending is first
+//! seen.
 
 use std::collections::HashSet;
 
@@ -10,8 +11,19 @@ const FILES: usize = 1000;
 
 fn puzzle(count: usize, suspect: Option<usize>) -> Puzzle {
     let all: Vec<_> = (0..count).collect();
-    let tiers = suspect.map(|suspect| (0..suspect).collect()).into_iter().chain([all.clone()]).collect();
-    Puzzle { suspect, tiers, witnessed: Some(all.clone()), others: all, opaque: suspect.is_none(), tries: 1 }
+    let tiers = suspect
+        .map(|suspect| (0..suspect).collect())
+        .into_iter()
+        .chain([all.clone()])
+        .collect();
+    Puzzle {
+        suspect,
+        tiers,
+        witnessed: Some(all.clone()),
+        others: all,
+        opaque: suspect.is_none(),
+        tries: 1,
+    }
 }
 
 /// Also checks that no set is empty, out of order, or run more often than `tries`.
@@ -28,7 +40,11 @@ fn solve(puzzle: &Puzzle, mut world: impl FnMut(&[usize], u32) -> Seen) -> (Conc
 }
 
 fn needs(culprits: &[usize], set: &[usize]) -> Seen {
-    if culprits.iter().all(|culprit| set.contains(culprit)) { Seen::Same } else { Seen::Clean }
+    if culprits.iter().all(|culprit| set.contains(culprit)) {
+        Seen::Same
+    } else {
+        Seen::Clean
+    }
 }
 
 fn plant(random: &mut Rng, count: usize, among: usize) -> Vec<usize> {
@@ -41,12 +57,23 @@ fn culprits_are_found_within_the_promised_number_of_trials() {
         let mut random = Rng::with_seed(seed);
         let (one, pair) = (plant(&mut random, 1, FILES), plant(&mut random, 2, FILES));
         // The victim comes first when it is an import of the later file that pollutes.
-        for (culprits, suspect, most) in
-            [(&one, Some(one[0]), 6), (&one, None, 15), (&pair, Some(pair[1]), 20), (&pair, Some(pair[0]), 20)]
-        {
-            let (conclusion, trials) = solve(&puzzle(FILES, suspect), |set, _| needs(culprits, set));
-            assert_eq!(conclusion, Conclusion::Found(culprits.clone()), "seed {seed}");
-            assert!(trials <= most, "seed {seed}: {trials} trials for {culprits:?}, suspect {suspect:?}");
+        for (culprits, suspect, most) in [
+            (&one, Some(one[0]), 6),
+            (&one, None, 15),
+            (&pair, Some(pair[1]), 20),
+            (&pair, Some(pair[0]), 20),
+        ] {
+            let (conclusion, trials) =
+                solve(&puzzle(FILES, suspect), |set, _| needs(culprits, set));
+            assert_eq!(
+                conclusion,
+                Conclusion::Found(culprits.clone()),
+                "seed {seed}"
+            );
+            assert!(
+                trials <= most,
+                "seed {seed}: {trials} trials for {culprits:?}, suspect {suspect:?}"
+            );
         }
     }
 }
@@ -69,13 +96,21 @@ fn whatever_is_found_passes_its_controls_even_in_a_world_without_rules() {
     let mut found = 0;
     for seed in 0..500 {
         let world = |set: &[usize]| {
-            Rng::with_seed(set.iter().fold(seed, |hash, file| hash * 31 % 1_000_003 + *file as u64)).u8(..3) == 0
+            Rng::with_seed(
+                set.iter()
+                    .fold(seed, |hash, file| hash * 31 % 1_000_003 + *file as u64),
+            )
+            .u8(..3)
+                == 0
         };
-        if let (Conclusion::Found(set), _) =
-            solve(&puzzle(12, None), |set, _| if world(set) { Seen::Same } else { Seen::Clean })
-        {
+        if let (Conclusion::Found(set), _) = solve(&puzzle(12, None), |set, _| {
+            if world(set) { Seen::Same } else { Seen::Clean }
+        }) {
             assert!(world(&set), "seed {seed}");
-            assert!(set.len() == 1 || set.iter().all(|file| !world(&without(&set, &[*file]))), "seed {seed}");
+            assert!(
+                set.len() == 1 || set.iter().all(|file| !world(&without(&set, &[*file]))),
+                "seed {seed}"
+            );
             found += 1;
         }
     }
@@ -85,23 +120,43 @@ fn whatever_is_found_passes_its_controls_even_in_a_world_without_rules() {
 #[test]
 fn no_file_is_blamed_without_cause() {
     let hangs_if = |hangs: bool| if hangs { Seen::Same } else { Seen::Clean };
-    assert_eq!(solve(&puzzle(64, None), |_, _| Seen::Same).0, Conclusion::WhateverTheFiles);
     assert_eq!(
-        solve(&puzzle(64, Some(0)), |set, _| if set[0] == 0 { Seen::Same } else { Seen::Elsewhere }).0,
+        solve(&puzzle(64, None), |_, _| Seen::Same).0,
         Conclusion::WhateverTheFiles
     );
-    assert_eq!(solve(&puzzle(1, Some(0)), |_, _| Seen::Same).0, Conclusion::NoControl(vec![0]));
+    assert_eq!(
+        solve(&puzzle(64, Some(0)), |set, _| if set[0] == 0 {
+            Seen::Same
+        } else {
+            Seen::Elsewhere
+        })
+        .0,
+        Conclusion::WhateverTheFiles
+    );
+    assert_eq!(
+        solve(&puzzle(1, Some(0)), |_, _| Seen::Same).0,
+        Conclusion::NoControl(vec![0])
+    );
     for (count, suspect) in [(64, Some(9)), (2, Some(1)), (1, Some(0))] {
-        assert_eq!(solve(&puzzle(count, suspect), |_, _| Seen::Clean).0, Conclusion::NeverCameBack);
+        assert_eq!(
+            solve(&puzzle(count, suspect), |_, _| Seen::Clean).0,
+            Conclusion::NeverCameBack
+        );
     }
     for per_limit in [3, 10, 20, 40] {
         assert_eq!(
-            solve(&puzzle(64, None), |set, stretch| hangs_if(set.len() > per_limit * stretch as usize)).0,
+            solve(&puzzle(64, None), |set, stretch| hangs_if(
+                set.len() > per_limit * stretch as usize
+            ))
+            .0,
             Conclusion::OnlySlow
         );
     }
     assert_eq!(
-        solve(&puzzle(64, None), |set, stretch| hangs_if(set.contains(&7) && stretch == 1)).0,
+        solve(&puzzle(64, None), |set, stretch| hangs_if(
+            set.contains(&7) && stretch == 1
+        ))
+        .0,
         Conclusion::OnlySlow
     );
 }
@@ -110,9 +165,16 @@ fn no_file_is_blamed_without_cause() {
 fn a_real_hang_is_found_in_a_suite_that_is_also_slow() {
     for culprit in 0..64 {
         let world = |set: &[usize], stretch| {
-            if set.len() > 24 * stretch as usize { Seen::Same } else { needs(&[culprit], set) }
+            if set.len() > 24 * stretch as usize {
+                Seen::Same
+            } else {
+                needs(&[culprit], set)
+            }
         };
-        assert_eq!(solve(&puzzle(64, None), world).0, Conclusion::Found(vec![culprit]));
+        assert_eq!(
+            solve(&puzzle(64, None), world).0,
+            Conclusion::Found(vec![culprit])
+        );
     }
 }
 
@@ -123,7 +185,10 @@ fn a_neighbour_that_hangs_by_itself_is_not_taken_for_the_partner() {
         (false, true, _) => Seen::Elsewhere,
         _ => Seen::Clean,
     };
-    assert_eq!(solve(&puzzle(10, Some(9)), world).0, Conclusion::Found(vec![6, 9]));
+    assert_eq!(
+        solve(&puzzle(10, Some(9)), world).0,
+        Conclusion::Found(vec![6, 9])
+    );
 }
 
 #[test]
@@ -132,9 +197,23 @@ fn tries_catch_a_hang_that_comes_one_time_in_three() {
         let mut visits = 0;
         let world = |set: &[usize], _| {
             visits += usize::from(set.contains(&culprit));
-            if visits % 3 == 0 { needs(&[culprit], set) } else { Seen::Clean }
+            if visits % 3 == 0 {
+                needs(&[culprit], set)
+            } else {
+                Seen::Clean
+            }
         };
-        assert_eq!(solve(&Puzzle { tries: 3, ..puzzle(50, None) }, world).0, Conclusion::Found(vec![culprit]));
+        assert_eq!(
+            solve(
+                &Puzzle {
+                    tries: 3,
+                    ..puzzle(50, None)
+                },
+                world
+            )
+            .0,
+            Conclusion::Found(vec![culprit])
+        );
     }
 }
 
@@ -142,8 +221,9 @@ fn tries_catch_a_hang_that_comes_one_time_in_three() {
 fn a_search_that_is_halted_gives_a_set_that_was_seen_to_reproduce() {
     let mut sizes = HashSet::new();
     for mut allowed in 0..10 {
-        let mut oracle =
-            |set: &[usize], _, _| usize::checked_sub(allowed, 1).map(|left| (allowed = left, needs(&[100], set)).1);
+        let mut oracle = |set: &[usize], _, _| {
+            usize::checked_sub(allowed, 1).map(|left| (allowed = left, needs(&[100], set)).1)
+        };
         let Conclusion::Halted(Some(best)) = find_files(&puzzle(FILES, None), &mut oracle) else {
             panic!("it was not halted")
         };
@@ -155,11 +235,17 @@ fn a_search_that_is_halted_gives_a_set_that_was_seen_to_reproduce() {
 
 #[test]
 fn tests_are_narrowed_to_those_that_are_needed() {
-    for (culprits, suspect) in
-        [(vec![7], Some(7)), (vec![2, 7], Some(7)), (vec![1, 4, 7], Some(7)), (vec![3], None), (vec![], None)]
-    {
+    for (culprits, suspect) in [
+        (vec![7], Some(7)),
+        (vec![2, 7], Some(7)),
+        (vec![1, 4, 7], Some(7)),
+        (vec![3], None),
+        (vec![], None),
+    ] {
         assert_eq!(
-            find_tests((0..8).collect(), suspect, 1, &mut |set, _, _| Some(needs(&culprits, set))),
+            find_tests((0..8).collect(), suspect, 1, &mut |set, _, _| Some(needs(
+                &culprits, set
+            ))),
             Some(culprits.clone())
         );
     }

@@ -24,10 +24,12 @@ pub(super) fn files(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<S
             options.files.iter().all(|file| !file.contains("::")),
             "bisect takes files, and narrows to tests by itself"
         );
-        return Ok(selection::typed(lane, &units, &options.folder, &options.files)?
-            .into_iter()
-            .map(|pick| pick.unit)
-            .collect());
+        return Ok(
+            selection::typed(lane, &units, &options.folder, &options.files)?
+                .into_iter()
+                .map(|pick| pick.unit)
+                .collect(),
+        );
     }
     let (mut files, mut seen) = (Vec::new(), HashSet::new());
     for typed in &options.files {
@@ -38,12 +40,18 @@ pub(super) fn files(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<S
         if path.is_dir() {
             let (root, folder) = (lane.root.clone(), name.clone());
             let search = move || discovery::search(&root, &folder);
-            inside = host.interruptible(discovery::FINDING, lane.lane_timeout, search)?.files;
+            inside = host
+                .interruptible(discovery::FINDING, lane.lane_timeout, search)?
+                .files;
         }
         discovery::sort(&mut inside);
         let is_pytest = |file: &String| {
             file.ends_with("_test.py")
-                || (file.ends_with(".py") && file.rsplit('/').next().is_some_and(|name| name.starts_with("test_")))
+                || (file.ends_with(".py")
+                    && file
+                        .rsplit('/')
+                        .next()
+                        .is_some_and(|name| name.starts_with("test_")))
         };
         // Among several, a folder with no pytest files is taken for one test.
         if inside.iter().any(is_pytest) {
@@ -66,18 +74,23 @@ pub(super) struct Recorded {
     pub earlier_run: Option<PathBuf>,
 }
 
-/// The first hang or crash among `files` in the report folder. A run of a few tests, such as the printed `again:` line
-/// gives, stands back for the run before it if it has none. So does a run in which no test started.
+/// The first hang or crash among `files` in the report folder. A run of a few tests, such as the
+/// printed `again:` line gives, stands back for the run before it if it has none. So does a run in
+/// which no test started.
 pub(super) fn recorded(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded> {
     let mut run = folder.to_owned();
     let mut recorded = first_ending(&run, lane, files)?;
     for before in earlier::runs(folder) {
         let stands_back = earlier::start_if_it_has_results(&run).is_none_or(|start| start.partial);
-        let is_same_lane = journal::Reader::open(&before).is_ok_and(|reader| reader.split().0.lane == lane.name);
+        let is_same_lane =
+            journal::Reader::open(&before).is_ok_and(|reader| reader.split().0.lane == lane.name);
         if recorded.sighting.is_some() || !stands_back || !is_same_lane {
             break;
         }
-        recorded = Recorded { earlier_run: Some(before.clone()), ..first_ending(&before, lane, files)? };
+        recorded = Recorded {
+            earlier_run: Some(before.clone()),
+            ..first_ending(&before, lane, files)?
+        };
         run = before;
     }
     Ok(recorded)
@@ -85,10 +98,17 @@ pub(super) fn recorded(folder: &Path, lane: &Lane, files: &[String]) -> Result<R
 
 fn first_ending(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded> {
     let files: HashSet<_> = files.iter().collect();
-    let (mut timeline, mut arguments, mut unfinished, mut missing) = (Timeline::default(), Vec::new(), None, None);
+    let (mut timeline, mut arguments, mut unfinished, mut missing) =
+        (Timeline::default(), Vec::new(), None, None);
     let still_running = |timeline: &Timeline| {
-        let ending = timeline.longest_running().filter(|ending| files.contains(&ending.unit))?;
-        Some(Sighting { timeline: timeline.up_to(&ending), ending, brief: String::new() })
+        let ending = timeline
+            .longest_running()
+            .filter(|ending| files.contains(&ending.unit))?;
+        Some(Sighting {
+            timeline: timeline.up_to(&ending),
+            ending,
+            brief: String::new(),
+        })
     };
     for record in journal::Reader::open(folder)? {
         let record = record?;
@@ -101,7 +121,10 @@ fn first_ending(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded
                     start.lane,
                     lane.name
                 );
-                (unfinished, arguments) = (unfinished.or_else(|| still_running(&timeline)), start.arguments.clone());
+                (unfinished, arguments) = (
+                    unfinished.or_else(|| still_running(&timeline)),
+                    start.arguments.clone(),
+                );
             }
             Record::Finished(ending) if is_ending(ending) && files.contains(&ending.unit) => {
                 let brief = ending
@@ -113,8 +136,16 @@ fn first_ending(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded
                     .take(30)
                     .collect::<Vec<_>>()
                     .join("\n");
-                let sighting = Some(Sighting { ending: ending.clone(), brief, timeline: timeline.up_to(ending) });
-                return Ok(Recorded { sighting, arguments, earlier_run: None });
+                let sighting = Some(Sighting {
+                    ending: ending.clone(),
+                    brief,
+                    timeline: timeline.up_to(ending),
+                });
+                return Ok(Recorded {
+                    sighting,
+                    arguments,
+                    earlier_run: None,
+                });
             }
             Record::Finished(ending) if is_ending(ending) => missing = Some(ending.unit.clone()),
             _ => {}
@@ -127,5 +158,9 @@ fn first_ending(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded
         folder.display(),
         missing.unwrap_or_default()
     );
-    Ok(Recorded { sighting: unfinished.or_else(|| still_running(&timeline)), arguments, earlier_run: None })
+    Ok(Recorded {
+        sighting: unfinished.or_else(|| still_running(&timeline)),
+        arguments,
+        earlier_run: None,
+    })
 }

@@ -1,4 +1,5 @@
-//! Follows a run's records up to its first hang or crash, and says what had run before it and beside it.
+//! Follows a run's records up to its first hang or crash, and says what had run before it and
+//! beside it.
 
 use std::collections::HashMap;
 
@@ -30,28 +31,58 @@ pub(super) fn is_ending(finished: &Finished) -> bool {
     matches!(finished.outcome, Outcome::Hang | Outcome::Crash) && finished.ending.is_some()
 }
 
-/// Whether the ending belongs to a file. At start-up or exit, the unit that it is filed under is only a stand-in.
+/// Whether the ending belongs to a file. At start-up or exit, the unit that it is filed under is
+/// only a stand-in.
 pub(super) fn has_place(ending: &Finished) -> bool {
     !ending.unit.is_empty()
-        && ending.ending.as_ref().is_some_and(|ending| !matches!(ending.phase, Phase::StartUp | Phase::Exit))
+        && ending
+            .ending
+            .as_ref()
+            .is_some_and(|ending| !matches!(ending.phase, Phase::StartUp | Phase::Exit))
 }
 
 impl Timeline {
     pub(super) fn apply(&mut self, record: &Record) {
         match record {
             Record::Start(_) => *self = Self::default(),
-            Record::Began { at, slot, process, unit, .. } => {
+            Record::Began {
+                at,
+                slot,
+                process,
+                unit,
+                ..
+            } => {
                 self.close(*slot, *at);
-                let cue = Cue { slot: *slot, process: *process, from: *at, to: f64::INFINITY };
+                let cue = Cue {
+                    slot: *slot,
+                    process: *process,
+                    from: *at,
+                    to: f64::INFINITY,
+                };
                 // A worker that joins a running unit does not take its place.
                 if self.cue(unit).is_none_or(|earlier| earlier.to.is_finite()) {
                     self.stints.insert(unit.clone(), cue);
                 }
-                self.open.insert(*slot, Open { unit: unit.clone(), cue, has_started: false });
+                self.open.insert(
+                    *slot,
+                    Open {
+                        unit: unit.clone(),
+                        cue,
+                        has_started: false,
+                    },
+                );
             }
             Record::Started { at, slot, name } => {
-                let Some(Open { unit, cue, has_started }) = self.open.get_mut(slot) else { return };
-                // A replay starts cold, so the time of the first test is what should be kept in step.
+                let Some(Open {
+                    unit,
+                    cue,
+                    has_started,
+                }) = self.open.get_mut(slot)
+                else {
+                    return;
+                };
+                // A replay starts cold, so the time of the first test is what should be kept in
+                // step.
                 if !std::mem::replace(has_started, true) {
                     cue.from = *at;
                     self.stints
@@ -60,40 +91,54 @@ impl Timeline {
                         .into_iter()
                         .for_each(|stint| *stint = *cue);
                 }
-                self.tests.extend(name.clone().map(|name| (unit.clone(), name)));
+                self.tests
+                    .extend(name.clone().map(|name| (unit.clone(), name)));
                 self.running.insert(*slot, (name.clone(), *at));
             }
             Record::Finished(finished) if finished.outcome != Outcome::NotRun => {
                 _ = self.running.remove(&finished.slot)
             }
-            Record::Left { at, slot, .. } if !self.running.contains_key(slot) => self.close(*slot, *at),
+            Record::Left { at, slot, .. } if !self.running.contains_key(slot) => {
+                self.close(*slot, *at)
+            }
             _ => {}
         }
     }
 
     fn close(&mut self, slot: usize, at: f64) {
-        if let Some(stint) =
-            self.open.remove(&slot).and_then(|open| self.stints.get_mut(&open.unit)).filter(|stint| stint.slot == slot)
+        if let Some(stint) = self
+            .open
+            .remove(&slot)
+            .and_then(|open| self.stints.get_mut(&open.unit))
+            .filter(|stint| stint.slot == slot)
         {
             stint.to = at;
         }
         self.running.remove(&slot);
     }
 
-    /// In a run that was cancelled or killed, the test that had been running longest, taken as a hang.
+    /// In a run that was cancelled or killed, the test that had been running longest, taken as a
+    /// hang.
     pub(super) fn longest_running(&self) -> Option<Finished> {
         let (slot, (name, _)) = self.running.iter().min_by(|a, b| a.1.1.total_cmp(&b.1.1))?;
-        let hang =
-            Finished::of_unit(&self.open.get(slot)?.unit, Outcome::Hang, "it was still running when the run ended");
+        let hang = Finished::of_unit(
+            &self.open.get(slot)?.unit,
+            Outcome::Hang,
+            "it was still running when the run ended",
+        );
         Some(Finished {
             slot: *slot,
             name: name.clone(),
-            ending: Some(Ending { phase: Phase::Call, signal: None }),
+            ending: Some(Ending {
+                phase: Phase::Call,
+                signal: None,
+            }),
             ..hang
         })
     }
 
-    /// A copy in which the ending's unit is where the ending came, whichever other workers shared it.
+    /// A copy in which the ending's unit is where the ending came, whichever other workers shared
+    /// it.
     pub(super) fn up_to(&self, ending: &Finished) -> Self {
         let mut copy = self.clone();
         copy.stints.extend(

@@ -21,7 +21,10 @@ use crate::{Host, ci};
 
 /// What runs the files.
 pub(super) enum Bench {
-    Lane { runner: Box<dyn Runner>, devices: Vec<String> },
+    Lane {
+        runner: Box<dyn Runner>,
+        devices: Vec<String>,
+    },
     Command(UserCommand),
 }
 
@@ -56,7 +59,10 @@ impl<'a> Trials<'a> {
         arguments: &[String],
         show: &'a mut dyn FnMut(Progress<'_>),
     ) -> Result<Self> {
-        let deadline = Instant::now() + options.budget.unwrap_or(std::time::Duration::from_secs(1 << 30));
+        let deadline = Instant::now()
+            + options
+                .budget
+                .unwrap_or(std::time::Duration::from_secs(1 << 30));
         host.keepers.check()?;
         let bench = if options.command.is_empty() {
             let stop = Stop::default();
@@ -64,7 +70,10 @@ impl<'a> Trials<'a> {
             let ready = ci::get_ready(host, lane, picks, arguments, &stop, &mut ignore);
             match host.block_on(host.bounded(&stop, (deadline, spent()), ready))? {
                 Some((runner, devices)) => Bench::Lane { runner, devices },
-                None => bail!("the lane cannot run: {}", stop.get().map(|reason| reason.text).unwrap_or_default()),
+                None => bail!(
+                    "the lane cannot run: {}",
+                    stop.get().map(|reason| reason.text).unwrap_or_default()
+                ),
             }
         } else {
             Bench::Command(UserCommand::new(options)?)
@@ -72,7 +81,16 @@ impl<'a> Trials<'a> {
         let first = lane.without_retries();
         let mut later = first.clone();
         later.evidence_timeout = std::time::Duration::ZERO;
-        Ok(Self { host, lanes: [first, later], options, bench, deadline, count: 0, halted: None, show })
+        Ok(Self {
+            host,
+            lanes: [first, later],
+            options,
+            bench,
+            deadline,
+            count: 0,
+            halted: None,
+            show,
+        })
     }
 
     /// Runs everything until the first hang or crash.
@@ -89,15 +107,25 @@ impl<'a> Trials<'a> {
         stretch: u32,
         left: usize,
     ) -> Result<(Seen, Option<Sighting>)> {
-        let Sighting { ending: wanted, timeline, .. } = sought;
+        let Sighting {
+            ending: wanted,
+            timeline,
+            ..
+        } = sought;
         let has_suspect = has_place(wanted) && picks.iter().any(|pick| pick.unit == wanted.unit);
-        let beside =
-            picks.iter().map(|pick| pick.unit.clone()).filter(|unit| timeline.relation(unit, wanted).is_beside());
-        let beside: HashSet<_> = beside.filter(|_| has_suspect && wanted.outcome == Outcome::Hang).collect();
+        let beside = picks
+            .iter()
+            .map(|pick| pick.unit.clone())
+            .filter(|unit| timeline.relation(unit, wanted).is_beside());
+        let beside: HashSet<_> = beside
+            .filter(|_| has_suspect && wanted.outcome == Outcome::Hang)
+            .collect();
         let judge = |found: &Finished| {
             if !is_ending(found) || !is_same_kind(wanted, found) {
-                let has_passed_it =
-                    has_suspect && found.unit == wanted.unit && found.name == wanted.name && wanted.name.is_some();
+                let has_passed_it = has_suspect
+                    && found.unit == wanted.unit
+                    && found.name == wanted.name
+                    && wanted.name.is_some();
                 (has_passed_it && beside.is_empty()).then_some((Seen::Clean, true))
             } else if is_same_place(wanted, found) {
                 Some((Seen::Same, true))
@@ -107,8 +135,16 @@ impl<'a> Trials<'a> {
                 Some((Seen::Elsewhere, has_place(wanted) && !has_suspect))
             }
         };
-        let alone = Cue { slot: 0, process: 0, from: 0.0, to: 0.0 };
-        let cues = picks.iter().map(|pick| timeline.cue(&pick.unit).unwrap_or(alone)).collect();
+        let alone = Cue {
+            slot: 0,
+            process: 0,
+            from: 0.0,
+            to: 0.0,
+        };
+        let cues = picks
+            .iter()
+            .map(|pick| timeline.cue(&pick.unit).unwrap_or(alone))
+            .collect();
         self.run(picks, Some(cues), stretch, Some(left), judge)
     }
 
@@ -121,15 +157,22 @@ impl<'a> Trials<'a> {
         left: Option<usize>,
         judge: impl Fn(&Finished) -> Option<(Seen, bool)>,
     ) -> Result<(Seen, Option<Sighting>)> {
-        let (host, lane, stop, origin) =
-            (self.host, &self.lanes[usize::from(left.is_some())], Stop::default(), Instant::now());
+        let (host, lane, stop, origin) = (
+            self.host,
+            &self.lanes[usize::from(left.is_some())],
+            Stop::default(),
+            Instant::now(),
+        );
         let what = super::report::describe(&picks);
-        let (mut timeline, mut seen, mut sighting, mut settled) = (Timeline::default(), Seen::Clean, None, false);
+        let (mut timeline, mut seen, mut sighting, mut settled) =
+            (Timeline::default(), Seen::Clean, None, false);
         let mut observer = |update: Update<'_>| {
             match update {
                 _ if settled => {}
                 Update::Record(record) => timeline.apply(&record),
-                Update::Finished { finished, brief, .. } => {
+                Update::Finished {
+                    finished, brief, ..
+                } => {
                     if let Some(answer) = judge(&finished).filter(|_| stop.get().is_none()) {
                         (seen, settled) = answer;
                         sighting = seen.reproduces().then(|| Sighting {
@@ -156,11 +199,19 @@ impl<'a> Trials<'a> {
                     &stop,
                 )
                 .await?;
-                ensure!(ran.succeeded() || stop.get().is_some(), "--reset failed: {}", ran.complaint());
+                ensure!(
+                    ran.succeeded() || stop.get().is_some(),
+                    "--reset failed: {}",
+                    ran.complaint()
+                );
             }
             match &mut self.bench {
                 _ if stop.get().is_some() => Ok(()),
-                Bench::Command(command) => command.run(host, lane, &picks, stretch, &stop, &mut observer).await,
+                Bench::Command(command) => {
+                    command
+                        .run(host, lane, &picks, stretch, &stop, &mut observer)
+                        .await
+                }
                 Bench::Lane { runner, devices } => {
                     let setting = Setting {
                         host,
@@ -211,15 +262,24 @@ fn spent() -> Reason {
 /// Under xdist the signal of a worker's crash is not always known.
 fn is_same_kind(wanted: &Finished, found: &Finished) -> bool {
     let signal = |finished: &Finished| finished.ending.as_ref()?.signal.clone();
-    wanted.outcome == found.outcome && signal(wanted).zip(signal(found)).is_none_or(|(a, b)| a == b)
+    wanted.outcome == found.outcome
+        && signal(wanted)
+            .zip(signal(found))
+            .is_none_or(|(a, b)| a == b)
 }
 
 /// The same function counts, since the ids of its parameters may differ between processes.
 fn is_same_place(wanted: &Finished, found: &Finished) -> bool {
-    let function =
-        |finished: &Finished| finished.name.as_ref().map(|name| name.split('[').next().unwrap_or(name).to_owned());
+    let function = |finished: &Finished| {
+        finished
+            .name
+            .as_ref()
+            .map(|name| name.split('[').next().unwrap_or(name).to_owned())
+    };
     match has_place(wanted) {
-        true => has_place(found) && wanted.unit == found.unit && function(wanted) == function(found),
+        true => {
+            has_place(found) && wanted.unit == found.unit && function(wanted) == function(found)
+        }
         false => !has_place(found),
     }
 }

@@ -1,7 +1,8 @@
-//! Follows the pytest processes below a user's command, and reports in the records that a lane would give.
+//! Follows the pytest processes below a user's command, and reports in the records that a lane
+//! would give.
 //!
-//! Each of them loads `observer.py` and says what it is doing. Until one does, the command is a black box, and the
-//! time limit is for all of it.
+//! Each of them loads `observer.py` and says what it is doing. Until one does, the command is a
+//! black box, and the time limit is for all of it.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -84,13 +85,32 @@ pub(super) struct Ended {
 }
 
 /// Follows `tree` until it exits, hangs or is stopped, and then ends it.
-pub(super) async fn watch<'a>(subject: Subject<'a>, tree: Tree<'a>, observer: &'a mut Observer<'_>) -> Result<Ended> {
+pub(super) async fn watch<'a>(
+    subject: Subject<'a>,
+    tree: Tree<'a>,
+    observer: &'a mut Observer<'_>,
+) -> Result<Ended> {
     let (origin, processes, output) = (Instant::now(), HashMap::new(), Capture::unwatched());
-    let mut watch =
-        Watch { deadline: origin + subject.limit, subject, tree, observer, origin, processes, slots: 0, output };
+    let mut watch = Watch {
+        deadline: origin + subject.limit,
+        subject,
+        tree,
+        observer,
+        origin,
+        processes,
+        slots: 0,
+        output,
+    };
     let exit = watch.follow().await;
-    watch.tree.end(watch.subject.lane.kill_grace, watch.subject.stop).await;
-    Ok(Ended { exit: exit?, output: watch.output.take(), was_visible: watch.slots > 0 })
+    watch
+        .tree
+        .end(watch.subject.lane.kill_grace, watch.subject.stop)
+        .await;
+    Ok(Ended {
+        exit: exit?,
+        output: watch.output.take(),
+        was_visible: watch.slots > 0,
+    })
 }
 
 struct Watch<'a, 'b> {
@@ -123,12 +143,18 @@ impl Watch<'_, '_> {
             for line in lines.push(&heard.messages).map_err(anyhow::Error::msg)? {
                 self.hear(serde_json::from_slice(&line)?)?;
             }
-            let in_a_file = |watch: &Self, pid: &Pid| watch.processes.get(pid).is_some_and(Process::is_in_a_file);
+            let in_a_file = |watch: &Self, pid: &Pid| {
+                watch.processes.get(pid).is_some_and(Process::is_in_a_file)
+            };
             if let Some(exit) = heard.exit {
                 if let Exit::NotStarted(error) | Exit::NoRoom(error) = &exit {
                     bail!("{error}");
                 }
-                let victim = self.processes.keys().copied().find(|pid| in_a_file(self, pid));
+                let victim = self
+                    .processes
+                    .keys()
+                    .copied()
+                    .find(|pid| in_a_file(self, pid));
                 if victim.is_some_and(|pid| is_dead(&pid)) || exit.is_crash() {
                     self.report(victim, TroubleKind::Died(exit.clone())).await?;
                 }
@@ -138,7 +164,11 @@ impl Watch<'_, '_> {
                 // The command's own process is reported with its exit, which says more.
                 if in_a_file(self, &pid) && self.processes.len() > 1 {
                     let signal = self.processes[&pid].dump.fatal_signal(0);
-                    self.report(Some(pid), TroubleKind::Died(signal.map_or(Exit::Unknown, Exit::Signal))).await?;
+                    self.report(
+                        Some(pid),
+                        TroubleKind::Died(signal.map_or(Exit::Unknown, Exit::Signal)),
+                    )
+                    .await?;
                 } else if !in_a_file(self, &pid) {
                     self.processes.remove(&pid);
                 }
@@ -152,9 +182,19 @@ impl Watch<'_, '_> {
             if let (deadline, pid) = first_due.unwrap_or((self.deadline, None))
                 && Instant::now() >= deadline
             {
-                self.report(pid, TroubleKind::Hang { limit: "--timeout", after: self.subject.limit }).await?;
-                // Under xdist the other files still get their turn, which the one that is sought may be among.
-                let Some(pid) = pid.filter(|pid| self.tree.members().contains(pid)) else { break };
+                self.report(
+                    pid,
+                    TroubleKind::Hang {
+                        limit: "--timeout",
+                        after: self.subject.limit,
+                    },
+                )
+                .await?;
+                // Under xdist the other files still get their turn, which the one that is sought
+                // may be among.
+                let Some(pid) = pid.filter(|pid| self.tree.members().contains(pid)) else {
+                    break;
+                };
                 os::send(pid, os::SIGKILL);
                 self.deadline = Instant::now() + self.subject.limit;
                 if self.processes.is_empty() {
@@ -166,7 +206,11 @@ impl Watch<'_, '_> {
     }
 
     fn hear(&mut self, message: Message) -> Result<()> {
-        let (now, at, pid) = (Instant::now(), self.origin.elapsed().as_secs_f64(), message.pid);
+        let (now, at, pid) = (
+            Instant::now(),
+            self.origin.elapsed().as_secs_f64(),
+            message.pid,
+        );
         self.deadline = now + self.subject.limit;
         if let Some(signal) = message.signal {
             let file = Dump::open(&self.subject.folder.join(format!("stacks-{pid}")))?;
@@ -174,28 +218,50 @@ impl Watch<'_, '_> {
             let (unit, begun) = Default::default();
             self.processes.insert(
                 pid,
-                Process { slot: self.slots, dump, doing: message.doing, unit, test: None, deadline: now, begun },
+                Process {
+                    slot: self.slots,
+                    dump,
+                    doing: message.doing,
+                    unit,
+                    test: None,
+                    deadline: now,
+                    begun,
+                },
             );
             self.slots += 1;
         }
-        let Some(process) = self.processes.get_mut(&pid) else { return Ok(()) };
+        let Some(process) = self.processes.get_mut(&pid) else {
+            return Ok(());
+        };
         if message.doing == Doing::Limit {
             process.deadline = now
-                + self
-                    .subject
-                    .limit
-                    .max(Duration::try_from_secs_f64(message.seconds.unwrap_or(0.0).min(1e9)).unwrap_or_default());
+                + self.subject.limit.max(
+                    Duration::try_from_secs_f64(message.seconds.unwrap_or(0.0).min(1e9))
+                        .unwrap_or_default(),
+                );
             return Ok(());
         }
         let slot = process.slot;
         if process.doing == Doing::Test {
             // Any end but a hang or a crash is all the same to a bisection.
-            let finished =
-                Finished { at, slot, name: process.test.take(), ..Finished::of_unit(&process.unit, Outcome::Pass, "") };
-            (self.observer)(Update::Finished { finished, brief: "", retrying: false })?;
+            let finished = Finished {
+                at,
+                slot,
+                name: process.test.take(),
+                ..Finished::of_unit(&process.unit, Outcome::Pass, "")
+            };
+            (self.observer)(Update::Finished {
+                finished,
+                brief: "",
+                retrying: false,
+            })?;
         }
-        (process.doing, process.test, process.deadline) = (message.doing, message.test, now + self.subject.limit);
-        process.unit = message.file.map(|file| discovery::relative(&self.subject.lane.root, &file)).unwrap_or_default();
+        (process.doing, process.test, process.deadline) =
+            (message.doing, message.test, now + self.subject.limit);
+        process.unit = message
+            .file
+            .map(|file| discovery::relative(&self.subject.lane.root, &file))
+            .unwrap_or_default();
         if message.doing == Doing::Test {
             let name = process.test.clone();
             self.begin(pid)?;
@@ -205,12 +271,26 @@ impl Watch<'_, '_> {
     }
 
     fn begin(&mut self, pid: Pid) -> Result<()> {
-        let Some(process) = self.processes.get_mut(&pid).filter(|process| process.begun != process.unit) else {
+        let Some(process) = self
+            .processes
+            .get_mut(&pid)
+            .filter(|process| process.begun != process.unit)
+        else {
             return Ok(());
         };
         process.begun = process.unit.clone();
-        let (at, slot, unit) = (self.origin.elapsed().as_secs_f64(), process.slot, process.unit.clone());
-        (self.observer)(Update::Record(Record::Began { at, slot, process: slot as u64, unit, device: None }))
+        let (at, slot, unit) = (
+            self.origin.elapsed().as_secs_f64(),
+            process.slot,
+            process.unit.clone(),
+        );
+        (self.observer)(Update::Record(Record::Began {
+            at,
+            slot,
+            process: slot as u64,
+            unit,
+            device: None,
+        }))
     }
 
     /// Reports a hang or crash in the process `pid`, or in no file at all.
@@ -219,7 +299,13 @@ impl Watch<'_, '_> {
         let process = pid.and_then(|pid| self.processes.remove(&pid));
         let phase = match process.as_ref().map(|process| process.doing) {
             Some(Doing::Collection) => Phase::Collection,
-            None if self.processes.values().any(|process| process.doing == Doing::StartUp) => Phase::StartUp,
+            None if self
+                .processes
+                .values()
+                .any(|process| process.doing == Doing::StartUp) =>
+            {
+                Phase::StartUp
+            }
             None if self.slots > 0 => Phase::Exit,
             _ => Phase::Call,
         };
@@ -227,7 +313,9 @@ impl Watch<'_, '_> {
             .as_ref()
             .or(self.processes.values().max_by_key(|process| process.slot))
             .map(|process| process.dump.clone());
-        let Subject { host, lane, stop, .. } = self.subject;
+        let Subject {
+            host, lane, stop, ..
+        } = self.subject;
         // Under xdist the other workers are busy with tests of their own.
         let members = || {
             pid.map_or_else(
@@ -240,16 +328,31 @@ impl Watch<'_, '_> {
                 },
             )
         };
-        let trouble = Trouble::investigate(kind, phase, &members, dump.as_ref(), (host, lane, stop)).await;
-        let (slot, unit, name) = process.map(|process| (process.slot, process.unit, process.test)).unwrap_or_default();
+        let trouble =
+            Trouble::investigate(kind, phase, &members, dump.as_ref(), (host, lane, stop)).await;
+        let (slot, unit, name) = process
+            .map(|process| (process.slot, process.unit, process.test))
+            .unwrap_or_default();
         let (ending, outcome) = (
             trouble.ending(),
-            if matches!(trouble.kind, TroubleKind::Hang { .. }) { Outcome::Hang } else { Outcome::Crash },
+            if matches!(trouble.kind, TroubleKind::Hang { .. }) {
+                Outcome::Hang
+            } else {
+                Outcome::Crash
+            },
         );
         let message = verdict::headline(&trouble);
-        let output = if self.slots == 0 { self.output.take() } else { String::new() };
+        let output = if self.slots == 0 {
+            self.output.take()
+        } else {
+            String::new()
+        };
         let words = verdict::explain(
-            &Attempt { trouble: Some(trouble), output, ..Attempt::default() },
+            &Attempt {
+                trouble: Some(trouble),
+                output,
+                ..Attempt::default()
+            },
             &self.subject.lane.root,
             &unit,
         );
@@ -260,6 +363,10 @@ impl Watch<'_, '_> {
             ending: Some(ending),
             ..Finished::of_unit(&unit, outcome, &message)
         };
-        (self.observer)(Update::Finished { finished, brief: &words.brief, retrying: false })
+        (self.observer)(Update::Finished {
+            finished,
+            brief: &words.brief,
+            retrying: false,
+        })
     }
 }

@@ -34,9 +34,20 @@ impl Choice {
         given_timings: Option<Timings>,
     ) -> Result<Option<Self>> {
         let mut notes = Vec::new();
-        let mut plan = Plan::new(units, options.shard.count, given_timings.as_ref().unwrap_or(&Timings::new()));
-        if given_timings.as_ref().is_some_and(|timings| !timings.is_empty()) && plan.seconds.is_none() {
-            notes.push(Note::new("timings", "the --timings file names no unit of this lane, so it has no effect"));
+        let mut plan = Plan::new(
+            units,
+            options.shard.count,
+            given_timings.as_ref().unwrap_or(&Timings::new()),
+        );
+        if given_timings
+            .as_ref()
+            .is_some_and(|timings| !timings.is_empty())
+            && plan.seconds.is_none()
+        {
+            notes.push(Note::new(
+                "timings",
+                "the --timings file names no unit of this lane, so it has no effect",
+            ));
         }
         let own_units = plan.shards[options.shard.number - 1].clone();
         let is_own: HashSet<_> = own_units.iter().collect();
@@ -47,16 +58,34 @@ impl Choice {
         };
         if let Some(folder) = &options.rerun {
             let path = opening.follow(folder);
-            let results = host.interruptible("reading --rerun", lane.lane_timeout, move || results::load(&path))?;
-            let rerun = Rerun { lane, options, folder, results };
-            let Some(unfinished) = rerun.narrow(picks, units, &is_own, &mut notes)? else { return Ok(None) };
+            let results = host.interruptible("reading --rerun", lane.lane_timeout, move || {
+                results::load(&path)
+            })?;
+            let rerun = Rerun {
+                lane,
+                options,
+                folder,
+                results,
+            };
+            let Some(unfinished) = rerun.narrow(picks, units, &is_own, &mut notes)? else {
+                return Ok(None);
+            };
             picks = unfinished;
         }
-        let is_whole_lane = picks.len() == units.len() && picks.iter().all(|pick| pick.tests == Tests::All);
+        let is_whole_lane =
+            picks.len() == units.len() && picks.iter().all(|pick| pick.tests == Tests::All);
         if lane.min_tests > 0 && !is_whole_lane {
-            notes.push(Note::new("selection", "min-tests is for the whole lane, and only a part of it was asked for"));
+            notes.push(Note::new(
+                "selection",
+                "min-tests is for the whole lane, and only a part of it was asked for",
+            ));
         }
-        let identity = identity::of_run(host, lane, if is_whole_lane { &[] } else { &picks }, &options.arguments)?;
+        let identity = identity::of_run(
+            host,
+            lane,
+            if is_whole_lane { &[] } else { &picks },
+            &options.arguments,
+        )?;
 
         // A unit stays in its shard whatever else is selected.
         let picked: HashSet<_> = picks.iter().map(|pick| pick.unit.as_str()).collect();
@@ -68,11 +97,17 @@ impl Choice {
         let mut known_timings = timings::load(&options.out).unwrap_or_default();
         known_timings.extend(given_timings.unwrap_or_default());
         let has_new_filter = has_new_filter(lane, options, opening);
-        let narrowed = picks.iter().filter(|pick| has_new_filter || pick.tests != Tests::All);
+        let narrowed = picks
+            .iter()
+            .filter(|pick| has_new_filter || pick.tests != Tests::All);
         let start = Start {
             fingerprint: plan.fingerprint(&lane.name),
             units: picks.iter().map(|pick| pick.unit.clone()).collect(),
-            plan: if options.shard.count > 1 { plan.shards } else { Vec::new() },
+            plan: if options.shard.count > 1 {
+                plan.shards
+            } else {
+                Vec::new()
+            },
             repeat: options.repeat,
             partial: !options.selection.is_empty() || options.rerun.is_some(),
             arguments: options.arguments.clone(),
@@ -80,7 +115,10 @@ impl Choice {
             identity: Some(identity),
             min_tests: if is_whole_lane { lane.min_tests } else { 0 },
             timings: timings::of_units(&known_timings, &own_units),
-            other_timings: timings::of_units(&known_timings, units.iter().filter(|unit| !is_own.contains(unit))),
+            other_timings: timings::of_units(
+                &known_timings,
+                units.iter().filter(|unit| !is_own.contains(unit)),
+            ),
             narrowed: narrowed.map(|pick| pick.unit.clone()).collect(),
             ..Start::now(&lane.name, options.shard.number, options.shard.count)
         };
@@ -88,17 +126,26 @@ impl Choice {
         if lane.jobs != Some(1) {
             picks = plan::longest_first(picks, |pick| &pick.unit, &known_timings);
         }
-        Ok(Some(Self { picks, start, notes }))
+        Ok(Some(Self {
+            picks,
+            start,
+            notes,
+        }))
     }
 }
 
-/// Whether the command line has a filter such as `-k` that the previous run in the folder did not have. A filter that
-/// is there run after run is part of the lane, and what it takes is the lane's timing.
+/// Whether the command line has a filter such as `-k` that the previous run in the folder did not
+/// have. A filter that is there run after run is part of the lane, and what it takes is the lane's
+/// timing.
 fn has_new_filter(lane: &Lane, options: &Options, opening: &Opening) -> bool {
-    let Some(Ok(reader)) = opening.earlier_run().map(journal::Reader::open) else { return false };
+    let Some(Ok(reader)) = opening.earlier_run().map(journal::Reader::open) else {
+        return false;
+    };
     let filters = runners::selecting_arguments(lane, &options.arguments);
     let earlier_filters = runners::selecting_arguments(lane, &reader.split().0.arguments);
-    filters.iter().any(|filter| !earlier_filters.contains(filter))
+    filters
+        .iter()
+        .any(|filter| !earlier_filters.contains(filter))
 }
 
 /// The earlier run that `--rerun` names.
@@ -129,7 +176,8 @@ impl Rerun<'_> {
         let was_cut_short = results.tests.iter().any(TestResult::stands_for_a_shard);
         let mut picks = selection::unfinished(results, was_cut_short);
         if picks.is_empty() {
-            // A run that only skipped, or had not found its tests, has proved nothing. All of it is still to do.
+            // A run that only skipped, or had not found its tests, has proved nothing. All of it is
+            // still to do.
             return Ok((!results.is_complete()).then_some(wanted));
         }
         if self.options.selection.is_empty() {
@@ -137,7 +185,10 @@ impl Rerun<'_> {
         }
         let wanted: HashSet<_> = wanted.iter().map(|pick| &pick.unit).collect();
         picks.retain(|pick| wanted.contains(&pick.unit));
-        ensure!(!picks.is_empty(), "nothing that is red or unfinished in {folder} is among the units to run");
+        ensure!(
+            !picks.is_empty(),
+            "nothing that is red or unfinished in {folder} is among the units to run"
+        );
         if results.is_one_shard()
             && let Some(stray) = picks.iter().find(|pick| !is_own.contains(&pick.unit))
         {
@@ -150,14 +201,27 @@ impl Rerun<'_> {
         Ok(Some(picks))
     }
 
-    /// A red unit that the settings now leave out gets a note. One that has vanished is not thereby mended.
-    fn account_for_former_units(&self, picks: &[Pick], units: &[String], notes: &mut Vec<Note>) -> Result<()> {
+    /// A red unit that the settings now leave out gets a note. One that has vanished is not thereby
+    /// mended.
+    fn account_for_former_units(
+        &self,
+        picks: &[Pick],
+        units: &[String],
+        notes: &mut Vec<Note>,
+    ) -> Result<()> {
         let known: HashSet<_> = units.iter().collect();
         for Pick { unit, .. } in picks.iter().filter(|pick| !known.contains(&pick.unit)) {
             let was = format!("{unit} was red or unfinished in {}", self.folder.display());
-            let is_there = self.lane.seeds.is_some() || self.lane.root.join(unit_path(unit)).exists();
-            ensure!(is_there, "{was}, and is no longer there; run the whole lane, or name the units to run again");
-            notes.push(Note::new("ignored", format!("{was}, and the lane now leaves it out")));
+            let is_there =
+                self.lane.seeds.is_some() || self.lane.root.join(unit_path(unit)).exists();
+            ensure!(
+                is_there,
+                "{was}, and is no longer there; run the whole lane, or name the units to run again"
+            );
+            notes.push(Note::new(
+                "ignored",
+                format!("{was}, and the lane now leaves it out"),
+            ));
         }
         Ok(())
     }

@@ -13,22 +13,40 @@ use crate::stop::Stop;
 use crate::watchdog::{CommandLine, run_once};
 use crate::{Host, os, runners};
 
-/// Where GitHub Actions, GitLab, Buildkite, CircleCI, Azure Pipelines and Jenkins name a job's commit.
-const COMMIT_VARIABLES: [&str; 6] =
-    ["GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "CIRCLE_SHA1", "BUILD_SOURCEVERSION", "GIT_COMMIT"];
+/// Where GitHub Actions, GitLab, Buildkite, CircleCI, Azure Pipelines and Jenkins name a job's
+/// commit.
+const COMMIT_VARIABLES: [&str; 6] = [
+    "GITHUB_SHA",
+    "CI_COMMIT_SHA",
+    "BUILDKITE_COMMIT",
+    "CIRCLE_SHA1",
+    "BUILD_SOURCEVERSION",
+    "GIT_COMMIT",
+];
 const GIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A longer selection is recorded by its size and its hash.
 const MOST_LISTED: usize = 20;
 
 /// `picks` are the units and tests that were asked for, across all shards. For the whole lane there are none.
-pub(super) fn of_run(host: &Host, lane: &Lane, picks: &[Pick], arguments: &[String]) -> Result<Identity> {
+pub(super) fn of_run(
+    host: &Host,
+    lane: &Lane,
+    picks: &[Pick],
+    arguments: &[String],
+) -> Result<Identity> {
     let mut selection = describe(picks);
     selection.extend(runners::selecting_arguments(lane, arguments));
-    let mut ci_commits = COMMIT_VARIABLES.iter().filter_map(|name| std::env::var(name).ok());
+    let mut ci_commits = COMMIT_VARIABLES
+        .iter()
+        .filter_map(|name| std::env::var(name).ok());
     Ok(Identity {
         id: format!("{:016x}", fastrand::u64(..)),
         machine: os::host_name(),
-        checkout: host.block_on_interruptible("asking git for the commit", lane.lane_timeout, checkout(host, lane))?,
+        checkout: host.block_on_interruptible(
+            "asking git for the commit",
+            lane.lane_timeout,
+            checkout(host, lane),
+        )?,
         // Buildkite says `HEAD` for a build that was started without one.
         ci_commit: ci_commits.find(|commit| !commit.is_empty() && commit != "HEAD"),
         selection,
@@ -37,12 +55,19 @@ pub(super) fn of_run(host: &Host, lane: &Lane, picks: &[Pick], arguments: &[Stri
 
 /// `None` outside a git checkout, and where git is missing or does not answer.
 async fn checkout(host: &Host, lane: &Lane) -> Result<Option<String>> {
-    if !lane.root.ancestors().any(|folder| folder.join(".git").exists()) {
+    if !lane
+        .root
+        .ancestors()
+        .any(|folder| folder.join(".git").exists())
+    {
         return Ok(None);
     }
     let command = CommandLine::new(["git", "rev-parse", "--verify", "HEAD"], &lane.root);
     let ran = run_once(&host.keepers, &command, GIT_TIMEOUT, &Stop::default()).await;
-    Ok(ran.ok().filter(|ran| ran.succeeded()).and_then(|mut ran| ran.stdout.pop()))
+    Ok(ran
+        .ok()
+        .filter(|ran| ran.succeeded())
+        .and_then(|mut ran| ran.stdout.pop()))
 }
 
 fn describe(picks: &[Pick]) -> Vec<String> {
@@ -59,6 +84,10 @@ fn describe(picks: &[Pick]) -> Vec<String> {
     if ids.len() <= MOST_LISTED {
         return ids;
     }
-    let hash: String = Sha256::digest(ids.join("\0")).iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+    let hash: String = Sha256::digest(ids.join("\0"))
+        .iter()
+        .take(8)
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
     vec![format!("{} units or tests with the hash {hash}", ids.len())]
 }

@@ -53,13 +53,22 @@ pub fn plan(host: &Host, lane: &Lane, count: usize, timings: Option<&Path>) -> R
 }
 
 fn load_timings(host: &Host, lane: &Lane, path: Option<&Path>) -> Result<Option<Timings>> {
-    let Some(path) = path.map(Path::to_owned) else { return Ok(None) };
-    host.interruptible("reading --timings", lane.lane_timeout, move || timings::load(&path)).map(Some)
+    let Some(path) = path.map(Path::to_owned) else {
+        return Ok(None);
+    };
+    host.interruptible("reading --timings", lane.lane_timeout, move || {
+        timings::load(&path)
+    })
+    .map(Some)
 }
 
-/// Moves any earlier run in the report folder aside. This comes before everything that can take long.
+/// Moves any earlier run in the report folder aside. This comes before everything that can take
+/// long.
 pub fn open(lane: &str, options: &Options) -> Result<Opening> {
-    Opening::begin(&options.out, Start::now(lane, options.shard.number, options.shard.count))
+    Opening::begin(
+        &options.out,
+        Start::now(lane, options.shard.number, options.shard.count),
+    )
 }
 
 /// Ends a run that `error` kept from being planned, with reports that say so. Returns the error.
@@ -122,9 +131,16 @@ fn run_choice(
     discovery_notes: Vec<Note>,
     show: &mut dyn FnMut(&Update<'_>),
 ) -> Result<Ended> {
-    let Choice { picks, start, notes } = choice;
+    let Choice {
+        picks,
+        start,
+        notes,
+    } = choice;
     let folder = opening.into_folder()?;
-    let heading = Start { units: start.units.clone(), ..Start::now(&start.lane, start.shard, start.shards) };
+    let heading = Start {
+        units: start.units.clone(),
+        ..Start::now(&start.lane, start.shard, start.shards)
+    };
     show(&Update::Record(Record::Start(heading)));
     let mut recorder = Recorder::start(folder, start)?;
     let mut observer = |update: Update<'_>| {
@@ -141,7 +157,8 @@ fn run_choice(
         for note in discovery_notes.into_iter().chain(notes) {
             observer(Update::Record(Record::Note(note)))?;
         }
-        let Some((runner, devices)) = get_ready(host, lane, &picks, &options.arguments, &stop, &mut observer).await?
+        let Some((runner, devices)) =
+            get_ready(host, lane, &picks, &options.arguments, &stop, &mut observer).await?
         else {
             return Ok(());
         };
@@ -159,20 +176,35 @@ fn run_choice(
         };
         scheduler::run(&setting, picks, None, &mut observer).await
     };
-    let deadline = (host.began + lane.lane_timeout, Reason::lane_timeout(lane.lane_timeout));
+    let deadline = (
+        host.began + lane.lane_timeout,
+        Reason::lane_timeout(lane.lane_timeout),
+    );
     let worked = host.block_on(host.bounded(&stop, deadline, work));
 
     let mut closing = Vec::new();
     if let Some(reason) = stop.get() {
-        closing.push(Record::Stopped { reason: text::shorten(&reason.text, 500).into() });
+        closing.push(Record::Stopped {
+            reason: text::shorten(&reason.text, 500).into(),
+        });
     } else if let Err(error) = &worked {
-        closing.push(Record::Stopped { reason: reason_for(error) });
+        closing.push(Record::Stopped {
+            reason: reason_for(error),
+        });
     }
     // After a second signal, nobody has seen the workers exit.
     if worked.is_ok() || host.signal().is_none() {
-        closing.push(Record::End { at: host.began.elapsed().as_secs_f64() });
+        closing.push(Record::End {
+            at: host.began.elapsed().as_secs_f64(),
+        });
     }
-    let closed = closing.into_iter().map(|record| observer(Update::Record(record))).fold(Ok(()), Result::and);
+    let closed = closing
+        .into_iter()
+        .map(|record| observer(Update::Record(record)))
+        .fold(Ok(()), Result::and);
     let (run, written) = recorder.finish()?;
-    Ok(Ended::Ran { run: Box::new(run), error: worked.and(closed).and(written).err() })
+    Ok(Ended::Ran {
+        run: Box::new(run),
+        error: worked.and(closed).and(written).err(),
+    })
 }

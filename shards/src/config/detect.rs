@@ -1,4 +1,5 @@
-//! Works out a configuration for a project that has none. `init` writes the very text that `ci` would use.
+//! Works out a configuration for a project that has none. `init` writes the very text that `ci`
+//! would use.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -10,21 +11,33 @@ use crate::discovery::{self, FINDING};
 use crate::runners::{cargo, pytest};
 use crate::{Host, Interrupted};
 
-const PYTEST_MARKS: [&str; 8] =
-    ["pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg", "setup.py"];
+const PYTEST_MARKS: [&str; 8] = [
+    "pytest.toml",
+    ".pytest.toml",
+    "pytest.ini",
+    ".pytest.ini",
+    "pyproject.toml",
+    "tox.ini",
+    "setup.cfg",
+    "setup.py",
+];
 
 /// Writes a starting configuration for the project at `folder`, and returns its path.
 pub fn init(host: &Host, folder: &Path) -> Result<PathBuf> {
-    if let Some(path) = super::find_file(folder)
-        .filter(|path| path.parent() == Some(&project_root(folder)) || path.parent() == Some(folder))
-    {
+    if let Some(path) = super::find_file(folder).filter(|path| {
+        path.parent() == Some(&project_root(folder)) || path.parent() == Some(folder)
+    }) {
         bail!("{} already exists; it was left as it is", path.display());
     }
-    ensure!(folder.to_str().is_some(), "the current folder {folder:?} is not UTF-8; rename it");
+    ensure!(
+        folder.to_str().is_some(),
+        "the current folder {folder:?} is not UTF-8; rename it"
+    );
     let root = project_root(folder);
     let text = configuration(host, &root)?;
     let path = root.join(FILE);
-    let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
+    let written =
+        std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.with_context(|| format!("cannot create {}", path.display()))?;
     Ok(path)
 }
@@ -37,28 +50,55 @@ pub(super) fn configuration(host: &Host, root: &Path) -> Result<String> {
     let python = match has_cargo && !PYTEST_MARKS.iter().any(|mark| root.join(mark).is_file()) {
         true => None,
         false => match pytest_lane(host, &outline) {
-            Err(error) if has_cargo && !error.is::<Interrupted>() && !has_python_tests(host, &outline)? => None,
+            Err(error)
+                if has_cargo
+                    && !error.is::<Interrupted>()
+                    && !has_python_tests(host, &outline)? =>
+            {
+                None
+            }
             found => found?,
         },
     };
     let lane = match python {
         Some((include, exclude)) => {
-            format!("runner = \"pytest\"\ninclude = {}\nexclude = {}\n", list(include), list(exclude))
+            format!(
+                "runner = \"pytest\"\ninclude = {}\nexclude = {}\n",
+                list(include),
+                list(exclude)
+            )
         }
         None if has_cargo => {
-            let include =
-                host.block_on_interruptible(FINDING, outline.lane_timeout, cargo::default_patterns(host, root))?;
-            format!("runner = \"cargo\"\ncommand = [\"cargo\", \"test\"]\ninclude = {}\n", list(include))
+            let include = host.block_on_interruptible(
+                FINDING,
+                outline.lane_timeout,
+                cargo::default_patterns(host, root),
+            )?;
+            format!(
+                "runner = \"cargo\"\ncommand = [\"cargo\", \"test\"]\ninclude = {}\n",
+                list(include)
+            )
         }
-        None => bail!("there is no {FILE} here or above, and {} has no pytest or cargo tests", root.display()),
+        None => bail!(
+            "there is no {FILE} here or above, and {} has no pytest or cargo tests",
+            root.display()
+        ),
     };
     Ok(include_str!("template.toml").replace("{lane}\n", &lane))
 }
 
-/// The nearest folder that looks like a project, not looking beyond a git checkout, or else `folder`.
+/// The nearest folder that looks like a project, not looking beyond a git checkout, or else
+/// `folder`.
 pub(super) fn project_root(folder: &Path) -> PathBuf {
-    let is_project = |folder: &&Path| PYTEST_MARKS.iter().chain(&["Cargo.toml"]).any(|mark| folder.join(mark).exists());
-    let nearest = folder.ancestors().find(|above| is_project(above) || above.join(".git").exists());
+    let is_project = |folder: &&Path| {
+        PYTEST_MARKS
+            .iter()
+            .chain(&["Cargo.toml"])
+            .any(|mark| folder.join(mark).exists())
+    };
+    let nearest = folder
+        .ancestors()
+        .find(|above| is_project(above) || above.join(".git").exists());
     nearest.filter(is_project).unwrap_or(folder).to_owned()
 }
 
@@ -69,10 +109,14 @@ fn has_python_tests(host: &Host, lane: &Lane) -> Result<bool> {
     })
 }
 
-/// The patterns to include and exclude, from pytest's own view of its settings, less those that make no difference.
+/// The patterns to include and exclude, from pytest's own view of its settings, less those that
+/// make no difference.
 fn pytest_lane(host: &Host, lane: &Lane) -> Result<Option<(Vec<String>, Vec<String>)>> {
-    let (include, mut exclude) =
-        host.block_on_interruptible(FINDING, lane.lane_timeout, pytest::default_patterns(host, lane))?;
+    let (include, mut exclude) = host.block_on_interruptible(
+        FINDING,
+        lane.lane_timeout,
+        pytest::default_patterns(host, lane),
+    )?;
     let root = lane.root.clone();
     host.interruptible(FINDING, lane.lane_timeout, move || {
         let mut useful = Vec::new();
@@ -83,7 +127,12 @@ fn pytest_lane(host: &Host, lane: &Lane) -> Result<Option<(Vec<String>, Vec<Stri
                 useful.push(pattern);
             }
             paths.extend(found.files);
-            paths.extend(found.unreadable.into_iter().map(|(folder, _)| format!("{folder}/*")));
+            paths.extend(
+                found
+                    .unreadable
+                    .into_iter()
+                    .map(|(folder, _)| format!("{folder}/*")),
+            );
         }
         exclude.retain(|pattern| {
             let excluded = discovery::Exclusions::new(&root, std::slice::from_ref(pattern));

@@ -24,7 +24,8 @@ pub struct Lane {
     /// `file:line`, for messages.
     #[serde(skip)]
     pub(crate) origin: String,
-    /// The command line set `test_timeout`, so a suite-wide pytest-timeout option does not replace it.
+    /// The command line set `test_timeout`, so a suite-wide pytest-timeout option does not replace
+    /// it.
     #[serde(skip)]
     pub(crate) test_timeout_is_forced: bool,
 
@@ -165,7 +166,10 @@ pub(crate) enum Probe {
 impl<'de> Deserialize<'de> for Probe {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let value = toml::Value::deserialize(from)?;
-        let word = value.as_str().filter(|text| !text.contains([' ', '/'])).map(str::to_lowercase);
+        let word = value
+            .as_str()
+            .filter(|text| !text.contains([' ', '/']))
+            .map(str::to_lowercase);
         match word.as_deref() {
             Some("cuda") => Ok(Self::Api(Api::Cuda)),
             Some("vulkan") => Ok(Self::Api(Api::Vulkan)),
@@ -173,7 +177,9 @@ impl<'de> Deserialize<'de> for Probe {
                 "`{other}` is no installed command and no built-in probe{}",
                 super::hint(other, &["cuda", "vulkan"])
             ))),
-            _ => values::command(value).map(Self::Command).map_err(|error| serde::de::Error::custom(error.message())),
+            _ => values::command(value)
+                .map(Self::Command)
+                .map_err(|error| serde::de::Error::custom(error.message())),
         }
     }
 }
@@ -183,7 +189,11 @@ impl Lane {
 
     /// Every default, for commands that need no configuration.
     pub fn bare(root: &Path) -> Self {
-        Self { name: "gpu".into(), root: root.to_owned(), ..Self::default() }
+        Self {
+            name: "gpu".into(),
+            root: root.to_owned(),
+            ..Self::default()
+        }
     }
 
     pub fn force_test_timeout(&mut self, limit: Duration) {
@@ -204,21 +214,39 @@ impl Lane {
     pub(super) fn check(&self) -> Result<(), (Option<Range<usize>>, String)> {
         let uses = |placeholder| self.command.iter().any(|word| word.contains(placeholder));
         let (is_command, has_seeds) = (self.runner == RunnerKind::Command, self.seeds.is_some());
-        let command_probe = self.devices.as_ref().filter(|devices| matches!(devices.probe, Probe::Command(_)));
+        let command_probe = self
+            .devices
+            .as_ref()
+            .filter(|devices| matches!(devices.probe, Probe::Command(_)));
         let mistakes = [
             (
                 matches!(&*self.name, "" | "." | "..") || self.name.contains(['/', '\0']),
                 "its name must be usable as a folder's",
             ),
-            (has_seeds && !is_command, "`seeds` needs runner = \"command\""),
-            (has_seeds && !self.include.is_empty(), "give `seeds` or `include`, not both"),
-            (!has_seeds && self.include.is_empty(), "`include` is required, as in include = [\"tests/**/test_*.py\"]"),
+            (
+                has_seeds && !is_command,
+                "`seeds` needs runner = \"command\"",
+            ),
+            (
+                has_seeds && !self.include.is_empty(),
+                "give `seeds` or `include`, not both",
+            ),
+            (
+                !has_seeds && self.include.is_empty(),
+                "`include` is required, as in include = [\"tests/**/test_*.py\"]",
+            ),
             (
                 has_seeds && (!uses("{seed}") || uses("{file}")),
                 "with `seeds`, `command` must contain {seed} and not {file}",
             ),
-            (!has_seeds && uses("{seed}"), "`command` contains {seed}, but the lane has no `seeds`"),
-            (is_command && !has_seeds && !uses("{file}"), "`command` must contain {file}, as in [\"sh\", \"{file}\"]"),
+            (
+                !has_seeds && uses("{seed}"),
+                "`command` contains {seed}, but the lane has no `seeds`",
+            ),
+            (
+                is_command && !has_seeds && !uses("{file}"),
+                "`command` must contain {file}, as in [\"sh\", \"{file}\"]",
+            ),
             (
                 uses("{file}") && matches!(self.runner, RunnerKind::Pytest | RunnerKind::Cargo),
                 "`command` contains {file}, which needs runner = \"command\"",
@@ -237,10 +265,16 @@ impl Lane {
         if let Some((_, message)) = mistakes.iter().find(|(made, _)| *made) {
             return Err((None, (*message).into()));
         }
-        let expects = self.expect.iter().map(|rule| (rule.span(), rule.get_ref().mistake()));
-        let classifies = self.classify.iter().map(|rule| (rule.span(), rule.get_ref().mistake()));
-        expects
-            .chain(classifies)
-            .try_for_each(|(span, mistake)| mistake.map_or(Ok(()), |text| Err((Some(span), text.into()))))
+        let expects = self
+            .expect
+            .iter()
+            .map(|rule| (rule.span(), rule.get_ref().mistake()));
+        let classifies = self
+            .classify
+            .iter()
+            .map(|rule| (rule.span(), rule.get_ref().mistake()));
+        expects.chain(classifies).try_for_each(|(span, mistake)| {
+            mistake.map_or(Ok(()), |text| Err((Some(span), text.into())))
+        })
     }
 }

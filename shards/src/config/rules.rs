@@ -22,15 +22,21 @@ impl From<String> for Pattern {
 }
 
 impl Pattern {
-    /// A pattern that matches a unit, or a folder above it, matches all of its tests. A source file stands for each
-    /// target that is built from it.
+    /// A pattern that matches a unit, or a folder above it, matches all of its tests. A source file
+    /// stands for each target that is built from it.
     fn matches(&self, unit: &str, name: Option<&str>) -> bool {
-        self.matches_id(unit, name) || (unit_path(unit) != unit && self.matches_id(unit_path(unit), name))
+        self.matches_id(unit, name)
+            || (unit_path(unit) != unit && self.matches_id(unit_path(unit), name))
     }
 
     fn matches_id(&self, unit: &str, name: Option<&str>) -> bool {
-        let is_folder = || unit.strip_prefix(self.0.trim_end_matches('/')).is_some_and(|rest| rest.starts_with('/'));
-        wildcard(&self.0, unit) || is_folder() || (name.is_some() && wildcard(&self.0, &test_id(unit, name)))
+        let is_folder = || {
+            unit.strip_prefix(self.0.trim_end_matches('/'))
+                .is_some_and(|rest| rest.starts_with('/'))
+        };
+        wildcard(&self.0, unit)
+            || is_folder()
+            || (name.is_some() && wildcard(&self.0, &test_id(unit, name)))
     }
 
     /// Whether the unit could hold a matching test.
@@ -41,10 +47,20 @@ impl Pattern {
 }
 
 fn wildcard(pattern: &str, text: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
+    let Some((first, rest)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
-    inner.and_then(|inner| middle.split('*').try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+    let inner = text
+        .strip_prefix(first)
+        .and_then(|text| text.strip_suffix(last));
+    inner
+        .and_then(|inner| {
+            middle
+                .split('*')
+                .try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))
+        })
+        .is_some()
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -92,7 +108,11 @@ impl Expect {
         } else if self.signal.is_some() && self.outcome != Expected::Crash {
             Some("`signal` needs outcome = \"crash\"")
         } else {
-            self.between.iter().flatten().any(String::is_empty).then_some("the markers in `between` cannot be empty")
+            self.between
+                .iter()
+                .flatten()
+                .any(String::is_empty)
+                .then_some("the markers in `between` cannot be empty")
         }
     }
 }
@@ -128,7 +148,10 @@ enum Classified {
 }
 
 fn regex<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Regex>, D::Error> {
-    let built = RegexBuilder::new(&String::deserialize(from)?).multi_line(true).crlf(true).build();
+    let built = RegexBuilder::new(&String::deserialize(from)?)
+        .multi_line(true)
+        .crlf(true)
+        .build();
     built.map(Some).map_err(serde::de::Error::custom)
 }
 
@@ -151,7 +174,10 @@ impl Classify {
         {
             Some("a test that passed has no exception or exit code; use `output`")
         } else {
-            self.output.as_ref().is_some_and(|output| output.as_str().is_empty()).then_some("`output` cannot be empty")
+            self.output
+                .as_ref()
+                .is_some_and(|output| output.as_str().is_empty())
+                .then_some("`output` cannot be empty")
         }
     }
 }
@@ -169,8 +195,13 @@ pub(crate) struct Rules<'a> {
 
 impl Lane {
     pub(crate) fn rules(&self, unit: &str, name: Option<&str>) -> Rules<'_> {
-        let mut rules =
-            Rules { test_timeout: None, retries: self.retries, alone: false, expect: Vec::new(), matched: Vec::new() };
+        let mut rules = Rules {
+            test_timeout: None,
+            retries: self.retries,
+            alone: false,
+            expect: Vec::new(),
+            matched: Vec::new(),
+        };
         for (index, rule) in self.overrides.iter().map(|rule| rule.get_ref()).enumerate() {
             if rule.test.matches(unit, name) {
                 rules.test_timeout = rule.test_timeout.or(rules.test_timeout);
@@ -196,8 +227,13 @@ impl Lane {
 
     /// A retry would only repeat a trial.
     pub(crate) fn without_retries(&self) -> Self {
-        let mut lane = Self { retries: 0, ..self.clone() };
-        lane.overrides.iter_mut().for_each(|rule| rule.get_mut().retries = None);
+        let mut lane = Self {
+            retries: 0,
+            ..self.clone()
+        };
+        lane.overrides
+            .iter_mut()
+            .for_each(|rule| rule.get_mut().retries = None);
         lane
     }
 
@@ -210,9 +246,16 @@ impl Lane {
     }
 
     pub(crate) fn rule_names(&self) -> Vec<String> {
-        let overrides = self.overrides.iter().map(|rule| format!("the override for `{}`", rule.get_ref().test.0));
+        let overrides = self
+            .overrides
+            .iter()
+            .map(|rule| format!("the override for `{}`", rule.get_ref().test.0));
         overrides
-            .chain(self.expect.iter().map(|rule| format!("the expectation for `{}`", rule.get_ref().test.0)))
+            .chain(
+                self.expect
+                    .iter()
+                    .map(|rule| format!("the expectation for `{}`", rule.get_ref().test.0)),
+            )
             .collect()
     }
 
@@ -222,9 +265,15 @@ impl Lane {
 
     /// What must be noticed in a test's output even if it is too long to keep.
     pub(crate) fn watched_output(&self) -> Rc<[Regex]> {
-        let markers = self.expect.iter().flat_map(|rule| rule.get_ref().between.iter().flatten());
+        let markers = self
+            .expect
+            .iter()
+            .flat_map(|rule| rule.get_ref().between.iter().flatten());
         let markers = markers.filter_map(|marker| Regex::new(&regex::escape(marker)).ok());
-        self.classifiers().filter_map(|rule| rule.output.clone()).chain(markers).collect()
+        self.classifiers()
+            .filter_map(|rule| rule.output.clone())
+            .chain(markers)
+            .collect()
     }
 }
 

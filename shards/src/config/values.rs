@@ -14,41 +14,62 @@ const MAX_SEEDS: u64 = 1_000_000;
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let duration = any_duration(text)?;
     if duration.is_zero() {
-        Err(format!("`{text}` leaves no time; every wait needs a limit above zero"))
+        Err(format!(
+            "`{text}` leaves no time; every wait needs a limit above zero"
+        ))
     } else {
         Ok(duration)
     }
 }
 
 fn any_duration(text: &str) -> Result<Duration, String> {
-    let bad =
-        |cause: &dyn std::fmt::Display| format!("`{text}` is not a duration such as \"90s\" or \"1m 30s\": {cause}");
+    let bad = |cause: &dyn std::fmt::Display| {
+        format!("`{text}` is not a duration such as \"90s\" or \"1m 30s\": {cause}")
+    };
     // humantime reads `5M` as five months.
-    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+    if text
+        .split(|c: char| !c.is_alphabetic())
+        .any(|unit| unit == "M")
+    {
         return Err(bad(&"write `m` for minutes"));
     }
     let duration = match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| bad(&error))?,
-        Err(_) => humantime::parse_duration(text.trim().to_lowercase().as_str()).map_err(|error| bad(&error))?,
+        Err(_) => humantime::parse_duration(text.trim().to_lowercase().as_str())
+            .map_err(|error| bad(&error))?,
     };
-    if duration > MAX_DURATION { Err(format!("`{text}` is longer than the limit of a year")) } else { Ok(duration) }
+    if duration > MAX_DURATION {
+        Err(format!("`{text}` is longer than the limit of a year"))
+    } else {
+        Ok(duration)
+    }
 }
 
 /// A string, number or boolean as text.
 fn scalar<E: Error>(value: Value) -> Result<String, E> {
     match value {
-        Value::String(text) if text.contains('\0') => Err(E::custom("a value cannot contain a NUL character")),
+        Value::String(text) if text.contains('\0') => {
+            Err(E::custom("a value cannot contain a NUL character"))
+        }
         Value::String(text) => Ok(text),
-        Value::Array(_) | Value::Table(_) => Err(E::custom(format!("expected one value, found {}", value.type_str()))),
+        Value::Array(_) | Value::Table(_) => Err(E::custom(format!(
+            "expected one value, found {}",
+            value.type_str()
+        ))),
         other => Ok(other.to_string()),
     }
 }
 
-fn parsed<'de, D: Deserializer<'de>, T>(from: D, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, D::Error> {
+fn parsed<'de, D: Deserializer<'de>, T>(
+    from: D,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<T, D::Error> {
     parse(&scalar::<D::Error>(Value::deserialize(from)?)?).map_err(Error::custom)
 }
 
-pub(super) fn duration<'de, D: Deserializer<'de>, T: From<Duration>>(from: D) -> Result<T, D::Error> {
+pub(super) fn duration<'de, D: Deserializer<'de>, T: From<Duration>>(
+    from: D,
+) -> Result<T, D::Error> {
     parsed(from, parse_duration).map(T::from)
 }
 
@@ -57,26 +78,42 @@ pub(super) fn duration_or_zero<'de, D: Deserializer<'de>>(from: D) -> Result<Dur
 }
 
 pub(super) fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-    parsed(from, |text| match text.trim().parse::<bytesize::ByteSize>() {
-        Ok(size) if size.as_u64() >= 1_000_000 => Ok(Some(size.as_u64())),
-        Ok(size) => Err(format!("`{text}` is only {size}; give a unit, as in \"8GiB\"")),
-        Err(_) => Err(format!("`{text}` is not a size such as \"8GiB\" or \"500MB\"")),
+    parsed(from, |text| {
+        match text.trim().parse::<bytesize::ByteSize>() {
+            Ok(size) if size.as_u64() >= 1_000_000 => Ok(Some(size.as_u64())),
+            Ok(size) => Err(format!(
+                "`{text}` is only {size}; give a unit, as in \"8GiB\""
+            )),
+            Err(_) => Err(format!(
+                "`{text}` is not a size such as \"8GiB\" or \"500MB\""
+            )),
+        }
     })
 }
 
 /// A whole number within `LEAST..=MOST`.
-pub(super) fn count<'de, D: Deserializer<'de>, T: From<usize>, const LEAST: usize, const MOST: usize>(
+pub(super) fn count<
+    'de,
+    D: Deserializer<'de>,
+    T: From<usize>,
+    const LEAST: usize,
+    const MOST: usize,
+>(
     from: D,
 ) -> Result<T, D::Error> {
     parsed(from, |text| match text.trim().parse() {
         Ok(count) if (LEAST..=MOST).contains(&count) => Ok(T::from(count)),
-        _ => Err(format!("`{text}` is not a whole number from {LEAST} to {MOST}")),
+        _ => Err(format!(
+            "`{text}` is not a whole number from {LEAST} to {MOST}"
+        )),
     })
 }
 
 pub(super) fn signal<'de, D: Deserializer<'de>>(from: D) -> Result<Option<i32>, D::Error> {
     parsed(from, |text| {
-        crate::os::signal_number(text).map(Some).ok_or(format!("`{text}` is not a signal such as \"SIGSEGV\""))
+        crate::os::signal_number(text)
+            .map(Some)
+            .ok_or(format!("`{text}` is not a signal such as \"SIGSEGV\""))
     })
 }
 
@@ -91,26 +128,42 @@ pub(super) fn list<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D:
 /// A list of words, or one string that is split as a shell would split it.
 pub(super) fn command<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
     let words = match Value::deserialize(from)? {
-        Value::Array(values) => values.into_iter().map(scalar).collect::<Result<_, D::Error>>()?,
+        Value::Array(values) => values
+            .into_iter()
+            .map(scalar)
+            .collect::<Result<_, D::Error>>()?,
         one => {
-            let words =
-                shlex::split(&scalar::<D::Error>(one)?).ok_or(Error::custom("the command has an unclosed quote"))?;
-            if words.iter().any(|word| matches!(word.as_str(), "|" | "||" | "&&" | ";" | ">" | "<" | "2>&1")) {
-                return Err(Error::custom("the command is not run by a shell; write [\"sh\", \"-c\", \"…\"] for that"));
+            let words = shlex::split(&scalar::<D::Error>(one)?)
+                .ok_or(Error::custom("the command has an unclosed quote"))?;
+            if words
+                .iter()
+                .any(|word| matches!(word.as_str(), "|" | "||" | "&&" | ";" | ">" | "<" | "2>&1"))
+            {
+                return Err(Error::custom(
+                    "the command is not run by a shell; write [\"sh\", \"-c\", \"…\"] for that",
+                ));
             }
             words
         }
     };
-    if words.first().is_none_or(String::is_empty) { Err(Error::custom("the command is empty")) } else { Ok(words) }
+    if words.first().is_none_or(String::is_empty) {
+        Err(Error::custom("the command is empty"))
+    } else {
+        Ok(words)
+    }
 }
 
 pub(super) fn env<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(String, String)>, D::Error> {
-    let entries = BTreeMap::<String, Value>::deserialize(from)?.into_iter().map(|(name, value)| {
-        if name.is_empty() || name.contains(['=', '\0']) {
-            return Err(Error::custom(format!("`{name}` cannot be the name of an environment variable")));
-        }
-        Ok((name, scalar::<D::Error>(value)?))
-    });
+    let entries = BTreeMap::<String, Value>::deserialize(from)?
+        .into_iter()
+        .map(|(name, value)| {
+            if name.is_empty() || name.contains(['=', '\0']) {
+                return Err(Error::custom(format!(
+                    "`{name}` cannot be the name of an environment variable"
+                )));
+            }
+            Ok((name, scalar::<D::Error>(value)?))
+        });
     entries.collect()
 }
 
@@ -122,15 +175,21 @@ impl<'de> Deserialize<'de> for Seeds {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         parsed(from, |text| {
             let number = |part: &str| part.trim().replace('_', "").parse::<u64>().ok();
-            let bounds = text.split_once("..").and_then(|(first, end)| match end.strip_prefix('=') {
-                Some(last) => Some((number(first)?, Some(number(last)?))),
-                None => Some((number(first)?, number(end)?.checked_sub(1))),
-            });
-            match bounds.ok_or(format!("`{text}` is not a range of seeds such as \"0..200\""))? {
-                (first, Some(last)) if first <= last && last - first < MAX_SEEDS => Ok(Self(first..=last)),
-                (first, Some(last)) if first <= last => {
-                    Err(format!("`{text}` is more than the limit of {MAX_SEEDS} seeds"))
+            let bounds =
+                text.split_once("..")
+                    .and_then(|(first, end)| match end.strip_prefix('=') {
+                        Some(last) => Some((number(first)?, Some(number(last)?))),
+                        None => Some((number(first)?, number(end)?.checked_sub(1))),
+                    });
+            match bounds.ok_or(format!(
+                "`{text}` is not a range of seeds such as \"0..200\""
+            ))? {
+                (first, Some(last)) if first <= last && last - first < MAX_SEEDS => {
+                    Ok(Self(first..=last))
                 }
+                (first, Some(last)) if first <= last => Err(format!(
+                    "`{text}` is more than the limit of {MAX_SEEDS} seeds"
+                )),
                 _ => Err(format!("`{text}` holds no seed")),
             }
         })

@@ -40,14 +40,19 @@ pub(crate) fn detach(command: &mut Command) {
     }
 }
 
-/// The command will lead a process group, start with ordinary signal handling, die with us, and let descendants of
-/// `debugger` inspect it under Yama.
+/// The command will lead a process group, start with ordinary signal handling, die with us, and let
+/// descendants of `debugger` inspect it under Yama.
 pub(crate) fn confine(command: &mut Command, debugger: Pid) {
     command.process_group(0);
     // SAFETY: the closure makes only async-signal-safe system calls, and installs no handler.
     unsafe {
         command.pre_exec(move || {
-            for ignored_by_shells in [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGHUP, Signal::SIGTERM] {
+            for ignored_by_shells in [
+                Signal::SIGINT,
+                Signal::SIGQUIT,
+                Signal::SIGHUP,
+                Signal::SIGTERM,
+            ] {
                 signal(ignored_by_shells, SigHandler::SigDfl)?;
             }
             SigSet::empty().thread_set_mask()?;
@@ -65,23 +70,39 @@ pub(crate) fn name_self(name: &std::ffi::CStr) {
 
 /// Whether a process could not be started only because the system has no room for it just now.
 pub(crate) fn is_lack_of_room(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOMEM | libc::ENFILE))
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EAGAIN | libc::ENOMEM | libc::ENFILE)
+    )
 }
 
-/// Creates a folder that only we can enter, unless it is there. One that another user has put there is refused.
+/// Creates a folder that only we can enter, unless it is there. One that another user has put there
+/// is refused.
 pub(crate) fn ensure_private_folder(path: &Path) -> io::Result<()> {
     if !path.exists() {
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     }
     let found = path.symlink_metadata()?;
-    let parent_owner = || path.parent().and_then(|parent| parent.metadata().ok()).map(|parent| parent.uid());
+    let parent_owner = || {
+        path.parent()
+            .and_then(|parent| parent.metadata().ok())
+            .map(|parent| parent.uid())
+    };
     // Some file systems give everything to one user, who then owns the folder above as well.
-    let is_ours = found.uid() == nix::unistd::geteuid().as_raw() || Some(found.uid()) == parent_owner();
-    if found.is_dir() && is_ours { Ok(()) } else { Err(io::Error::other("something else has taken its place")) }
+    let is_ours =
+        found.uid() == nix::unistd::geteuid().as_raw() || Some(found.uid()) == parent_owner();
+    if found.is_dir() && is_ours {
+        Ok(())
+    } else {
+        Err(io::Error::other("something else has taken its place"))
+    }
 }
 
 pub(crate) fn host_name() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+    nix::unistd::gethostname()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 pub(crate) fn parent() -> Pid {
@@ -98,16 +119,25 @@ pub(crate) enum Reaped {
 /// Collects one ended child, or `only` that child, without waiting.
 pub(crate) fn reap(only: Option<Pid>) -> Reaped {
     let mut status = 0;
-    // SAFETY: the pointer is to a live integer. nix's wrapper would lose a death by a real-time signal.
-    match unsafe { libc::waitpid(only.unwrap_or(-1), &raw mut status, libc::WNOHANG | libc::__WALL) } {
+    // SAFETY: the pointer is to a live integer. nix's wrapper would lose a death by a real-time
+    // signal.
+    match unsafe {
+        libc::waitpid(
+            only.unwrap_or(-1),
+            &raw mut status,
+            libc::WNOHANG | libc::__WALL,
+        )
+    } {
         0 => Reaped::NoneYet,
         -1 if Errno::last() == Errno::ECHILD => Reaped::NoChildren,
         -1 => Reaped::NoneYet,
         pid => match ExitStatus::from_raw(status) {
             status if status.stopped_signal().is_some() => Reaped::NoneYet,
-            status => {
-                status.code().map_or(Reaped::Signal(pid, status.signal().unwrap_or(0)), |code| Reaped::Code(pid, code))
-            }
+            status => status
+                .code()
+                .map_or(Reaped::Signal(pid, status.signal().unwrap_or(0)), |code| {
+                    Reaped::Code(pid, code)
+                }),
         },
     }
 }
@@ -117,7 +147,10 @@ pub(crate) struct ChildAlarm(SignalFd);
 
 impl ChildAlarm {
     pub(crate) fn new() -> io::Result<Self> {
-        Ok(Self(SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?))
+        Ok(Self(SignalFd::with_flags(
+            &Signal::SIGCHLD.into(),
+            SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
+        )?))
     }
 
     /// Sleeps until a child ends or `other` can be read.

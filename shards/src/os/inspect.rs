@@ -1,7 +1,7 @@
 //! Looks at processes through `/proc`. One that has gone in the meantime is simply left out.
 //!
-//! Reading a command line or a memory map takes a lock that a stuck driver can hold for ever. The functions that do
-//! say "may block", and are called only from a thread that can be abandoned.
+//! Reading a command line or a memory map takes a lock that a stuck driver can hold for ever. The
+//! functions that do say "may block", and are called only from a thread that can be abandoned.
 
 use std::fs;
 use std::path::Path;
@@ -12,25 +12,40 @@ use procfs::{FromRead, WithCurrentSystemInfo};
 
 use super::Pid;
 
-/// Whether `/proc` numbers processes as we do. If it does not, an id from there names some other process.
+/// Whether `/proc` numbers processes as we do. If it does not, an id from there names some other
+/// process.
 pub(crate) fn proc_is_ours() -> bool {
     fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&std::process::id().to_string()))
 }
 
 /// The direct children of all of a process's threads.
 pub(crate) fn children(pid: Pid) -> Vec<Pid> {
-    static KERNEL_LISTS_THEM: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
+    static KERNEL_LISTS_THEM: LazyLock<bool> =
+        LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
     if !*KERNEL_LISTS_THEM {
-        let all = procfs::process::all_processes().into_iter().flatten().flatten();
+        let all = procfs::process::all_processes()
+            .into_iter()
+            .flatten()
+            .flatten();
         return all
             .filter_map(|process| process.stat().ok())
             .filter(|stat| stat.ppid == pid)
             .map(|stat| stat.pid)
             .collect();
     }
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
-    lists.flat_map(|list| list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect::<Vec<_>>()).collect()
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    lists
+        .flat_map(|list| {
+            list.split_whitespace()
+                .filter_map(|pid| pid.parse().ok())
+                .collect::<Vec<_>>()
+        })
+        .collect()
 }
 
 /// `roots` and everything below them, parents first.
@@ -44,7 +59,10 @@ pub(crate) fn with_descendants(mut roots: Vec<Pid>) -> Vec<Pid> {
 }
 
 pub(crate) fn living(pids: Vec<Pid>) -> Vec<Vitals> {
-    pids.into_iter().filter_map(Vitals::of).filter(Vitals::is_alive).collect()
+    pids.into_iter()
+        .filter_map(Vitals::of)
+        .filter(Vitals::is_alive)
+        .collect()
 }
 
 #[derive(Clone, Debug)]
@@ -105,23 +123,48 @@ impl Vitals {
 
 /// The kernel function in which the main thread sleeps.
 pub(crate) fn wait_channel(pid: Pid) -> Option<String> {
-    Process::new(pid).and_then(|process| process.wchan()).ok().filter(|name| !name.is_empty() && name != "0")
+    Process::new(pid)
+        .and_then(|process| process.wchan())
+        .ok()
+        .filter(|name| !name.is_empty() && name != "0")
 }
 
 /// Each thread's id and CPU time, in ticks.
 pub(crate) fn thread_times(pid: Pid) -> Vec<(Pid, u64)> {
-    let threads = Process::new(pid).and_then(|process| process.tasks()).into_iter().flatten().flatten();
-    threads.filter_map(|thread| thread.stat().ok()).map(|stat| (stat.pid, stat.utime + stat.stime)).collect()
+    let threads = Process::new(pid)
+        .and_then(|process| process.tasks())
+        .into_iter()
+        .flatten()
+        .flatten();
+    threads
+        .filter_map(|thread| thread.stat().ok())
+        .map(|stat| (stat.pid, stat.utime + stat.stime))
+        .collect()
 }
 
 /// May block.
 pub(crate) fn command_line(pid: Pid) -> Option<String> {
-    let bytes = fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|bytes| !bytes.is_empty())?;
-    Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').replace('\0', " "))
+    let bytes = fs::read(format!("/proc/{pid}/cmdline"))
+        .ok()
+        .filter(|bytes| !bytes.is_empty())?;
+    Some(
+        String::from_utf8_lossy(&bytes)
+            .trim_end_matches('\0')
+            .replace('\0', " "),
+    )
 }
 
 /// Memory with shared pages divided among their users. May block.
 pub(crate) fn proportional_bytes(pid: Pid) -> Option<u64> {
-    let rollup = Process::new(pid).and_then(|process| process.smaps_rollup()).ok()?;
-    rollup.memory_map_rollup.0.first()?.extension.map.get("Pss").copied()
+    let rollup = Process::new(pid)
+        .and_then(|process| process.smaps_rollup())
+        .ok()?;
+    rollup
+        .memory_map_rollup
+        .0
+        .first()?
+        .extension
+        .map
+        .get("Pss")
+        .copied()
 }

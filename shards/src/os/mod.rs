@@ -1,4 +1,5 @@
-//! Every system call. Another operating system would offer these same items from modules of its own.
+//! Every system call. Another operating system would offer these same items from modules of its
+//! own.
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("shardwatch runs on Linux only");

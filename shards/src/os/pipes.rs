@@ -25,7 +25,10 @@ pub(crate) struct Inlet {
 
 impl Inlet {
     pub(crate) fn closed() -> Self {
-        Self { file: None, more: false }
+        Self {
+            file: None,
+            more: false,
+        }
     }
 
     /// A new pipe, and the end for a child to write to.
@@ -40,14 +43,18 @@ impl Inlet {
         Self::new(named_pipe(path)?)
     }
 
-    /// A new named pipe, and an end for a child to write to. Others can join the child by opening `path`.
+    /// A new named pipe, and an end for a child to write to. Others can join the child by opening
+    /// `path`.
     pub(crate) fn named_with_writer(path: &Path) -> io::Result<(Self, OwnedFd)> {
         let inlet = Self::named(path)?;
         Ok((inlet, File::options().write(true).open(path)?.into()))
     }
 
     fn new(file: File) -> io::Result<Self> {
-        Ok(Self { file: Some(readable(file)?), more: false })
+        Ok(Self {
+            file: Some(readable(file)?),
+            more: false,
+        })
     }
 
     /// Resolves when a drain may find something. It must be followed by one.
@@ -75,35 +82,66 @@ impl Inlet {
 
 /// Lets the event loop wait for input on a descriptor.
 pub(crate) fn readable<T: AsRawFd + Into<OwnedFd>>(owner: T) -> io::Result<AsyncFd<T>> {
-    // SAFETY: `owner` owns its descriptor, and callers only ever borrow it, so it stays open while registered.
+    // SAFETY: `owner` owns its descriptor, and callers only ever borrow it, so it stays open while
+    // registered.
     Ok(unsafe { AsyncFd::register_with_interest(owner, Interest::READABLE) }?)
 }
 
-/// Creates a named pipe and opens both its ends, so that neither side ever waits for the other to open it.
+/// Creates a named pipe and opens both its ends, so that neither side ever waits for the other to
+/// open it.
 pub(crate) fn named_pipe(path: &Path) -> io::Result<File> {
-    nix::unistd::mkfifo(path, nix::sys::stat::Mode::S_IRUSR | nix::sys::stat::Mode::S_IWUSR)?;
-    File::options().read(true).write(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)
+    nix::unistd::mkfifo(
+        path,
+        nix::sys::stat::Mode::S_IRUSR | nix::sys::stat::Mode::S_IWUSR,
+    )?;
+    File::options()
+        .read(true)
+        .write(true)
+        .custom_flags(OFlag::O_NONBLOCK.bits())
+        .open(path)
 }
 
-pub(crate) fn send_with_fds(mut socket: &UnixStream, bytes: &[u8], fds: &[RawFd]) -> io::Result<()> {
+pub(crate) fn send_with_fds(
+    mut socket: &UnixStream,
+    bytes: &[u8],
+    fds: &[RawFd],
+) -> io::Result<()> {
     let (data, rights) = ([IoSlice::new(bytes)], [ControlMessage::ScmRights(fds)]);
-    let sent = sendmsg::<()>(socket.as_raw_fd(), &data, &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+    let sent = sendmsg::<()>(
+        socket.as_raw_fd(),
+        &data,
+        &rights,
+        MsgFlags::MSG_NOSIGNAL,
+        None,
+    )?;
     socket.write_all(&bytes[sent..])
 }
 
 /// Appends what the socket holds now, and says whether it is still open.
-pub(crate) fn receive_with_fds(socket: &UnixStream, bytes: &mut Vec<u8>, fds: &mut Vec<OwnedFd>) -> bool {
+pub(crate) fn receive_with_fds(
+    socket: &UnixStream,
+    bytes: &mut Vec<u8>,
+    fds: &mut Vec<OwnedFd>,
+) -> bool {
     let (mut buffer, mut space) = ([0; 4096], nix::cmsg_space!([RawFd; 2]));
     loop {
-        let (mut data, flags) = ([IoSliceMut::new(&mut buffer)], MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC);
+        let (mut data, flags) = (
+            [IoSliceMut::new(&mut buffer)],
+            MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC,
+        );
         let message = match recvmsg::<()>(socket.as_raw_fd(), &mut data, Some(&mut space), flags) {
             Ok(message) if message.bytes > 0 => message,
             other => return matches!(other, Err(Errno::EAGAIN)),
         };
         for control in message.cmsgs().into_iter().flatten() {
             if let ControlMessageOwned::ScmRights(received) = control {
-                // SAFETY: the kernel has just made these descriptors for us, so nothing else owns them.
-                fds.extend(received.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+                // SAFETY: the kernel has just made these descriptors for us, so nothing else owns
+                // them.
+                fds.extend(
+                    received
+                        .into_iter()
+                        .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }),
+                );
             }
         }
         let count = message.bytes;

@@ -30,14 +30,23 @@ pub(crate) fn kill_group(group: Pid) {
 }
 
 pub(crate) fn signal_name(signal: i32) -> String {
-    Signal::try_from(signal).map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string())
+    Signal::try_from(signal)
+        .map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string())
 }
 
 /// Reads `SIGSEGV`, `segv` or `11`.
 pub(crate) fn signal_number(text: &str) -> Option<i32> {
     let text = text.trim().to_uppercase();
-    let named = || format!("SIG{}", text.trim_start_matches("SIG")).parse::<Signal>().ok().map(|signal| signal as i32);
-    text.parse().ok().filter(|number| (1..=libc::SIGRTMAX()).contains(number)).or_else(named)
+    let named = || {
+        format!("SIG{}", text.trim_start_matches("SIG"))
+            .parse::<Signal>()
+            .ok()
+            .map(|signal| signal as i32)
+    };
+    text.parse()
+        .ok()
+        .filter(|number| (1..=libc::SIGRTMAX()).contains(number))
+        .or_else(named)
 }
 
 /// Stops this process, and returns when it is continued.
@@ -63,10 +72,18 @@ impl Signals {
         drop(unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let mut wanted = vec![libc::SIGINT, libc::SIGTERM];
         // Whoever started us with one of these ignored, as `nohup` does, meant it.
-        wanted.extend([libc::SIGHUP, libc::SIGTSTP].into_iter().filter(|number| !is_ignored(*number)));
+        wanted.extend(
+            [libc::SIGHUP, libc::SIGTSTP]
+                .into_iter()
+                .filter(|number| !is_ignored(*number)),
+        );
         let mut streams = Vec::new();
         for number in wanted {
-            let request = if number == libc::SIGTSTP { Request::Pause } else { Request::Cancel(number) };
+            let request = if number == libc::SIGTSTP {
+                Request::Pause
+            } else {
+                Request::Cancel(number)
+            };
             streams.push((request, unix::signal(SignalKind::from_raw(number))?));
         }
         Ok(Self(streams))

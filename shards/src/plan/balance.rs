@@ -15,19 +15,33 @@ pub(super) fn assign(weights: &[u64], count: usize) -> Vec<usize> {
     let mut order: Vec<_> = (0..weights.len()).collect();
     order.sort_by_key(|&index| Reverse(weights[index]));
     let sorted: Vec<_> = order.iter().map(|&index| weights[index]).collect();
-    // Nothing can beat the mean or the largest weight, and half a percent above that is close enough.
-    let floor = sorted.iter().sum::<u64>().div_ceil(count as u64).max(sorted.first().copied().unwrap_or(0));
+    // Nothing can beat the mean or the largest weight, and half a percent above that is close
+    // enough.
+    let floor = sorted
+        .iter()
+        .sum::<u64>()
+        .div_ceil(count as u64)
+        .max(sorted.first().copied().unwrap_or(0));
     let enough = floor + floor / 200;
 
     let (mut homes, mut loads) = heaviest_first(&sorted, count);
     exchange(&sorted, &mut homes, &mut loads, enough);
     if sorted.len() <= MOST_SEARCHED {
         let best = loads.iter().copied().max().unwrap_or(0);
-        let mut search = Search { weights: &sorted, homes: &mut homes, best, enough, steps: 0 };
+        let mut search = Search {
+            weights: &sorted,
+            homes: &mut homes,
+            best,
+            enough,
+            steps: 0,
+        };
         search.place(&mut Vec::new(), &mut vec![0; count.min(sorted.len())]);
     }
     let mut by_index = vec![0; weights.len()];
-    order.into_iter().zip(homes).for_each(|(index, home)| by_index[index] = home);
+    order
+        .into_iter()
+        .zip(homes)
+        .for_each(|(index, home)| by_index[index] = home);
     by_index
 }
 
@@ -43,10 +57,14 @@ fn heaviest_first(weights: &[u64], count: usize) -> (Vec<usize>, Vec<u64>) {
     (weights.iter().map(place).collect(), loads)
 }
 
-/// Swaps a weight of the heaviest shard for a lighter one elsewhere, or gives it away, while that helps.
+/// Swaps a weight of the heaviest shard for a lighter one elsewhere, or gives it away, while that
+/// helps.
 fn exchange(weights: &[u64], homes: &mut [usize], loads: &mut [u64], enough: u64) {
     let mut steps = 0;
-    while let Some(heavy) = (0..loads.len()).max_by_key(|&home| loads[home]).filter(|&home| loads[home] > enough) {
+    while let Some(heavy) = (0..loads.len())
+        .max_by_key(|&home| loads[home])
+        .filter(|&home| loads[home] > enough)
+    {
         let mut best = None;
         let mut peak = loads[heavy];
         for given in (0..weights.len()).filter(|&index| homes[index] == heavy) {
@@ -63,7 +81,9 @@ fn exchange(weights: &[u64], homes: &mut [usize], loads: &mut [u64], enough: u64
                 return;
             }
         }
-        let Some((given, other, taken, moved)) = best else { return };
+        let Some((given, other, taken, moved)) = best else {
+            return;
+        };
         homes[given] = other;
         taken.into_iter().for_each(|taken| homes[taken] = heavy);
         loads[heavy] -= moved;

@@ -1,4 +1,5 @@
-//! Splits units into shards. The split depends on nothing but the units, the shard count and the timings.
+//! Splits units into shards. The split depends on nothing but the units, the shard count and the
+//! timings.
 
 mod balance;
 mod shard;
@@ -29,7 +30,10 @@ impl Plan {
             shards[home].push(units[index].clone());
             loads[home] += weights.as_ref().map_or(0, |weights| weights[index]);
         }
-        Self { shards, seconds: weights.map(|_| loads.into_iter().map(|load| load as f64 / 1e3).collect()) }
+        Self {
+            shards,
+            seconds: weights.map(|_| loads.into_iter().map(|load| load as f64 / 1e3).collect()),
+        }
     }
 
     /// Equal exactly when two machines agree on the lane and on every shard's units.
@@ -37,29 +41,53 @@ impl Plan {
         let mut hash = Sha256::new_with_prefix(lane);
         for shard in &self.shards {
             hash.update(b"\0");
-            shard.iter().for_each(|unit| hash.update(format!("{unit}\n")));
+            shard
+                .iter()
+                .for_each(|unit| hash.update(format!("{unit}\n")));
         }
-        hash.finalize().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+        hash.finalize()
+            .iter()
+            .take(8)
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
     }
 }
 
-/// Puts long units first, so that none starts last. Units under a second keep their order, as does a small change in
-/// a timing: an order that is the same from run to run keeps trouble between files reproducible.
-pub(crate) fn longest_first<T>(items: Vec<T>, unit: impl Fn(&T) -> &str, timings: &Timings) -> Vec<T> {
-    let Some(weights) = milliseconds(items.iter().map(unit), timings) else { return items };
+/// Puts long units first, so that none starts last. Units under a second keep their order, as does
+/// a small change in a timing: an order that is the same from run to run keeps trouble between
+/// files reproducible.
+pub(crate) fn longest_first<T>(
+    items: Vec<T>,
+    unit: impl Fn(&T) -> &str,
+    timings: &Timings,
+) -> Vec<T> {
+    let Some(weights) = milliseconds(items.iter().map(unit), timings) else {
+        return items;
+    };
     let mut weighed: Vec<_> = weights.into_iter().zip(items).collect();
     weighed.sort_by_key(|(weight, _)| Reverse(weight / 1000));
     weighed.into_iter().map(|(_, item)| item).collect()
 }
 
-/// Whole numbers, so that every machine computes the same. A unit with no timing gets the median of the others.
+/// Whole numbers, so that every machine computes the same. A unit with no timing gets the median of
+/// the others.
 fn milliseconds<'a>(units: impl Iterator<Item = &'a str>, timings: &Timings) -> Option<Vec<u64>> {
-    let known: Vec<_> =
-        units.map(|unit| timings.get(unit).map(|seconds| ((seconds * 1e3).round() as u64).max(1))).collect();
+    let known: Vec<_> = units
+        .map(|unit| {
+            timings
+                .get(unit)
+                .map(|seconds| ((seconds * 1e3).round() as u64).max(1))
+        })
+        .collect();
     let mut sorted: Vec<_> = known.iter().flatten().copied().collect();
     sorted.sort_unstable();
     let typical = *sorted.get(sorted.len() / 2)?;
-    Some(known.into_iter().map(|weight| weight.unwrap_or(typical)).collect())
+    Some(
+        known
+            .into_iter()
+            .map(|weight| weight.unwrap_or(typical))
+            .collect(),
+    )
 }
 
 #[cfg(test)]
@@ -67,11 +95,13 @@ mod tests {
     use super::*;
 
     fn random_lane(random: &mut fastrand::Rng, most: usize) -> (Vec<String>, Timings) {
-        let units: Vec<_> = (0..random.usize(..most)).map(|index| format!("test_{index}")).collect();
+        let units: Vec<_> = (0..random.usize(..most))
+            .map(|index| format!("test_{index}"))
+            .collect();
         let (share, skew) = (random.f64() * 1.5, random.i32(1..4));
-        let timed = units
-            .iter()
-            .filter_map(|unit| Some((unit.clone(), random.f64().powi(skew) * 90.0)).filter(|_| random.f64() < share));
+        let timed = units.iter().filter_map(|unit| {
+            Some((unit.clone(), random.f64().powi(skew) * 90.0)).filter(|_| random.f64() < share)
+        });
         let timings = timed.collect();
         (units, timings)
     }
@@ -80,10 +110,15 @@ mod tests {
     fn any_plan_is_an_exact_partition_that_ignores_timings_of_other_files() {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let ((mut units, mut timings), count) = (random_lane(&mut random, 80), random.usize(1..20));
+            let ((mut units, mut timings), count) =
+                (random_lane(&mut random, 80), random.usize(1..20));
             let plan = Plan::new(&units, count, &timings);
             timings.insert("gone".into(), 5000.0);
-            assert_eq!(plan.fingerprint("gpu"), Plan::new(&units, count, &timings).fingerprint("gpu"), "seed {seed}");
+            assert_eq!(
+                plan.fingerprint("gpu"),
+                Plan::new(&units, count, &timings).fingerprint("gpu"),
+                "seed {seed}"
+            );
             let mut planned = plan.shards.concat();
             planned.sort();
             units.sort();
@@ -93,8 +128,12 @@ mod tests {
 
     /// The best possible longest shard, by trying every assignment.
     fn optimum(weights: &[u64], loads: &mut [u64]) -> u64 {
-        let Some((weight, rest)) = weights.split_first() else { return *loads.iter().max().unwrap() };
-        let choices = loads.len().min(loads.iter().filter(|load| **load > 0).count() + 1);
+        let Some((weight, rest)) = weights.split_first() else {
+            return *loads.iter().max().unwrap();
+        };
+        let choices = loads
+            .len()
+            .min(loads.iter().filter(|load| **load > 0).count() + 1);
         let try_home = |home: usize| {
             loads[home] += weight;
             let longest = optimum(rest, loads);
@@ -109,25 +148,48 @@ mod tests {
         for seed in 0..400 {
             let mut random = fastrand::Rng::with_seed(seed);
             let small = seed % 2 == 0;
-            let count = if small { random.usize(2..5) } else { random.usize(2..30) };
-            let units = if small { random.usize(count..11) } else { count * random.usize(4..12) };
+            let count = if small {
+                random.usize(2..5)
+            } else {
+                random.usize(2..30)
+            };
+            let units = if small {
+                random.usize(count..11)
+            } else {
+                count * random.usize(4..12)
+            };
             let weights: Vec<_> = (0..units).map(|_| random.u64(1000..90_000)).collect();
-            let best =
-                if small { optimum(&weights, &mut vec![0; count]) } else { weights.iter().sum::<u64>() / count as u64 };
+            let best = if small {
+                optimum(&weights, &mut vec![0; count])
+            } else {
+                weights.iter().sum::<u64>() / count as u64
+            };
             let mut loads = vec![0; count];
-            balance::assign(&weights, count).iter().zip(&weights).for_each(|(&home, weight)| loads[home] += weight);
-            assert!(*loads.iter().max().unwrap() * 100 <= best * 103, "seed {seed}: {loads:?} against {best}");
+            balance::assign(&weights, count)
+                .iter()
+                .zip(&weights)
+                .for_each(|(&home, weight)| loads[home] += weight);
+            assert!(
+                *loads.iter().max().unwrap() * 100 <= best * 103,
+                "seed {seed}: {loads:?} against {best}"
+            );
         }
     }
 
     #[test]
     fn a_different_split_has_a_different_fingerprint() {
         let plan = |shards: [&[&str]; 2]| Plan {
-            shards: shards.map(|units| units.iter().map(|&unit| unit.into()).collect()).into(),
+            shards: shards
+                .map(|units| units.iter().map(|&unit| unit.into()).collect())
+                .into(),
             seconds: None,
         };
-        let prints = [plan([&["a", "b"], &[]]), plan([&["a"], &["b"]]), plan([&["ab"], &[]])]
-            .map(|plan| plan.fingerprint("gpu"));
+        let prints = [
+            plan([&["a", "b"], &[]]),
+            plan([&["a"], &["b"]]),
+            plan([&["ab"], &[]]),
+        ]
+        .map(|plan| plan.fingerprint("gpu"));
         assert_eq!(std::collections::HashSet::from(prints).len(), 3);
     }
 }

@@ -13,7 +13,10 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub const WHOLE: Self = Self { number: 1, count: 1 };
+    pub const WHOLE: Self = Self {
+        number: 1,
+        count: 1,
+    };
     pub const MAX_COUNT: usize = 4096;
 
     fn new(number: usize, count: usize) -> Result<Self> {
@@ -33,7 +36,10 @@ impl Shard {
         let is_set = |name: &str| variable(name).is_some_and(|value| !value.trim().is_empty());
         let number = |name: &str| {
             let value = variable(name).with_context(|| format!("{name} is not set"))?;
-            value.trim().parse::<usize>().with_context(|| format!("{name} is `{value}`, which is not a number"))
+            value
+                .trim()
+                .parse::<usize>()
+                .with_context(|| format!("{name} is `{value}`, which is not a number"))
         };
         let hosts = [
             ("CI_NODE_INDEX", "CI_NODE_TOTAL", 0),
@@ -46,8 +52,13 @@ impl Shard {
         }
         if is_set("SLURM_ARRAY_TASK_ID") {
             let slurm = |name: &str| number(&format!("SLURM_ARRAY_TASK_{name}"));
-            let (id, first, last, count) = (slurm("ID")?, slurm("MIN")?, slurm("MAX")?, slurm("COUNT")?);
-            let step = if is_set("SLURM_ARRAY_TASK_STEP") { slurm("STEP")?.max(1) } else { 1 };
+            let (id, first, last, count) =
+                (slurm("ID")?, slurm("MIN")?, slurm("MAX")?, slurm("COUNT")?);
+            let step = if is_set("SLURM_ARRAY_TASK_STEP") {
+                slurm("STEP")?.max(1)
+            } else {
+                1
+            };
             ensure!(
                 (first..=last).contains(&id)
                     && (id - first) % step == 0
@@ -64,7 +75,9 @@ impl Shard {
             !is_set("JOB_COMPLETION_INDEX"),
             "Kubernetes does not tell a pod the shard count; pass --shard \"$((JOB_COMPLETION_INDEX + 1))/N\""
         );
-        bail!("found no shard in the variables of GitLab, Buildkite, CircleCI or Slurm; pass --shard K/N")
+        bail!(
+            "found no shard in the variables of GitLab, Buildkite, CircleCI or Slurm; pass --shard K/N"
+        )
     }
 }
 
@@ -74,11 +87,18 @@ impl FromStr for Shard {
     /// Reads `K/N` or `auto`.
     fn from_str(text: &str) -> Result<Self, String> {
         let typed = || {
-            let numbers =
-                text.split_once('/').and_then(|(k, n)| Some((k.trim().parse().ok()?, n.trim().parse().ok()?)));
-            numbers.context("expected K/N, such as 2/4, or auto").and_then(|(number, count)| Self::new(number, count))
+            let numbers = text
+                .split_once('/')
+                .and_then(|(k, n)| Some((k.trim().parse().ok()?, n.trim().parse().ok()?)));
+            numbers
+                .context("expected K/N, such as 2/4, or auto")
+                .and_then(|(number, count)| Self::new(number, count))
         };
-        let shard = if text == "auto" { Self::from_environment(|name| std::env::var(name).ok()) } else { typed() };
+        let shard = if text == "auto" {
+            Self::from_environment(|name| std::env::var(name).ok())
+        } else {
+            typed()
+        };
         shard.map_err(|error| format!("{error:#}"))
     }
 }

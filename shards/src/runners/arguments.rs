@@ -1,12 +1,15 @@
-//! Tells the arguments that choose tests from those that do not, so that `merge` can compare shards.
+//! Tells the arguments that choose tests from those that do not, so that `merge` can compare
+//! shards.
 
 /// What is known of a framework's options.
 pub(super) struct Options {
     /// Options whose value chooses tests.
     pub selecting: &'static [&'static str],
-    /// Options that choose nothing, by how they start, and whether the next word may be their value.
+    /// Options that choose nothing, by how they start, and whether the next word may be their
+    /// value.
     pub harmless: &'static [(&'static str, bool)],
-    /// Options that may choose tests and take no value, so that the word after them is one of its own.
+    /// Options that may choose tests and take no value, so that the word after them is one of its
+    /// own.
     pub switches: &'static [&'static str],
     /// Whether a word that is no option is a name filter.
     pub has_name_filters: bool,
@@ -14,26 +17,45 @@ pub(super) struct Options {
 
 impl Options {
     /// For a program of which nothing is known.
-    pub(super) const UNKNOWN: Self = Self { selecting: &[], harmless: &[], switches: &[], has_name_filters: false };
+    pub(super) const UNKNOWN: Self = Self {
+        selecting: &[],
+        harmless: &[],
+        switches: &[],
+        has_name_filters: false,
+    };
 
-    /// Sorted phrases that are equal for two lines if they choose the same tests, as far as can be told.
+    /// Sorted phrases that are equal for two lines if they choose the same tests, as far as can be
+    /// told.
     ///
-    /// An unknown option counts by its name and not its value. Lines from one template, such as `--report=shard-2`,
-    /// then agree, and a line to which somebody added `--quick` does not.
+    /// An unknown option counts by its name and not its value. Lines from one template, such as
+    /// `--report=shard-2`, then agree, and a line to which somebody added `--quick` does not.
     pub(super) fn selection(&self, words: &[String]) -> Vec<String> {
         let mut phrases = Vec::new();
-        let mut words = words.iter().cloned().collect::<std::collections::VecDeque<_>>();
+        let mut words = words
+            .iter()
+            .cloned()
+            .collect::<std::collections::VecDeque<_>>();
         while let Some(word) = words.pop_front() {
             let Some((name, attached)) = split_option(&word) else {
-                phrases.push(if self.has_name_filters { word } else { "an argument".into() });
+                phrases.push(if self.has_name_filters {
+                    word
+                } else {
+                    "an argument".into()
+                });
                 continue;
             };
-            let harmless = self.harmless.iter().find(|(start, _)| name.starts_with(start));
-            let takes_value = !self.switches.contains(&name) && harmless.is_none_or(|(_, takes_value)| *takes_value);
+            let harmless = self
+                .harmless
+                .iter()
+                .find(|(start, _)| name.starts_with(start));
+            let takes_value = !self.switches.contains(&name)
+                && harmless.is_none_or(|(_, takes_value)| *takes_value);
             let mut value = attached.map(str::to_owned);
             if takes_value && value.is_none() {
                 value = words.pop_front_if(|next| split_option(next).is_none());
-            } else if let Some(letters) = attached.filter(|_| !takes_value && !name.starts_with("--")) {
+            } else if let Some(letters) =
+                attached.filter(|_| !takes_value && !name.starts_with("--"))
+            {
                 // In `-vk slow`, what follows the first letter is another option.
                 words.push_front(format!("-{letters}"));
             }
@@ -52,11 +74,17 @@ impl Options {
 /// An option's name, and the value that is attached to it as in `--name=value` or `-kvalue`.
 fn split_option(word: &str) -> Option<(&str, Option<&str>)> {
     if word.starts_with("--") {
-        return Some(word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value))));
+        return Some(
+            word.split_once('=')
+                .map_or((word, None), |(name, value)| (name, Some(value))),
+        );
     }
     let letter = word.strip_prefix('-')?.chars().next()?;
     let (name, rest) = word.split_at(1 + letter.len_utf8());
-    Some((name, Some(rest.trim_start_matches('=')).filter(|rest| !rest.is_empty())))
+    Some((
+        name,
+        Some(rest.trim_start_matches('=')).filter(|rest| !rest.is_empty()),
+    ))
 }
 
 #[cfg(test)]
@@ -69,23 +97,48 @@ mod tests {
         for (options, first, second, is_same) in [
             (&pytest::OPTIONS, "-k a", "-ka", true),
             (&pytest::OPTIONS, "-vk a -m gpu", "-m gpu -k a -q", true),
-            (&pytest::OPTIONS, "--basetemp t1 --junitxml=1.xml -rfE", "--basetemp=t2 --tb short", true),
+            (
+                &pytest::OPTIONS,
+                "--basetemp t1 --junitxml=1.xml -rfE",
+                "--basetemp=t2 --tb short",
+                true,
+            ),
             (&pytest::OPTIONS, "--gpu 0", "--gpu=1", true),
             (&pytest::OPTIONS, "-k a", "-k b", false),
             (&pytest::OPTIONS, "-v", "-vk a", false),
             (&pytest::OPTIONS, "--deselect a", "--deselect b", false),
             (&pytest::OPTIONS, "", "--quick", false),
             (&cargo::OPTIONS, "--test-threads 1 --nocapture", "", true),
-            (&cargo::OPTIONS, "--nocapture adds", "--nocapture rounds", false),
+            (
+                &cargo::OPTIONS,
+                "--nocapture adds",
+                "--nocapture rounds",
+                false,
+            ),
             (&cargo::OPTIONS, "--exact adds", "--exact rounds", false),
-            (&gtest::OPTIONS, "--gtest_output=xml:1", "--gtest_shuffle", true),
-            (&gtest::OPTIONS, "--gtest_filter=A.*", "--gtest_filter=B.*", false),
+            (
+                &gtest::OPTIONS,
+                "--gtest_output=xml:1",
+                "--gtest_shuffle",
+                true,
+            ),
+            (
+                &gtest::OPTIONS,
+                "--gtest_filter=A.*",
+                "--gtest_filter=B.*",
+                false,
+            ),
             (&Options::UNKNOWN, "--log 1", "--log 2", true),
             (&Options::UNKNOWN, "", "quick", false),
         ] {
-            let selection =
-                |line: &str| options.selection(&line.split_whitespace().map(Into::into).collect::<Vec<_>>());
-            assert_eq!(selection(first) == selection(second), is_same, "`{first}` and `{second}`");
+            let selection = |line: &str| {
+                options.selection(&line.split_whitespace().map(Into::into).collect::<Vec<_>>())
+            };
+            assert_eq!(
+                selection(first) == selection(second),
+                is_same,
+                "`{first}` and `{second}`"
+            );
         }
     }
 }

@@ -27,10 +27,16 @@ pub(crate) struct Dump {
 impl Dump {
     /// Opens the file for the stacks. It is kept open, since a test may remove it.
     pub(crate) fn open(path: &Path) -> io::Result<Rc<File>> {
-        File::options().read(true).append(true).create(true).open(path).map(Rc::new)
+        File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(path)
+            .map(Rc::new)
     }
 
-    /// The stacks now, or none if the process blocks the signal. This wakes it, so it comes after all other evidence.
+    /// The stacks now, or none if the process blocks the signal. This wakes it, so it comes after
+    /// all other evidence.
     pub(crate) async fn request(&self) -> Vec<Thread> {
         let (before, mut seen) = (self.length(), 0);
         os::send(self.pid, self.signal);
@@ -50,17 +56,25 @@ impl Dump {
         parse(&self.fatal_dump(0))
     }
 
-    /// For a process whose exit status only its parent knows. The first `from` bytes of the file are passed over.
+    /// For a process whose exit status only its parent knows. The first `from` bytes of the file
+    /// are passed over.
     pub(crate) fn fatal_signal(&self, from: u64) -> Option<i32> {
         let dump = self.fatal_dump(from);
-        let names =
-            [("Segmentation", "SEGV"), ("Aborted", "ABRT"), ("Illegal", "ILL"), ("Bus", "BUS"), ("Floating", "FPE")];
+        let names = [
+            ("Segmentation", "SEGV"),
+            ("Aborted", "ABRT"),
+            ("Illegal", "ILL"),
+            ("Bus", "BUS"),
+            ("Floating", "FPE"),
+        ];
         os::signal_number(names.iter().find(|(start, _)| dump.starts_with(start))?.1)
     }
 
     fn fatal_dump(&self, from: u64) -> String {
         let text = self.read(self.length().saturating_sub(MOST_READ).max(from));
-        text.rsplit_once("Fatal Python error: ").map(|(_, dump)| dump.to_owned()).unwrap_or_default()
+        text.rsplit_once("Fatal Python error: ")
+            .map(|(_, dump)| dump.to_owned())
+            .unwrap_or_default()
     }
 
     pub(crate) fn length(&self) -> u64 {
@@ -70,19 +84,25 @@ impl Dump {
     fn read(&self, from: u64) -> String {
         let mut bytes = Vec::new();
         let mut file = &*self.file;
-        let _ = file.seek(SeekFrom::Start(from)).and_then(|_| file.take(MOST_READ).read_to_end(&mut bytes));
+        let _ = file
+            .seek(SeekFrom::Start(from))
+            .and_then(|_| file.take(MOST_READ).read_to_end(&mut bytes));
         String::from_utf8_lossy(&bytes).into_owned()
     }
 }
 
 /// The main thread, which the dump has last, comes first.
 fn parse(dump: &str) -> Vec<Thread> {
-    static FRAME: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"^  File "(.*)", line ([0-9?]+) in (.*)$"#).expect("a fixed pattern"));
+    static FRAME: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^  File "(.*)", line ([0-9?]+) in (.*)$"#).expect("a fixed pattern")
+    });
     let mut threads: Vec<Thread> = Vec::new();
     for line in dump.lines() {
         if let Some(title) = line.strip_suffix(" (most recent call first):") {
-            threads.push(Thread { title: title.into(), ..Thread::default() });
+            threads.push(Thread {
+                title: title.into(),
+                ..Thread::default()
+            });
         } else if let (Some(found), Some(thread)) = (FRAME.captures(line), threads.last_mut()) {
             thread.frames.push(Frame {
                 function: unescape(&found[3]),
@@ -97,10 +117,15 @@ fn parse(dump: &str) -> Vec<Thread> {
 
 /// The dump is ASCII, with other characters as `\xfc` or `\u4e2d`.
 fn unescape(text: &str) -> String {
-    static ESCAPE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})").expect("a fixed pattern"));
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})").expect("a fixed pattern")
+    });
     let character = |found: &Captures<'_>| {
-        u32::from_str_radix(&found[0][2..], 16).ok().and_then(char::from_u32).unwrap_or('?').to_string()
+        u32::from_str_radix(&found[0][2..], 16)
+            .ok()
+            .and_then(char::from_u32)
+            .unwrap_or('?')
+            .to_string()
     };
     ESCAPE.replace_all(text, character).into_owned()
 }

@@ -6,9 +6,21 @@ use super::{Decoder, Event, Events, Launch, Position};
 use crate::watchdog::{Capture, Channel, CommandLine, Exit};
 
 /// Follows a process that prints a unit's tests to its standard output.
-pub(super) fn launch(command: CommandLine, parse: impl Fn(&str) -> Result<Vec<String>, Refusal> + 'static) -> Launch {
-    let decoder = Box::new(Listing { parse, stdout: Vec::new(), stderr: Capture::unwatched() });
-    Launch { command, channel: Channel::Stdout, decoder, events: Events::new() }
+pub(super) fn launch(
+    command: CommandLine,
+    parse: impl Fn(&str) -> Result<Vec<String>, Refusal> + 'static,
+) -> Launch {
+    let decoder = Box::new(Listing {
+        parse,
+        stdout: Vec::new(),
+        stderr: Capture::unwatched(),
+    });
+    Launch {
+        command,
+        channel: Channel::Stdout,
+        decoder,
+        events: Events::new(),
+    }
 }
 
 /// Why the output of a listing holds no list.
@@ -31,17 +43,31 @@ impl<Parse: Fn(&str) -> Result<Vec<String>, Refusal>> Decoder for Listing<Parse>
         self.stderr.push(output);
         self.stdout.extend_from_slice(messages);
         match self.stdout.len() > MAX_LISTING {
-            true => Err(format!("printed a list of tests larger than the limit of {} MiB", MAX_LISTING >> 20)),
+            true => Err(format!(
+                "printed a list of tests larger than the limit of {} MiB",
+                MAX_LISTING >> 20
+            )),
             false => Ok(()),
         }
     }
 
     fn exited(&mut self, exit: &Exit, events: &mut Events) {
         let Some(code) = exit.code() else { return };
-        let text = if code == 0 { String::from_utf8_lossy(&self.stdout).into_owned() } else { self.position().output };
+        let text = if code == 0 {
+            String::from_utf8_lossy(&self.stdout).into_owned()
+        } else {
+            self.position().output
+        };
         match (self.parse)(&text) {
             Ok(tests) if code == 0 => {
-                events.extend([Event::Ready, Event::Collected { tests, module: None }, Event::Done { last: true }]);
+                events.extend([
+                    Event::Ready,
+                    Event::Collected {
+                        tests,
+                        module: None,
+                    },
+                    Event::Done { last: true },
+                ]);
                 return;
             }
             Err(Refusal::BadArguments(message)) => events.push_back(Event::Rejected(message)),

@@ -33,7 +33,8 @@ pub(crate) trait Runner {
     /// Starts a process for `request`.
     fn launch(&self, request: &Request<'_>, seat: &Seat<'_>) -> Result<Launch>;
 
-    /// Whether a process serves many requests, one test at a time. Otherwise it serves one and exits.
+    /// Whether a process serves many requests, one test at a time. Otherwise it serves one and
+    /// exits.
     fn is_resident(&self) -> bool {
         false
     }
@@ -91,7 +92,8 @@ pub(crate) trait Decoder {
         exit
     }
 
-    /// Whether the process has ended without a word, and the files that it needed in order to start are gone.
+    /// Whether the process has ended without a word, and the files that it needed in order to start
+    /// are gone.
     fn lost_its_files(&self) -> bool {
         false
     }
@@ -162,8 +164,15 @@ pub(crate) struct Seat<'a> {
 }
 
 impl Seat<'_> {
-    fn command(&self, words: impl IntoIterator<Item = impl Into<String>>, folder: &Path) -> CommandLine {
-        CommandLine { env: self.env.clone(), ..CommandLine::new(words, folder) }
+    fn command(
+        &self,
+        words: impl IntoIterator<Item = impl Into<String>>,
+        folder: &Path,
+    ) -> CommandLine {
+        CommandLine {
+            env: self.env.clone(),
+            ..CommandLine::new(words, folder)
+        }
     }
 
     fn capture(&self) -> Capture {
@@ -172,7 +181,10 @@ impl Seat<'_> {
 
     /// A folder for one process, removed when it is dropped.
     fn folder(&self) -> Result<tempfile::TempDir> {
-        anyhow::Context::context(tempfile::tempdir_in(self.scratch), "cannot make a temporary folder")
+        anyhow::Context::context(
+            tempfile::tempdir_in(self.scratch),
+            "cannot make a temporary folder",
+        )
     }
 }
 
@@ -199,7 +211,8 @@ pub(crate) enum Event {
     /// Something that the user asked for has no effect.
     Note(String),
     Started(usize),
-    /// The suite's own limit, from now: the test's if `own`, or else a default. `None` restores the lane's.
+    /// The suite's own limit, from now: the test's if `own`, or else a default. `None` restores the
+    /// lane's.
     Limit {
         limit: Option<Duration>,
         own: bool,
@@ -241,18 +254,32 @@ pub(crate) struct Position {
 
 impl Position {
     fn new(phase: Phase, output: String) -> Self {
-        Self { phase, report: Report::default(), output, needs: Vec::new(), dump: None }
+        Self {
+            phase,
+            report: Report::default(),
+            output,
+            needs: Vec::new(),
+            dump: None,
+        }
     }
 }
 
 /// A runner, or why the tests cannot be started.
 pub(crate) enum Prepared {
-    Runner { runner: Box<dyn Runner>, notes: Vec<Note> },
-    BuildFailed { hung: bool, message: String, output: String },
+    Runner {
+        runner: Box<dyn Runner>,
+        notes: Vec<Note>,
+    },
+    BuildFailed {
+        hung: bool,
+        message: String,
+        output: String,
+    },
     Stopped,
 }
 
-/// Does what must be done once before any of `picks` runs. `arguments` are passed on to the framework.
+/// Does what must be done once before any of `picks` runs. `arguments` are passed on to the
+/// framework.
 pub(crate) async fn prepare(
     host: &Host,
     lane: &Lane,
@@ -285,7 +312,10 @@ pub(crate) async fn units_among(
 
 /// What chooses tests among `arguments`, the lane's command and the environment, as sorted phrases.
 pub(crate) fn selecting_arguments(lane: &Lane, arguments: &[String]) -> Vec<String> {
-    let command = CommandLine { env: lane.env.clone(), ..CommandLine::new(&lane.command, &lane.root) };
+    let command = CommandLine {
+        env: lane.env.clone(),
+        ..CommandLine::new(&lane.command, &lane.root)
+    };
     match lane.runner {
         RunnerKind::Pytest => pytest::selecting_arguments(&command, arguments),
         RunnerKind::Cargo => cargo::selecting_arguments(lane, arguments),
@@ -296,5 +326,9 @@ pub(crate) fn selecting_arguments(lane: &Lane, arguments: &[String]) -> Vec<Stri
 
 /// A unit as an argument that no program takes for an option.
 fn as_argument(unit: &str) -> String {
-    if unit.starts_with(['-', '@']) { format!("./{unit}") } else { unit.into() }
+    if unit.starts_with(['-', '@']) {
+        format!("./{unit}")
+    } else {
+        unit.into()
+    }
 }

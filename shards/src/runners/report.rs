@@ -65,17 +65,28 @@ pub(crate) struct Cause {
 impl Status {
     /// Whether the framework would exit 0 after a test that ended so.
     pub(crate) fn lets_process_succeed(self) -> bool {
-        matches!(self, Self::Passed | Self::Skipped | Self::Xfailed | Self::Xpassed)
+        matches!(
+            self,
+            Self::Passed | Self::Skipped | Self::Xfailed | Self::Xpassed
+        )
     }
 }
 
 impl Report {
     pub(crate) fn with_status(status: Status, reason: impl Into<String>) -> Self {
-        Self { status, reason: reason.into(), ..Self::default() }
+        Self {
+            status,
+            reason: reason.into(),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn failed(problem: Problem) -> Self {
-        Self { status: Status::Failed, problems: vec![problem], ..Self::default() }
+        Self {
+            status: Status::Failed,
+            problems: vec![problem],
+            ..Self::default()
+        }
     }
 }
 
@@ -97,14 +108,22 @@ impl Problem {
 impl Cause {
     /// Also matches a class by its bare name, or as its package re-exports it.
     pub(crate) fn is_a(&self, wanted: &str) -> bool {
-        let ends = |name: &str| (name.split('.').next().map(str::to_owned), name.rsplit('.').next().map(str::to_owned));
+        let ends = |name: &str| {
+            (
+                name.split('.').next().map(str::to_owned),
+                name.rsplit('.').next().map(str::to_owned),
+            )
+        };
         self.classes.iter().any(|class| {
-            class.strip_suffix(wanted).is_some_and(|before| before.is_empty() || before.ends_with('.'))
+            class
+                .strip_suffix(wanted)
+                .is_some_and(|before| before.is_empty() || before.ends_with('.'))
                 || (wanted.matches('.').count() == 1 && ends(class) == ends(wanted))
         })
     }
 
     pub(crate) fn is_assertion(&self) -> bool {
-        self.is_a("AssertionError") || (self.is_a("panic") && self.message.starts_with("assertion "))
+        self.is_a("AssertionError")
+            || (self.is_a("panic") && self.message.starts_with("assertion "))
     }
 }

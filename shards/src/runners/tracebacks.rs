@@ -19,13 +19,26 @@ pub(super) fn failure(output: &str, unit: &str, otherwise: impl FnOnce() -> Stri
     let unit = unit_path(unit);
     let (mut problem, mut lines) = (Problem::new(Phase::Call, ""), output.lines().peekable());
     while let Some(line) = lines.next() {
-        let cause = if let Some(place) = line.starts_with("thread '").then(|| PANIC.captures(line)).flatten() {
-            let in_unit = std::path::Path::new(unit).ends_with(&place["file"]) || place["file"].ends_with(unit);
-            problem.line = place["line"].parse().ok().filter(|_| in_unit).or(problem.line);
+        let cause = if let Some(place) = line
+            .starts_with("thread '")
+            .then(|| PANIC.captures(line))
+            .flatten()
+        {
+            let in_unit = std::path::Path::new(unit).ends_with(&place["file"])
+                || place["file"].ends_with(unit);
+            problem.line = place["line"]
+                .parse()
+                .ok()
+                .filter(|_| in_unit)
+                .or(problem.line);
             let is_message = |line: &&str| {
-                !["note: run with", "stack backtrace:", "thread '"].iter().any(|end| line.starts_with(end))
+                !["note: run with", "stack backtrace:", "thread '"]
+                    .iter()
+                    .any(|end| line.starts_with(end))
             };
-            let message: Vec<_> = std::iter::from_fn(|| lines.next_if(is_message)).take(12).collect();
+            let message: Vec<_> = std::iter::from_fn(|| lines.next_if(is_message))
+                .take(12)
+                .collect();
             Cause {
                 classes: vec!["panic".into()],
                 message: message.join("\n").trim().into(),
@@ -33,18 +46,33 @@ pub(super) fn failure(output: &str, unit: &str, otherwise: impl FnOnce() -> Stri
                 hidden: false,
             }
         } else if line == "Traceback (most recent call last):" {
-            let last = lines.find(|line| !line.starts_with(' ')).unwrap_or_default();
+            let last = lines
+                .find(|line| !line.starts_with(' '))
+                .unwrap_or_default();
             let (class, message) = last.split_once(": ").unwrap_or((last, ""));
-            Cause { classes: vec![class.into()], message: message.into(), code: None, hidden: false }
+            Cause {
+                classes: vec![class.into()],
+                message: message.into(),
+                code: None,
+                hidden: false,
+            }
         } else {
             continue;
         };
         problem.causes.push(cause);
     }
     problem.causes.reverse();
-    problem.message = problem.causes.first().map_or_else(otherwise, |cause| match cause.is_a("panic") {
-        true => cause.message.split_whitespace().collect::<Vec<_>>().join(" "),
-        false => format!("{}: {}", cause.classes[0], cause.message),
-    });
+    problem.message =
+        problem
+            .causes
+            .first()
+            .map_or_else(otherwise, |cause| match cause.is_a("panic") {
+                true => cause
+                    .message
+                    .split_whitespace()
+                    .collect::<Vec<_>>()
+                    .join(" "),
+                false => format!("{}: {}", cause.classes[0], cause.message),
+            });
     problem
 }

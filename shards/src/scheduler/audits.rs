@@ -1,9 +1,9 @@
 //! Finds out what a process's exit status would have been, where a failure hid it.
 //!
-//! A sanitizer or a leak check speaks through the exit status. But a process that had a failing test exits 1 anyway,
-//! and one that hung or crashed never gets there. If that failure is red, so is the lane. If it was expected, refused
-//! or cleared by a retry, the process's other tests are run once more without it. That is an audit, and only what
-//! happens outside its tests is recorded.
+//! A sanitizer or a leak check speaks through the exit status. But a process that had a failing
+//! test exits 1 anyway, and one that hung or crashed never gets there. If that failure is red, so
+//! is the lane. If it was expected, refused or cleared by a retry, the process's other tests are
+//! run once more without it. That is an audit, and only what happens outside its tests is recorded.
 
 use shardwatch_reports::record::test_id;
 use shardwatch_reports::{Outcome, text};
@@ -13,14 +13,16 @@ use super::state::{Owner, State};
 use crate::runners::{Name, Report, Status};
 use crate::verdict::{self, Attempt, Judgement};
 
-/// An audit in which a test fails needs an audit of its own. After this many, the exit status stays unknown.
+/// An audit in which a test fails needs an audit of its own. After this many, the exit status stays
+/// unknown.
 const MOST_AUDITS: usize = 4;
 
 /// The tests that one process ran without trouble. They are proved when it exits cleanly.
 #[derive(Default)]
 pub(super) struct Unproved {
     batches: Vec<Batch>,
-    /// Units with trouble outside their tests. It has a result of its own, and an audit would only repeat it.
+    /// Units with trouble outside their tests. It has a result of its own, and an audit would only
+    /// repeat it.
     blamed: Vec<usize>,
 }
 
@@ -38,7 +40,10 @@ impl Unproved {
             (None, _) => {}
             (Some(_), _) if had_trouble => {}
             (Some(test), Some(batch)) if batch.owner == *owner => batch.tests.push(test),
-            (Some(test), _) => self.batches.push(Batch { owner: owner.clone(), tests: vec![test] }),
+            (Some(test), _) => self.batches.push(Batch {
+                owner: owner.clone(),
+                tests: vec![test],
+            }),
         }
     }
 
@@ -56,15 +61,32 @@ impl State<'_> {
         }
         let mut count = 0;
         for Unproved { batches, blamed } in processes {
-            for Batch { owner, tests } in batches.into_iter().filter(|batch| !blamed.contains(&batch.owner.index)) {
+            for Batch { owner, tests } in batches
+                .into_iter()
+                .filter(|batch| !blamed.contains(&batch.owner.index))
+            {
                 if owner.audit == MOST_AUDITS {
-                    self.audit_failed(0, &owner, &format!("its tests went wrong {MOST_AUDITS} times more"));
+                    self.audit_failed(
+                        0,
+                        &owner,
+                        &format!("its tests went wrong {MOST_AUDITS} times more"),
+                    );
                     continue;
                 }
                 count += tests.len();
-                let company = if owner.company == Company::Alone { Company::Alone } else { Company::Any };
+                let company = if owner.company == Company::Alone {
+                    Company::Alone
+                } else {
+                    Company::Any
+                };
                 let pass = Pass::new(owner.sample, company, tests);
-                self.queue.reopen(owner.index, Pass { audit: owner.audit + 1, ..pass });
+                self.queue.reopen(
+                    owner.index,
+                    Pass {
+                        audit: owner.audit + 1,
+                        ..pass
+                    },
+                );
             }
         }
         if count > 0 {
@@ -77,7 +99,13 @@ impl State<'_> {
     }
 
     /// Judges a test that ran in an audit. It has its result already.
-    pub(super) fn finish_in_audit(&mut self, slot: usize, owner: &Owner, test: Name, attempt: &Attempt) -> Judgement {
+    pub(super) fn finish_in_audit(
+        &mut self,
+        slot: usize,
+        owner: &Owner,
+        test: Name,
+        attempt: &Attempt,
+    ) -> Judgement {
         let lane = self.setting.lane;
         let judgement = verdict::judge(attempt, &lane.rules(&owner.name, test.as_deref()), lane);
         self.doubt_after(slot, judgement.happened);
@@ -86,16 +114,23 @@ impl State<'_> {
         } else if judgement.happened.is_red() {
             let id = test_id(&owner.name, test.as_deref());
             let what = format!("{}: {}", judgement.happened, judgement.message);
-            self.note("audit", format!("{id} keeps its first result, but when run again it gave {what}"));
+            self.note(
+                "audit",
+                format!("{id} keeps its first result, but when run again it gave {what}"),
+            );
         }
         judgement
     }
 
     /// Leaves the unit `not-run` beside its tests' results, because its audit cannot be finished.
     pub(super) fn audit_failed(&mut self, slot: usize, owner: &Owner, why: &str) {
-        let reason =
-            format!("a failure that is not red hid its worker's exit status, and it could not be seen again: {why}");
-        let attempt = Attempt { report: Report::with_status(Status::NotRun, reason), ..Attempt::default() };
+        let reason = format!(
+            "a failure that is not red hid its worker's exit status, and it could not be seen again: {why}"
+        );
+        let attempt = Attempt {
+            report: Report::with_status(Status::NotRun, reason),
+            ..Attempt::default()
+        };
         self.finish(slot, owner, None, attempt);
     }
 }

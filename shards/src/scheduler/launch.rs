@@ -1,4 +1,5 @@
-//! Hands a request to a slot's worker or starts one for it, and waits when the machine has no room for one.
+//! Hands a request to a slot's worker or starts one for it, and waits when the machine has no room
+//! for one.
 
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -25,23 +26,46 @@ impl Slot<'_, '_> {
             None => {
                 let mut env = lane.env.clone();
                 env.push(("SHARDWATCH_SLOT".into(), self.index.to_string()));
-                env.extend(probe::device_env(lane, &self.shared.state.borrow().device_ids(self.index)));
+                env.extend(probe::device_env(
+                    lane,
+                    &self.shared.state.borrow().device_ids(self.index),
+                ));
                 let (keepers, slots) = (&setting.host.keepers, self.shared.slots);
                 let watched = self.shared.watched.clone();
-                let seat = Seat { slot: self.index, slots, scratch: keepers.scratch()?, env, watched };
-                let meter = Meter::new(Limits { processes: lane.max_processes, bytes: lane.max_memory }, slots);
-                self.worker.insert(Worker::start(keepers, setting.runner.launch(request, &seat)?, meter)?)
+                let seat = Seat {
+                    slot: self.index,
+                    slots,
+                    scratch: keepers.scratch()?,
+                    env,
+                    watched,
+                };
+                let meter = Meter::new(
+                    Limits {
+                        processes: lane.max_processes,
+                        bytes: lane.max_memory,
+                    },
+                    slots,
+                );
+                self.worker.insert(Worker::start(
+                    keepers,
+                    setting.runner.launch(request, &seat)?,
+                    meter,
+                )?)
             }
         };
-        if worker.history.last().is_none_or(|last| last.index != owner.index) {
+        if worker
+            .history
+            .last()
+            .is_none_or(|last| last.index != owner.index)
+        {
             worker.history.push(owner.clone());
         }
         worker.left_open = false;
         Ok(())
     }
 
-    /// Waits a moment after a worker could not be started, through no fault of its tests. If there is no hope left,
-    /// stops the run. `hopeless_since` is the caller's to keep between calls.
+    /// Waits a moment after a worker could not be started, through no fault of its tests. If there
+    /// is no hope left, stops the run. `hopeless_since` is the caller's to keep between calls.
     pub(super) async fn wait_for_room(&self, why: &str, hopeless_since: &mut Instant) {
         let stop = self.shared.setting.stop;
         self.state().waiting_for_room.insert(self.index);
@@ -57,8 +81,11 @@ impl Slot<'_, '_> {
     }
 }
 
-/// Whether a start failed because the process table is full, or because a test is just emptying `TMPDIR`.
+/// Whether a start failed because the process table is full, or because a test is just emptying
+/// `TMPDIR`.
 pub(super) fn may_pass(error: &Error) -> bool {
-    let lost_a_file = error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound);
+    let lost_a_file = error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::NotFound);
     lost_a_file || watchdog::is_lack_of_room(error)
 }

@@ -13,7 +13,10 @@ pub(super) struct Found {
 
 impl Found {
     pub(super) fn new(first: &[Rc<str>], names: Rc<[Rc<str>]>) -> Self {
-        Self { positions: positions(first, &names), names }
+        Self {
+            positions: positions(first, &names),
+            names,
+        }
     }
 
     pub(super) fn position(&self, planned: &str) -> Option<usize> {
@@ -22,7 +25,10 @@ impl Found {
 
     /// The test's name in this process, if that is not its planned one.
     pub(super) fn alias(&self, test: &Target) -> Option<Rc<str>> {
-        self.names.get(test.index).filter(|name| Some(*name) != test.name.as_ref()).cloned()
+        self.names
+            .get(test.index)
+            .filter(|name| Some(*name) != test.name.as_ref())
+            .cloned()
     }
 }
 
@@ -45,8 +51,9 @@ pub(super) fn distinct(names: Vec<String>) -> Vec<Rc<str>> {
 
 /// For each test of the `first` collection that `now` also holds, its position there.
 ///
-/// Parameters whose ids hold an address or a random value are paired by their place within their function. That is
-/// done only if the function has as many as before, and those that kept their id have also kept their place.
+/// Parameters whose ids hold an address or a random value are paired by their place within their
+/// function. That is done only if the function has as many as before, and those that kept their id
+/// have also kept their place.
 fn positions(first: &[Rc<str>], now: &[Rc<str>]) -> HashMap<Rc<str>, usize> {
     let mut positions: HashMap<_, _> = now.iter().cloned().zip(0..).collect();
     if first.iter().all(|name| positions.contains_key(name)) {
@@ -54,9 +61,21 @@ fn positions(first: &[Rc<str>], now: &[Rc<str>]) -> HashMap<Rc<str>, usize> {
     }
     let (known, groups_now): (HashSet<_>, _) = (first.iter().collect(), by_function(now));
     for (function, before) in by_function(first) {
-        let Some(after) = groups_now.get(function).filter(|after| after.len() == before.len()) else { continue };
-        let pairs = || before.iter().zip(after).map(|(&old, &new)| (&first[old], new));
-        if pairs().all(|(old, new)| *old == now[new] || (!positions.contains_key(old) && !known.contains(&now[new]))) {
+        let Some(after) = groups_now
+            .get(function)
+            .filter(|after| after.len() == before.len())
+        else {
+            continue;
+        };
+        let pairs = || {
+            before
+                .iter()
+                .zip(after)
+                .map(|(&old, &new)| (&first[old], new))
+        };
+        if pairs().all(|(old, new)| {
+            *old == now[new] || (!positions.contains_key(old) && !known.contains(&now[new]))
+        }) {
             positions.extend(pairs().map(|(old, new)| (old.clone(), new)));
         }
     }
@@ -66,7 +85,10 @@ fn positions(first: &[Rc<str>], now: &[Rc<str>]) -> HashMap<Rc<str>, usize> {
 fn by_function(names: &[Rc<str>]) -> HashMap<&str, Vec<usize>> {
     let mut groups: HashMap<_, Vec<_>> = HashMap::new();
     for (position, name) in names.iter().enumerate() {
-        groups.entry(name.split('[').next().unwrap_or(name)).or_default().push(position);
+        groups
+            .entry(name.split('[').next().unwrap_or(name))
+            .or_default()
+            .push(position);
     }
     groups
 }
@@ -87,7 +109,10 @@ mod tests {
         ] {
             let found = positions(&names(first), &names(now));
             assert_eq!(
-                names(first).iter().map(|name| found.get(name).copied()).collect::<Vec<_>>(),
+                names(first)
+                    .iter()
+                    .map(|name| found.get(name).copied())
+                    .collect::<Vec<_>>(),
                 wanted,
                 "{first} in {now}"
             );

@@ -1,4 +1,5 @@
-//! Runs units on slots. `State` alone holds what is true of the run; slots ask it for work and tell it what happened.
+//! Runs units on slots. `State` alone holds what is true of the run; slots ask it for work and tell
+//! it what happened.
 
 mod audits;
 mod launch;
@@ -34,7 +35,8 @@ use crate::stop::Stop;
 /// What a run tells whoever started it.
 pub enum Update<'a> {
     Record(Record),
-    /// A record too, with what is not journalled. `retrying` means that another attempt will follow.
+    /// A record too, with what is not journalled. `retrying` means that another attempt will
+    /// follow.
     Finished {
         finished: Finished,
         brief: &'a str,
@@ -68,7 +70,8 @@ pub(crate) struct Setting<'a> {
     pub repeat: usize,
     pub fail_fast: bool,
     pub stream_output: bool,
-    /// Whether to confirm skips and audit exit statuses after the last test. A bisection's trial needs neither.
+    /// Whether to confirm skips and audit exit statuses after the last test. A bisection's trial
+    /// needs neither.
     pub proves_green: bool,
 }
 
@@ -82,7 +85,8 @@ struct Shared<'a> {
     oom_kills: OomKills,
 }
 
-/// Runs `picks` in order or, with `cues`, each where and when its cue says. When this returns, no worker is left.
+/// Runs `picks` in order or, with `cues`, each where and when its cue says. When this returns, no
+/// worker is left.
 pub(crate) async fn run<'a>(
     setting: &'a Setting<'a>,
     picks: Vec<Pick>,
@@ -90,7 +94,11 @@ pub(crate) async fn run<'a>(
     observer: &'a mut Observer<'a>,
 ) -> Result<()> {
     for pick in picks.iter().filter(|pick| pick.tests != Tests::All) {
-        ensure!(setting.runner.has_tests(&pick.unit), "{} is a single test; name it without `::`", pick.unit);
+        ensure!(
+            setting.runner.has_tests(&pick.unit),
+            "{} is a single test; name it without `::`",
+            pick.unit
+        );
     }
     let slots = match &cues {
         Some(cues) => cues.iter().map(|cue| cue.slot + 1).max().unwrap_or(0),
@@ -98,7 +106,14 @@ pub(crate) async fn run<'a>(
     };
     let state = RefCell::new(state::State::new(setting, picks, slots, cues, observer));
     let watched = setting.lane.watched_output();
-    let shared = Shared { setting, state, changed: Notify::new(), slots, watched, oom_kills: OomKills::find() };
+    let shared = Shared {
+        setting,
+        state,
+        changed: Notify::new(),
+        slots,
+        watched,
+        oom_kills: OomKills::find(),
+    };
     loop {
         join_all((0..slots).map(|index| slot::Slot::new(&shared, index).work())).await;
         if !setting.proves_green || !plan_what_green_needs(&shared).await {
@@ -108,7 +123,8 @@ pub(crate) async fn run<'a>(
     shared.state.into_inner().error.map_or(Ok(()), Err)
 }
 
-/// Looks at what is still unproved once every worker has gone, and says whether something must run for it.
+/// Looks at what is still unproved once every worker has gone, and says whether something must run
+/// for it.
 async fn plan_what_green_needs(shared: &Shared<'_>) -> bool {
     if shared.setting.stop.get().is_none() {
         skips::probe_devices_with_skips(shared).await;
@@ -129,7 +145,10 @@ async fn plan_what_green_needs(shared: &Shared<'_>) -> bool {
 fn jobs(lane: &Lane, devices: usize) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     match lane.devices.as_ref().filter(|_| devices > 0) {
-        Some(settings) => lane.jobs.unwrap_or(cores).min(devices * settings.jobs_per_device),
+        Some(settings) => lane
+            .jobs
+            .unwrap_or(cores)
+            .min(devices * settings.jobs_per_device),
         None => lane.jobs.unwrap_or(cores.min(4)),
     }
 }

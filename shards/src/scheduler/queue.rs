@@ -1,7 +1,8 @@
 //! What is left to run of each unit, and which unit is next.
 //!
-//! A unit runs as a series of passes: its tests, then each retry, then whatever needs solitude. Only one pass of a
-//! unit runs at a time, so a file's tests never meet each other unless `split-files` shares a pass out.
+//! A unit runs as a series of passes: its tests, then each retry, then whatever needs solitude.
+//! Only one pass of a unit runs at a time, so a file's tests never meet each other unless
+//! `split-files` shares a pass out.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::ops::Range;
@@ -31,7 +32,8 @@ pub(super) struct Pass {
     /// Which of the repeats it belongs to.
     pub sample: usize,
     pub company: Company,
-    /// 0 if its results count. Otherwise it is that audit of its tests: the first, the second and so on.
+    /// 0 if its results count. Otherwise it is that audit of its tests: the first, the second and
+    /// so on.
     pub audit: usize,
     /// A second process could not run its tests, so no further one is to join in.
     pub unshared: bool,
@@ -44,13 +46,19 @@ pub(super) struct Pass {
 
 impl Pass {
     pub(super) fn new(sample: usize, company: Company, tests: impl Into<VecDeque<Name>>) -> Self {
-        Self { sample, company, tests: tests.into(), ..Self::default() }
+        Self {
+            sample,
+            company,
+            tests: tests.into(),
+            ..Self::default()
+        }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Retry {
-    /// How many of the test's `retries` it has used. One that its device or its neighbours caused is free.
+    /// How many of the test's `retries` it has used. One that its device or its neighbours caused
+    /// is free.
     pub used: usize,
     pub after_red: bool,
 }
@@ -75,7 +83,12 @@ impl Unit {
     /// libtest runs tests in the order of its listing, so they must be asked for in that order.
     pub(super) fn in_listed_order(&self, tests: HashSet<Name>) -> VecDeque<Name> {
         match &self.found {
-            Some(found) => found.iter().cloned().map(Some).filter(|name| tests.contains(name)).collect(),
+            Some(found) => found
+                .iter()
+                .cloned()
+                .map(Some)
+                .filter(|name| tests.contains(name))
+                .collect(),
             None => tests.into_iter().collect(),
         }
     }
@@ -92,7 +105,12 @@ pub(super) struct Queue<'a> {
 }
 
 impl<'a> Queue<'a> {
-    pub(super) fn new(lane: &'a Lane, picks: Vec<Pick>, repeat: usize, has_tests: impl Fn(&str) -> bool) -> Self {
+    pub(super) fn new(
+        lane: &'a Lane,
+        picks: Vec<Pick>,
+        repeat: usize,
+        has_tests: impl Fn(&str) -> bool,
+    ) -> Self {
         let unit = |Pick { unit, tests, .. }| Unit {
             has_tests: has_tests(&unit),
             name: unit.into(),
@@ -104,8 +122,14 @@ impl<'a> Queue<'a> {
             reopened: false,
         };
         let units = picks.into_iter().map(unit).collect();
-        let mut queue =
-            Self { lane, repeat, units, ready: VecDeque::new(), solitary: VecDeque::new(), held: BTreeSet::new() };
+        let mut queue = Self {
+            lane,
+            repeat,
+            units,
+            ready: VecDeque::new(),
+            solitary: VecDeque::new(),
+            held: BTreeSet::new(),
+        };
         for index in 0..queue.units.len() {
             queue.begin_sample(index, 0);
             queue.line_for(index).push_back(index);
@@ -122,7 +146,10 @@ impl<'a> Queue<'a> {
         let is_spent = |pass: &Pass| pass.tests.is_empty() && !pass.uncollected;
         self.ready.is_empty()
             && self.solitary.is_empty()
-            && self.held.iter().all(|&index| self.units[index].passes.iter().all(is_spent))
+            && self
+                .held
+                .iter()
+                .all(|&index| self.units[index].passes.iter().all(is_spent))
     }
 
     /// The current pass. Only a finished unit has none.
@@ -131,14 +158,30 @@ impl<'a> Queue<'a> {
     }
 
     fn line_for(&mut self, index: usize) -> &mut VecDeque<usize> {
-        if self.pass(index).company == Company::Any { &mut self.ready } else { &mut self.solitary }
+        if self.pass(index).company == Company::Any {
+            &mut self.ready
+        } else {
+            &mut self.solitary
+        }
     }
 
     fn begin_sample(&mut self, index: usize, sample: usize) {
         let unit = &mut self.units[index];
-        let company = if self.lane.rules(&unit.name, None).alone { Company::Alone } else { Company::Any };
-        let tests = if unit.has_tests { VecDeque::new() } else { [None].into() };
-        unit.passes = [Pass { uncollected: unit.has_tests, ..Pass::new(sample, company, tests) }].into();
+        let company = if self.lane.rules(&unit.name, None).alone {
+            Company::Alone
+        } else {
+            Company::Any
+        };
+        let tests = if unit.has_tests {
+            VecDeque::new()
+        } else {
+            [None].into()
+        };
+        unit.passes = [Pass {
+            uncollected: unit.has_tests,
+            ..Pass::new(sample, company, tests)
+        }]
+        .into();
         if let Some(found) = unit.found.clone() {
             self.collected(index, found);
         }
@@ -148,17 +191,31 @@ impl<'a> Queue<'a> {
     pub(super) fn collected(&mut self, index: usize, found: Rc<[Rc<str>]>) {
         let unit = &mut self.units[index];
         let shares = unit.passes[0].company != Company::Alone;
-        let wanted = found.iter().filter(|name| unit.wanted.includes(name)).map(|name| Some(name.clone()));
+        let wanted = found
+            .iter()
+            .filter(|name| unit.wanted.includes(name))
+            .map(|name| Some(name.clone()));
         let (alone, others): (VecDeque<_>, _) =
             wanted.partition(|name| shares && self.lane.rules(&unit.name, name.as_deref()).alone);
-        (unit.passes[0].tests, unit.passes[0].uncollected, unit.found) = (others, false, Some(found));
-        unit.passes.push_back(Pass::new(unit.passes[0].sample, Company::Alone, alone));
+        (unit.passes[0].tests, unit.passes[0].uncollected, unit.found) =
+            (others, false, Some(found));
+        unit.passes
+            .push_back(Pass::new(unit.passes[0].sample, Company::Alone, alone));
     }
 
     pub(super) fn retry(&mut self, index: usize, test: Name, company: Company, retry: Retry) {
         let passes = &mut self.units[index].passes;
-        let position = passes.iter().rposition(|pass| pass.company <= company).map_or(1, |last| last + 1);
-        passes.insert(position, Pass { retry: Some(retry), ..Pass::new(passes[0].sample, company, [test]) });
+        let position = passes
+            .iter()
+            .rposition(|pass| pass.company <= company)
+            .map_or(1, |last| last + 1);
+        passes.insert(
+            position,
+            Pass {
+                retry: Some(retry),
+                ..Pass::new(passes[0].sample, company, [test])
+            },
+        );
     }
 
     /// Gives a unit that no slot holds another pass, also if it was finished.
@@ -186,10 +243,16 @@ impl<'a> Queue<'a> {
 
     /// The held unit with the most tests that another slot could take.
     pub(super) fn longest_shareable(&self) -> Option<usize> {
-        let passes = self.held.iter().map(|&index| (index, &self.units[index].passes[0]));
-        let shareable =
-            passes.filter(|(_, pass)| pass.company == Company::Any && !pass.unshared && !pass.tests.is_empty());
-        shareable.max_by_key(|(_, pass)| pass.tests.len()).map(|(index, _)| index)
+        let passes = self
+            .held
+            .iter()
+            .map(|&index| (index, &self.units[index].passes[0]));
+        let shareable = passes.filter(|(_, pass)| {
+            pass.company == Company::Any && !pass.unshared && !pass.tests.is_empty()
+        });
+        shareable
+            .max_by_key(|(_, pass)| pass.tests.len())
+            .map(|(index, _)| index)
     }
 
     pub(super) fn hold(&mut self, index: usize) {
@@ -211,7 +274,8 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// Takes back the tests that a slot did not finish, and says whether the unit is now done for the first time.
+    /// Takes back the tests that a slot did not finish, and says whether the unit is now done for
+    /// the first time.
     pub(super) fn release(&mut self, index: usize, unfinished: Vec<Name>) -> bool {
         let unit = &mut self.units[index];
         if self.lane.split_files && !unfinished.is_empty() {
@@ -229,12 +293,19 @@ impl<'a> Queue<'a> {
         }
         self.held.remove(&index);
         let pass = &mut unit.passes[0];
-        pass.spent += pass.since.take().map_or(Duration::ZERO, |since| since.elapsed());
+        pass.spent += pass
+            .since
+            .take()
+            .map_or(Duration::ZERO, |since| since.elapsed());
         // What was interrupted goes on at once; a new sample waits for the other units' turn.
         let mut resumes = true;
         loop {
             let unit = &mut self.units[index];
-            while unit.passes.pop_front_if(|pass| pass.tests.is_empty() && !pass.uncollected).is_some() {}
+            while unit
+                .passes
+                .pop_front_if(|pass| pass.tests.is_empty() && !pass.uncollected)
+                .is_some()
+            {}
             if !unit.passes.is_empty() {
                 let line = self.line_for(index);
                 if resumes {
@@ -268,7 +339,12 @@ mod tests {
             queue.hold(0);
             Vec::from_iter(queue.pass(0).tests.pop_front())
         });
-        claims.into_iter().for_each(|claimed| assert!(!queue.release(0, claimed)));
-        assert_eq!(queue.pass(0).tests, ["a", "b", "c"].map(|name| Some(Rc::from(name))));
+        claims
+            .into_iter()
+            .for_each(|claimed| assert!(!queue.release(0, claimed)));
+        assert_eq!(
+            queue.pass(0).tests,
+            ["a", "b", "c"].map(|name| Some(Rc::from(name)))
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Starts units as an earlier run did: in the same processes, in the same order, and as far apart as they were.
+//! Starts units as an earlier run did: in the same processes, in the same order, and as far apart
+//! as they were.
 
 use std::time::Duration;
 
@@ -29,20 +30,36 @@ pub(super) enum Turn {
 
 impl Replay {
     pub(super) fn new(cues: Vec<Cue>) -> Self {
-        Self { cues, clock: (0.0, Instant::now()) }
+        Self {
+            cues,
+            clock: (0.0, Instant::now()),
+        }
     }
 
     pub(super) fn turn(&mut self, slot: usize, queue: &Queue<'_>) -> Turn {
-        let Some(unit) = queue.ready.iter().copied().filter(|&unit| self.cues[unit].slot == slot).min() else {
+        let Some(unit) = queue
+            .ready
+            .iter()
+            .copied()
+            .filter(|&unit| self.cues[unit].slot == slot)
+            .min()
+        else {
             return Turn::Never;
         };
-        let (from, mut unfinished) = (self.cues[unit].from, queue.ready.iter().chain(&queue.held).copied());
+        let (from, mut unfinished) = (
+            self.cues[unit].from,
+            queue.ready.iter().chain(&queue.held).copied(),
+        );
         if unfinished.any(|other| other < unit && self.cues[other].to <= from) {
             return Turn::Later(None);
         }
         let mut now = self.clock.0 + self.clock.1.elapsed().as_secs_f64();
         if queue.held.is_empty() {
-            now = queue.ready.iter().map(|&other| self.cues[other].from).fold(from, f64::min);
+            now = queue
+                .ready
+                .iter()
+                .map(|&other| self.cues[other].from)
+                .fold(from, f64::min);
             self.clock = (now, Instant::now());
         }
         if now >= from {

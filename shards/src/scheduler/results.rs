@@ -21,12 +21,21 @@ pub(super) struct Recorded {
 
 impl State<'_> {
     pub(super) fn not_run(&mut self, slot: usize, owner: &Owner, name: Name, reason: String) {
-        let attempt = Attempt { report: Report::with_status(Status::NotRun, reason), ..Attempt::default() };
+        let attempt = Attempt {
+            report: Report::with_status(Status::NotRun, reason),
+            ..Attempt::default()
+        };
         self.finish(slot, owner, Some(name), attempt);
     }
 
     /// Judges and records an attempt at `test`, or with `None` at what lies outside any test.
-    pub(super) fn finish(&mut self, slot: usize, owner: &Owner, test: Option<Name>, mut attempt: Attempt) -> Recorded {
+    pub(super) fn finish(
+        &mut self,
+        slot: usize,
+        owner: &Owner,
+        test: Option<Name>,
+        mut attempt: Attempt,
+    ) -> Recorded {
         let (lane, name) = (self.setting.lane, test.clone().flatten());
         if attempt.report.status == Status::NotRun
             && let Some(refusal) = self.strikes.refusal(&attempt.report.reason)
@@ -35,18 +44,32 @@ impl State<'_> {
         }
         attempt.had_proved_device = !self.setting.devices.is_empty();
         if let Some(test) = test.clone().filter(|_| owner.audit > 0) {
-            return Recorded { judgement: self.finish_in_audit(slot, owner, test, &attempt), stays_red: false };
+            return Recorded {
+                judgement: self.finish_in_audit(slot, owner, test, &attempt),
+                stays_red: false,
+            };
         }
         let rules = lane.rules(&owner.name, name.as_deref());
         let judgement = verdict::judge(&attempt, &rules, lane);
-        let follows_red = test.is_some() && self.queue.pass(owner.index).retry.is_some_and(|retry| retry.after_red);
+        let follows_red = test.is_some()
+            && self
+                .queue
+                .pass(owner.index)
+                .retry
+                .is_some_and(|retry| retry.after_red);
         let (outcome, happened) = (
-            if follows_red && judgement.outcome.passed() { Outcome::Flaky } else { judgement.outcome },
+            if follows_red && judgement.outcome.passed() {
+                Outcome::Flaky
+            } else {
+                judgement.outcome
+            },
             judgement.happened,
         );
         // `max-memory` is a limit for one worker, so its neighbours have no part in passing it.
-        let broke_own_limit =
-            attempt.trouble.as_ref().is_some_and(|trouble| matches!(trouble.kind, TroubleKind::Breach(_)));
+        let broke_own_limit = attempt
+            .trouble
+            .as_ref()
+            .is_some_and(|trouble| matches!(trouble.kind, TroubleKind::Breach(_)));
         let may_be_neighbours = happened == Outcome::Oom && !broke_own_limit;
         let retrying = test.clone().is_some_and(|test| {
             outcome.is_red() && self.plan_retry(slot, owner, test, may_be_neighbours, rules.retries)
@@ -75,7 +98,11 @@ impl State<'_> {
                 judgement.message,
                 words.log
             );
-            self.tell(Update::Log { unit: &owner.name, text: &text, red: outcome.is_red() });
+            self.tell(Update::Log {
+                unit: &owner.name,
+                text: &text,
+                red: outcome.is_red(),
+            });
         }
         let ending = attempt.trouble.as_ref().map(Trouble::ending);
         let is_quiet = matches!(outcome, Outcome::Pass | Outcome::Skip);
@@ -88,37 +115,77 @@ impl State<'_> {
             seconds: microseconds(attempt.seconds),
             sample: owner.sample,
             message: judgement.message.clone(),
-            detail: if is_quiet { String::new() } else { words.detail },
+            detail: if is_quiet {
+                String::new()
+            } else {
+                words.detail
+            },
             line: words.line.filter(|_| !is_quiet),
             device: self.device_label(slot),
             ending,
         };
         let first_red = (self.setting.fail_fast && stays_red).then(|| finished.id());
-        self.tell(Update::Finished { finished, brief: &words.brief, retrying });
+        self.tell(Update::Finished {
+            finished,
+            brief: &words.brief,
+            retrying,
+        });
         if let Some(id) = first_red {
-            self.setting.stop.set(Reason::plain(format!("--fail-fast after {}", text::shorten(&id, 200))));
+            self.setting.stop.set(Reason::plain(format!(
+                "--fail-fast after {}",
+                text::shorten(&id, 200)
+            )));
         }
         if matches!(outcome, Outcome::Skip | Outcome::Refused) {
             self.add_skip(slot, owner, test, outcome);
         }
-        Recorded { judgement, stays_red }
+        Recorded {
+            judgement,
+            stays_red,
+        }
     }
 
     /// Calls for a probe if what `happened` may have come from the device, or harmed it.
     pub(super) fn doubt_after(&mut self, slot: usize, happened: Outcome) {
-        if matches!(happened, Outcome::Hang | Outcome::Crash | Outcome::DeviceFault) {
+        if matches!(
+            happened,
+            Outcome::Hang | Outcome::Crash | Outcome::DeviceFault
+        ) {
             self.doubt(slot);
         }
     }
 
     /// Says whether the red `test` will run again.
-    fn plan_retry(&mut self, slot: usize, owner: &Owner, test: Name, may_be_neighbours: bool, allowed: usize) -> bool {
+    fn plan_retry(
+        &mut self,
+        slot: usize,
+        owner: &Owner,
+        test: Name,
+        may_be_neighbours: bool,
+        allowed: usize,
+    ) -> bool {
         let pass = self.queue.pass(owner.index);
         let (company, used) = (pass.company, pass.retry.map_or(0, |retry| retry.used));
         if may_be_neighbours && company == Company::Any && self.seats.had_neighbours(slot) {
-            self.queue.retry(owner.index, test, Company::DeviceToItself, Retry { used, after_red: true });
+            self.queue.retry(
+                owner.index,
+                test,
+                Company::DeviceToItself,
+                Retry {
+                    used,
+                    after_red: true,
+                },
+            );
         } else if used < allowed {
-            self.queue.retry(owner.index, test, company, Retry { used: used + 1, after_red: true });
+            self.queue.retry(
+                owner.index,
+                test,
+                company,
+                Retry {
+                    used: used + 1,
+                    after_red: true,
+                },
+            );
         } else {
             return false;
         }
@@ -131,7 +198,15 @@ impl State<'_> {
             if self.seats.standing(slot) == Standing::Retired {
                 let pass = self.queue.pass(owner.index);
                 let (company, used) = (pass.company, pass.retry.map_or(0, |retry| retry.used));
-                self.queue.retry(owner.index, test, company, Retry { used, after_red: true });
+                self.queue.retry(
+                    owner.index,
+                    test,
+                    company,
+                    Retry {
+                        used,
+                        after_red: true,
+                    },
+                );
             }
         }
     }

@@ -33,7 +33,11 @@ pub(super) struct Seats {
 
 impl Seats {
     pub(super) fn new(slots: usize, devices: usize, per_device: usize) -> Self {
-        let mut seats = Self { seats: vec![Seat::default(); slots], retired: vec![false; devices.max(1)], per_device };
+        let mut seats = Self {
+            seats: vec![Seat::default(); slots],
+            retired: vec![false; devices.max(1)],
+            per_device,
+        };
         (0..slots).for_each(|slot| _ = seats.reseat(slot));
         seats
     }
@@ -41,10 +45,19 @@ impl Seats {
     /// Moves an empty slot to the least used device that has room, and says whether there was one.
     pub(super) fn reseat(&mut self, slot: usize) -> bool {
         self.seats[slot].device = None;
-        let loads = self
-            .in_service()
-            .map(|device| (self.seats.iter().filter(|seat| seat.device == Some(device)).count(), device));
-        self.seats[slot].device = loads.min().filter(|(load, _)| *load < self.per_device).map(|(_, device)| device);
+        let loads = self.in_service().map(|device| {
+            (
+                self.seats
+                    .iter()
+                    .filter(|seat| seat.device == Some(device))
+                    .count(),
+                device,
+            )
+        });
+        self.seats[slot].device = loads
+            .min()
+            .filter(|(load, _)| *load < self.per_device)
+            .map(|(_, device)| device);
         self.seats[slot].device.is_some()
     }
 
@@ -55,19 +68,33 @@ impl Seats {
     /// The devices that the slot's tests can see, its own first.
     pub(super) fn devices(&self, slot: usize) -> Vec<usize> {
         let seat = self.seats[slot];
-        let others =
-            self.in_service().filter(|&device| seat.occupied == Some(Company::Alone) && Some(device) != seat.device);
+        let others = self
+            .in_service()
+            .filter(|&device| seat.occupied == Some(Company::Alone) && Some(device) != seat.device);
         seat.device.into_iter().chain(others).collect()
     }
 
     fn others(&self, slot: usize) -> impl Iterator<Item = &Seat> {
-        self.seats.iter().enumerate().filter(move |(index, _)| *index != slot).map(|(_, seat)| seat)
+        self.seats
+            .iter()
+            .enumerate()
+            .filter(move |(index, _)| *index != slot)
+            .map(|(_, seat)| seat)
     }
 
     pub(super) fn standing(&self, slot: usize) -> Standing {
-        match self.seats[slot].device.filter(|&device| !self.retired[device]) {
+        match self.seats[slot]
+            .device
+            .filter(|&device| !self.retired[device])
+        {
             None => Standing::Retired,
-            device if self.others(slot).any(|seat| seat.doubts && seat.device == device) => Standing::Doubted,
+            device
+                if self
+                    .others(slot)
+                    .any(|seat| seat.doubts && seat.device == device) =>
+            {
+                Standing::Doubted
+            }
             _ => Standing::Trusted,
         }
     }
@@ -75,7 +102,10 @@ impl Seats {
     /// Whether a job that keeps `company` could start on the slot, given what the others are doing.
     pub(super) fn admits(&self, slot: usize, company: Company) -> bool {
         self.others(slot).all(|other| {
-            match other.occupied.map(|theirs| if theirs > company { theirs } else { company }) {
+            match other
+                .occupied
+                .map(|theirs| if theirs > company { theirs } else { company })
+            {
                 None | Some(Company::Any) => true,
                 Some(Company::DeviceToItself) => other.device != self.seats[slot].device,
                 Some(Company::Alone) => false,
@@ -85,8 +115,13 @@ impl Seats {
 
     pub(super) fn occupy(&mut self, slot: usize, company: Company) {
         let device = self.seats[slot].device;
-        self.seats.iter_mut().filter(|seat| seat.device == device).for_each(|seat| seat.crowded = true);
-        self.seats.iter_mut().for_each(|seat| seat.accompanied = true);
+        self.seats
+            .iter_mut()
+            .filter(|seat| seat.device == device)
+            .for_each(|seat| seat.crowded = true);
+        self.seats
+            .iter_mut()
+            .for_each(|seat| seat.accompanied = true);
         self.seats[slot].occupied = Some(company);
         self.test_starts(slot);
     }
@@ -101,7 +136,9 @@ impl Seats {
 
     pub(super) fn test_starts(&mut self, slot: usize) {
         let device = self.seats[slot].device;
-        let crowded = self.others(slot).any(|seat| seat.device == device && seat.occupied.is_some());
+        let crowded = self
+            .others(slot)
+            .any(|seat| seat.device == device && seat.occupied.is_some());
         let accompanied = self.others(slot).any(|seat| seat.occupied.is_some());
         self.seats[slot].crowded = crowded;
         self.seats[slot].accompanied = accompanied;

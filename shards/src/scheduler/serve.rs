@@ -1,4 +1,5 @@
-//! Has a slot's worker serve one request, under the deadlines, and turns what goes wrong into a result.
+//! Has a slot's worker serve one request, under the deadlines, and turns what goes wrong into a
+//! result.
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -39,9 +40,11 @@ pub(super) struct Errand<'a> {
     limit: (&'static str, Duration),
     /// The process, or its device, can no longer be trusted.
     poisoned: bool,
-    /// The running test has had a failure that poisons the process, and must have torn down by then.
+    /// The running test has had a failure that poisons the process, and must have torn down by
+    /// then.
     last_moment: Option<Instant>,
-    /// The kernel's count of processes killed for want of memory, as far as no result accounts for it.
+    /// The kernel's count of processes killed for want of memory, as far as no result accounts for
+    /// it.
     oom_kills: u64,
 }
 
@@ -74,7 +77,12 @@ impl<'a> Errand<'a> {
     }
 
     pub(super) fn why_nothing_ran(&self) -> String {
-        format!("its unit did not get that far: {}", self.outside.as_deref().unwrap_or("the process never started it"))
+        format!(
+            "its unit did not get that far: {}",
+            self.outside
+                .as_deref()
+                .unwrap_or("the process never started it")
+        )
     }
 
     fn own_deadline(&self) -> Instant {
@@ -82,13 +90,20 @@ impl<'a> Errand<'a> {
     }
 
     fn deadline(&self) -> Instant {
-        [self.file_deadline, self.last_moment].into_iter().flatten().fold(self.own_deadline(), Instant::min)
+        [self.file_deadline, self.last_moment]
+            .into_iter()
+            .flatten()
+            .fold(self.own_deadline(), Instant::min)
     }
 }
 
 impl Slot<'_, '_> {
     /// Afterwards, the slot has a worker only if that can take another request.
-    pub(super) async fn serve(&mut self, errand: &mut Errand<'_>, request: &Request<'_>) -> Result<()> {
+    pub(super) async fn serve(
+        &mut self,
+        errand: &mut Errand<'_>,
+        request: &Request<'_>,
+    ) -> Result<()> {
         let mut hopeless_since = Instant::now();
         let mut tried_at = Instant::now();
         while let Served::FalseStart(why) = self.try_to_serve(errand, request).await? {
@@ -99,15 +114,25 @@ impl Slot<'_, '_> {
             // The wait is not the unit's doing, so it counts against none of its limits.
             let waited = std::mem::replace(&mut tried_at, Instant::now()).elapsed();
             self.working_since += waited;
-            self.state().queue.put_off_deadline(errand.owner.index, waited);
+            self.state()
+                .queue
+                .put_off_deadline(errand.owner.index, waited);
             errand.file_deadline = errand.file_deadline.map(|deadline| deadline + waited);
         }
         Ok(())
     }
 
-    async fn try_to_serve(&mut self, errand: &mut Errand<'_>, request: &Request<'_>) -> Result<Served> {
+    async fn try_to_serve(
+        &mut self,
+        errand: &mut Errand<'_>,
+        request: &Request<'_>,
+    ) -> Result<Served> {
         let (shared, setting) = (self.shared, self.shared.setting);
-        let tests = if let Request::Run { tests, .. } = request { *tests } else { &[] };
+        let tests = if let Request::Run { tests, .. } = request {
+            *tests
+        } else {
+            &[]
+        };
         self.state().waiting_for_room.remove(&self.index);
         errand.oom_kills = shared.oom_kills.count();
         match self.hand_over(errand.owner, request) {
@@ -116,7 +141,11 @@ impl Slot<'_, '_> {
             }
             other => other?,
         }
-        self.turn_to(errand, tests, (setting.runner.is_resident() && !tests.is_empty()).then_some(0));
+        self.turn_to(
+            errand,
+            tests,
+            (setting.runner.is_resident() && !tests.is_empty()).then_some(0),
+        );
         let echo = |bytes: &[u8]| {
             if setting.stream_output && !bytes.is_empty() {
                 shared.state.borrow_mut().tell(Update::Output(bytes));
@@ -162,7 +191,9 @@ impl Slot<'_, '_> {
     /// Starts the clock for a test or, with `None`, for whatever the process does between tests.
     fn turn_to(&mut self, errand: &mut Errand<'_>, tests: &[Target], test: Option<usize>) {
         let (lane, name) = (self.shared.setting.lane, test.map(|test| &tests[test].name));
-        let own = lane.rules(&errand.owner.name, name.and_then(|name| name.as_deref())).test_timeout;
+        let own = lane
+            .rules(&errand.owner.name, name.and_then(|name| name.as_deref()))
+            .test_timeout;
         (errand.current, errand.limit) = (test, ("test-timeout", own.unwrap_or(lane.test_timeout)));
         (errand.began, errand.progress) = (Instant::now(), Instant::now());
         errand.last_moment = None;
@@ -189,8 +220,12 @@ impl Slot<'_, '_> {
             Event::Started(test) => self.turn_to(errand, tests, Some(test)),
             Event::Limit { limit, own } => {
                 let name = errand.current.and_then(|test| tests[test].name.as_deref());
-                if lane.rules(&owner.name, name).test_timeout.is_none() && (own || !lane.test_timeout_is_forced) {
-                    errand.limit = limit.map_or(("test-timeout", lane.test_timeout), |limit| ("pytest-timeout", limit));
+                if lane.rules(&owner.name, name).test_timeout.is_none()
+                    && (own || !lane.test_timeout_is_forced)
+                {
+                    errand.limit = limit.map_or(("test-timeout", lane.test_timeout), |limit| {
+                        ("pytest-timeout", limit)
+                    });
                     errand.progress = Instant::now();
                 }
             }
@@ -201,21 +236,44 @@ impl Slot<'_, '_> {
             }
             Event::Failing { problem, output } => {
                 if verdict::poisons_process(&problem, &output, lane) {
-                    errand.last_moment.get_or_insert(Instant::now() + lane.kill_grace.max(LAST_ORDERS));
+                    errand
+                        .last_moment
+                        .get_or_insert(Instant::now() + lane.kill_grace.max(LAST_ORDERS));
                 }
             }
             // What was known before a false start is known again after it.
-            Event::Finished { test: Some(test), .. } if errand.finished.contains(&test) => {}
-            Event::Finished { test, report, output } => {
-                let judgement = self.record(errand, tests, test, Attempt { report, output, ..Attempt::default() });
+            Event::Finished {
+                test: Some(test), ..
+            } if errand.finished.contains(&test) => {}
+            Event::Finished {
+                test,
+                report,
+                output,
+            } => {
+                let judgement = self.record(
+                    errand,
+                    tests,
+                    test,
+                    Attempt {
+                        report,
+                        output,
+                        ..Attempt::default()
+                    },
+                );
                 errand.poisoned |= judgement.happened.poisons_process();
                 errand.poisoned |= self.state().seats.standing(self.index) == Standing::Retired;
                 self.turn_to(errand, tests, None);
             }
             Event::Log(text) if !text.trim().is_empty() => {
-                let text =
-                    format!("=== outside any test\n{}\n\n", shardwatch_reports::text::plain(text.trim_matches('\n')));
-                self.state().tell(Update::Log { unit: &owner.name, text: &text, red: false });
+                let text = format!(
+                    "=== outside any test\n{}\n\n",
+                    shardwatch_reports::text::plain(text.trim_matches('\n'))
+                );
+                self.state().tell(Update::Log {
+                    unit: &owner.name,
+                    text: &text,
+                    red: false,
+                });
             }
             Event::Log(_) | Event::Rejected(_) | Event::Done { .. } => {}
         }
@@ -232,22 +290,35 @@ impl Slot<'_, '_> {
             attempt.seconds = errand.began.elapsed().as_secs_f64();
         }
         if let Some(alias) = &errand.alias {
-            attempt.output.insert_str(0, &format!("(in this process its id was {alias})\n"));
-        }
-        if errand.owner.audit > 0 {
             attempt
                 .output
-                .insert_str(0, "(its tests ran again, without the failure that had hidden the exit status)\n");
+                .insert_str(0, &format!("(in this process its id was {alias})\n"));
         }
-        let had_trouble = attempt.trouble.is_some() || !attempt.report.status.lets_process_succeed();
+        if errand.owner.audit > 0 {
+            attempt.output.insert_str(
+                0,
+                "(its tests ran again, without the failure that had hidden the exit status)\n",
+            );
+        }
+        let had_trouble =
+            attempt.trouble.is_some() || !attempt.report.status.lets_process_succeed();
         if had_trouble {
             attempt.oom_kill = self.oom_kill(errand, &attempt);
         }
         let name = test.map(|test| tests[test].name.clone());
-        let Recorded { judgement, stays_red } = self.state().finish(self.index, errand.owner, name.clone(), attempt);
+        let Recorded {
+            judgement,
+            stays_red,
+        } = self
+            .state()
+            .finish(self.index, errand.owner, name.clone(), attempt);
         if let Some(worker) = &mut self.worker {
             worker.had_red |= stays_red;
-            worker.unproved.add(errand.owner, name, had_trouble || judgement.happened.is_red());
+            worker.unproved.add(
+                errand.owner,
+                name,
+                had_trouble || judgement.happened.is_red(),
+            );
         }
         match test {
             Some(test) => _ = errand.finished.insert(test),
@@ -256,10 +327,14 @@ impl Slot<'_, '_> {
         judgement
     }
 
-    /// Whether the kernel's OOM killer has struck since the request began. Its counter does not say whom.
+    /// Whether the kernel's OOM killer has struck since the request began. Its counter does not say
+    /// whom.
     fn oom_kill(&self, errand: &mut Errand<'_>, attempt: &Attempt) -> OomKill {
         let before = std::mem::replace(&mut errand.oom_kills, self.shared.oom_kills.count());
-        let was_killed = attempt.trouble.as_ref().is_some_and(Trouble::was_killed_outright);
+        let was_killed = attempt
+            .trouble
+            .as_ref()
+            .is_some_and(Trouble::was_killed_outright);
         let has_failed = attempt.trouble.is_none() && attempt.report.status == Status::Failed;
         if errand.oom_kills <= before {
             OomKill::None
@@ -271,24 +346,41 @@ impl Slot<'_, '_> {
     }
 
     /// Gathers evidence while the tree is still there, and records the result before it is killed.
-    async fn account_for(&mut self, errand: &mut Errand<'_>, tests: &[Target], interruption: Interruption) {
+    async fn account_for(
+        &mut self,
+        errand: &mut Errand<'_>,
+        tests: &[Target],
+        interruption: Interruption,
+    ) {
         let (setting, lane) = (self.shared.setting, self.shared.setting.lane);
-        let Some(worker) = &mut self.worker else { return };
-        let (seconds, position) = (errand.began.elapsed().as_secs_f64(), worker.decoder.position());
+        let Some(worker) = &mut self.worker else {
+            return;
+        };
+        let (seconds, position) = (
+            errand.began.elapsed().as_secs_f64(),
+            worker.decoder.position(),
+        );
         let kind = match interruption {
             Interruption::Deadline if errand.last_moment.is_some() => TroubleKind::Poisoned,
-            Interruption::Deadline if errand.deadline() < errand.own_deadline() => TroubleKind::FileTimeout {
-                after: lane.file_timeout_of(&errand.owner.name),
-                own_time: errand.progress.elapsed(),
+            Interruption::Deadline if errand.deadline() < errand.own_deadline() => {
+                TroubleKind::FileTimeout {
+                    after: lane.file_timeout_of(&errand.owner.name),
+                    own_time: errand.progress.elapsed(),
+                }
+            }
+            Interruption::Deadline => TroubleKind::Hang {
+                limit: errand.limit.0,
+                after: errand.limit.1,
             },
-            Interruption::Deadline => TroubleKind::Hang { limit: errand.limit.0, after: errand.limit.1 },
             Interruption::Other(kind) => kind,
         };
         if let (TroubleKind::Stopped(reason), None) = (&kind, errand.current) {
-            // Tests that are not-run already say that the run was cut short. Only a unit with none needs a result.
+            // Tests that are not-run already say that the run was cut short. Only a unit with none
+            // needs a result.
             let mut state = self.shared.state.borrow_mut();
-            let is_collecting =
-                errand.file_deadline.is_some() && tests.is_empty() && state.queue.pass(errand.owner.index).uncollected;
+            let is_collecting = errand.file_deadline.is_some()
+                && tests.is_empty()
+                && state.queue.pass(errand.owner.index).uncollected;
             if !((is_collecting && reason.wants_evidence)
                 || (position.phase == Phase::Exit && state.queue.is_nearly_finished()))
             {
@@ -305,8 +397,16 @@ impl Slot<'_, '_> {
             (setting.host, lane, setting.stop),
         )
         .await;
-        let (current, need) = (errand.current, position.needs.first().map(|need| need.what.clone()));
-        let trouble = Trouble { in_test: current.is_some(), need, before: worker.earlier_units(), ..trouble };
+        let (current, need) = (
+            errand.current,
+            position.needs.first().map(|need| need.what.clone()),
+        );
+        let trouble = Trouble {
+            in_test: current.is_some(),
+            need,
+            before: worker.earlier_units(),
+            ..trouble
+        };
         let late = worker.catch_up();
         let attempt = Attempt {
             report: position.report,
@@ -315,18 +415,34 @@ impl Slot<'_, '_> {
             seconds,
             ..Attempt::default()
         };
-        if self.record(errand, tests, current, attempt).outcome.is_red() {
+        if self
+            .record(errand, tests, current, attempt)
+            .outcome
+            .is_red()
+        {
             self.state().strikes.strike(&position.needs);
         }
-        // A process that is not in step with us runs on while evidence is taken, and no finished test may run twice.
+        // A process that is not in step with us runs on while evidence is taken, and no finished
+        // test may run twice.
         for event in late {
-            if let Event::Finished { test: Some(test), report, output } = event
+            if let Event::Finished {
+                test: Some(test),
+                report,
+                output,
+            } = event
                 && Some(test) != current
                 && !errand.poisoned
             {
                 errand.began = Instant::now();
-                let attempt = Attempt { report, output, ..Attempt::default() };
-                errand.poisoned = self.record(errand, tests, Some(test), attempt).happened.poisons_process();
+                let attempt = Attempt {
+                    report,
+                    output,
+                    ..Attempt::default()
+                };
+                errand.poisoned = self
+                    .record(errand, tests, Some(test), attempt)
+                    .happened
+                    .poisons_process();
             }
         }
     }

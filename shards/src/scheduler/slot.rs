@@ -32,7 +32,13 @@ pub(super) struct Slot<'a, 'b> {
 
 impl<'a, 'b> Slot<'a, 'b> {
     pub(super) fn new(shared: &'b Shared<'a>, index: usize) -> Self {
-        Self { shared, index, worker: None, process: (0, 0), working_since: Instant::now() }
+        Self {
+            shared,
+            index,
+            worker: None,
+            process: (0, 0),
+            working_since: Instant::now(),
+        }
     }
 
     /// Never held across an `await`.
@@ -94,29 +100,51 @@ impl<'a, 'b> Slot<'a, 'b> {
         } else if !self.device_is_usable().await {
             self.dismiss_quietly().await;
         }
-        self.state().release(self.index, job, self.working_since.elapsed().as_secs_f64());
+        self.state()
+            .release(self.index, job, self.working_since.elapsed().as_secs_f64());
         self.shared.changed.notify_waiters();
         Ok(())
     }
 
-    /// Ends a warm process that cannot serve `job`, or has it tear down what the job does not share.
+    /// Ends a warm process that cannot serve `job`, or has it tear down what the job does not
+    /// share.
     async fn make_way(&mut self, job: &Job) -> Result<()> {
-        let Some(worker) = &self.worker else { return Ok(()) };
+        let Some(worker) = &self.worker else {
+            return Ok(());
+        };
         // A process imports a file once, so it cannot run it afresh.
         if job.own_process || job.lineage != self.process.1 || worker.has_run(job.owner.index) {
             return self.dismiss().await;
         }
-        // A new process is cheaper than an audit of all that this one has run. With one slot, though, which files
-        // share a process is the same in every run, and the expected hang or crash may depend on it.
+        // A new process is cheaper than an audit of all that this one has run. With one slot,
+        // though, which files share a process is the same in every run, and the expected hang or
+        // crash may depend on it.
         let setting = self.shared.setting;
-        if setting.proves_green && self.shared.slots > 1 && setting.lane.expects_to_lose_a_process(&job.owner.name) {
+        if setting.proves_green
+            && self.shared.slots > 1
+            && setting.lane.expects_to_lose_a_process(&job.owner.name)
+        {
             return self.dismiss().await;
         }
-        let folder = |owner: &Owner| owner.name.rsplit_once('/').map(|(folder, _)| folder.to_owned());
-        if let Some(last) =
-            worker.history.last().filter(|last| worker.left_open || folder(last) != folder(&job.owner)).cloned()
+        let folder = |owner: &Owner| {
+            owner
+                .name
+                .rsplit_once('/')
+                .map(|(folder, _)| folder.to_owned())
+        };
+        if let Some(last) = worker
+            .history
+            .last()
+            .filter(|last| worker.left_open || folder(last) != folder(&job.owner))
+            .cloned()
         {
-            self.serve(&mut Errand::new(&last, None), &Request::Leave { next: &job.owner.name }).await?;
+            self.serve(
+                &mut Errand::new(&last, None),
+                &Request::Leave {
+                    next: &job.owner.name,
+                },
+            )
+            .await?;
         }
         Ok(())
     }
@@ -137,7 +165,10 @@ impl<'a, 'b> Slot<'a, 'b> {
             if found.is_none() {
                 return Ok(());
             } else if runner.is_resident() && self.worker.is_none() {
-                self.cannot_go_on(job, "the session was stopped as soon as its file was collected".into());
+                self.cannot_go_on(
+                    job,
+                    "the session was stopped as soon as its file was collected".into(),
+                );
                 return Ok(());
             }
             self.shared.changed.notify_waiters();
@@ -150,32 +181,63 @@ impl<'a, 'b> Slot<'a, 'b> {
         };
         loop {
             self.state().claim(job);
-            if job.claimed.is_empty() || !self.may_go_on(job).await || (runner.is_resident() && self.worker.is_none()) {
+            if job.claimed.is_empty()
+                || !self.may_go_on(job).await
+                || (runner.is_resident() && self.worker.is_none())
+            {
                 return Ok(());
             }
             let targets: Vec<_> = job
                 .claimed
                 .iter()
-                .filter_map(|name| Some(Target { name: name.clone(), index: position(name)? }))
+                .filter_map(|name| {
+                    Some(Target {
+                        name: name.clone(),
+                        index: position(name)?,
+                    })
+                })
                 .collect();
             if targets.is_empty() {
                 if self.state().leave_to_others(job) {
                     return Ok(());
                 }
                 for name in std::mem::take(&mut job.claimed) {
-                    let reason = "a new process did not collect it: its id differs between processes";
-                    self.state().not_run(self.index, &owner, name, reason.into());
+                    let reason =
+                        "a new process did not collect it: its id differs between processes";
+                    self.state()
+                        .not_run(self.index, &owner, name, reason.into());
                 }
                 continue;
             }
-            let next = self.state().queue.pass(owner.index).tests.front().and_then(position);
+            let next = self
+                .state()
+                .queue
+                .pass(owner.index)
+                .tests
+                .front()
+                .and_then(position);
             let needs = self.state().strikes.needs();
             let mut errand = Errand::new(&owner, Some(self.file_deadline(&owner)));
             errand.alias = found.as_ref().and_then(|found| found.alias(&targets[0]));
-            self.serve(&mut errand, &Request::Run { unit: &owner.name, tests: &targets, next, needs: &needs }).await?;
+            self.serve(
+                &mut errand,
+                &Request::Run {
+                    unit: &owner.name,
+                    tests: &targets,
+                    next,
+                    needs: &needs,
+                },
+            )
+            .await?;
             let mut positions = 0..;
-            job.claimed.retain(|_| !positions.next().is_some_and(|position| errand.finished.contains(&position)));
-            self.worker.iter_mut().for_each(|worker| worker.left_open = next.is_some());
+            job.claimed.retain(|_| {
+                !positions
+                    .next()
+                    .is_some_and(|position| errand.finished.contains(&position))
+            });
+            self.worker
+                .iter_mut()
+                .for_each(|worker| worker.left_open = next.is_some());
             if errand.finished.is_empty() {
                 self.cannot_go_on(job, errand.why_nothing_ran());
                 return Ok(());
@@ -187,15 +249,25 @@ impl<'a, 'b> Slot<'a, 'b> {
     async fn collect(&mut self, job: &mut Job) -> Result<Option<Found>> {
         let (runner, owner) = (self.shared.setting.runner, job.owner.clone());
         let refusal = |need: &crate::runners::Need| self.state().strikes.refusal(&need.what);
-        if let Some(refusal) =
-            runner.start_up_needs(&owner.name).iter().find_map(refusal).filter(|_| self.worker.is_none())
+        if let Some(refusal) = runner
+            .start_up_needs(&owner.name)
+            .iter()
+            .find_map(refusal)
+            .filter(|_| self.worker.is_none())
         {
             self.cannot_go_on(job, refusal);
             return Ok(None);
         }
         let mut errand = Errand::new(&owner, Some(self.file_deadline(&owner)));
         let needs = self.state().strikes.needs();
-        self.serve(&mut errand, &Request::Collect { unit: &owner.name, needs: &needs }).await?;
+        self.serve(
+            &mut errand,
+            &Request::Collect {
+                unit: &owner.name,
+                needs: &needs,
+            },
+        )
+        .await?;
         if let Some(absence) = errand.absence.take() {
             self.account_for_absence(job, absence);
         } else if errand.found.is_none() {
@@ -204,13 +276,15 @@ impl<'a, 'b> Slot<'a, 'b> {
         Ok(errand.found)
     }
 
-    /// Only the user's own settings excuse a unit from running, and only before any of its tests is known.
+    /// Only the user's own settings excuse a unit from running, and only before any of its tests is
+    /// known.
     fn account_for_absence(&self, job: &mut Job, absence: Absence) {
         let owner = job.owner.clone();
         let is_uncollected = self.state().queue.pass(owner.index).uncollected;
         match absence {
             Absence::LeftOut(why) if is_uncollected => {
-                self.state().note("ignored", format!("{} has no tests: {why}", owner.name));
+                self.state()
+                    .note("ignored", format!("{} has no tests: {why}", owner.name));
                 self.state().collected(self.index, &owner, Vec::new(), None);
             }
             Absence::LeftOut(why) | Absence::Missing(why) => self.cannot_go_on(job, why),
@@ -226,14 +300,27 @@ impl<'a, 'b> Slot<'a, 'b> {
     }
 
     fn file_deadline(&self, owner: &Owner) -> Instant {
-        self.state().queue.deadline(owner.index, self.shared.setting.lane.file_timeout_of(&owner.name))
+        self.state().queue.deadline(
+            owner.index,
+            self.shared.setting.lane.file_timeout_of(&owner.name),
+        )
     }
 
     async fn may_go_on(&mut self, job: &mut Job) -> bool {
         let usable = self.device_is_usable().await;
         if self.file_deadline(&job.owner).remaining().is_zero() {
-            let limit = text::seconds(self.shared.setting.lane.file_timeout_of(&job.owner.name).as_secs_f64());
-            self.state().give_up(self.index, job, format!("its file had used up its file-timeout ({limit})"));
+            let limit = text::seconds(
+                self.shared
+                    .setting
+                    .lane
+                    .file_timeout_of(&job.owner.name)
+                    .as_secs_f64(),
+            );
+            self.state().give_up(
+                self.index,
+                job,
+                format!("its file had used up its file-timeout ({limit})"),
+            );
             return false;
         }
         usable && self.shared.setting.stop.get().is_none()
@@ -252,7 +339,13 @@ impl<'a, 'b> Slot<'a, 'b> {
 
     /// Has the process exit. Trouble on its way out belongs to the last unit that it ran.
     pub(super) async fn dismiss(&mut self) -> Result<()> {
-        let Some(last) = self.worker.as_ref().and_then(|worker| worker.history.last().cloned()) else { return Ok(()) };
+        let Some(last) = self
+            .worker
+            .as_ref()
+            .and_then(|worker| worker.history.last().cloned())
+        else {
+            return Ok(());
+        };
         if self.shared.setting.stop.get().is_some() && !self.state().queue.is_finished() {
             self.dismiss_quietly().await;
             return Ok(());
@@ -264,7 +357,10 @@ impl<'a, 'b> Slot<'a, 'b> {
     /// Lets a process whose word no longer counts release what it holds, if it can do so quickly.
     pub(super) async fn dismiss_quietly(&mut self) {
         let setting = self.shared.setting;
-        if let Some(worker) = self.worker.as_mut().filter(|_| setting.runner.is_resident())
+        if let Some(worker) = self
+            .worker
+            .as_mut()
+            .filter(|_| setting.runner.is_resident())
             && worker.decoder.send(&Request::Exit { red: true }).is_ok()
         {
             tokio::select! {
@@ -280,18 +376,32 @@ impl<'a, 'b> Slot<'a, 'b> {
         let setting = self.shared.setting;
         if let Some(worker) = self.worker.take() {
             let remains = worker.tree.end(setting.lane.kill_grace, setting.stop).await;
-            let units: Vec<_> = worker.history.iter().rev().map(|owner| &*owner.name).collect();
+            let units: Vec<_> = worker
+                .history
+                .iter()
+                .rev()
+                .map(|owner| &*owner.name)
+                .collect();
             let (units, mut state) = (text::some_of(&units, 5), self.state());
             if !worker.unproved.is_empty() {
                 state.unproved.push(worker.unproved);
             }
             if !remains.leaks.is_empty() {
-                state.note("leak", format!("killed {}, left running by {units}", text::some_of(&remains.leaks, 5)));
+                state.note(
+                    "leak",
+                    format!(
+                        "killed {}, left running by {units}",
+                        text::some_of(&remains.leaks, 5)
+                    ),
+                );
             }
             if !remains.survivors.is_empty() {
                 state.note(
                     "unkillable",
-                    format!("abandoned after SIGKILL, from {units}: {}", text::some_of(&remains.survivors, 5)),
+                    format!(
+                        "abandoned after SIGKILL, from {units}: {}",
+                        text::some_of(&remains.survivors, 5)
+                    ),
                 );
                 state.doubt(self.index);
             }
@@ -308,10 +418,18 @@ impl<'a, 'b> Slot<'a, 'b> {
         let devices = self.state().seats.devices(self.index);
         for device in devices {
             let began = Instant::now();
-            match probe::prove(setting.host, setting.lane, &setting.devices[device], setting.stop).await {
+            match probe::prove(
+                setting.host,
+                setting.lane,
+                &setting.devices[device],
+                setting.stop,
+            )
+            .await
+            {
                 Ok(_) => self.state().confirm_skips(device, began),
                 // Neighbours may be holding all the memory of a device that is fine.
-                Err(failure) if failure.health == Health::OutOfMemory || setting.stop.get().is_some() => {}
+                Err(failure)
+                    if failure.health == Health::OutOfMemory || setting.stop.get().is_some() => {}
                 Err(failure) => self.state().retire_device(device, &failure.to_string()),
             }
         }

@@ -35,7 +35,8 @@ pub(super) struct State<'a> {
     matched_rules: HashSet<usize>,
     /// Tests that were red on a device that was already in doubt, by slot.
     pub doubtful: HashMap<usize, Vec<Name>>,
-    /// The results that are red now: the unit, the sample, and the test unless it is about the unit.
+    /// The results that are red now: the unit, the sample, and the test unless it is about the
+    /// unit.
     pub red: HashSet<(usize, usize, Option<Name>)>,
     pub skips: Skips,
     /// For each process that did not exit cleanly, the tests that it had run without trouble.
@@ -89,12 +90,22 @@ impl<'a> State<'a> {
         cues: Option<Vec<Cue>>,
         observer: &'a mut Observer<'a>,
     ) -> Self {
-        let limited = setting.lane.devices.as_ref().filter(|_| !setting.devices.is_empty() && cues.is_none());
+        let limited = setting
+            .lane
+            .devices
+            .as_ref()
+            .filter(|_| !setting.devices.is_empty() && cues.is_none());
         Self {
             setting,
             observer,
-            queue: Queue::new(setting.lane, picks, setting.repeat, |unit| setting.runner.has_tests(unit)),
-            seats: Seats::new(slots, setting.devices.len(), limited.map_or(slots, |devices| devices.jobs_per_device)),
+            queue: Queue::new(setting.lane, picks, setting.repeat, |unit| {
+                setting.runner.has_tests(unit)
+            }),
+            seats: Seats::new(
+                slots,
+                setting.devices.len(),
+                limited.map_or(slots, |devices| devices.jobs_per_device),
+            ),
             strikes: Strikes::default(),
             replay: cues.map(Replay::new),
             slots,
@@ -123,7 +134,12 @@ impl<'a> State<'a> {
 
     /// Stops the run over trouble that is ours or the user's, not a test's.
     pub(super) fn abort(&mut self, error: Error) {
-        self.setting.stop.set(Reason::plain(format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" ")));
+        self.setting.stop.set(Reason::plain(
+            format!("{error:#}")
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" "),
+        ));
         self.error.get_or_insert(error);
     }
 
@@ -132,7 +148,11 @@ impl<'a> State<'a> {
     }
 
     pub(super) fn device_ids(&self, slot: usize) -> Vec<String> {
-        self.seats.devices(slot).into_iter().filter_map(|device| self.setting.devices.get(device).cloned()).collect()
+        self.seats
+            .devices(slot)
+            .into_iter()
+            .filter_map(|device| self.setting.devices.get(device).cloned())
+            .collect()
     }
 
     pub(super) fn device_label(&self, slot: usize) -> Option<String> {
@@ -151,17 +171,29 @@ impl<'a> State<'a> {
                 return Next::Done;
             }
         }
-        if self.seats.standing(slot) == Standing::Doubted || !self.seats.admits(slot, Company::Any) {
+        if self.seats.standing(slot) == Standing::Doubted || !self.seats.admits(slot, Company::Any)
+        {
             return wait(true);
         }
         let splits = self.setting.lane.split_files && self.replay.is_none();
-        let unit = match self.replay.as_mut().map(|replay| replay.turn(slot, &self.queue)) {
-            Some(Turn::Now(unit)) => {
-                self.queue.ready.iter().position(|&ready| ready == unit).and_then(|at| self.queue.ready.remove(at))
-            }
+        let unit = match self
+            .replay
+            .as_mut()
+            .map(|replay| replay.turn(slot, &self.queue))
+        {
+            Some(Turn::Now(unit)) => self
+                .queue
+                .ready
+                .iter()
+                .position(|&ready| ready == unit)
+                .and_then(|at| self.queue.ready.remove(at)),
             Some(Turn::Later(until)) => return Next::Wait { keep: true, until },
             Some(Turn::Never) => None,
-            None => self.queue.ready.pop_front().or_else(|| self.queue.longest_shareable().filter(|_| splits)),
+            None => self
+                .queue
+                .ready
+                .pop_front()
+                .or_else(|| self.queue.longest_shareable().filter(|_| splits)),
         };
         match unit.or_else(|| self.next_solitary(slot)) {
             Some(unit) => Next::Job(self.assign(slot, unit)),
@@ -171,8 +203,14 @@ impl<'a> State<'a> {
 
     /// Solitude comes last, when emptying the other slots costs least.
     fn next_solitary(&mut self, slot: usize) -> Option<usize> {
-        let unit = *self.queue.solitary.front().filter(|_| !self.seats.is_occupied(slot))?;
-        self.seats.admits(slot, self.queue.pass(unit).company).then(|| self.queue.solitary.pop_front())?
+        let unit = *self
+            .queue
+            .solitary
+            .front()
+            .filter(|_| !self.seats.is_occupied(slot))?;
+        self.seats
+            .admits(slot, self.queue.pass(unit).company)
+            .then(|| self.queue.solitary.pop_front())?
     }
 
     fn assign(&mut self, slot: usize, index: usize) -> Job {
@@ -184,10 +222,21 @@ impl<'a> State<'a> {
         self.seats.occupy(slot, company);
         let unit = &self.queue.units[index];
         let mut job = Job {
-            owner: Owner { index, name: unit.name.clone(), sample, company, audit },
+            owner: Owner {
+                index,
+                name: unit.name.clone(),
+                sample,
+                company,
+                audit,
+            },
             is_helper: unit.holders > 1,
-            own_process: is_retry || company != Company::Any || self.setting.lane.isolation == config::Isolation::File,
-            lineage: self.replay.as_ref().map_or(0, |replay| replay.cues[index].process),
+            own_process: is_retry
+                || company != Company::Any
+                || self.setting.lane.isolation == config::Isolation::File,
+            lineage: self
+                .replay
+                .as_ref()
+                .map_or(0, |replay| replay.cues[index].process),
             claimed: Vec::new(),
         };
         // Claiming before importing means that no worker imports a file only to find it finished.
@@ -203,7 +252,8 @@ impl<'a> State<'a> {
         let tests = &mut self.queue.pass(job.owner.index).tests;
         let most = match self.setting.lane.split_files {
             _ if self.setting.runner.is_resident() => 1,
-            // Shares shrink towards the end, so that all slots finish together at the cost of few processes.
+            // Shares shrink towards the end, so that all slots finish together at the cost of few
+            // processes.
             true => tests.len().div_ceil(2 * self.slots),
             false => tests.len(),
         };
@@ -224,7 +274,13 @@ impl<'a> State<'a> {
 
     pub(super) fn begin(&mut self, slot: usize, owner: &Owner, process: u64) {
         let (at, unit, device) = (self.now(), owner.name.to_string(), self.device_label(slot));
-        self.tell(Update::Record(Record::Began { at, slot, process, unit, device }));
+        self.tell(Update::Record(Record::Began {
+            at,
+            slot,
+            process,
+            unit,
+            device,
+        }));
         self.note_rules(&owner.name, None);
     }
 
@@ -236,7 +292,8 @@ impl<'a> State<'a> {
         }
     }
 
-    /// Takes in what a process collected. The first collection is the plan, and later ones are matched against it.
+    /// Takes in what a process collected. The first collection is the plan, and later ones are
+    /// matched against it.
     pub(super) fn collected(
         &mut self,
         slot: usize,
@@ -249,17 +306,39 @@ impl<'a> State<'a> {
         if let Some(first) = &unit.found {
             return matching::Found::new(first, now);
         }
-        let (is_typed, missing) = (matches!(unit.wanted, Tests::Typed(_)), unit.wanted.missing(&now));
-        let tests: Vec<_> = now.iter().filter(|name| unit.wanted.includes(name)).map(|name| name.to_string()).collect();
-        tests.iter().for_each(|name| self.note_rules(&owner.name, Some(name)));
+        let (is_typed, missing) = (
+            matches!(unit.wanted, Tests::Typed(_)),
+            unit.wanted.missing(&now),
+        );
+        let tests: Vec<_> = now
+            .iter()
+            .filter(|name| unit.wanted.includes(name))
+            .map(|name| name.to_string())
+            .collect();
+        tests
+            .iter()
+            .for_each(|name| self.note_rules(&owner.name, Some(name)));
         let module = module.filter(|module| !module.is_empty() && **module != *owner.name);
-        self.tell(Update::Record(Record::Collected { unit: owner.name.to_string(), tests, module }));
+        self.tell(Update::Record(Record::Collected {
+            unit: owner.name.to_string(),
+            tests,
+            module,
+        }));
         for name in missing {
             if is_typed && !now.is_empty() {
                 let hint = config::hint(&name, &now.iter().map(|name| &**name).collect::<Vec<_>>());
-                self.error.get_or_insert(anyhow!("{} has no test `{name}`{}", owner.name, text::shorten(&hint, 400)));
+                self.error.get_or_insert(anyhow!(
+                    "{} has no test `{name}`{}",
+                    owner.name,
+                    text::shorten(&hint, 400)
+                ));
             }
-            self.not_run(slot, owner, Some(name.into()), "the unit has no such test".into());
+            self.not_run(
+                slot,
+                owner,
+                Some(name.into()),
+                "the unit has no such test".into(),
+            );
         }
         self.queue.collected(owner.index, now.clone());
         matching::Found::new(&now.clone(), now)
@@ -269,7 +348,11 @@ impl<'a> State<'a> {
         self.seats.test_starts(slot);
         // No result follows in an audit, so in the journal the test would seem to run for ever.
         if owner.audit == 0 {
-            self.tell(Update::Record(Record::Started { at: self.now(), slot, name: name.as_deref().map(Into::into) }));
+            self.tell(Update::Record(Record::Started {
+                at: self.now(),
+                slot,
+                name: name.as_deref().map(Into::into),
+            }));
         }
     }
 
@@ -285,9 +368,14 @@ impl<'a> State<'a> {
 
     pub(super) fn retire_device(&mut self, device: usize, why: &str) {
         if self.seats.retire(device) {
-            let text = format!("device {} was retired, since its probe says {why}", self.setting.devices[device]);
+            let text = format!(
+                "device {} was retired, since its probe says {why}",
+                self.setting.devices[device]
+            );
             if self.seats.none_left() {
-                self.setting.stop.set(Reason::plain(format!("no device is left: {text}")));
+                self.setting
+                    .stop
+                    .set(Reason::plain(format!("no device is left: {text}")));
             }
             self.note("device", text);
             self.withdraw_skips(device);
@@ -304,12 +392,15 @@ impl<'a> State<'a> {
         if any_left && job.owner.audit > 0 {
             self.audit_failed(slot, &job.owner, &reason);
         } else if any_left {
-            self.tell(Update::Record(Record::GaveUp { unit: job.owner.name.to_string(), reason }));
+            self.tell(Update::Record(Record::GaveUp {
+                unit: job.owner.name.to_string(),
+                reason,
+            }));
         }
     }
 
-    /// For a job whose process cannot run its tests. If the pass is shared, they are left to the other process, and
-    /// the answer is true.
+    /// For a job whose process cannot run its tests. If the pass is shared, they are left to the
+    /// other process, and the answer is true.
     pub(super) fn leave_to_others(&mut self, job: &Job) -> bool {
         let is_shared = job.is_helper || self.queue.units[job.owner.index].holders > 1;
         self.queue.pass(job.owner.index).unshared |= is_shared;
@@ -320,8 +411,16 @@ impl<'a> State<'a> {
         self.settle_doubtful(slot, &job.owner);
         self.with_a_job.remove(&slot);
         // An audit is no part of what the unit takes.
-        let seconds = if job.owner.audit == 0 { microseconds(seconds) } else { 0.0 };
-        self.tell(Update::Record(Record::Left { at: self.now(), slot, seconds }));
+        let seconds = if job.owner.audit == 0 {
+            microseconds(seconds)
+        } else {
+            0.0
+        };
+        self.tell(Update::Record(Record::Left {
+            at: self.now(),
+            slot,
+            seconds,
+        }));
         if self.queue.release(job.owner.index, job.claimed) {
             self.tell(Update::UnitDone(&job.owner.name));
         }

@@ -37,7 +37,12 @@ pub(super) enum Interruption {
 
 impl<'a> Worker<'a> {
     pub(super) fn start(keepers: &'a Keepers, launch: Launch, meter: Meter) -> Result<Self> {
-        let Launch { command, channel, decoder, events } = launch;
+        let Launch {
+            command,
+            channel,
+            decoder,
+            events,
+        } = launch;
         let tree = Tree::spawn(keepers, &command, channel)?;
         Ok(Self {
             tree,
@@ -61,17 +66,27 @@ impl<'a> Worker<'a> {
         self.exit == Some(Exit::Code(0))
     }
 
-    /// Why the process never got to its tests, if that was none of their doing and may not happen again.
+    /// Why the process never got to its tests, if that was none of their doing and may not happen
+    /// again.
     pub(super) fn false_start(&self) -> Option<String> {
         match self.exit.as_ref()? {
             Exit::NoRoom(why) => Some(why.clone()),
-            _ => self.decoder.lost_its_files().then(|| "its temporary files were removed as it started".into()),
+            _ => self
+                .decoder
+                .lost_its_files()
+                .then(|| "its temporary files were removed as it started".into()),
         }
     }
 
     /// The units before the latest.
     pub(super) fn earlier_units(&self) -> Vec<Rc<str>> {
-        self.history.iter().rev().skip(1).rev().map(|owner| owner.name.clone()).collect()
+        self.history
+            .iter()
+            .rev()
+            .skip(1)
+            .rev()
+            .map(|owner| owner.name.clone())
+            .collect()
     }
 
     /// Output does not count as an event, so it never puts the deadline off.
@@ -102,18 +117,21 @@ impl<'a> Worker<'a> {
                 _ = stop.wait() => None,
                 () = clock::sleep_until(deadline.min(self.meter.due)) => None,
             };
-            // We may be the ones who were held up, so the pipes get a last look before anyone is blamed.
+            // We may be the ones who were held up, so the pipes get a last look before anyone is
+            // blamed.
             let is_last = Instant::now() >= deadline || stop.get().is_some();
             if let Some(heard) = heard.or_else(|| is_last.then(|| self.tree.heard())) {
                 echo(&heard.output);
-                self.take_in(heard).map_err(|how| Interruption::Other(TroubleKind::Garbled(how)))?;
+                self.take_in(heard)
+                    .map_err(|how| Interruption::Other(TroubleKind::Garbled(how)))?;
             }
             self.looked = is_last.then_some(deadline);
         }
     }
 
     fn take_in(&mut self, heard: Heard) -> Result<(), String> {
-        self.decoder.feed(&heard.output, &heard.messages, &mut self.events)?;
+        self.decoder
+            .feed(&heard.output, &heard.messages, &mut self.events)?;
         if let Some(exit) = heard.exit.filter(|_| self.exit.is_none()) {
             let exit = self.decoder.true_exit(exit);
             self.decoder.exited(&exit, &mut self.events);

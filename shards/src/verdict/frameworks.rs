@@ -1,4 +1,5 @@
-//! What GPU frameworks' errors mean: by class and code where they have them, and otherwise by anchored text.
+//! What GPU frameworks' errors mean: by class and code where they have them, and otherwise by
+//! anchored text.
 
 use shardwatch_gpu_probes::CudaCode;
 use shardwatch_reports::Outcome;
@@ -15,14 +16,20 @@ const CUDA_TEXTS: [(&str, u32); 21] = [
     ("no kernel image is available", 209),
     ("uncorrectable ECC error", 214),
     ("uncorrectable NVLink error", 220),
-    ("the provided PTX was compiled with an unsupported toolchain", 222),
+    (
+        "the provided PTX was compiled with an unsupported toolchain",
+        222,
+    ),
     ("an illegal memory access", 700),
     ("the launch timed out", 702),
     ("device-side assert", 710),
     ("hardware stack error", 714),
     ("an illegal instruction", 715),
     ("misaligned address", 716),
-    ("operation not supported on global/shared address space", 717),
+    (
+        "operation not supported on global/shared address space",
+        717,
+    ),
     ("invalid program counter", 718),
     ("unspecified launch failure", 719),
     ("system not yet initialized", 802),
@@ -41,10 +48,12 @@ const DRIVER_FAULTS: [&str; 8] = [
     "CUDA_ERROR_ECC_UNCORRECTABLE",
 ];
 
-/// Whether the error says that the device is taken, hidden or badly installed. That there is no usable device at all
-/// is such trouble only if a probe had found one.
+/// Whether the error says that the device is taken, hidden or badly installed. That there is no
+/// usable device at all is such trouble only if a probe had found one.
 pub(super) fn is_machine_trouble(cause: &Cause, had_proved_device: bool) -> bool {
-    cuda_code(cause).is_some_and(|code| code.is_machine_trouble() || (had_proved_device && code.is_lack_of_device()))
+    cuda_code(cause).is_some_and(|code| {
+        code.is_machine_trouble() || (had_proved_device && code.is_lack_of_device())
+    })
 }
 
 pub(super) fn classify(cause: &Cause) -> Option<Outcome> {
@@ -71,16 +80,24 @@ pub(super) fn classify(cause: &Cause) -> Option<Outcome> {
         ])
     } else if cause.is_a("panic") {
         first([
-            (mentions(&["Parent device is lost", "The device is poisoned"]), Outcome::DeviceFault),
             (
-                message.starts_with("wgpu error: Out of Memory") || mentions(&["out of device memory allocating"]),
+                mentions(&["Parent device is lost", "The device is poisoned"]),
+                Outcome::DeviceFault,
+            ),
+            (
+                message.starts_with("wgpu error: Out of Memory")
+                    || mentions(&["out of device memory allocating"]),
                 Outcome::Oom,
             ),
         ])
     } else if cause.is_a("RuntimeError") || carries_cuda_code(cause) {
         first([
             (mentions(&["VK_ERROR_DEVICE_LOST"]), Outcome::DeviceFault),
-            (mentions(&["VK_ERROR_OUT_OF_DEVICE_MEMORY"]) || message.starts_with("CUDA out of memory"), Outcome::Oom),
+            (
+                mentions(&["VK_ERROR_OUT_OF_DEVICE_MEMORY"])
+                    || message.starts_with("CUDA out of memory"),
+                Outcome::Oom,
+            ),
         ])
     } else {
         None
@@ -96,8 +113,13 @@ fn cuda_code(cause: &Cause) -> Option<CudaCode> {
         return None;
     }
     let message = cause.message.trim_start();
-    let text = ["CUDA error: ", "Triton Error [CUDA]: "].iter().find_map(|start| message.strip_prefix(start))?;
-    CUDA_TEXTS.iter().find(|(start, _)| text.starts_with(start)).map(|(_, code)| CudaCode(*code))
+    let text = ["CUDA error: ", "Triton Error [CUDA]: "]
+        .iter()
+        .find_map(|start| message.strip_prefix(start))?;
+    CUDA_TEXTS
+        .iter()
+        .find(|(start, _)| text.starts_with(start))
+        .map(|(_, code)| CudaCode(*code))
 }
 
 fn carries_cuda_code(cause: &Cause) -> bool {
@@ -107,9 +129,14 @@ fn carries_cuda_code(cause: &Cause) -> bool {
 }
 
 fn is_from(cause: &Cause, package: &str, class: &str) -> bool {
-    cause.classes.iter().any(|name| name.starts_with(package) && name.rsplit('.').next() == Some(class))
+    cause
+        .classes
+        .iter()
+        .any(|name| name.starts_with(package) && name.rsplit('.').next() == Some(class))
 }
 
 fn first<const N: usize>(choices: [(bool, Outcome); N]) -> Option<Outcome> {
-    choices.into_iter().find_map(|(holds, outcome)| holds.then_some(outcome))
+    choices
+        .into_iter()
+        .find_map(|(holds, outcome)| holds.then_some(outcome))
 }

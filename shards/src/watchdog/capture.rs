@@ -11,7 +11,8 @@ const REACH: usize = 512;
 /// The longest message from a process: all the test names of one unit are one message.
 const MAX_MESSAGE: usize = 64 << 20;
 
-/// The head and tail of some output, and from the rest the last line that matches each of a lane's patterns.
+/// The head and tail of some output, and from the rest the last line that matches each of a lane's
+/// patterns.
 #[derive(Clone)]
 pub(crate) struct Capture {
     watched: Rc<[Regex]>,
@@ -26,7 +27,14 @@ pub(crate) struct Capture {
 
 impl Capture {
     pub(crate) fn new(watched: Rc<[Regex]>) -> Self {
-        Self { watched, head: Vec::new(), tail: Vec::new(), edge: Vec::new(), dropped: 0, kept: Vec::new() }
+        Self {
+            watched,
+            head: Vec::new(),
+            tail: Vec::new(),
+            edge: Vec::new(),
+            dropped: 0,
+            kept: Vec::new(),
+        }
     }
 
     pub(crate) fn unwatched() -> Self {
@@ -44,15 +52,29 @@ impl Capture {
 
     fn drop_middle(&mut self, count: usize) {
         if !self.watched.is_empty() {
-            let before = if self.dropped == 0 { &self.head[HEAD - REACH..] } else { &self.edge };
+            let before = if self.dropped == 0 {
+                &self.head[HEAD - REACH..]
+            } else {
+                &self.edge
+            };
             let window = [before, &self.tail[..count + REACH]].concat();
             self.kept.resize(self.watched.len(), None);
             for (pattern, kept) in self.watched.iter().zip(&mut self.kept) {
-                let Some(found) = pattern.find_iter(&window).last() else { continue };
-                let (from, to) = (found.start().saturating_sub(REACH), (found.end() + REACH).min(window.len()));
-                let from = memchr::memrchr(b'\n', &window[from..found.start()]).map_or(from, |at| from + at + 1);
-                let to = memchr::memchr(b'\n', &window[found.end()..to]).map_or(to, |at| found.end() + at);
-                *kept = Some((self.dropped + found.start(), window[from..to.min(from + TAIL)].to_vec()));
+                let Some(found) = pattern.find_iter(&window).last() else {
+                    continue;
+                };
+                let (from, to) = (
+                    found.start().saturating_sub(REACH),
+                    (found.end() + REACH).min(window.len()),
+                );
+                let from = memchr::memrchr(b'\n', &window[from..found.start()])
+                    .map_or(from, |at| from + at + 1);
+                let to = memchr::memchr(b'\n', &window[found.end()..to])
+                    .map_or(to, |at| found.end() + at);
+                *kept = Some((
+                    self.dropped + found.start(),
+                    window[from..to.min(from + TAIL)].to_vec(),
+                ));
             }
             self.edge = self.tail[count - REACH..count].to_vec();
         }
@@ -67,7 +89,13 @@ impl Capture {
 
     /// Everything so far, as text. The capture starts afresh.
     pub(crate) fn take(&mut self) -> String {
-        let Self { mut head, tail, dropped, mut kept, .. } = std::mem::replace(self, Self::new(self.watched.clone()));
+        let Self {
+            mut head,
+            tail,
+            dropped,
+            mut kept,
+            ..
+        } = std::mem::replace(self, Self::new(self.watched.clone()));
         if dropped > 0 {
             head.extend(format!("\n[… {dropped} bytes left out …]\n").bytes());
             kept.sort();
@@ -92,7 +120,10 @@ impl Lines {
             self.0.extend_from_slice(piece);
             if self.0.len() > MAX_MESSAGE {
                 self.0 = Vec::new();
-                return Err(format!("sent an event larger than the limit of {} MiB", MAX_MESSAGE >> 20));
+                return Err(format!(
+                    "sent an event larger than the limit of {} MiB",
+                    MAX_MESSAGE >> 20
+                ));
             }
             if self.0.pop_if(|last| *last == b'\n').is_some() {
                 lines.push(std::mem::take(&mut self.0));
@@ -110,21 +141,30 @@ mod tests {
     fn a_watched_line_survives_a_flood_wherever_it_falls() {
         let mut random = fastrand::Rng::with_seed(1);
         let watched = Rc::new([Regex::new("DEVICE_LOST").unwrap()]);
-        let near_cuts = (0..12).flat_map(|back| [HEAD - back, HEAD + TAIL - back, HEAD + 2 * TAIL - back]);
+        let near_cuts =
+            (0..12).flat_map(|back| [HEAD - back, HEAD + TAIL - back, HEAD + 2 * TAIL - back]);
         for position in near_cuts.chain([0, 400_000, 850_000]) {
             let mut bytes = b"noise\n".repeat(170_000);
             bytes[position..position + 11].copy_from_slice(b"DEVICE_LOST");
             let mut capture = Capture::new(watched.clone());
-            bytes.chunks(random.usize(1..70_000)).for_each(|chunk| capture.push(chunk));
+            bytes
+                .chunks(random.usize(1..70_000))
+                .for_each(|chunk| capture.push(chunk));
             let text = capture.take();
-            assert!(text.contains("DEVICE_LOST") && text.len() < HEAD + 2 * TAIL + 2048, "at {position}");
+            assert!(
+                text.contains("DEVICE_LOST") && text.len() < HEAD + 2 * TAIL + 2048,
+                "at {position}"
+            );
         }
     }
 
     #[test]
     fn an_endless_message_is_refused() {
         let (mut lines, chunk) = (Lines::default(), vec![b'x'; 1 << 20]);
-        let accepted = std::iter::repeat_with(|| lines.push(&chunk)).take(300).take_while(Result::is_ok).count();
+        let accepted = std::iter::repeat_with(|| lines.push(&chunk))
+            .take(300)
+            .take_while(Result::is_ok)
+            .count();
         assert_eq!(accepted, MAX_MESSAGE >> 20);
     }
 }

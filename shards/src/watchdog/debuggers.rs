@@ -30,7 +30,8 @@ const DEBUGGERS: [Debugger; 3] = [
     },
     Debugger {
         program: "gdb",
-        // Without debug information gdb answers in a second or two, and it must not fetch or run anything.
+        // Without debug information gdb answers in a second or two, and it must not fetch or run
+        // anything.
         args: &[
             "-nx",
             "-batch",
@@ -68,8 +69,11 @@ pub(super) async fn stacks(
     deadline: Instant,
     stop: &Stop,
 ) -> Result<NativeStacks, String> {
-    let installed: Vec<_> =
-        DEBUGGERS.iter().enumerate().filter_map(|(at, tool)| Some((at, locate(tool.program)?))).collect();
+    let installed: Vec<_> = DEBUGGERS
+        .iter()
+        .enumerate()
+        .filter_map(|(at, tool)| Some((at, locate(tool.program)?)))
+        .collect();
     let mut complaints = Vec::new();
     for (tried, (index, path)) in installed.iter().enumerate() {
         let (debugger, left) = (&DEBUGGERS[*index], deadline.remaining());
@@ -77,29 +81,58 @@ pub(super) async fn stacks(
             break;
         }
         // One that never answers must leave time for the next.
-        let limit = if tried + 1 < installed.len() { left / 2 } else { left };
-        let command = CommandLine::new([path.to_string_lossy()], Path::new("/")).args(debugger.args.iter().copied());
-        let complaint = match run_once(keepers, &command.args([pid.to_string()]), limit, stop).await {
+        let limit = if tried + 1 < installed.len() {
+            left / 2
+        } else {
+            left
+        };
+        let command = CommandLine::new([path.to_string_lossy()], Path::new("/"))
+            .args(debugger.args.iter().copied());
+        let complaint = match run_once(keepers, &command.args([pid.to_string()]), limit, stop).await
+        {
             Ok(ran) => match parse(*index, &ran.stdout) {
                 threads if threads.is_empty() => ran.complaint(),
-                threads => return Ok(NativeStacks { debugger: debugger.program, threads }),
+                threads => {
+                    return Ok(NativeStacks {
+                        debugger: debugger.program,
+                        threads,
+                    });
+                }
             },
             Err(error) => format!("{error:#}"),
         };
-        complaints.push(format!("{} {}", debugger.program, complaint.lines().next().unwrap_or_default()));
+        complaints.push(format!(
+            "{} {}",
+            debugger.program,
+            complaint.lines().next().unwrap_or_default()
+        ));
     }
-    let untried = DEBUGGERS.iter().enumerate().filter(|(at, _)| installed.iter().all(|(index, _)| index != at));
+    let untried = DEBUGGERS
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| installed.iter().all(|(index, _)| index != at));
     let untried: Vec<_> = untried.map(|(_, debugger)| debugger.program).collect();
-    complaints.extend((!untried.is_empty()).then(|| format!("install {} to get them", untried.join(" or "))));
+    complaints.extend(
+        (!untried.is_empty()).then(|| format!("install {} to get them", untried.join(" or "))),
+    );
     Err(format!(
         "no native stacks: {}",
-        if complaints.is_empty() { "no time was left".into() } else { complaints.join("; ") }
+        if complaints.is_empty() {
+            "no time was left".into()
+        } else {
+            complaints.join("; ")
+        }
     ))
 }
 
 /// On the `PATH`, or beside us, where `pip install 'shardwatch[stacks]'` puts py-spy.
 fn locate(program: &str) -> Option<PathBuf> {
-    let beside = || std::env::current_exe().ok().map(|own| own.with_file_name(program)).filter(|path| path.is_file());
+    let beside = || {
+        std::env::current_exe()
+            .ok()
+            .map(|own| own.with_file_name(program))
+            .filter(|path| path.is_file())
+    };
     which::which(program).ok().or_else(beside)
 }
 
@@ -107,7 +140,9 @@ fn parse(debugger: usize, lines: &[String]) -> Vec<Thread> {
     static PATTERNS: LazyLock<Vec<[Regex; 2]>> = LazyLock::new(|| {
         DEBUGGERS
             .iter()
-            .map(|tool| [tool.thread, tool.frame].map(|text| Regex::new(text).expect("a fixed pattern")))
+            .map(|tool| {
+                [tool.thread, tool.frame].map(|text| Regex::new(text).expect("a fixed pattern"))
+            })
             .collect()
     });
     let [heading, frame] = &PATTERNS[debugger];
@@ -115,7 +150,11 @@ fn parse(debugger: usize, lines: &[String]) -> Vec<Thread> {
     for line in lines {
         if let Some(found) = heading.captures(line) {
             let id = found.name("id").and_then(|id| id.as_str().parse().ok());
-            threads.push(Thread { title: line.trim_end_matches(':').into(), id, frames: Vec::new() });
+            threads.push(Thread {
+                title: line.trim_end_matches(':').into(),
+                id,
+                frames: Vec::new(),
+            });
         } else if let (Some(found), Some(thread)) = (frame.captures(line), threads.last_mut()) {
             let part = |name| found.name(name).map_or("", |part| part.as_str());
             thread.frames.push(Frame {

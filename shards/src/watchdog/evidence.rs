@@ -50,26 +50,46 @@ impl Snapshot {
     ) -> Self {
         let deadline = Instant::now() + limit;
         let before = os::living(members());
-        let threads_before: HashMap<_, _> = before.iter().flat_map(|vitals| os::thread_times(vitals.pid)).collect();
+        let threads_before: HashMap<_, _> = before
+            .iter()
+            .flat_map(|vitals| os::thread_times(vitals.pid))
+            .collect();
         let began = Instant::now();
         clock::sleep(SAMPLE).await;
         let (after, elapsed) = (os::living(members()), began.elapsed().as_secs_f64());
         let mut processes = describe(after).await;
         for process in &mut processes {
-            let earlier = before.iter().find(|earlier| earlier.pid == process.vitals.pid);
-            process.cores =
-                Some((process.vitals.cpu_seconds - earlier.map_or(0.0, |earlier| earlier.cpu_seconds)) / elapsed);
+            let earlier = before
+                .iter()
+                .find(|earlier| earlier.pid == process.vitals.pid);
+            process.cores = Some(
+                (process.vitals.cpu_seconds - earlier.map_or(0.0, |earlier| earlier.cpu_seconds))
+                    / elapsed,
+            );
             let used = os::thread_times(process.vitals.pid)
                 .into_iter()
-                .map(|(id, ticks)| (ticks.saturating_sub(threads_before.get(&id).copied().unwrap_or(0)), id));
+                .map(|(id, ticks)| {
+                    (
+                        ticks.saturating_sub(threads_before.get(&id).copied().unwrap_or(0)),
+                        id,
+                    )
+                });
             process.busiest_thread = used.max().filter(|_| process.is_busy()).map(|(_, id)| id);
         }
 
         let mut snapshot = Self { processes };
-        let chosen: Vec<_> =
-            snapshot.by_interest(main).iter().take(MOST_DEBUGGED).map(|process| process.vitals.pid).collect();
+        let chosen: Vec<_> = snapshot
+            .by_interest(main)
+            .iter()
+            .take(MOST_DEBUGGED)
+            .map(|process| process.vitals.pid)
+            .collect();
         let give_up = Stop::default();
-        let debugged = join_all(chosen.iter().map(|&pid| debuggers::stacks(keepers, pid, deadline, &give_up)));
+        let debugged = join_all(
+            chosen
+                .iter()
+                .map(|&pid| debuggers::stacks(keepers, pid, deadline, &give_up)),
+        );
         let hurry = async {
             stop.after(HURRY).await;
             give_up.set(Reason::plain("the run is stopping"));
@@ -81,7 +101,11 @@ impl Snapshot {
             () = hurry => Vec::new(),
         };
         for (pid, stacks) in chosen.into_iter().zip(stacks) {
-            if let Some(process) = snapshot.processes.iter_mut().find(|process| process.vitals.pid == pid) {
+            if let Some(process) = snapshot
+                .processes
+                .iter_mut()
+                .find(|process| process.vitals.pid == pid)
+            {
                 process.stacks = Some(stacks);
             }
         }
@@ -90,14 +114,22 @@ impl Snapshot {
 
     /// Only who is there. Quick enough for a tree that is outgrowing its limits.
     pub(crate) async fn glance(members: &Members<'_>) -> Self {
-        Self { processes: describe(os::living(members())).await }
+        Self {
+            processes: describe(os::living(members())).await,
+        }
     }
 
-    /// Those that spin or are held come first, then `main`, then the youngest, for which the others usually wait.
+    /// Those that spin or are held come first, then `main`, then the youngest, for which the others
+    /// usually wait.
     pub(crate) fn by_interest(&self, main: Option<Pid>) -> Vec<&Process> {
         let mut processes: Vec<_> = self.processes.iter().rev().collect();
-        processes
-            .sort_by_key(|process| (!process.vitals.is_held(), !process.is_busy(), Some(process.vitals.pid) != main));
+        processes.sort_by_key(|process| {
+            (
+                !process.vitals.is_held(),
+                !process.is_busy(),
+                Some(process.vitals.pid) != main,
+            )
+        });
         processes
     }
 }
@@ -108,12 +140,20 @@ impl Process {
     }
 
     pub(crate) fn title(&self) -> String {
-        format!("`{}` (pid {})", text::shorten(&self.command, 300), self.vitals.pid)
+        format!(
+            "`{}` (pid {})",
+            text::shorten(&self.command, 300),
+            self.vitals.pid
+        )
     }
 
     /// As in `busy (1.0 cores)` or `idle, sleeping in futex_wait`.
     pub(crate) fn condition(&self) -> String {
-        let channel = self.wait_channel.as_ref().map(|channel| format!(" in {channel}")).unwrap_or_default();
+        let channel = self
+            .wait_channel
+            .as_ref()
+            .map(|channel| format!(" in {channel}"))
+            .unwrap_or_default();
         let state = format!("{}{channel}", self.vitals.state());
         match self.cores {
             Some(cores) if self.is_busy() => format!("busy ({cores:.1} cores), {state}"),
@@ -125,8 +165,12 @@ impl Process {
 
 pub(super) async fn describe(all: Vec<Vitals>) -> Vec<Process> {
     let pids: Vec<_> = all.iter().map(|vitals| vitals.pid).collect();
-    let commands = abandonable(move || pids.into_iter().map(os::command_line).collect::<Vec<_>>()).await;
-    let commands = commands.into_iter().flatten().chain(std::iter::repeat(None));
+    let commands =
+        abandonable(move || pids.into_iter().map(os::command_line).collect::<Vec<_>>()).await;
+    let commands = commands
+        .into_iter()
+        .flatten()
+        .chain(std::iter::repeat(None));
     let describe = |(vitals, command): (Vitals, Option<String>)| Process {
         command: command.unwrap_or_else(|| vitals.name.clone()),
         wait_channel: os::wait_channel(vitals.pid),
@@ -139,10 +183,14 @@ pub(super) async fn describe(all: Vec<Vitals>) -> Vec<Process> {
 }
 
 /// Runs a read that a stuck driver could block for ever, and gives up on it after a moment.
-pub(super) async fn abandonable<T: Send + 'static>(read: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+pub(super) async fn abandonable<T: Send + 'static>(
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
     let (answer, answered) = tokio::sync::oneshot::channel();
     // A test may have filled the process table, and then there is no answer either.
-    std::thread::Builder::new().spawn(move || drop(answer.send(read()))).ok()?;
+    std::thread::Builder::new()
+        .spawn(move || drop(answer.send(read())))
+        .ok()?;
     tokio::select! {
         biased;
         answer = answered => answer.ok(),

@@ -1,5 +1,5 @@
-//! The keeper process. It starts one command at a time, and everything that the command starts stays its
-//! descendant. When the runner goes away, even by SIGKILL, it kills whatever is left.
+//! The keeper process. It starts one command at a time, and everything that the command starts
+//! stays its descendant. When the runner goes away, even by SIGKILL, it kills whatever is left.
 
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -39,7 +39,9 @@ pub(crate) fn serve(scratch: &Path) -> io::Result<()> {
     let dismissed = obey(&socket);
     let deadline = Instant::now() + KILL_WAIT;
     while !reap_all(|_, _| {}) && Instant::now() < deadline {
-        super::tree::kill_all(&os::with_descendants(os::children(std::process::id() as Pid)));
+        super::tree::kill_all(&os::with_descendants(os::children(
+            std::process::id() as Pid
+        )));
         std::thread::sleep(Duration::from_millis(2));
     }
     if !matches!(dismissed, Ok(true)) {
@@ -56,7 +58,9 @@ fn obey(mut socket: &UnixStream) -> io::Result<bool> {
         let (mut bytes, mut news) = (Vec::new(), Vec::new());
         let open = os::receive_with_fds(socket, &mut bytes, &mut fds);
         for line in orders.push(&bytes).map_err(io::Error::other)? {
-            let Order::Spawn(command) = serde_json::from_slice(&line)? else { return Ok(true) };
+            let Order::Spawn(command) = serde_json::from_slice(&line)? else {
+                return Ok(true);
+            };
             occupied = true;
             root = spawn(&command, &mut fds, runner)
                 .inspect_err(|error| news.push(News::Exited(why_not_started(&command, error))))
@@ -65,13 +69,21 @@ fn obey(mut socket: &UnixStream) -> io::Result<bool> {
         if !open {
             return Ok(false);
         }
-        if occupied && reap_all(|pid, exit| news.extend(root.take_if(|root| *root == pid).map(|_| News::Exited(exit))))
+        if occupied
+            && reap_all(|pid, exit| {
+                news.extend(
+                    root.take_if(|root| *root == pid)
+                        .map(|_| News::Exited(exit)),
+                )
+            })
         {
             occupied = false;
             news.push(News::Empty);
         }
-        let lines: Vec<_> =
-            news.iter().map(|news| serde_json::to_string(news).map(|line| line + "\n")).collect::<Result<_, _>>()?;
+        let lines: Vec<_> = news
+            .iter()
+            .map(|news| serde_json::to_string(news).map(|line| line + "\n"))
+            .collect::<Result<_, _>>()?;
         // If the runner has gone, the next read says in which way.
         let _ = socket.write_all(lines.concat().as_bytes());
         alarm.wait(socket.as_fd())?;
@@ -79,10 +91,14 @@ fn obey(mut socket: &UnixStream) -> io::Result<bool> {
 }
 
 fn spawn(line: &CommandLine, fds: &mut Vec<OwnedFd>, runner: Pid) -> io::Result<Pid> {
-    let [stdout, stderr] =
-        <[OwnedFd; 2]>::try_from(std::mem::take(fds)).map_err(|_| io::Error::other("too many open files"))?;
+    let [stdout, stderr] = <[OwnedFd; 2]>::try_from(std::mem::take(fds))
+        .map_err(|_| io::Error::other("too many open files"))?;
     let mut command = Command::new(&line.words[0]);
-    command.args(&line.words[1..]).current_dir(&line.folder).env_remove(ROLE).envs(line.env.iter().cloned());
+    command
+        .args(&line.words[1..])
+        .current_dir(&line.folder)
+        .env_remove(ROLE)
+        .envs(line.env.iter().cloned());
     for name in &line.unset {
         command.env_remove(name);
     }
@@ -93,7 +109,11 @@ fn spawn(line: &CommandLine, fds: &mut Vec<OwnedFd>, runner: Pid) -> io::Result<
 
 fn why_not_started(command: &CommandLine, error: &io::Error) -> Exit {
     let message = format!("cannot run `{}`: {error}", command.words[0]);
-    if os::is_lack_of_room(error) { Exit::NoRoom(message) } else { Exit::NotStarted(message) }
+    if os::is_lack_of_room(error) {
+        Exit::NoRoom(message)
+    } else {
+        Exit::NotStarted(message)
+    }
 }
 
 /// Collects every child that has ended, and says whether none is left.

@@ -17,7 +17,8 @@ use super::scratch::Scratch;
 use super::{CommandLine, Lines, ROLE};
 use crate::os::{self, Pid, Reaped};
 
-/// A keeper needs milliseconds to kill its tree. One that takes longer has an unkillable process, and ends by itself.
+/// A keeper needs milliseconds to kill its tree. One that takes longer has an unkillable process,
+/// and ends by itself.
 const FAREWELL: Duration = Duration::from_millis(500);
 const SEND_WAIT: Duration = Duration::from_secs(5);
 const PAUSE_ROUNDS: usize = 20;
@@ -26,7 +27,8 @@ pub(crate) struct Keepers {
     idle: RefCell<Vec<Keeper>>,
     /// Every keeper that has not been reaped.
     started: RefCell<Vec<Pid>>,
-    /// Processes that are ours no more: abandoned ones, and children that this program had before it called us.
+    /// Processes that are ours no more: abandoned ones, and children that this program had before
+    /// it called us.
     foreign: RefCell<HashSet<Pid>>,
     /// Made when it is first needed, so that a command which starts no process can do without one.
     scratch: OnceCell<Scratch>,
@@ -35,7 +37,9 @@ pub(crate) struct Keepers {
 impl Keepers {
     pub(crate) fn new() -> Result<Self> {
         os::adopt_orphans().context("cannot become a child subreaper")?;
-        let foreign = os::with_descendants(os::children(std::process::id() as Pid)).into_iter().collect();
+        let foreign = os::with_descendants(os::children(std::process::id() as Pid))
+            .into_iter()
+            .collect();
         Ok(Self {
             idle: RefCell::default(),
             started: RefCell::default(),
@@ -63,14 +67,19 @@ impl Keepers {
         self.scratch.get_or_init(|| scratch).path()
     }
 
-    /// Stops every process that the keepers hold for as long as `wait` takes. The keepers stay awake, so that they
-    /// can still clear up if we are killed meanwhile.
+    /// Stops every process that the keepers hold for as long as `wait` takes. The keepers stay
+    /// awake, so that they can still clear up if we are killed meanwhile.
     pub(crate) fn while_paused(&self, wait: impl FnOnce()) {
         let mut seen = HashSet::new();
         let mut stopped = Vec::new();
         // A process can start another before its own signal arrives.
         for _ in 0..PAUSE_ROUNDS {
-            let roots = self.started.borrow().iter().flat_map(|keeper| os::children(*keeper)).collect();
+            let roots = self
+                .started
+                .borrow()
+                .iter()
+                .flat_map(|keeper| os::children(*keeper))
+                .collect();
             let mut members = os::living(os::with_descendants(roots));
             members.retain(|member| seen.insert(member.pid));
             if members.is_empty() {
@@ -91,11 +100,15 @@ impl Keepers {
 
     /// Has an idle keeper, or a new one, start `command`.
     pub(super) fn order(&self, command: &CommandLine, outputs: [RawFd; 2]) -> Result<Keeper> {
-        let mut line = serde_json::to_vec(&Order::Spawn(command.clone())).context("a path is not UTF-8")?;
+        let mut line =
+            serde_json::to_vec(&Order::Spawn(command.clone())).context("a path is not UTF-8")?;
         line.push(b'\n');
-        let send = |keeper: Keeper| os::send_with_fds(keeper.socket.get_ref(), &line, &outputs).map(|()| keeper);
+        let send = |keeper: Keeper| {
+            os::send_with_fds(keeper.socket.get_ref(), &line, &outputs).map(|()| keeper)
+        };
         let idle = self.idle.borrow_mut().pop();
-        idle.and_then(|keeper| send(keeper).ok()).map_or_else(|| Ok(send(self.start()?)?), anyhow::Ok)
+        idle.and_then(|keeper| send(keeper).ok())
+            .map_or_else(|| Ok(send(self.start()?)?), anyhow::Ok)
     }
 
     fn start(&self) -> Result<Keeper> {
@@ -104,12 +117,21 @@ impl Keepers {
         ours.set_write_timeout(Some(SEND_WAIT))?;
         let mut command = Command::new(os::OWN_PROGRAM);
         // Inside a user's xtask, only the original arguments are sure to lead back to us.
-        command.args(std::env::args_os().skip(1)).env(ROLE, format!("keeper {}", self.scratch()?.display()));
-        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .args(std::env::args_os().skip(1))
+            .env(ROLE, format!("keeper {}", self.scratch()?.display()));
+        command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         os::detach(&mut command);
         let pid = command.spawn().context("cannot start a keeper")?.id() as Pid;
         self.started.borrow_mut().push(pid);
-        Ok(Keeper { pid, socket: os::readable(ours)?, lines: Lines::default() })
+        Ok(Keeper {
+            pid,
+            socket: os::readable(ours)?,
+            lines: Lines::default(),
+        })
     }
 
     pub(super) fn put_back(&self, keeper: Keeper) {
@@ -124,11 +146,16 @@ impl Keepers {
     pub(super) fn strays(&self) -> Vec<Pid> {
         self.reap();
         let (keepers, foreign) = (self.started.borrow(), self.foreign.borrow());
-        let (own, session) = (std::process::id() as Pid, |pid| os::Vitals::of(pid).map(|vitals| vitals.session));
+        let (own, session) = (std::process::id() as Pid, |pid| {
+            os::Vitals::of(pid).map(|vitals| vitals.session)
+        });
         let mut strays = os::children(own);
         // No test is ever in our session.
         strays.retain(|&pid| {
-            !keepers.contains(&pid) && !foreign.contains(&pid) && session(pid) != session(own) && is_running(pid)
+            !keepers.contains(&pid)
+                && !foreign.contains(&pid)
+                && session(pid) != session(own)
+                && is_running(pid)
         });
         strays
     }
@@ -169,7 +196,11 @@ pub(super) struct Keeper {
 
 impl Keeper {
     pub(super) async fn ready(&self) {
-        let _ = self.socket.readable().await.map(|mut guard| guard.clear_ready());
+        let _ = self
+            .socket
+            .readable()
+            .await
+            .map(|mut guard| guard.clear_ready());
     }
 
     /// What the keeper has said since the last call, and whether it still lives.
@@ -177,7 +208,13 @@ impl Keeper {
         let mut bytes = Vec::new();
         let open = os::receive_with_fds(self.socket.get_ref(), &mut bytes, &mut Vec::new());
         let lines = self.lines.push(&bytes).unwrap_or_default();
-        (lines.iter().filter_map(|line| serde_json::from_slice(line).ok()).collect(), open)
+        (
+            lines
+                .iter()
+                .filter_map(|line| serde_json::from_slice(line).ok())
+                .collect(),
+            open,
+        )
     }
 }
 

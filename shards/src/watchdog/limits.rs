@@ -33,13 +33,18 @@ pub(crate) struct Meter {
 impl Meter {
     /// `trees` is how many meters run at once.
     pub(crate) fn new(limits: Limits, trees: usize) -> Self {
-        Self { limits, trees: trees as u32, due: Instant::now() + SHORTEST_PERIOD }
+        Self {
+            limits,
+            trees: trees as u32,
+            due: Instant::now() + SHORTEST_PERIOD,
+        }
     }
 
     pub(crate) async fn check(&mut self, tree: &Tree<'_>) -> Option<Breach> {
         let began = Instant::now();
         let breach = self.measure(tree).await;
-        self.due = Instant::now() + (began.elapsed() * self.trees * DUTY).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
+        self.due = Instant::now()
+            + (began.elapsed() * self.trees * DUTY).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
         breach
     }
 
@@ -50,15 +55,24 @@ impl Meter {
         }
         let living = os::living(members);
         if living.len() > self.limits.processes {
-            return Some(Breach::Processes { found: living.len(), limit: self.limits.processes });
+            return Some(Breach::Processes {
+                found: living.len(),
+                limit: self.limits.processes,
+            });
         }
         let limit = self.limits.bytes?;
-        if living.iter().map(|process| process.resident_bytes).sum::<u64>() <= limit {
+        if living
+            .iter()
+            .map(|process| process.resident_bytes)
+            .sum::<u64>()
+            <= limit
+        {
             return None;
         }
         // Forked children share their parent's pages, which the cheap sum counts once for each.
         let share = |process: &Vitals| {
-            os::proportional_bytes(process.pid).or_else(|| Some(Vitals::of(process.pid)?.resident_bytes))
+            os::proportional_bytes(process.pid)
+                .or_else(|| Some(Vitals::of(process.pid)?.resident_bytes))
         };
         let found = abandonable(move || living.iter().filter_map(share).sum()).await?;
         (found > limit).then_some(Breach::Memory { found, limit })

@@ -61,10 +61,17 @@ impl CommandLine {
     }
 
     /// Puts `folders` at the front of a search path such as `PYTHONPATH`.
-    pub(crate) fn prepend(self, name: &str, folders: impl IntoIterator<Item = String>) -> Result<Self> {
+    pub(crate) fn prepend(
+        self,
+        name: &str,
+        folders: impl IntoIterator<Item = String>,
+    ) -> Result<Self> {
         let mut folders: Vec<_> = folders.into_iter().collect();
         for folder in &folders {
-            ensure!(!folder.contains(':'), "{folder} cannot be put on {name}, since it has a colon");
+            ensure!(
+                !folder.contains(':'),
+                "{folder} cannot be put on {name}, since it has a colon"
+            );
         }
         match (self.lookup(name), std::env::var_os(name)) {
             (Some(old), _) if !old.is_empty() => folders.push(old),
@@ -77,7 +84,8 @@ impl CommandLine {
     /// The value that the command would see.
     pub(crate) fn lookup(&self, name: &str) -> Option<String> {
         let own = self.env.iter().rev().find(|(key, _)| key == name);
-        own.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
+        own.map(|(_, value)| value.clone())
+            .or_else(|| std::env::var(name).ok())
     }
 }
 
@@ -120,7 +128,9 @@ impl Exit {
 impl fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.signal().map(os::signal_name)) {
-            (Self::Code(code), Some(signal)) => write!(f, "killed by {signal} (exit status {code})"),
+            (Self::Code(code), Some(signal)) => {
+                write!(f, "killed by {signal} (exit status {code})")
+            }
             (_, Some(signal)) => write!(f, "killed by {signal}"),
             (Self::Code(code), _) => write!(f, "exited with status {code}"),
             (Self::NotStarted(error) | Self::NoRoom(error), _) => f.write_str(error),

@@ -36,31 +36,56 @@ impl Ran {
 
     /// Standard output, for a caller that would draw wrong conclusions from only a part of it.
     pub(crate) fn whole_stdout(&self) -> Result<&[String]> {
-        ensure!(!self.is_cut, "it printed more than the limit of {} MiB", MAX_STDOUT >> 20);
+        ensure!(
+            !self.is_cut,
+            "it printed more than the limit of {} MiB",
+            MAX_STDOUT >> 20
+        );
         Ok(&self.stdout)
     }
 
     /// How it ended and its last words, for an error message.
     pub(crate) fn complaint(&self) -> String {
-        let said = if self.stderr.trim().is_empty() { self.stdout.join("\n") } else { self.stderr.clone() };
+        let said = if self.stderr.trim().is_empty() {
+            self.stdout.join("\n")
+        } else {
+            self.stderr.clone()
+        };
         let said = shardwatch_reports::text::last_lines(&said, 12).join("\n");
         let ended = match &self.end {
             End::Exited(exit) => exit.to_string(),
             End::TimedOut => "timed out".into(),
             End::Stopped => "cancelled".into(),
         };
-        if said.is_empty() { ended } else { format!("{ended}: {said}") }
+        if said.is_empty() {
+            ended
+        } else {
+            format!("{ended}: {said}")
+        }
     }
 }
 
-pub(crate) async fn run_once(keepers: &Keepers, command: &CommandLine, limit: Duration, stop: &Stop) -> Result<Ran> {
+pub(crate) async fn run_once(
+    keepers: &Keepers,
+    command: &CommandLine,
+    limit: Duration,
+    stop: &Stop,
+) -> Result<Ran> {
     let mut tree = Tree::spawn(keepers, command, Channel::Stdout)?;
-    let (mut lines, mut stdout, mut size, mut stderr) = (Lines::default(), Vec::new(), 0, Capture::unwatched());
+    let (mut lines, mut stdout, mut size, mut stderr) =
+        (Lines::default(), Vec::new(), 0, Capture::unwatched());
     let mut keep = |bytes: &[u8]| {
         size += bytes.len();
-        let complete = if size <= MAX_STDOUT { lines.push(bytes).unwrap_or_default() } else { Vec::new() };
+        let complete = if size <= MAX_STDOUT {
+            lines.push(bytes).unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         stdout.extend(
-            complete.iter().filter(|line| !line.is_empty()).map(|line| String::from_utf8_lossy(line).into_owned()),
+            complete
+                .iter()
+                .filter(|line| !line.is_empty())
+                .map(|line| String::from_utf8_lossy(line).into_owned()),
         );
     };
     let exited = async {
@@ -81,10 +106,17 @@ pub(crate) async fn run_once(keepers: &Keepers, command: &CommandLine, limit: Du
     };
     keep(b"\n");
     let survivors = tree.end(Duration::ZERO, stop).await.survivors;
-    Ok(Ran { end, stdout, is_cut: size > MAX_STDOUT, stderr: stderr.take(), survivors })
+    Ok(Ran {
+        end,
+        stdout,
+        is_cut: size > MAX_STDOUT,
+        stderr: stderr.take(),
+        survivors,
+    })
 }
 
-/// As `run_once`, but while the system has no room for the process, waits for up to `limit` before it gives up.
+/// As `run_once`, but while the system has no room for the process, waits for up to `limit` before
+/// it gives up.
 pub(crate) async fn run_when_there_is_room(
     keepers: &Keepers,
     command: &CommandLine,

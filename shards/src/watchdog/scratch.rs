@@ -15,17 +15,24 @@ impl Scratch {
         // An empty variable counts as unset, as it does for Python and mktemp.
         let parent = Some(std::env::temp_dir()).filter(|parent| *parent != Path::new(""));
         let parent = std::path::absolute(parent.unwrap_or_else(|| PathBuf::from("/tmp")))?;
-        ensure!(parent.to_str().is_some(), "the temporary folder {parent:?} is not UTF-8; set TMPDIR to another");
+        ensure!(
+            parent.to_str().is_some(),
+            "the temporary folder {parent:?} is not UTF-8; set TMPDIR to another"
+        );
         let folder = TempDir::with_prefix_in("shardwatch-", &parent);
-        Ok(Self(
-            folder.with_context(|| format!("cannot make a folder in {}; set TMPDIR to another", parent.display()))?,
-        ))
+        Ok(Self(folder.with_context(|| {
+            format!(
+                "cannot make a folder in {}; set TMPDIR to another",
+                parent.display()
+            )
+        })?))
     }
 
     /// Makes the folder again if it has been removed. It keeps its path, which the keepers know.
     pub(super) fn path(&self) -> Result<&Path> {
         let path = self.0.path();
-        os::ensure_private_folder(path).with_context(|| format!("cannot make {} again", path.display()))?;
+        os::ensure_private_folder(path)
+            .with_context(|| format!("cannot make {} again", path.display()))?;
         Ok(path)
     }
 }

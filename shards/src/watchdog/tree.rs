@@ -25,7 +25,8 @@ pub(crate) enum Channel {
     Stdout,
     /// A named pipe to create.
     Named(PathBuf),
-    /// Two named pipes to create. By opening `output`, a process can write past a wrapper that filters what it prints.
+    /// Two named pipes to create. By opening `output`, a process can write past a wrapper that
+    /// filters what it prints.
     NamedWithOutput {
         messages: PathBuf,
         output: PathBuf,
@@ -43,7 +44,8 @@ pub(crate) struct Tree<'a> {
     keeper_died: bool,
 }
 
-/// Everything since the last look. Output written before a message, and both before an exit, are never late.
+/// Everything since the last look. Output written before a message, and both before an exit, are
+/// never late.
 pub(crate) struct Heard {
     pub output: Vec<u8>,
     pub messages: Vec<u8>,
@@ -60,7 +62,11 @@ pub(crate) struct Remains {
 }
 
 impl<'a> Tree<'a> {
-    pub(crate) fn spawn(keepers: &'a Keepers, command: &CommandLine, channel: Channel) -> Result<Self> {
+    pub(crate) fn spawn(
+        keepers: &'a Keepers,
+        command: &CommandLine,
+        channel: Channel,
+    ) -> Result<Self> {
         let start = || {
             let (output, stderr) = match &channel {
                 Channel::NamedWithOutput { output, .. } => Inlet::named_with_writer(output)?,
@@ -69,11 +75,26 @@ impl<'a> Tree<'a> {
             let (messages, stdout) = match channel {
                 Channel::None => (Inlet::closed(), None),
                 Channel::Stdout => Inlet::pipe().map(|(inlet, stdout)| (inlet, Some(stdout)))?,
-                Channel::Named(path) | Channel::NamedWithOutput { messages: path, .. } => (Inlet::named(&path)?, None),
+                Channel::Named(path) | Channel::NamedWithOutput { messages: path, .. } => {
+                    (Inlet::named(&path)?, None)
+                }
             };
-            let keeper =
-                keepers.order(command, [stdout.as_ref().unwrap_or(&stderr).as_raw_fd(), stderr.as_raw_fd()])?;
-            anyhow::Ok(Self { keepers, keeper, output, messages, exit: None, empty: false, keeper_died: false })
+            let keeper = keepers.order(
+                command,
+                [
+                    stdout.as_ref().unwrap_or(&stderr).as_raw_fd(),
+                    stderr.as_raw_fd(),
+                ],
+            )?;
+            anyhow::Ok(Self {
+                keepers,
+                keeper,
+                output,
+                messages,
+                exit: None,
+                empty: false,
+                keeper_died: false,
+            })
         };
         start().with_context(|| format!("cannot start `{}`", command.words[0]))
     }
@@ -99,7 +120,11 @@ impl<'a> Tree<'a> {
         // Read against the order of writing, so that nothing that came earlier can be missed.
         self.ask_keeper();
         let messages = self.messages.drain();
-        Heard { output: self.output.drain(), messages, exit: self.exit.clone() }
+        Heard {
+            output: self.output.drain(),
+            messages,
+            exit: self.exit.clone(),
+        }
     }
 
     fn ask_keeper(&mut self) {
@@ -118,29 +143,44 @@ impl<'a> Tree<'a> {
 
     /// Parents first, zombies included.
     pub(crate) fn members(&self) -> Vec<Pid> {
-        os::with_descendants(if self.keeper_died { self.keepers.strays() } else { os::children(self.keeper.pid) })
+        os::with_descendants(if self.keeper_died {
+            self.keepers.strays()
+        } else {
+            os::children(self.keeper.pid)
+        })
     }
 
     /// Ends every process: SIGTERM, `grace`, SIGKILL, and a bounded wait.
     pub(crate) async fn end(mut self, grace: Duration, stop: &Stop) -> Remains {
         let mut remains = Remains::default();
         if self.exit.is_some() && !self.empties_within(LINGER, stop, |_| {}).await {
-            remains.leaks = describe(os::living(self.members())).await.iter().map(|process| process.title()).collect();
+            remains.leaks = describe(os::living(self.members()))
+                .await
+                .iter()
+                .map(|process| process.title())
+                .collect();
         }
         if !self.is_empty() {
             let members = self.members();
             members.iter().for_each(|&pid| os::send(pid, os::SIGTERM));
             // A stopped process, the keeper included, acts on nothing until it is continued.
             let keeper = Some(self.keeper.pid).filter(|_| !self.keeper_died);
-            members.into_iter().chain(keeper).for_each(|pid| os::send(pid, os::SIGCONT));
+            members
+                .into_iter()
+                .chain(keeper)
+                .for_each(|pid| os::send(pid, os::SIGCONT));
             let gone = self.empties_within(grace, stop, |_| {}).await
-                || self.empties_within(KILL_WAIT, stop, |tree| kill_all(&tree.members())).await;
+                || self
+                    .empties_within(KILL_WAIT, stop, |tree| kill_all(&tree.members()))
+                    .await;
             if !gone {
                 let members = self.members();
                 self.keepers.abandon(&members);
                 let left = describe(members.into_iter().filter_map(Vitals::of).collect()).await;
-                remains.survivors =
-                    left.iter().map(|process| format!("{}, {}", process.title(), process.condition())).collect();
+                remains.survivors = left
+                    .iter()
+                    .map(|process| format!("{}, {}", process.title(), process.condition()))
+                    .collect();
             }
         }
         if self.empty && !self.keeper_died {
@@ -153,10 +193,18 @@ impl<'a> Tree<'a> {
         if !self.empty {
             self.ask_keeper();
         }
-        self.empty || (self.keeper_died && self.keepers.has_gone(self.keeper.pid) && self.keepers.strays().is_empty())
+        self.empty
+            || (self.keeper_died
+                && self.keepers.has_gone(self.keeper.pid)
+                && self.keepers.strays().is_empty())
     }
 
-    async fn empties_within(&mut self, limit: Duration, stop: &Stop, each_round: impl Fn(&Self)) -> bool {
+    async fn empties_within(
+        &mut self,
+        limit: Duration,
+        stop: &Stop,
+        each_round: impl Fn(&Self),
+    ) -> bool {
         let emptied = async {
             let mut pause = Duration::from_millis(2);
             while !self.is_empty() {
@@ -180,7 +228,8 @@ impl<'a> Tree<'a> {
 
 pub(super) fn kill_all(members: &[Pid]) {
     for vitals in members.iter().copied().filter_map(Vitals::of) {
-        // A group lies within one session, and a tree shares its sessions with nothing but its keeper.
+        // A group lies within one session, and a tree shares its sessions with nothing but its
+        // keeper.
         if vitals.group != vitals.session || members.contains(&vitals.group) {
             os::kill_group(vitals.group);
         }

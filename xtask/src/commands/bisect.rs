@@ -16,13 +16,17 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     } else {
         context.lane_or_defaults(name)
     }?;
-    args.timeout.into_iter().for_each(|limit| lane.force_test_timeout(limit));
+    args.timeout
+        .into_iter()
+        .for_each(|limit| lane.force_test_timeout(limit));
     let options = Options {
         from: args.from,
         tries: args.tries,
         reset: args.reset,
         budget: args.budget,
-        out: args.out.unwrap_or_else(|| lane.root.join("ci-reports/bisect")),
+        out: args
+            .out
+            .unwrap_or_else(|| lane.root.join("ci-reports/bisect")),
         files: args.files,
         folder: context.folder.clone(),
         command: args.command,
@@ -31,20 +35,35 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     let console = context.console;
     console.track(None, true);
     console.busy(0, "trial 1".into());
-    let report = bisect::run(context.host, &lane, &options, &mut |progress| match progress {
-        Progress::FromEarlierRun(folder) => {
-            let folder = context.shown(folder);
-            console.say(format!("the latest run there is partial and has no hang or crash; using {folder}\n"));
-        }
-        Progress::Trial(trial) => {
-            console.say(trial_line(trial));
-            console.busy(0, format!("trial {}", trial.number + 1));
-        }
-    });
+    let report = bisect::run(
+        context.host,
+        &lane,
+        &options,
+        &mut |progress| match progress {
+            Progress::FromEarlierRun(folder) => {
+                let folder = context.shown(folder);
+                console.say(format!(
+                    "the latest run there is partial and has no hang or crash; using {folder}\n"
+                ));
+            }
+            Progress::Trial(trial) => {
+                console.say(trial_line(trial));
+                console.busy(0, format!("trial {}", trial.number + 1));
+            }
+        },
+    );
     console.untrack();
     let report = report?;
-    console.say(format!("\n{}report: {}\n", conclusion(&report), context.shown(&options.out.join("bisect.json"))));
-    Ok(if report.verdict == Verdict::Found { Status::Success } else { Status::Red })
+    console.say(format!(
+        "\n{}report: {}\n",
+        conclusion(&report),
+        context.shown(&options.out.join("bisect.json"))
+    ));
+    Ok(if report.verdict == Verdict::Found {
+        Status::Success
+    } else {
+        Status::Red
+    })
 }
 
 fn trial_line(trial: &Trial) -> String {
@@ -54,10 +73,22 @@ fn trial_line(trial: &Trial) -> String {
         None if trial.elsewhere => "another fault, elsewhere".into(),
         None => "clean".into(),
     };
-    let patience = if trial.stretch > 1 { format!(" at {}× the timeout", trial.stretch) } else { String::new() };
-    let left = trial.left.filter(|left| *left > 0).map(|left| format!(", about {left} left")).unwrap_or_default();
-    let line =
-        format!("trial {}: {}{patience}: {answer} ({}{left})", trial.number, trial.what, text::seconds(trial.seconds));
+    let patience = if trial.stretch > 1 {
+        format!(" at {}× the timeout", trial.stretch)
+    } else {
+        String::new()
+    };
+    let left = trial
+        .left
+        .filter(|left| *left > 0)
+        .map(|left| format!(", about {left} left"))
+        .unwrap_or_default();
+    let line = format!(
+        "trial {}: {}{patience}: {answer} ({}{left})",
+        trial.number,
+        trial.what,
+        text::seconds(trial.seconds)
+    );
     format!("{}\n", text::one_line(&line))
 }
 
@@ -68,10 +99,18 @@ fn conclusion(report: &Report) -> String {
         Verdict::Inconclusive => style("INCONCLUSIVE").yellow(),
     };
     let ending = report.ending.as_ref().map(|ending| {
-        format!("{} {}\n{}", ending.outcome, format!("{}  {}", ending.id, ending.message).trim(), ending.stack)
+        format!(
+            "{} {}\n{}",
+            ending.outcome,
+            format!("{}  {}", ending.id, ending.message).trim(),
+            ending.stack
+        )
     });
     let listed = |items: &[String]| {
-        let lines = items.iter().take(30).map(|item| text::one_line(&text::shorten(item, 300)).into_owned());
+        let lines = items
+            .iter()
+            .take(30)
+            .map(|item| text::one_line(&text::shorten(item, 300)).into_owned());
         Some(
             lines
                 .chain((items.len() > 30).then(|| format!("and {} more", items.len() - 30)))
@@ -84,12 +123,23 @@ fn conclusion(report: &Report) -> String {
         ("files", listed(&report.files)),
         ("tests", listed(&report.tests)),
         ("ending", ending),
-        ("reproduce", report.reproduce.clone().filter(|line| line.len() < 4000)),
+        (
+            "reproduce",
+            report.reproduce.clone().filter(|line| line.len() < 4000),
+        ),
         ("quarantine", report.quarantine.clone()),
     ];
-    let parts = parts
-        .into_iter()
-        .filter_map(|(title, body)| Some(format!("{title}:\n{}", indented(&body.filter(|body| !body.is_empty())?, 4))));
+    let parts = parts.into_iter().filter_map(|(title, body)| {
+        Some(format!(
+            "{title}:\n{}",
+            indented(&body.filter(|body| !body.is_empty())?, 4)
+        ))
+    });
     let trials = text::counted(report.trials, "trial");
-    format!("{} after {trials}: {}\n{}", verdict.bold(), text::one_line(&report.reason), parts.collect::<String>())
+    format!(
+        "{} after {trials}: {}\n{}",
+        verdict.bold(),
+        text::one_line(&report.reason),
+        parts.collect::<String>()
+    )
 }

@@ -9,7 +9,11 @@ use crate::cli;
 use crate::display::{Hints, Live, summary};
 
 pub(super) fn run(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
-    let source = LaneSource::find(context.host, &context.folder, args.part.choice.lane.as_deref())?;
+    let source = LaneSource::find(
+        context.host,
+        &context.folder,
+        args.part.choice.lane.as_deref(),
+    )?;
     let options = Options {
         shard: args.part.shard,
         timings: args.part.timings,
@@ -27,16 +31,29 @@ pub(super) fn run(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
         Ok(lane) => lane,
         Err(error) => return Err(ci::abandon(opening, error)),
     };
-    lane.jobs = if args.no_capture { Some(1) } else { args.jobs.or(lane.jobs) };
+    lane.jobs = if args.no_capture {
+        Some(1)
+    } else {
+        args.jobs.or(lane.jobs)
+    };
     if let Some(limit) = args.test_timeout {
         lane.force_test_timeout(limit);
     }
-    let hints = Hints { context, lane: Some(&lane), out: &options.out, arguments: &options.arguments };
+    let hints = Hints {
+        context,
+        lane: Some(&lane),
+        out: &options.out,
+        arguments: &options.arguments,
+    };
     let mut live = Live::new(&hints, args.no_capture);
-    let ended = ci::run(context.host, &lane, &options, opening, &mut |update| live.show(update));
+    let ended = ci::run(context.host, &lane, &options, opening, &mut |update| {
+        live.show(update)
+    });
     drop(live);
     let Ended::Ran { run, error } = ended? else {
-        context.console.say("nothing was red or unfinished in that run, so there is nothing to run again\n".into());
+        context.console.say(
+            "nothing was red or unfinished in that run, so there is nothing to run again\n".into(),
+        );
         return Ok(Status::Success);
     };
     // When nothing could start, the error is the whole story.

@@ -11,21 +11,30 @@ const MOST_SHOWN: usize = 50;
 
 pub(super) fn run(args: &cli::Compare, context: &Context<'_>) -> Result<Status> {
     let (base, head) = (args.base.clone(), args.head.clone());
-    let found =
-        context.interruptible("comparing", move || Ok(compare(&results::load(&base)?, &results::load(&head)?)))?;
+    let found = context.interruptible("comparing", move || {
+        Ok(compare(&results::load(&base)?, &results::load(&head)?))
+    })?;
     let status = match (found.broke.is_empty(), found.head_complete) {
         (false, _) => Status::Red,
         (true, false) => Status::Incomplete,
         (true, true) => Status::Success,
     };
     if args.json {
-        context.console.data(serde_json::to_string_pretty(&found)? + "\n");
+        context
+            .console
+            .data(serde_json::to_string_pretty(&found)? + "\n");
         context.deliver()?;
         return Ok(status);
     }
     let outcome = |side: &Side| side.outcome.to_string();
     let seconds = |side: &Side| text::seconds(side.seconds);
-    let rate = |side: &Side| format!("{:.0}% of {}", side.flake_rate * 100.0, text::counted(side.samples, "sample"));
+    let rate = |side: &Side| {
+        format!(
+            "{:.0}% of {}",
+            side.flake_rate * 100.0,
+            text::counted(side.samples, "sample")
+        )
+    };
     let sections = [
         section("broke", &found.broke, outcome),
         section("fixed", &found.fixed, outcome),
@@ -42,28 +51,50 @@ pub(super) fn run(args: &cli::Compare, context: &Context<'_>) -> Result<Status> 
         "one sample cannot tell slower from noise; run both with --repeat\n"
     };
     let closing = if found.broke.is_empty() && !found.head_complete {
-        format!("{} is incomplete, so it does not show that nothing broke", context.shown(&args.head))
+        format!(
+            "{} is incomplete, so it does not show that nothing broke",
+            context.shown(&args.head)
+        )
     } else if found.broke.is_empty() {
         "nothing broke".into()
     } else {
         format!("{} broke", text::counted(found.broke.len(), "test"))
     };
-    context.console.say(format!("{}{caveat}{closing}\n", sections.concat()));
+    context
+        .console
+        .say(format!("{}{caveat}{closing}\n", sections.concat()));
     Ok(status)
 }
 
 fn section(title: &str, changes: &[Change], show: impl Fn(&Side) -> String) -> String {
     let lines = changes.iter().take(MOST_SHOWN).map(|change| {
         let sides: Vec<_> = change.base.iter().chain(&change.head).map(&show).collect();
-        let why = change.head.as_ref().filter(|head| head.outcome.is_red()).map(|head| format!(": {}", head.message));
-        let line = format!("{}  {}{}", text::shorten(&change.id, 300), sides.join(" → "), why.unwrap_or_default());
+        let why = change
+            .head
+            .as_ref()
+            .filter(|head| head.outcome.is_red())
+            .map(|head| format!(": {}", head.message));
+        let line = format!(
+            "{}  {}{}",
+            text::shorten(&change.id, 300),
+            sides.join(" → "),
+            why.unwrap_or_default()
+        );
         format!("  {}\n", text::one_line(&text::shorten(&line, 500)))
     });
-    let more =
-        (changes.len() > MOST_SHOWN).then(|| format!("  and {} more; --json lists all\n", changes.len() - MOST_SHOWN));
+    let more = (changes.len() > MOST_SHOWN).then(|| {
+        format!(
+            "  and {} more; --json lists all\n",
+            changes.len() - MOST_SHOWN
+        )
+    });
     if changes.is_empty() {
         String::new()
     } else {
-        format!("{title} ({}):\n{}", changes.len(), lines.chain(more).collect::<String>())
+        format!(
+            "{title} ({}):\n{}",
+            changes.len(),
+            lines.chain(more).collect::<String>()
+        )
     }
 }

@@ -35,17 +35,23 @@ impl Context<'_> {
     fn lane_or_defaults(&self, name: Option<&str>) -> Result<Lane> {
         match name {
             Some(_) => self.lane(name),
-            None => Ok(shardwatch_shards::only_lane(&self.folder)?.unwrap_or_else(|| Lane::bare(&self.folder))),
+            None => Ok(shardwatch_shards::only_lane(&self.folder)?
+                .unwrap_or_else(|| Lane::bare(&self.folder))),
         }
     }
 
-    /// Runs `work`, which needs no lane and can block on slow storage, until a signal or `lane-timeout` comes.
+    /// Runs `work`, which needs no lane and can block on slow storage, until a signal or
+    /// `lane-timeout` comes.
     fn interruptible<T: Send + 'static>(
         &self,
         doing: &str,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.host.interruptible(doing, shardwatch_shards::longest_lane_timeout(&self.folder), work)
+        self.host.interruptible(
+            doing,
+            shardwatch_shards::longest_lane_timeout(&self.folder),
+            work,
+        )
     }
 
     /// Waits until all output is written, for a command whose output is its result.
@@ -98,7 +104,11 @@ pub(crate) fn run(command: Command, context: &Context<'_>) -> Result<Status> {
         Command::Probe(args) => probe::run(&args, context),
         Command::Init => {
             let path = shardwatch_shards::init(context.host, &context.folder)?;
-            context.console.say(format!("wrote {}; run it with: {} ci\n", context.shown(&path), context.program));
+            context.console.say(format!(
+                "wrote {}; run it with: {} ci\n",
+                context.shown(&path),
+                context.program
+            ));
             Ok(Status::Success)
         }
         Command::Completions { shell } => {

@@ -12,8 +12,18 @@ const GITHUB_MATRIX_JOBS: usize = 256;
 
 pub(super) fn list(args: &cli::List, context: &Context<'_>) -> Result<Status> {
     let lane = context.lane(args.choice.lane.as_deref())?;
-    let plan = ci::plan(context.host, &lane, args.shard.count, args.timings.as_deref())?;
-    context.console.data(plan.shards[args.shard.number - 1].iter().map(|unit| format!("{unit}\n")).collect::<String>());
+    let plan = ci::plan(
+        context.host,
+        &lane,
+        args.shard.count,
+        args.timings.as_deref(),
+    )?;
+    context.console.data(
+        plan.shards[args.shard.number - 1]
+            .iter()
+            .map(|unit| format!("{unit}\n"))
+            .collect::<String>(),
+    );
     context.deliver()?;
     Ok(Status::Success)
 }
@@ -21,11 +31,13 @@ pub(super) fn list(args: &cli::List, context: &Context<'_>) -> Result<Status> {
 pub(super) fn plan(args: &cli::Plan, context: &Context<'_>) -> Result<Status> {
     let lane = context.lane(args.choice.lane.as_deref())?;
     let plan = ci::plan(context.host, &lane, args.shards, args.timings.as_deref())?;
-    let shards = plan
-        .shards
-        .iter()
-        .enumerate()
-        .map(|(index, units)| (index + 1, units, plan.seconds.as_ref().map(|all| all[index])));
+    let shards = plan.shards.iter().enumerate().map(|(index, units)| {
+        (
+            index + 1,
+            units,
+            plan.seconds.as_ref().map(|all| all[index]),
+        )
+    });
     match args.format {
         PlanFormat::Github => {
             ensure!(
@@ -37,7 +49,9 @@ pub(super) fn plan(args: &cli::Plan, context: &Context<'_>) -> Result<Status> {
             let jobs: Vec<_> = shards
                 .map(|(index, ..)| json!({"shard": format!("{index}/{}", args.shards), "index": index}))
                 .collect();
-            context.console.data(format!("{}\n", json!({"include": jobs})));
+            context
+                .console
+                .data(format!("{}\n", json!({"include": jobs})));
         }
         PlanFormat::Text => {
             let basis = if plan.seconds.is_some() {
@@ -45,11 +59,25 @@ pub(super) fn plan(args: &cli::Plan, context: &Context<'_>) -> Result<Status> {
             } else {
                 "no timings, so split by count"
             };
-            let mut lines = vec![format!("lane {}, plan {}: {basis}", lane.name, plan.fingerprint(&lane.name))];
+            let mut lines = vec![format!(
+                "lane {}, plan {}: {basis}",
+                lane.name,
+                plan.fingerprint(&lane.name)
+            )];
             for (index, units, seconds) in shards {
-                let estimate = seconds.map(|seconds| format!(", about {}", text::seconds(seconds))).unwrap_or_default();
-                lines.push(format!("shard {index}/{}: {}{estimate}", args.shards, text::counted(units.len(), "unit")));
-                lines.extend(units.iter().map(|unit| format!("  {}", text::one_line(unit))));
+                let estimate = seconds
+                    .map(|seconds| format!(", about {}", text::seconds(seconds)))
+                    .unwrap_or_default();
+                lines.push(format!(
+                    "shard {index}/{}: {}{estimate}",
+                    args.shards,
+                    text::counted(units.len(), "unit")
+                ));
+                lines.extend(
+                    units
+                        .iter()
+                        .map(|unit| format!("  {}", text::one_line(unit))),
+                );
             }
             context.console.say(lines.join("\n") + "\n");
         }

@@ -9,19 +9,30 @@ use super::{Context, Status};
 use crate::cli;
 
 pub(super) fn run(args: &cli::Probe, context: &Context<'_>) -> Result<Status> {
-    let findings = probe::survey(context.host, &context.lane_or_defaults(args.lane.as_deref())?)?;
-    // One bad device is bad news however many are good, while a missing driver matters only if nothing else is there.
+    let findings = probe::survey(
+        context.host,
+        &context.lane_or_defaults(args.lane.as_deref())?,
+    )?;
+    // One bad device is bad news however many are good, while a missing driver matters only if
+    // nothing else is there.
     let healths = || findings.iter().map(|finding| finding.health);
-    let health =
-        healths().max().filter(|worst| *worst > Health::Refused || !healths().any(|health| health == Health::Healthy));
+    let health = healths().max().filter(|worst| {
+        *worst > Health::Refused || !healths().any(|health| health == Health::Healthy)
+    });
     let health = health.unwrap_or(Health::Healthy);
     if args.json {
-        context.console.data(format!("{:#}\n", json!({"health": health, "devices": findings})));
+        context.console.data(format!(
+            "{:#}\n",
+            json!({"health": health, "devices": findings})
+        ));
         context.deliver()?;
     } else {
-        context
-            .console
-            .say(findings.iter().map(|finding| format!("{}\n", text::plain(&finding.to_string()))).collect());
+        context.console.say(
+            findings
+                .iter()
+                .map(|finding| format!("{}\n", text::plain(&finding.to_string())))
+                .collect(),
+        );
     }
     Ok(match health {
         Health::Healthy => Status::Success,

@@ -30,6 +30,14 @@ pub(super) fn merge(args: &cli::Merge, context: &Context<'_>) -> Result<Status> 
 }
 
 fn conclude(run: &Run, out: &Path, context: &Context<'_>) -> Status {
-    summary::show(run, &Hints { context, lane: None, out, arguments: &[] });
+    summary::show(
+        run,
+        &Hints {
+            context,
+            lane: None,
+            out,
+            arguments: &[],
+        },
+    );
     run.verdict().into()
 }

@@ -1,4 +1,5 @@
-//! Writes from a thread of its own, so that a reader who stops reading, or goes away, cannot hold up a run.
+//! Writes from a thread of its own, so that a reader who stops reading, or goes away, cannot hold
+//! up a run.
 
 use std::cell::Cell;
 use std::io::{self, ErrorKind, Write};
@@ -68,7 +69,12 @@ impl Console {
             drop(writing);
         });
         writer.context("cannot start a thread for the console")?;
-        Ok(Self { messages, shared, written, on_github })
+        Ok(Self {
+            messages,
+            shared,
+            written,
+            on_github,
+        })
     }
 
     pub(crate) fn say(&self, text: String) {
@@ -105,7 +111,9 @@ impl Console {
         }
         match self.shared.dropped.swap(0, Relaxed) {
             0 => {}
-            dropped => self.say(format!("\n[… {dropped} bytes came faster than they were read …]\n")),
+            dropped => self.say(format!(
+                "\n[… {dropped} bytes came faster than they were read …]\n"
+            )),
         }
         self.send(bytes.len(), Message::Text(bytes.into()));
     }
@@ -115,7 +123,8 @@ impl Console {
         let _ = self.messages.send(message);
     }
 
-    /// Starts showing progress through `total` units: on a terminal with a bar if `bar`, and elsewhere as a heartbeat.
+    /// Starts showing progress through `total` units: on a terminal with a bar if `bar`, and
+    /// elsewhere as a heartbeat.
     pub(crate) fn track(&self, total: Option<usize>, bar: bool) {
         *self.shared.activity() = Some(Activity::new(total, bar));
         self.send(0, Message::Refresh);
@@ -138,14 +147,20 @@ impl Console {
     pub(crate) fn finish(self, cancelled: bool) {
         drop(self.messages);
         let mut queued = self.shared.queued.load(Relaxed);
-        while self.written.recv_timeout(if cancelled { PATIENCE_IF_CANCELLED } else { PATIENCE })
-            == Err(RecvTimeoutError::Timeout)
+        while self.written.recv_timeout(if cancelled {
+            PATIENCE_IF_CANCELLED
+        } else {
+            PATIENCE
+        }) == Err(RecvTimeoutError::Timeout)
         {
-            if cancelled || std::mem::replace(&mut queued, self.shared.queued.load(Relaxed)) == queued {
+            if cancelled
+                || std::mem::replace(&mut queued, self.shared.queued.load(Relaxed)) == queued
+            {
                 break;
             }
         }
-        // The error must not stay stuck behind output that nobody reads. Its own stream may be unread too.
+        // The error must not stay stuck behind output that nobody reads. Its own stream may be
+        // unread too.
         if self.shared.error().is_some() {
             let (writing, written) = mpsc::channel::<()>();
             let _ = std::thread::Builder::new().spawn(move || {
@@ -159,7 +174,9 @@ impl Console {
 
 impl Shared {
     fn error(&self) -> MutexGuard<'_, Option<String>> {
-        self.error.lock().unwrap_or_else(|poison| poison.into_inner())
+        self.error
+            .lock()
+            .unwrap_or_else(|poison| poison.into_inner())
     }
 
     fn write_error(&self) {
@@ -168,11 +185,14 @@ impl Shared {
     }
 
     fn activity(&self) -> MutexGuard<'_, Option<Activity>> {
-        self.activity.lock().unwrap_or_else(|poison| poison.into_inner())
+        self.activity
+            .lock()
+            .unwrap_or_else(|poison| poison.into_inner())
     }
 }
 
-/// A write error is kept for a receipt, and otherwise ignored: a closed pipe is no reason to stop testing.
+/// A write error is kept for a receipt, and otherwise ignored: a closed pipe is no reason to stop
+/// testing.
 fn write_all(messages: &mpsc::Receiver<Message>, shared: &Shared, mut shield: Shield) {
     let mut progress = Progress::new();
     let failure = Cell::new(None);
@@ -189,10 +209,15 @@ fn write_all(messages: &mpsc::Receiver<Message>, shared: &Shared, mut shield: Sh
     };
     loop {
         let message = messages.recv_timeout(progress.next_look());
-        let activity =
-            progress.wants_a_look(matches!(message, Ok(Message::Refresh))).then(|| shared.activity().clone());
+        let activity = progress
+            .wants_a_look(matches!(message, Ok(Message::Refresh)))
+            .then(|| shared.activity().clone());
         if let Some(heartbeat) = activity.and_then(|activity| progress.look(activity)) {
-            put(&[&shield.before_text(heartbeat.as_bytes()), heartbeat.as_bytes()].concat());
+            put(&[
+                &shield.before_text(heartbeat.as_bytes()),
+                heartbeat.as_bytes(),
+            ]
+            .concat());
         }
         match message {
             Ok(Message::Text(text)) => progress.make_room(|| {
@@ -215,12 +240,18 @@ fn write_all(messages: &mpsc::Receiver<Message>, shared: &Shared, mut shield: Sh
 fn write_whole(mut bytes: &[u8]) -> io::Result<()> {
     let mut stdout = io::stdout();
     loop {
-        let written = if bytes.is_empty() { stdout.flush().map(|()| 0) } else { stdout.write(bytes) };
+        let written = if bytes.is_empty() {
+            stdout.flush().map(|()| 0)
+        } else {
+            stdout.write(bytes)
+        };
         match written {
             Ok(_) if bytes.is_empty() => return Ok(()),
             Ok(0) => return Err(ErrorKind::WriteZero.into()),
             Ok(count) => bytes = &bytes[count..],
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
                 std::thread::sleep(FULL_PIPE_POLL);
             }
             Err(error) => return Err(error),

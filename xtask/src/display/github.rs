@@ -1,4 +1,5 @@
-//! GitHub Actions: annotations, groups and the step summary, and the guard that keeps users' text from being a command.
+//! GitHub Actions: annotations, groups and the step summary, and the guard that keeps users' text
+//! from being a command.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -33,27 +34,55 @@ impl Shield {
     /// What to write before `text`.
     pub(super) fn before_text(&mut self, text: &[u8]) -> Vec<u8> {
         self.mid_line = text.last().map_or(self.mid_line, |last| *last != b'\n');
-        let token = self.token.as_ref().filter(|_| !std::mem::replace(&mut self.raised, true));
-        token.map(|token| format!("::stop-commands::{token}\n")).unwrap_or_default().into()
+        let token = self
+            .token
+            .as_ref()
+            .filter(|_| !std::mem::replace(&mut self.raised, true));
+        token
+            .map(|token| format!("::stop-commands::{token}\n"))
+            .unwrap_or_default()
+            .into()
     }
 
     /// What to write before a command of our own, and at the end.
     pub(super) fn lower(&mut self) -> Vec<u8> {
-        let token = self.token.as_ref().filter(|_| std::mem::take(&mut self.raised));
-        token.map(|token| format!("{}::{token}::\n", if self.mid_line { "\n" } else { "" })).unwrap_or_default().into()
+        let token = self
+            .token
+            .as_ref()
+            .filter(|_| std::mem::take(&mut self.raised));
+        token
+            .map(|token| format!("{}::{token}::\n", if self.mid_line { "\n" } else { "" }))
+            .unwrap_or_default()
+            .into()
     }
 
-    /// For standard error, which the runner reads apart from standard output, so that the shield may come too late.
+    /// For standard error, which the runner reads apart from standard output, so that the shield
+    /// may come too late.
     pub(super) fn defuse(&self, text: String) -> String {
         let line = |line: &str| {
-            format!("{}{}\n", if line.trim_start().starts_with("::") { "| " } else { "" }, line.replace("##[", "## ["))
+            format!(
+                "{}{}\n",
+                if line.trim_start().starts_with("::") {
+                    "| "
+                } else {
+                    ""
+                },
+                line.replace("##[", "## [")
+            )
         };
-        if self.token.is_some() { text.lines().map(line).collect() } else { text }
+        if self.token.is_some() {
+            text.lines().map(line).collect()
+        } else {
+            text
+        }
     }
 }
 
 pub(super) fn group(console: &Console, title: &str, body: String) {
-    console.command(format!("::group::{}\n", data(&text::one_line(&text::shorten(title, 300)))));
+    console.command(format!(
+        "::group::{}\n",
+        data(&text::one_line(&text::shorten(title, 300)))
+    ));
     console.say(body);
     console.command("::endgroup::\n".into());
 }
@@ -61,16 +90,33 @@ pub(super) fn group(console: &Console, title: &str, body: String) {
 /// Annotates the gravest results, and adds to the step's summary.
 pub(super) fn conclude(run: &Run, hints: &Hints<'_>) {
     let (console, red) = (hints.context.console, run.red_rows());
-    let shown = if red.len() > MOST_ANNOTATIONS { MOST_ANNOTATIONS - 1 } else { red.len() };
+    let shown = if red.len() > MOST_ANNOTATIONS {
+        MOST_ANNOTATIONS - 1
+    } else {
+        red.len()
+    };
     for row in &red[..shown] {
-        let title = property(&format!("{}: {}", row.outcome, text::shorten(&row.id(), 200)));
+        let title = property(&format!(
+            "{}: {}",
+            row.outcome,
+            text::shorten(&row.id(), 200)
+        ));
         let place = in_repository(hints, &row.unit)
             .map(|file| format!("file={},line={},", property(&file), row.line.unwrap_or(1)));
-        let message = data(&text::plain(format!("{}\n\n{}", row.message, row.detail).trim()));
+        let message = data(&text::plain(
+            format!("{}\n\n{}", row.message, row.detail).trim(),
+        ));
         let message = &message[..message.floor_char_boundary(ANNOTATION_BYTES)];
         // The cut may have split an escape.
-        let whole = message.rfind('%').filter(|at| at + 3 > message.len()).unwrap_or(message.len());
-        console.command(format!("::error {}title={title}::{}\n", place.unwrap_or_default(), &message[..whole]));
+        let whole = message
+            .rfind('%')
+            .filter(|at| at + 3 > message.len())
+            .unwrap_or(message.len());
+        console.command(format!(
+            "::error {}title={title}::{}\n",
+            place.unwrap_or_default(),
+            &message[..whole]
+        ));
     }
     if shown < red.len() || run.verdict() == Verdict::Incomplete {
         let why = run
@@ -82,16 +128,27 @@ pub(super) fn conclude(run: &Run, hints: &Hints<'_>) {
         let title = property(&format!("lane {} is {}", run.lane(), run.verdict()));
         console.command(format!(
             "::error title={title}::{}\n",
-            data(&text::plain(&format!("{}{}", run.counts(), why.collect::<String>())))
+            data(&text::plain(&format!(
+                "{}{}",
+                run.counts(),
+                why.collect::<String>()
+            )))
         ));
     }
     if let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY") {
-        let append = std::fs::File::options().create(true).append(true).open(&path).and_then(|mut file| {
-            let room = SUMMARY_BYTES.saturating_sub(file.metadata()?.len());
-            file.write_all(markdown::summary(run, room as usize).as_bytes())
-        });
+        let append = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .and_then(|mut file| {
+                let room = SUMMARY_BYTES.saturating_sub(file.metadata()?.len());
+                file.write_all(markdown::summary(run, room as usize).as_bytes())
+            });
         if let Err(error) = append {
-            console.say(format!("note: cannot write the step summary to {}: {error}\n", path.display()));
+            console.say(format!(
+                "note: cannot write the step summary to {}: {error}\n",
+                path.display()
+            ));
         }
     }
 }
@@ -99,15 +156,23 @@ pub(super) fn conclude(run: &Run, hints: &Hints<'_>) {
 /// Annotations name files from the repository's top, which the lane's folder need not be.
 fn in_repository(hints: &Hints<'_>, unit: &str) -> Option<String> {
     let root = hints.lane.map_or(&hints.context.folder, |lane| &lane.root);
-    let top = std::env::var_os("GITHUB_WORKSPACE").and_then(|top| PathBuf::from(top).canonicalize().ok());
-    let below = top.and_then(|top| root.strip_prefix(top).ok()).unwrap_or(Path::new(""));
+    let top =
+        std::env::var_os("GITHUB_WORKSPACE").and_then(|top| PathBuf::from(top).canonicalize().ok());
+    let below = top
+        .and_then(|top| root.strip_prefix(top).ok())
+        .unwrap_or(Path::new(""));
     (!unit.starts_with("seed=")).then(|| below.join(unit_path(unit)).to_string_lossy().into_owned())
 }
 
 fn data(text: &str) -> String {
-    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A").replace("##[", "## [")
+    text.replace('%', "%25")
+        .replace('\r', "%0D")
+        .replace('\n', "%0A")
+        .replace("##[", "## [")
 }
 
 fn property(text: &str) -> String {
-    data(&text::one_line(text)).replace(':', "%3A").replace(',', "%2C")
+    data(&text::one_line(text))
+        .replace(':', "%3A")
+        .replace(',', "%2C")
 }

@@ -10,7 +10,8 @@ use shardwatch_shards::Update;
 
 use super::{Console, Hints, github, headline, indented};
 
-/// The console stays readable however much goes wrong: after this many, red results get one line, and then none.
+/// The console stays readable however much goes wrong: after this many, red results get one line,
+/// and then none.
 const MOST_EXPLAINED: usize = 30;
 const MOST_NAMED: usize = 300;
 /// In a larger lane, the heartbeat stands in for a line on each unit.
@@ -25,24 +26,40 @@ pub(crate) struct Live<'a> {
     slots: HashMap<usize, String>,
     /// Outcomes and seconds of the units that have begun and not ended.
     units: HashMap<String, (Counts, f64)>,
-    /// Red results shown so far: plain ones, and hangs or worse, which a flood of the others must not crowd out.
+    /// Red results shown so far: plain ones, and hangs or worse, which a flood of the others must
+    /// not crowd out.
     shown: [usize; 2],
 }
 
 impl<'a> Live<'a> {
     pub(crate) fn new(hints: &'a Hints<'a>, streaming: bool) -> Self {
         let (lane, slots, units) = Default::default();
-        Self { hints, console: hints.context.console, streaming, lane, lists_units: false, slots, units, shown: [0; 2] }
+        Self {
+            hints,
+            console: hints.context.console,
+            streaming,
+            lane,
+            lists_units: false,
+            slots,
+            units,
+            shown: [0; 2],
+        }
     }
 
     pub(crate) fn show(&mut self, update: &Update<'_>) {
         match update {
             Update::Record(record) => self.follow(record),
-            Update::Finished { finished, brief, retrying } => self.finished(finished, brief, *retrying),
+            Update::Finished {
+                finished,
+                brief,
+                retrying,
+            } => self.finished(finished, brief, *retrying),
             Update::Output(bytes) => self.console.stream(bytes),
             Update::UnitDone(unit) => {
                 self.console.update(|activity| activity.done += 1);
-                if let Some((counts, seconds)) = self.units.remove(*unit).filter(|_| self.lists_units) {
+                if let Some((counts, seconds)) =
+                    self.units.remove(*unit).filter(|_| self.lists_units)
+                {
                     self.console.say(format!(
                         "{} {}   {counts} in {}\n",
                         style("done ").dim(),
@@ -58,8 +75,11 @@ impl<'a> Live<'a> {
     fn follow(&mut self, record: &Record) {
         match record {
             Record::Start(start) => {
-                let shard =
-                    if start.shards > 1 { format!(", shard {}/{}", start.shard, start.shards) } else { String::new() };
+                let shard = if start.shards > 1 {
+                    format!(", shard {}/{}", start.shard, start.shards)
+                } else {
+                    String::new()
+                };
                 self.console.say(format!(
                     "lane {}{shard}: {}\n",
                     text::one_line(&start.lane),
@@ -67,7 +87,8 @@ impl<'a> Live<'a> {
                 ));
                 self.console.track(Some(start.units.len()), !self.streaming);
                 self.console.busy(0, "the build and the probes".into());
-                self.lists_units = start.units.len() <= MOST_UNITS_LISTED && !console::user_attended();
+                self.lists_units =
+                    start.units.len() <= MOST_UNITS_LISTED && !console::user_attended();
                 self.lane = start.lane.clone();
             }
             Record::Began { slot, unit, .. } => {
@@ -76,7 +97,10 @@ impl<'a> Live<'a> {
                 self.console.busy(*slot, unit.clone());
             }
             Record::Started { slot, name, .. } => {
-                let id = test_id(self.slots.get(slot).map_or("", String::as_str), name.as_deref());
+                let id = test_id(
+                    self.slots.get(slot).map_or("", String::as_str),
+                    name.as_deref(),
+                );
                 if self.streaming {
                     self.console.say(format!(
                         "{} {}\n",
@@ -94,8 +118,11 @@ impl<'a> Live<'a> {
                     .for_each(|(_, total)| *total += seconds);
                 self.console.update(|activity| activity.idle(*slot));
             }
-            Record::Note(note) if matches!(note.kind.as_str(), "audit" | "device" | "unkillable") => {
-                self.console.say(format!("note: {}\n", text::one_line(&note.text)));
+            Record::Note(note)
+                if matches!(note.kind.as_str(), "audit" | "device" | "unkillable") =>
+            {
+                self.console
+                    .say(format!("note: {}\n", text::one_line(&note.text)));
             }
             _ => {}
         }
@@ -105,7 +132,10 @@ impl<'a> Live<'a> {
         let outcome = finished.outcome;
         if !retrying {
             self.console.update(|activity| activity.counts.add(outcome));
-            self.units.get_mut(&finished.unit).into_iter().for_each(|(counts, _)| counts.add(outcome));
+            self.units
+                .get_mut(&finished.unit)
+                .into_iter()
+                .for_each(|(counts, _)| counts.add(outcome));
         }
         let was_cut_short = outcome == Outcome::NotRun && finished.ending.is_some();
         if !outcome.is_red() && !was_cut_short {
@@ -113,7 +143,11 @@ impl<'a> Live<'a> {
         }
         let shown = &mut self.shown[usize::from(outcome >= Outcome::Hang)];
         *shown += 1;
-        let message = if retrying { format!("(to be retried) {}", finished.message) } else { finished.message.clone() };
+        let message = if retrying {
+            format!("(to be retried) {}", finished.message)
+        } else {
+            finished.message.clone()
+        };
         let headline = headline(outcome, &finished.id(), &message);
         if *shown > MOST_EXPLAINED {
             return if *shown <= MOST_NAMED {
@@ -122,16 +156,28 @@ impl<'a> Live<'a> {
         }
         let mut lines = vec![brief.to_owned()];
         if matches!(outcome, Outcome::Hang | Outcome::Crash) && !retrying {
-            lines.push(format!("log:     {}", self.hints.context.shown(&log_path(self.hints.out, &finished.unit))));
+            lines.push(format!(
+                "log:     {}",
+                self.hints
+                    .context
+                    .shown(&log_path(self.hints.out, &finished.unit))
+            ));
             lines.extend(
-                self.hints.again(&finished.unit, finished.name.as_deref()).map(|line| format!("again:   {line}")),
+                self.hints
+                    .again(&finished.unit, finished.name.as_deref())
+                    .map(|line| format!("again:   {line}")),
             );
             lines.push(format!("bisect:  {}", self.hints.bisect(&self.lane)));
         }
-        self.console.say(headline + &indented(lines.join("\n").trim_start_matches('\n'), 6));
+        self.console
+            .say(headline + &indented(lines.join("\n").trim_start_matches('\n'), 6));
         if self.console.on_github && !finished.detail.is_empty() {
             let title = format!("evidence for {}", finished.id());
-            github::group(self.console, &title, indented(&text::clip(&finished.detail, 24 << 10), 0));
+            github::group(
+                self.console,
+                &title,
+                indented(&text::clip(&finished.detail, 24 << 10), 0),
+            );
         }
     }
 }

@@ -37,7 +37,14 @@ impl Hints<'_> {
     }
 
     fn bisect(&self, lane: &str) -> String {
-        shell::line([&self.context.program, "bisect", "--lane", lane, "--from", &self.context.shown(self.out)])
+        shell::line([
+            &self.context.program,
+            "bisect",
+            "--lane",
+            lane,
+            "--from",
+            &self.context.shown(self.out),
+        ])
     }
 }
 
@@ -53,10 +60,18 @@ fn label(outcome: Outcome) -> StyledObject<String> {
 /// One line: the outcome, the test and why.
 fn headline(outcome: Outcome, id: &str, message: &str) -> String {
     let (id, message) = (text::shorten(id, 300), text::shorten(message, 300));
-    format!("{} {}   {}\n", label(outcome), style(text::one_line(&id)).bold(), text::one_line(&message))
+    format!(
+        "{} {}   {}\n",
+        label(outcome),
+        style(text::one_line(&id)).bold(),
+        text::one_line(&message)
+    )
 }
 
 /// Users' text, made printable and set in from the margin.
 pub(crate) fn indented(text: &str, by: usize) -> String {
-    text::plain(text).lines().map(|line| format!("{:by$}{line}\n", "")).collect()
+    text::plain(text)
+        .lines()
+        .map(|line| format!("{:by$}{line}\n", ""))
+        .collect()
 }

@@ -26,7 +26,14 @@ pub(super) struct Activity {
 
 impl Activity {
     pub(super) fn new(total: Option<usize>, bar: bool) -> Self {
-        Self { total, bar, began: Instant::now(), done: 0, counts: Counts::default(), running: BTreeMap::new() }
+        Self {
+            total,
+            bar,
+            began: Instant::now(),
+            done: 0,
+            counts: Counts::default(),
+            running: BTreeMap::new(),
+        }
     }
 
     pub(super) fn busy(&mut self, slot: usize, with: String) {
@@ -42,7 +49,11 @@ impl Activity {
         let mut running: Vec<_> = self.running.values().collect();
         running.sort_by_key(|(_, since)| *since);
         let show = |(what, since): &(String, Instant)| {
-            format!("{} ({}s)", text::one_line(&text::shorten(what, 160)), since.elapsed().as_secs())
+            format!(
+                "{} ({}s)",
+                text::one_line(&text::shorten(what, 160)),
+                since.elapsed().as_secs()
+            )
         };
         running.into_iter().map(show).collect()
     }
@@ -56,11 +67,19 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn new() -> Self {
-        Self { bar: None, last_look: Instant::now(), last_word: Instant::now() }
+        Self {
+            bar: None,
+            last_look: Instant::now(),
+            last_word: Instant::now(),
+        }
     }
 
     fn period(&self) -> Duration {
-        if self.bar.is_some() { REDRAW } else { Duration::from_secs(1) }
+        if self.bar.is_some() {
+            REDRAW
+        } else {
+            Duration::from_secs(1)
+        }
     }
 
     pub(super) fn next_look(&self) -> Duration {
@@ -81,14 +100,23 @@ impl Progress {
         let running = activity.longest();
         if activity.bar
             && std::io::stdout().is_terminal()
-            && !self.bar.get_or_insert_with(|| new_bar(activity.total)).is_hidden()
+            && !self
+                .bar
+                .get_or_insert_with(|| new_bar(activity.total))
+                .is_hidden()
         {
             let width = usize::from(console::Term::stderr().size().1).saturating_sub(1);
-            let lines = running
-                .iter()
-                .take(MOST_NAMED)
-                .map(|line| format!("\n{}", console::truncate_str(&format!("  {line}"), width, "…")));
-            let counts = if activity.counts.total() > 0 { activity.counts.to_string() } else { String::new() };
+            let lines = running.iter().take(MOST_NAMED).map(|line| {
+                format!(
+                    "\n{}",
+                    console::truncate_str(&format!("  {line}"), width, "…")
+                )
+            });
+            let counts = if activity.counts.total() > 0 {
+                activity.counts.to_string()
+            } else {
+                String::new()
+            };
             let bar = self.bar.as_ref()?;
             bar.set_position(activity.done as u64);
             bar.set_message(counts + &lines.collect::<String>());
@@ -99,13 +127,19 @@ impl Progress {
             return None;
         }
         self.last_word = Instant::now();
-        let done = activity.total.map(|total| format!("{} of {total} units done; ", activity.done)).unwrap_or_default();
+        let done = activity
+            .total
+            .map(|total| format!("{} of {total} units done; ", activity.done))
+            .unwrap_or_default();
         let doing = if running.is_empty() {
             "no test is running".into()
         } else {
             format!("running {}", text::some_of(&running, MOST_NAMED / 2))
         };
-        Some(format!("[{}] {done}{doing}\n", text::seconds(elapsed.as_secs_f64())))
+        Some(format!(
+            "[{}] {done}{doing}\n",
+            text::seconds(elapsed.as_secs_f64())
+        ))
     }
 
     pub(super) fn make_room(&mut self, write: impl FnOnce()) {
@@ -118,8 +152,11 @@ impl Progress {
 }
 
 fn new_bar(total: Option<usize>) -> ProgressBar {
-    let template =
-        if total.is_some() { "[{elapsed_precise}] {bar:24} {pos}/{len}  {msg}" } else { "[{elapsed_precise}]{msg}" };
+    let template = if total.is_some() {
+        "[{elapsed_precise}] {bar:24} {pos}/{len}  {msg}"
+    } else {
+        "[{elapsed_precise}]{msg}"
+    };
     ProgressBar::new(total.unwrap_or(0) as u64)
         .with_style(ProgressStyle::with_template(template).expect("a fixed template"))
 }

@@ -10,17 +10,30 @@ const MOST_NOTES: usize = 20;
 const MOST_SLOWEST: usize = 5;
 
 pub(crate) fn show(run: &Run, hints: &Hints<'_>) {
-    let sections = [slowest(run, hints), notes(run), unsteady(run), red(run, hints), not_run(run)];
+    let sections = [
+        slowest(run, hints),
+        notes(run),
+        unsteady(run),
+        red(run, hints),
+        not_run(run),
+    ];
     let verdict = style(run.verdict().to_string().to_uppercase()).bold();
     let verdict = match run.verdict() {
         Verdict::Green => verdict.green(),
         Verdict::Red => verdict.red(),
         Verdict::Incomplete => verdict.yellow(),
     };
-    let (counts, shard) = (run.counts(), run.shard().map(|shard| format!(", shard {shard}")).unwrap_or_default());
+    let (counts, shard) = (
+        run.counts(),
+        run.shard()
+            .map(|shard| format!(", shard {shard}"))
+            .unwrap_or_default(),
+    );
     let shortfall = match run.gap().filter(|_| run.verdict() == Verdict::Incomplete) {
         Some(Gap::NothingRan) => ", which proves nothing".into(),
-        Some(Gap::TooFewTests { wanted, .. }) => format!(", which is short of min-tests = {wanted}"),
+        Some(Gap::TooFewTests { wanted, .. }) => {
+            format!(", which is short of min-tests = {wanted}")
+        }
         Some(Gap::Unfinished) | None => String::new(),
     };
     hints.context.console.say(format!(
@@ -38,20 +51,36 @@ pub(crate) fn show(run: &Run, hints: &Hints<'_>) {
 fn slowest(run: &Run, hints: &Hints<'_>) -> String {
     let mut units: Vec<_> = run.unit_seconds().collect();
     units.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let Some(&(longest, seconds)) = units.first() else { return String::new() };
-    let lines = units
-        .iter()
-        .take(MOST_SLOWEST)
-        .map(|(unit, seconds)| format!("  {:>7}  {}\n", text::seconds(*seconds), text::one_line(unit)));
+    let Some(&(longest, seconds)) = units.first() else {
+        return String::new();
+    };
+    let lines = units.iter().take(MOST_SLOWEST).map(|(unit, seconds)| {
+        format!(
+            "  {:>7}  {}\n",
+            text::seconds(*seconds),
+            text::one_line(unit)
+        )
+    });
     // Splitting helps only if the time is spread over the file's tests.
-    let longest_test = || run.rows().filter(|row| row.unit == longest).map(|row| row.seconds).fold(0.0, f64::max);
+    let longest_test = || {
+        run.rows()
+            .filter(|row| row.unit == longest)
+            .map(|row| row.seconds)
+            .fold(0.0, f64::max)
+    };
     let others: f64 = units[1..].iter().map(|(_, seconds)| seconds).sum();
-    let could_split =
-        hints.lane.is_some_and(|lane| lane.can_split_files() && !lane.split_files && lane.jobs != Some(1));
-    let dominates =
-        could_split && seconds >= 2.0 && seconds > others.max(run.seconds() / 2.0) && longest_test() < seconds / 2.0;
+    let could_split = hints
+        .lane
+        .is_some_and(|lane| lane.can_split_files() && !lane.split_files && lane.jobs != Some(1));
+    let dominates = could_split
+        && seconds >= 2.0
+        && seconds > others.max(run.seconds() / 2.0)
+        && longest_test() < seconds / 2.0;
     let advice = dominates.then(|| {
-        format!("  {} takes most of the time; split-files = true lets idle workers share it\n", text::one_line(longest))
+        format!(
+            "  {} takes most of the time; split-files = true lets idle workers share it\n",
+            text::one_line(longest)
+        )
     });
     format!("slowest:\n{}", lines.chain(advice).collect::<String>())
 }
@@ -59,50 +88,92 @@ fn slowest(run: &Run, hints: &Hints<'_>) -> String {
 fn notes(run: &Run) -> String {
     let mut notes = run.notes();
     // A long list of one kind must not hide the others.
-    notes.sort_by_key(|note| ["leak", "ignored"].iter().position(|kind| *kind == note.kind));
-    let lines = notes
-        .iter()
-        .take(MOST_NOTES)
-        .map(|note| format!("note: {}\n", text::one_line(&text::shorten(&note.text, 1000))));
-    lines.chain(more(notes.len(), MOST_NOTES, "results.json")).collect()
+    notes.sort_by_key(|note| {
+        ["leak", "ignored"]
+            .iter()
+            .position(|kind| *kind == note.kind)
+    });
+    let lines = notes.iter().take(MOST_NOTES).map(|note| {
+        format!(
+            "note: {}\n",
+            text::one_line(&text::shorten(&note.text, 1000))
+        )
+    });
+    lines
+        .chain(more(notes.len(), MOST_NOTES, "results.json"))
+        .collect()
 }
 
 fn unsteady(run: &Run) -> String {
-    let rows: Vec<_> = run.rows().filter(|row| row.outcome == Outcome::Flaky || row.flakes().is_some()).collect();
+    let rows: Vec<_> = run
+        .rows()
+        .filter(|row| row.outcome == Outcome::Flaky || row.flakes().is_some())
+        .collect();
     let lines = rows.iter().take(MOST_RED).map(|row| {
         let rate = row.flakes().map(|count| {
-            format!("red or retried in {count} of {} samples ({}%)", row.samples.len(), count * 100 / row.samples.len())
+            format!(
+                "red or retried in {count} of {} samples ({}%)",
+                row.samples.len(),
+                count * 100 / row.samples.len()
+            )
         });
-        headline(Outcome::Flaky, &row.id(), rate.as_deref().unwrap_or(&row.message))
+        headline(
+            Outcome::Flaky,
+            &row.id(),
+            rate.as_deref().unwrap_or(&row.message),
+        )
     });
-    lines.chain(more(rows.len(), MOST_RED, "report.html")).collect()
+    lines
+        .chain(more(rows.len(), MOST_RED, "report.html"))
+        .collect()
 }
 
 fn red(run: &Run, hints: &Hints<'_>) -> String {
     let rows = run.red_rows();
     let lines = rows.iter().take(MOST_RED).map(|row| {
-        let again = hints.again(&row.unit, row.name).map(|line| format!("      again:   {line}\n"));
+        let again = hints
+            .again(&row.unit, row.name)
+            .map(|line| format!("      again:   {line}\n"));
         headline(row.outcome, &row.id(), &row.message) + &again.unwrap_or_default()
     });
-    let can_bisect = rows.iter().any(|row| matches!(row.outcome, Outcome::Hang | Outcome::Crash));
+    let can_bisect = rows
+        .iter()
+        .any(|row| matches!(row.outcome, Outcome::Hang | Outcome::Crash));
     let bisect = can_bisect.then(|| format!("      bisect:  {}\n", hints.bisect(run.lane())));
-    lines.chain(more(rows.len(), MOST_RED, "report.html")).chain(bisect).collect()
+    lines
+        .chain(more(rows.len(), MOST_RED, "report.html"))
+        .chain(bisect)
+        .collect()
 }
 
 /// One line for each reason.
 fn not_run(run: &Run) -> String {
     let mut reasons: Vec<(String, String, usize)> = Vec::new();
     for row in run.rows().filter(|row| row.outcome == Outcome::NotRun) {
-        match reasons.iter().position(|(reason, ..)| *reason == row.message) {
+        match reasons
+            .iter()
+            .position(|(reason, ..)| *reason == row.message)
+        {
             Some(known) => reasons[known].2 += 1,
-            None if reasons.len() < MOST_NOTES => reasons.push((row.message.to_string(), row.id(), 1)),
+            None if reasons.len() < MOST_NOTES => {
+                reasons.push((row.message.to_string(), row.id(), 1))
+            }
             None => {}
         }
     }
     let line = |(reason, first, count): &(String, String, usize)| {
-        let others = if *count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+        let others = if *count > 1 {
+            format!(" and {} more", count - 1)
+        } else {
+            String::new()
+        };
         let (first, reason) = (text::shorten(first, 300), text::shorten(reason, 500));
-        format!("{} {}{others}   {}\n", label(Outcome::NotRun), text::one_line(&first), text::one_line(&reason))
+        format!(
+            "{} {}{others}   {}\n",
+            label(Outcome::NotRun),
+            text::one_line(&first),
+            text::one_line(&reason)
+        )
     };
     reasons.iter().map(line).collect()
 }

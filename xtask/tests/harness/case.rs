@@ -28,31 +28,58 @@ impl Case {
     pub(crate) fn read(path: &Path) -> Self {
         let mut files: Vec<(String, String)> = Vec::new();
         for line in std::fs::read_to_string(path).unwrap().lines() {
-            match (line.strip_prefix("-- ").and_then(|rest| rest.strip_suffix(" --")), files.last_mut()) {
+            match (
+                line.strip_prefix("-- ")
+                    .and_then(|rest| rest.strip_suffix(" --")),
+                files.last_mut(),
+            ) {
                 (Some(name), _) => files.push((name.into(), String::new())),
                 (None, Some((_, text))) => text.extend([line, "\n"]),
                 (None, None) => {}
             }
         }
-        let mut take = |wanted: &str| files.iter().position(|(name, _)| name == wanted).map(|at| files.remove(at).1);
-        let (script, lane) = (take("script").expect("a case has a script"), take("lane").unwrap_or_default());
+        let mut take = |wanted: &str| {
+            files
+                .iter()
+                .position(|(name, _)| name == wanted)
+                .map(|at| files.remove(at).1)
+        };
+        let (script, lane) = (
+            take("script").expect("a case has a script"),
+            take("lane").unwrap_or_default(),
+        );
         if lane.trim() != "none" {
-            let own_keys: Vec<_> =
-                lane.lines().take_while(|line| !line.starts_with('[')).map(|line| line.split(' ').next()).collect();
-            let defaults = LANE_DEFAULTS.iter().filter(|line| !own_keys.contains(&line.split(' ').next()));
+            let own_keys: Vec<_> = lane
+                .lines()
+                .take_while(|line| !line.starts_with('['))
+                .map(|line| line.split(' ').next())
+                .collect();
+            let defaults = LANE_DEFAULTS
+                .iter()
+                .filter(|line| !own_keys.contains(&line.split(' ').next()));
             files.push((
                 "ci-config.toml".into(),
-                format!("[lanes.gpu]\n{}{lane}", defaults.map(|line| format!("{line}\n")).collect::<String>()),
+                format!(
+                    "[lanes.gpu]\n{}{lane}",
+                    defaults.map(|line| format!("{line}\n")).collect::<String>()
+                ),
             ));
         }
         Self {
             files,
-            script: script.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(Into::into).collect(),
+            script: script
+                .lines()
+                .filter(|line| !line.is_empty() && !line.starts_with('#'))
+                .map(Into::into)
+                .collect(),
         }
     }
 
     pub(crate) fn has_what_it_needs(&self) -> bool {
-        self.script.iter().filter_map(|line| line.strip_prefix("needs ")).all(is_true)
+        self.script
+            .iter()
+            .filter_map(|line| line.strip_prefix("needs "))
+            .all(is_true)
     }
 
     pub(crate) fn play(&self, pytest: Pytest) -> Result<()> {
@@ -63,13 +90,24 @@ impl Case {
             std::fs::create_dir_all(folder.join(name).parent().unwrap())?;
             std::fs::write(folder.join(name), text)?;
         }
-        let mut stage = Stage { shell, ran: Ran::default(), report: folder.join("ci-reports/gpu"), folder };
+        let mut stage = Stage {
+            shell,
+            ran: Ran::default(),
+            report: folder.join("ci-reports/gpu"),
+            folder,
+        };
         for (at, line) in self.script.iter().enumerate() {
-            let status_follows = self.script.get(at + 1).is_some_and(|next| next.starts_with("exit "));
+            let status_follows = self
+                .script
+                .get(at + 1)
+                .is_some_and(|next| next.starts_with("exit "));
             let played = stage.play(line, status_follows);
             let said = &stage.ran.output;
             played.with_context(|| {
-                format!("{}\n\nat `{line}`", &said[said.floor_char_boundary(said.len().saturating_sub(3000))..])
+                format!(
+                    "{}\n\nat `{line}`",
+                    &said[said.floor_char_boundary(said.len().saturating_sub(3000))..]
+                )
             })?;
         }
         Ok(())
@@ -78,8 +116,14 @@ impl Case {
 
 fn is_true(condition: &str) -> bool {
     let mut command = Command::new("bash");
-    command.args(["-c", condition]).env("REPOSITORY", concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
-    command.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|status| status.success())
+    command
+        .args(["-c", condition])
+        .env("REPOSITORY", concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status()
+        .is_ok_and(|status| status.success())
 }
 
 struct Stage {
@@ -95,11 +139,19 @@ impl Stage {
             ("$", command) => {
                 self.ran = Ran::default();
                 self.ran = self.shell.run(command)?;
-                ensure!(status_follows || self.ran.status == 0, "it exited with {}", self.ran.status);
+                ensure!(
+                    status_follows || self.ran.status == 0,
+                    "it exited with {}",
+                    self.ran.status
+                );
             }
             ("needs", condition) => ensure!(is_true(condition), "it is missing"),
             ("patience", seconds) => self.shell.limit = Duration::from_secs(seconds.parse()?),
-            ("exit", status) => ensure!(status.parse() == Ok(self.ran.status), "it exited with {}", self.ran.status),
+            ("exit", status) => ensure!(
+                status.parse() == Ok(self.ran.status),
+                "it exited with {}",
+                self.ran.status
+            ),
             ("says", text) => ensure!(self.ran.output.contains(text), "it does not"),
             ("omits", text) => ensure!(!self.ran.output.contains(text), "it says it"),
             ("report", folder) => self.report = self.folder.join(folder),
@@ -114,14 +166,34 @@ impl Stage {
             _ => {
                 let (id, claim) = line.split_once(" = ").context("it is no kind of line")?;
                 let (tests, mut parts) = (report::read(&self.report)?, claim.split(" ~ "));
-                let some = || tests.iter().take(12).map(|test| test.id.as_str()).collect::<Vec<_>>();
-                let test =
-                    tests.iter().find(|test| test.id == id).with_context(|| format!("it is not among {:?}", some()))?;
-                ensure!(parts.next() == Some(&test.outcome), "it is {}:\n{}", test.outcome, test.shown);
+                let some = || {
+                    tests
+                        .iter()
+                        .take(12)
+                        .map(|test| test.id.as_str())
+                        .collect::<Vec<_>>()
+                };
+                let test = tests
+                    .iter()
+                    .find(|test| test.id == id)
+                    .with_context(|| format!("it is not among {:?}", some()))?;
+                ensure!(
+                    parts.next() == Some(&test.outcome),
+                    "it is {}:\n{}",
+                    test.outcome,
+                    test.shown
+                );
                 for part in parts {
-                    let holds =
-                        part.strip_prefix('!').map_or(test.shown.contains(part), |absent| !test.shown.contains(absent));
-                    ensure!(holds, "`{part}` does not hold for its JUnit case:\n{}", test.shown);
+                    let holds = part
+                        .strip_prefix('!')
+                        .map_or(test.shown.contains(part), |absent| {
+                            !test.shown.contains(absent)
+                        });
+                    ensure!(
+                        holds,
+                        "`{part}` does not hold for its JUnit case:\n{}",
+                        test.shown
+                    );
                 }
             }
         }

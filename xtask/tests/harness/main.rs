@@ -1,4 +1,5 @@
-//! Runs each file under `cases/` as a test of the real binary. `docs/development.md` describes their format.
+//! Runs each file under `cases/` as a test of the real binary. `docs/development.md` describes
+//! their format.
 
 mod case;
 mod python;
@@ -15,21 +16,47 @@ use walkdir::WalkDir;
 fn main() -> ExitCode {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases");
     let mut trials = Vec::new();
-    for entry in WalkDir::new(&folder).sort_by_file_name().into_iter().map(Result::unwrap) {
-        if entry.path().extension().is_none_or(|extension| extension != "case") {
+    for entry in WalkDir::new(&folder)
+        .sort_by_file_name()
+        .into_iter()
+        .map(Result::unwrap)
+    {
+        if entry
+            .path()
+            .extension()
+            .is_none_or(|extension| extension != "case")
+        {
             continue;
         }
-        let name = entry.path().strip_prefix(&folder).unwrap().with_extension("").display().to_string();
+        let name = entry
+            .path()
+            .strip_prefix(&folder)
+            .unwrap()
+            .with_extension("")
+            .display()
+            .to_string();
         let case = case::Case::read(entry.path());
         // CI installs everything, so there a missing tool is a failure and not a reason to skip.
         let is_ignored = std::env::var_os("CI").is_none() && !case.has_what_it_needs();
-        let versions = if name.starts_with("pytest/") { &Pytest::ALL[..] } else { &Pytest::ALL[..1] };
+        let versions = if name.starts_with("pytest/") {
+            &Pytest::ALL[..]
+        } else {
+            &Pytest::ALL[..1]
+        };
         for &pytest in versions {
-            let (case, name) =
-                (case.clone(), if versions.len() > 1 { format!("{name}@{}", pytest.version) } else { name.clone() });
+            let (case, name) = (
+                case.clone(),
+                if versions.len() > 1 {
+                    format!("{name}@{}", pytest.version)
+                } else {
+                    name.clone()
+                },
+            );
             trials.push(
-                Trial::test(name, move || Ok(case.play(pytest).map_err(|error| format!("{error:#}"))?))
-                    .with_ignored_flag(is_ignored),
+                Trial::test(name, move || {
+                    Ok(case.play(pytest).map_err(|error| format!("{error:#}"))?)
+                })
+                .with_ignored_flag(is_ignored),
             );
         }
     }

@@ -14,15 +14,28 @@ pub(crate) struct Test {
 }
 
 pub(crate) fn read(folder: &Path) -> Result<Vec<Test>> {
-    let results: Value =
-        serde_json::from_slice(&std::fs::read(folder.join("results.json")).context("no results.json")?)?;
+    let results: Value = serde_json::from_slice(
+        &std::fs::read(folder.join("results.json")).context("no results.json")?,
+    )?;
     let xml = std::fs::read_to_string(folder.join("junit.xml")).context("no junit.xml")?;
     let junit = roxmltree::Document::parse(&xml)?;
-    let cases: Vec<_> = junit.descendants().filter(|node| node.has_tag_name("testcase")).collect();
-    let (entries, mut ids) = (results["tests"].as_array().context("no tests")?, HashSet::new());
-    ensure!(cases.len() == entries.len(), "junit.xml has {} tests and results.json {}", cases.len(), entries.len());
+    let cases: Vec<_> = junit
+        .descendants()
+        .filter(|node| node.has_tag_name("testcase"))
+        .collect();
+    let (entries, mut ids) = (
+        results["tests"].as_array().context("no tests")?,
+        HashSet::new(),
+    );
+    ensure!(
+        cases.len() == entries.len(),
+        "junit.xml has {} tests and results.json {}",
+        cases.len(),
+        entries.len()
+    );
     let check = |(entry, case): (&Value, roxmltree::Node<'_, '_>)| {
-        let [id, outcome] = ["id", "outcome"].map(|field| entry[field].as_str().unwrap_or_default().to_owned());
+        let [id, outcome] =
+            ["id", "outcome"].map(|field| entry[field].as_str().unwrap_or_default().to_owned());
         ensure!(ids.insert(id.clone()), "{id} is reported twice");
         let element = match outcome.as_str() {
             "pass" | "xpass" | "flaky" => None,
@@ -30,22 +43,35 @@ pub(crate) fn read(folder: &Path) -> Result<Vec<Test>> {
             "fail" | "strict-xpass" => Some("failure"),
             _ => Some("error"),
         };
-        let marks: Vec<_> = case.children().filter(|node| node.has_attribute("type")).collect();
+        let marks: Vec<_> = case
+            .children()
+            .filter(|node| node.has_attribute("type"))
+            .collect();
         let names = |text: Option<&str>| text.is_some_and(|text| text.starts_with(&outcome));
         ensure!(
             marks.iter().map(|mark| mark.tag_name().name()).eq(element),
             "{id} is {outcome}, and JUnit has {marks:?}"
         );
         ensure!(
-            marks
-                .iter()
-                .all(|mark| [mark.attribute("type"), mark.attribute("message"), mark.text()].into_iter().all(names)),
+            marks.iter().all(|mark| [
+                mark.attribute("type"),
+                mark.attribute("message"),
+                mark.text()
+            ]
+            .into_iter()
+            .all(names)),
             "{id}"
         );
-        let texts = case
-            .descendants()
-            .flat_map(|node| node.text().into_iter().chain(node.attributes().map(|attribute| attribute.value())));
-        Ok(Test { id, outcome, shown: texts.collect::<Vec<_>>().join("\n") })
+        let texts = case.descendants().flat_map(|node| {
+            node.text()
+                .into_iter()
+                .chain(node.attributes().map(|attribute| attribute.value()))
+        });
+        Ok(Test {
+            id,
+            outcome,
+            shown: texts.collect::<Vec<_>>().join("\n"),
+        })
     };
     entries.iter().zip(cases).map(check).collect()
 }

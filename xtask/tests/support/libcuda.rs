@@ -1,7 +1,8 @@
-//! A stand-in for NVIDIA's `libcuda.so`, built by the `cuda-stand-in` case. `STAND_IN` says how it behaves.
+//! A stand-in for NVIDIA's `libcuda.so`, built by the `cuda-stand-in` case. `STAND_IN` says how it
+//! behaves.
 //!
-//! It interprets the PTX that it is given, so the probe's kernel and its CPU twin are checked against each other.
-//! Device pointers are host pointers.
+//! It interprets the PTX that it is given, so the probe's kernel and its CPU twin are checked
+//! against each other. Device pointers are host pointers.
 
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
@@ -18,7 +19,10 @@ fn is(behaviour: &str) -> bool {
 
 fn visible() -> Vec<String> {
     let list = std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or("0,1".into());
-    list.split(',').take_while(|id| ["0", "1"].contains(id)).map(Into::into).collect()
+    list.split(',')
+        .take_while(|id| ["0", "1"].contains(id))
+        .map(Into::into)
+        .collect()
 }
 
 fn allocate(bytes: usize) -> u64 {
@@ -90,21 +94,31 @@ driver! {
 #[cfg_attr(feature = "old", allow(dead_code))]
 unsafe fn interpret(threads: u64, out: u64, seed: u64) {
     let body = PTX.wait().split(['{', '}']).nth(1).unwrap();
-    let known = |thread| HashMap::from([("out", out), ("seed", seed), ("state", *GLOBAL.wait()), ("%tid.x", thread)]);
+    let known = |thread| {
+        HashMap::from([
+            ("out", out),
+            ("seed", seed),
+            ("state", *GLOBAL.wait()),
+            ("%tid.x", thread),
+        ])
+    };
     let mut registers: Vec<_> = (0..threads).map(known).collect();
     for stretch in body.split("bar.sync 0;") {
         for registers in &mut registers {
             for statement in stretch.split(';') {
-                let words: Vec<_> =
-                    statement.split([' ', '\n', ',', '[', ']']).filter(|word| !word.is_empty()).collect();
+                let words: Vec<_> = statement
+                    .split([' ', '\n', ',', '[', ']'])
+                    .filter(|word| !word.is_empty())
+                    .collect();
                 let value = |at: usize| words[at].parse().unwrap_or_else(|_| registers[words[at]]);
                 // SAFETY: the kernel computes addresses within what the probe allocated.
                 let result = unsafe {
                     match words.first().copied() {
                         None | Some(".reg" | "ret") => continue,
-                        Some("ld.param.u64" | "ld.param.u32" | "mov.u32" | "mov.u64" | "cvta.to.global.u64") => {
-                            value(2)
-                        }
+                        Some(
+                            "ld.param.u64" | "ld.param.u32" | "mov.u32" | "mov.u64"
+                            | "cvta.to.global.u64",
+                        ) => value(2),
                         Some("mul.wide.u32") => value(2) * value(3),
                         Some("add.s64" | "add.s32") => value(2) + value(3),
                         Some("and.b32") => value(2) & value(3),

@@ -1,8 +1,9 @@
 //! Follows a libtest executable.
 //!
-//! Tests run one at a time in the order of the listing, uncaptured so that a crash loses no output. Results come
-//! through `--logfile`, since a test can print anything, and one that starts its own executable again prints just what
-//! a result looks like. The printed `test NAME ... ` headings serve only to tell whose output is whose.
+//! Tests run one at a time in the order of the listing, uncaptured so that a crash loses no output.
+//! Results come through `--logfile`, since a test can print anything, and one that starts its own
+//! executable again prints just what a result looks like. The printed `test NAME ... ` headings
+//! serve only to tell whose output is whose.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -13,7 +14,9 @@ use shardwatch_reports::record::{Note, Phase};
 
 use super::OPTIONS;
 use crate::runners::listing::{self, Refusal};
-use crate::runners::{Decoder, Event, Events, Launch, Position, Report, Seat, Status, Target, tracebacks};
+use crate::runners::{
+    Decoder, Event, Events, Launch, Position, Report, Seat, Status, Target, tracebacks,
+};
 use crate::watchdog::{Capture, Channel, CommandLine, Exit, Lines};
 
 /// The name of the pipe that libtest writes its results to.
@@ -30,33 +33,57 @@ const WITHOUT_EFFECT: [(&str, &str); 5] = [
 ];
 
 pub(super) fn options_without_effect(arguments: &[String]) -> Vec<Note> {
-    let given = WITHOUT_EFFECT.iter().filter(|(flag, _)| arguments.iter().any(|word| word.starts_with(flag)));
-    given.map(|(flag, advice)| Note::new("option", format!("libtest's {flag} has no effect; {advice}"))).collect()
+    let given = WITHOUT_EFFECT
+        .iter()
+        .filter(|(flag, _)| arguments.iter().any(|word| word.starts_with(flag)));
+    given
+        .map(|(flag, advice)| {
+            Note::new(
+                "option",
+                format!("libtest's {flag} has no effect; {advice}"),
+            )
+        })
+        .collect()
 }
 
 pub(super) fn list(command: CommandLine, arguments: &[String]) -> Launch {
     let (mut words, mut filters) = (arguments.iter(), Vec::new());
     while let Some(word) = words.next() {
         // Order and presentation are ours to choose.
-        match OPTIONS.harmless.iter().find(|(flag, _)| word.split('=').next() == Some(flag)) {
+        match OPTIONS
+            .harmless
+            .iter()
+            .find(|(flag, _)| word.split('=').next() == Some(flag))
+        {
             Some((_, true)) if !word.contains('=') => drop(words.next()),
             Some(_) => {}
             None => filters.push(word),
         }
     }
-    listing::launch(command.args(["--list", "--format=terse"]).args(filters), |text| {
-        let is_about_flags = |line: &&str| {
-            line.starts_with("error: ") && ["ption", "flag", "argument"].iter().any(|word| line.contains(word))
-        };
-        if let Some(complaint) = text.lines().find(is_about_flags) {
-            return Err(Refusal::BadArguments(format!("the test executable rejects its arguments: {complaint}")));
-        }
-        Ok(text
-            .lines()
-            .filter_map(|line| line.strip_suffix(": test").or(line.strip_suffix(": benchmark")))
-            .map(Into::into)
-            .collect())
-    })
+    listing::launch(
+        command.args(["--list", "--format=terse"]).args(filters),
+        |text| {
+            let is_about_flags = |line: &&str| {
+                line.starts_with("error: ")
+                    && ["ption", "flag", "argument"]
+                        .iter()
+                        .any(|word| line.contains(word))
+            };
+            if let Some(complaint) = text.lines().find(is_about_flags) {
+                return Err(Refusal::BadArguments(format!(
+                    "the test executable rejects its arguments: {complaint}"
+                )));
+            }
+            Ok(text
+                .lines()
+                .filter_map(|line| {
+                    line.strip_suffix(": test")
+                        .or(line.strip_suffix(": benchmark"))
+                })
+                .map(Into::into)
+                .collect())
+        },
+    )
 }
 
 pub(super) fn run(
@@ -67,11 +94,27 @@ pub(super) fn run(
     seat: &Seat<'_>,
 ) -> Result<Launch> {
     let folder = seat.folder()?;
-    let (log, names) =
-        (folder.path().join(RESULTS), tests.iter().filter_map(|test| test.name.clone()).collect::<Vec<_>>());
+    let (log, names) = (
+        folder.path().join(RESULTS),
+        tests
+            .iter()
+            .filter_map(|test| test.name.clone())
+            .collect::<Vec<_>>(),
+    );
     let command = command
-        .args(["--test-threads=1", "--nocapture", "--color=never", "--exact", "--logfile", &log.to_string_lossy()])
-        .args(arguments.iter().filter(|word| KEPT.contains(&word.as_str())))
+        .args([
+            "--test-threads=1",
+            "--nocapture",
+            "--color=never",
+            "--exact",
+            "--logfile",
+            &log.to_string_lossy(),
+        ])
+        .args(
+            arguments
+                .iter()
+                .filter(|word| KEPT.contains(&word.as_str())),
+        )
         .args(names.iter().map(|name| &**name));
     let decoder = Follower {
         unit: unit.into(),
@@ -87,7 +130,12 @@ pub(super) fn run(
         any_failed: false,
         folder,
     };
-    Ok(Launch { command, channel: Channel::Named(log), decoder: Box::new(decoder), events: Events::new() })
+    Ok(Launch {
+        command,
+        channel: Channel::Named(log),
+        decoder: Box::new(decoder),
+        events: Events::new(),
+    })
 }
 
 struct Follower {
@@ -115,7 +163,9 @@ impl Follower {
         self.unread.extend_from_slice(bytes);
         let mut read = 0;
         let held = loop {
-            let Some(name) = self.names.get(self.headed) else { break 0 };
+            let Some(name) = self.names.get(self.headed) else {
+                break 0;
+            };
             let headings = [" ... ", " - should panic ... "].map(|end| format!("test {name}{end}"));
             let (start, rest) = (format!("test {name} "), &self.unread[read..]);
             let whole = |at| {
@@ -124,7 +174,9 @@ impl Follower {
                     .find(|heading| rest[at..].starts_with(heading.as_bytes()))
                     .map(|heading| (at, heading.len()))
             };
-            let Some((at, length)) = memmem::find_iter(rest, &start).find_map(whole) else { break headings[1].len() };
+            let Some((at, length)) = memmem::find_iter(rest, &start).find_map(whole) else {
+                break headings[1].len();
+            };
             self.open.push(&rest[..at]);
             let output = self.open.take();
             if self.headed > self.finished {
@@ -142,7 +194,11 @@ impl Follower {
         self.closed.pop_front().unwrap_or_else(|| {
             // The next heading starts a line, so only an unfinished last line can be part of it.
             let whole_lines = memchr::memrchr(b'\n', &self.unread).map_or(0, |at| at + 1);
-            let end = if self.unread[whole_lines..].starts_with(b"test ") { whole_lines } else { self.unread.len() };
+            let end = if self.unread[whole_lines..].starts_with(b"test ") {
+                whole_lines
+            } else {
+                self.unread.len()
+            };
             self.open.push(self.unread.drain(..end).as_slice());
             self.open.take()
         })
@@ -155,7 +211,9 @@ impl Follower {
     }
 
     fn read_result(&mut self, line: &str, events: &mut Events) {
-        let Some(name) = self.names.get(self.finished) else { return };
+        let Some(name) = self.names.get(self.finished) else {
+            return;
+        };
         // A forked test that returns into libtest writes a second result for itself.
         let is_echo = self.entry.is_empty()
             && self.finished > 0
@@ -163,7 +221,11 @@ impl Follower {
         if !is_echo {
             self.entry += line;
         }
-        let Some(result) = self.entry.strip_suffix(&format!(" {name}")).map(str::to_owned) else {
+        let Some(result) = self
+            .entry
+            .strip_suffix(&format!(" {name}"))
+            .map(str::to_owned)
+        else {
             self.entry += if self.entry.is_empty() { "" } else { "\n" };
             return;
         };
@@ -173,10 +235,22 @@ impl Follower {
         let output = without_verdict(self.take_output());
         let report = match word {
             "ok" => Report::with_status(Status::Passed, ""),
-            "ignored" => Report::with_status(Status::Skipped, if message.is_empty() { "ignored" } else { message }),
+            "ignored" => Report::with_status(
+                Status::Skipped,
+                if message.is_empty() {
+                    "ignored"
+                } else {
+                    message
+                },
+            ),
             _ => {
-                let returned =
-                    || output.lines().rfind(|line| line.starts_with("Error: ")).unwrap_or("failed").to_owned();
+                let returned = || {
+                    output
+                        .lines()
+                        .rfind(|line| line.starts_with("Error: "))
+                        .unwrap_or("failed")
+                        .to_owned()
+                };
                 let mut problem = tracebacks::failure(&output, &self.unit, returned);
                 if !message.is_empty() {
                     problem.message = message.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -185,7 +259,11 @@ impl Follower {
                 Report::failed(problem)
             }
         };
-        events.push_back(Event::Finished { test: Some(self.finished), report, output });
+        events.push_back(Event::Finished {
+            test: Some(self.finished),
+            report,
+            output,
+        });
         (self.finished, self.started) = (self.finished + 1, false);
         if self.finished < self.names.len() {
             self.start(events);
@@ -193,16 +271,34 @@ impl Follower {
     }
 }
 
-/// Removes what libtest itself printed after a test: its verdict and, after the last test, the summary.
+/// Removes what libtest itself printed after a test: its verdict and, after the last test, the
+/// summary.
 fn without_verdict(mut output: String) -> String {
-    let summaries = ["\n\nfailures:\n\nfailures:\n", "\n\nfailures:\n\n---- ", "\n\ntest result: "];
-    let summary = summaries
-        .iter()
-        .find_map(|start| output.rfind(start).filter(|&at| output[at..].matches("\ntest result: ").count() <= 1));
+    let summaries = [
+        "\n\nfailures:\n\nfailures:\n",
+        "\n\nfailures:\n\n---- ",
+        "\n\ntest result: ",
+    ];
+    let summary = summaries.iter().find_map(|start| {
+        output
+            .rfind(start)
+            .filter(|&at| output[at..].matches("\ntest result: ").count() <= 1)
+    });
     let is_verdict = |text: &str| text.ends_with("ok") || text.ends_with("FAILED");
-    output.truncate(summary.filter(|&at| is_verdict(&output[..at])).unwrap_or(output.trim_end_matches('\n').len()));
-    let kept = ["ok", "FAILED"].iter().find_map(|word| output.strip_suffix(word)).unwrap_or(&output);
-    if output.starts_with("ignored") { String::new() } else { kept.to_owned() }
+    output.truncate(
+        summary
+            .filter(|&at| is_verdict(&output[..at]))
+            .unwrap_or(output.trim_end_matches('\n').len()),
+    );
+    let kept = ["ok", "FAILED"]
+        .iter()
+        .find_map(|word| output.strip_suffix(word))
+        .unwrap_or(&output);
+    if output.starts_with("ignored") {
+        String::new()
+    } else {
+        kept.to_owned()
+    }
 }
 
 impl Decoder for Follower {
@@ -211,7 +307,10 @@ impl Decoder for Follower {
         if self.headed > 0 && self.finished == 0 {
             self.start(events);
         }
-        self.lines.push(messages)?.iter().for_each(|line| self.read_result(&String::from_utf8_lossy(line), events));
+        self.lines
+            .push(messages)?
+            .iter()
+            .for_each(|line| self.read_result(&String::from_utf8_lossy(line), events));
         Ok(())
     }
 
@@ -234,7 +333,12 @@ impl Decoder for Follower {
             false => Phase::Exit,
         };
         self.open.push(&std::mem::take(&mut self.unread));
-        let output = self.closed.iter().cloned().chain([self.open.take()]).collect();
+        let output = self
+            .closed
+            .iter()
+            .cloned()
+            .chain([self.open.take()])
+            .collect();
         Position::new(phase, output)
     }
 }

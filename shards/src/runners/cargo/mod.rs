@@ -1,4 +1,5 @@
-//! The cargo runner: each test target is a unit, named by its source file, built once and then run directly.
+//! The cargo runner: each test target is a unit, named by its source file, built once and then run
+//! directly.
 
 mod build;
 mod libtest;
@@ -35,14 +36,36 @@ pub(super) const OPTIONS: Options = Options {
         ("--quiet", false),
         ("-q", false),
     ],
-    switches: &["--exact", "--ignored", "--include-ignored", "--test", "--bench"],
+    switches: &[
+        "--exact",
+        "--ignored",
+        "--include-ignored",
+        "--test",
+        "--bench",
+    ],
     has_name_filters: true,
 };
 
 /// The options of `cargo test` itself.
 const BUILD_OPTIONS: Options = Options {
-    selecting: &["-p", "--package", "--exclude", "-F", "--features", "--test", "--bin", "--example", "--bench"],
-    harmless: &[("-j", true), ("--jobs", true), ("--target-dir", true), ("--locked", false), ("--offline", false)],
+    selecting: &[
+        "-p",
+        "--package",
+        "--exclude",
+        "-F",
+        "--features",
+        "--test",
+        "--bin",
+        "--example",
+        "--bench",
+    ],
+    harmless: &[
+        ("-j", true),
+        ("--jobs", true),
+        ("--target-dir", true),
+        ("--locked", false),
+        ("--offline", false),
+    ],
     switches: &[],
     has_name_filters: false,
 };
@@ -66,14 +89,17 @@ struct Executable {
 
 impl Runner for Cargo {
     fn has_tests(&self, unit: &str) -> bool {
-        self.executables.get(unit).is_none_or(|executable| executable.harness)
+        self.executables
+            .get(unit)
+            .is_none_or(|executable| executable.harness)
     }
 
     fn absence(&self, unit: &str) -> Option<Absence> {
         if self.executables.contains_key(unit) {
             return None;
         }
-        let left_out = Absence::LeftOut("the packages and features in `command` do not build it".into());
+        let left_out =
+            Absence::LeftOut("the packages and features in `command` do not build it".into());
         Some(Absence::of_file(&self.root, unit).unwrap_or(left_out))
     }
 
@@ -81,12 +107,20 @@ impl Runner for Cargo {
         let (Request::Collect { unit, .. } | Request::Run { unit, .. }) = request else {
             bail!("a test executable serves one request")
         };
-        let executable = self.executables.get(*unit).with_context(|| format!("{unit} was not built"))?;
+        let executable = self
+            .executables
+            .get(*unit)
+            .with_context(|| format!("{unit} was not built"))?;
         let mut command = seat.command([&executable.path], &executable.folder);
         command.env.splice(..0, executable.env.iter().cloned());
         let command = command.prepend("LD_LIBRARY_PATH", executable.libraries.iter().cloned())?;
         match request {
-            _ if !executable.harness => Ok(command::opaque(command.args(&self.arguments), unit, false, seat)),
+            _ if !executable.harness => Ok(command::opaque(
+                command.args(&self.arguments),
+                unit,
+                false,
+                seat,
+            )),
             Request::Run { tests, .. } => libtest::run(command, &self.arguments, unit, tests, seat),
             _ => Ok(libtest::list(command, &self.arguments)),
         }
@@ -103,9 +137,22 @@ struct Invocation<'a> {
 
 impl<'a> Invocation<'a> {
     fn of(lane: &'a Lane) -> Self {
-        let words = if lane.command.is_empty() { &["cargo".into(), "test".into()][..] } else { &lane.command };
-        let (cargo, rest) = words.split_at(words.iter().position(|word| word == "test").unwrap_or(words.len()));
-        let mut parts = rest.get(1..).unwrap_or_default().splitn(2, |word| word == "--").map(<[_]>::to_vec);
+        let words = if lane.command.is_empty() {
+            &["cargo".into(), "test".into()][..]
+        } else {
+            &lane.command
+        };
+        let (cargo, rest) = words.split_at(
+            words
+                .iter()
+                .position(|word| word == "test")
+                .unwrap_or(words.len()),
+        );
+        let mut parts = rest
+            .get(1..)
+            .unwrap_or_default()
+            .splitn(2, |word| word == "--")
+            .map(<[_]>::to_vec);
         Self {
             lane,
             cargo: cargo.to_vec(),
@@ -115,33 +162,53 @@ impl<'a> Invocation<'a> {
     }
 
     fn command(&self, subcommand: &[&str]) -> CommandLine {
-        CommandLine { env: self.lane.env.clone(), ..CommandLine::new(&self.cargo, &self.lane.root) }
-            .args(subcommand.iter().copied())
+        CommandLine {
+            env: self.lane.env.clone(),
+            ..CommandLine::new(&self.cargo, &self.lane.root)
+        }
+        .args(subcommand.iter().copied())
     }
 
     /// The values of an option that has these `names`.
     fn values_of<'b>(&'b self, names: &'b [&str]) -> impl Iterator<Item = &'b str> {
-        self.flags.iter().enumerate().filter_map(|(at, flag)| match flag.split_once('=') {
-            Some((name, value)) if names.contains(&name) => Some(value),
-            _ if names.contains(&flag.as_str()) => self.flags.get(at + 1).map(String::as_str),
-            _ => None,
-        })
+        self.flags
+            .iter()
+            .enumerate()
+            .filter_map(|(at, flag)| match flag.split_once('=') {
+                Some((name, value)) if names.contains(&name) => Some(value),
+                _ if names.contains(&flag.as_str()) => self.flags.get(at + 1).map(String::as_str),
+                _ => None,
+            })
     }
 
-    /// The packages that the command builds or, where its flags are not plain, all that it may build.
+    /// The packages that the command builds or, where its flags are not plain, all that it may
+    /// build.
     fn chosen_packages(&self, metadata: &Metadata) -> HashSet<PackageId> {
         let names: Vec<_> = self.values_of(&["-p", "--package"]).collect();
-        let is_member = |name: &&str| metadata.packages.iter().any(|package| package.name.as_str() == *name);
-        let takes_more =
-            |flag: &String| flag == "--workspace" || flag == "--all" || (flag.starts_with("-p") && flag != "-p");
+        let is_member = |name: &&str| {
+            metadata
+                .packages
+                .iter()
+                .any(|package| package.name.as_str() == *name)
+        };
+        let takes_more = |flag: &String| {
+            flag == "--workspace" || flag == "--all" || (flag.starts_with("-p") && flag != "-p")
+        };
         let packages = if self.flags.iter().any(takes_more) || !names.iter().all(is_member) {
             metadata.packages.iter().collect()
         } else if names.is_empty() {
             metadata.workspace_default_packages()
         } else {
-            metadata.packages.iter().filter(|package| names.contains(&package.name.as_str())).collect()
+            metadata
+                .packages
+                .iter()
+                .filter(|package| names.contains(&package.name.as_str()))
+                .collect()
         };
-        packages.into_iter().map(|package| package.id.clone()).collect()
+        packages
+            .into_iter()
+            .map(|package| package.id.clone())
+            .collect()
     }
 
     async fn metadata(&self, host: &Host) -> Result<Metadata> {
@@ -149,8 +216,18 @@ impl<'a> Invocation<'a> {
         let command = self
             .command(&["metadata", "--no-deps", "--format-version=1"])
             .args(manifest.map(|path| format!("--manifest-path={path}")));
-        let ran = run_when_there_is_room(&host.keepers, &command, self.lane.build_timeout, &host.cancelled).await?;
-        ensure!(ran.succeeded(), "`cargo metadata` failed: {}", ran.complaint());
+        let ran = run_when_there_is_room(
+            &host.keepers,
+            &command,
+            self.lane.build_timeout,
+            &host.cancelled,
+        )
+        .await?;
+        ensure!(
+            ran.succeeded(),
+            "`cargo metadata` failed: {}",
+            ran.complaint()
+        );
         serde_json::from_str(ran.stdout.last().map_or("", String::as_str))
             .context("cannot read what `cargo metadata` printed")
     }

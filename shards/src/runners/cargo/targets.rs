@@ -32,22 +32,40 @@ impl Targets {
         let chosen = invocation.chosen_packages(&metadata);
         let mut by_source: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for package in &metadata.packages {
-            for target in package.targets.iter().filter(|target| may_be_tested(target, lane)) {
+            for target in package
+                .targets
+                .iter()
+                .filter(|target| may_be_tested(target, lane))
+            {
                 let source = discovery::relative(&lane.root, target.src_path.as_str());
-                by_source.entry(source).or_default().push(TestTarget::new(package, target));
+                by_source
+                    .entry(source)
+                    .or_default()
+                    .push(TestTarget::new(package, target));
             }
         }
         // A lane that builds only one of a file's targets needs no name for it but the file's.
         for targets in by_source.values_mut() {
-            if targets.iter().any(|target| chosen.contains(&target.package)) {
+            if targets
+                .iter()
+                .any(|target| chosen.contains(&target.package))
+            {
                 targets.retain(|target| chosen.contains(&target.package));
             }
         }
-        Ok(Self { by_source, metadata })
+        Ok(Self {
+            by_source,
+            metadata,
+        })
     }
 
     /// The unit of a target that was built. `None` if the lane has none for it.
-    pub(super) fn unit_of(&self, root: &Path, package: &PackageId, built: &Target) -> Option<String> {
+    pub(super) fn unit_of(
+        &self,
+        root: &Path,
+        package: &PackageId,
+        built: &Target,
+    ) -> Option<String> {
         let source = discovery::relative(root, built.src_path.as_str());
         let is_it = |target: &TestTarget| {
             target.package == *package && target.name == built.name && target.kind == kind_of(built)
@@ -56,7 +74,8 @@ impl Targets {
         Some(self.units_of(&source).swap_remove(position))
     }
 
-    /// The source file itself or, if several targets share it, the file with the least that tells each apart.
+    /// The source file itself or, if several targets share it, the file with the least that tells
+    /// each apart.
     fn units_of(&self, source: &str) -> Vec<String> {
         let targets = self.by_source.get(source).map_or(&[][..], Vec::as_slice);
         if targets.len() == 1 {
@@ -71,7 +90,10 @@ impl Targets {
             targets.iter().map(naming).collect::<HashSet<_>>().len() == targets.len()
         };
         let naming = namings.iter().find(tells_apart).unwrap_or(&namings[2]);
-        targets.iter().map(|target| unit_variant(source, &naming(target))).collect()
+        targets
+            .iter()
+            .map(|target| unit_variant(source, &naming(target)))
+            .collect()
     }
 }
 
@@ -87,22 +109,32 @@ impl TestTarget {
 }
 
 fn kind_of(target: &Target) -> String {
-    target.kind.first().map(ToString::to_string).unwrap_or_default()
+    target
+        .kind
+        .first()
+        .map(ToString::to_string)
+        .unwrap_or_default()
 }
 
 /// Whether the target is tested by default, or the lane's command may ask for it.
 fn may_be_tested(target: &Target, lane: &Lane) -> bool {
     let asks_for_it = |word: &String| {
-        ["--all-targets", "--bench", "--example"].iter().any(|start| word.starts_with(start))
+        ["--all-targets", "--bench", "--example"]
+            .iter()
+            .any(|start| word.starts_with(start))
             || word.rsplit('=').next() == Some(&target.name)
             || (word == "--bins" && target.is_bin())
-            || (word == "--lib" && !(target.is_bin() || target.is_test() || target.is_bench() || target.is_example()))
+            || (word == "--lib"
+                && !(target.is_bin()
+                    || target.is_test()
+                    || target.is_bench()
+                    || target.is_example()))
     };
     !target.is_custom_build() && (target.test || lane.command.iter().any(asks_for_it))
 }
 
-/// The units of the targets whose source is among `files`. Modules that targets share, such as `tests/common/mod.rs`,
-/// are no units.
+/// The units of the targets whose source is among `files`. Modules that targets share, such as
+/// `tests/common/mod.rs`, are no units.
 pub(in crate::runners) async fn targets_among(
     host: &Host,
     lane: &Lane,
@@ -113,16 +145,31 @@ pub(in crate::runners) async fn targets_among(
     let place = format!("{}: lane {}", lane.origin, lane.name);
     let some = text::some_of(&targets.by_source.keys().collect::<Vec<_>>(), 5);
     let exclusions = discovery::Exclusions::new(&lane.root, &lane.exclude)?;
-    let mut units: Vec<_> = files.iter().flat_map(|file| targets.units_of(file)).collect();
+    let mut units: Vec<_> = files
+        .iter()
+        .flat_map(|file| targets.units_of(file))
+        .collect();
     units.retain(|unit| !exclusions.covers(unit));
-    ensure!(!units.is_empty(), "{place}: `include` matches no test target's main file, such as {some}");
+    ensure!(
+        !units.is_empty(),
+        "{place}: `include` matches no test target's main file, such as {some}"
+    );
     for pattern in &lane.include {
         let matches = discovery::matcher(&lane.root, pattern)?;
         let matched: Vec<_> = files.iter().filter(|file| matches(file)).collect();
-        if !matched.is_empty() && matched.iter().all(|file| !targets.by_source.contains_key(*file)) {
-            let complaint = format!("include `{pattern}` matches no file that is a test target of the workspace");
+        if !matched.is_empty()
+            && matched
+                .iter()
+                .all(|file| !targets.by_source.contains_key(*file))
+        {
+            let complaint = format!(
+                "include `{pattern}` matches no file that is a test target of the workspace"
+            );
             // A file that is named outright is meant to run.
-            ensure!(!discovery::names_a_file(&lane.root, pattern), "{place}: {complaint}");
+            ensure!(
+                !discovery::names_a_file(&lane.root, pattern),
+                "{place}: {complaint}"
+            );
             notes.push(Note::new("unused", complaint));
         }
     }
@@ -140,12 +187,18 @@ pub(crate) async fn default_patterns(host: &Host, root: &Path) -> Result<Vec<Str
     let mut patterns: Vec<_> = sources
         .filter(|source| targets.by_source.contains_key(source))
         .map(|source| match Path::new(&source).parent() {
-            Some(folder) if folder.ends_with("tests") => format!("{}/*.rs", globset::escape(&folder.to_string_lossy())),
+            Some(folder) if folder.ends_with("tests") => {
+                format!("{}/*.rs", globset::escape(&folder.to_string_lossy()))
+            }
             _ => source,
         })
         .collect();
     patterns.sort();
     patterns.dedup();
-    ensure!(!patterns.is_empty(), "the cargo project in {} has no test target", root.display());
+    ensure!(
+        !patterns.is_empty(),
+        "the cargo project in {} has no test target",
+        root.display()
+    );
     Ok(patterns)
 }

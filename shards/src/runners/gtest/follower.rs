@@ -21,7 +21,8 @@ pub(super) struct Follower {
     current: Option<Current>,
     line: Vec<u8>,
     output: Capture,
-    /// Why the current suite's set-up seems to have failed. If it did, GoogleTest calls its tests skipped.
+    /// Why the current suite's set-up seems to have failed. If it did, GoogleTest calls its tests
+    /// skipped.
     broken_set_up: Option<String>,
     outside: Outside,
     any_started: bool,
@@ -35,7 +36,8 @@ struct Current {
     index: usize,
     /// Until its `RUN` line, it stands in for its suite's set-up.
     running: bool,
-    /// A test can print what looks like its result, so only the last one before the next test counts.
+    /// A test can print what looks like its result, so only the last one before the next test
+    /// counts.
     status: Option<Status>,
 }
 
@@ -67,18 +69,28 @@ impl Follower {
     }
 
     fn read_line(&mut self, line: &[u8], events: &mut Events) {
-        let between_tests = self.current.as_ref().is_none_or(|current| !current.running || current.status.is_some());
+        let between_tests = self
+            .current
+            .as_ref()
+            .is_none_or(|current| !current.running || current.status.is_some());
         let Some(found) = MARK.captures(line) else {
             if between_tests {
                 self.outside.hear(&String::from_utf8_lossy(line));
             }
             return self.output.push(line);
         };
-        let (before, rest) = (&line[..found.get_match().start()], String::from_utf8_lossy(&found["rest"]));
-        let (mark, name) = (found["mark"].trim_ascii(), rest.split([' ', ',']).next().unwrap_or_default().trim());
+        let (before, rest) = (
+            &line[..found.get_match().start()],
+            String::from_utf8_lossy(&found["rest"]),
+        );
+        let (mark, name) = (
+            found["mark"].trim_ascii(),
+            rest.split([' ', ',']).next().unwrap_or_default().trim(),
+        );
         match (mark, &mut self.current) {
             (b"RUN", Some(current))
-                if !current.running && (*current.name == *name || self.waiting.contains_key(name)) =>
+                if !current.running
+                    && (*current.name == *name || self.waiting.contains_key(name)) =>
             {
                 if let Some((name, index)) = self.waiting.remove_entry(name) {
                     self.waiting.insert(
@@ -90,14 +102,19 @@ impl Follower {
                 current.running = true;
                 self.broken_set_up = self.outside.take_failure();
             }
-            (b"RUN", _) if between_tests && self.waiting.contains_key(name) => self.start(name, true, events),
-            (b"OK" | b"FAILED" | b"SKIPPED", Some(current)) if *current.name == *name && current.running => {
+            (b"RUN", _) if between_tests && self.waiting.contains_key(name) => {
+                self.start(name, true, events)
+            }
+            (b"OK" | b"FAILED" | b"SKIPPED", Some(current))
+                if *current.name == *name && current.running =>
+            {
                 current.status = Some(match mark {
                     b"OK" => Status::Passed,
                     b"SKIPPED" => Status::Skipped,
                     _ => Status::Failed,
                 });
-                // What looked like the test's end before this was not, so what followed it was the test's own.
+                // What looked like the test's end before this was not, so what followed it was the
+                // test's own.
                 self.outside.take_failure();
                 self.output.push(before);
                 if mark == b"FAILED" {
@@ -115,11 +132,19 @@ impl Follower {
             (b"----------", _) if between_tests => {
                 self.hold_failure_outside();
                 self.finish(events);
-                let opened = rest.split_once(" from ").filter(|_| !rest.trim_end().ends_with(" total)"));
-                let suite = opened.map(|(_, suite)| format!("{}.", suite.split(',').next().unwrap_or(suite).trim()));
-                let members =
-                    self.waiting.iter().filter(|(name, _)| suite.as_ref().is_some_and(|suite| name.starts_with(suite)));
-                if let Some(first) = members.min_by_key(|(_, index)| **index).map(|(name, _)| name.clone()) {
+                let opened = rest
+                    .split_once(" from ")
+                    .filter(|_| !rest.trim_end().ends_with(" total)"));
+                let suite = opened.map(|(_, suite)| {
+                    format!("{}.", suite.split(',').next().unwrap_or(suite).trim())
+                });
+                let members = self.waiting.iter().filter(|(name, _)| {
+                    suite.as_ref().is_some_and(|suite| name.starts_with(suite))
+                });
+                if let Some(first) = members
+                    .min_by_key(|(_, index)| **index)
+                    .map(|(name, _)| name.clone())
+                {
                     self.start(&first, false, events);
                 }
             }
@@ -129,7 +154,11 @@ impl Follower {
 
     fn hold_failure_outside(&mut self) {
         if let Some(message) = self.outside.take_failure() {
-            let phase = if self.any_started { Phase::Teardown } else { Phase::SetUp };
+            let phase = if self.any_started {
+                Phase::Teardown
+            } else {
+                Phase::SetUp
+            };
             self.outside.hold(phase, message, self.output.peek());
         }
     }
@@ -137,22 +166,34 @@ impl Follower {
     fn start(&mut self, name: &str, running: bool, events: &mut Events) {
         self.finish(events);
         if let Some((name, index)) = self.waiting.remove_entry(name) {
-            self.current = Some(Current { name, index, running, status: None });
+            self.current = Some(Current {
+                name,
+                index,
+                running,
+                status: None,
+            });
             self.any_started = true;
             events.extend([Event::Log(self.output.take()), Event::Started(index)]);
         }
     }
 
     fn finish(&mut self, events: &mut Events) {
-        let Some(Current { name, index, status: Some(status), .. }) =
-            self.current.take_if(|current| current.status.is_some())
+        let Some(Current {
+            name,
+            index,
+            status: Some(status),
+            ..
+        }) = self.current.take_if(|current| current.status.is_some())
         else {
             return;
         };
         let output = self.output.take();
         let report = match (status, self.broken_set_up.clone()) {
             (Status::Skipped, Some(why)) => Report::failed(Problem::new(Phase::SetUp, why)),
-            (Status::Failed, _) => Report::failed(Problem::new(Phase::Call, Heading::Failure.message_in(&output))),
+            (Status::Failed, _) => Report::failed(Problem::new(
+                Phase::Call,
+                Heading::Failure.message_in(&output),
+            )),
             _ => Report::with_status(status, Heading::Skipped.message_in(&output)),
         };
         // Before 1.12, GoogleTest runs the tests of a suite whose set-up has failed.
@@ -161,7 +202,11 @@ impl Follower {
         }
         events.push_back(Event::Met(vec![suite_need(&self.unit, &name).what]));
         self.any_failed |= report.status == Status::Failed;
-        events.push_back(Event::Finished { test: Some(index), report, output });
+        events.push_back(Event::Finished {
+            test: Some(index),
+            report,
+            output,
+        });
     }
 }
 
@@ -173,21 +218,26 @@ impl Decoder for Follower {
                 let line = std::mem::take(&mut self.line);
                 self.read_line(&line, events);
             } else if self.line.len() > LONGEST_LINE {
-                self.output.push(self.line.drain(..LONGEST_LINE / 2).as_slice());
+                self.output
+                    .push(self.line.drain(..LONGEST_LINE / 2).as_slice());
             }
         }
         Ok(())
     }
 
     fn lost_its_files(&self) -> bool {
-        !self.any_started && self.outside.summary_is_clean.is_none() && !self.folder.path().join(FLAGS).exists()
+        !self.any_started
+            && self.outside.summary_is_clean.is_none()
+            && !self.folder.path().join(FLAGS).exists()
     }
 
     fn exited(&mut self, exit: &Exit, events: &mut Events) {
         if self.current.is_none() {
             self.hold_failure_outside();
         }
-        let failures = self.outside.conclude(self.any_failed, || self.output.peek());
+        let failures = self
+            .outside
+            .conclude(self.any_failed, || self.output.peek());
         // When a global environment fails or skips in its set-up, GoogleTest runs nothing.
         let gave_up = !self.any_started && !failures.is_empty();
         self.any_failed |= !failures.is_empty();
@@ -198,10 +248,15 @@ impl Decoder for Follower {
         {
             for (_, index) in self.waiting.drain() {
                 let report = Report::with_status(Status::Skipped, reason);
-                events.push_back(Event::Finished { test: Some(index), report, output: String::new() });
+                events.push_back(Event::Finished {
+                    test: Some(index),
+                    report,
+                    output: String::new(),
+                });
             }
         }
-        let is_expected_exit = *exit == Exit::Code(0) || (*exit == Exit::Code(1) && self.any_failed);
+        let is_expected_exit =
+            *exit == Exit::Code(0) || (*exit == Exit::Code(1) && self.any_failed);
         if self.current.is_none() && (self.waiting.is_empty() || gave_up) && is_expected_exit {
             events.push_back(Event::Done { last: true });
         }
@@ -217,8 +272,15 @@ impl Decoder for Follower {
             None => Phase::StartUp,
         };
         let mut position = Position::new(phase, self.output.take());
-        if self.current.as_ref().is_some_and(|current| current.status == Some(Status::Failed)) {
-            position.report = Report::failed(Problem::new(Phase::Call, Heading::Failure.message_in(&position.output)));
+        if self
+            .current
+            .as_ref()
+            .is_some_and(|current| current.status == Some(Status::Failed))
+        {
+            position.report = Report::failed(Problem::new(
+                Phase::Call,
+                Heading::Failure.message_in(&position.output),
+            ));
         }
         if let Some(current) = self.current.as_ref().filter(|current| !current.running) {
             position.needs.push(suite_need(&self.unit, &current.name));

@@ -16,24 +16,42 @@ use super::{Absence, Event, Events, Launch, Need, Report, Request, Runner, Seat,
 use crate::config::Lane;
 use crate::watchdog::{Channel, CommandLine};
 
-/// Flags that would change the lines we follow, or run a test other than once. They come last, and so win.
-const FORCED: [&str; 5] =
-    ["--gtest_color=no", "--gtest_brief=0", "--gtest_repeat=1", "--gtest_print_time=1", "--gtest_fail_fast=0"];
+/// Flags that would change the lines we follow, or run a test other than once. They come last, and
+/// so win.
+const FORCED: [&str; 5] = [
+    "--gtest_color=no",
+    "--gtest_brief=0",
+    "--gtest_repeat=1",
+    "--gtest_print_time=1",
+    "--gtest_fail_fast=0",
+];
 
 /// With these, an executable would run only a part of the tests that it is asked for.
-const SHARDING_VARIABLES: [&str; 3] = ["GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX", "GTEST_SHARD_STATUS_FILE"];
-/// Settings, by the name in their flag and their variable, that do not do what the user expects, and what to say.
+const SHARDING_VARIABLES: [&str; 3] = [
+    "GTEST_TOTAL_SHARDS",
+    "GTEST_SHARD_INDEX",
+    "GTEST_SHARD_STATUS_FILE",
+];
+/// Settings, by the name in their flag and their variable, that do not do what the user expects,
+/// and what to say.
 const NOTED: [(&str, &str); 4] = [
     ("total_shards", "has no effect; use --shard"),
     ("repeat", "has no effect; use --repeat"),
     ("fail_fast", "has no effect; use --fail-fast"),
-    ("output", "gets only the tests of the last process that writes it; the report folder has them all"),
+    (
+        "output",
+        "gets only the tests of the last process that writes it; the report folder has them all",
+    ),
 ];
 /// The name of the file that tells a process its tests.
 const FLAGS: &str = "flags";
 
 pub(super) const OPTIONS: Options = Options {
-    selecting: &["--gtest_filter", "--gtest_flagfile", "--gtest_also_run_disabled_tests"],
+    selecting: &[
+        "--gtest_filter",
+        "--gtest_flagfile",
+        "--gtest_also_run_disabled_tests",
+    ],
     harmless: &[("--gtest_", false)],
     switches: &[],
     has_name_filters: false,
@@ -41,7 +59,12 @@ pub(super) const OPTIONS: Options = Options {
 
 /// What chooses tests in the lane's `command`, its environment and `arguments`.
 pub(super) fn selecting_arguments(command: &CommandLine, arguments: &[String]) -> Vec<String> {
-    let mut words: Vec<_> = command.words.iter().filter(|word| word.starts_with("--gtest_")).cloned().collect();
+    let mut words: Vec<_> = command
+        .words
+        .iter()
+        .filter(|word| word.starts_with("--gtest_"))
+        .cloned()
+        .collect();
     for name in ["filter", "flagfile", "also_run_disabled_tests"] {
         let value = command.lookup(&format!("GTEST_{}", name.to_uppercase()));
         words.extend(value.map(|value| format!("--gtest_{name}={value}")));
@@ -63,12 +86,26 @@ impl Gtest {
                 !word.starts_with("--gtest_repeat") || word == "--gtest_repeat=1",
                 "use --repeat in place of {word}"
             );
-            ensure!(!word.starts_with("--gtest_list_tests"), "{word} runs no test");
+            ensure!(
+                !word.starts_with("--gtest_list_tests"),
+                "{word} runs no test"
+            );
         }
-        let line = CommandLine { env: lane.env.clone(), ..CommandLine::new(&lane.command, &lane.root) }.args(arguments);
+        let line = CommandLine {
+            env: lane.env.clone(),
+            ..CommandLine::new(&lane.command, &lane.root)
+        }
+        .args(arguments);
         for (name, remark) in NOTED {
-            let (flag, variable) = (format!("--gtest_{name}"), format!("GTEST_{}", name.to_uppercase()));
-            if line.words.iter().any(|word| word.starts_with(&flag) && word != "--gtest_repeat=1") {
+            let (flag, variable) = (
+                format!("--gtest_{name}"),
+                format!("GTEST_{}", name.to_uppercase()),
+            );
+            if line
+                .words
+                .iter()
+                .any(|word| word.starts_with(&flag) && word != "--gtest_repeat=1")
+            {
                 notes.push(Note::new("option", format!("{flag} {remark}")));
             } else if line.lookup(&variable).is_some() {
                 notes.push(Note::new("option", format!("{variable} {remark}")));
@@ -78,23 +115,44 @@ impl Gtest {
         if !wrapper.iter().any(|word| word.contains("{file}")) {
             wrapper.push("{file}".into());
         }
-        Ok(Self { wrapper, arguments: arguments.to_vec(), root: lane.root.clone() })
+        Ok(Self {
+            wrapper,
+            arguments: arguments.to_vec(),
+            root: lane.root.clone(),
+        })
     }
 
     fn command(&self, unit: &str, seat: &Seat<'_>) -> CommandLine {
-        let words = self.wrapper.iter().map(|word| word.replace("{file}", &format!("./{unit}")));
-        let command = seat.command(words, &self.root).args(&self.arguments).args(FORCED);
-        CommandLine { unset: SHARDING_VARIABLES.map(Into::into).into(), ..command }
+        let words = self
+            .wrapper
+            .iter()
+            .map(|word| word.replace("{file}", &format!("./{unit}")));
+        let command = seat
+            .command(words, &self.root)
+            .args(&self.arguments)
+            .args(FORCED);
+        CommandLine {
+            unset: SHARDING_VARIABLES.map(Into::into).into(),
+            ..command
+        }
     }
 
     fn list(&self, unit: &str, seat: &Seat<'_>) -> Result<Launch> {
         let folder = seat.folder()?;
         let file = folder.path().join("tests.json");
         let command = self.command(unit, seat);
-        let is_filtered = command.words.iter().any(|word| word.starts_with("--gtest_filter"))
+        let is_filtered = command
+            .words
+            .iter()
+            .any(|word| word.starts_with("--gtest_filter"))
             || command.lookup("GTEST_FILTER").is_some();
-        let command = command.args(["--gtest_list_tests".into(), format!("--gtest_output=json:{}", file.display())]);
-        let read = move |printed: &str| listing::read(&folder.path().join("tests.json"), printed, is_filtered);
+        let command = command.args([
+            "--gtest_list_tests".into(),
+            format!("--gtest_output=json:{}", file.display()),
+        ]);
+        let read = move |printed: &str| {
+            listing::read(&folder.path().join("tests.json"), printed, is_filtered)
+        };
         Ok(super::listing::launch(command, read))
     }
 }
@@ -107,19 +165,32 @@ impl Runner for Gtest {
     fn launch(&self, request: &Request<'_>, seat: &Seat<'_>) -> Result<Launch> {
         let (unit, tests, needs) = match request {
             Request::Collect { unit, .. } => return self.list(unit, seat),
-            Request::Run { unit, tests, needs, .. } => (unit, tests, needs),
+            Request::Run {
+                unit, tests, needs, ..
+            } => (unit, tests, needs),
             _ => bail!("a GoogleTest process serves one request"),
         };
         let command = self.command(unit, seat);
-        let runs_disabled = command
-            .words
-            .iter()
-            .any(|word| matches!(word.strip_prefix("--gtest_also_run_disabled_tests"), Some("" | "=1" | "=true")))
-            || command.lookup("GTEST_ALSO_RUN_DISABLED_TESTS").is_some_and(|value| value != "0");
+        let runs_disabled = command.words.iter().any(|word| {
+            matches!(
+                word.strip_prefix("--gtest_also_run_disabled_tests"),
+                Some("" | "=1" | "=true")
+            )
+        }) || command
+            .lookup("GTEST_ALSO_RUN_DISABLED_TESTS")
+            .is_some_and(|value| value != "0");
         let (mut events, mut waiting) = (Events::new(), HashMap::new());
-        for (index, name) in tests.iter().enumerate().filter_map(|(index, test)| Some((index, test.name.clone()?))) {
+        for (index, name) in tests
+            .iter()
+            .enumerate()
+            .filter_map(|(index, test)| Some((index, test.name.clone()?)))
+        {
             let need = suite_need(unit, &name).what;
-            let report = if !runs_disabled && name.split(['.', '/']).any(|part| part.starts_with("DISABLED_")) {
+            let report = if !runs_disabled
+                && name
+                    .split(['.', '/'])
+                    .any(|part| part.starts_with("DISABLED_"))
+            {
                 Report::with_status(Status::Skipped, "disabled")
             } else if needs.banned.contains(&need) {
                 Report::with_status(Status::NotRun, need)
@@ -127,21 +198,46 @@ impl Runner for Gtest {
                 waiting.insert(name, index);
                 continue;
             };
-            events.push_back(Event::Finished { test: Some(index), report, output: String::new() });
+            events.push_back(Event::Finished {
+                test: Some(index),
+                report,
+                output: String::new(),
+            });
         }
         // One argument cannot hold every name.
         let folder = seat.folder()?;
-        let (flags, names) = (folder.path().join(FLAGS), waiting.keys().map(|name| &**name).collect::<Vec<_>>());
+        let (flags, names) = (
+            folder.path().join(FLAGS),
+            waiting.keys().map(|name| &**name).collect::<Vec<_>>(),
+        );
         std::fs::write(
             &flags,
-            format!("--gtest_filter={}\n", if names.is_empty() { "-*".into() } else { names.join(":") }),
+            format!(
+                "--gtest_filter={}\n",
+                if names.is_empty() {
+                    "-*".into()
+                } else {
+                    names.join(":")
+                }
+            ),
         )?;
         let command = command.args([format!("--gtest_flagfile={}", flags.display())]);
         let decoder = Follower::new(unit, waiting, seat.capture(), folder);
-        Ok(Launch { command, channel: Channel::None, decoder: Box::new(decoder), events })
+        Ok(Launch {
+            command,
+            channel: Channel::None,
+            decoder: Box::new(decoder),
+            events,
+        })
     }
 }
 
 fn suite_need(unit: &str, name: &str) -> Need {
-    Need { what: format!("the set-up of {unit}::{}", name.split('.').next().unwrap_or(name)), wide: false }
+    Need {
+        what: format!(
+            "the set-up of {unit}::{}",
+            name.split('.').next().unwrap_or(name)
+        ),
+        wide: false,
+    }
 }

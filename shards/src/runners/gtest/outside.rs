@@ -1,7 +1,9 @@
-//! Hears what GoogleTest reports outside any test: from a global environment, or a suite's set-up or teardown.
+//! Hears what GoogleTest reports outside any test: from a global environment, or a suite's set-up
+//! or teardown.
 //!
-//! It marks these only by a heading such as `device.cc:12: Failure`, which a log line can resemble. So each is held
-//! until the process ends, and counts only if GoogleTest's closing summary does not contradict it.
+//! It marks these only by a heading such as `device.cc:12: Failure`, which a log line can resemble.
+//! So each is held until the process ends, and counts only if GoogleTest's closing summary does not
+//! contradict it.
 
 use std::sync::LazyLock;
 
@@ -37,15 +39,23 @@ impl Heading {
 
     /// The message below the first such heading in `output`.
     pub(super) fn message_in(self, output: &str) -> String {
-        let below = output.lines().skip_while(|line| Self::of(line) != Some(self)).skip(1);
+        let below = output
+            .lines()
+            .skip_while(|line| Self::of(line) != Some(self))
+            .skip(1);
         let message = below.take_while(|line| !line.trim().is_empty() && Self::of(line).is_none());
-        message.take(MESSAGE_LINES).map(str::trim).collect::<Vec<_>>().join(" ")
+        message
+            .take(MESSAGE_LINES)
+            .map(str::trim)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
 #[derive(Default)]
 pub(super) struct Outside {
-    /// The lines from the first failure's heading on, and from the first skip's, since GoogleTest's last mark.
+    /// The lines from the first failure's heading on, and from the first skip's, since GoogleTest's
+    /// last mark.
     failure: Vec<String>,
     skip: Vec<String>,
     /// Failures that the summary may yet contradict, each with its output.
@@ -64,14 +74,18 @@ impl Outside {
         if heading == Some(Heading::Leak) {
             self.leak.get_or_insert_with(|| line.trim().to_owned());
         }
-        for (kind, lines) in [(Heading::Failure, &mut self.failure), (Heading::Skipped, &mut self.skip)] {
+        for (kind, lines) in [
+            (Heading::Failure, &mut self.failure),
+            (Heading::Skipped, &mut self.skip),
+        ] {
             if (heading == Some(kind) || !lines.is_empty()) && lines.len() <= MESSAGE_LINES {
                 lines.push(line.trim_end().to_owned());
             }
         }
     }
 
-    /// Ends a stretch outside the tests, and returns the message of the failure in it, if there seems to be one.
+    /// Ends a stretch outside the tests, and returns the message of the failure in it, if there
+    /// seems to be one.
     pub(super) fn take_failure(&mut self) -> Option<String> {
         if !self.skip.is_empty() {
             let reason = Heading::Skipped.message_in(&std::mem::take(&mut self.skip).join("\n"));
@@ -85,8 +99,13 @@ impl Outside {
         self.held.push((Problem::new(phase, message), output));
     }
 
-    /// The unit's results for what went wrong outside its tests, once the process has ended. `output` is its last.
-    pub(super) fn conclude(&mut self, some_test_failed: bool, output: impl Fn() -> String) -> Vec<Event> {
+    /// The unit's results for what went wrong outside its tests, once the process has ended.
+    /// `output` is its last.
+    pub(super) fn conclude(
+        &mut self,
+        some_test_failed: bool,
+        output: impl Fn() -> String,
+    ) -> Vec<Event> {
         let mut failures = std::mem::take(&mut self.held);
         match self.summary_is_clean {
             Some(true) => failures.clear(),
@@ -96,8 +115,16 @@ impl Outside {
             }
             _ => {}
         }
-        failures.extend(self.leak.take().map(|heading| (Problem::new(Phase::Teardown, heading), output())));
-        let finished = |(problem, output)| Event::Finished { test: None, report: Report::failed(problem), output };
+        failures.extend(
+            self.leak
+                .take()
+                .map(|heading| (Problem::new(Phase::Teardown, heading), output())),
+        );
+        let finished = |(problem, output)| Event::Finished {
+            test: None,
+            report: Report::failed(problem),
+            output,
+        };
         failures.into_iter().map(finished).collect()
     }
 }

@@ -1,4 +1,5 @@
-//! The pytest runner. A worker is one pytest session, driven a test at a time by the plugin in `shardwatch_pytest`.
+//! The pytest runner. A worker is one pytest session, driven a test at a time by the plugin in
+//! `shardwatch_pytest`.
 
 mod named;
 mod problems;
@@ -42,7 +43,16 @@ const MODULES: &[(&str, &str)] = modules!(
 
 /// Of pytest and its common plugins.
 pub(super) const OPTIONS: Options = Options {
-    selecting: &["-k", "-m", "-c", "--deselect", "--ignore", "--ignore-glob", "--doctest-glob", "--config-file"],
+    selecting: &[
+        "-k",
+        "-m",
+        "-c",
+        "--deselect",
+        "--ignore",
+        "--ignore-glob",
+        "--doctest-glob",
+        "--config-file",
+    ],
     harmless: &[
         ("-v", false),
         ("-q", false),
@@ -89,8 +99,18 @@ pub(super) const OPTIONS: Options = Options {
 
 /// What chooses tests in the lane's `command`, its environment and `arguments`.
 pub(super) fn selecting_arguments(command: &CommandLine, arguments: &[String]) -> Vec<String> {
-    let mut words = command.lookup("PYTEST_ADDOPTS").and_then(|options| shlex::split(&options)).unwrap_or_default();
-    words.extend(command.words.iter().skip_while(|word| !word.ends_with("pytest")).skip(1).cloned());
+    let mut words = command
+        .lookup("PYTEST_ADDOPTS")
+        .and_then(|options| shlex::split(&options))
+        .unwrap_or_default();
+    words.extend(
+        command
+            .words
+            .iter()
+            .skip_while(|word| !word.ends_with("pytest"))
+            .skip(1)
+            .cloned(),
+    );
     OPTIONS.selection(&[&words, arguments].concat())
 }
 
@@ -99,7 +119,8 @@ pub(super) struct Pytest {
     /// The end of `words`, from our own command line.
     arguments: Vec<String>,
     root: PathBuf,
-    /// Where the lane's patterns start. Options that a `conftest.py` adds exist only if pytest is started on its folder.
+    /// Where the lane's patterns start. Options that a `conftest.py` adds exist only if pytest is
+    /// started on its folder.
     folders: Vec<String>,
     isolation: Isolation,
     /// The files that were asked for by name, as JSON.
@@ -110,11 +131,17 @@ pub(super) struct Pytest {
 
 impl Pytest {
     pub(super) fn new(lane: &Lane, picks: &[Pick], arguments: &[String]) -> Result<Self> {
-        let mut folders: Vec<_> =
-            lane.include.iter().map(|pattern| discovery::base_folder(&lane.root, pattern)).collect();
+        let mut folders: Vec<_> = lane
+            .include
+            .iter()
+            .map(|pattern| discovery::base_folder(&lane.root, pattern))
+            .collect();
         folders.sort();
         folders.dedup();
-        let (words, run) = ([&command(lane), arguments].concat(), format!("{:032x}", fastrand::u128(..)));
+        let (words, run) = (
+            [&command(lane), arguments].concat(),
+            format!("{:032x}", fastrand::u128(..)),
+        );
         Ok(Self {
             words,
             arguments: arguments.to_vec(),
@@ -126,10 +153,17 @@ impl Pytest {
         })
     }
 
-    /// Absolute, for a wrapper that changes folder, unless pytest would take part of that for a test's name.
+    /// Absolute, for a wrapper that changes folder, unless pytest would take part of that for a
+    /// test's name.
     fn argument(&self, path: &str) -> String {
-        let absolute = path_clean::clean(self.root.join(path)).to_string_lossy().into_owned();
-        if absolute.contains('[') || absolute.contains("::") { as_argument(path) } else { absolute }
+        let absolute = path_clean::clean(self.root.join(path))
+            .to_string_lossy()
+            .into_owned();
+        if absolute.contains('[') || absolute.contains("::") {
+            as_argument(path)
+        } else {
+            absolute
+        }
     }
 }
 
@@ -139,26 +173,43 @@ impl Runner for Pytest {
     }
 
     fn start_up_needs(&self, unit: &str) -> Vec<Need> {
-        let everywhere = |wide| Need { what: "pytest's start-up".into(), wide };
+        let everywhere = |wide| Need {
+            what: "pytest's start-up".into(),
+            wide,
+        };
         match self.isolation {
             Isolation::Worker => vec![everywhere(false)],
             // Started on a file, pytest loads that folder's `conftest.py` at once.
             Isolation::File => {
                 let folder = unit.rsplit_once('/').map_or(".", |(folder, _)| folder);
-                vec![Need { what: format!("pytest's start-up in {folder}"), wide: false }, everywhere(true)]
+                vec![
+                    Need {
+                        what: format!("pytest's start-up in {folder}"),
+                        wide: false,
+                    },
+                    everywhere(true),
+                ]
             }
         }
     }
 
     fn launch(&self, request: &Request<'_>, seat: &Seat<'_>) -> Result<Launch> {
-        let Request::Collect { unit, .. } = request else { bail!("a pytest worker starts by collecting") };
+        let Request::Collect { unit, .. } = request else {
+            bail!("a pytest worker starts by collecting")
+        };
         let paths: Vec<_> = match self.isolation {
-            Isolation::Worker => self.folders.iter().map(|folder| self.argument(folder)).collect(),
+            Isolation::Worker => self
+                .folders
+                .iter()
+                .map(|folder| self.argument(folder))
+                .collect(),
             Isolation::File => vec![self.argument(unit)],
         };
-        let (mut session, folder) = session::Session::new(seat, self.start_up_needs(unit), cannot_start(&self.words))?;
+        let (mut session, folder) =
+            session::Session::new(seat, self.start_up_needs(unit), cannot_start(&self.words))?;
         super::Decoder::send(&mut session, request)?;
-        std::fs::write(folder.join("named"), &self.named).context("cannot write a file for pytest")?;
+        std::fs::write(folder.join("named"), &self.named)
+            .context("cannot write a file for pytest")?;
         let settings = serde_json::json!({
             "folder": folder,
             "root": self.root,
@@ -175,38 +226,61 @@ impl Runner for Pytest {
             .env("PYTEST_XDIST_TESTRUNUID", &self.run);
         Ok(Launch {
             command,
-            channel: Channel::NamedWithOutput { messages: folder.join("events"), output: folder.join("output") },
+            channel: Channel::NamedWithOutput {
+                messages: folder.join("events"),
+                output: folder.join("output"),
+            },
             decoder: Box::new(session),
             events: Events::new(),
         })
     }
 }
 
-/// The lane's command or, by default, the Python of the virtual environment that we were installed in.
+/// The lane's command or, by default, the Python of the virtual environment that we were installed
+/// in.
 fn command(lane: &Lane) -> Vec<String> {
     if !lane.command.is_empty() {
         return lane.command.clone();
     }
     let sibling = || {
-        let own = std::env::current_exe().ok().filter(|_| std::env::var_os("VIRTUAL_ENV").is_none())?;
+        let own = std::env::current_exe()
+            .ok()
+            .filter(|_| std::env::var_os("VIRTUAL_ENV").is_none())?;
         let python = own.with_file_name("python3");
-        (own.with_file_name("pytest").exists() && own.parent()?.with_file_name("pyvenv.cfg").exists())
-            .then(|| python.to_str().map(str::to_owned))?
+        (own.with_file_name("pytest").exists()
+            && own.parent()?.with_file_name("pyvenv.cfg").exists())
+        .then(|| python.to_str().map(str::to_owned))?
     };
-    vec![sibling().unwrap_or("python3".into()), "-m".into(), "pytest".into()]
+    vec![
+        sibling().unwrap_or("python3".into()),
+        "-m".into(),
+        "pytest".into(),
+    ]
 }
 
 /// Has `command` find the plugin, which is written into `scratch` unless it is still there.
 pub(crate) fn with_plugin(command: CommandLine, scratch: &Path) -> Result<CommandLine> {
     let package = package_in(scratch);
     if !is_installed(scratch) {
-        let written = std::fs::create_dir_all(&package)
-            .and_then(|()| MODULES.iter().try_for_each(|(name, source)| std::fs::write(package.join(name), source)));
-        written.with_context(|| format!("cannot write the pytest plugin to {}", package.display()))?;
+        let written = std::fs::create_dir_all(&package).and_then(|()| {
+            MODULES
+                .iter()
+                .try_for_each(|(name, source)| std::fs::write(package.join(name), source))
+        });
+        written
+            .with_context(|| format!("cannot write the pytest plugin to {}", package.display()))?;
     }
-    let folder = package.parent().unwrap_or(scratch).to_string_lossy().into_owned();
-    let command = command.prepend("PYTHONPATH", [folder]).context("cannot give pytest its plugin from TMPDIR")?;
-    Ok(command.env("PYTHONUNBUFFERED", "1").env("SHARDWATCH_RUNNER_PID", std::process::id().to_string()))
+    let folder = package
+        .parent()
+        .unwrap_or(scratch)
+        .to_string_lossy()
+        .into_owned();
+    let command = command
+        .prepend("PYTHONPATH", [folder])
+        .context("cannot give pytest its plugin from TMPDIR")?;
+    Ok(command
+        .env("PYTHONUNBUFFERED", "1")
+        .env("SHARDWATCH_RUNNER_PID", std::process::id().to_string()))
 }
 
 fn package_in(scratch: &Path) -> PathBuf {
@@ -214,36 +288,63 @@ fn package_in(scratch: &Path) -> PathBuf {
 }
 
 fn is_installed(scratch: &Path) -> bool {
-    MODULES.iter().all(|(name, _)| package_in(scratch).join(name).exists())
+    MODULES
+        .iter()
+        .all(|(name, _)| package_in(scratch).join(name).exists())
 }
 
 /// Patterns to include and to exclude for what a plain `pytest` in the lane's folder would collect.
-pub(crate) async fn default_patterns(host: &Host, lane: &Lane) -> Result<(Vec<String>, Vec<String>)> {
+pub(crate) async fn default_patterns(
+    host: &Host,
+    lane: &Lane,
+) -> Result<(Vec<String>, Vec<String>)> {
     #[derive(Deserialize)]
     struct Settings {
         paths: Vec<String>,
         files: Vec<String>,
         pruned: Vec<String>,
     }
-    let line = CommandLine::new(command(lane), &lane.root).args(["-p".into(), format!("{PACKAGE}.describe")]);
+    let line = CommandLine::new(command(lane), &lane.root)
+        .args(["-p".into(), format!("{PACKAGE}.describe")]);
     let line = with_plugin(line, host.keepers.scratch()?)?;
     let ran = run_once(&host.keepers, &line, lane.test_timeout, &host.cancelled).await?;
-    let answer = ran.stdout.iter().rev().find_map(|line| serde_json::from_str::<Settings>(line).ok());
-    let settings = answer.with_context(|| format!("{}: {}", cannot_start(&command(lane)), ran.complaint()))?;
+    let answer = ran
+        .stdout
+        .iter()
+        .rev()
+        .find_map(|line| serde_json::from_str::<Settings>(line).ok());
+    let settings =
+        answer.with_context(|| format!("{}: {}", cannot_start(&command(lane)), ran.complaint()))?;
     let (mut include, mut exclude) = (Vec::new(), Vec::new());
-    for path in settings.paths.iter().map(|path| discovery::relative(&lane.root, path)) {
-        let below =
-            |pattern: &String| discovery::relative(&lane.root, &format!("{}/**/{pattern}", globset::escape(&path)));
+    for path in settings
+        .paths
+        .iter()
+        .map(|path| discovery::relative(&lane.root, path))
+    {
+        let below = |pattern: &String| {
+            discovery::relative(
+                &lane.root,
+                &format!("{}/**/{pattern}", globset::escape(&path)),
+            )
+        };
         if lane.root.join(&path).is_file() {
             include.push(path);
         } else {
             include.extend(settings.files.iter().map(below));
-            exclude.extend(settings.pruned.iter().map(|pattern| format!("{}/**", below(pattern))));
+            exclude.extend(
+                settings
+                    .pruned
+                    .iter()
+                    .map(|pattern| format!("{}/**", below(pattern))),
+            );
         }
     }
     Ok((include, exclude))
 }
 
 fn cannot_start(words: &[String]) -> String {
-    format!("cannot start pytest (is it installed, and its environment active?) as `{}`", words.join(" "))
+    format!(
+        "cannot start pytest (is it installed, and its environment active?) as `{}`",
+        words.join(" ")
+    )
 }

@@ -1,4 +1,5 @@
-//! Works out which files the user asked for by name. pytest runs those whether or not `python_files` matches them.
+//! Works out which files the user asked for by name. pytest runs those whether or not
+//! `python_files` matches them.
 
 use std::path::Path;
 
@@ -14,8 +15,8 @@ use crate::selection::Pick;
 pub(super) struct Named<'a> {
     /// On the command line or in `include`.
     outright: Vec<&'a str>,
-    /// By a pattern that says more about a file's name than its extension, such as `check_*.py`. These yield to a
-    /// `python_files` that the user has set.
+    /// By a pattern that says more about a file's name than its extension, such as `check_*.py`.
+    /// These yield to a `python_files` that the user has set.
     by_pattern: Vec<&'a str>,
 }
 
@@ -32,10 +33,15 @@ impl<'a> Named<'a> {
         }
         let mut named = Self::default();
         // A shell's `tests/*.py` names `conftest.py` too, which is never a test file.
-        for pick in picks.iter().filter(|pick| !Path::new(&pick.unit).ends_with("conftest.py")) {
+        for pick in picks
+            .iter()
+            .filter(|pick| !Path::new(&pick.unit).ends_with("conftest.py"))
+        {
             if pick.is_named || files.contains(&pick.unit) {
                 named.outright.push(&pick.unit);
-            } else if !has_usual_name(&pick.unit) && patterns.iter().any(|matches| matches(&pick.unit)) {
+            } else if !has_usual_name(&pick.unit)
+                && patterns.iter().any(|matches| matches(&pick.unit))
+            {
                 named.by_pattern.push(&pick.unit);
             }
         }
@@ -49,8 +55,13 @@ fn file_name(path: &str) -> &str {
 
 /// `[!_]*.py` and `*.py` stand for a folder's helpers as well, and `check_*.py` does not.
 fn describes_a_name(pattern: &str) -> bool {
-    let Some(stem) = file_name(pattern).strip_suffix(".py") else { return false };
-    !stem.contains("[!") && !stem.contains("[^") && stem.contains(char::is_alphabetic) && !stem.starts_with('[')
+    let Some(stem) = file_name(pattern).strip_suffix(".py") else {
+        return false;
+    };
+    !stem.contains("[!")
+        && !stem.contains("[^")
+        && stem.contains(char::is_alphabetic)
+        && !stem.starts_with('[')
 }
 
 /// Whether pytest's default `python_files` matches.

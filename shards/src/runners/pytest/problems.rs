@@ -8,7 +8,8 @@ use shardwatch_reports::record::Phase;
 
 use crate::runners::{Cause, Problem};
 
-/// A test with thousands of failing subtests shows the tracebacks of the first ones, and of each new kind.
+/// A test with thousands of failing subtests shows the tracebacks of the first ones, and of each
+/// new kind.
 const MOST_DETAILED: usize = 200;
 const MAX_BYTES: usize = 256 << 20;
 
@@ -23,14 +24,22 @@ pub(super) struct Sent {
 }
 
 impl Sent {
-    /// Each exception of a group is a failure of its own, so that a refusal among them hides no other.
+    /// Each exception of a group is a failure of its own, so that a refusal among them hides no
+    /// other.
     pub(super) fn into_problems(self) -> Vec<Problem> {
-        let Self { mut problem, branches } = self;
+        let Self {
+            mut problem,
+            branches,
+        } = self;
         if branches.is_empty() {
             return vec![problem];
         }
         let mut detail = std::mem::take(&mut problem.detail);
-        let with_causes = |causes| Problem { causes, detail: std::mem::take(&mut detail), ..problem.clone() };
+        let with_causes = |causes| Problem {
+            causes,
+            detail: std::mem::take(&mut detail),
+            ..problem.clone()
+        };
         branches.into_iter().map(with_causes).collect()
     }
 }
@@ -47,11 +56,21 @@ pub(super) struct Problems {
 }
 
 impl Problems {
-    /// Returns the problem unless one just like it is already kept. The error says that there are too many.
+    /// Returns the problem unless one just like it is already kept. The error says that there are
+    /// too many.
     pub(super) fn add(&mut self, mut problem: Problem) -> Result<Option<&Problem>, String> {
-        let judged = (problem.phase, problem.expected, problem.stopped_session, &problem.causes);
+        let judged = (
+            problem.phase,
+            problem.expected,
+            problem.stopped_session,
+            &problem.causes,
+        );
         let is_new = self.seen.insert(self.hasher.hash_one(judged));
-        let classes = problem.causes.first().map(|cause| cause.classes.clone()).unwrap_or_default();
+        let classes = problem
+            .causes
+            .first()
+            .map(|cause| cause.classes.clone())
+            .unwrap_or_default();
         let is_new_kind = self.kinds.insert((problem.phase, classes));
         if self.kept.len() >= MOST_DETAILED && !is_new {
             return Ok(None);
@@ -59,10 +78,16 @@ impl Problems {
         if self.kept.len() >= MOST_DETAILED && !is_new_kind {
             problem.detail = String::new();
         }
-        let causes = problem.causes.iter().map(|cause| cause.message.len() + cause.classes.concat().len());
+        let causes = problem
+            .causes
+            .iter()
+            .map(|cause| cause.message.len() + cause.classes.concat().len());
         self.bytes += problem.message.len() + problem.detail.len() + causes.sum::<usize>();
         if self.bytes > MAX_BYTES {
-            return Err(format!("sent more than the limit of {} MiB of failures for one test", MAX_BYTES >> 20));
+            return Err(format!(
+                "sent more than the limit of {} MiB of failures for one test",
+                MAX_BYTES >> 20
+            ));
         }
         self.kept.push(problem);
         Ok(self.kept.last())

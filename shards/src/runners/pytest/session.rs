@@ -1,7 +1,8 @@
 //! Our side of the conversation with `worker.py`.
 //!
-//! The worker does nothing between an answer and the next request. So all output that is in the pipe when an answer
-//! arrives belongs to that answer, and a poisoned worker never starts another test.
+//! The worker does nothing between an answer and the next request. So all output that is in the
+//! pipe when an answer arrives belongs to that answer, and a poisoned worker never starts another
+//! test.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, Write};
@@ -19,7 +20,9 @@ use super::USAGE_ERROR;
 use super::problems::{Problems, Sent};
 use crate::os::{self, Pid};
 use crate::runners::faulthandler::Dump;
-use crate::runners::{Absence, Decoder, Event, Events, Need, Position, Problem, Report, Request, Seat, Status};
+use crate::runners::{
+    Absence, Decoder, Event, Events, Need, Position, Problem, Report, Request, Seat, Status,
+};
 use crate::watchdog::{Capture, Exit, Lines};
 
 const NO_TESTS: i32 = 5;
@@ -113,12 +116,18 @@ pub(super) struct Session {
 
 impl Session {
     /// Also returns the folder through which the worker reaches us.
-    pub(super) fn new(seat: &Seat<'_>, start_up_needs: Vec<Need>, cannot_start: String) -> Result<(Self, PathBuf)> {
+    pub(super) fn new(
+        seat: &Seat<'_>,
+        start_up_needs: Vec<Need>,
+        cannot_start: String,
+    ) -> Result<(Self, PathBuf)> {
         let folder = seat.folder()?;
         let path = folder.path().to_owned();
         let session = Self {
-            requests: os::named_pipe(&path.join("requests")).context("cannot make a pipe for pytest")?,
-            whereabouts: Dump::open(&path.join("whereabouts")).context("cannot make a file for pytest")?,
+            requests: os::named_pipe(&path.join("requests"))
+                .context("cannot make a pipe for pytest")?,
+            whereabouts: Dump::open(&path.join("whereabouts"))
+                .context("cannot make a file for pytest")?,
             stacks: Dump::open(&path.join("stacks")).context("cannot make a file for pytest")?,
             folder,
             lines: Lines::default(),
@@ -144,11 +153,14 @@ impl Session {
     fn read(&mut self, message: Message, events: &mut Events) -> Result<(), String> {
         match message {
             Message::Hello { pid, signal, piped } => {
-                self.dump = Some(Dump { pid, signal, file: self.stacks.clone() });
+                self.dump = Some(Dump {
+                    pid,
+                    signal,
+                    file: self.stacks.clone(),
+                });
                 self.is_piped = piped;
                 if piped {
-                    let text =
-                        "tests' output goes straight to the reports, past the pipe or file that `command` sends it to";
+                    let text = "tests' output goes straight to the reports, past the pipe or file that `command` sends it to";
                     events.push_back(Event::Note(text.into()));
                 }
             }
@@ -156,24 +168,44 @@ impl Session {
             Message::Status { code } => self.status = Some(code),
             Message::Ready => {
                 self.ready = true;
-                let met = self.start_up_needs.iter().map(|need| need.what.clone()).collect();
-                events.extend([Event::Ready, Event::Met(met), Event::Log(self.output.take())]);
+                let met = self
+                    .start_up_needs
+                    .iter()
+                    .map(|need| need.what.clone())
+                    .collect();
+                events.extend([
+                    Event::Ready,
+                    Event::Met(met),
+                    Event::Log(self.output.take()),
+                ]);
             }
-            Message::Collected { tests, module, met } => {
-                events.extend([Event::Met(met), Event::Collected { tests, module: Some(module) }])
+            Message::Collected { tests, module, met } => events.extend([
+                Event::Met(met),
+                Event::Collected {
+                    tests,
+                    module: Some(module),
+                },
+            ]),
+            Message::LeftOut { reason } => {
+                events.push_back(Event::Absent(Absence::LeftOut(reason)))
             }
-            Message::LeftOut { reason } => events.push_back(Event::Absent(Absence::LeftOut(reason))),
-            Message::Missing { reason } => events.push_back(Event::Absent(Absence::Missing(reason))),
+            Message::Missing { reason } => {
+                events.push_back(Event::Absent(Absence::Missing(reason)))
+            }
             Message::Limit { seconds, own } => {
                 // To pytest-timeout, 0 means no limit.
-                let limit =
-                    seconds.map(|seconds| Duration::from_secs_f64(if seconds > 0.0 { seconds.min(1e9) } else { 1e9 }));
+                let limit = seconds.map(|seconds| {
+                    Duration::from_secs_f64(if seconds > 0.0 { seconds.min(1e9) } else { 1e9 })
+                });
                 events.push_back(Event::Limit { limit, own });
             }
             Message::Problem(sent) => {
                 for problem in sent.into_problems() {
                     if let Some(problem) = self.problems.add(problem)?.filter(|_| self.running) {
-                        events.push_back(Event::Failing { problem: problem.clone(), output: self.output.peek() });
+                        events.push_back(Event::Failing {
+                            problem: problem.clone(),
+                            output: self.output.peek(),
+                        });
                     }
                 }
             }
@@ -183,11 +215,28 @@ impl Session {
                 self.retried = self.problems.take();
                 events.push_back(Event::Progress);
             }
-            Message::Finished { status, reason, line, met } => {
-                let report = Report { status, reason, line, ..self.take_report() };
+            Message::Finished {
+                status,
+                reason,
+                line,
+                met,
+            } => {
+                let report = Report {
+                    status,
+                    reason,
+                    line,
+                    ..self.take_report()
+                };
                 self.failing = None;
                 let test = std::mem::take(&mut self.running).then_some(0);
-                events.extend([Event::Met(met), Event::Finished { test, report, output: self.output.take() }]);
+                events.extend([
+                    Event::Met(met),
+                    Event::Finished {
+                        test,
+                        report,
+                        output: self.output.take(),
+                    },
+                ]);
             }
             Message::Done { last } => {
                 self.ended_early |= last;
@@ -199,7 +248,11 @@ impl Session {
 
     /// What the running test has reported so far.
     fn take_report(&mut self) -> Report {
-        Report { problems: self.problems.take(), retried: std::mem::take(&mut self.retried), ..Report::default() }
+        Report {
+            problems: self.problems.take(),
+            retried: std::mem::take(&mut self.retried),
+            ..Report::default()
+        }
     }
 
     fn whereabouts(&self) -> Option<Whereabouts> {
@@ -208,7 +261,8 @@ impl Session {
         serde_json::from_str(&BufReader::new(file).lines().next()?.ok()?).ok()
     }
 
-    /// Says what is wrong if the process ended in a way that shows the command itself to be at fault.
+    /// Says what is wrong if the process ended in a way that shows the command itself to be at
+    /// fault.
     fn rejection(&mut self, exit: &Exit) -> Option<String> {
         let reached_plugin = self.dump.is_some();
         if self.ready
@@ -226,7 +280,9 @@ impl Session {
             _ if reached_plugin || *exit == Exit::Code(0) => {
                 format!("pytest exited without starting a session:\n{said}")
             }
-            _ => format!("{}: {exit}\n{said}", self.cannot_start).trim_end().into(),
+            _ => format!("{}: {exit}\n{said}", self.cannot_start)
+                .trim_end()
+                .into(),
         })
     }
 }
@@ -234,27 +290,38 @@ impl Session {
 impl Decoder for Session {
     fn send(&mut self, request: &Request<'_>) -> Result<()> {
         let line = match request {
-            Request::Collect { unit, needs } => json!({"do": "collect", "unit": unit, "needs": needs}),
-            Request::Run { tests, next, needs, .. } => {
+            Request::Collect { unit, needs } => {
+                json!({"do": "collect", "unit": unit, "needs": needs})
+            }
+            Request::Run {
+                tests, next, needs, ..
+            } => {
                 json!({"do": "run", "index": tests[0].index, "next": next, "needs": needs})
             }
             Request::Leave { next } => json!({"do": "leave", "next": next}),
             Request::Exit { red } => json!({"do": "exit", "red": red}),
         };
-        (self.running, self.exiting) =
-            (matches!(request, Request::Run { .. }), matches!(request, Request::Exit { .. }));
+        (self.running, self.exiting) = (
+            matches!(request, Request::Run { .. }),
+            matches!(request, Request::Exit { .. }),
+        );
         self.may_fail = matches!(request, Request::Exit { red: true });
         if let Some(dump) = self.dump.as_ref().filter(|_| self.exiting) {
             self.stacks_before_exit = dump.length();
         }
-        self.requests.write_all(format!("{line}\n").as_bytes()).context("cannot send a request to pytest")
+        self.requests
+            .write_all(format!("{line}\n").as_bytes())
+            .context("cannot send a request to pytest")
     }
 
     fn feed(&mut self, output: &[u8], messages: &[u8], events: &mut Events) -> Result<(), String> {
         self.output.push(output);
         for line in self.lines.push(messages)? {
             let message = serde_json::from_slice(&line);
-            self.read(message.map_err(|error| format!("sent an event that cannot be read: {error}"))?, events)?;
+            self.read(
+                message.map_err(|error| format!("sent an event that cannot be read: {error}"))?,
+                events,
+            )?;
         }
         Ok(())
     }
@@ -264,10 +331,14 @@ impl Decoder for Session {
         if !self.exiting || !matches!(exit, Exit::Code(0 | NO_TESTS)) {
             return exit;
         }
-        // A child that a fixture forked writes to the same file, so a dump counts only if there is reason to doubt.
+        // A child that a fixture forked writes to the same file, so a dump counts only if there is
+        // reason to doubt.
         let may_have_crashed = self.is_piped || self.status.is_none();
         let dump = self.dump.as_ref().filter(|_| may_have_crashed);
-        match (dump.and_then(|dump| dump.fatal_signal(self.stacks_before_exit)), self.status) {
+        match (
+            dump.and_then(|dump| dump.fatal_signal(self.stacks_before_exit)),
+            self.status,
+        ) {
             (Some(signal), _) => Exit::Signal(signal),
             (None, None | Some(NO_TESTS)) => Exit::Code(0),
             (None, Some(code)) => Exit::Code(code),
@@ -290,7 +361,9 @@ impl Decoder for Session {
             Some(1) if self.may_fail => true,
             other => other.is_some() && self.ended_early,
         };
-        let left_in_order = self.whereabouts().is_some_and(|place| place.phase == Phase::Exit);
+        let left_in_order = self
+            .whereabouts()
+            .is_some_and(|place| place.phase == Phase::Exit);
         if self.exiting && explained && left_in_order {
             events.extend([Event::Log(self.output.take()), Event::Done { last: true }]);
         }
@@ -299,12 +372,20 @@ impl Decoder for Session {
     fn position(&mut self) -> Position {
         let mut position = Position::new(Phase::StartUp, self.output.take());
         (position.report, position.dump) = (self.take_report(), self.dump.clone());
-        if let Some(message) = self.failing.take().filter(|_| position.report.problems.is_empty()) {
-            position.report.problems.push(Problem::new(Phase::Call, message));
+        if let Some(message) = self
+            .failing
+            .take()
+            .filter(|_| position.report.problems.is_empty())
+        {
+            position
+                .report
+                .problems
+                .push(Problem::new(Phase::Call, message));
         }
         match self.whereabouts() {
             Some(place) if self.ready => {
-                (position.phase, position.needs, position.report.line) = (place.phase, place.needs, place.line)
+                (position.phase, position.needs, position.report.line) =
+                    (place.phase, place.needs, place.line)
             }
             _ => position.needs = self.start_up_needs.clone(),
         }
