@@ -134,7 +134,10 @@ fn compare(what: &str, found: &[u32], wanted: &[u32]) -> Result<(), Failure> {
     let Some(&first) = wrong.first() else {
         return Ok(());
     };
-    let (count, total, found, wanted) = (wrong.len(), wanted.len(), found[first], wanted[first]);
+    let count = wrong.len();
+    let total = wanted.len();
+    let found = found[first];
+    let wanted = wanted[first];
     let reason = format!(
         "wrong values in {what}: {count} of {total}; word {first} is {found:#x}, not {wanted:#x}"
     );

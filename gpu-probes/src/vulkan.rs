@@ -149,8 +149,9 @@ fn round_trip(
                 .map_memory(memory, 0, BYTES, vk::MemoryMapFlags::empty())
                 .map(|host| (buffer, host.cast::<u32>()))
         };
-        let ((source, input), (target, output), (local, _)) =
-            (mapped()?, mapped()?, allocate(Memory::DEVICE_LOCAL)?);
+        let (source, input) = mapped()?;
+        let (target, output) = mapped()?;
+        let (local, _) = allocate(Memory::DEVICE_LOCAL)?;
         input.copy_from_nonoverlapping(words.as_ptr(), WORDS);
 
         let pool = device.create_command_pool(

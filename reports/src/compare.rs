@@ -58,7 +58,8 @@ pub fn compare(base: &Results, head: &Results) -> Comparison {
         head_complete: head.is_complete(),
         ..Comparison::default()
     };
-    let (before, after) = (Index::new(base), Index::new(head));
+    let before = Index::new(base);
+    let after = Index::new(head);
     for now in &head.tests {
         let then = before.find(now);
         let change = || Change {

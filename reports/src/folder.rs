@@ -71,10 +71,8 @@ impl Folder {
         write: impl FnOnce(&mut dyn Write) -> Result<()>,
     ) -> Result<()> {
         // A fixed name, so that the next run overwrites a draft that a kill left behind.
-        let (path, draft) = (
-            self.path.join(name),
-            self.path.join(format!(".{name}.part")),
-        );
+        let path = self.path.join(name);
+        let draft = self.path.join(format!(".{name}.part"));
         let attempt = || {
             let mut out = BufWriter::with_capacity(1 << 16, File::create(&draft)?);
             write(&mut out)?;

@@ -46,7 +46,8 @@ fn write_data(run: &Run, out: &mut impl Write) -> io::Result<()> {
     let shards = run.shards.iter().map(
         |shard| json!({"label": shard.label(), "seconds": shard.seconds, "stopped": shard.stopped}),
     );
-    let (mut units, mut indices) = (Vec::new(), HashMap::new());
+    let mut units = Vec::new();
+    let mut indices = HashMap::new();
     let mut unit_index = |unit: &str| match indices.get(unit) {
         Some(&index) => index,
         None => {
@@ -64,7 +65,8 @@ fn write_data(run: &Run, out: &mut impl Write) -> io::Result<()> {
             let flakes = row
                 .flakes()
                 .map(|count| format!("{count} of {} samples", row.samples.len()));
-            let (name, detail) = (row.name.map(text::one_line), text::plain(row.detail));
+            let name = row.name.map(text::one_line);
+            let detail = text::plain(row.detail);
             let place = place.map(|(slot, at)| (row.shard, slot, at));
             (
                 unit_index(&row.unit),

@@ -67,7 +67,8 @@ mod tests {
             ci_commit: ci_commit.map(Into::into),
             ..Identity::default()
         };
-        let (a, b) = (Some("a"), Some("b"));
+        let a = Some("a");
+        let b = Some("b");
         for (first, second, wanted) in [
             ((None, None), (None, None), Commits::Same),
             ((a, None), (a, b), Commits::Same),

@@ -12,7 +12,8 @@ pub fn summary(run: &Run, limit: usize) -> String {
         .shard()
         .map(|shard| format!(", shard {shard}"))
         .unwrap_or_default();
-    let (counts, seconds) = (run.counts(), text::seconds(run.seconds()));
+    let counts = run.counts();
+    let seconds = text::seconds(run.seconds());
     let mut blocks = vec![format!(
         "## Lane {}{shard}: {}\n\n{counts} in {seconds}\n\n",
         code(run.lane()),
@@ -44,10 +45,8 @@ pub fn summary(run: &Run, limit: usize) -> String {
     }
 
     let footer = "More is in `report.html`.\n";
-    let (mut summary, mut whole) = (
-        String::new(),
-        listed.len() <= MOST_RED && notes.len() <= MOST_NOTES,
-    );
+    let mut summary = String::new();
+    let mut whole = listed.len() <= MOST_RED && notes.len() <= MOST_NOTES;
     for block in blocks {
         match summary.len() + block.len() + footer.len() <= limit {
             true => summary += &block,

@@ -94,7 +94,8 @@ impl Run {
             } => {
                 let unit = self.unit(unit);
                 let unit = &mut self.units[unit];
-                (unit.collected, unit.module) = (true, module);
+                unit.collected = true;
+                unit.module = module;
                 unit.tests
                     .reserve_exact(tests.len().saturating_sub(unit.tests.len()));
                 for name in tests {
@@ -163,7 +164,8 @@ impl Run {
     }
 
     fn unit(&mut self, name: String) -> usize {
-        let (shard, entry) = (self.shards.len() - 1, self.units.entry(name));
+        let shard = self.shards.len() - 1;
+        let entry = self.units.entry(name);
         let index = entry.index();
         entry.or_insert_with(|| Unit {
             shard,

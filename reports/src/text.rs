@@ -56,10 +56,8 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return text.into();
     }
-    let (head, tail) = (
-        text.floor_char_boundary(limit / 3),
-        text.ceil_char_boundary(text.len() - limit * 2 / 3),
-    );
+    let head = text.floor_char_boundary(limit / 3);
+    let tail = text.ceil_char_boundary(text.len() - limit * 2 / 3);
     format!(
         "{}\n[… {} bytes left out …]\n{}",
         &text[..head],

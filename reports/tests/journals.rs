@@ -12,10 +12,8 @@ use shardwatch_reports::{Outcome, Run, Verdict, journal, markdown, results, timi
 /// Writes the reports, checks that they parse and agree, and returns the texts of the JUnit file.
 fn check_reports(run: &Run, folder: &Path) -> String {
     Folder::claim(folder).unwrap().write_reports(run).unwrap();
-    let (tests, xml) = (
-        results::load(folder).unwrap().tests,
-        std::fs::read_to_string(folder.join("junit.xml")).unwrap(),
-    );
+    let tests = results::load(folder).unwrap().tests;
+    let xml = std::fs::read_to_string(folder.join("junit.xml")).unwrap();
     let junit = roxmltree::Document::parse(&xml).unwrap();
     assert_eq!(
         junit
@@ -200,15 +198,13 @@ fn any_bytes_give_valid_xml_and_stay_text() {
             });
             String::from_utf8_lossy(&pieces.collect::<Vec<_>>()).into_owned()
         };
-        let (unit, outcome) = (
-            text(),
-            [
-                Outcome::Fail,
-                Outcome::Crash,
-                Outcome::Xfail,
-                Outcome::Xpass,
-            ][seed as usize % 4],
-        );
+        let unit = text();
+        let outcome = [
+            Outcome::Fail,
+            Outcome::Crash,
+            Outcome::Xfail,
+            Outcome::Xpass,
+        ][seed as usize % 4];
         let result = finished(
             &unit,
             &text(),
@@ -274,10 +270,8 @@ fn only_a_pass_clears_a_red_result() {
 #[test]
 fn format_1_opens_whole() {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");
-    let (run, tests) = (
-        journal::load(&stored).unwrap(),
-        results::load(&stored).unwrap().tests,
-    );
+    let run = journal::load(&stored).unwrap();
+    let tests = results::load(&stored).unwrap().tests;
     let rebuilt: Vec<_> = run
         .rows()
         .map(|row| (row.id(), row.outcome, row.seconds, row.message.into_owned()))

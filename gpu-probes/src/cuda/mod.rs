@@ -30,7 +30,9 @@ pub(crate) fn list() -> Result<Vec<Device>, Failure> {
 pub(crate) fn prove(index: usize, seed: u32) -> Result<Device, Failure> {
     driver::initialise()?;
     let (handle, device) = describe(index as i32)?;
-    let (mut context, mut free, mut total) = (null_mut(), 0, 0);
+    let mut context = null_mut();
+    let mut free = 0;
+    let mut total = 0;
     // SAFETY: the signatures are cuda.h's, and each pointer is to a live local.
     unsafe {
         call!(cuDevicePrimaryCtxRetain(&raw mut context => *mut CUcontext, handle => CUdevice))?;
@@ -53,7 +55,11 @@ fn describe(ordinal: i32) -> Result<(CUdevice, Device), Failure> {
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
     };
-    let (mut handle, mut name, mut version, mut major, mut minor) = (0, [0u8; 256], 0, 0, 0);
+    let mut handle = 0;
+    let mut name = [0u8; 256];
+    let mut version = 0;
+    let mut major = 0;
+    let mut minor = 0;
     // SAFETY: the signatures are cuda.h's, each pointer is to a live local, and the name's last
     // byte stays 0.
     unsafe {
@@ -78,9 +84,13 @@ fn describe(ordinal: i32) -> Result<(CUdevice, Device), Failure> {
 /// Runs the kernel in the current context, and returns its global and its output.
 fn launch(before: &[u32], mut seed: u32) -> Result<(Vec<u32>, Vec<u32>), Failure> {
     let ptx = CString::new(PTX).expect("the PTX has no NUL");
-    let (mut module, mut kernel, mut global, mut size, mut buffer) =
-        (null_mut(), null_mut(), 0, 0, 0);
-    let (mut state, mut out) = (vec![0u32; THREADS], vec![0u32; THREADS]);
+    let mut module = null_mut();
+    let mut kernel = null_mut();
+    let mut global = 0;
+    let mut size = 0;
+    let mut buffer = 0;
+    let mut state = vec![0u32; THREADS];
+    let mut out = vec![0u32; THREADS];
     // SAFETY: the signatures are cuda.h's. Every host buffer holds `BYTES`, and the parameters are
     // the kernel's.
     unsafe {

@@ -151,7 +151,8 @@ fn copy_logs(run: &Run, shards: &Shards, out: &Path) -> Result<()> {
             continue;
         };
         let log = logs::stored_name(&run.shards[unit.shard].start, name);
-        let (source, copy) = (folder.join(&log), out.join(&log));
+        let source = folder.join(&log);
+        let copy = out.join(&log);
         if source.is_file() {
             logs::create_folder_of(&copy)
                 .and_then(|()| std::fs::copy(&source, &copy))

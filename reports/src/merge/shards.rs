@@ -108,7 +108,8 @@ fn check_same_plan(
     notes: &mut Vec<Note>,
 ) -> Result<()> {
     let both = format!("{} and {}", first.1.display(), second.1.display());
-    let (first, second) = (first.0, second.0);
+    let first = first.0;
+    let second = second.0;
     ensure!(
         first.fingerprint == second.fingerprint && first.shards == second.shards,
         "{both} come from different plans ({}; {}). Every shard needs the same files, shard count and --timings file",
@@ -140,7 +141,8 @@ fn check_same_tests(
     notes: &mut Vec<Note>,
 ) -> Result<()> {
     let both = format!("{} and {}", first.1.display(), second.1.display());
-    let (first, second) = (first.0, second.0);
+    let first = first.0;
+    let second = second.0;
     match first.compare_commits(second) {
         Commits::Same => {}
         Commits::Different(one, other) => {

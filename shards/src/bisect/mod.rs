@@ -72,7 +72,8 @@ pub fn run(
     let files = start::files(host, lane, options)?;
     let mut recorded = start::Recorded::default();
     if let Some(folder) = options.from.clone() {
-        let (lane, files) = (lane.clone(), files.clone());
+        let lane = lane.clone();
+        let files = files.clone();
         let limit = lane.lane_timeout;
         recorded = host.interruptible("reading the journal", limit, move || {
             start::recorded(&folder, &lane, &files)
@@ -318,7 +319,8 @@ impl Bisection<'_> {
 
     /// `last` is how the smallest set ended.
     fn found(&mut self, files: Vec<String>, sought: &Sighting, last: &Sighting) -> Report {
-        let (ending, kind) = (&sought.ending, sought.ending.outcome);
+        let ending = &sought.ending;
+        let kind = sought.ending.outcome;
         let side_by_side = files
             .iter()
             .any(|file| last.timeline.relation(file, &last.ending).is_beside());
@@ -344,8 +346,9 @@ impl Bisection<'_> {
         let tests = self.narrow(&files, sought, last);
         let quarantine = report::quarantine(&self.lane.name, &files, &culprit, ending);
         let mut report = self.with_files(Verdict::Found, reason, files);
-        (report.culprit, report.tests, report.quarantine) =
-            (Some(culprit), tests, Some(quarantine));
+        report.culprit = Some(culprit);
+        report.tests = tests;
+        report.quarantine = Some(quarantine);
         if let (Bench::Lane { .. }, true) = (&self.trials.bench, side_by_side) {
             report.reproduce = Some(self.reproduce(&report.files, report.files.len()));
         }
@@ -355,7 +358,8 @@ impl Bisection<'_> {
     /// The tests that are needed, of those that had started. If that cannot be told, the one in
     /// which the ending came.
     fn narrow(&mut self, files: &[String], sought: &Sighting, last: &Sighting) -> Vec<String> {
-        let (tests, ending) = (&last.timeline.tests, &sought.ending);
+        let tests = &last.timeline.tests;
+        let ending = &sought.ending;
         let suspect = tests
             .iter()
             .position(|(unit, name)| *unit == ending.unit && Some(name) == ending.name.as_ref());
@@ -400,7 +404,8 @@ impl Bisection<'_> {
     }
 
     fn reproduce(&self, files: &[String], jobs: usize) -> String {
-        let (lane, options) = (self.lane, self.options);
+        let lane = self.lane;
+        let options = self.options;
         if let Bench::Command(command) = &self.trials.bench {
             let env = lane
                 .env

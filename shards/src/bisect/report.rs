@@ -82,7 +82,8 @@ pub(super) fn quarantine(lane: &str, files: &[String], culprit: &str, ending: &F
             let signal = signal
                 .map(|signal| format!("signal = \"{signal}\"\n"))
                 .unwrap_or_default();
-            let (test, outcome) = (quoted(&ending.id()), ending.outcome);
+            let test = quoted(&ending.id());
+            let outcome = ending.outcome;
             format!(
                 "[[lanes.{lane}.expect]]\ntest = {test}\noutcome = \"{outcome}\"\n{signal}reason = \"found by bisect\"\n"
             )

@@ -193,7 +193,8 @@ impl<'a, 'b> Search<'a, 'b> {
     /// `required` and `pool` together reproduce, and `required` alone does not.
     fn shrink(&mut self, required: &[usize], pool: Vec<usize>) -> Step<Vec<usize>> {
         // Hanging trials are the cost, so when one half is clean the other is assumed.
-        let (mut assumed, mut proven) = (&pool[..], &pool[..]);
+        let mut assumed = &pool[..];
+        let mut proven = &pool[..];
         while assumed.len() > 1 {
             self.left = halvings(assumed.len()) + 1;
             let (first, second) = assumed.split_at(assumed.len() / 2);
@@ -213,9 +214,11 @@ impl<'a, 'b> Search<'a, 'b> {
         }
         // Several are needed. The shortest prefix that reproduces ends in one of them, and the rest
         // come before it.
-        let (mut needed, mut rest) = (required.to_vec(), proven);
+        let mut needed = required.to_vec();
+        let mut rest = proven;
         while !rest.is_empty() && (rest.len() == proven.len() || !self.reproduces(&needed)?) {
-            let (mut clean, mut enough) = (0, rest.len());
+            let mut clean = 0;
+            let mut enough = rest.len();
             while enough - clean > 1 {
                 self.left = halvings(enough - clean) + needed.len() + 2;
                 let middle = clean.midpoint(enough);
@@ -225,10 +228,8 @@ impl<'a, 'b> Search<'a, 'b> {
                     clean = middle
                 }
             }
-            (needed, rest) = (
-                joined(&needed, &rest[enough - 1..enough]),
-                &rest[..enough - 1],
-            );
+            needed = joined(&needed, &rest[enough - 1..enough]);
+            rest = &rest[..enough - 1];
         }
         Ok(needed)
     }
@@ -327,7 +328,8 @@ impl<'a, 'b> Search<'a, 'b> {
         {
             return Ok(known.seen);
         }
-        let (stretch, mut seen) = (stretch.max(1), Seen::Clean);
+        let stretch = stretch.max(1);
+        let mut seen = Seen::Clean;
         for _ in 0..self.puzzle.tries {
             match (self.oracle)(set, stretch, self.left)
                 .ok_or_else(|| Conclusion::Halted(self.best.clone()))?

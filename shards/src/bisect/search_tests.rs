@@ -55,7 +55,8 @@ fn plant(random: &mut Rng, count: usize, among: usize) -> Vec<usize> {
 fn culprits_are_found_within_the_promised_number_of_trials() {
     for seed in 0..300 {
         let mut random = Rng::with_seed(seed);
-        let (one, pair) = (plant(&mut random, 1, FILES), plant(&mut random, 2, FILES));
+        let one = plant(&mut random, 1, FILES);
+        let pair = plant(&mut random, 2, FILES);
         // The victim comes first when it is an import of the later file that pollutes.
         for (culprits, suspect, most) in [
             (&one, Some(one[0]), 6),
@@ -82,7 +83,8 @@ fn culprits_are_found_within_the_promised_number_of_trials() {
 fn several_files_that_are_needed_together_are_all_found() {
     for seed in 0..300 {
         let mut random = Rng::with_seed(seed);
-        let (size, count) = (random.usize(2..6), random.usize(6..200));
+        let size = random.usize(2..6);
+        let count = random.usize(6..200);
         let culprits = plant(&mut random, size, count);
         let suspect = random.bool().then(|| culprits[size - 1]);
         let (conclusion, trials) = solve(&puzzle(count, suspect), |set, _| needs(&culprits, set));

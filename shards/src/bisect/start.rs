@@ -31,14 +31,16 @@ pub(super) fn files(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<S
                 .collect(),
         );
     }
-    let (mut files, mut seen) = (Vec::new(), HashSet::new());
+    let mut files = Vec::new();
+    let mut seen = HashSet::new();
     for typed in &options.files {
         let path = options.folder.join(typed);
         ensure!(path.exists(), "there is no file `{typed}`");
         let name = discovery::relative(&lane.root, &path.to_string_lossy());
         let mut inside = Vec::new();
         if path.is_dir() {
-            let (root, folder) = (lane.root.clone(), name.clone());
+            let root = lane.root.clone();
+            let folder = name.clone();
             let search = move || discovery::search(&root, &folder);
             inside = host
                 .interruptible(discovery::FINDING, lane.lane_timeout, search)?
@@ -98,8 +100,10 @@ pub(super) fn recorded(folder: &Path, lane: &Lane, files: &[String]) -> Result<R
 
 fn first_ending(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded> {
     let files: HashSet<_> = files.iter().collect();
-    let (mut timeline, mut arguments, mut unfinished, mut missing) =
-        (Timeline::default(), Vec::new(), None, None);
+    let mut timeline = Timeline::default();
+    let mut arguments = Vec::new();
+    let mut unfinished = None;
+    let mut missing = None;
     let still_running = |timeline: &Timeline| {
         let ending = timeline
             .longest_running()
@@ -121,10 +125,8 @@ fn first_ending(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded
                     start.lane,
                     lane.name
                 );
-                (unfinished, arguments) = (
-                    unfinished.or_else(|| still_running(&timeline)),
-                    start.arguments.clone(),
-                );
+                unfinished = unfinished.or_else(|| still_running(&timeline));
+                arguments = start.arguments.clone();
             }
             Record::Finished(ending) if is_ending(ending) && files.contains(&ending.unit) => {
                 let brief = ending

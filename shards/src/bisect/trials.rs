@@ -157,15 +157,15 @@ impl<'a> Trials<'a> {
         left: Option<usize>,
         judge: impl Fn(&Finished) -> Option<(Seen, bool)>,
     ) -> Result<(Seen, Option<Sighting>)> {
-        let (host, lane, stop, origin) = (
-            self.host,
-            &self.lanes[usize::from(left.is_some())],
-            Stop::default(),
-            Instant::now(),
-        );
+        let host = self.host;
+        let lane = &self.lanes[usize::from(left.is_some())];
+        let stop = Stop::default();
+        let origin = Instant::now();
         let what = super::report::describe(&picks);
-        let (mut timeline, mut seen, mut sighting, mut settled) =
-            (Timeline::default(), Seen::Clean, None, false);
+        let mut timeline = Timeline::default();
+        let mut seen = Seen::Clean;
+        let mut sighting = None;
+        let mut settled = false;
         let mut observer = |update: Update<'_>| {
             match update {
                 _ if settled => {}
@@ -240,7 +240,8 @@ impl<'a> Trials<'a> {
         if self.halted.is_none() {
             self.count += 1;
             let ending = sighting.as_ref().map(|sighting| sighting.ending.clone());
-            let (seconds, elsewhere) = (origin.elapsed().as_secs_f64(), seen == Seen::Elsewhere);
+            let seconds = origin.elapsed().as_secs_f64();
+            let elsewhere = seen == Seen::Elsewhere;
             (self.show)(Progress::Trial(&Trial {
                 number: self.count,
                 what,

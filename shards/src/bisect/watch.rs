@@ -90,7 +90,9 @@ pub(super) async fn watch<'a>(
     tree: Tree<'a>,
     observer: &'a mut Observer<'_>,
 ) -> Result<Ended> {
-    let (origin, processes, output) = (Instant::now(), HashMap::new(), Capture::unwatched());
+    let origin = Instant::now();
+    let processes = HashMap::new();
+    let output = Capture::unwatched();
     let mut watch = Watch {
         deadline: origin + subject.limit,
         subject,
@@ -206,11 +208,9 @@ impl Watch<'_, '_> {
     }
 
     fn hear(&mut self, message: Message) -> Result<()> {
-        let (now, at, pid) = (
-            Instant::now(),
-            self.origin.elapsed().as_secs_f64(),
-            message.pid,
-        );
+        let now = Instant::now();
+        let at = self.origin.elapsed().as_secs_f64();
+        let pid = message.pid;
         self.deadline = now + self.subject.limit;
         if let Some(signal) = message.signal {
             let file = Dump::open(&self.subject.folder.join(format!("stacks-{pid}")))?;
@@ -256,8 +256,9 @@ impl Watch<'_, '_> {
                 retrying: false,
             })?;
         }
-        (process.doing, process.test, process.deadline) =
-            (message.doing, message.test, now + self.subject.limit);
+        process.doing = message.doing;
+        process.test = message.test;
+        process.deadline = now + self.subject.limit;
         process.unit = message
             .file
             .map(|file| discovery::relative(&self.subject.lane.root, &file))
@@ -279,11 +280,9 @@ impl Watch<'_, '_> {
             return Ok(());
         };
         process.begun = process.unit.clone();
-        let (at, slot, unit) = (
-            self.origin.elapsed().as_secs_f64(),
-            process.slot,
-            process.unit.clone(),
-        );
+        let at = self.origin.elapsed().as_secs_f64();
+        let slot = process.slot;
+        let unit = process.unit.clone();
         (self.observer)(Update::Record(Record::Began {
             at,
             slot,
@@ -333,14 +332,12 @@ impl Watch<'_, '_> {
         let (slot, unit, name) = process
             .map(|process| (process.slot, process.unit, process.test))
             .unwrap_or_default();
-        let (ending, outcome) = (
-            trouble.ending(),
-            if matches!(trouble.kind, TroubleKind::Hang { .. }) {
-                Outcome::Hang
-            } else {
-                Outcome::Crash
-            },
-        );
+        let ending = trouble.ending();
+        let outcome = if matches!(trouble.kind, TroubleKind::Hang { .. }) {
+            Outcome::Hang
+        } else {
+            Outcome::Crash
+        };
         let message = verdict::headline(&trouble);
         let output = if self.slots == 0 {
             self.output.take()

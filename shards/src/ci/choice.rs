@@ -165,7 +165,8 @@ impl Rerun<'_> {
         is_own: &HashSet<&String>,
         notes: &mut Vec<Note>,
     ) -> Result<Option<Vec<Pick>>> {
-        let (results, folder) = (&self.results, self.folder.display());
+        let results = &self.results;
+        let folder = self.folder.display();
         ensure!(
             results.lane.is_empty() || results.lane == self.lane.name,
             "{folder} holds results of lane {}, not {}",

@@ -45,10 +45,8 @@ pub(crate) async fn get_ready(
                 .iter()
                 .filter_map(|pick| Some((errors.find(unit_path(&pick.unit))?, &pick.unit)))
                 .min();
-            let (unit, seconds) = (
-                named.map_or(&first.unit, |(_, unit)| unit),
-                began.elapsed().as_secs_f64(),
-            );
+            let unit = named.map_or(&first.unit, |(_, unit)| unit);
+            let seconds = began.elapsed().as_secs_f64();
             let outcome = if hung { Outcome::Hang } else { Outcome::Error };
             let finished = Finished {
                 seconds,

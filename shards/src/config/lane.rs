@@ -197,7 +197,8 @@ impl Lane {
     }
 
     pub fn force_test_timeout(&mut self, limit: Duration) {
-        (self.test_timeout, self.test_timeout_is_forced) = (limit, true);
+        self.test_timeout = limit;
+        self.test_timeout_is_forced = true;
     }
 
     /// Where reports go unless `--out` says otherwise.
@@ -213,7 +214,8 @@ impl Lane {
     /// The error has the place of the table at fault, if that is not the lane's own.
     pub(super) fn check(&self) -> Result<(), (Option<Range<usize>>, String)> {
         let uses = |placeholder| self.command.iter().any(|word| word.contains(placeholder));
-        let (is_command, has_seeds) = (self.runner == RunnerKind::Command, self.seeds.is_some());
+        let is_command = self.runner == RunnerKind::Command;
+        let has_seeds = self.seeds.is_some();
         let command_probe = self
             .devices
             .as_ref()

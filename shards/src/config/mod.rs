@@ -166,9 +166,11 @@ fn parse(text: &str, root: &Path, shown: &str) -> Result<Vec<Lane>> {
         "{shown} has no lane; add a [lanes.gpu] table"
     );
     let lanes = file.lanes.into_iter().map(|(name, lane)| {
-        let (span, mut lane) = (lane.span(), lane.into_inner());
+        let span = lane.span();
+        let mut lane = lane.into_inner();
         lane.origin = format!("{shown}:{}", line_of(&span));
-        (lane.name, lane.root) = (name, root.to_owned());
+        lane.name = name;
+        lane.root = root.to_owned();
         lane.check().map_err(|(place, message)| {
             located(
                 place.unwrap_or(span),

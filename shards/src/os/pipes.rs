@@ -106,7 +106,8 @@ pub(crate) fn send_with_fds(
     bytes: &[u8],
     fds: &[RawFd],
 ) -> io::Result<()> {
-    let (data, rights) = ([IoSlice::new(bytes)], [ControlMessage::ScmRights(fds)]);
+    let data = [IoSlice::new(bytes)];
+    let rights = [ControlMessage::ScmRights(fds)];
     let sent = sendmsg::<()>(
         socket.as_raw_fd(),
         &data,
@@ -123,12 +124,11 @@ pub(crate) fn receive_with_fds(
     bytes: &mut Vec<u8>,
     fds: &mut Vec<OwnedFd>,
 ) -> bool {
-    let (mut buffer, mut space) = ([0; 4096], nix::cmsg_space!([RawFd; 2]));
+    let mut buffer = [0; 4096];
+    let mut space = nix::cmsg_space!([RawFd; 2]);
     loop {
-        let (mut data, flags) = (
-            [IoSliceMut::new(&mut buffer)],
-            MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC,
-        );
+        let mut data = [IoSliceMut::new(&mut buffer)];
+        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
         let message = match recvmsg::<()>(socket.as_raw_fd(), &mut data, Some(&mut space), flags) {
             Ok(message) if message.bytes > 0 => message,
             other => return matches!(other, Err(Errno::EAGAIN)),

@@ -73,7 +73,8 @@ fn exchange(weights: &[u64], homes: &mut [usize], loads: &mut [u64], enough: u64
                 let moved = weights[given] - taken.map_or(0, |taken| weights[taken]);
                 let after = (loads[heavy] - moved).max(loads[other] + moved);
                 if after < peak {
-                    (peak, best) = (after, Some((given, other, taken, moved)));
+                    peak = after;
+                    best = Some((given, other, taken, moved));
                 }
             }
             steps += weights.len() + loads.len();
@@ -104,7 +105,8 @@ impl Search<'_> {
     fn place(&mut self, placed: &mut Vec<usize>, loads: &mut [u64]) {
         let peak = loads.iter().copied().max().unwrap_or(0);
         let Some(&weight) = self.weights.get(placed.len()) else {
-            (self.best, *self.homes) = (peak, placed.clone());
+            self.best = peak;
+            *self.homes = placed.clone();
             return;
         };
         for home in 0..loads.len() {

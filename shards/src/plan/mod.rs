@@ -25,7 +25,8 @@ impl Plan {
             // Neighbours tend to take equally long, so they are dealt out in turn.
             None => (0..units.len()).map(|index| index % count).collect(),
         };
-        let (mut shards, mut loads) = (vec![Vec::new(); count], vec![0; count]);
+        let mut shards = vec![Vec::new(); count];
+        let mut loads = vec![0; count];
         for (index, &home) in homes.iter().enumerate() {
             shards[home].push(units[index].clone());
             loads[home] += weights.as_ref().map_or(0, |weights| weights[index]);
@@ -98,7 +99,8 @@ mod tests {
         let units: Vec<_> = (0..random.usize(..most))
             .map(|index| format!("test_{index}"))
             .collect();
-        let (share, skew) = (random.f64() * 1.5, random.i32(1..4));
+        let share = random.f64() * 1.5;
+        let skew = random.i32(1..4);
         let timed = units.iter().filter_map(|unit| {
             Some((unit.clone(), random.f64().powi(skew) * 90.0)).filter(|_| random.f64() < share)
         });
@@ -110,8 +112,8 @@ mod tests {
     fn any_plan_is_an_exact_partition_that_ignores_timings_of_other_files() {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let ((mut units, mut timings), count) =
-                (random_lane(&mut random, 80), random.usize(1..20));
+            let (mut units, mut timings) = random_lane(&mut random, 80);
+            let count = random.usize(1..20);
             let plan = Plan::new(&units, count, &timings);
             timings.insert("gone".into(), 5000.0);
             assert_eq!(

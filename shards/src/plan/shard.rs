@@ -52,8 +52,10 @@ impl Shard {
         }
         if is_set("SLURM_ARRAY_TASK_ID") {
             let slurm = |name: &str| number(&format!("SLURM_ARRAY_TASK_{name}"));
-            let (id, first, last, count) =
-                (slurm("ID")?, slurm("MIN")?, slurm("MAX")?, slurm("COUNT")?);
+            let id = slurm("ID")?;
+            let first = slurm("MIN")?;
+            let last = slurm("MAX")?;
+            let count = slurm("COUNT")?;
             let step = if is_set("SLURM_ARRAY_TASK_STEP") {
                 slurm("STEP")?.max(1)
             } else {

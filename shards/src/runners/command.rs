@@ -118,8 +118,8 @@ impl Decoder for Opaque {
                 text::last_lines(&output, 1).concat()
             });
             let separator = if problem.message.is_empty() { "" } else { ": " };
-            (problem.message, problem.exit_code) =
-                (format!("{exit}{separator}{}", problem.message), Some(code));
+            problem.message = format!("{exit}{separator}{}", problem.message);
+            problem.exit_code = Some(code);
             Report::failed(problem)
         };
         events.extend([

@@ -38,7 +38,8 @@ impl Dump {
     /// The stacks now, or none if the process blocks the signal. This wakes it, so it comes after
     /// all other evidence.
     pub(crate) async fn request(&self) -> Vec<Thread> {
-        let (before, mut seen) = (self.length(), 0);
+        let before = self.length();
+        let mut seen = 0;
         os::send(self.pid, self.signal);
         os::send(self.pid, os::SIGCONT);
         for _ in 0..POLLS {

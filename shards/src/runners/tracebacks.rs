@@ -17,7 +17,8 @@ static PANIC: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) fn failure(output: &str, unit: &str, otherwise: impl FnOnce() -> String) -> Problem {
     let output = text::plain(output);
     let unit = unit_path(unit);
-    let (mut problem, mut lines) = (Problem::new(Phase::Call, ""), output.lines().peekable());
+    let mut problem = Problem::new(Phase::Call, "");
+    let mut lines = output.lines().peekable();
     while let Some(line) = lines.next() {
         let cause = if let Some(place) = line
             .starts_with("thread '")

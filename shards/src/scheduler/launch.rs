@@ -20,7 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Slot<'_, '_> {
     pub(super) fn hand_over(&mut self, owner: &Owner, request: &Request<'_>) -> Result<()> {
-        let (setting, lane) = (self.shared.setting, self.shared.setting.lane);
+        let setting = self.shared.setting;
+        let lane = self.shared.setting.lane;
         let worker = match &mut self.worker {
             Some(worker) => worker.decoder.send(request).map(|()| worker)?,
             None => {
@@ -30,7 +31,8 @@ impl Slot<'_, '_> {
                     lane,
                     &self.shared.state.borrow().device_ids(self.index),
                 ));
-                let (keepers, slots) = (&setting.host.keepers, self.shared.slots);
+                let keepers = &setting.host.keepers;
+                let slots = self.shared.slots;
                 let watched = self.shared.watched.clone();
                 let seat = Seat {
                     slot: self.index,

@@ -197,8 +197,9 @@ impl<'a> Queue<'a> {
             .map(|name| Some(name.clone()));
         let (alone, others): (VecDeque<_>, _) =
             wanted.partition(|name| shares && self.lane.rules(&unit.name, name.as_deref()).alone);
-        (unit.passes[0].tests, unit.passes[0].uncollected, unit.found) =
-            (others, false, Some(found));
+        unit.passes[0].tests = others;
+        unit.passes[0].uncollected = false;
+        unit.found = Some(found);
         unit.passes
             .push_back(Pass::new(unit.passes[0].sample, Company::Alone, alone));
     }

@@ -46,10 +46,8 @@ impl Replay {
         else {
             return Turn::Never;
         };
-        let (from, mut unfinished) = (
-            self.cues[unit].from,
-            queue.ready.iter().chain(&queue.held).copied(),
-        );
+        let from = self.cues[unit].from;
+        let mut unfinished = queue.ready.iter().chain(&queue.held).copied();
         if unfinished.any(|other| other < unit && self.cues[other].to <= from) {
             return Turn::Later(None);
         }

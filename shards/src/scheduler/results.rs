@@ -36,7 +36,8 @@ impl State<'_> {
         test: Option<Name>,
         mut attempt: Attempt,
     ) -> Recorded {
-        let (lane, name) = (self.setting.lane, test.clone().flatten());
+        let lane = self.setting.lane;
+        let name = test.clone().flatten();
         if attempt.report.status == Status::NotRun
             && let Some(refusal) = self.strikes.refusal(&attempt.report.reason)
         {
@@ -57,14 +58,12 @@ impl State<'_> {
                 .pass(owner.index)
                 .retry
                 .is_some_and(|retry| retry.after_red);
-        let (outcome, happened) = (
-            if follows_red && judgement.outcome.passed() {
-                Outcome::Flaky
-            } else {
-                judgement.outcome
-            },
-            judgement.happened,
-        );
+        let outcome = if follows_red && judgement.outcome.passed() {
+            Outcome::Flaky
+        } else {
+            judgement.outcome
+        };
+        let happened = judgement.happened;
         // `max-memory` is a limit for one worker, so its neighbours have no part in passing it.
         let broke_own_limit = attempt
             .trouble
@@ -165,7 +164,8 @@ impl State<'_> {
         allowed: usize,
     ) -> bool {
         let pass = self.queue.pass(owner.index);
-        let (company, used) = (pass.company, pass.retry.map_or(0, |retry| retry.used));
+        let company = pass.company;
+        let used = pass.retry.map_or(0, |retry| retry.used);
         if may_be_neighbours && company == Company::Any && self.seats.had_neighbours(slot) {
             self.queue.retry(
                 owner.index,
@@ -197,7 +197,8 @@ impl State<'_> {
         for test in self.doubtful.remove(&slot).unwrap_or_default() {
             if self.seats.standing(slot) == Standing::Retired {
                 let pass = self.queue.pass(owner.index);
-                let (company, used) = (pass.company, pass.retry.map_or(0, |retry| retry.used));
+                let company = pass.company;
+                let used = pass.retry.map_or(0, |retry| retry.used);
                 self.queue.retry(
                     owner.index,
                     test,

@@ -127,7 +127,8 @@ impl Slot<'_, '_> {
         errand: &mut Errand<'_>,
         request: &Request<'_>,
     ) -> Result<Served> {
-        let (shared, setting) = (self.shared, self.shared.setting);
+        let shared = self.shared;
+        let setting = self.shared.setting;
         let tests = if let Request::Run { tests, .. } = request {
             *tests
         } else {
@@ -190,12 +191,15 @@ impl Slot<'_, '_> {
 
     /// Starts the clock for a test or, with `None`, for whatever the process does between tests.
     fn turn_to(&mut self, errand: &mut Errand<'_>, tests: &[Target], test: Option<usize>) {
-        let (lane, name) = (self.shared.setting.lane, test.map(|test| &tests[test].name));
+        let lane = self.shared.setting.lane;
+        let name = test.map(|test| &tests[test].name);
         let own = lane
             .rules(&errand.owner.name, name.and_then(|name| name.as_deref()))
             .test_timeout;
-        (errand.current, errand.limit) = (test, ("test-timeout", own.unwrap_or(lane.test_timeout)));
-        (errand.began, errand.progress) = (Instant::now(), Instant::now());
+        errand.current = test;
+        errand.limit = ("test-timeout", own.unwrap_or(lane.test_timeout));
+        errand.began = Instant::now();
+        errand.progress = Instant::now();
         errand.last_moment = None;
         if let Some(name) = name {
             self.state().started(self.index, errand.owner, name);
@@ -203,7 +207,8 @@ impl Slot<'_, '_> {
     }
 
     fn take_in(&mut self, errand: &mut Errand<'_>, tests: &[Target], event: Event) {
-        let (lane, owner) = (self.shared.setting.lane, errand.owner);
+        let lane = self.shared.setting.lane;
+        let owner = errand.owner;
         match event {
             Event::Ready => {
                 self.state().any_ready = true;
@@ -352,14 +357,13 @@ impl Slot<'_, '_> {
         tests: &[Target],
         interruption: Interruption,
     ) {
-        let (setting, lane) = (self.shared.setting, self.shared.setting.lane);
+        let setting = self.shared.setting;
+        let lane = self.shared.setting.lane;
         let Some(worker) = &mut self.worker else {
             return;
         };
-        let (seconds, position) = (
-            errand.began.elapsed().as_secs_f64(),
-            worker.decoder.position(),
-        );
+        let seconds = errand.began.elapsed().as_secs_f64();
+        let position = worker.decoder.position();
         let kind = match interruption {
             Interruption::Deadline if errand.last_moment.is_some() => TroubleKind::Poisoned,
             Interruption::Deadline if errand.deadline() < errand.own_deadline() => {
@@ -397,10 +401,8 @@ impl Slot<'_, '_> {
             (setting.host, lane, setting.stop),
         )
         .await;
-        let (current, need) = (
-            errand.current,
-            position.needs.first().map(|need| need.what.clone()),
-        );
+        let current = errand.current;
+        let need = position.needs.first().map(|need| need.what.clone());
         let trouble = Trouble {
             in_test: current.is_some(),
             need,

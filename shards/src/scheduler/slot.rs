@@ -150,7 +150,8 @@ impl<'a, 'b> Slot<'a, 'b> {
     }
 
     async fn run_tests(&mut self, job: &mut Job) -> Result<()> {
-        let (runner, owner) = (self.shared.setting.runner, job.owner.clone());
+        let runner = self.shared.setting.runner;
+        let owner = job.owner.clone();
         if let Some(absence) = runner.absence(&owner.name) {
             self.account_for_absence(job, absence);
             return Ok(());
@@ -247,7 +248,8 @@ impl<'a, 'b> Slot<'a, 'b> {
 
     /// Returns where this process has each test, if it has a list.
     async fn collect(&mut self, job: &mut Job) -> Result<Option<Found>> {
-        let (runner, owner) = (self.shared.setting.runner, job.owner.clone());
+        let runner = self.shared.setting.runner;
+        let owner = job.owner.clone();
         let refusal = |need: &crate::runners::Need| self.state().strikes.refusal(&need.what);
         if let Some(refusal) = runner
             .start_up_needs(&owner.name)
@@ -382,7 +384,8 @@ impl<'a, 'b> Slot<'a, 'b> {
                 .rev()
                 .map(|owner| &*owner.name)
                 .collect();
-            let (units, mut state) = (text::some_of(&units, 5), self.state());
+            let units = text::some_of(&units, 5);
+            let mut state = self.state();
             if !worker.unproved.is_empty() {
                 state.unproved.push(worker.unproved);
             }

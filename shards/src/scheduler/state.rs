@@ -216,8 +216,10 @@ impl<'a> State<'a> {
     fn assign(&mut self, slot: usize, index: usize) -> Job {
         self.queue.hold(index);
         let pass = self.queue.pass(index);
-        let (company, is_retry) = (pass.company, pass.retry.is_some());
-        let (sample, audit) = (pass.sample, pass.audit);
+        let company = pass.company;
+        let is_retry = pass.retry.is_some();
+        let sample = pass.sample;
+        let audit = pass.audit;
         self.with_a_job.insert(slot);
         self.seats.occupy(slot, company);
         let unit = &self.queue.units[index];
@@ -273,7 +275,9 @@ impl<'a> State<'a> {
     }
 
     pub(super) fn begin(&mut self, slot: usize, owner: &Owner, process: u64) {
-        let (at, unit, device) = (self.now(), owner.name.to_string(), self.device_label(slot));
+        let at = self.now();
+        let unit = owner.name.to_string();
+        let device = self.device_label(slot);
         self.tell(Update::Record(Record::Began {
             at,
             slot,
@@ -306,10 +310,8 @@ impl<'a> State<'a> {
         if let Some(first) = &unit.found {
             return matching::Found::new(first, now);
         }
-        let (is_typed, missing) = (
-            matches!(unit.wanted, Tests::Typed(_)),
-            unit.wanted.missing(&now),
-        );
+        let is_typed = matches!(unit.wanted, Tests::Typed(_));
+        let missing = unit.wanted.missing(&now);
         let tests: Vec<_> = now
             .iter()
             .filter(|name| unit.wanted.includes(name))

@@ -149,7 +149,8 @@ impl<'a> Worker<'a> {
 
     /// Waits briefly for a process whose results no longer count to exit.
     pub(super) async fn winds_up_within(&mut self, limit: Duration) {
-        let (deadline, never) = (Instant::now() + limit, Stop::default());
+        let deadline = Instant::now() + limit;
+        let never = Stop::default();
         while self.next(deadline, &never, |_| {}).await.is_ok() {}
     }
 }

@@ -39,10 +39,8 @@ pub(crate) fn headline(trouble: &Trouble) -> String {
         .by_interest(trouble.main)
         .first()
         .map(|process| format!(", {}", process.condition()));
-    let (condition, seconds) = (
-        telling.unwrap_or_default(),
-        |after: &std::time::Duration| text::seconds(after.as_secs_f64()),
-    );
+    let condition = telling.unwrap_or_default();
+    let seconds = |after: &std::time::Duration| text::seconds(after.as_secs_f64());
     match &trouble.kind {
         TroubleKind::FileTimeout { after, own_time } => format!(
             "stopped at file-timeout ({}){place} after only {} of its own, so it may be healthy and its file too long{condition}",
@@ -85,9 +83,12 @@ pub(crate) fn explain(attempt: &Attempt, root: &Path, unit: &str) -> Explanation
             true => problem.message.clone(),
             false => text::plain(&problem.detail).trim_matches('\n').to_owned(),
         });
-    let (failures, output) = (paragraphs(failures), text::plain(&attempt.output));
-    let (mut telling, mut history, mut rest, mut line) =
-        (String::new(), String::new(), String::new(), None);
+    let failures = paragraphs(failures);
+    let output = text::plain(&attempt.output);
+    let mut telling = String::new();
+    let mut history = String::new();
+    let mut rest = String::new();
+    let mut line = None;
     if let Some(trouble) = &attempt.trouble {
         (telling, line) = frames::telling(trouble, root, unit_path(unit));
         if !trouble.before.is_empty() {

@@ -63,10 +63,8 @@ impl Capture {
                 let Some(found) = pattern.find_iter(&window).last() else {
                     continue;
                 };
-                let (from, to) = (
-                    found.start().saturating_sub(REACH),
-                    (found.end() + REACH).min(window.len()),
-                );
+                let from = found.start().saturating_sub(REACH);
+                let to = (found.end() + REACH).min(window.len());
                 let from = memchr::memrchr(b'\n', &window[from..found.start()])
                     .map_or(from, |at| from + at + 1);
                 let to = memchr::memchr(b'\n', &window[found.end()..to])
@@ -160,7 +158,8 @@ mod tests {
 
     #[test]
     fn an_endless_message_is_refused() {
-        let (mut lines, chunk) = (Lines::default(), vec![b'x'; 1 << 20]);
+        let mut lines = Lines::default();
+        let chunk = vec![b'x'; 1 << 20];
         let accepted = std::iter::repeat_with(|| lines.push(&chunk))
             .take(300)
             .take_while(Result::is_ok)

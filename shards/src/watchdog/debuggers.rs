@@ -76,7 +76,8 @@ pub(super) async fn stacks(
         .collect();
     let mut complaints = Vec::new();
     for (tried, (index, path)) in installed.iter().enumerate() {
-        let (debugger, left) = (&DEBUGGERS[*index], deadline.remaining());
+        let debugger = &DEBUGGERS[*index];
+        let left = deadline.remaining();
         if left < Duration::from_millis(50) || stop.get().is_some() {
             break;
         }

@@ -56,7 +56,8 @@ impl Snapshot {
             .collect();
         let began = Instant::now();
         clock::sleep(SAMPLE).await;
-        let (after, elapsed) = (os::living(members()), began.elapsed().as_secs_f64());
+        let after = os::living(members());
+        let elapsed = began.elapsed().as_secs_f64();
         let mut processes = describe(after).await;
         for process in &mut processes {
             let earlier = before

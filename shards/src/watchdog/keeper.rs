@@ -52,10 +52,15 @@ pub(crate) fn serve(scratch: &Path) -> io::Result<()> {
 
 /// Returns whether the runner dismissed us, as opposed to vanishing.
 fn obey(mut socket: &UnixStream) -> io::Result<bool> {
-    let (alarm, runner) = (os::ChildAlarm::new()?, os::parent());
-    let (mut orders, mut fds, mut root, mut occupied) = (Lines::default(), Vec::new(), None, false);
+    let alarm = os::ChildAlarm::new()?;
+    let runner = os::parent();
+    let mut orders = Lines::default();
+    let mut fds = Vec::new();
+    let mut root = None;
+    let mut occupied = false;
     loop {
-        let (mut bytes, mut news) = (Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
+        let mut news = Vec::new();
         let open = os::receive_with_fds(socket, &mut bytes, &mut fds);
         for line in orders.push(&bytes).map_err(io::Error::other)? {
             let Order::Spawn(command) = serde_json::from_slice(&line)? else {

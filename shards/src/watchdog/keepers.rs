@@ -145,10 +145,10 @@ impl Keepers {
     /// The children of dead keepers, which have fallen to us. Those that have ended are reaped.
     pub(super) fn strays(&self) -> Vec<Pid> {
         self.reap();
-        let (keepers, foreign) = (self.started.borrow(), self.foreign.borrow());
-        let (own, session) = (std::process::id() as Pid, |pid| {
-            os::Vitals::of(pid).map(|vitals| vitals.session)
-        });
+        let keepers = self.started.borrow();
+        let foreign = self.foreign.borrow();
+        let own = std::process::id() as Pid;
+        let session = |pid| os::Vitals::of(pid).map(|vitals| vitals.session);
         let mut strays = os::children(own);
         // No test is ever in our session.
         strays.retain(|&pid| {
@@ -178,7 +178,8 @@ fn is_running(child: Pid) -> bool {
 impl Drop for Keepers {
     fn drop(&mut self) {
         self.idle.get_mut().clear();
-        let (deadline, mut pause) = (Instant::now() + FAREWELL, Duration::from_micros(200));
+        let deadline = Instant::now() + FAREWELL;
+        let mut pause = Duration::from_micros(200);
         while !self.started.get_mut().is_empty() && Instant::now() < deadline {
             std::thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_millis(10));

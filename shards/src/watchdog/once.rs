@@ -72,8 +72,10 @@ pub(crate) async fn run_once(
     stop: &Stop,
 ) -> Result<Ran> {
     let mut tree = Tree::spawn(keepers, command, Channel::Stdout)?;
-    let (mut lines, mut stdout, mut size, mut stderr) =
-        (Lines::default(), Vec::new(), 0, Capture::unwatched());
+    let mut lines = Lines::default();
+    let mut stdout = Vec::new();
+    let mut size = 0;
+    let mut stderr = Capture::unwatched();
     let mut keep = |bytes: &[u8]| {
         size += bytes.len();
         let complete = if size <= MAX_STDOUT {

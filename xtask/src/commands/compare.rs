@@ -10,7 +10,8 @@ use crate::cli;
 const MOST_SHOWN: usize = 50;
 
 pub(super) fn run(args: &cli::Compare, context: &Context<'_>) -> Result<Status> {
-    let (base, head) = (args.base.clone(), args.head.clone());
+    let base = args.base.clone();
+    let head = args.head.clone();
     let found = context.interruptible("comparing", move || {
         Ok(compare(&results::load(&base)?, &results::load(&head)?))
     })?;

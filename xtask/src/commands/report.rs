@@ -24,7 +24,8 @@ pub(super) fn rebuild(folder: &Path, context: &Context<'_>) -> Result<Status> {
 }
 
 pub(super) fn merge(args: &cli::Merge, context: &Context<'_>) -> Result<Status> {
-    let (inputs, out) = (args.folders.clone(), args.out.clone());
+    let inputs = args.folders.clone();
+    let out = args.out.clone();
     let run = context.interruptible("merging", move || merge::merge(&inputs, &out))?;
     Ok(conclude(&run, &args.out, context))
 }

@@ -61,8 +61,9 @@ impl Console {
             console::set_colors_enabled_stderr(false);
         }
         let on_github = std::env::var("GITHUB_ACTIONS").is_ok_and(|value| value == "true");
-        let ((messages, received), (writing, written), shared) =
-            (mpsc::channel(), mpsc::channel(), Arc::<Shared>::default());
+        let (messages, received) = mpsc::channel();
+        let (writing, written) = mpsc::channel();
+        let shared = Arc::<Shared>::default();
         let theirs = shared.clone();
         let writer = std::thread::Builder::new().spawn(move || {
             write_all(&received, &theirs, Shield::new(on_github));

@@ -89,7 +89,8 @@ pub(super) fn group(console: &Console, title: &str, body: String) {
 
 /// Annotates the gravest results, and adds to the step's summary.
 pub(super) fn conclude(run: &Run, hints: &Hints<'_>) {
-    let (console, red) = (hints.context.console, run.red_rows());
+    let console = hints.context.console;
+    let red = run.red_rows();
     let shown = if red.len() > MOST_ANNOTATIONS {
         MOST_ANNOTATIONS - 1
     } else {

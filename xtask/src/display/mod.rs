@@ -27,7 +27,8 @@ pub(crate) struct Hints<'a> {
 
 impl Hints<'_> {
     fn again(&self, unit: &str, name: Option<&str>) -> Option<String> {
-        let (context, lane) = (self.context, self.lane?);
+        let context = self.context;
+        let lane = self.lane?;
         Some(shell::ci_line(
             &context.program,
             lane,
@@ -59,7 +60,8 @@ fn label(outcome: Outcome) -> StyledObject<String> {
 
 /// One line: the outcome, the test and why.
 fn headline(outcome: Outcome, id: &str, message: &str) -> String {
-    let (id, message) = (text::shorten(id, 300), text::shorten(message, 300));
+    let id = text::shorten(id, 300);
+    let message = text::shorten(message, 300);
     format!(
         "{} {}   {}\n",
         label(outcome),

@@ -23,12 +23,11 @@ pub(crate) fn show(run: &Run, hints: &Hints<'_>) {
         Verdict::Red => verdict.red(),
         Verdict::Incomplete => verdict.yellow(),
     };
-    let (counts, shard) = (
-        run.counts(),
-        run.shard()
-            .map(|shard| format!(", shard {shard}"))
-            .unwrap_or_default(),
-    );
+    let counts = run.counts();
+    let shard = run
+        .shard()
+        .map(|shard| format!(", shard {shard}"))
+        .unwrap_or_default();
     let shortfall = match run.gap().filter(|_| run.verdict() == Verdict::Incomplete) {
         Some(Gap::NothingRan) => ", which proves nothing".into(),
         Some(Gap::TooFewTests { wanted, .. }) => {
@@ -167,7 +166,8 @@ fn not_run(run: &Run) -> String {
         } else {
             String::new()
         };
-        let (first, reason) = (text::shorten(first, 300), text::shorten(reason, 500));
+        let first = text::shorten(first, 300);
+        let reason = text::shorten(reason, 500);
         format!(
             "{} {}{others}   {}\n",
             label(Outcome::NotRun),

@@ -44,10 +44,8 @@ impl Case {
                 .position(|(name, _)| name == wanted)
                 .map(|at| files.remove(at).1)
         };
-        let (script, lane) = (
-            take("script").expect("a case has a script"),
-            take("lane").unwrap_or_default(),
-        );
+        let script = take("script").expect("a case has a script");
+        let lane = take("lane").unwrap_or_default();
         if lane.trim() != "none" {
             let own_keys: Vec<_> = lane
                 .lines()
@@ -165,7 +163,8 @@ impl Stage {
             }
             _ => {
                 let (id, claim) = line.split_once(" = ").context("it is no kind of line")?;
-                let (tests, mut parts) = (report::read(&self.report)?, claim.split(" ~ "));
+                let tests = report::read(&self.report)?;
+                let mut parts = claim.split(" ~ ");
                 let some = || {
                     tests
                         .iter()

@@ -44,14 +44,12 @@ fn main() -> ExitCode {
             &Pytest::ALL[..1]
         };
         for &pytest in versions {
-            let (case, name) = (
-                case.clone(),
-                if versions.len() > 1 {
-                    format!("{name}@{}", pytest.version)
-                } else {
-                    name.clone()
-                },
-            );
+            let case = case.clone();
+            let name = if versions.len() > 1 {
+                format!("{name}@{}", pytest.version)
+            } else {
+                name.clone()
+            };
             trials.push(
                 Trial::test(name, move || {
                     Ok(case.play(pytest).map_err(|error| format!("{error:#}"))?)

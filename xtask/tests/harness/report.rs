@@ -23,10 +23,8 @@ pub(crate) fn read(folder: &Path) -> Result<Vec<Test>> {
         .descendants()
         .filter(|node| node.has_tag_name("testcase"))
         .collect();
-    let (entries, mut ids) = (
-        results["tests"].as_array().context("no tests")?,
-        HashSet::new(),
-    );
+    let entries = results["tests"].as_array().context("no tests")?;
+    let mut ids = HashSet::new();
     ensure!(
         cases.len() == entries.len(),
         "junit.xml has {} tests and results.json {}",

@@ -41,10 +41,8 @@ impl Shell {
     }
 
     pub(crate) fn run(&self, line: &str) -> Result<Ran> {
-        let (mut log, repository) = (
-            tempfile::tempfile()?,
-            Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap(),
-        );
+        let mut log = tempfile::tempfile()?;
+        let repository = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
         let mut command = Command::new("bash");
         let inherited = [
             "GITHUB_",

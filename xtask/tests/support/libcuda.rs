@@ -52,7 +52,8 @@ driver! {
     fn cuCtxSetCurrent(_context: u64) { if is("unknown-code") { 31337 } else { 0 } }
     fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) {
         let is_full = is("full") || (is("full-at-first") && std::fs::File::create_new("was-full").is_ok());
-        (*free, *total) = (if is_full { 1 << 20 } else { 8 << 30 }, 8 << 30);
+        *free = if is_full { 1 << 20 } else { 8 << 30 };
+*total = 8 << 30;
         0
     }
     fn cuModuleLoadData(module: *mut u64, image: *const c_char) {
@@ -65,7 +66,8 @@ driver! {
         if PTX.wait().contains(&format!(".entry {}(", CStr::from_ptr(name).to_string_lossy())) { 0 } else { 500 }
     }
     fn cuModuleGetGlobal_v2(pointer: *mut u64, bytes: *mut usize, _module: u64, _name: *const c_char) {
-        (*pointer, *bytes) = (*GLOBAL.get_or_init(|| allocate(1024)), 1024);
+        *pointer = *GLOBAL.get_or_init(|| allocate(1024));
+*bytes = 1024;
         0
     }
     fn cuMemAlloc_v2(pointer: *mut u64, bytes: usize) { *pointer = allocate(bytes); if is("out-of-memory") { 2 } else { 0 } }

@@ -103,8 +103,9 @@ pub(in crate::runners) async fn build(
             .ok()
             .map(|path| ("CARGO".into(), path.to_string_lossy().into_owned())),
     );
-    let (mut executables, mut manifests, mut binaries) =
-        (HashMap::new(), HashMap::new(), Vec::new());
+    let mut executables = HashMap::new();
+    let mut manifests = HashMap::new();
+    let mut binaries = Vec::new();
     for message in &messages {
         let Message::CompilerArtifact(
             artifact @ Artifact {

@@ -47,7 +47,8 @@ pub(super) fn options_without_effect(arguments: &[String]) -> Vec<Note> {
 }
 
 pub(super) fn list(command: CommandLine, arguments: &[String]) -> Launch {
-    let (mut words, mut filters) = (arguments.iter(), Vec::new());
+    let mut words = arguments.iter();
+    let mut filters = Vec::new();
     while let Some(word) = words.next() {
         // Order and presentation are ours to choose.
         match OPTIONS
@@ -94,13 +95,11 @@ pub(super) fn run(
     seat: &Seat<'_>,
 ) -> Result<Launch> {
     let folder = seat.folder()?;
-    let (log, names) = (
-        folder.path().join(RESULTS),
-        tests
-            .iter()
-            .filter_map(|test| test.name.clone())
-            .collect::<Vec<_>>(),
-    );
+    let log = folder.path().join(RESULTS);
+    let names = tests
+        .iter()
+        .filter_map(|test| test.name.clone())
+        .collect::<Vec<_>>();
     let command = command
         .args([
             "--test-threads=1",
@@ -167,7 +166,8 @@ impl Follower {
                 break 0;
             };
             let headings = [" ... ", " - should panic ... "].map(|end| format!("test {name}{end}"));
-            let (start, rest) = (format!("test {name} "), &self.unread[read..]);
+            let start = format!("test {name} ");
+            let rest = &self.unread[read..];
             let whole = |at| {
                 headings
                     .iter()
@@ -182,7 +182,8 @@ impl Follower {
             if self.headed > self.finished {
                 self.closed.push_back(output);
             }
-            (read, self.headed) = (read + at + length, self.headed + 1);
+            read = read + at + length;
+            self.headed += 1;
         };
         let safe = self.unread.len().saturating_sub(held).max(read);
         self.open.push(&self.unread[read..safe]);
@@ -264,7 +265,8 @@ impl Follower {
             report,
             output,
         });
-        (self.finished, self.started) = (self.finished + 1, false);
+        self.finished += 1;
+        self.started = false;
         if self.finished < self.names.len() {
             self.start(events);
         }

@@ -79,14 +79,10 @@ impl Follower {
             }
             return self.output.push(line);
         };
-        let (before, rest) = (
-            &line[..found.get_match().start()],
-            String::from_utf8_lossy(&found["rest"]),
-        );
-        let (mark, name) = (
-            found["mark"].trim_ascii(),
-            rest.split([' ', ',']).next().unwrap_or_default().trim(),
-        );
+        let before = &line[..found.get_match().start()];
+        let rest = String::from_utf8_lossy(&found["rest"]);
+        let mark = found["mark"].trim_ascii();
+        let name = rest.split([' ', ',']).next().unwrap_or_default().trim();
         match (mark, &mut self.current) {
             (b"RUN", Some(current))
                 if !current.running

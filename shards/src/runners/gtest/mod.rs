@@ -97,10 +97,8 @@ impl Gtest {
         }
         .args(arguments);
         for (name, remark) in NOTED {
-            let (flag, variable) = (
-                format!("--gtest_{name}"),
-                format!("GTEST_{}", name.to_uppercase()),
-            );
+            let flag = format!("--gtest_{name}");
+            let variable = format!("GTEST_{}", name.to_uppercase());
             if line
                 .words
                 .iter()
@@ -179,7 +177,8 @@ impl Runner for Gtest {
         }) || command
             .lookup("GTEST_ALSO_RUN_DISABLED_TESTS")
             .is_some_and(|value| value != "0");
-        let (mut events, mut waiting) = (Events::new(), HashMap::new());
+        let mut events = Events::new();
+        let mut waiting = HashMap::new();
         for (index, name) in tests
             .iter()
             .enumerate()
@@ -206,10 +205,8 @@ impl Runner for Gtest {
         }
         // One argument cannot hold every name.
         let folder = seat.folder()?;
-        let (flags, names) = (
-            folder.path().join(FLAGS),
-            waiting.keys().map(|name| &**name).collect::<Vec<_>>(),
-        );
+        let flags = folder.path().join(FLAGS);
+        let names = waiting.keys().map(|name| &**name).collect::<Vec<_>>();
         std::fs::write(
             &flags,
             format!(

@@ -138,10 +138,8 @@ impl Pytest {
             .collect();
         folders.sort();
         folders.dedup();
-        let (words, run) = (
-            [&command(lane), arguments].concat(),
-            format!("{:032x}", fastrand::u128(..)),
-        );
+        let words = [&command(lane), arguments].concat();
+        let run = format!("{:032x}", fastrand::u128(..));
         Ok(Self {
             words,
             arguments: arguments.to_vec(),
@@ -315,7 +313,8 @@ pub(crate) async fn default_patterns(
         .find_map(|line| serde_json::from_str::<Settings>(line).ok());
     let settings =
         answer.with_context(|| format!("{}: {}", cannot_start(&command(lane)), ran.complaint()))?;
-    let (mut include, mut exclude) = (Vec::new(), Vec::new());
+    let mut include = Vec::new();
+    let mut exclude = Vec::new();
     for path in settings
         .paths
         .iter()

@@ -301,10 +301,8 @@ impl Decoder for Session {
             Request::Leave { next } => json!({"do": "leave", "next": next}),
             Request::Exit { red } => json!({"do": "exit", "red": red}),
         };
-        (self.running, self.exiting) = (
-            matches!(request, Request::Run { .. }),
-            matches!(request, Request::Exit { .. }),
-        );
+        self.running = matches!(request, Request::Run { .. });
+        self.exiting = matches!(request, Request::Exit { .. });
         self.may_fail = matches!(request, Request::Exit { red: true });
         if let Some(dump) = self.dump.as_ref().filter(|_| self.exiting) {
             self.stacks_before_exit = dump.length();
@@ -371,7 +369,8 @@ impl Decoder for Session {
 
     fn position(&mut self) -> Position {
         let mut position = Position::new(Phase::StartUp, self.output.take());
-        (position.report, position.dump) = (self.take_report(), self.dump.clone());
+        position.report = self.take_report();
+        position.dump = self.dump.clone();
         if let Some(message) = self
             .failing
             .take()
