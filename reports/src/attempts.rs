@@ -10,7 +10,7 @@ use crate::{Outcome, text};
 const MAX_DETAIL: usize = 96 << 10;
 
 #[derive(Debug, Default)]
-pub(crate) struct Test {
+pub(crate) struct TestState {
     pub samples: Vec<Sample>,
     pub device: Option<Arc<str>>,
     pub evidence: Option<Box<Evidence>>,
@@ -39,7 +39,7 @@ pub(crate) struct Evidence {
     pub place: (usize, f64),
 }
 
-impl Test {
+impl TestState {
     /// Takes back a `skip` or a `refused`, which leaves that sample with no result.
     pub(crate) fn withdraw(&mut self, number: usize, reason: String) {
         let Ok(position) = self.position_of(number) else {

@@ -40,7 +40,7 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
     Ok(out.write_all(tail.replace("{script}", SCRIPT).as_bytes())?)
 }
 
-/// Tests and stints are arrays, in the order that `page.js` unpacks, since there can be 100,000 of
+/// Tests and spans are arrays, in the order that `page.js` unpacks, since there can be 100,000 of
 /// them.
 fn write_data(run: &Run, out: &mut impl Write) -> io::Result<()> {
     let shards = run.shards.iter().map(
@@ -81,8 +81,8 @@ fn write_data(run: &Run, out: &mut impl Write) -> io::Result<()> {
             )
         }),
     )?;
-    out.write_all(b",\"stints\":")?;
-    let stints = run.stints().map(|(unit, s)| {
+    out.write_all(b",\"spans\":")?;
+    let spans = run.spans().map(|(unit, s)| {
         (
             unit_index(unit),
             s.shard,
@@ -93,7 +93,7 @@ fn write_data(run: &Run, out: &mut impl Write) -> io::Result<()> {
             &s.device,
         )
     });
-    write_list(out, stints)?;
+    write_list(out, spans)?;
     out.write_all(b",\"about\":")?;
     let about = json!({"units": units, "shards": shards.collect::<Vec<_>>(), "notes": run.notes()});
     serde_json::to_writer(&mut *out, &about)?;

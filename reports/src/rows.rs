@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::attempts::Test;
+use crate::attempts::TestState;
 use crate::record::test_id;
-use crate::run::{Shard, Unit};
+use crate::run::{ShardState, UnitState};
 use crate::{Counts, Outcome, Run, Sample};
 
 /// A test as every report shows it.
@@ -141,8 +141,8 @@ fn shard_row<'a>(label: &str, shard: usize, message: &'a str) -> Row<'a> {
 
 fn unit_rows<'a>(
     unit_name: &'a str,
-    unit: &'a Unit,
-    shard: &'a Shard,
+    unit: &'a UnitState,
+    shard: &'a ShardState,
 ) -> impl Iterator<Item = Row<'a>> {
     let tests = unit.tests.iter().map(|(name, test)| (Some(&**name), test));
     let bare = (!unit.collected || !unit.bare.samples.is_empty()).then_some((None, &unit.bare));
@@ -180,7 +180,11 @@ fn unit_rows<'a>(
     })
 }
 
-fn why_not_run<'a>(test: &'a Test, unit: &'a Unit, shard: &'a Shard) -> Cow<'a, str> {
+fn why_not_run<'a>(
+    test: &'a TestState,
+    unit: &'a UnitState,
+    shard: &'a ShardState,
+) -> Cow<'a, str> {
     let known = test
         .withdrawn
         .as_deref()

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::attempts::Test;
+use crate::attempts::TestState;
 use crate::record::{Finished, Note, Record, Start};
 use crate::{Outcome, text};
 
@@ -16,39 +16,39 @@ const SHORT_DETAIL: usize = 120;
 /// One shard's run, or several merged.
 #[derive(Debug, Default)]
 pub struct Run {
-    pub(crate) shards: Vec<Shard>,
-    pub(crate) units: IndexMap<String, Unit>,
-    stints: Vec<Stint>,
+    pub(crate) shards: Vec<ShardState>,
+    pub(crate) units: IndexMap<String, UnitState>,
+    spans: Vec<Span>,
     notes: IndexSet<Note>,
     matched: BTreeSet<usize>,
     detail_bytes: usize,
 }
 
 #[derive(Debug)]
-pub(crate) struct Shard {
+pub(crate) struct ShardState {
     pub start: Start,
     pub stopped: Option<String>,
     pub ended: bool,
     pub seconds: f64,
-    /// The stint that each slot is in.
+    /// The span that each slot is in.
     open: BTreeMap<usize, usize>,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Unit {
+pub(crate) struct UnitState {
     pub shard: usize,
     pub module: Option<String>,
     pub collected: bool,
-    pub tests: IndexMap<Box<str>, Test>,
+    pub tests: IndexMap<Box<str>, TestState>,
     /// The unit's own result: a command's, or trouble outside any test.
-    pub bare: Test,
+    pub bare: TestState,
     pub gave_up: Option<String>,
     pub seconds: f64,
 }
 
 /// A stretch of time that one slot spent on one unit.
 #[derive(Clone, Debug)]
-pub(crate) struct Stint {
+pub(crate) struct Span {
     pub shard: usize,
     pub unit: usize,
     pub slot: usize,
@@ -75,8 +75,8 @@ impl Run {
                 ..
             } => {
                 let unit = self.unit(unit);
-                self.shards[index].open.insert(slot, self.stints.len());
-                self.stints.push(Stint {
+                self.shards[index].open.insert(slot, self.spans.len());
+                self.spans.push(Span {
                     shard: index,
                     unit,
                     slot,
@@ -103,8 +103,8 @@ impl Run {
                 }
             }
             Record::Started { at, slot, name } => {
-                if let Some(&stint) = self.shards[index].open.get(&slot) {
-                    self.units[self.stints[stint].unit].test(name).running = true;
+                if let Some(&span) = self.shards[index].open.get(&slot) {
+                    self.units[self.spans[span].unit].test(name).running = true;
                 }
                 self.advance(at);
             }
@@ -123,8 +123,8 @@ impl Run {
             }
             Record::Left { at, slot, seconds } => {
                 self.advance(at);
-                if let Some(stint) = self.shards[index].open.remove(&slot) {
-                    self.units[self.stints[stint].unit].seconds += seconds;
+                if let Some(span) = self.shards[index].open.remove(&slot) {
+                    self.units[self.spans[span].unit].seconds += seconds;
                 }
             }
             Record::GaveUp { unit, reason } => {
@@ -148,13 +148,13 @@ impl Run {
         for name in std::mem::take(&mut start.units) {
             self.units.insert(
                 name,
-                Unit {
+                UnitState {
                     shard: self.shards.len(),
-                    ..Unit::default()
+                    ..UnitState::default()
                 },
             );
         }
-        self.shards.push(Shard {
+        self.shards.push(ShardState {
             start,
             stopped: None,
             ended: false,
@@ -167,30 +167,30 @@ impl Run {
         let shard = self.shards.len() - 1;
         let entry = self.units.entry(name);
         let index = entry.index();
-        entry.or_insert_with(|| Unit {
+        entry.or_insert_with(|| UnitState {
             shard,
-            ..Unit::default()
+            ..UnitState::default()
         });
         index
     }
 
-    /// Moves the last shard's clock. Open stints grow with it, so that a killed run shows what it
+    /// Moves the last shard's clock. Open spans grow with it, so that a killed run shows what it
     /// was doing.
     fn advance(&mut self, at: f64) {
         let Some(shard) = self.shards.last_mut() else {
             return;
         };
         shard.seconds = shard.seconds.max(at);
-        for &stint in shard.open.values() {
-            self.stints[stint].to = shard.seconds;
+        for &span in shard.open.values() {
+            self.spans[span].to = shard.seconds;
         }
     }
 
     fn finish(&mut self, mut finished: Finished) {
         self.advance(finished.at);
         let unit = self.unit(std::mem::take(&mut finished.unit));
-        if let Some(&stint) = self.shards[self.shards.len() - 1].open.get(&finished.slot) {
-            let gravest = &mut self.stints[stint].gravest;
+        if let Some(&span) = self.shards[self.shards.len() - 1].open.get(&finished.slot) {
+            let gravest = &mut self.spans[span].gravest;
             *gravest = Some(finished.outcome).max(*gravest);
         }
         // Hangs and crashes are what the report is for, so floods of plain failures do not crowd
@@ -219,7 +219,7 @@ impl Run {
         self.shards
             .first()
             .filter(|_| !self.is_whole_lane())
-            .map(Shard::label)
+            .map(ShardState::label)
     }
 
     pub(crate) fn is_whole_lane(&self) -> bool {
@@ -236,18 +236,18 @@ impl Run {
             .fold(0.0, f64::max)
     }
 
-    /// Each stint with its unit.
-    pub(crate) fn stints(&self) -> impl Iterator<Item = (&str, &Stint)> {
-        self.stints
+    /// Each span with its unit.
+    pub(crate) fn spans(&self) -> impl Iterator<Item = (&str, &Span)> {
+        self.spans
             .iter()
-            .filter_map(|stint| Some((self.units.get_index(stint.unit)?.0.as_str(), stint)))
+            .filter_map(|span| Some((self.units.get_index(span.unit)?.0.as_str(), span)))
     }
 
     /// Seconds for one pass over each unit that ran to its end.
     pub fn unit_seconds(&self) -> impl Iterator<Item = (&str, f64)> {
         self.units.iter().filter_map(|(name, unit)| {
             let repeat = self.shards[unit.shard].start.repeat.max(1);
-            let is_finished = |test: &Test| {
+            let is_finished = |test: &TestState| {
                 test.samples
                     .iter()
                     .filter(|sample| sample.outcome != Outcome::NotRun)
@@ -302,7 +302,7 @@ impl Run {
     }
 }
 
-impl Shard {
+impl ShardState {
     /// Whether it did all that it had to, which includes seeing each worker exit. A stopped run
     /// kills its workers.
     pub(crate) fn reached_its_end(&self) -> bool {
@@ -314,8 +314,8 @@ impl Shard {
     }
 }
 
-impl Unit {
-    fn test(&mut self, name: Option<String>) -> &mut Test {
+impl UnitState {
+    fn test(&mut self, name: Option<String>) -> &mut TestState {
         match name {
             Some(name) => self.tests.entry(name.into()).or_default(),
             None => &mut self.bare,

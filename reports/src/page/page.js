@@ -91,7 +91,7 @@ function buildTracks() {
     }
     return tracks[shard].get(slot);
   };
-  for (const [unit, shard, slot, from, to, gravest, device] of data.stints) {
+  for (const [unit, shard, slot, from, to, gravest, device] of data.spans) {
     const colour = isRed(gravest) ? "good" : LOOKS[gravest ?? "skip"][0];
     track(shard, slot, device).bars.push({ from, to, colour, label: units[unit].split("/").pop(), id: units[unit] });
   }

@@ -13,13 +13,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-pub use report::{Report, Verdict};
-use search::{Conclusion, Puzzle};
+pub use report::{Answer, AnswerKind};
+use search::{Conclusion, Question};
 use shardwatch_reports::folder::Folder;
 use shardwatch_reports::record::{Finished, test_id};
 use shardwatch_reports::{Outcome, text};
 use timeline::{Relation, has_place};
-use trials::{Bench, Sighting, Trials};
+use trials::{Occurrence, TrialRunner, Trials};
 
 use crate::config::Lane;
 use crate::selection::{self, Pick, Tests};
@@ -68,7 +68,7 @@ pub fn run(
     lane: &Lane,
     options: &Options,
     show: &mut dyn FnMut(Progress<'_>),
-) -> Result<Report> {
+) -> Result<Answer> {
     let files = start::files(host, lane, options)?;
     let mut recorded = start::Recorded::default();
     if let Some(folder) = options.from.clone() {
@@ -80,7 +80,7 @@ pub fn run(
         })?;
     }
     let start::Recorded {
-        sighting: recorded,
+        occurrence: recorded,
         arguments,
         earlier_run,
     } = recorded;
@@ -116,8 +116,8 @@ pub fn run(
         error: None,
         sought: None,
     };
-    bisection.save(Report::new(
-        Verdict::Inconclusive,
+    bisection.save(Answer::new(
+        AnswerKind::Inconclusive,
         "the bisection has not ended, or was killed",
     ))?;
     let report = bisection.conclude(files, recorded)?;
@@ -135,13 +135,13 @@ struct Bisection<'a> {
     arguments: Vec<String>,
     folder: Folder,
     trials: Trials<'a>,
-    sought: Option<Sighting>,
+    sought: Option<Occurrence>,
     /// What halted the search, if it was trouble of ours.
     error: Option<anyhow::Error>,
 }
 
 impl Bisection<'_> {
-    fn conclude(&mut self, files: Vec<String>, recorded: Option<Sighting>) -> Result<Report> {
+    fn conclude(&mut self, files: Vec<String>, recorded: Option<Occurrence>) -> Result<Answer> {
         let is_fresh = self.options.from.is_none();
         self.sought = if is_fresh {
             self.trials
@@ -150,46 +150,46 @@ impl Bisection<'_> {
             recorded
         };
         let Some(sought) = self.sought.clone() else {
-            return Ok(match (&self.trials.halted, &self.trials.bench) {
-                (Some(why), _) => Report::new(
-                    Verdict::Inconclusive,
+            return Ok(match (&self.trials.halted, &self.trials.runner) {
+                (Some(why), _) => Answer::new(
+                    AnswerKind::Inconclusive,
                     format!("{why} before anything hung or crashed"),
                 ),
-                _ if !is_fresh => Report::new(
-                    Verdict::NotReproduced,
+                _ if !is_fresh => Answer::new(
+                    AnswerKind::NotReproduced,
                     "nothing hung or crashed in that run",
                 ),
                 _ if self.trials.count < self.options.tries => return self.conclude(files, None),
-                (_, Bench::Command(command)) => Report::new(
-                    Verdict::NotReproduced,
+                (_, TrialRunner::Command(command)) => Answer::new(
+                    AnswerKind::NotReproduced,
                     format!(
                         "nothing hung or crashed; the command {}",
                         command.last_words
                     ),
                 ),
-                _ => Report::new(Verdict::NotReproduced, "nothing hung or crashed"),
+                _ => Answer::new(AnswerKind::NotReproduced, "nothing hung or crashed"),
             });
         };
-        let (files, puzzle) = self.puzzle(files, &sought, is_fresh);
+        let (files, question) = self.question(files, &sought, is_fresh);
         let named = |set: &[usize]| {
             set.iter()
                 .map(|&index| files[index].clone())
                 .collect::<Vec<_>>()
         };
-        let mut sightings: HashMap<Vec<usize>, Sighting> = HashMap::new();
+        let mut occurrences: HashMap<Vec<usize>, Occurrence> = HashMap::new();
         let mut smallest = usize::MAX;
-        let conclusion = search::find_files(&puzzle, &mut |set, stretch, left| {
-            let (seen, sighting) = self.ask(
+        let conclusion = search::find_files(&question, &mut |set, stretch, left| {
+            let (seen, occurrence) = self.ask(
                 &sought,
                 named(set).into_iter().map(Pick::whole).collect(),
                 stretch,
                 left,
             )?;
-            if let Some(sighting) = sighting.filter(|_| set.len() <= smallest) {
+            if let Some(occurrence) = occurrence.filter(|_| set.len() <= smallest) {
                 smallest = set.len();
-                sightings.insert(set.to_vec(), sighting);
+                occurrences.insert(set.to_vec(), occurrence);
                 let so_far = self.with_files(
-                    Verdict::Inconclusive,
+                    AnswerKind::Inconclusive,
                     "the bisection has not ended, or was killed".into(),
                     named(set),
                 );
@@ -200,25 +200,27 @@ impl Bisection<'_> {
 
         let kind = sought.ending.outcome;
         Ok(match conclusion {
-            Conclusion::Found(set) => {
-                self.found(named(&set), &sought, sightings.get(&set).unwrap_or(&sought))
-            }
-            Conclusion::NeverCameBack => Report::new(
-                Verdict::NotReproduced,
+            Conclusion::Found(set) => self.found(
+                named(&set),
+                &sought,
+                occurrences.get(&set).unwrap_or(&sought),
+            ),
+            Conclusion::NeverCameBack => Answer::new(
+                AnswerKind::NotReproduced,
                 format!("the {kind} did not come back; if it comes only sometimes, raise --tries"),
             ),
-            Conclusion::OnlySlow => Report::new(
-                Verdict::NotReproduced,
+            Conclusion::OnlySlow => Answer::new(
+                AnswerKind::NotReproduced,
                 "given more time the command ended, so it is slow, or hangs only sometimes; raise --timeout or --tries",
             ),
-            Conclusion::WhateverTheFiles => Report::new(
-                Verdict::Inconclusive,
+            Conclusion::WhateverTheFiles => Answer::new(
+                AnswerKind::Inconclusive,
                 format!(
                     "the {kind} comes whatever the files; look at what they share, or at --reset for state on disk"
                 ),
             ),
             Conclusion::NoControl(set) => self.with_files(
-                Verdict::Inconclusive,
+                AnswerKind::Inconclusive,
                 format!("the {kind} comes back, but there is no other file to serve as a control"),
                 named(&set),
             ),
@@ -230,7 +232,7 @@ impl Bisection<'_> {
                     .or(self.error.as_ref().map(|error| format!("{error:#}")))
                     .unwrap_or_default();
                 self.with_files(
-                    Verdict::Inconclusive,
+                    AnswerKind::Inconclusive,
                     format!("{why}; these files are the smallest set so far"),
                     named(&best.unwrap_or_default()),
                 )
@@ -239,19 +241,19 @@ impl Bisection<'_> {
     }
 
     /// The files in run order, and the search's view of them.
-    fn puzzle(
+    fn question(
         &self,
         given: Vec<String>,
-        sought: &Sighting,
+        sought: &Occurrence,
         is_fresh: bool,
-    ) -> (Vec<String>, Puzzle) {
-        let Sighting {
+    ) -> (Vec<String>, Question) {
+        let Occurrence {
             ending, timeline, ..
         } = sought;
         // A command is handed every file at once, while a lane had only reached some.
-        let (files, involved) = match self.trials.bench {
-            Bench::Command(_) => (given.clone(), given.len()),
-            Bench::Lane { .. } => {
+        let (files, involved) = match self.trials.runner {
+            TrialRunner::Command(_) => (given.clone(), given.len()),
+            TrialRunner::Lane { .. } => {
                 let known: BTreeSet<_> = given.iter().collect();
                 let reached: Vec<_> = timeline
                     .units()
@@ -265,7 +267,7 @@ impl Bisection<'_> {
                         .chain(
                             given
                                 .iter()
-                                .filter(|unit| timeline.cue(unit).is_none())
+                                .filter(|unit| timeline.placement(unit).is_none())
                                 .cloned(),
                         )
                         .collect(),
@@ -282,7 +284,7 @@ impl Bisection<'_> {
             .iter()
             .position(|file| *file == ending.unit)
             .filter(|_| has_place(ending));
-        let puzzle = Puzzle {
+        let question = Question {
             suspect,
             tiers: [
                 Relation::SameProcess,
@@ -296,16 +298,16 @@ impl Bisection<'_> {
             opaque: ending.outcome == Outcome::Hang && ending.unit.is_empty(),
             tries: self.options.tries,
         };
-        (files, puzzle)
+        (files, question)
     }
 
     fn ask(
         &mut self,
-        sought: &Sighting,
+        sought: &Occurrence,
         picks: Vec<Pick>,
         stretch: u32,
         left: usize,
-    ) -> Option<(search::Seen, Option<Sighting>)> {
+    ) -> Option<(search::Seen, Option<Occurrence>)> {
         if self.error.is_some() {
             return None;
         }
@@ -318,7 +320,7 @@ impl Bisection<'_> {
     }
 
     /// `last` is how the smallest set ended.
-    fn found(&mut self, files: Vec<String>, sought: &Sighting, last: &Sighting) -> Report {
+    fn found(&mut self, files: Vec<String>, sought: &Occurrence, last: &Occurrence) -> Answer {
         let ending = &sought.ending;
         let kind = sought.ending.outcome;
         let side_by_side = files
@@ -345,11 +347,11 @@ impl Bisection<'_> {
         };
         let tests = self.narrow(&files, sought, last);
         let quarantine = report::quarantine(&self.lane.name, &files, &culprit, ending);
-        let mut report = self.with_files(Verdict::Found, reason, files);
+        let mut report = self.with_files(AnswerKind::Found, reason, files);
         report.culprit = Some(culprit);
         report.tests = tests;
         report.quarantine = Some(quarantine);
-        if let (Bench::Lane { .. }, true) = (&self.trials.bench, side_by_side) {
+        if let (TrialRunner::Lane { .. }, true) = (&self.trials.runner, side_by_side) {
             report.reproduce = Some(self.reproduce(&report.files, report.files.len()));
         }
         report
@@ -357,7 +359,7 @@ impl Bisection<'_> {
 
     /// The tests that are needed, of those that had started. If that cannot be told, the one in
     /// which the ending came.
-    fn narrow(&mut self, files: &[String], sought: &Sighting, last: &Sighting) -> Vec<String> {
+    fn narrow(&mut self, files: &[String], sought: &Occurrence, last: &Occurrence) -> Vec<String> {
         let tests = &last.timeline.tests;
         let ending = &sought.ending;
         let suspect = tests
@@ -395,18 +397,18 @@ impl Bisection<'_> {
         }
     }
 
-    fn with_files(&self, verdict: Verdict, reason: String, files: Vec<String>) -> Report {
-        Report {
+    fn with_files(&self, verdict: AnswerKind, reason: String, files: Vec<String>) -> Answer {
+        Answer {
             reproduce: (!files.is_empty()).then(|| self.reproduce(&files, 1)),
             files,
-            ..Report::new(verdict, reason)
+            ..Answer::new(verdict, reason)
         }
     }
 
     fn reproduce(&self, files: &[String], jobs: usize) -> String {
         let lane = self.lane;
         let options = self.options;
-        if let Bench::Command(command) = &self.trials.bench {
+        if let TrialRunner::Command(command) = &self.trials.runner {
             let env = lane
                 .env
                 .iter()
@@ -428,12 +430,12 @@ impl Bisection<'_> {
         shell::ci_line(&options.program, lane, units, &self.arguments)
     }
 
-    fn save(&self, mut report: Report) -> Result<Report> {
+    fn save(&self, mut report: Answer) -> Result<Answer> {
         report.trials = self.trials.count;
         report.ending = self
             .sought
             .as_ref()
-            .map(|Sighting { ending, brief, .. }| report::Ending {
+            .map(|Occurrence { ending, brief, .. }| report::Ending {
                 outcome: ending.outcome,
                 id: ending.id(),
                 message: ending.message.clone(),

@@ -8,16 +8,16 @@ use crate::selection::{Pick, Tests};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum AnswerKind {
     Found,
     NotReproduced,
     Inconclusive,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Report {
+pub struct Answer {
     pub(super) format: u32,
-    pub verdict: Verdict,
+    pub verdict: AnswerKind,
     /// One sentence on why.
     pub reason: String,
     /// The smallest set, in run order. If the search was cut short, the smallest so far.
@@ -43,8 +43,8 @@ pub struct Ending {
     pub detail: String,
 }
 
-impl Report {
-    pub(super) fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
+impl Answer {
+    pub(super) fn new(verdict: AnswerKind, reason: impl Into<String>) -> Self {
         let (files, tests) = Default::default();
         Self {
             format: FORMAT,

@@ -32,7 +32,7 @@ impl Seen {
 pub(super) type Oracle<'a> = dyn FnMut(&[usize], u32, usize) -> Option<Seen> + 'a;
 
 #[derive(Clone, Default)]
-pub(super) struct Puzzle {
+pub(super) struct Question {
     /// Where the ending was seen, if it has a place.
     pub suspect: Option<usize>,
     /// Ever larger sets of those that may be needed as well, likeliest first.
@@ -58,8 +58,8 @@ pub(super) enum Conclusion {
     Halted(Option<Vec<usize>>),
 }
 
-pub(super) fn find_files(puzzle: &Puzzle, oracle: &mut Oracle<'_>) -> Conclusion {
-    let mut search = Search::new(puzzle, oracle);
+pub(super) fn find_files(question: &Question, oracle: &mut Oracle<'_>) -> Conclusion {
+    let mut search = Search::new(question, oracle);
     search
         .solve()
         .map_or_else(|conclusion| conclusion, Conclusion::Found)
@@ -73,12 +73,12 @@ pub(super) fn find_tests(
     tries: usize,
     oracle: &mut Oracle<'_>,
 ) -> Option<Vec<usize>> {
-    let puzzle = Puzzle {
+    let question = Question {
         suspect,
         tries,
-        ..Puzzle::default()
+        ..Question::default()
     };
-    let mut search = Search::new(&puzzle, oracle);
+    let mut search = Search::new(&question, oracle);
     search.known.insert(
         all.clone(),
         Known {
@@ -106,7 +106,7 @@ struct Known {
 }
 
 struct Search<'a, 'b> {
-    puzzle: &'a Puzzle,
+    question: &'a Question,
     oracle: &'a mut Oracle<'b>,
     known: HashMap<Vec<usize>, Known>,
     best: Option<Vec<usize>>,
@@ -118,8 +118,8 @@ struct Search<'a, 'b> {
 type Step<T> = Result<T, Conclusion>;
 
 impl<'a, 'b> Search<'a, 'b> {
-    fn new(puzzle: &'a Puzzle, oracle: &'a mut Oracle<'b>) -> Self {
-        let known = puzzle
+    fn new(question: &'a Question, oracle: &'a mut Oracle<'b>) -> Self {
+        let known = question
             .witnessed
             .iter()
             .map(|set| {
@@ -133,17 +133,17 @@ impl<'a, 'b> Search<'a, 'b> {
             })
             .collect();
         Self {
-            puzzle,
+            question,
             oracle,
             known,
-            best: puzzle.witnessed.clone(),
+            best: question.witnessed.clone(),
             stretch: 1,
             left: 2,
         }
     }
 
     fn solve(&mut self) -> Step<Vec<usize>> {
-        let required = Vec::from_iter(self.puzzle.suspect);
+        let required = Vec::from_iter(self.question.suspect);
         let mut excluded = Vec::new();
         loop {
             let set = match self
@@ -179,7 +179,7 @@ impl<'a, 'b> Search<'a, 'b> {
         if !required.is_empty() && self.ask(required, 1)?.reproduces() {
             return Ok(required.to_vec());
         }
-        for tier in &self.puzzle.tiers {
+        for tier in &self.question.tiers {
             let pool = without(&without(tier, excluded), required);
             self.left = halvings(pool.len()) + 2;
             let stretch = if self.stretch == 1 { 0 } else { self.stretch };
@@ -257,7 +257,7 @@ impl<'a, 'b> Search<'a, 'b> {
     /// An empty set would mean the whole suite to pytest, so the control for one file is another
     /// file alone.
     fn control(&mut self, set: Vec<usize>) -> Step<Vec<usize>> {
-        let others = without(&self.puzzle.others, &set);
+        let others = without(&self.question.others, &set);
         let clean = self
             .known
             .iter()
@@ -294,7 +294,7 @@ impl<'a, 'b> Search<'a, 'b> {
                 .best
                 .as_ref()
                 .is_some_and(|best| self.known[best].seen == Seen::Clean);
-        if self.puzzle.opaque && was_slow {
+        if self.question.opaque && was_slow {
             Conclusion::OnlySlow
         } else {
             Conclusion::NeverCameBack
@@ -309,7 +309,7 @@ impl<'a, 'b> Search<'a, 'b> {
         Ok(self
             .ask(
                 set,
-                if self.puzzle.opaque {
+                if self.question.opaque {
                     self.stretch * PATIENCE
                 } else {
                     1
@@ -330,7 +330,7 @@ impl<'a, 'b> Search<'a, 'b> {
         }
         let stretch = stretch.max(1);
         let mut seen = Seen::Clean;
-        for _ in 0..self.puzzle.tries {
+        for _ in 0..self.question.tries {
             match (self.oracle)(set, stretch, self.left)
                 .ok_or_else(|| Conclusion::Halted(self.best.clone()))?
             {

@@ -9,14 +9,14 @@ use super::*;
 
 const FILES: usize = 1000;
 
-fn puzzle(count: usize, suspect: Option<usize>) -> Puzzle {
+fn question(count: usize, suspect: Option<usize>) -> Question {
     let all: Vec<_> = (0..count).collect();
     let tiers = suspect
         .map(|suspect| (0..suspect).collect())
         .into_iter()
         .chain([all.clone()])
         .collect();
-    Puzzle {
+    Question {
         suspect,
         tiers,
         witnessed: Some(all.clone()),
@@ -27,13 +27,13 @@ fn puzzle(count: usize, suspect: Option<usize>) -> Puzzle {
 }
 
 /// Also checks that no set is empty, out of order, or run more often than `tries`.
-fn solve(puzzle: &Puzzle, mut world: impl FnMut(&[usize], u32) -> Seen) -> (Conclusion, usize) {
+fn solve(question: &Question, mut world: impl FnMut(&[usize], u32) -> Seen) -> (Conclusion, usize) {
     let mut asked: HashMap<_, usize> = HashMap::new();
-    let conclusion = find_files(puzzle, &mut |set, stretch, _| {
+    let conclusion = find_files(question, &mut |set, stretch, _| {
         assert!(!set.is_empty() && set.is_sorted_by(|a, b| a < b), "{set:?}");
         let times = asked.entry((set.to_vec(), stretch)).or_default();
         *times += 1;
-        assert!(*times <= puzzle.tries, "{set:?} was run again");
+        assert!(*times <= question.tries, "{set:?} was run again");
         Some(world(set, stretch))
     });
     (conclusion, 1 + asked.values().sum::<usize>())
@@ -65,7 +65,7 @@ fn culprits_are_found_within_the_promised_number_of_trials() {
             (&pair, Some(pair[0]), 20),
         ] {
             let (conclusion, trials) =
-                solve(&puzzle(FILES, suspect), |set, _| needs(culprits, set));
+                solve(&question(FILES, suspect), |set, _| needs(culprits, set));
             assert_eq!(
                 conclusion,
                 Conclusion::Found(culprits.clone()),
@@ -87,7 +87,7 @@ fn several_files_that_are_needed_together_are_all_found() {
         let count = random.usize(6..200);
         let culprits = plant(&mut random, size, count);
         let suspect = random.bool().then(|| culprits[size - 1]);
-        let (conclusion, trials) = solve(&puzzle(count, suspect), |set, _| needs(&culprits, set));
+        let (conclusion, trials) = solve(&question(count, suspect), |set, _| needs(&culprits, set));
         assert_eq!(conclusion, Conclusion::Found(culprits), "seed {seed}");
         assert!(trials <= (size + 1) * 11, "seed {seed}: {trials} trials");
     }
@@ -105,7 +105,7 @@ fn whatever_is_found_passes_its_controls_even_in_a_world_without_rules() {
             .u8(..3)
                 == 0
         };
-        if let (Conclusion::Found(set), _) = solve(&puzzle(12, None), |set, _| {
+        if let (Conclusion::Found(set), _) = solve(&question(12, None), |set, _| {
             if world(set) { Seen::Same } else { Seen::Clean }
         }) {
             assert!(world(&set), "seed {seed}");
@@ -123,11 +123,11 @@ fn whatever_is_found_passes_its_controls_even_in_a_world_without_rules() {
 fn no_file_is_blamed_without_cause() {
     let hangs_if = |hangs: bool| if hangs { Seen::Same } else { Seen::Clean };
     assert_eq!(
-        solve(&puzzle(64, None), |_, _| Seen::Same).0,
+        solve(&question(64, None), |_, _| Seen::Same).0,
         Conclusion::WhateverTheFiles
     );
     assert_eq!(
-        solve(&puzzle(64, Some(0)), |set, _| if set[0] == 0 {
+        solve(&question(64, Some(0)), |set, _| if set[0] == 0 {
             Seen::Same
         } else {
             Seen::Elsewhere
@@ -136,18 +136,18 @@ fn no_file_is_blamed_without_cause() {
         Conclusion::WhateverTheFiles
     );
     assert_eq!(
-        solve(&puzzle(1, Some(0)), |_, _| Seen::Same).0,
+        solve(&question(1, Some(0)), |_, _| Seen::Same).0,
         Conclusion::NoControl(vec![0])
     );
     for (count, suspect) in [(64, Some(9)), (2, Some(1)), (1, Some(0))] {
         assert_eq!(
-            solve(&puzzle(count, suspect), |_, _| Seen::Clean).0,
+            solve(&question(count, suspect), |_, _| Seen::Clean).0,
             Conclusion::NeverCameBack
         );
     }
     for per_limit in [3, 10, 20, 40] {
         assert_eq!(
-            solve(&puzzle(64, None), |set, stretch| hangs_if(
+            solve(&question(64, None), |set, stretch| hangs_if(
                 set.len() > per_limit * stretch as usize
             ))
             .0,
@@ -155,7 +155,7 @@ fn no_file_is_blamed_without_cause() {
         );
     }
     assert_eq!(
-        solve(&puzzle(64, None), |set, stretch| hangs_if(
+        solve(&question(64, None), |set, stretch| hangs_if(
             set.contains(&7) && stretch == 1
         ))
         .0,
@@ -174,7 +174,7 @@ fn a_real_hang_is_found_in_a_suite_that_is_also_slow() {
             }
         };
         assert_eq!(
-            solve(&puzzle(64, None), world).0,
+            solve(&question(64, None), world).0,
             Conclusion::Found(vec![culprit])
         );
     }
@@ -188,7 +188,7 @@ fn a_neighbour_that_hangs_by_itself_is_not_taken_for_the_partner() {
         _ => Seen::Clean,
     };
     assert_eq!(
-        solve(&puzzle(10, Some(9)), world).0,
+        solve(&question(10, Some(9)), world).0,
         Conclusion::Found(vec![6, 9])
     );
 }
@@ -207,9 +207,9 @@ fn tries_catch_a_hang_that_comes_one_time_in_three() {
         };
         assert_eq!(
             solve(
-                &Puzzle {
+                &Question {
                     tries: 3,
-                    ..puzzle(50, None)
+                    ..question(50, None)
                 },
                 world
             )
@@ -226,7 +226,7 @@ fn a_search_that_is_halted_gives_a_set_that_was_seen_to_reproduce() {
         let mut oracle = |set: &[usize], _, _| {
             usize::checked_sub(allowed, 1).map(|left| (allowed = left, needs(&[100], set)).1)
         };
-        let Conclusion::Halted(Some(best)) = find_files(&puzzle(FILES, None), &mut oracle) else {
+        let Conclusion::Halted(Some(best)) = find_files(&question(FILES, None), &mut oracle) else {
             panic!("it was not halted")
         };
         assert!(best.contains(&100));

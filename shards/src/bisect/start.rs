@@ -9,7 +9,7 @@ use shardwatch_reports::{earlier, journal};
 
 use super::Options;
 use super::timeline::{Timeline, is_ending};
-use super::trials::Sighting;
+use super::trials::Occurrence;
 use crate::config::Lane;
 use crate::{Host, discovery, selection};
 
@@ -69,7 +69,7 @@ pub(super) fn files(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<S
 /// An earlier run's first hang or crash.
 #[derive(Default)]
 pub(super) struct Recorded {
-    pub sighting: Option<Sighting>,
+    pub occurrence: Option<Occurrence>,
     /// What that run passed on to the framework.
     pub arguments: Vec<String>,
     /// The run that it is from, if that is not the latest in its report folder.
@@ -86,7 +86,7 @@ pub(super) fn recorded(folder: &Path, lane: &Lane, files: &[String]) -> Result<R
         let stands_back = earlier::start_if_it_has_results(&run).is_none_or(|start| start.partial);
         let is_same_lane =
             journal::Reader::open(&before).is_ok_and(|reader| reader.split().0.lane == lane.name);
-        if recorded.sighting.is_some() || !stands_back || !is_same_lane {
+        if recorded.occurrence.is_some() || !stands_back || !is_same_lane {
             break;
         }
         recorded = Recorded {
@@ -108,7 +108,7 @@ fn first_ending(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded
         let ending = timeline
             .longest_running()
             .filter(|ending| files.contains(&ending.unit))?;
-        Some(Sighting {
+        Some(Occurrence {
             timeline: timeline.up_to(&ending),
             ending,
             brief: String::new(),
@@ -138,13 +138,13 @@ fn first_ending(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded
                     .take(30)
                     .collect::<Vec<_>>()
                     .join("\n");
-                let sighting = Some(Sighting {
+                let occurrence = Some(Occurrence {
                     ending: ending.clone(),
                     brief,
                     timeline: timeline.up_to(ending),
                 });
                 return Ok(Recorded {
-                    sighting,
+                    occurrence,
                     arguments,
                     earlier_run: None,
                 });
@@ -161,7 +161,7 @@ fn first_ending(folder: &Path, lane: &Lane, files: &[String]) -> Result<Recorded
         missing.unwrap_or_default()
     );
     Ok(Recorded {
-        sighting: unfinished.or_else(|| still_running(&timeline)),
+        occurrence: unfinished.or_else(|| still_running(&timeline)),
         arguments,
         earlier_run: None,
     })

@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Ending, Finished, Phase, Record};
 
-use crate::scheduler::Cue;
+use crate::scheduler::Placement;
 
 #[derive(Clone, Default)]
 pub(super) struct Timeline {
-    /// Each unit's latest stint.
-    stints: HashMap<String, Cue>,
+    /// Each unit's latest span.
+    spans: HashMap<String, Placement>,
     /// By slot.
     open: HashMap<usize, Open>,
     /// By slot: the test that it is in, and since when.
@@ -23,7 +23,7 @@ pub(super) struct Timeline {
 #[derive(Clone)]
 struct Open {
     unit: String,
-    cue: Cue,
+    placement: Placement,
     has_started: bool,
 }
 
@@ -53,21 +53,24 @@ impl Timeline {
                 ..
             } => {
                 self.close(*slot, *at);
-                let cue = Cue {
+                let placement = Placement {
                     slot: *slot,
                     process: *process,
                     from: *at,
                     to: f64::INFINITY,
                 };
                 // A worker that joins a running unit does not take its place.
-                if self.cue(unit).is_none_or(|earlier| earlier.to.is_finite()) {
-                    self.stints.insert(unit.clone(), cue);
+                if self
+                    .placement(unit)
+                    .is_none_or(|earlier| earlier.to.is_finite())
+                {
+                    self.spans.insert(unit.clone(), placement);
                 }
                 self.open.insert(
                     *slot,
                     Open {
                         unit: unit.clone(),
-                        cue,
+                        placement,
                         has_started: false,
                     },
                 );
@@ -75,7 +78,7 @@ impl Timeline {
             Record::Started { at, slot, name } => {
                 let Some(Open {
                     unit,
-                    cue,
+                    placement,
                     has_started,
                 }) = self.open.get_mut(slot)
                 else {
@@ -84,12 +87,12 @@ impl Timeline {
                 // A replay starts cold, so the time of the first test is what should be kept in
                 // step.
                 if !std::mem::replace(has_started, true) {
-                    cue.from = *at;
-                    self.stints
+                    placement.from = *at;
+                    self.spans
                         .get_mut(unit)
-                        .filter(|stint| stint.slot == *slot)
+                        .filter(|span| span.slot == *slot)
                         .into_iter()
-                        .for_each(|stint| *stint = *cue);
+                        .for_each(|span| *span = *placement);
                 }
                 self.tests
                     .extend(name.clone().map(|name| (unit.clone(), name)));
@@ -106,13 +109,13 @@ impl Timeline {
     }
 
     fn close(&mut self, slot: usize, at: f64) {
-        if let Some(stint) = self
+        if let Some(span) = self
             .open
             .remove(&slot)
-            .and_then(|open| self.stints.get_mut(&open.unit))
-            .filter(|stint| stint.slot == slot)
+            .and_then(|open| self.spans.get_mut(&open.unit))
+            .filter(|span| span.slot == slot)
         {
-            stint.to = at;
+            span.to = at;
         }
         self.running.remove(&slot);
     }
@@ -141,29 +144,29 @@ impl Timeline {
     /// it.
     pub(super) fn up_to(&self, ending: &Finished) -> Self {
         let mut copy = self.clone();
-        copy.stints.extend(
+        copy.spans.extend(
             self.open
                 .get(&ending.slot)
                 .filter(|open| open.unit == ending.unit)
-                .map(|open| (open.unit.clone(), open.cue)),
+                .map(|open| (open.unit.clone(), open.placement)),
         );
         copy
     }
 
-    pub(super) fn cue(&self, unit: &str) -> Option<Cue> {
-        self.stints.get(unit).copied()
+    pub(super) fn placement(&self, unit: &str) -> Option<Placement> {
+        self.spans.get(unit).copied()
     }
 
     /// Every unit that had started, in order.
     pub(super) fn units(&self) -> Vec<String> {
-        let mut units: Vec<_> = self.stints.iter().collect();
+        let mut units: Vec<_> = self.spans.iter().collect();
         units.sort_by(|a, b| a.1.from.total_cmp(&b.1.from).then(a.0.cmp(b.0)));
         units.into_iter().map(|(unit, _)| unit.clone()).collect()
     }
 
     /// How `unit` stands to the one in which the ending came.
     pub(super) fn relation(&self, unit: &str, ending: &Finished) -> Relation {
-        match (self.cue(unit), self.cue(&ending.unit)) {
+        match (self.placement(unit), self.placement(&ending.unit)) {
             (Some(own), Some(theirs)) if own.process == theirs.process => Relation::SameProcess,
             (Some(own), Some(_)) if own.to.is_infinite() => Relation::StillBeside,
             (Some(own), Some(theirs)) if own.to > theirs.from => Relation::Beside,

@@ -13,14 +13,14 @@ use super::{Options, Progress, Trial};
 use crate::clock::Instant;
 use crate::config::Lane;
 use crate::runners::Runner;
-use crate::scheduler::{self, Cue, Setting, Update};
+use crate::scheduler::{self, Placement, Setting, Update};
 use crate::selection::Pick;
 use crate::stop::{Reason, Stop};
 use crate::watchdog::{CommandLine, run_once};
 use crate::{Host, ci};
 
 /// What runs the files.
-pub(super) enum Bench {
+pub(super) enum TrialRunner {
     Lane {
         runner: Box<dyn Runner>,
         devices: Vec<String>,
@@ -30,7 +30,7 @@ pub(super) enum Bench {
 
 /// The ending that is sought, and the run that it was first seen in.
 #[derive(Clone)]
-pub(super) struct Sighting {
+pub(super) struct Occurrence {
     pub ending: Finished,
     pub brief: String,
     pub timeline: Timeline,
@@ -41,7 +41,7 @@ pub(super) struct Trials<'a> {
     /// For the first run, and with no evidence taken for the others.
     lanes: [Lane; 2],
     options: &'a Options,
-    pub bench: Bench,
+    pub runner: TrialRunner,
     deadline: Instant,
     pub count: usize,
     /// Why no more trials can be run.
@@ -64,19 +64,19 @@ impl<'a> Trials<'a> {
                 .budget
                 .unwrap_or(std::time::Duration::from_secs(1 << 30));
         host.keepers.check()?;
-        let bench = if options.command.is_empty() {
+        let runner = if options.command.is_empty() {
             let stop = Stop::default();
             let mut ignore = |_: Update<'_>| Ok(());
             let ready = ci::get_ready(host, lane, picks, arguments, &stop, &mut ignore);
             match host.block_on(host.bounded(&stop, (deadline, spent()), ready))? {
-                Some((runner, devices)) => Bench::Lane { runner, devices },
+                Some((runner, devices)) => TrialRunner::Lane { runner, devices },
                 None => bail!(
                     "the lane cannot run: {}",
                     stop.get().map(|reason| reason.text).unwrap_or_default()
                 ),
             }
         } else {
-            Bench::Command(UserCommand::new(options)?)
+            TrialRunner::Command(UserCommand::new(options)?)
         };
         let first = lane.without_retries();
         let mut later = first.clone();
@@ -85,7 +85,7 @@ impl<'a> Trials<'a> {
             host,
             lanes: [first, later],
             options,
-            bench,
+            runner,
             deadline,
             count: 0,
             halted: None,
@@ -94,20 +94,20 @@ impl<'a> Trials<'a> {
     }
 
     /// Runs everything until the first hang or crash.
-    pub(super) fn first(&mut self, picks: Vec<Pick>) -> Result<Option<Sighting>> {
+    pub(super) fn first(&mut self, picks: Vec<Pick>) -> Result<Option<Occurrence>> {
         let judge = |finished: &Finished| is_ending(finished).then_some((Seen::Same, true));
         Ok(self.run(picks, None, 1, None, judge)?.1)
     }
 
-    /// Looks for `sought` again. A sighting comes with every answer that reproduces it.
+    /// Looks for `sought` again. An occurrence comes with every answer that reproduces it.
     pub(super) fn again(
         &mut self,
-        sought: &Sighting,
+        sought: &Occurrence,
         picks: Vec<Pick>,
         stretch: u32,
         left: usize,
-    ) -> Result<(Seen, Option<Sighting>)> {
-        let Sighting {
+    ) -> Result<(Seen, Option<Occurrence>)> {
+        let Occurrence {
             ending: wanted,
             timeline,
             ..
@@ -135,28 +135,28 @@ impl<'a> Trials<'a> {
                 Some((Seen::Elsewhere, has_place(wanted) && !has_suspect))
             }
         };
-        let alone = Cue {
+        let alone = Placement {
             slot: 0,
             process: 0,
             from: 0.0,
             to: 0.0,
         };
-        let cues = picks
+        let placements = picks
             .iter()
-            .map(|pick| timeline.cue(&pick.unit).unwrap_or(alone))
+            .map(|pick| timeline.placement(&pick.unit).unwrap_or(alone))
             .collect();
-        self.run(picks, Some(cues), stretch, Some(left), judge)
+        self.run(picks, Some(placements), stretch, Some(left), judge)
     }
 
     /// `judge` gives what a result shows, and whether that settles the trial.
     fn run(
         &mut self,
         picks: Vec<Pick>,
-        cues: Option<Vec<Cue>>,
+        placements: Option<Vec<Placement>>,
         stretch: u32,
         left: Option<usize>,
         judge: impl Fn(&Finished) -> Option<(Seen, bool)>,
-    ) -> Result<(Seen, Option<Sighting>)> {
+    ) -> Result<(Seen, Option<Occurrence>)> {
         let host = self.host;
         let lane = &self.lanes[usize::from(left.is_some())];
         let stop = Stop::default();
@@ -164,7 +164,7 @@ impl<'a> Trials<'a> {
         let what = super::report::describe(&picks);
         let mut timeline = Timeline::default();
         let mut seen = Seen::Clean;
-        let mut sighting = None;
+        let mut occurrence = None;
         let mut settled = false;
         let mut observer = |update: Update<'_>| {
             match update {
@@ -175,7 +175,7 @@ impl<'a> Trials<'a> {
                 } => {
                     if let Some(answer) = judge(&finished).filter(|_| stop.get().is_none()) {
                         (seen, settled) = answer;
-                        sighting = seen.reproduces().then(|| Sighting {
+                        occurrence = seen.reproduces().then(|| Occurrence {
                             ending: finished.clone(),
                             brief: brief.into(),
                             timeline: timeline.up_to(&finished),
@@ -205,14 +205,14 @@ impl<'a> Trials<'a> {
                     ran.complaint()
                 );
             }
-            match &mut self.bench {
+            match &mut self.runner {
                 _ if stop.get().is_some() => Ok(()),
-                Bench::Command(command) => {
+                TrialRunner::Command(command) => {
                     command
                         .run(host, lane, &picks, stretch, &stop, &mut observer)
                         .await
                 }
-                Bench::Lane { runner, devices } => {
+                TrialRunner::Lane { runner, devices } => {
                     let setting = Setting {
                         host,
                         lane,
@@ -225,7 +225,7 @@ impl<'a> Trials<'a> {
                         stream_output: false,
                         proves_green: false,
                     };
-                    scheduler::run(&setting, picks, cues, &mut observer).await
+                    scheduler::run(&setting, picks, placements, &mut observer).await
                 }
             }
         };
@@ -239,7 +239,9 @@ impl<'a> Trials<'a> {
         self.halted = stop.get().filter(|_| !settled).map(|reason| reason.text);
         if self.halted.is_none() {
             self.count += 1;
-            let ending = sighting.as_ref().map(|sighting| sighting.ending.clone());
+            let ending = occurrence
+                .as_ref()
+                .map(|occurrence| occurrence.ending.clone());
             let seconds = origin.elapsed().as_secs_f64();
             let elsewhere = seen == Seen::Elsewhere;
             (self.show)(Progress::Trial(&Trial {
@@ -252,7 +254,7 @@ impl<'a> Trials<'a> {
                 left,
             }));
         }
-        Ok((seen, sighting))
+        Ok((seen, occurrence))
     }
 }
 

@@ -15,7 +15,7 @@ use shardwatch_reports::record::{Finished, Phase, Record};
 
 use crate::clock::Instant;
 use crate::config::Lane;
-use crate::os::{self, Pid, Vitals};
+use crate::os::{self, Pid, ProcessInfo};
 use crate::runners::faulthandler::Dump;
 use crate::scheduler::{Observer, Update};
 use crate::stop::Stop;
@@ -138,7 +138,7 @@ impl Watch<'_, '_> {
                 () = tokio::time::sleep(POLL) => {}
             }
             // Looked at before the pipe is, so that all that a dead process said is known.
-            let is_dead = |pid: &Pid| Vitals::of(*pid).is_none_or(|vitals| !vitals.is_alive());
+            let is_dead = |pid: &Pid| ProcessInfo::of(*pid).is_none_or(|info| !info.is_alive());
             let dead: Vec<_> = self.processes.keys().copied().filter(is_dead).collect();
             let heard = self.tree.heard();
             self.output.push(&heard.output);

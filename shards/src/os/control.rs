@@ -143,9 +143,9 @@ pub(crate) fn reap(only: Option<Pid>) -> Reaped {
 }
 
 /// Tells a process whose signals are blocked that a child has ended.
-pub(crate) struct ChildAlarm(SignalFd);
+pub(crate) struct ChildExits(SignalFd);
 
-impl ChildAlarm {
+impl ChildExits {
     pub(crate) fn new() -> io::Result<Self> {
         Ok(Self(SignalFd::with_flags(
             &Signal::SIGCHLD.into(),

@@ -58,15 +58,15 @@ pub(crate) fn with_descendants(mut roots: Vec<Pid>) -> Vec<Pid> {
     roots
 }
 
-pub(crate) fn living(pids: Vec<Pid>) -> Vec<Vitals> {
+pub(crate) fn living(pids: Vec<Pid>) -> Vec<ProcessInfo> {
     pids.into_iter()
-        .filter_map(Vitals::of)
-        .filter(Vitals::is_alive)
+        .filter_map(ProcessInfo::of)
+        .filter(ProcessInfo::is_alive)
         .collect()
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Vitals {
+pub(crate) struct ProcessInfo {
     pub pid: Pid,
     pub group: Pid,
     pub session: Pid,
@@ -78,7 +78,7 @@ pub(crate) struct Vitals {
     pub resident_bytes: u64,
 }
 
-impl Vitals {
+impl ProcessInfo {
     pub(crate) fn of(pid: Pid) -> Option<Self> {
         let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
         Some(Self {

@@ -17,13 +17,13 @@ use tokio::io::unix::AsyncFd;
 const DRAIN_LIMIT: u64 = 1 << 20;
 
 /// Our end of a pipe.
-pub(crate) struct Inlet {
+pub(crate) struct PipeReader {
     file: Option<AsyncFd<File>>,
     /// The last drain stopped at its limit.
     more: bool,
 }
 
-impl Inlet {
+impl PipeReader {
     pub(crate) fn closed() -> Self {
         Self {
             file: None,
@@ -46,8 +46,8 @@ impl Inlet {
     /// A new named pipe, and an end for a child to write to. Others can join the child by opening
     /// `path`.
     pub(crate) fn named_with_writer(path: &Path) -> io::Result<(Self, OwnedFd)> {
-        let inlet = Self::named(path)?;
-        Ok((inlet, File::options().write(true).open(path)?.into()))
+        let reader = Self::named(path)?;
+        Ok((reader, File::options().write(true).open(path)?.into()))
     }
 
     fn new(file: File) -> io::Result<Self> {

@@ -8,7 +8,7 @@
 use shardwatch_reports::record::test_id;
 use shardwatch_reports::{Outcome, text};
 
-use super::queue::{Company, Pass};
+use super::queue::{Neighbours, Pass};
 use super::state::{Owner, State};
 use crate::runners::{Name, Report, Status};
 use crate::verdict::{self, Attempt, Judgement};
@@ -74,10 +74,10 @@ impl State<'_> {
                     continue;
                 }
                 count += tests.len();
-                let company = if owner.company == Company::Alone {
-                    Company::Alone
+                let company = if owner.company == Neighbours::Alone {
+                    Neighbours::Alone
                 } else {
-                    Company::Any
+                    Neighbours::Any
                 };
                 let pass = Pass::new(owner.sample, company, tests);
                 self.queue.reopen(

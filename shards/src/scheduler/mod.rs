@@ -20,7 +20,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
-pub(crate) use replay::Cue;
+pub(crate) use replay::Placement;
 use shardwatch_reports::record::{Finished, Record};
 use tokio::sync::Notify;
 
@@ -85,12 +85,12 @@ struct Shared<'a> {
     oom_kills: OomKills,
 }
 
-/// Runs `picks` in order or, with `cues`, each where and when its cue says. When this returns, no
+/// Runs `picks` in order or, with `placements`, each where and when its placement says. When this returns, no
 /// worker is left.
 pub(crate) async fn run<'a>(
     setting: &'a Setting<'a>,
     picks: Vec<Pick>,
-    cues: Option<Vec<Cue>>,
+    placements: Option<Vec<Placement>>,
     observer: &'a mut Observer<'a>,
 ) -> Result<()> {
     for pick in picks.iter().filter(|pick| pick.tests != Tests::All) {
@@ -100,11 +100,17 @@ pub(crate) async fn run<'a>(
             pick.unit
         );
     }
-    let slots = match &cues {
-        Some(cues) => cues.iter().map(|cue| cue.slot + 1).max().unwrap_or(0),
+    let slots = match &placements {
+        Some(placements) => placements
+            .iter()
+            .map(|placement| placement.slot + 1)
+            .max()
+            .unwrap_or(0),
         None => jobs(setting.lane, setting.devices.len()),
     };
-    let state = RefCell::new(state::State::new(setting, picks, slots, cues, observer));
+    let state = RefCell::new(state::State::new(
+        setting, picks, slots, placements, observer,
+    ));
     let watched = setting.lane.watched_output();
     let shared = Shared {
         setting,

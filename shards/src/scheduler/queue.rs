@@ -16,7 +16,7 @@ use crate::selection::{Pick, Tests};
 
 /// Who may run at the same time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Company {
+pub(super) enum Neighbours {
     #[default]
     Any,
     DeviceToItself,
@@ -31,7 +31,7 @@ pub(super) struct Pass {
     pub uncollected: bool,
     /// Which of the repeats it belongs to.
     pub sample: usize,
-    pub company: Company,
+    pub company: Neighbours,
     /// 0 if its results count. Otherwise it is that audit of its tests: the first, the second and
     /// so on.
     pub audit: usize,
@@ -45,7 +45,11 @@ pub(super) struct Pass {
 }
 
 impl Pass {
-    pub(super) fn new(sample: usize, company: Company, tests: impl Into<VecDeque<Name>>) -> Self {
+    pub(super) fn new(
+        sample: usize,
+        company: Neighbours,
+        tests: impl Into<VecDeque<Name>>,
+    ) -> Self {
         Self {
             sample,
             company,
@@ -158,7 +162,7 @@ impl<'a> Queue<'a> {
     }
 
     fn line_for(&mut self, index: usize) -> &mut VecDeque<usize> {
-        if self.pass(index).company == Company::Any {
+        if self.pass(index).company == Neighbours::Any {
             &mut self.ready
         } else {
             &mut self.solitary
@@ -168,9 +172,9 @@ impl<'a> Queue<'a> {
     fn begin_sample(&mut self, index: usize, sample: usize) {
         let unit = &mut self.units[index];
         let company = if self.lane.rules(&unit.name, None).alone {
-            Company::Alone
+            Neighbours::Alone
         } else {
-            Company::Any
+            Neighbours::Any
         };
         let tests = if unit.has_tests {
             VecDeque::new()
@@ -190,7 +194,7 @@ impl<'a> Queue<'a> {
     /// Fills the current pass with the wanted tests, and sets aside those that must run alone.
     pub(super) fn collected(&mut self, index: usize, found: Rc<[Rc<str>]>) {
         let unit = &mut self.units[index];
-        let shares = unit.passes[0].company != Company::Alone;
+        let shares = unit.passes[0].company != Neighbours::Alone;
         let wanted = found
             .iter()
             .filter(|name| unit.wanted.includes(name))
@@ -201,10 +205,10 @@ impl<'a> Queue<'a> {
         unit.passes[0].uncollected = false;
         unit.found = Some(found);
         unit.passes
-            .push_back(Pass::new(unit.passes[0].sample, Company::Alone, alone));
+            .push_back(Pass::new(unit.passes[0].sample, Neighbours::Alone, alone));
     }
 
-    pub(super) fn retry(&mut self, index: usize, test: Name, company: Company, retry: Retry) {
+    pub(super) fn retry(&mut self, index: usize, test: Name, company: Neighbours, retry: Retry) {
         let passes = &mut self.units[index].passes;
         let position = passes
             .iter()
@@ -249,7 +253,7 @@ impl<'a> Queue<'a> {
             .iter()
             .map(|&index| (index, &self.units[index].passes[0]));
         let shareable = passes.filter(|(_, pass)| {
-            pass.company == Company::Any && !pass.unshared && !pass.tests.is_empty()
+            pass.company == Neighbours::Any && !pass.unshared && !pass.tests.is_empty()
         });
         shareable
             .max_by_key(|(_, pass)| pass.tests.len())

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::queue::Queue;
 use crate::clock::Instant;
 
-/// Where and when a unit ran. Cues, like their units, are in the order of `from`.
+/// Where and when a unit ran. Placements, like their units, are in the order of `from`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Cue {
+pub(crate) struct Placement {
     pub slot: usize,
     pub process: u64,
     pub from: f64,
@@ -16,7 +16,7 @@ pub(crate) struct Cue {
 }
 
 pub(super) struct Replay {
-    pub cues: Vec<Cue>,
+    pub placements: Vec<Placement>,
     /// The earlier run's time at an instant. It jumps ahead whenever nothing is running.
     clock: (f64, Instant),
 }
@@ -29,9 +29,9 @@ pub(super) enum Turn {
 }
 
 impl Replay {
-    pub(super) fn new(cues: Vec<Cue>) -> Self {
+    pub(super) fn new(placements: Vec<Placement>) -> Self {
         Self {
-            cues,
+            placements,
             clock: (0.0, Instant::now()),
         }
     }
@@ -41,14 +41,14 @@ impl Replay {
             .ready
             .iter()
             .copied()
-            .filter(|&unit| self.cues[unit].slot == slot)
+            .filter(|&unit| self.placements[unit].slot == slot)
             .min()
         else {
             return Turn::Never;
         };
-        let from = self.cues[unit].from;
+        let from = self.placements[unit].from;
         let mut unfinished = queue.ready.iter().chain(&queue.held).copied();
-        if unfinished.any(|other| other < unit && self.cues[other].to <= from) {
+        if unfinished.any(|other| other < unit && self.placements[other].to <= from) {
             return Turn::Later(None);
         }
         let mut now = self.clock.0 + self.clock.1.elapsed().as_secs_f64();
@@ -56,7 +56,7 @@ impl Replay {
             now = queue
                 .ready
                 .iter()
-                .map(|&other| self.cues[other].from)
+                .map(|&other| self.placements[other].from)
                 .fold(from, f64::min);
             self.clock = (now, Instant::now());
         }

@@ -4,7 +4,7 @@ use shardwatch_reports::record::{Finished, test_id};
 use shardwatch_reports::{Outcome, text};
 
 use super::Update;
-use super::queue::{Company, Retry};
+use super::queue::{Neighbours, Retry};
 use super::seats::Standing;
 use super::state::{Owner, State, microseconds};
 use crate::runners::{Name, Report, Status};
@@ -166,11 +166,11 @@ impl State<'_> {
         let pass = self.queue.pass(owner.index);
         let company = pass.company;
         let used = pass.retry.map_or(0, |retry| retry.used);
-        if may_be_neighbours && company == Company::Any && self.seats.had_neighbours(slot) {
+        if may_be_neighbours && company == Neighbours::Any && self.seats.had_neighbours(slot) {
             self.queue.retry(
                 owner.index,
                 test,
-                Company::DeviceToItself,
+                Neighbours::DeviceToItself,
                 Retry {
                     used,
                     after_red: true,

@@ -2,13 +2,13 @@
 //!
 //! A lane without devices is one device that never fails.
 
-use super::queue::Company;
+use super::queue::Neighbours;
 
 #[derive(Clone, Copy, Default)]
 struct Seat {
     device: Option<usize>,
     /// It has a job or a process. An idle process still holds device memory.
-    occupied: Option<Company>,
+    occupied: Option<Neighbours>,
     /// Another process has shared its device since its test started.
     crowded: bool,
     /// Another process has run, on any device, since its test started.
@@ -68,9 +68,9 @@ impl Seats {
     /// The devices that the slot's tests can see, its own first.
     pub(super) fn devices(&self, slot: usize) -> Vec<usize> {
         let seat = self.seats[slot];
-        let others = self
-            .in_service()
-            .filter(|&device| seat.occupied == Some(Company::Alone) && Some(device) != seat.device);
+        let others = self.in_service().filter(|&device| {
+            seat.occupied == Some(Neighbours::Alone) && Some(device) != seat.device
+        });
         seat.device.into_iter().chain(others).collect()
     }
 
@@ -100,20 +100,20 @@ impl Seats {
     }
 
     /// Whether a job that keeps `company` could start on the slot, given what the others are doing.
-    pub(super) fn admits(&self, slot: usize, company: Company) -> bool {
+    pub(super) fn admits(&self, slot: usize, company: Neighbours) -> bool {
         self.others(slot).all(|other| {
             match other
                 .occupied
                 .map(|theirs| if theirs > company { theirs } else { company })
             {
-                None | Some(Company::Any) => true,
-                Some(Company::DeviceToItself) => other.device != self.seats[slot].device,
-                Some(Company::Alone) => false,
+                None | Some(Neighbours::Any) => true,
+                Some(Neighbours::DeviceToItself) => other.device != self.seats[slot].device,
+                Some(Neighbours::Alone) => false,
             }
         })
     }
 
-    pub(super) fn occupy(&mut self, slot: usize, company: Company) {
+    pub(super) fn occupy(&mut self, slot: usize, company: Neighbours) {
         let device = self.seats[slot].device;
         self.seats
             .iter_mut()

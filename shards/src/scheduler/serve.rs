@@ -13,7 +13,7 @@ use super::launch;
 use super::matching::Found;
 use super::results::Recorded;
 use super::seats::Standing;
-use super::slot::{LAST_ORDERS, Slot};
+use super::slot::{Slot, TEARDOWN_GRACE};
 use super::state::Owner;
 use super::worker::Interruption;
 use crate::clock::Instant;
@@ -22,7 +22,7 @@ use crate::trouble::{Trouble, TroubleKind};
 use crate::verdict::{self, Attempt, Judgement, OomKill};
 
 /// One request, and what has come of it so far.
-pub(super) struct Errand<'a> {
+pub(super) struct Serving<'a> {
     owner: &'a Owner,
     file_deadline: Option<Instant>,
     /// The id that the test has in this process, if that differs from the one it was planned under.
@@ -55,7 +55,7 @@ enum Served {
     FalseStart(String),
 }
 
-impl<'a> Errand<'a> {
+impl<'a> Serving<'a> {
     pub(super) fn new(owner: &'a Owner, file_deadline: Option<Instant>) -> Self {
         let now = Instant::now();
         Self {
@@ -101,12 +101,12 @@ impl Slot<'_, '_> {
     /// Afterwards, the slot has a worker only if that can take another request.
     pub(super) async fn serve(
         &mut self,
-        errand: &mut Errand<'_>,
+        serving: &mut Serving<'_>,
         request: &Request<'_>,
     ) -> Result<()> {
         let mut hopeless_since = Instant::now();
         let mut tried_at = Instant::now();
-        while let Served::FalseStart(why) = self.try_to_serve(errand, request).await? {
+        while let Served::FalseStart(why) = self.try_to_serve(serving, request).await? {
             self.wait_for_room(&why, &mut hopeless_since).await;
             if self.shared.setting.stop.get().is_some() {
                 break;
@@ -116,15 +116,15 @@ impl Slot<'_, '_> {
             self.working_since += waited;
             self.state()
                 .queue
-                .put_off_deadline(errand.owner.index, waited);
-            errand.file_deadline = errand.file_deadline.map(|deadline| deadline + waited);
+                .put_off_deadline(serving.owner.index, waited);
+            serving.file_deadline = serving.file_deadline.map(|deadline| deadline + waited);
         }
         Ok(())
     }
 
     async fn try_to_serve(
         &mut self,
-        errand: &mut Errand<'_>,
+        serving: &mut Serving<'_>,
         request: &Request<'_>,
     ) -> Result<Served> {
         let shared = self.shared;
@@ -135,15 +135,15 @@ impl Slot<'_, '_> {
             &[]
         };
         self.state().waiting_for_room.remove(&self.index);
-        errand.oom_kills = shared.oom_kills.count();
-        match self.hand_over(errand.owner, request) {
+        serving.oom_kills = shared.oom_kills.count();
+        match self.hand_over(serving.owner, request) {
             Err(error) if self.worker.is_none() && launch::may_pass(&error) => {
                 return Ok(Served::FalseStart(format!("{error:#}")));
             }
             other => other?,
         }
         self.turn_to(
-            errand,
+            serving,
             tests,
             (setting.runner.is_resident() && !tests.is_empty()).then_some(0),
         );
@@ -154,11 +154,11 @@ impl Slot<'_, '_> {
         };
         while let Some(worker) = &mut self.worker {
             // Whatever a poisoned process goes on to report is not to be believed.
-            if errand.poisoned {
+            if serving.poisoned {
                 self.dismiss_quietly().await;
                 break;
             }
-            let next = worker.next(errand.deadline(), setting.stop, echo).await;
+            let next = worker.next(serving.deadline(), setting.stop, echo).await;
             if let Some(why) = worker.false_start() {
                 self.discard().await;
                 return Ok(Served::FalseStart(why));
@@ -179,9 +179,9 @@ impl Slot<'_, '_> {
                     self.discard().await;
                 }
                 Ok(Event::Rejected(why)) if !self.state().any_ready => return Err(anyhow!(why)),
-                Ok(event) => self.take_in(errand, tests, event),
+                Ok(event) => self.take_in(serving, tests, event),
                 Err(interruption) => {
-                    self.account_for(errand, tests, interruption).await;
+                    self.account_for(serving, tests, interruption).await;
                     self.discard().await;
                 }
             }
@@ -190,73 +190,73 @@ impl Slot<'_, '_> {
     }
 
     /// Starts the clock for a test or, with `None`, for whatever the process does between tests.
-    fn turn_to(&mut self, errand: &mut Errand<'_>, tests: &[Target], test: Option<usize>) {
+    fn turn_to(&mut self, serving: &mut Serving<'_>, tests: &[Target], test: Option<usize>) {
         let lane = self.shared.setting.lane;
         let name = test.map(|test| &tests[test].name);
         let own = lane
-            .rules(&errand.owner.name, name.and_then(|name| name.as_deref()))
+            .rules(&serving.owner.name, name.and_then(|name| name.as_deref()))
             .test_timeout;
-        errand.current = test;
-        errand.limit = ("test-timeout", own.unwrap_or(lane.test_timeout));
-        errand.began = Instant::now();
-        errand.progress = Instant::now();
-        errand.last_moment = None;
+        serving.current = test;
+        serving.limit = ("test-timeout", own.unwrap_or(lane.test_timeout));
+        serving.began = Instant::now();
+        serving.progress = Instant::now();
+        serving.last_moment = None;
         if let Some(name) = name {
-            self.state().started(self.index, errand.owner, name);
+            self.state().started(self.index, serving.owner, name);
         }
     }
 
-    fn take_in(&mut self, errand: &mut Errand<'_>, tests: &[Target], event: Event) {
+    fn take_in(&mut self, serving: &mut Serving<'_>, tests: &[Target], event: Event) {
         let lane = self.shared.setting.lane;
-        let owner = errand.owner;
+        let owner = serving.owner;
         match event {
             Event::Ready => {
                 self.state().any_ready = true;
                 if self.shared.setting.runner.is_resident() {
                     self.working_since = Instant::now();
-                    self.turn_to(errand, tests, None);
+                    self.turn_to(serving, tests, None);
                 }
             }
             Event::Collected { tests, module } => {
-                errand.found = Some(self.state().collected(self.index, owner, tests, module))
+                serving.found = Some(self.state().collected(self.index, owner, tests, module))
             }
-            Event::Absent(absence) => errand.absence = Some(absence),
+            Event::Absent(absence) => serving.absence = Some(absence),
             Event::Note(text) => self.state().note("option", text),
-            Event::Started(test) => self.turn_to(errand, tests, Some(test)),
+            Event::Started(test) => self.turn_to(serving, tests, Some(test)),
             Event::Limit { limit, own } => {
-                let name = errand.current.and_then(|test| tests[test].name.as_deref());
+                let name = serving.current.and_then(|test| tests[test].name.as_deref());
                 if lane.rules(&owner.name, name).test_timeout.is_none()
                     && (own || !lane.test_timeout_is_forced)
                 {
-                    errand.limit = limit.map_or(("test-timeout", lane.test_timeout), |limit| {
+                    serving.limit = limit.map_or(("test-timeout", lane.test_timeout), |limit| {
                         ("pytest-timeout", limit)
                     });
-                    errand.progress = Instant::now();
+                    serving.progress = Instant::now();
                 }
             }
             Event::Met(needs) => self.state().strikes.met(&needs),
             Event::Progress => {
-                errand.progress = Instant::now();
-                errand.last_moment = None;
+                serving.progress = Instant::now();
+                serving.last_moment = None;
             }
             Event::Failing { problem, output } => {
                 if verdict::poisons_process(&problem, &output, lane) {
-                    errand
+                    serving
                         .last_moment
-                        .get_or_insert(Instant::now() + lane.kill_grace.max(LAST_ORDERS));
+                        .get_or_insert(Instant::now() + lane.kill_grace.max(TEARDOWN_GRACE));
                 }
             }
             // What was known before a false start is known again after it.
             Event::Finished {
                 test: Some(test), ..
-            } if errand.finished.contains(&test) => {}
+            } if serving.finished.contains(&test) => {}
             Event::Finished {
                 test,
                 report,
                 output,
             } => {
                 let judgement = self.record(
-                    errand,
+                    serving,
                     tests,
                     test,
                     Attempt {
@@ -265,9 +265,9 @@ impl Slot<'_, '_> {
                         ..Attempt::default()
                     },
                 );
-                errand.poisoned |= judgement.happened.poisons_process();
-                errand.poisoned |= self.state().seats.standing(self.index) == Standing::Retired;
-                self.turn_to(errand, tests, None);
+                serving.poisoned |= judgement.happened.poisons_process();
+                serving.poisoned |= self.state().seats.standing(self.index) == Standing::Retired;
+                self.turn_to(serving, tests, None);
             }
             Event::Log(text) if !text.trim().is_empty() => {
                 let text = format!(
@@ -286,20 +286,20 @@ impl Slot<'_, '_> {
 
     fn record(
         &mut self,
-        errand: &mut Errand<'_>,
+        serving: &mut Serving<'_>,
         tests: &[Target],
         test: Option<usize>,
         mut attempt: Attempt,
     ) -> Judgement {
         if attempt.trouble.is_none() {
-            attempt.seconds = errand.began.elapsed().as_secs_f64();
+            attempt.seconds = serving.began.elapsed().as_secs_f64();
         }
-        if let Some(alias) = &errand.alias {
+        if let Some(alias) = &serving.alias {
             attempt
                 .output
                 .insert_str(0, &format!("(in this process its id was {alias})\n"));
         }
-        if errand.owner.audit > 0 {
+        if serving.owner.audit > 0 {
             attempt.output.insert_str(
                 0,
                 "(its tests ran again, without the failure that had hidden the exit status)\n",
@@ -308,7 +308,7 @@ impl Slot<'_, '_> {
         let had_trouble =
             attempt.trouble.is_some() || !attempt.report.status.lets_process_succeed();
         if had_trouble {
-            attempt.oom_kill = self.oom_kill(errand, &attempt);
+            attempt.oom_kill = self.oom_kill(serving, &attempt);
         }
         let name = test.map(|test| tests[test].name.clone());
         let Recorded {
@@ -316,32 +316,32 @@ impl Slot<'_, '_> {
             stays_red,
         } = self
             .state()
-            .finish(self.index, errand.owner, name.clone(), attempt);
+            .finish(self.index, serving.owner, name.clone(), attempt);
         if let Some(worker) = &mut self.worker {
             worker.had_red |= stays_red;
             worker.unproved.add(
-                errand.owner,
+                serving.owner,
                 name,
                 had_trouble || judgement.happened.is_red(),
             );
         }
         match test {
-            Some(test) => _ = errand.finished.insert(test),
-            None => errand.outside = Some(format!("{}, {}", judgement.outcome, judgement.message)),
+            Some(test) => _ = serving.finished.insert(test),
+            None => serving.outside = Some(format!("{}, {}", judgement.outcome, judgement.message)),
         }
         judgement
     }
 
     /// Whether the kernel's OOM killer has struck since the request began. Its counter does not say
     /// whom.
-    fn oom_kill(&self, errand: &mut Errand<'_>, attempt: &Attempt) -> OomKill {
-        let before = std::mem::replace(&mut errand.oom_kills, self.shared.oom_kills.count());
+    fn oom_kill(&self, serving: &mut Serving<'_>, attempt: &Attempt) -> OomKill {
+        let before = std::mem::replace(&mut serving.oom_kills, self.shared.oom_kills.count());
         let was_killed = attempt
             .trouble
             .as_ref()
             .is_some_and(Trouble::was_killed_outright);
         let has_failed = attempt.trouble.is_none() && attempt.report.status == Status::Failed;
-        if errand.oom_kills <= before {
+        if serving.oom_kills <= before {
             OomKill::None
         } else if was_killed || (has_failed && !self.state().seats.had_company(self.index)) {
             OomKill::Here
@@ -353,7 +353,7 @@ impl Slot<'_, '_> {
     /// Gathers evidence while the tree is still there, and records the result before it is killed.
     async fn account_for(
         &mut self,
-        errand: &mut Errand<'_>,
+        serving: &mut Serving<'_>,
         tests: &[Target],
         interruption: Interruption,
     ) {
@@ -362,29 +362,29 @@ impl Slot<'_, '_> {
         let Some(worker) = &mut self.worker else {
             return;
         };
-        let seconds = errand.began.elapsed().as_secs_f64();
+        let seconds = serving.began.elapsed().as_secs_f64();
         let position = worker.decoder.position();
         let kind = match interruption {
-            Interruption::Deadline if errand.last_moment.is_some() => TroubleKind::Poisoned,
-            Interruption::Deadline if errand.deadline() < errand.own_deadline() => {
+            Interruption::Deadline if serving.last_moment.is_some() => TroubleKind::Poisoned,
+            Interruption::Deadline if serving.deadline() < serving.own_deadline() => {
                 TroubleKind::FileTimeout {
-                    after: lane.file_timeout_of(&errand.owner.name),
-                    own_time: errand.progress.elapsed(),
+                    after: lane.file_timeout_of(&serving.owner.name),
+                    own_time: serving.progress.elapsed(),
                 }
             }
             Interruption::Deadline => TroubleKind::Hang {
-                limit: errand.limit.0,
-                after: errand.limit.1,
+                limit: serving.limit.0,
+                after: serving.limit.1,
             },
             Interruption::Other(kind) => kind,
         };
-        if let (TroubleKind::Stopped(reason), None) = (&kind, errand.current) {
+        if let (TroubleKind::Stopped(reason), None) = (&kind, serving.current) {
             // Tests that are not-run already say that the run was cut short. Only a unit with none
             // needs a result.
             let mut state = self.shared.state.borrow_mut();
-            let is_collecting = errand.file_deadline.is_some()
+            let is_collecting = serving.file_deadline.is_some()
                 && tests.is_empty()
-                && state.queue.pass(errand.owner.index).uncollected;
+                && state.queue.pass(serving.owner.index).uncollected;
             if !((is_collecting && reason.wants_evidence)
                 || (position.phase == Phase::Exit && state.queue.is_nearly_finished()))
             {
@@ -401,7 +401,7 @@ impl Slot<'_, '_> {
             (setting.host, lane, setting.stop),
         )
         .await;
-        let current = errand.current;
+        let current = serving.current;
         let need = position.needs.first().map(|need| need.what.clone());
         let trouble = Trouble {
             in_test: current.is_some(),
@@ -418,7 +418,7 @@ impl Slot<'_, '_> {
             ..Attempt::default()
         };
         if self
-            .record(errand, tests, current, attempt)
+            .record(serving, tests, current, attempt)
             .outcome
             .is_red()
         {
@@ -433,16 +433,16 @@ impl Slot<'_, '_> {
                 output,
             } = event
                 && Some(test) != current
-                && !errand.poisoned
+                && !serving.poisoned
             {
-                errand.began = Instant::now();
+                serving.began = Instant::now();
                 let attempt = Attempt {
                     report,
                     output,
                     ..Attempt::default()
                 };
-                errand.poisoned = self
-                    .record(errand, tests, Some(test), attempt)
+                serving.poisoned = self
+                    .record(serving, tests, Some(test), attempt)
                     .happened
                     .poisons_process();
             }

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::Record;
 
-use super::queue::{Company, Pass, Retry};
+use super::queue::{Neighbours, Pass, Retry};
 use super::state::{Owner, State};
 use super::{Shared, Update};
 use crate::clock::Instant;
@@ -110,7 +110,7 @@ impl State<'_> {
 
     /// Plans to run the withdrawn skips again.
     pub(super) fn plan_withdrawn_skips(&mut self) {
-        let mut passes: BTreeMap<(usize, usize, Company, Option<Retry>), HashSet<Name>> =
+        let mut passes: BTreeMap<(usize, usize, Neighbours, Option<Retry>), HashSet<Name>> =
             BTreeMap::new();
         for Skip {
             owner, test, retry, ..

@@ -10,7 +10,7 @@ use shardwatch_reports::text;
 use super::Shared;
 use super::matching::Found;
 use super::seats::Standing;
-use super::serve::Errand;
+use super::serve::Serving;
 use super::state::{Job, Next, Owner, State};
 use super::worker::Worker;
 use crate::clock::{self, Instant};
@@ -18,7 +18,7 @@ use crate::probe;
 use crate::runners::{Absence, Name, Request, Target};
 
 /// What a worker gets to tear down in once the run is stopping.
-pub(super) const LAST_ORDERS: Duration = Duration::from_secs(1);
+pub(super) const TEARDOWN_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Slot<'a, 'b> {
     pub(super) shared: &'b Shared<'a>,
@@ -139,7 +139,7 @@ impl<'a, 'b> Slot<'a, 'b> {
             .cloned()
         {
             self.serve(
-                &mut Errand::new(&last, None),
+                &mut Serving::new(&last, None),
                 &Request::Leave {
                     next: &job.owner.name,
                 },
@@ -218,10 +218,10 @@ impl<'a, 'b> Slot<'a, 'b> {
                 .front()
                 .and_then(position);
             let needs = self.state().strikes.needs();
-            let mut errand = Errand::new(&owner, Some(self.file_deadline(&owner)));
-            errand.alias = found.as_ref().and_then(|found| found.alias(&targets[0]));
+            let mut serving = Serving::new(&owner, Some(self.file_deadline(&owner)));
+            serving.alias = found.as_ref().and_then(|found| found.alias(&targets[0]));
             self.serve(
-                &mut errand,
+                &mut serving,
                 &Request::Run {
                     unit: &owner.name,
                     tests: &targets,
@@ -234,13 +234,13 @@ impl<'a, 'b> Slot<'a, 'b> {
             job.claimed.retain(|_| {
                 !positions
                     .next()
-                    .is_some_and(|position| errand.finished.contains(&position))
+                    .is_some_and(|position| serving.finished.contains(&position))
             });
             self.worker
                 .iter_mut()
                 .for_each(|worker| worker.left_open = next.is_some());
-            if errand.finished.is_empty() {
-                self.cannot_go_on(job, errand.why_nothing_ran());
+            if serving.finished.is_empty() {
+                self.cannot_go_on(job, serving.why_nothing_ran());
                 return Ok(());
             }
         }
@@ -260,22 +260,22 @@ impl<'a, 'b> Slot<'a, 'b> {
             self.cannot_go_on(job, refusal);
             return Ok(None);
         }
-        let mut errand = Errand::new(&owner, Some(self.file_deadline(&owner)));
+        let mut serving = Serving::new(&owner, Some(self.file_deadline(&owner)));
         let needs = self.state().strikes.needs();
         self.serve(
-            &mut errand,
+            &mut serving,
             &Request::Collect {
                 unit: &owner.name,
                 needs: &needs,
             },
         )
         .await?;
-        if let Some(absence) = errand.absence.take() {
+        if let Some(absence) = serving.absence.take() {
             self.account_for_absence(job, absence);
-        } else if errand.found.is_none() {
-            self.cannot_go_on(job, errand.why_nothing_ran());
+        } else if serving.found.is_none() {
+            self.cannot_go_on(job, serving.why_nothing_ran());
         }
-        Ok(errand.found)
+        Ok(serving.found)
     }
 
     /// Only the user's own settings excuse a unit from running, and only before any of its tests is
@@ -353,7 +353,7 @@ impl<'a, 'b> Slot<'a, 'b> {
             return Ok(());
         }
         let red = self.worker.as_ref().is_some_and(|worker| worker.had_red);
-        Box::pin(self.serve(&mut Errand::new(&last, None), &Request::Exit { red })).await
+        Box::pin(self.serve(&mut Serving::new(&last, None), &Request::Exit { red })).await
     }
 
     /// Lets a process whose word no longer counts release what it holds, if it can do so quickly.
@@ -366,8 +366,8 @@ impl<'a, 'b> Slot<'a, 'b> {
             && worker.decoder.send(&Request::Exit { red: true }).is_ok()
         {
             tokio::select! {
-                () = worker.winds_up_within(setting.lane.kill_grace.max(LAST_ORDERS)) => {}
-                () = setting.stop.after(LAST_ORDERS) => {}
+                () = worker.winds_up_within(setting.lane.kill_grace.max(TEARDOWN_GRACE)) => {}
+                () = setting.stop.after(TEARDOWN_GRACE) => {}
             }
         }
         self.discard().await;
@@ -377,7 +377,7 @@ impl<'a, 'b> Slot<'a, 'b> {
     pub(super) async fn discard(&mut self) {
         let setting = self.shared.setting;
         if let Some(worker) = self.worker.take() {
-            let remains = worker.tree.end(setting.lane.kill_grace, setting.stop).await;
+            let leftovers = worker.tree.end(setting.lane.kill_grace, setting.stop).await;
             let units: Vec<_> = worker
                 .history
                 .iter()
@@ -389,21 +389,21 @@ impl<'a, 'b> Slot<'a, 'b> {
             if !worker.unproved.is_empty() {
                 state.unproved.push(worker.unproved);
             }
-            if !remains.leaks.is_empty() {
+            if !leftovers.leaks.is_empty() {
                 state.note(
                     "leak",
                     format!(
                         "killed {}, left running by {units}",
-                        text::some_of(&remains.leaks, 5)
+                        text::some_of(&leftovers.leaks, 5)
                     ),
                 );
             }
-            if !remains.survivors.is_empty() {
+            if !leftovers.survivors.is_empty() {
                 state.note(
                     "unkillable",
                     format!(
                         "abandoned after SIGKILL, from {units}: {}",
-                        text::some_of(&remains.survivors, 5)
+                        text::some_of(&leftovers.survivors, 5)
                     ),
                 );
                 state.doubt(self.index);

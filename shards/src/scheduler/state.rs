@@ -8,8 +8,8 @@ use shardwatch_reports::record::{Note, Record};
 use shardwatch_reports::text;
 
 use super::audits::Unproved;
-use super::queue::{Company, Queue};
-use super::replay::{Cue, Replay, Turn};
+use super::queue::{Neighbours, Queue};
+use super::replay::{Placement, Replay, Turn};
 use super::seats::{Seats, Standing};
 use super::skips::Skips;
 use super::strikes::Strikes;
@@ -78,7 +78,7 @@ pub(super) struct Owner {
     pub index: usize,
     pub name: Rc<str>,
     pub sample: usize,
-    pub company: Company,
+    pub company: Neighbours,
     pub audit: usize,
 }
 
@@ -87,14 +87,14 @@ impl<'a> State<'a> {
         setting: &'a Setting<'a>,
         picks: Vec<Pick>,
         slots: usize,
-        cues: Option<Vec<Cue>>,
+        placements: Option<Vec<Placement>>,
         observer: &'a mut Observer<'a>,
     ) -> Self {
         let limited = setting
             .lane
             .devices
             .as_ref()
-            .filter(|_| !setting.devices.is_empty() && cues.is_none());
+            .filter(|_| !setting.devices.is_empty() && placements.is_none());
         Self {
             setting,
             observer,
@@ -107,7 +107,7 @@ impl<'a> State<'a> {
                 limited.map_or(slots, |devices| devices.jobs_per_device),
             ),
             strikes: Strikes::default(),
-            replay: cues.map(Replay::new),
+            replay: placements.map(Replay::new),
             slots,
             processes: 0,
             matched_rules: HashSet::new(),
@@ -171,7 +171,8 @@ impl<'a> State<'a> {
                 return Next::Done;
             }
         }
-        if self.seats.standing(slot) == Standing::Doubted || !self.seats.admits(slot, Company::Any)
+        if self.seats.standing(slot) == Standing::Doubted
+            || !self.seats.admits(slot, Neighbours::Any)
         {
             return wait(true);
         }
@@ -233,12 +234,12 @@ impl<'a> State<'a> {
             },
             is_helper: unit.holders > 1,
             own_process: is_retry
-                || company != Company::Any
+                || company != Neighbours::Any
                 || self.setting.lane.isolation == config::Isolation::File,
             lineage: self
                 .replay
                 .as_ref()
-                .map_or(0, |replay| replay.cues[index].process),
+                .map_or(0, |replay| replay.placements[index].process),
             claimed: Vec::new(),
         };
         // Claiming before importing means that no worker imports a file only to find it finished.

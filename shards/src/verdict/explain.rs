@@ -161,7 +161,7 @@ fn processes(trouble: &Trouble) -> String {
             "{}: {}, {}",
             process.title(),
             process.condition(),
-            ByteSize(process.vitals.resident_bytes)
+            ByteSize(process.info.resident_bytes)
         )
     });
     let more =

@@ -20,19 +20,19 @@ const MOST_SOURCE_BYTES: u64 = 16 << 20;
 pub(super) fn telling(trouble: &Trouble, root: &Path, unit: &str) -> (String, Option<u32>) {
     let processes = trouble.snapshot.by_interest(trouble.main);
     let threads_of = |pid| {
-        let process = processes.iter().find(|process| process.vitals.pid == pid)?;
+        let process = processes.iter().find(|process| process.info.pid == pid)?;
         Some(&process.stacks.as_ref()?.as_ref().ok()?.threads[..])
     };
     let mut lines = Vec::new();
     let mut python =
         telling_thread(&trouble.python).or_else(|| telling_thread(threads_of(trouble.main?)?));
     if let Some(process) = processes.first() {
-        if trouble.main.is_some_and(|main| main != process.vitals.pid)
+        if trouble.main.is_some_and(|main| main != process.info.pid)
             || (trouble.main.is_none() && processes.len() > 1)
         {
             lines.push(format!("in {}:", process.title()));
         }
-        let threads = threads_of(process.vitals.pid).unwrap_or_default();
+        let threads = threads_of(process.info.pid).unwrap_or_default();
         let with_id = |id| threads.iter().find(|thread| thread.id == Some(id));
         // libtest's main thread only waits for the thread that it started for the test.
         let is_harness = |thread: &Thread| {
@@ -51,7 +51,7 @@ pub(super) fn telling(trouble: &Trouble, root: &Path, unit: &str) -> (String, Op
             .busiest_thread
             .and_then(with_id)
             .or_else(own_work)
-            .or(with_id(process.vitals.pid))
+            .or(with_id(process.info.pid))
             .or(threads.first());
         lines.extend(native(thread.map_or(&[], |thread| &thread.frames), root));
         lines.extend(
@@ -208,7 +208,7 @@ pub(super) fn in_full(trouble: &Trouble, root: &Path) -> String {
             Some(titled(
                 &format!(
                     "stacks of pid {}, from {}",
-                    process.vitals.pid, stacks.debugger
+                    process.info.pid, stacks.debugger
                 ),
                 &threads(&stacks.threads),
             ))

@@ -9,7 +9,7 @@ use shardwatch_reports::text;
 use super::Keepers;
 use super::debuggers::{self, NativeStacks};
 use crate::clock::{self, Instant};
-use crate::os::{self, Pid, Vitals};
+use crate::os::{self, Pid, ProcessInfo};
 use crate::stop::{Reason, Stop};
 
 /// CPU time is counted in ticks of 10 ms, so this tells use to a twentieth of a core.
@@ -30,7 +30,7 @@ pub(crate) struct Snapshot {
 }
 
 pub(crate) struct Process {
-    pub vitals: Vitals,
+    pub info: ProcessInfo,
     command: String,
     wait_channel: Option<String>,
     /// Cores in use, if that was measured.
@@ -52,7 +52,7 @@ impl Snapshot {
         let before = os::living(members());
         let threads_before: HashMap<_, _> = before
             .iter()
-            .flat_map(|vitals| os::thread_times(vitals.pid))
+            .flat_map(|info| os::thread_times(info.pid))
             .collect();
         let began = Instant::now();
         clock::sleep(SAMPLE).await;
@@ -62,12 +62,12 @@ impl Snapshot {
         for process in &mut processes {
             let earlier = before
                 .iter()
-                .find(|earlier| earlier.pid == process.vitals.pid);
+                .find(|earlier| earlier.pid == process.info.pid);
             process.cores = Some(
-                (process.vitals.cpu_seconds - earlier.map_or(0.0, |earlier| earlier.cpu_seconds))
+                (process.info.cpu_seconds - earlier.map_or(0.0, |earlier| earlier.cpu_seconds))
                     / elapsed,
             );
-            let used = os::thread_times(process.vitals.pid)
+            let used = os::thread_times(process.info.pid)
                 .into_iter()
                 .map(|(id, ticks)| {
                     (
@@ -83,7 +83,7 @@ impl Snapshot {
             .by_interest(main)
             .iter()
             .take(MOST_DEBUGGED)
-            .map(|process| process.vitals.pid)
+            .map(|process| process.info.pid)
             .collect();
         let give_up = Stop::default();
         let debugged = join_all(
@@ -105,7 +105,7 @@ impl Snapshot {
             if let Some(process) = snapshot
                 .processes
                 .iter_mut()
-                .find(|process| process.vitals.pid == pid)
+                .find(|process| process.info.pid == pid)
             {
                 process.stacks = Some(stacks);
             }
@@ -126,9 +126,9 @@ impl Snapshot {
         let mut processes: Vec<_> = self.processes.iter().rev().collect();
         processes.sort_by_key(|process| {
             (
-                !process.vitals.is_held(),
+                !process.info.is_held(),
                 !process.is_busy(),
-                Some(process.vitals.pid) != main,
+                Some(process.info.pid) != main,
             )
         });
         processes
@@ -144,7 +144,7 @@ impl Process {
         format!(
             "`{}` (pid {})",
             text::shorten(&self.command, 300),
-            self.vitals.pid
+            self.info.pid
         )
     }
 
@@ -155,7 +155,7 @@ impl Process {
             .as_ref()
             .map(|channel| format!(" in {channel}"))
             .unwrap_or_default();
-        let state = format!("{}{channel}", self.vitals.state());
+        let state = format!("{}{channel}", self.info.state());
         match self.cores {
             Some(cores) if self.is_busy() => format!("busy ({cores:.1} cores), {state}"),
             Some(_) => format!("idle, {state}"),
@@ -164,18 +164,18 @@ impl Process {
     }
 }
 
-pub(super) async fn describe(all: Vec<Vitals>) -> Vec<Process> {
-    let pids: Vec<_> = all.iter().map(|vitals| vitals.pid).collect();
+pub(super) async fn describe(all: Vec<ProcessInfo>) -> Vec<Process> {
+    let pids: Vec<_> = all.iter().map(|info| info.pid).collect();
     let commands =
         abandonable(move || pids.into_iter().map(os::command_line).collect::<Vec<_>>()).await;
     let commands = commands
         .into_iter()
         .flatten()
         .chain(std::iter::repeat(None));
-    let describe = |(vitals, command): (Vitals, Option<String>)| Process {
-        command: command.unwrap_or_else(|| vitals.name.clone()),
-        wait_channel: os::wait_channel(vitals.pid),
-        vitals,
+    let describe = |(info, command): (ProcessInfo, Option<String>)| Process {
+        command: command.unwrap_or_else(|| info.name.clone()),
+        wait_channel: os::wait_channel(info.pid),
+        info,
         cores: None,
         busiest_thread: None,
         stacks: None,

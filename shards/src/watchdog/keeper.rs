@@ -52,7 +52,7 @@ pub(crate) fn serve(scratch: &Path) -> io::Result<()> {
 
 /// Returns whether the runner dismissed us, as opposed to vanishing.
 fn obey(mut socket: &UnixStream) -> io::Result<bool> {
-    let alarm = os::ChildAlarm::new()?;
+    let alarm = os::ChildExits::new()?;
     let runner = os::parent();
     let mut orders = Lines::default();
     let mut fds = Vec::new();

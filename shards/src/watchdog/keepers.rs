@@ -19,7 +19,7 @@ use crate::os::{self, Pid, Reaped};
 
 /// A keeper needs milliseconds to kill its tree. One that takes longer has an unkillable process,
 /// and ends by itself.
-const FAREWELL: Duration = Duration::from_millis(500);
+const KEEPER_EXIT_WAIT: Duration = Duration::from_millis(500);
 const SEND_WAIT: Duration = Duration::from_secs(5);
 const PAUSE_ROUNDS: usize = 20;
 
@@ -148,7 +148,7 @@ impl Keepers {
         let keepers = self.started.borrow();
         let foreign = self.foreign.borrow();
         let own = std::process::id() as Pid;
-        let session = |pid| os::Vitals::of(pid).map(|vitals| vitals.session);
+        let session = |pid| os::ProcessInfo::of(pid).map(|info| info.session);
         let mut strays = os::children(own);
         // No test is ever in our session.
         strays.retain(|&pid| {
@@ -178,7 +178,7 @@ fn is_running(child: Pid) -> bool {
 impl Drop for Keepers {
     fn drop(&mut self) {
         self.idle.get_mut().clear();
-        let deadline = Instant::now() + FAREWELL;
+        let deadline = Instant::now() + KEEPER_EXIT_WAIT;
         let mut pause = Duration::from_micros(200);
         while !self.started.get_mut().is_empty() && Instant::now() < deadline {
             std::thread::sleep(pause);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Tree;
 use super::evidence::abandonable;
 use crate::clock::Instant;
-use crate::os::{self, Vitals};
+use crate::os::{self, ProcessInfo};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
@@ -70,9 +70,9 @@ impl Meter {
             return None;
         }
         // Forked children share their parent's pages, which the cheap sum counts once for each.
-        let share = |process: &Vitals| {
+        let share = |process: &ProcessInfo| {
             os::proportional_bytes(process.pid)
-                .or_else(|| Some(Vitals::of(process.pid)?.resident_bytes))
+                .or_else(|| Some(ProcessInfo::of(process.pid)?.resident_bytes))
         };
         let found = abandonable(move || living.iter().filter_map(share).sum()).await?;
         (found > limit).then_some(Breach::Memory { found, limit })

@@ -11,7 +11,7 @@ use super::keeper::{KILL_WAIT, News};
 use super::keepers::{Keeper, Keepers};
 use super::{CommandLine, Exit};
 use crate::clock::sleep;
-use crate::os::{self, Inlet, Pid, Vitals};
+use crate::os::{self, Pid, PipeReader, ProcessInfo};
 use crate::stop::Stop;
 
 /// Helpers that exit on seeing their parent go, such as Python's resource tracker, are no leaks.
@@ -37,8 +37,8 @@ pub(crate) enum Channel {
 pub(crate) struct Tree<'a> {
     keepers: &'a Keepers,
     keeper: Keeper,
-    output: Inlet,
-    messages: Inlet,
+    output: PipeReader,
+    messages: PipeReader,
     exit: Option<Exit>,
     empty: bool,
     keeper_died: bool,
@@ -54,7 +54,7 @@ pub(crate) struct Heard {
 
 /// Descriptions of the processes that were left when a tree was ended.
 #[derive(Default)]
-pub(crate) struct Remains {
+pub(crate) struct Leftovers {
     /// They outlived the command, and were killed.
     pub leaks: Vec<String>,
     /// They outlived SIGKILL.
@@ -69,14 +69,16 @@ impl<'a> Tree<'a> {
     ) -> Result<Self> {
         let start = || {
             let (output, stderr) = match &channel {
-                Channel::NamedWithOutput { output, .. } => Inlet::named_with_writer(output)?,
-                _ => Inlet::pipe()?,
+                Channel::NamedWithOutput { output, .. } => PipeReader::named_with_writer(output)?,
+                _ => PipeReader::pipe()?,
             };
             let (messages, stdout) = match channel {
-                Channel::None => (Inlet::closed(), None),
-                Channel::Stdout => Inlet::pipe().map(|(inlet, stdout)| (inlet, Some(stdout)))?,
+                Channel::None => (PipeReader::closed(), None),
+                Channel::Stdout => {
+                    PipeReader::pipe().map(|(reader, stdout)| (reader, Some(stdout)))?
+                }
                 Channel::Named(path) | Channel::NamedWithOutput { messages: path, .. } => {
-                    (Inlet::named(&path)?, None)
+                    (PipeReader::named(&path)?, None)
                 }
             };
             let keeper = keepers.order(
@@ -151,10 +153,10 @@ impl<'a> Tree<'a> {
     }
 
     /// Ends every process: SIGTERM, `grace`, SIGKILL, and a bounded wait.
-    pub(crate) async fn end(mut self, grace: Duration, stop: &Stop) -> Remains {
-        let mut remains = Remains::default();
+    pub(crate) async fn end(mut self, grace: Duration, stop: &Stop) -> Leftovers {
+        let mut leftovers = Leftovers::default();
         if self.exit.is_some() && !self.empties_within(LINGER, stop, |_| {}).await {
-            remains.leaks = describe(os::living(self.members()))
+            leftovers.leaks = describe(os::living(self.members()))
                 .await
                 .iter()
                 .map(|process| process.title())
@@ -176,8 +178,9 @@ impl<'a> Tree<'a> {
             if !gone {
                 let members = self.members();
                 self.keepers.abandon(&members);
-                let left = describe(members.into_iter().filter_map(Vitals::of).collect()).await;
-                remains.survivors = left
+                let left =
+                    describe(members.into_iter().filter_map(ProcessInfo::of).collect()).await;
+                leftovers.survivors = left
                     .iter()
                     .map(|process| format!("{}, {}", process.title(), process.condition()))
                     .collect();
@@ -186,7 +189,7 @@ impl<'a> Tree<'a> {
         if self.empty && !self.keeper_died {
             self.keepers.put_back(self.keeper);
         }
-        remains
+        leftovers
     }
 
     fn is_empty(&mut self) -> bool {
@@ -227,12 +230,12 @@ impl<'a> Tree<'a> {
 }
 
 pub(super) fn kill_all(members: &[Pid]) {
-    for vitals in members.iter().copied().filter_map(Vitals::of) {
+    for info in members.iter().copied().filter_map(ProcessInfo::of) {
         // A group lies within one session, and a tree shares its sessions with nothing but its
         // keeper.
-        if vitals.group != vitals.session || members.contains(&vitals.group) {
-            os::kill_group(vitals.group);
+        if info.group != info.session || members.contains(&info.group) {
+            os::kill_group(info.group);
         }
-        os::send(vitals.pid, os::SIGKILL);
+        os::send(info.pid, os::SIGKILL);
     }
 }

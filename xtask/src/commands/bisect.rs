@@ -3,7 +3,7 @@
 use anyhow::Result;
 use console::style;
 use shardwatch_reports::text;
-use shardwatch_shards::bisect::{self, Options, Progress, Report, Trial, Verdict};
+use shardwatch_shards::bisect::{self, Answer, AnswerKind, Options, Progress, Trial};
 
 use super::{Context, Status};
 use crate::cli;
@@ -59,7 +59,7 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
         conclusion(&report),
         context.shown(&options.out.join("bisect.json"))
     ));
-    Ok(if report.verdict == Verdict::Found {
+    Ok(if report.verdict == AnswerKind::Found {
         Status::Success
     } else {
         Status::Red
@@ -92,11 +92,11 @@ fn trial_line(trial: &Trial) -> String {
     format!("{}\n", text::one_line(&line))
 }
 
-fn conclusion(report: &Report) -> String {
+fn conclusion(report: &Answer) -> String {
     let verdict = match report.verdict {
-        Verdict::Found => style("FOUND").green(),
-        Verdict::NotReproduced => style("NOT REPRODUCED").yellow(),
-        Verdict::Inconclusive => style("INCONCLUSIVE").yellow(),
+        AnswerKind::Found => style("FOUND").green(),
+        AnswerKind::NotReproduced => style("NOT REPRODUCED").yellow(),
+        AnswerKind::Inconclusive => style("INCONCLUSIVE").yellow(),
     };
     let ending = report.ending.as_ref().map(|ending| {
         format!(

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use shardwatch_reports::text;
 
-use super::github::Shield;
+use super::github::CommandGuard;
 use super::progress::{Activity, Progress};
 
 /// Streamed output beyond this much unread is dropped.
@@ -66,7 +66,7 @@ impl Console {
         let shared = Arc::<Shared>::default();
         let theirs = shared.clone();
         let writer = std::thread::Builder::new().spawn(move || {
-            write_all(&received, &theirs, Shield::new(on_github));
+            write_all(&received, &theirs, CommandGuard::new(on_github));
             drop(writing);
         });
         writer.context("cannot start a thread for the console")?;
@@ -96,7 +96,7 @@ impl Console {
 
     pub(crate) fn error(&self, error: &anyhow::Error) {
         let text = format!("error: {}\n", text::plain(&format!("{error:#}")));
-        *self.shared.error() = Some(Shield::new(self.on_github).defuse(text));
+        *self.shared.error() = Some(CommandGuard::new(self.on_github).defuse(text));
         self.send(0, Message::Error);
     }
 
@@ -194,7 +194,7 @@ impl Shared {
 
 /// A write error is kept for a receipt, and otherwise ignored: a closed pipe is no reason to stop
 /// testing.
-fn write_all(messages: &mpsc::Receiver<Message>, shared: &Shared, mut shield: Shield) {
+fn write_all(messages: &mpsc::Receiver<Message>, shared: &Shared, mut guard: CommandGuard) {
     let mut progress = Progress::new();
     let failure = Cell::new(None);
     let put = |bytes: &[u8]| {
@@ -215,18 +215,18 @@ fn write_all(messages: &mpsc::Receiver<Message>, shared: &Shared, mut shield: Sh
             .then(|| shared.activity().clone());
         if let Some(heartbeat) = activity.and_then(|activity| progress.look(activity)) {
             put(&[
-                &shield.before_text(heartbeat.as_bytes()),
+                &guard.before_text(heartbeat.as_bytes()),
                 heartbeat.as_bytes(),
             ]
             .concat());
         }
         match message {
             Ok(Message::Text(text)) => progress.make_room(|| {
-                put(&shield.before_text(&text));
+                put(&guard.before_text(&text));
                 put_counted(&text);
             }),
             Ok(Message::Data(data)) => put_counted(&data),
-            Ok(Message::Command(line)) => put(&[shield.lower(), line.into()].concat()),
+            Ok(Message::Command(line)) => put(&[guard.lower(), line.into()].concat()),
             Ok(Message::Error) => progress.make_room(|| shared.write_error()),
             Ok(Message::Receipt(answer)) => drop(answer.send(failure.take().map_or(Ok(()), Err))),
             Ok(Message::Refresh) | Err(RecvTimeoutError::Timeout) => {}
@@ -234,7 +234,7 @@ fn write_all(messages: &mpsc::Receiver<Message>, shared: &Shared, mut shield: Sh
         }
     }
     progress.look(None);
-    put(&shield.lower());
+    put(&guard.lower());
 }
 
 /// As `write_all`, but also where whoever shares standard output has made it non-blocking.

@@ -15,14 +15,14 @@ const ANNOTATION_BYTES: usize = 3800;
 const SUMMARY_BYTES: u64 = 1_000_000;
 
 /// Keeps command processing switched off while users' text is written.
-pub(super) struct Shield {
+pub(super) struct CommandGuard {
     /// Off GitHub there is none. Tests never see it.
     token: Option<String>,
     raised: bool,
     mid_line: bool,
 }
 
-impl Shield {
+impl CommandGuard {
     pub(super) fn new(on_github: bool) -> Self {
         Self {
             token: on_github.then(|| format!("shardwatch-{:032x}", fastrand::u128(..))),
@@ -56,7 +56,7 @@ impl Shield {
             .into()
     }
 
-    /// For standard error, which the runner reads apart from standard output, so that the shield
+    /// For standard error, which the runner reads apart from standard output, so that the guard
     /// may come too late.
     pub(super) fn defuse(&self, text: String) -> String {
         let line = |line: &str| {

@@ -80,7 +80,7 @@ enum Message {
 
 /// What the worker keeps up to date in a file, which costs us no wake-up.
 #[derive(Deserialize)]
-struct Whereabouts {
+struct WrittenPosition {
     phase: Phase,
     line: Option<u32>,
     needs: Vec<Need>,
@@ -90,7 +90,7 @@ pub(super) struct Session {
     folder: tempfile::TempDir,
     requests: File,
     /// These two are kept open, since a test may remove them.
-    whereabouts: Rc<File>,
+    position_file: Rc<File>,
     stacks: Rc<File>,
     lines: Lines,
     output: Capture,
@@ -126,7 +126,7 @@ impl Session {
         let session = Self {
             requests: os::named_pipe(&path.join("requests"))
                 .context("cannot make a pipe for pytest")?,
-            whereabouts: Dump::open(&path.join("whereabouts"))
+            position_file: Dump::open(&path.join("position"))
                 .context("cannot make a file for pytest")?,
             stacks: Dump::open(&path.join("stacks")).context("cannot make a file for pytest")?,
             folder,
@@ -255,8 +255,8 @@ impl Session {
         }
     }
 
-    fn whereabouts(&self) -> Option<Whereabouts> {
-        let mut file = &*self.whereabouts;
+    fn position_file(&self) -> Option<WrittenPosition> {
+        let mut file = &*self.position_file;
         file.rewind().ok()?;
         serde_json::from_str(&BufReader::new(file).lines().next()?.ok()?).ok()
     }
@@ -360,7 +360,7 @@ impl Decoder for Session {
             other => other.is_some() && self.ended_early,
         };
         let left_in_order = self
-            .whereabouts()
+            .position_file()
             .is_some_and(|place| place.phase == Phase::Exit);
         if self.exiting && explained && left_in_order {
             events.extend([Event::Log(self.output.take()), Event::Done { last: true }]);
@@ -381,7 +381,7 @@ impl Decoder for Session {
                 .problems
                 .push(Problem::new(Phase::Call, message));
         }
-        match self.whereabouts() {
+        match self.position_file() {
             Some(place) if self.ready => {
                 (position.phase, position.needs, position.report.line) =
                     (place.phase, place.needs, place.line)

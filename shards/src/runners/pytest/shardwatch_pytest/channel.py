@@ -83,7 +83,7 @@ class Conversation(Channel):
         self._read, self._pwrite = os.read, os.pwrite
         self._decode = json.JSONDecoder().decode
         self._requests = open_out_of_the_way(os.path.join(folder, "requests"), os.O_RDONLY)
-        self._whereabouts = open_out_of_the_way(os.path.join(folder, "whereabouts"), os.O_WRONLY | os.O_CREAT)
+        self._whereabouts = open_out_of_the_way(os.path.join(folder, "position"), os.O_WRONLY | os.O_CREAT)
         self._unread = b""
 
     def receive(self) -> Message:
