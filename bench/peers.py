@@ -18,10 +18,20 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 def measure(command: list[str], folder: Path) -> tuple[float, float]:
-    """Wall and CPU seconds. The CPU time is that of every descendant, orphans included."""
+    """Wall and CPU seconds.
+
+    The CPU time is that of every descendant, orphans included.
+    """
     before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     with tempfile.TemporaryFile() as log:
-        subprocess.run(command, cwd=folder, check=True, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        subprocess.run(
+            command,
+            cwd=folder,
+            check=True,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
     wall = time.perf_counter() - began
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
@@ -36,22 +46,35 @@ def race(name: str, rounds: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
         work = RACES[name](Path(folder))
         pairs = []
-        # The first round warms every cache, and is not counted. Who goes first alternates.
+        # The first round warms every cache, and is not counted. Who goes first
+        # alternates.
         for turn in range(rounds + 1):
             order = 1 if turn % 2 else -1
-            pairs.append([measure(command, work.folder) for command in [work.ours, work.peer][::order]][::order])
-    wall, cpu = ([ours[part] / theirs[part] for ours, theirs in pairs[1:]] for part in (0, 1))
+            pairs.append(
+                [
+                    measure(command, work.folder)
+                    for command in [work.ours, work.peer][::order]
+                ][::order]
+            )
+    wall, cpu = (
+        [ours[part] / theirs[part] for ours, theirs in pairs[1:]] for part in (0, 1)
+    )
     seconds = [f"{median(pair[side][0] for pair in pairs[1:]):.2f}s" for side in (0, 1)]
     spread = f"{min(wall):.2f} to {max(wall):.2f}"
-    return f"{name:13} wall {median(wall):.2f} ({spread})  CPU {median(cpu):.2f}  {' against '.join(seconds)}"
+    ratios = f"wall {median(wall):.2f} ({spread})  CPU {median(cpu):.2f}"
+    return f"{name:13} {ratios}  {' against '.join(seconds)}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(RACES)}; all by default")
+    parser.add_argument(
+        "names", nargs="*", help=f"of {', '.join(RACES)}; all by default"
+    )
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
-    subprocess.run(["cargo", "build", "--quiet", "--release"], cwd=REPOSITORY, check=True)
+    subprocess.run(
+        ["cargo", "build", "--quiet", "--release"], cwd=REPOSITORY, check=True
+    )
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     for name in arguments.names or RACES:
         print(race(name, arguments.rounds), flush=True)

@@ -30,31 +30,57 @@ def lane(folder: Path, settings: str) -> list[str]:
 
 
 def trivial_files(folder: Path, files: int, tests: int) -> list[str]:
-    body = "".join(f"def test_{test}():\n    assert {test} >= 0\n" for test in range(tests))
+    body = "".join(
+        f"def test_{test}():\n    assert {test} >= 0\n" for test in range(tests)
+    )
     for file in range(files):
         write(folder / f"tests/d{file // 250}/test_{file}.py", body)
     return lane(folder, 'include = ["tests/**/test_*.py"]\njobs = 2')
 
 
 def slangpy(folder: Path) -> Race:
-    files = [str(SLANGPY / "work/suite" / name) for name in (SLANGPY / "subset.txt").read_text().split()]
+    files = [
+        str(SLANGPY / "work/suite" / name)
+        for name in (SLANGPY / "subset.txt").read_text().split()
+    ]
     ours = [SHARDWATCH, "ci", "--lane", "slangpy", "--out", str(folder), *files]
-    return Race(ours, [str(SLANGPY / "run"), *PYTEST, "-q", "-n", "2", "-k", "not cuda", *files], REPOSITORY)
+    return Race(
+        ours,
+        [str(SLANGPY / "run"), *PYTEST, "-q", "-n", "2", "-k", "not cuda", *files],
+        REPOSITORY,
+    )
 
 
 def pytest_files(folder: Path) -> Race:
-    return Race(trivial_files(folder, 200, 5), [*PYTEST, "-q", "-n", "2", "tests"], folder)
+    return Race(
+        trivial_files(folder, 200, 5), [*PYTEST, "-q", "-n", "2", "tests"], folder
+    )
 
 
 def pytest_floor(folder: Path) -> Race:
-    """The same files against the best that two workers could do: a plain pytest on each half, with nothing watching."""
-    halves = [f"{' '.join(PYTEST)} -q tests --ignore-glob='*[{digits}].py'" for digits in ("02468", "13579")]
-    return Race(trivial_files(folder, 200, 5), ["sh", "-c", f"{halves[0]} & {halves[1]} && wait $!"], folder)
+    """The same files against the best that two workers could do: a plain pytest on
+    each half, with nothing watching.
+    """
+    halves = [
+        f"{' '.join(PYTEST)} -q tests --ignore-glob='*[{digits}].py'"
+        for digits in ("02468", "13579")
+    ]
+    return Race(
+        trivial_files(folder, 200, 5),
+        ["sh", "-c", f"{halves[0]} & {halves[1]} && wait $!"],
+        folder,
+    )
 
 
 def rust_tests(folder: Path) -> Race:
-    write(folder / "Cargo.toml", '[package]\nname = "empty"\nedition = "2021"\n[workspace]\n')
-    write(folder / "tests/empty.rs", "".join(f"#[test]\nfn test_{test}() {{}}\n" for test in range(1000)))
+    write(
+        folder / "Cargo.toml",
+        '[package]\nname = "empty"\nedition = "2021"\n[workspace]\n',
+    )
+    write(
+        folder / "tests/empty.rs",
+        "".join(f"#[test]\nfn test_{test}() {{}}\n" for test in range(1000)),
+    )
     ours = lane(folder, 'runner = "cargo"\ninclude = ["tests/*.rs"]\njobs = 2')
     return Race(ours, ["cargo", "nextest", "run", "-j", "2"], folder)
 
@@ -62,20 +88,37 @@ def rust_tests(folder: Path) -> Race:
 def commands(folder: Path) -> Race:
     for file in range(1000):
         write(folder / f"cases/{file}", "")
-    tests = "".join(f"add_test(NAME t{file} COMMAND /bin/true cases/{file})\n" for file in range(1000))
-    write(
-        folder / "CMakeLists.txt", f"cmake_minimum_required(VERSION 3.10)\nproject(t NONE)\nenable_testing()\n{tests}"
+    tests = "".join(
+        f"add_test(NAME t{file} COMMAND /bin/true cases/{file})\n"
+        for file in range(1000)
     )
-    subprocess.run(["cmake", "-B", "build"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    ours = lane(folder, 'runner = "command"\ncommand = ["/bin/true", "{file}"]\ninclude = ["cases/*"]\njobs = 2')
+    write(
+        folder / "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.10)\n"
+        f"project(t NONE)\nenable_testing()\n{tests}",
+    )
+    subprocess.run(
+        ["cmake", "-B", "build"], cwd=folder, check=True, stdout=subprocess.DEVNULL
+    )
+    ours = lane(
+        folder,
+        'runner = "command"\ncommand = ["/bin/true", "{file}"]\n'
+        'include = ["cases/*"]\njobs = 2',
+    )
     return Race(ours, ["ctest", "-j2", "--test-dir", "build"], folder)
 
 
 def long_file(folder: Path) -> Race:
-    test = "@pytest.mark.parametrize('n', range(40))\ndef test_waits(n):\n    time.sleep(0.5)\n"
+    test = (
+        "@pytest.mark.parametrize('n', range(40))\n"
+        "def test_waits(n):\n    time.sleep(0.5)\n"
+    )
     write(folder / "tests/test_long.py", f"import time, pytest\n{test}")
     ours = lane(folder, 'include = ["tests/test_*.py"]\njobs = 4\nsplit-files = true')
     return Race(ours, [*PYTEST, "-q", "-n", "4", "tests"], folder)
 
 
-RACES = {race.__name__: race for race in (slangpy, pytest_files, pytest_floor, rust_tests, commands, long_file)}
+RACES = {
+    race.__name__: race
+    for race in (slangpy, pytest_files, pytest_floor, rust_tests, commands, long_file)
+}

@@ -1,4 +1,6 @@
-"""Real faults on a real GPU. The lane should give one device-fault, one oom, one hang and four passes."""
+"""Real faults on a real GPU. The lane should give one device-fault, one oom, one
+hang and four passes.
+"""
 
 import torch
 
@@ -30,7 +32,8 @@ def test_after_out_of_memory():
 
 
 def test_endless_kernel():
-    # Spins for about eight minutes at 2 GHz, so that it ends by itself if nothing watches it.
+    # Spins for about eight minutes at 2 GHz, so that it ends by itself if nothing
+    # watches it.
     torch.cuda._sleep(10**12)
     torch.cuda.synchronize()
 

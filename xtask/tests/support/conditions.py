@@ -27,7 +27,9 @@ def meet(name, count):
 
 
 def crowd(folder, count):
-    """Holds a place in `folder` until `count` have come, and records how many were there at once."""
+    """Holds a place in `folder` until `count` have come, and records how many were
+    there at once.
+    """
     mine = f"{folder}/{os.getpid()}"
     mark(mine)
     with open(f"{folder}.seen", "a") as file:

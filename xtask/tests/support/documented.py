@@ -1,4 +1,4 @@
-"""Loads each configuration in the manual, and runs those in recipes.md on an imitation of their project."""
+"""Loads each configuration in the manual, and runs the recipes on imitations."""
 
 import json
 import os
@@ -15,13 +15,16 @@ TORCH_TESTS = """import os
 def test_one_device(): assert os.environ["CUDA_VISIBLE_DEVICES"] in ("0", "1")
 def test_fault(): raise RuntimeError("CUDA error: device-side assert triggered")
 """
-DISTRIBUTED_TEST = 'import os\ndef test_all(): assert "," in os.environ["CUDA_VISIBLE_DEVICES"]'
+DISTRIBUTED_TEST = (
+    'import os\ndef test_all(): assert "," in os.environ["CUDA_VISIBLE_DEVICES"]'
+)
 CUBECL_TESTS = """#[cfg(feature = "wgpu")] #[test] fn runs() {}
 #[test] fn refused() { panic!("Too many resources were requested during launch") }
 #[test] fn wrong() { assert_eq!(1, 2) }
 """
 FUZZER = """import sys
-word = {3: "UNSUPPORTED", 7: "MISMATCH", 9: "COMPILE_FAIL"}.get(int(sys.argv[2]), "PASS")
+words = {3: "UNSUPPORTED", 7: "MISMATCH", 9: "COMPILE_FAIL"}
+word = words.get(int(sys.argv[2]), "PASS")
 print(word)
 sys.exit(word != "PASS")
 """
@@ -38,7 +41,8 @@ IMITATIONS = {
     "cubecl": (
         {
             "Cargo.toml": '[workspace]\nmembers = ["crates/*"]\nresolver = "2"',
-            "crates/matmul/Cargo.toml": '[package]\nname = "matmul"\nedition = "2021"\n[features]\nwgpu = []',
+            "crates/matmul/Cargo.toml": '[package]\nname = "matmul"\n'
+            'edition = "2021"\n[features]\nwgpu = []',
             "crates/matmul/src/lib.rs": "",
             "crates/matmul/tests/launch.rs": CUBECL_TESTS,
         },
@@ -47,7 +51,8 @@ IMITATIONS = {
     ),
     "slang": (
         {
-            "build/bin/slang-test": '#!/bin/sh\ntest -n "$(cat $2)" || echo no tests run\n! grep -q wrong $2',
+            "build/bin/slang-test": '#!/bin/sh\ntest -n "$(cat $2)" || '
+            "echo no tests run\n! grep -q wrong $2",
             "tests/good.slang": "//TEST",
             "tests/bad.slang": "//TEST wrong",
             "tests/module.slang": "",
@@ -55,13 +60,19 @@ IMITATIONS = {
         [],
         {"pass": 1, "fail": 1, "skip": 1},
     ),
-    "fuzz": ({"run_seed.py": FUZZER}, [f"seed={seed}" for seed in range(10)], {"pass": 7, "refused": 1, "fail": 2}),
+    "fuzz": (
+        {"run_seed.py": FUZZER},
+        [f"seed={seed}" for seed in range(10)],
+        {"pass": 7, "refused": 1, "fail": 2},
+    ),
 }
 
 
 def shardwatch(folder, *words):
     env = {**os.environ, "LD_LIBRARY_PATH": os.getcwd()}
-    return subprocess.run(["shardwatch", *words], cwd=folder, env=env, capture_output=True, text=True)
+    return subprocess.run(
+        ["shardwatch", *words], cwd=folder, env=env, capture_output=True, text=True
+    )
 
 
 def imitate(folder, files, arguments, wanted):
@@ -75,10 +86,24 @@ def imitate(folder, files, arguments, wanted):
 
 
 stand_in = Path(__file__).with_name("libcuda.rs")
-subprocess.run(["rustc", "--edition", "2024", "--crate-type", "cdylib", stand_in, "-o", "libcuda.so"], check=True)
+subprocess.run(
+    [
+        "rustc",
+        "--edition",
+        "2024",
+        "--crate-type",
+        "cdylib",
+        stand_in,
+        "-o",
+        "libcuda.so",
+    ],
+    check=True,
+)
 loaded = 0
 for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]:
-    for block in re.findall(r"^```toml\n(.*?)^```", page.read_text(), flags=re.S | re.M):
+    for block in re.findall(
+        r"^```toml\n(.*?)^```", page.read_text(), flags=re.S | re.M
+    ):
         folder = Path(tempfile.mkdtemp(dir="."))
         (folder / "ci-config.toml").write_text(block)
         # The lane is looked for only once the whole file has been accepted.

@@ -1,4 +1,4 @@
-"""Plants random faults in a suite in the current folder, runs it, and checks every outcome and the descriptors."""
+"""Plants random faults in a suite, runs it, and checks outcomes and descriptors."""
 
 import argparse
 import json
@@ -8,7 +8,8 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
-# Weight, outcome, and the test's body. A name that starts with `hang` gets a short time limit.
+# Weight, outcome, and the test's body.
+# A name that starts with `hang` gets a short time limit.
 FAULTS = {
     "fine": (60, "pass", "assert 1 + 1 == 2"),
     "wrong": (6, "fail", "assert 1 + 1 == 3"),
@@ -19,13 +20,29 @@ FAULTS = {
     "segv": (2, "crash", "ctypes.string_at(0)"),
     "exits": (1, "crash", "os._exit(0)"),
     "kills_group": (1, "crash", "os.killpg(0, signal.SIGKILL)"),
-    "kills_keeper": (1, "crash", "os.kill(os.getppid(), signal.SIGKILL); time.sleep(120)"),
+    "kills_keeper": (
+        1,
+        "crash",
+        "os.kill(os.getppid(), signal.SIGKILL); time.sleep(120)",
+    ),
     "quits": (1, "error", "pytest.exit('enough')"),
-    "faults": (1, "device-fault", "raise RuntimeError('CUDA error: misaligned address')"),
+    "faults": (
+        1,
+        "device-fault",
+        "raise RuntimeError('CUDA error: misaligned address')",
+    ),
     "hangs": (1, "hang", "ctypes.PyDLL(None).sleep(120)"),
-    "hangs_stopped": (1, "hang", "signal.pthread_sigmask(0, signal.valid_signals()); os.kill(os.getpid(), 19)"),
+    "hangs_stopped": (
+        1,
+        "hang",
+        "signal.pthread_sigmask(0, signal.valid_signals()); os.kill(os.getpid(), 19)",
+    ),
 }
-AT_IMPORT = {"crash": "os.abort()", "error": "import no_such_module", "skip": "pytest.importorskip('no_such_module')"}
+AT_IMPORT = {
+    "crash": "os.abort()",
+    "error": "import no_such_module",
+    "skip": "pytest.importorskip('no_such_module')",
+}
 JOBS = 4
 CONFIG = f"""[lanes.gpu]
 include = ["tests/**/test_*.py"]
@@ -42,14 +59,23 @@ def plant(seed, units):
     chance, planted = random.Random(seed), {}
     for number in range(units):
         unit = Path(f"tests/d{number % 20}/test_{number}.py")
-        lines = ["import ctypes, os, signal, time, pytest", "from conditions import mark"]
+        lines = [
+            "import ctypes, os, signal, time, pytest",
+            "from conditions import mark",
+        ]
         if chance.random() < 0.03:
             planted[str(unit)] = chance.choice(sorted(AT_IMPORT))
             lines.append(AT_IMPORT[planted[str(unit)]])
         else:
-            kinds = chance.choices(list(FAULTS), [weight for weight, _, _ in FAULTS.values()], k=chance.randint(1, 5))
+            kinds = chance.choices(
+                list(FAULTS),
+                [weight for weight, _, _ in FAULTS.values()],
+                k=chance.randint(1, 5),
+            )
             for index, kind in enumerate(kinds):
-                lines.append(f"def test_{kind}_{index}(): mark('ran'); {FAULTS[kind][2]}")
+                lines.append(
+                    f"def test_{kind}_{index}(): mark('ran'); {FAULTS[kind][2]}"
+                )
                 planted[f"{unit}::test_{kind}_{index}"] = FAULTS[kind][1]
         unit.parent.mkdir(parents=True, exist_ok=True)
         unit.write_text("\n".join(lines) + "\n")
@@ -75,8 +101,13 @@ arguments = parser.parse_args()
 Path("ci-config.toml").write_text(CONFIG)
 wanted = plant(arguments.seed, arguments.units)
 status, descriptors = run()
-found = {test["id"]: test["outcome"] for test in json.loads(Path("ci-reports/gpu/results.json").read_text())["tests"]}
+found = {
+    test["id"]: test["outcome"]
+    for test in json.loads(Path("ci-reports/gpu/results.json").read_text())["tests"]
+}
 assert found == wanted, sorted(set(found.items()) ^ set(wanted.items()))
-assert os.path.getsize("ran") == sum("::" in name for name in wanted), "a test ran twice"
+assert os.path.getsize("ran") == sum("::" in name for name in wanted), (
+    "a test ran twice"
+)
 assert status == 1 and descriptors <= 20 + 6 * JOBS, (status, descriptors)
 print(f"{dict(Counter(found.values()))}, at most {descriptors} descriptors")

@@ -14,9 +14,12 @@ import resource
 import signal
 import sys
 import threading
+from collections.abc import Generator
 from typing import Any
 
 Message = dict[str, Any]
+# What a hook with `hookwrapper=True` returns.
+Wrapper = Generator[None, Any, None]
 
 STACK_SIGNAL = signal.SIGRTMIN + 7
 PR_SET_PTRACER = 0x59616D61
@@ -25,9 +28,15 @@ SPARE_DESCRIPTORS = 32
 
 
 def copy_out_of_the_way(descriptor: int) -> int:
-    """Copies a descriptor to a high number, which tests that close or reuse low descriptors leave alone."""
+    """Copies a descriptor to a high number, which tests that close or reuse low
+    descriptors leave alone.
+    """
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    lowest = HIGH_DESCRIPTOR if limit < 0 else max(3, min(HIGH_DESCRIPTOR, limit - SPARE_DESCRIPTORS))
+    lowest = (
+        HIGH_DESCRIPTOR
+        if limit < 0
+        else max(3, min(HIGH_DESCRIPTOR, limit - SPARE_DESCRIPTORS))
+    )
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, lowest)
 
 
@@ -42,19 +51,26 @@ class Channel:
     """Sends events as lines of JSON through a named pipe."""
 
     def __init__(self, folder: str, stacks: str) -> None:
-        self.getpid, self.exit_now = os.getpid, os._exit
-        self._write, self._flock = os.write, fcntl.flock
+        self.getpid = os.getpid
+        self.exit_now = os._exit
+        self._write = os.write
+        self._flock = fcntl.flock
         self._encode = json.JSONEncoder(ensure_ascii=False).encode
         self._lock = threading.Lock()
         self.pid = os.getpid()
         self._events = open_out_of_the_way(os.path.join(folder, "events"), os.O_WRONLY)
-        self._stacks = open_out_of_the_way(os.path.join(folder, stacks), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._stacks = open_out_of_the_way(
+            os.path.join(folder, stacks), os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        )
         faulthandler.register(STACK_SIGNAL, self._stacks)
         self.catch_crashes()
         allow_debuggers()
 
     def catch_crashes(self) -> None:
-        """Has a crash write the Python stacks where shardwatch reads them. pytest points them elsewhere at times."""
+        """Has a crash write the Python stacks where shardwatch reads them.
+
+        pytest points them elsewhere at times.
+        """
         faulthandler.enable(self._stacks)
 
     def encode(self, message: object) -> bytes:
@@ -76,14 +92,21 @@ class Channel:
 
 
 class Conversation(Channel):
-    """A channel that also takes requests, and keeps a file saying where the worker is."""
+    """A channel that also takes requests, and keeps a file saying where the worker
+    is.
+    """
 
     def __init__(self, folder: str) -> None:
         super().__init__(folder, "stacks")
-        self._read, self._pwrite = os.read, os.pwrite
+        self._read = os.read
+        self._pwrite = os.pwrite
         self._decode = json.JSONDecoder().decode
-        self._requests = open_out_of_the_way(os.path.join(folder, "requests"), os.O_RDONLY)
-        self._whereabouts = open_out_of_the_way(os.path.join(folder, "position"), os.O_WRONLY | os.O_CREAT)
+        self._requests = open_out_of_the_way(
+            os.path.join(folder, "requests"), os.O_RDONLY
+        )
+        self._position = open_out_of_the_way(
+            os.path.join(folder, "position"), os.O_WRONLY | os.O_CREAT
+        )
         self._unread = b""
 
     def receive(self) -> Message:
@@ -97,35 +120,53 @@ class Conversation(Channel):
         return request
 
     def answer(self, *messages: Message, last: bool = False) -> None:
-        """Ends a request. A forked copy of the worker that has strayed back into pytest ends instead."""
+        """Ends a request.
+
+        A forked copy of the worker that has strayed back into pytest ends instead.
+        """
         if self.getpid() != self.pid:
             self.exit_now(0)
         self.send(*messages, {"event": "done", "last": last})
 
-    def locate(self, phase: str, line: int | None = None, needs: list[Message] | None = None) -> None:
+    def write_position(
+        self, phase: str, line: int | None, needs: list[Message] | None
+    ) -> None:
+        """Overwrites the position file.
+
+        Only its first line counts, so what follows may be stale.
+        """
         listed = self.encode(needs)[:-1] if needs else b"[]"
         text = b'{"phase": "%s", "line": %s, "needs": %s}\n' % (
             phase.encode(),
             b"%d" % line if line else b"null",
             listed,
         )
-        self._pwrite(self._whereabouts, text, 0)
+        self._pwrite(self._position, text, 0)
 
 
 def allow_debuggers() -> None:
-    """Under Yama only ancestors may attach. The keeper lifts that for its child, but not behind a wrapper."""
+    """Under Yama only ancestors may attach.
+
+    The keeper lifts that for its child, but not behind a wrapper.
+    """
     runner = os.environ.pop("SHARDWATCH_RUNNER_PID", None)
     if runner and os.path.exists("/proc/sys/kernel/yama"):
         with contextlib.suppress(ImportError, OSError, AttributeError):
             import ctypes
 
-            ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(int(runner)), 0, 0, 0)
+            ctypes.CDLL(None).prctl(
+                PR_SET_PTRACER, ctypes.c_ulong(int(runner)), 0, 0, 0
+            )
 
 
 def hide_from_children() -> None:
     """Takes the plugin off the paths that tests and their subprocesses see."""
     ours = os.path.dirname(os.path.dirname(__file__))
-    rest = [entry for entry in os.environ.pop("PYTHONPATH", ours).split(os.pathsep) if entry != ours]
+    rest = [
+        entry
+        for entry in os.environ.pop("PYTHONPATH", ours).split(os.pathsep)
+        if entry != ours
+    ]
     if rest:
         os.environ["PYTHONPATH"] = os.pathsep.join(rest)
     sys.path[:] = [entry for entry in sys.path if entry != ours]

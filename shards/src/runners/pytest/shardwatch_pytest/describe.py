@@ -1,6 +1,9 @@
-"""Prints where a plain `pytest` would look for tests, and exits. The last line that it prints is the answer.
+"""Prints where a plain `pytest` would look for tests, and exits.
 
-None of the project's code is loaded, unless some of it decides which files are tests. No test file is ever imported.
+The last line that it prints is the answer.
+
+None of the project's code is loaded, unless some of it decides which files are
+tests. No test file is ever imported.
 
 PYTEST_DONT_REWRITE
 """
@@ -31,17 +34,30 @@ def tell() -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
     options = early_config.known_args_namespace
     patterns = early_config.getini("testpaths")
-    paths = [path for pattern in patterns for path in sorted(glob.glob(pattern, recursive=True))]
+    paths = [
+        path
+        for pattern in patterns
+        for path in sorted(glob.glob(pattern, recursive=True))
+    ]
     named = [path for path in options.file_or_dir if os.path.exists(path)]
     files = list(early_config.getini("python_files"))
     if hasattr(options, "doctestglob"):
         files += options.doctestglob or ["test*.txt"]
         files += ["*.py"] if options.doctestmodules else []
-    pruned = [pattern for pattern in early_config.getini("norecursedirs") if "{" not in pattern]
+    pruned = [
+        pattern
+        for pattern in early_config.getini("norecursedirs")
+        if "{" not in pattern
+    ]
     answer.update(paths=named or paths or ["."], files=files, pruned=pruned)
     tell()
-    collectors = [hook.function.__module__ for hook in getattr(early_config.hook, HOOK).get_hookimpls()]
-    if all(name.startswith("_pytest.") for name in collectors) and not any(HOOK in text for text in conftests()):
+    collectors = [
+        hook.function.__module__
+        for hook in getattr(early_config.hook, HOOK).get_hookimpls()
+    ]
+    if all(name.startswith("_pytest.") for name in collectors) and not any(
+        HOOK in text for text in conftests()
+    ):
         os._exit(0)
     yield
 
@@ -49,7 +65,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]
 def conftests() -> Iterator[str]:
     for folder, below, files in os.walk("."):
         is_pruned = "pyvenv.cfg" in files or "CACHEDIR.TAG" in files
-        below[:] = [name for name in below if not is_pruned and not matches(name, answer["pruned"])]
+        below[:] = [
+            name
+            for name in below
+            if not is_pruned and not matches(name, answer["pruned"])
+        ]
         if "conftest.py" in files:
             yield Path(folder, "conftest.py").read_text(errors="replace")
 

@@ -1,4 +1,6 @@
-"""Has pytest take the files that the user asked for by name, as it does those on its own command line."""
+"""Has pytest take the files that the user asked for by name, as it does those on its
+own command line.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +15,23 @@ DEFAULT_PATTERNS = ["test_*.py", "*_test.py"]
 
 
 def admit(config: pytest.Config, root: Path, named: dict[str, list[str]]) -> set[str]:
-    """Widens the settings to the `named` units, and returns those that were named outright."""
+    """Widens the settings to the `named` units, and returns those that were named
+    outright.
+    """
     patterns = list(config.getini("python_files"))
-    units = named["outright"] + (named["by_pattern"] if patterns == DEFAULT_PATTERNS else [])
+    units = named["outright"] + (
+        named["by_pattern"] if patterns == DEFAULT_PATTERNS else []
+    )
     for path in (root / unit for unit in units):
-        if path.suffix == ".py" and not any(fnmatch_ex(pattern, path) for pattern in patterns):
+        if path.suffix == ".py" and not any(
+            fnmatch_ex(pattern, path) for pattern in patterns
+        ):
             admit_module(config, glob.escape(path.name))
         elif path.suffix in (".txt", ".rst") and hasattr(config.option, "doctestglob"):
-            config.option.doctestglob = [*(config.option.doctestglob or ["test*.txt"]), glob.escape(path.name)]
+            config.option.doctestglob = [
+                *(config.option.doctestglob or ["test*.txt"]),
+                glob.escape(path.name),
+            ]
     return set(named["outright"])
 
 

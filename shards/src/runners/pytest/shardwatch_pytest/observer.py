@@ -1,4 +1,5 @@
-"""Tells `shardwatch bisect` what each process of the user's own pytest command is doing, and changes nothing else.
+"""Tells `shardwatch bisect` what each process of the user's own pytest command is
+doing, and changes nothing else.
 
 PYTEST_DONT_REWRITE
 """
@@ -7,15 +8,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from .channel import STACK_SIGNAL, Channel, hide_from_children
+from .channel import STACK_SIGNAL, Channel, Wrapper, hide_from_children
+from .collection import name_of
 from .options import marked_limit
-
-Wrapper = Generator[None, Any, None]
 
 FOLDER = "SHARDWATCH_OBSERVER"
 NO_LIMIT = 1e9
@@ -41,7 +40,9 @@ class Observer:
         if isinstance(node, pytest.Item):
             fields["test"] = name_of(node)
         if self.channel.getpid() == self.channel.pid:
-            self.channel.send_shared({"pid": self.channel.pid, "doing": doing, **fields})
+            self.channel.send_shared(
+                {"pid": self.channel.pid, "doing": doing, **fields}
+            )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> Wrapper:
@@ -50,7 +51,11 @@ class Observer:
             self.tell("idle")
         else:
             del os.environ[FOLDER]
-            others = [name for name in os.environ.pop("PYTEST_PLUGINS", "").split(",") if name not in ("", __name__)]
+            others = [
+                name
+                for name in os.environ.pop("PYTEST_PLUGINS", "").split(",")
+                if name not in ("", __name__)
+            ]
             if others:
                 os.environ["PYTEST_PLUGINS"] = ",".join(others)
             hide_from_children()
@@ -59,7 +64,9 @@ class Observer:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
-        is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
+        is_file = isinstance(collector, pytest.File) and not isinstance(
+            collector, pytest.Package
+        )
         if is_file:
             self.tell("collection", collector)
         yield
@@ -70,7 +77,9 @@ class Observer:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self.keep is not None:
             keep = {path: set(names) for path, names in self.keep.items()}
-            items[:] = [item for item in items if name_of(item) in keep.get(str(item.path), ())]
+            items[:] = [
+                item for item in items if name_of(item) in keep.get(str(item.path), ())
+            ]
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
@@ -92,7 +101,3 @@ class Observer:
         yield
         self.channel.catch_crashes()
         self.tell("exit")
-
-
-def name_of(item: pytest.Item) -> str:
-    return item.nodeid.partition("::")[2] or item.name

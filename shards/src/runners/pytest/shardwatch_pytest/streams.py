@@ -1,4 +1,6 @@
-"""Keeps standard output and error leading to shardwatch, whatever a wrapper or a test does with them."""
+"""Keeps standard output and error leading to shardwatch, whatever a wrapper or a
+test does with them.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +22,14 @@ class Bypass:
     def __init__(self, pipe: str) -> None:
         self._dup2 = os.dup2
         ours = os.open(pipe, os.O_WRONLY)
-        diverted = [descriptor for descriptor in DESCRIPTORS if not os.path.sameopenfile(descriptor, ours)]
-        self._originals = [(copy_out_of_the_way(descriptor), descriptor) for descriptor in diverted]
+        diverted = [
+            descriptor
+            for descriptor in DESCRIPTORS
+            if not os.path.sameopenfile(descriptor, ours)
+        ]
+        self._originals = [
+            (copy_out_of_the_way(descriptor), descriptor) for descriptor in diverted
+        ]
         for descriptor in diverted:
             os.dup2(ours, descriptor)
         os.close(ours)
@@ -37,12 +45,16 @@ class Bypass:
 
 
 class Streams:
-    """Puts standard output and error back between tests, as pytest's own capture would."""
+    """Puts standard output and error back between tests, as pytest's own capture
+    would.
+    """
 
     def __init__(self) -> None:
         self._dup2 = os.dup2
         self._objects = (sys.stdout, sys.stderr)
-        self._copies = [(copy_out_of_the_way(descriptor), descriptor) for descriptor in DESCRIPTORS]
+        self._copies = [
+            (copy_out_of_the_way(descriptor), descriptor) for descriptor in DESCRIPTORS
+        ]
 
     def restore(self) -> None:
         sys.stdout, sys.stderr = self._objects

@@ -1,0 +1,100 @@
+"""Adds pytest's reports up to one result, and sends each failure as it comes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+from . import problems
+from .channel import Wrapper
+from .state import Result, State
+
+# By pytest's name for it: the phase as shardwatch names it.
+PHASES = {
+    "setup": "set-up",
+    "call": "call",
+    "teardown": "teardown",
+    "collect": "collection",
+}
+STRICT_XPASS = "[XPASS(strict)]"
+
+
+class Reports:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.channel = state.channel
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Wrapper:
+        outcome = yield
+        if call.excinfo and outcome.excinfo is None:
+            report = outcome.get_result()
+            problems.annotate(report, call.excinfo.value)
+            if report.failed:
+                # A rerun plugin holds reports back until after the teardown, which
+                # may crash.
+                self.channel.send(
+                    {
+                        "event": "failing",
+                        "message": problems.summary(call.excinfo.value),
+                    }
+                )
+
+    def pytest_exception_interact(
+        self, call: pytest.CallInfo[Any], report: Any
+    ) -> None:
+        if call.when == "collect" and call.excinfo:
+            problems.annotate(report, call.excinfo.value)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        take_collect_report(self.state, report)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        phase = PHASES.get(report.when, "call")
+        if report.outcome == "rerun":
+            self.channel.send(
+                problems.from_report(report, phase, self.state.path), {"event": "rerun"}
+            )
+            self.state.result = Result()
+        elif report.failed:
+            self.take_failure(report, phase)
+        else:
+            self.take_pass_or_skip(report, phase)
+
+    def take_failure(self, report: Any, phase: str) -> None:
+        result = self.state.result
+        text = report.longrepr if isinstance(report.longrepr, str) else ""
+        if text.startswith(STRICT_XPASS):
+            result.set("strict-xpassed", text.removeprefix(STRICT_XPASS).strip())
+        elif phase == "call" and report.longreprtext.startswith("Unexpected success"):
+            result.set("strict-xpassed", "unittest expected it to fail")
+        else:
+            self.state.fail(problems.from_report(report, phase, self.state.path))
+
+    def take_pass_or_skip(self, report: Any, phase: str) -> None:
+        result = self.state.result
+        expectation = getattr(report, "wasxfail", None)
+        is_xfail = report.skipped and expectation is not None
+        if is_xfail:
+            self.channel.send(problems.from_report(report, phase, self.state.path))
+        # A subtest that does not fail leaves the outcome to its test.
+        if hasattr(report, "context"):
+            return
+        if is_xfail:
+            result.set("xfailed", str(expectation).removeprefix("reason: "))
+        elif report.skipped and (phase != "teardown" or result.status == "not-run"):
+            result.set("skipped", problems.skip_reason(report))
+        elif report.passed and phase == "call" and expectation is None:
+            result.set("passed", "")
+        elif report.passed and phase == "call":
+            result.set("xpassed", str(expectation))
+
+
+def take_collect_report(state: State, report: pytest.CollectReport) -> None:
+    if report.failed:
+        state.fail(problems.from_report(report, "collection", state.path))
+    elif report.skipped:
+        state.result.set("skipped", problems.skip_reason(report))

@@ -1,0 +1,152 @@
+"""The worker's main loop: takes a request, serves it, answers, and does nothing
+until the next.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+from . import filters, needs, problems, terminal
+from .channel import Message
+from .collection import folder_of
+from .files import Files
+from .limits import Limits
+from .state import Result, State
+from .streams import Streams
+
+
+class Requests:
+    def __init__(self, state: State, files: Files, limits: Limits) -> None:
+        self.state = state
+        self.channel = state.channel
+        self.files = files
+        self.limits = limits
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        state = self.state
+        if state.result.failed:
+            return True
+        # A `conftest.py` that skips at start-up, as pytest 7 reports it, skips every
+        # file.
+        self.skip_of_all = state.result if state.result.status == "skipped" else None
+        state.working_folder.start_here()
+        state.enter("collection")
+        self.channel.send({"event": "ready"})
+        streams = Streams()
+        with terminal.quietened(session.config):
+            while (request := self.channel.receive())["do"] != "exit":
+                state.result = Result()
+                streams.restore()
+                answer, is_last = self.serve(session, request)
+                self.channel.answer(*answer, last=is_last)
+                if is_last:
+                    request = self.channel.receive()
+                    break
+            streams.restore()
+            self.exit(session, request)
+        state.bypass.end()
+        return True
+
+    def serve(
+        self, session: pytest.Session, request: Message
+    ) -> tuple[list[Message], bool]:
+        """Returns the answer, and whether the session has been stopped."""
+        state = self.state
+        if self.skip_of_all:
+            return [self.skip_of_all.message()], False
+        handlers = {"collect": self.files.collect, "run": self.run, "leave": self.leave}
+        try:
+            answer = handlers[request["do"]](session, request)
+        except BaseException as error:
+            state.fail(
+                problems.from_exception(error, state.phase, stopped_session=True)
+            )
+            return [state.result.message(line=state.line)], True
+        stop_reason = session.shouldfail or session.shouldstop
+        leaves_tests_unrun = request["do"] == "collect" and self.files.items
+        if stop_reason and not state.result.failed and not leaves_tests_unrun:
+            # Under pytest itself this fails the run. Here no failed or unrun test
+            # would show it.
+            state.result = Result()
+            state.result.failed = True
+            message = f"a hook stopped the pytest session: {stop_reason}"
+            answer.append(
+                problems.problem(state.phase, message, "", stopped_session=True)
+            )
+            answer.append(state.result.message())
+        return answer, bool(stop_reason)
+
+    def run(self, session: pytest.Session, request: Message) -> list[Message]:
+        """Runs one test of the latest file."""
+        state = self.state
+        item = self.files.items[request["index"]]
+        state.item = item
+        state.line = defining_line(item, state.path.name)
+        state.is_set_up = False
+        its_needs = needs.of_test(item, state.unit) if request["needs"]["watch"] else []
+        banned = [need for need in its_needs if need in request["needs"]["banned"]]
+        if banned:
+            state.result.reason = banned[0]
+            return [state.result.message()]
+        state.enter("set-up", needs.of_hooks(state.unit))
+        self.limits.start_test(item)
+        # With no next item pytest would tear down the session's fixtures too.
+        following = (
+            self.files.parent
+            if request["next"] is None
+            else self.files.items[request["next"]]
+        )
+        session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        state.expected_next = following
+        return [
+            state.result.message(
+                line=state.line, met=its_needs if state.is_set_up else []
+            )
+        ]
+
+    def leave(self, session: pytest.Session, request: Message) -> list[Message]:
+        """Tears down all that the next file does not share."""
+        self.state.leave_test()
+        self.state.expected_next = None
+        above_next = self.state.path_of(request["next"]).parents
+        shared = [
+            node
+            for node in session._setupstate.stack
+            if node is session or folder_of(node) in above_next
+        ]
+        return self.tear_down_to(session, shared[-1] if shared else None, "teardown")
+
+    def exit(self, session: pytest.Session, request: Message) -> None:
+        """Tears down everything. pytest then ends the session by itself."""
+        if not request["red"]:
+            # What failed was expected, refused or will be retried, so any status but
+            # 0 will be news.
+            session.testsfailed = 0
+        self.state.result = Result()
+        self.state.leave_test()
+        self.channel.send(*self.tear_down_to(session, None, "exit"))
+
+    def tear_down_to(
+        self, session: pytest.Session, kept_node: Any, phase: str
+    ) -> list[Message]:
+        self.state.enter(phase)
+        try:
+            with filters.applied(session.config, "runtest"):
+                session._setupstate.teardown_exact(kept_node)
+        except BaseException as error:
+            self.state.fail(problems.from_exception(error, "teardown"))
+            return [self.state.result.message()]
+        return []
+
+
+def defining_line(item: pytest.Item, file_name: str) -> int | None:
+    """The test's line in its file, from 1. An inherited test is defined in another
+    file, and has none.
+    """
+    file, line, _ = item.location
+    if line is None or line < 0 or not file.endswith(file_name):
+        return None
+    return line + 1

@@ -1,0 +1,82 @@
+"""What the parts of a worker share: its settings, where it is, and the result so
+far.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .channel import STACK_SIGNAL, Conversation, Message
+from .folders import WorkingFolder
+from .streams import Bypass
+
+
+class Result:
+    """What the reports of one test, or of one file's collection, add up to."""
+
+    def __init__(self) -> None:
+        self.status = "not-run"
+        self.reason = "pytest reported no result for it"
+        self.failed = False
+
+    def set(self, status: str, reason: str) -> None:
+        self.status = status
+        self.reason = reason
+
+    def message(self, **fields: object) -> Message:
+        status = "failed" if self.failed else self.status
+        return {"event": "finished", "status": status, "reason": self.reason, **fields}
+
+
+class State:
+    def __init__(self, settings: Message) -> None:
+        folder = settings["folder"]
+        self.settings = settings
+        self.root = Path(settings["root"])
+        # Everything in `folder` is opened before the hello, since a test may remove
+        # it afterwards.
+        self.channel = Conversation(folder)
+        self.bypass = Bypass(os.path.join(folder, "output"))
+        self.named_files: dict[str, list[str]] = json.loads(
+            Path(folder, "named").read_bytes()
+        )
+        hello = {"event": "hello", "pid": self.channel.pid, "signal": STACK_SIGNAL}
+        self.channel.send({**hello, "piped": self.bypass.is_needed()})
+
+        self.working_folder = WorkingFolder()
+        # The file that was asked for last, as shardwatch names it and as pytest does.
+        self.unit = ""
+        self.path = self.root
+        # The running test, and the line on which it is defined.
+        self.item: pytest.Item | None = None
+        self.line: int | None = None
+        # Whether the running test got through its set-up.
+        self.is_set_up = False
+        # What the previous test was told would follow it, and so was torn down for.
+        self.expected_next: Any = None
+        self.phase = "start-up"
+        self.result = Result()
+
+    def path_of(self, unit: str) -> Path:
+        return Path(os.path.normpath(self.root / unit))
+
+    def leave_test(self) -> None:
+        self.item = None
+        self.line = None
+
+    def enter(self, phase: str, needs: list[Message] | None = None) -> None:
+        """Records where the worker is, in case it hangs or crashes there."""
+        self.phase = phase
+        self.channel.write_position(phase, self.line, needs)
+
+    def fail(self, problem: Message) -> None:
+        """Sends a failure at once, so that a crash later in the test does not lose
+        it.
+        """
+        self.result.failed = True
+        self.channel.send(problem)
