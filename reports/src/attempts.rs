@@ -40,21 +40,20 @@ pub(crate) struct Evidence {
 }
 
 impl TestState {
-    /// Takes back a `skip` or a `refused`, which leaves that sample with no result.
+    /// Takes back a result that was never red, which leaves that sample with no result.
     pub(crate) fn withdraw(&mut self, number: usize, reason: String) {
+        self.withdrawn = Some(reason.into());
         let Ok(position) = self.position_of(number) else {
             return;
         };
-        if !matches!(
-            self.samples[position].outcome,
-            Outcome::Skip | Outcome::Refused
-        ) {
+        let outcome = self.samples[position].outcome;
+        if outcome.is_red() || outcome == Outcome::Flaky {
             return;
         }
         self.samples.remove(position);
-        self.withdrawn = Some(reason.into());
-        if self.samples.iter().all(|sample| sample.outcome.ran()) {
-            self.evidence.take_if(|evidence| !evidence.outcome.ran());
+        if self.samples.iter().all(|sample| sample.outcome != outcome) {
+            self.evidence
+                .take_if(|evidence| evidence.outcome == outcome);
         }
     }
 

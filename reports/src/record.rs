@@ -43,7 +43,7 @@ pub enum Record {
         name: Option<String>,
     },
     Finished(Finished),
-    /// A `skip` or a `refused` no longer counts, because the device that gave it has turned out to
+    /// A result such as `skip` no longer counts, because the device that gave it has turned out to
     /// be bad.
     Withdrawn {
         unit: String,

@@ -49,6 +49,16 @@ impl Tests {
         }
     }
 
+    /// Keeps only what `other` includes too, and says whether anything is left.
+    pub(crate) fn narrow_to(&mut self, other: &Self) -> bool {
+        let Self::Exactly(names) = self else {
+            *self = other.clone();
+            return true;
+        };
+        names.retain(|name| other.includes(name));
+        !names.is_empty()
+    }
+
     /// What was asked for and is not among `found`.
     pub(crate) fn missing(&self, found: &[Rc<str>]) -> Vec<String> {
         match self {

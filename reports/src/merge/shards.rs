@@ -123,6 +123,16 @@ fn check_same_plan(
             format!("{both} come from different releases, so their commits were not compared"),
         );
     }
+    if first.repeat != second.repeat {
+        add_once(
+            notes,
+            "repeat",
+            format!(
+                "{both} ran with --repeat {} and {}",
+                first.repeat, second.repeat
+            ),
+        );
+    }
     if first.arguments != second.arguments {
         let arguments = |start: &Start| text::shorten(&start.arguments.join(" "), 200).into_owned();
         let difference = format!("`{}` and `{}`", arguments(first), arguments(second));

@@ -1,6 +1,6 @@
 //! Works out what this shard is to run, and the journal's first record, which says so.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -184,8 +184,15 @@ impl Rerun<'_> {
         if self.options.selection.is_empty() {
             self.account_for_former_units(&picks, units, notes)?;
         }
-        let wanted: HashSet<_> = wanted.iter().map(|pick| &pick.unit).collect();
-        picks.retain(|pick| wanted.contains(&pick.unit));
+        let wanted: HashMap<_, _> = wanted
+            .iter()
+            .map(|pick| (&pick.unit, &pick.tests))
+            .collect();
+        picks.retain_mut(|pick| {
+            wanted
+                .get(&pick.unit)
+                .is_some_and(|tests| pick.tests.narrow_to(tests))
+        });
         ensure!(
             !picks.is_empty(),
             "nothing that is red or unfinished in {folder} is among the units to run"

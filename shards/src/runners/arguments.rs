@@ -1,6 +1,8 @@
 //! Tells the arguments that choose tests from those that do not, so that `merge` can compare
 //! shards.
 
+use std::collections::{BTreeMap, VecDeque};
+
 /// What is known of a framework's options.
 pub(super) struct Options {
     /// Options whose value chooses tests.
@@ -31,10 +33,9 @@ impl Options {
     /// `--report=shard-2`, then agree, and a line to which somebody added `--quick` does not.
     pub(super) fn selection(&self, words: &[String]) -> Vec<String> {
         let mut phrases = Vec::new();
-        let mut words = words
-            .iter()
-            .cloned()
-            .collect::<std::collections::VecDeque<_>>();
+        // The order of one option's values is kept, since often only the last counts.
+        let mut selecting: BTreeMap<String, String> = BTreeMap::new();
+        let mut words = words.iter().cloned().collect::<VecDeque<_>>();
         while let Some(word) = words.pop_front() {
             let Some((name, attached)) = split_option(&word) else {
                 phrases.push(if self.has_name_filters {
@@ -60,11 +61,13 @@ impl Options {
                 words.push_front(format!("-{letters}"));
             }
             if self.selecting.contains(&name) {
-                phrases.push(format!("{name} {}", value.unwrap_or_default()));
+                *selecting.entry(name.to_owned()).or_default() +=
+                    &format!(" {}", value.unwrap_or_default());
             } else if harmless.is_none() {
                 phrases.push(name.to_owned());
             }
         }
+        phrases.extend(selecting.into_iter().map(|(name, values)| name + &values));
         phrases.sort();
         phrases.dedup();
         phrases
@@ -105,6 +108,7 @@ mod tests {
             ),
             (&pytest::OPTIONS, "--gpu 0", "--gpu=1", true),
             (&pytest::OPTIONS, "-k a", "-k b", false),
+            (&pytest::OPTIONS, "-k a -k b", "-k b -k a", false),
             (&pytest::OPTIONS, "-v", "-vk a", false),
             (&pytest::OPTIONS, "--deselect a", "--deselect b", false),
             (&pytest::OPTIONS, "", "--quick", false),

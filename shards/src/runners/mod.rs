@@ -39,6 +39,11 @@ pub(crate) trait Runner {
         false
     }
 
+    /// Whether a test that fails makes its process exit with a failing status, whatever we tell it.
+    fn failure_sets_exit_status(&self) -> bool {
+        true
+    }
+
     /// Otherwise the unit is one test, and is never collected.
     fn has_tests(&self, _unit: &str) -> bool {
         true

@@ -12,6 +12,8 @@ pub(crate) struct Report {
     pub problems: Vec<Problem>,
     /// Failures of attempts that a rerun plugin has already retried.
     pub retried: Vec<Problem>,
+    /// A subtest of it was skipped.
+    pub partly_skipped: bool,
     /// Where the test is defined.
     pub line: Option<u32>,
 }

@@ -24,6 +24,9 @@ pub(super) struct Unproved {
     /// Units with trouble outside their tests. It has a result of its own, and an audit would only
     /// repeat it.
     blamed: Vec<usize>,
+    /// A test went wrong in its teardown. That may have been a check on all the tests that share a fixture with it,
+    /// so a clean exit proves nothing about them.
+    pub had_teardown_trouble: bool,
 }
 
 /// Tests that ran one after another in one unit.
@@ -60,7 +63,10 @@ impl State<'_> {
             return;
         }
         let mut count = 0;
-        for Unproved { batches, blamed } in processes {
+        for Unproved {
+            batches, blamed, ..
+        } in processes
+        {
             for Batch { owner, tests } in batches
                 .into_iter()
                 .filter(|batch| !blamed.contains(&batch.owner.index))
@@ -93,7 +99,9 @@ impl State<'_> {
             let tests = text::counted(count, "test");
             self.note(
                 "audit",
-                format!("a failure that is not red hid a worker's exit status; running {tests} again to see it"),
+                format!(
+                    "a failure that is not red may hide another; running {tests} again without it"
+                ),
             );
         }
     }
@@ -104,29 +112,33 @@ impl State<'_> {
         slot: usize,
         owner: &Owner,
         test: Name,
-        attempt: &Attempt,
+        attempt: Attempt,
     ) -> Judgement {
         let lane = self.setting.lane;
-        let judgement = verdict::judge(attempt, &lane.rules(&owner.name, test.as_deref()), lane);
+        let judgement = verdict::judge(&attempt, &lane.rules(&owner.name, test.as_deref()), lane);
         self.doubt_after(slot, judgement.happened);
         if judgement.happened == Outcome::NotRun && self.setting.stop.get().is_none() {
             self.audit_failed(slot, owner, &judgement.message);
-        } else if judgement.happened.is_red() {
+        } else if judgement.outcome.is_red() && attempt.went_wrong_in_teardown() {
+            // The test's own teardown was fine before. Now it comes last, and so ends what the tests share.
+            self.finish(slot, owner, None, attempt);
+        } else if judgement.outcome.is_red() {
             let id = test_id(&owner.name, test.as_deref());
-            let what = format!("{}: {}", judgement.happened, judgement.message);
+            let what = format!("{}: {}", judgement.outcome, judgement.message);
             self.note(
                 "audit",
                 format!("{id} keeps its first result, but when run again it gave {what}"),
             );
+        } else if attempt.may_have_lacked_a_device(judgement.outcome) {
+            self.add_skip(slot, owner, Some(test), judgement.outcome);
         }
         judgement
     }
 
     /// Leaves the unit `not-run` beside its tests' results, because its audit cannot be finished.
     pub(super) fn audit_failed(&mut self, slot: usize, owner: &Owner, why: &str) {
-        let reason = format!(
-            "a failure that is not red hid its worker's exit status, and it could not be seen again: {why}"
-        );
+        let reason =
+            format!("a failure that is not red may hide another, which cannot be ruled out: {why}");
         let attempt = Attempt {
             report: Report::with_status(Status::NotRun, reason),
             ..Attempt::default()

@@ -46,7 +46,7 @@ impl State<'_> {
         attempt.had_proved_device = !self.setting.devices.is_empty();
         if let Some(test) = test.clone().filter(|_| owner.audit > 0) {
             return Recorded {
-                judgement: self.finish_in_audit(slot, owner, test, &attempt),
+                judgement: self.finish_in_audit(slot, owner, test, attempt),
                 stays_red: false,
             };
         }
@@ -135,7 +135,7 @@ impl State<'_> {
                 text::shorten(&id, 200)
             )));
         }
-        if matches!(outcome, Outcome::Skip | Outcome::Refused) {
+        if attempt.may_have_lacked_a_device(outcome) {
             self.add_skip(slot, owner, test, outcome);
         }
         Recorded {

@@ -173,7 +173,7 @@ impl Slot<'_, '_> {
                     break;
                 }
                 Ok(Event::Done { .. }) => {
-                    if worker.exited_cleanly() {
+                    if worker.exited_cleanly() && !worker.unproved.had_teardown_trouble {
                         worker.unproved = Default::default();
                     }
                     self.discard().await;
@@ -302,7 +302,7 @@ impl Slot<'_, '_> {
         if serving.owner.audit > 0 {
             attempt.output.insert_str(
                 0,
-                "(its tests ran again, without the failure that had hidden the exit status)\n",
+                "(its tests ran again, without a failure that is not red)\n",
             );
         }
         let had_trouble =
@@ -311,6 +311,12 @@ impl Slot<'_, '_> {
             attempt.oom_kill = self.oom_kill(serving, &attempt);
         }
         let name = test.map(|test| tests[test].name.clone());
+        let in_teardown = test.is_some() && attempt.went_wrong_in_teardown();
+        let spoils_status = had_trouble
+            && (attempt.trouble.is_some()
+                || test.is_none()
+                || attempt.report.status == Status::NotRun
+                || self.shared.setting.runner.failure_sets_exit_status());
         let Recorded {
             judgement,
             stays_red,
@@ -319,11 +325,9 @@ impl Slot<'_, '_> {
             .finish(self.index, serving.owner, name.clone(), attempt);
         if let Some(worker) = &mut self.worker {
             worker.had_red |= stays_red;
-            worker.unproved.add(
-                serving.owner,
-                name,
-                had_trouble || judgement.happened.is_red(),
-            );
+            worker.unproved.had_teardown_trouble |= in_teardown;
+            let is_left_out = spoils_status || in_teardown || judgement.happened.poisons_process();
+            worker.unproved.add(serving.owner, name, is_left_out);
         }
         match test {
             Some(test) => _ = serving.finished.insert(test),

@@ -96,21 +96,25 @@ impl State<'_> {
     }
 
     fn withdraw(&mut self, skip: Skip, device: usize) {
-        self.tell(Update::Record(Record::Withdrawn {
-            unit: skip.owner.name.to_string(),
-            name: skip.test.clone().flatten().as_deref().map(Into::into),
-            sample: skip.owner.sample,
-            reason: format!(
+        // What a test gives in an audit was never recorded.
+        if skip.owner.audit == 0 {
+            let reason = format!(
                 "it gave `{}` on device {}, which turned out bad",
                 skip.outcome, self.setting.devices[device]
-            ),
-        }));
+            );
+            self.tell(Update::Record(Record::Withdrawn {
+                unit: skip.owner.name.to_string(),
+                name: skip.test.clone().flatten().as_deref().map(Into::into),
+                sample: skip.owner.sample,
+                reason,
+            }));
+        }
         self.skips.withdrawn.push(skip);
     }
 
     /// Plans to run the withdrawn skips again.
     pub(super) fn plan_withdrawn_skips(&mut self) {
-        let mut passes: BTreeMap<(usize, usize, Neighbours, Option<Retry>), HashSet<Name>> =
+        let mut passes: BTreeMap<(usize, usize, Neighbours, Option<Retry>, usize), HashSet<Name>> =
             BTreeMap::new();
         for Skip {
             owner, test, retry, ..
@@ -119,19 +123,20 @@ impl State<'_> {
             match test {
                 Some(test) => {
                     passes
-                        .entry((owner.index, owner.sample, owner.company, retry))
+                        .entry((owner.index, owner.sample, owner.company, retry, owner.audit))
                         .or_default()
                         .insert(test);
                 }
                 None => self.queue.collect_again(owner.index, owner.sample),
             }
         }
-        for ((unit, sample, company, retry), tests) in passes {
+        for ((unit, sample, company, retry, audit), tests) in passes {
             let tests = self.queue.units[unit].in_listed_order(tests);
             self.queue.reopen(
                 unit,
                 Pass {
                     retry,
+                    audit,
                     ..Pass::new(sample, company, tests)
                 },
             );

@@ -343,6 +343,10 @@ impl<'a> State<'a> {
                 "the unit has no such test".into(),
             );
         }
+        // A file may define its tests only if it finds a device.
+        if now.is_empty() {
+            self.add_skip(slot, owner, None, shardwatch_reports::Outcome::Skip);
+        }
         self.queue.collected(owner.index, now.clone());
         matching::Found::new(&now.clone(), now)
     }

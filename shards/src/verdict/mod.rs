@@ -27,6 +27,33 @@ pub(crate) struct Attempt {
     pub had_proved_device: bool,
 }
 
+impl Attempt {
+    /// Whether something failed, hung or crashed in the teardown, be it expected or not.
+    pub(crate) fn went_wrong_in_teardown(&self) -> bool {
+        let was_lost_there = self
+            .trouble
+            .as_ref()
+            .is_some_and(|trouble| trouble.phase == Phase::Teardown);
+        was_lost_there
+            || self
+                .report
+                .problems
+                .iter()
+                .any(|problem| problem.phase == Phase::Teardown)
+    }
+
+    /// Whether a dead device could be the reason for an `outcome` that is not red.
+    pub(crate) fn may_have_lacked_a_device(&self, outcome: Outcome) -> bool {
+        match outcome {
+            Outcome::Skip | Outcome::Refused => true,
+            // An expected hang or crash may be what kills a device, and must not be tried on the next.
+            Outcome::Xfail => self.trouble.is_none(),
+            Outcome::Pass | Outcome::Xpass => self.report.partly_skipped,
+            _ => false,
+        }
+    }
+}
+
 /// Whether the kernel killed a process for want of memory during an attempt that went wrong.
 #[derive(Clone, Copy, Default)]
 pub(crate) enum OomKill {

@@ -70,6 +70,31 @@ const BUILD_OPTIONS: Options = Options {
     has_name_filters: false,
 };
 
+/// The flags of `cargo test` that take the next word.
+const FLAGS_WITH_A_VALUE: [&str; 21] = [
+    "-p",
+    "--package",
+    "--exclude",
+    "-F",
+    "--features",
+    "--test",
+    "--bin",
+    "--example",
+    "--bench",
+    "-j",
+    "--jobs",
+    "--target",
+    "--target-dir",
+    "--profile",
+    "--manifest-path",
+    "--lockfile-path",
+    "--message-format",
+    "--color",
+    "--config",
+    "-Z",
+    "-C",
+];
+
 struct Cargo {
     root: PathBuf,
     executables: HashMap<String, Executable>,
@@ -153,11 +178,25 @@ impl<'a> Invocation<'a> {
             .unwrap_or_default()
             .splitn(2, |word| word == "--")
             .map(<[_]>::to_vec);
+        let mut flags: Vec<String> = Vec::new();
+        let mut arguments = Vec::new();
+        for word in parts.next().unwrap_or_default() {
+            let is_value = flags
+                .last()
+                .is_some_and(|flag| FLAGS_WITH_A_VALUE.contains(&flag.as_str()));
+            // cargo hands any other word to the executables, as a name filter.
+            if word.starts_with('-') || is_value {
+                flags.push(word);
+            } else {
+                arguments.push(word);
+            }
+        }
+        arguments.extend(parts.next().unwrap_or_default());
         Self {
             lane,
             cargo: cargo.to_vec(),
-            flags: parts.next().unwrap_or_default(),
-            arguments: parts.next().unwrap_or_default(),
+            flags,
+            arguments,
         }
     }
 

@@ -42,7 +42,7 @@ struct Current {
 }
 
 static MARK: LazyLock<Regex> = LazyLock::new(|| {
-    let marks = r"\[(?<mark> RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  |----------)\] (?<rest>(?-u:.)*)";
+    let marks = r"\[(?<mark> RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  | DISABLED |----------)\] (?<rest>(?-u:.)*)";
     Regex::new(marks).expect("a fixed pattern")
 });
 
@@ -120,7 +120,11 @@ impl Follower {
                 }
             }
             // The summary has a line for the tests that passed, and goes on if anything failed.
-            (b"PASSED", None) => self.outside.summary_is_clean = Some(true),
+            (b"PASSED", None) => {
+                self.outside.summary_is_clean = Some(true);
+                self.skip_disabled(events);
+            }
+            (b"DISABLED", _) if between_tests => {}
             (b"FAILED", None) if self.outside.summary_is_clean.is_some() => {
                 self.outside.summary_is_clean = Some(false);
                 self.output.push(line);
@@ -138,13 +142,25 @@ impl Follower {
                     suite.as_ref().is_some_and(|suite| name.starts_with(suite))
                 });
                 if let Some(first) = members
-                    .min_by_key(|(_, index)| **index)
+                    .min_by_key(|(name, index)| (is_disabled(name), **index))
                     .map(|(name, _)| name.clone())
                 {
                     self.start(&first, false, events);
                 }
             }
             _ => self.output.push(line),
+        }
+    }
+
+    /// Only the executable knows whether it runs disabled tests. Those that it has passed over are skipped.
+    fn skip_disabled(&mut self, events: &mut Events) {
+        for (_, index) in self.waiting.extract_if(|name, _| is_disabled(name)) {
+            let report = Report::with_status(Status::Skipped, "disabled");
+            events.push_back(Event::Finished {
+                test: Some(index),
+                report,
+                output: String::new(),
+            });
         }
     }
 
@@ -206,6 +222,11 @@ impl Follower {
     }
 }
 
+fn is_disabled(name: &str) -> bool {
+    name.split(['.', '/'])
+        .any(|part| part.starts_with("DISABLED_"))
+}
+
 impl Decoder for Follower {
     fn feed(&mut self, output: &[u8], _messages: &[u8], events: &mut Events) -> Result<(), String> {
         for piece in output.split_inclusive(|&byte| byte == b'\n') {
@@ -264,7 +285,11 @@ impl Decoder for Follower {
             Some(Current { running: false, .. }) => Phase::SetUp,
             Some(Current { status: None, .. }) => Phase::Call,
             Some(_) => Phase::Teardown,
-            None if self.waiting.is_empty() => Phase::Exit,
+            None if self.waiting.is_empty()
+                || (self.any_started && self.waiting.keys().all(|name| is_disabled(name))) =>
+            {
+                Phase::Exit
+            }
             None => Phase::StartUp,
         };
         let mut position = Position::new(phase, self.output.take());

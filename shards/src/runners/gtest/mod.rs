@@ -43,6 +43,8 @@ const NOTED: [(&str, &str); 4] = [
         "gets only the tests of the last process that writes it; the report folder has them all",
     ),
 ];
+/// A filter cannot quote these, so in a name each is matched by a wildcard.
+const FILTER_SYNTAX: [char; 3] = ['-', ':', '*'];
 /// The name of the file that tells a process its tests.
 const FLAGS: &str = "flags";
 
@@ -169,14 +171,6 @@ impl Runner for Gtest {
             _ => bail!("a GoogleTest process serves one request"),
         };
         let command = self.command(unit, seat);
-        let runs_disabled = command.words.iter().any(|word| {
-            matches!(
-                word.strip_prefix("--gtest_also_run_disabled_tests"),
-                Some("" | "=1" | "=true")
-            )
-        }) || command
-            .lookup("GTEST_ALSO_RUN_DISABLED_TESTS")
-            .is_some_and(|value| value != "0");
         let mut events = Events::new();
         let mut waiting = HashMap::new();
         for (index, name) in tests
@@ -185,18 +179,11 @@ impl Runner for Gtest {
             .filter_map(|(index, test)| Some((index, test.name.clone()?)))
         {
             let need = suite_need(unit, &name).what;
-            let report = if !runs_disabled
-                && name
-                    .split(['.', '/'])
-                    .any(|part| part.starts_with("DISABLED_"))
-            {
-                Report::with_status(Status::Skipped, "disabled")
-            } else if needs.banned.contains(&need) {
-                Report::with_status(Status::NotRun, need)
-            } else {
+            if !needs.banned.contains(&need) {
                 waiting.insert(name, index);
                 continue;
-            };
+            }
+            let report = Report::with_status(Status::NotRun, need);
             events.push_back(Event::Finished {
                 test: Some(index),
                 report,
@@ -206,7 +193,10 @@ impl Runner for Gtest {
         // One argument cannot hold every name.
         let folder = seat.folder()?;
         let flags = folder.path().join(FLAGS);
-        let names = waiting.keys().map(|name| &**name).collect::<Vec<_>>();
+        let names = waiting
+            .keys()
+            .map(|name| name.replace(FILTER_SYNTAX, "?"))
+            .collect::<Vec<_>>();
         std::fs::write(
             &flags,
             format!(

@@ -29,6 +29,7 @@ const MODULES: &[(&str, &str)] = modules!(
     "__init__",
     "channel",
     "collection",
+    "conftests",
     "describe",
     "files",
     "filters",
@@ -69,6 +70,7 @@ pub(super) const OPTIONS: Options = Options {
         ("-l", false),
         ("-r", true),
         ("-n", true),
+        ("-o", true),
         ("-p", true),
         ("-W", true),
         ("--alluredir", true),
@@ -119,7 +121,31 @@ pub(super) fn selecting_arguments(command: &CommandLine, arguments: &[String]) -
             .skip(1)
             .cloned(),
     );
-    OPTIONS.selection(&[&words, arguments].concat())
+    words.extend_from_slice(arguments);
+    // pytest reads further arguments from `@file`, one on each line.
+    let expand = |word: String| match word
+        .strip_prefix('@')
+        .map(|file| std::fs::read_to_string(command.folder.join(file)))
+    {
+        Some(Ok(text)) => text.lines().map(str::to_owned).collect(),
+        _ => vec![word],
+    };
+    let words: Vec<_> = words.into_iter().flat_map(expand).collect();
+    let mut phrases = OPTIONS.selection(&words);
+    // The values of `-o` that choose tests.
+    let settings = [
+        "addopts=",
+        "norecursedirs=",
+        "python_classes=",
+        "python_files=",
+        "python_functions=",
+    ];
+    phrases.extend(
+        words
+            .into_iter()
+            .filter(|word| settings.iter().any(|key| word.contains(key))),
+    );
+    phrases
 }
 
 pub(super) struct Pytest {
@@ -176,6 +202,10 @@ impl Pytest {
 impl Runner for Pytest {
     fn is_resident(&self) -> bool {
         true
+    }
+
+    fn failure_sets_exit_status(&self) -> bool {
+        false
     }
 
     fn start_up_needs(&self, unit: &str) -> Vec<Need> {

@@ -66,6 +66,7 @@ enum Message {
         status: Status,
         reason: String,
         line: Option<u32>,
+        partly_skipped: bool,
         #[serde(default)]
         met: Vec<String>,
     },
@@ -219,12 +220,14 @@ impl Session {
                 status,
                 reason,
                 line,
+                partly_skipped,
                 met,
             } => {
                 let report = Report {
                     status,
                     reason,
                     line,
+                    partly_skipped,
                     ..self.take_report()
                 };
                 self.failing = None;

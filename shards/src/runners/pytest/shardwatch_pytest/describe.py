@@ -50,28 +50,53 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]
         if "{" not in pattern
     ]
     answer.update(paths=named or paths or ["."], files=files, pruned=pruned)
+    answer["paths"] += hidden_test_files()
     tell()
     collectors = [
         hook.function.__module__
         for hook in getattr(early_config.hook, HOOK).get_hookimpls()
     ]
-    if all(name.startswith("_pytest.") for name in collectors) and not any(
-        HOOK in text for text in conftests()
-    ):
+    has_own_collector = any(not name.startswith("_pytest.") for name in collectors)
+    if not has_own_collector and not conftests_choose_files():
         os._exit(0)
     yield
 
 
-def conftests() -> Iterator[str]:
-    for folder, below, files in os.walk("."):
-        is_pruned = "pyvenv.cfg" in files or "CACHEDIR.TAG" in files
-        below[:] = [
-            name
-            for name in below
-            if not is_pruned and not matches(name, answer["pruned"])
-        ]
-        if "conftest.py" in files:
-            yield Path(folder, "conftest.py").read_text(errors="replace")
+def project_files() -> Iterator[Path]:
+    """Every file that pytest would look at."""
+    for top in answer["paths"]:
+        for folder, below, files in os.walk(top):
+            if "pyvenv.cfg" in files or "CACHEDIR.TAG" in files:
+                files.clear()
+                below.clear()
+            below[:] = [name for name in below if not matches(name, answer["pruned"])]
+            yield from (Path(folder, name) for name in files)
+
+
+def hidden_test_files() -> list[str]:
+    """The test files that no wildcard finds. pytest does if `norecursedirs` is set."""
+    if matches(".hidden", answer["pruned"]):
+        return []
+    return [
+        str(path)
+        for path in project_files()
+        if matches(path.name, answer["files"])
+        and any(part.startswith(".") and part != ".." for part in path.parts)
+    ]
+
+
+def conftests_choose_files() -> bool:
+    above = [
+        Path(folder, "conftest.py")
+        for top in answer["paths"]
+        for folder in Path(top).parents
+    ]
+    for path in (*above, *project_files()):
+        if path.name == "conftest.py" and path.is_file():
+            text = path.read_text(errors="replace")
+            if HOOK in text or "python_files" in text:
+                return True
+    return False
 
 
 def matches(name: str, patterns: list[str]) -> bool:

@@ -10,12 +10,14 @@ import pytest
 from . import filters, named, reports
 from .channel import Message, Wrapper
 from .collection import Tree, is_ignored, name_of
+from .conftests import SkippedFolders
 from .state import State
 
 
 class Files:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, skipped_folders: SkippedFolders) -> None:
         self.state = state
+        self.skipped_folders = skipped_folders
         self.bases = [state.path_of(base) for base in state.settings["bases"]]
         # The tests of the latest file, and the node that holds the file.
         self.items: list[pytest.Item] = []
@@ -91,6 +93,10 @@ class Files:
             self.tree.list_folder(folder)
             needs_met.append(need)
         state.enter("collection")
+        skip_reason = self.skipped_folders.reason_for(state.path)
+        if skip_reason is not None:
+            state.result.set("skipped", skip_reason)
+            return None
         obstacle = self.tree.obstacle(state.path)
         if obstacle is not None:
             reports.take_collect_report(state, obstacle)

@@ -25,6 +25,7 @@ WITHOUT_EFFECT = {
     "tx": "pytest's --tx has no effect; use --jobs",
     "maxfail": "pytest's -x and --maxfail have no effect; use --fail-fast",
     "xmlpath": "pytest's --junitxml has no effect; junit.xml is in the report folder",
+    "max_warnings": "pytest's --max-warnings counts in each worker by itself",
     "lf": "pytest's --lf works on each file by itself; use --rerun",
     "stepwise": "pytest's --stepwise works on each file by itself; use --rerun",
 }

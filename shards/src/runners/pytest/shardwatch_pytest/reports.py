@@ -48,11 +48,26 @@ class Reports:
             problems.annotate(report, call.excinfo.value)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        take_collect_report(self.state, report)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self.session = session
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: Any) -> None:
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_collectreport(self, report: pytest.CollectReport) -> Wrapper:
+        take_collect_report(self.state, report)
+        yield from self.count_failures()
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_logreport(self, report: Any) -> Wrapper:
+        self.take_test_report(report)
+        yield from self.count_failures()
+
+    def count_failures(self) -> Wrapper:
+        """Finds out what pytest adds to `testsfailed` for a report."""
+        before = self.session.testsfailed
+        yield
+        self.state.failed_reports += self.session.testsfailed - before
+
+    def take_test_report(self, report: Any) -> None:
         phase = PHASES.get(report.when, "call")
         if report.outcome == "rerun":
             self.channel.send(
@@ -82,6 +97,7 @@ class Reports:
             self.channel.send(problems.from_report(report, phase, self.state.path))
         # A subtest that does not fail leaves the outcome to its test.
         if hasattr(report, "context"):
+            result.partly_skipped |= report.skipped
             return
         if is_xfail:
             result.set("xfailed", str(expectation).removeprefix("reason: "))

@@ -29,9 +29,6 @@ class Requests:
         state = self.state
         if state.result.failed:
             return True
-        # A `conftest.py` that skips at start-up, as pytest 7 reports it, skips every
-        # file.
-        self.skip_of_all = state.result if state.result.status == "skipped" else None
         state.working_folder.start_here()
         state.enter("collection")
         self.channel.send({"event": "ready"})
@@ -55,8 +52,6 @@ class Requests:
     ) -> tuple[list[Message], bool]:
         """Returns the answer, and whether the session has been stopped."""
         state = self.state
-        if self.skip_of_all:
-            return [self.skip_of_all.message()], False
         handlers = {"collect": self.files.collect, "run": self.run, "leave": self.leave}
         try:
             answer = handlers[request["do"]](session, request)
@@ -65,19 +60,22 @@ class Requests:
                 problems.from_exception(error, state.phase, stopped_session=True)
             )
             return [state.result.message(line=state.line)], True
-        stop_reason = session.shouldfail or session.shouldstop
+        is_stopped = bool(session.shouldfail or session.shouldstop)
+        # Under pytest itself a stop fails the run, so some result must show it.
         leaves_tests_unrun = request["do"] == "collect" and self.files.items
-        if stop_reason and not state.result.failed and not leaves_tests_unrun:
-            # Under pytest itself this fails the run. Here no failed or unrun test
-            # would show it.
-            state.result = Result()
-            state.result.failed = True
-            message = f"a hook stopped the pytest session: {stop_reason}"
-            answer.append(
-                problems.problem(state.phase, message, "", stopped_session=True)
-            )
-            answer.append(state.result.message())
-        return answer, bool(stop_reason)
+        follows_failure = state.result.failed and not session.shouldfail
+        if is_stopped and not leaves_tests_unrun and not follows_failure:
+            answer += self.report_stop(session)
+        return answer, is_stopped
+
+    def report_stop(self, session: pytest.Session) -> list[Message]:
+        """An error of the file, for a session that a hook or a fixture has stopped."""
+        self.state.result = Result()
+        self.state.result.failed = True
+        reason = session.shouldfail or session.shouldstop
+        message = f"a hook stopped the pytest session: {reason}"
+        problem = problems.problem(self.state.phase, message, "", stopped_session=True)
+        return [problem, self.state.result.message()]
 
     def run(self, session: pytest.Session, request: Message) -> list[Message]:
         """Runs one test of the latest file."""
@@ -124,10 +122,13 @@ class Requests:
         if not request["red"]:
             # What failed was expected, refused or will be retried, so any status but
             # 0 will be news.
-            session.testsfailed = 0
+            session.testsfailed -= self.state.failed_reports
         self.state.result = Result()
         self.state.leave_test()
+        was_stopped = session.shouldfail or session.shouldstop
         self.channel.send(*self.tear_down_to(session, None, "exit"))
+        if (session.shouldfail or session.shouldstop) and not was_stopped:
+            self.channel.send(*self.report_stop(session))
 
     def tear_down_to(
         self, session: pytest.Session, kept_node: Any, phase: str

@@ -28,20 +28,6 @@ class StartUp:
             self.state.fail(
                 problems.from_exception(error.__cause__ or error, "start-up")
             )
-        elif isinstance(error, pytest.skip.Exception):
-            self.skip_and_exit(str(error))
-
-    def skip_and_exit(self, reason: str) -> None:
-        """Answers the first request with a skip.
-
-        pytest cannot go on from one in a `conftest.py` this early.
-        """
-        self.state.result.set("skipped", reason)
-        self.channel.receive()
-        self.channel.answer({"event": "ready"}, self.state.result.message(), last=True)
-        self.channel.receive()
-        self.state.enter("exit")
-        self.channel.exit_now(0)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:

@@ -23,6 +23,8 @@ class Result:
         self.status = "not-run"
         self.reason = "pytest reported no result for it"
         self.failed = False
+        # A subtest of it was skipped.
+        self.partly_skipped = False
 
     def set(self, status: str, reason: str) -> None:
         self.status = status
@@ -30,7 +32,13 @@ class Result:
 
     def message(self, **fields: object) -> Message:
         status = "failed" if self.failed else self.status
-        return {"event": "finished", "status": status, "reason": self.reason, **fields}
+        return {
+            "event": "finished",
+            "status": status,
+            "reason": self.reason,
+            "partly_skipped": self.partly_skipped,
+            **fields,
+        }
 
 
 class State:
@@ -59,6 +67,9 @@ class State:
         self.is_set_up = False
         # What the previous test was told would follow it, and so was torn down for.
         self.expected_next: Any = None
+        # How much of the session's `testsfailed` comes from reports, and not from
+        # hooks.
+        self.failed_reports = 0
         self.phase = "start-up"
         self.result = Result()
 

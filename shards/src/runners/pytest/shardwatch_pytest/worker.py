@@ -16,6 +16,7 @@ import os
 import pytest
 
 from .channel import hide_from_children
+from .conftests import SkippedFolders
 from .files import Files
 from .limits import Limits
 from .phases import Phases
@@ -38,7 +39,7 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     # collection need walk them.
     gc.freeze()
     state = State(json.loads(settings))
-    files = Files(state)
+    files = Files(state, SkippedFolders(pluginmanager))
     limits = Limits(state)
     plugins = {
         "start-up": StartUp(state),
