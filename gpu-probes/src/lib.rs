@@ -6,11 +6,14 @@
 //!
 //! This crate is internal to shardwatch and has no stable interface.
 
+mod answer;
 mod cuda;
+mod pattern;
 mod vulkan;
 
 use std::fmt;
 
+pub use answer::{Device, Failure, Health};
 pub use cuda::Code as CudaCode;
 use serde::{Deserialize, Serialize};
 
@@ -51,95 +54,4 @@ impl fmt::Display for Api {
             Self::Vulkan => "Vulkan",
         })
     }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Device {
-    pub name: String,
-    pub driver: String,
-    /// CUDA only.
-    pub compute_capability: Option<String>,
-    /// In bytes. CUDA tells it only to a proof, and some Vulkan drivers never.
-    pub free_memory: Option<u64>,
-    /// Whether the CPU does the work.
-    pub software: bool,
-}
-
-/// A probe's answer, from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Health {
-    Healthy,
-    /// There is no driver or no device.
-    Absent,
-    /// The device is there, and cannot or may not serve us.
-    Refused,
-    OutOfMemory,
-    Broken,
-    Hung,
-}
-
-impl fmt::Display for Health {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Healthy => "healthy",
-            Self::Absent => "absent",
-            Self::Refused => "refused",
-            Self::OutOfMemory => "out of memory",
-            Self::Broken => "broken",
-            Self::Hung => "hung",
-        })
-    }
-}
-
-/// Why a device is not healthy.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Failure {
-    pub health: Health,
-    pub reason: String,
-}
-
-impl Failure {
-    pub fn new(health: Health, reason: impl Into<String>) -> Self {
-        Self {
-            health,
-            reason: reason.into(),
-        }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.health, self.reason)
-    }
-}
-
-/// Words that differ with the seed and the position, so that stale or constant memory cannot pass
-/// for a result.
-fn pattern(seed: u32, count: usize) -> Vec<u32> {
-    (0..count as u32)
-        .map(|index| {
-            (seed ^ index)
-                .wrapping_add(1)
-                .wrapping_mul(0x9e37_79b1)
-                .rotate_left(13)
-        })
-        .collect()
-}
-
-fn compare(what: &str, found: &[u32], wanted: &[u32]) -> Result<(), Failure> {
-    let wrong: Vec<_> = (0..wanted.len())
-        .filter(|&index| found[index] != wanted[index])
-        .collect();
-    let Some(&first) = wrong.first() else {
-        return Ok(());
-    };
-    let count = wrong.len();
-    let total = wanted.len();
-    let found = found[first];
-    let wanted = wanted[first];
-    let reason = format!(
-        "wrong values in {what}: {count} of {total}; word {first} is {found:#x}, not {wanted:#x}"
-    );
-    Err(Failure::new(Health::Broken, reason))
 }

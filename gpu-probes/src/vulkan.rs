@@ -3,7 +3,8 @@
 
 use ash::{Entry, Instance, vk};
 
-use crate::{Device, Failure, Health, compare, pattern};
+use crate::answer::{Device, Failure, Health};
+use crate::pattern::{compare, pattern};
 
 const WORDS: usize = 4096;
 const BYTES: u64 = (WORDS * size_of::<u32>()) as u64;

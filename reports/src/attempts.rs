@@ -94,7 +94,7 @@ impl TestState {
                     number,
                 };
             }
-            Ok(position) if outcome >= self.samples[position].outcome => {
+            Ok(position) if outcome.gravity() >= self.samples[position].outcome.gravity() => {
                 self.samples[position] = Sample {
                     outcome,
                     seconds,
@@ -103,7 +103,10 @@ impl TestState {
             }
             Ok(_) => {}
         }
-        let decides = self.samples.iter().all(|sample| sample.outcome <= outcome);
+        let decides = self
+            .samples
+            .iter()
+            .all(|sample| sample.outcome.gravity() <= outcome.gravity());
         if decides {
             self.device = finished.device.as_deref().map(Arc::from);
         }
@@ -129,7 +132,7 @@ impl TestState {
                 old.message = format!("passed on a retry after {}: {}", old.outcome, old.message);
                 old.outcome = outcome;
             }
-            Some(old) if decides && (is_retry || outcome > old.outcome) => {
+            Some(old) if decides && (is_retry || outcome.gravity() > old.outcome.gravity()) => {
                 let earlier = std::mem::replace(&mut **old, new);
                 old.append("earlier", &earlier);
             }

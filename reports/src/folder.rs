@@ -2,13 +2,13 @@
 //! touched.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use same_file::Handle;
 
-use crate::{Run, html, junit, logs, results, timings};
+use crate::{Run, html, ignored_folder, junit, logs, results, timings};
 
 pub struct Folder {
     path: PathBuf,
@@ -20,7 +20,7 @@ impl Folder {
     /// Creates the folder if need be, and takes it for this process.
     pub fn claim(path: &Path) -> Result<Self> {
         let open = || {
-            create(path)?;
+            ignored_folder::create(path)?;
             Handle::from_path(path)
         };
         let lock = open().with_context(|| format!("cannot write reports to {}", path.display()))?;
@@ -83,15 +83,6 @@ impl Folder {
             .inspect_err(|_| drop(fs::remove_file(&draft)))
             .with_context(|| format!("cannot write {}", path.display()))
     }
-}
-
-/// Creates a report folder that is not there, as one that git ignores.
-pub(crate) fn create(path: &Path) -> io::Result<()> {
-    if !path.is_dir() {
-        fs::create_dir_all(path)?;
-        fs::write(path.join(".gitignore"), "*\n")?;
-    }
-    Ok(())
 }
 
 /// Where a unit's log is, within a report folder.

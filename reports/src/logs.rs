@@ -117,7 +117,7 @@ fn open(folder: &Path, path: &Path, is_first: bool) -> io::Result<File> {
             .as_ref()
             .is_err_and(|error| error.kind() == ErrorKind::NotFound)
         {
-            opened = crate::folder::create(folder)
+            opened = crate::ignored_folder::create(folder)
                 .and_then(|()| create_folder_of(path))
                 .and_then(|()| open());
         }

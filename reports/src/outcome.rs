@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-/// How one test ended. The order is by gravity: of several outcomes for one test, the greatest
-/// stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// How one test ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Skip,
@@ -46,8 +45,44 @@ impl Outcome {
         }
     }
 
+    /// Of several outcomes for one test, the one with the greatest gravity stands.
+    pub fn gravity(self) -> u8 {
+        match self {
+            Self::Skip => 0,
+            Self::Refused => 1,
+            Self::Pass => 2,
+            Self::Xpass => 3,
+            Self::Xfail => 4,
+            Self::Flaky => 5,
+            Self::NotRun => 6,
+            Self::StrictXpass => 7,
+            Self::Fail => 8,
+            Self::Error => 9,
+            Self::Hang => 10,
+            Self::Crash => 11,
+            Self::Oom => 12,
+            Self::DeviceFault => 13,
+        }
+    }
+
     pub fn is_red(self) -> bool {
-        self > Self::NotRun
+        matches!(self, Self::StrictXpass | Self::Fail | Self::Error) || self.ends_process()
+    }
+
+    /// Whether a lane with this outcome in it can be green.
+    pub fn allows_green(self) -> bool {
+        !self.is_red() && self != Self::NotRun
+    }
+
+    /// Whether the process is lost with the test. Such results are what the reports are for, so a
+    /// flood of plain failures must not crowd them out.
+    pub fn ends_process(self) -> bool {
+        matches!(self, Self::Hang | Self::Crash) || self.poisons_process()
+    }
+
+    /// Whether the device may have caused it, or been harmed by it.
+    pub fn casts_doubt_on_device(self) -> bool {
+        matches!(self, Self::Hang | Self::Crash | Self::DeviceFault)
     }
 
     /// Whether nothing that the process does afterwards can be believed.
@@ -93,24 +128,31 @@ impl fmt::Display for Verdict {
 }
 
 /// How many tests have each outcome.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Counts(BTreeMap<Outcome, usize>);
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    /// By gravity.
+    counts: BTreeMap<u8, (Outcome, usize)>,
+}
 
 impl Counts {
     pub fn add(&mut self, outcome: Outcome) {
-        *self.0.entry(outcome).or_default() += 1;
+        let (_, count) = self.counts.entry(outcome.gravity()).or_insert((outcome, 0));
+        *count += 1;
     }
 
     pub fn total(&self) -> usize {
-        self.0.values().sum()
+        self.iter().map(|(_, count)| count).sum()
     }
 
     /// The outcomes that occur, gravest first.
     pub fn iter(&self) -> impl Iterator<Item = (Outcome, usize)> {
-        self.0
-            .iter()
-            .rev()
-            .map(|(outcome, count)| (*outcome, *count))
+        self.counts.values().rev().copied()
+    }
+}
+
+impl Serialize for Counts {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.counts.values().copied())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Decides whether a run is green. Nothing else does, and it looks only at what the journal holds.
 
-use crate::record::Note;
+use crate::record::{Note, NoteKind};
 use crate::{Outcome, Run, Verdict, text};
 
 /// What keeps a run from proving anything, whether or not something is also red.
@@ -62,7 +62,7 @@ impl Run {
         };
         let ran = text::counted(ran, "test");
         Some(Note::new(
-            "min-tests",
+            NoteKind::MinTests,
             format!("the lane ran only {ran}, and has min-tests = {wanted}"),
         ))
     }

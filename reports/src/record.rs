@@ -1,16 +1,19 @@
 //! The journal's records. Their serialised form is a stored format: fields may be added, never
 //! changed.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
 use crate::identity::Identity;
-use crate::timings::Timings;
 
 /// The version of the journal, `results.json` and `timings.json` that this release writes.
 pub const FORMAT: u32 = 1;
+
+/// Seconds by unit.
+pub type Timings = BTreeMap<String, f64>;
 
 /// One line of the journal. Each `at` is in seconds since the last `Start`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -213,6 +216,19 @@ pub struct Ending {
     pub phase: Phase,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signal: Option<String>,
+    /// The frames that explain it, innermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<StackFrame>,
+}
+
+/// It has no address or process id, so equal stacks from different processes compare equal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StackFrame {
+    pub function: String,
+    /// A source file, relative to the lane's folder if it is in there, or else a library's name.
+    pub file: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
 }
 
 /// Where a process is in its life.
@@ -243,18 +259,54 @@ impl std::fmt::Display for Phase {
 /// Something worth knowing that is no test's outcome.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Note {
-    /// A word to filter by, such as `leak` or `device`.
-    pub kind: String,
+    pub kind: NoteKind,
     pub text: String,
 }
 
 impl Note {
-    pub fn new(kind: &str, text: impl Into<String>) -> Self {
+    pub fn new(kind: NoteKind, text: impl Into<String>) -> Self {
         Self {
-            kind: kind.into(),
+            kind,
             text: text.into(),
         }
     }
+}
+
+/// What a note is about. It is stored as a word to filter by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NoteKind {
+    /// Shards passed different arguments to the framework.
+    Arguments,
+    Audit,
+    /// Shards' commits could not be compared.
+    Commit,
+    Device,
+    Doctests,
+    /// The user's settings leave a unit out.
+    Ignored,
+    /// Processes outlived their worker.
+    Leak,
+    /// A link leads nowhere.
+    Link,
+    MinTests,
+    /// An option has no effect.
+    Option,
+    /// Shards come from different releases.
+    Releases,
+    /// Shards were repeated a different number of times.
+    Repeat,
+    /// Only part of the lane was asked for.
+    Selection,
+    Stopped,
+    Timings,
+    Unkillable,
+    Unreadable,
+    /// A pattern or a rule matches nothing.
+    Unused,
+    /// A kind that a later release added.
+    #[serde(untagged)]
+    Other(String),
 }
 
 /// `unit::name`, or the bare unit.

@@ -110,7 +110,7 @@ impl Run {
     /// The red tests, gravest first.
     pub fn red_rows(&self) -> Vec<Row<'_>> {
         let mut red: Vec<_> = self.rows().filter(|row| row.outcome.is_red()).collect();
-        red.sort_by_key(|row| std::cmp::Reverse(row.outcome));
+        red.sort_by_key(|row| std::cmp::Reverse(row.outcome.gravity()));
         red
     }
 
@@ -148,7 +148,11 @@ fn unit_rows<'a>(
     let bare = (!unit.collected || !unit.bare.samples.is_empty()).then_some((None, &unit.bare));
     tests.chain(bare).map(move |(name, test)| {
         let evidence = test.evidence.as_deref();
-        let gravest = test.samples.iter().map(|sample| sample.outcome).max();
+        let gravest = test
+            .samples
+            .iter()
+            .map(|sample| sample.outcome)
+            .max_by_key(|outcome| outcome.gravity());
         let is_test = name.is_some() || !unit.collected;
         let wanted = if is_test {
             shard.start.repeat.max(1)
@@ -156,7 +160,7 @@ fn unit_rows<'a>(
             1
         };
         let (outcome, message) = match gravest {
-            Some(outcome) if outcome >= Outcome::NotRun || test.samples.len() >= wanted => (
+            Some(outcome) if !outcome.allows_green() || test.samples.len() >= wanted => (
                 outcome,
                 evidence.map_or("", |evidence| &evidence.message).into(),
             ),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::attempts::TestState;
-use crate::record::{Finished, Note, Record, Start};
+use crate::record::{Finished, Note, NoteKind, Record, Start};
 use crate::{Outcome, text};
 
 /// Evidence kept whole in one run's reports. GitLab refuses JUnit over 30 MB.
@@ -191,11 +191,11 @@ impl Run {
         let unit = self.unit(std::mem::take(&mut finished.unit));
         if let Some(&span) = self.shards[self.shards.len() - 1].open.get(&finished.slot) {
             let gravest = &mut self.spans[span].gravest;
-            *gravest = Some(finished.outcome).max(*gravest);
+            if gravest.is_none_or(|gravest| finished.outcome.gravity() > gravest.gravity()) {
+                *gravest = Some(finished.outcome);
+            }
         }
-        // Hangs and crashes are what the report is for, so floods of plain failures do not crowd
-        // them out.
-        let budget = if finished.outcome >= Outcome::Hang {
+        let budget = if finished.outcome.ends_process() {
             DETAIL_BUDGET
         } else {
             DETAIL_BUDGET / 2
@@ -276,7 +276,9 @@ impl Run {
             } else {
                 String::new()
             };
-            notes.extend(reason.map(|reason| Note::new("stopped", format!("{place}{reason}"))));
+            notes.extend(
+                reason.map(|reason| Note::new(NoteKind::Stopped, format!("{place}{reason}"))),
+            );
         }
         notes.extend(self.min_tests_note());
         let complete = self
@@ -295,7 +297,10 @@ impl Run {
                 .enumerate()
                 .filter(|(rule, _)| !self.matched.contains(rule));
             notes.extend(unused.map(|(_, rule)| {
-                Note::new("unused", format!("{rule} matches no test in the lane"))
+                Note::new(
+                    NoteKind::Unused,
+                    format!("{rule} matches no test in the lane"),
+                )
             }));
         }
         notes

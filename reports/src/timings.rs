@@ -1,6 +1,6 @@
 //! Writes and reads `timings.json`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::io::Write;
 use std::path::Path;
 
@@ -8,14 +8,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::record::FORMAT;
+pub use crate::record::Timings;
 use crate::{Run, versioned};
 
 pub const FILE: &str = "timings.json";
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_SECONDS: f64 = 1e9;
-
-/// Seconds by unit.
-pub type Timings = BTreeMap<String, f64>;
 
 #[derive(Serialize, Deserialize)]
 struct File {
@@ -45,10 +43,10 @@ pub fn load(path: &Path) -> Result<Timings> {
 }
 
 /// Those of `timings` that are about one of `units`.
-pub fn of_units<'a>(timings: &Timings, units: impl IntoIterator<Item = &'a String>) -> Timings {
+pub fn of_units(timings: &Timings, units: impl IntoIterator<Item = impl AsRef<str>>) -> Timings {
     units
         .into_iter()
-        .filter_map(|unit| Some((unit.clone(), *timings.get(unit)?)))
+        .filter_map(|unit| Some((unit.as_ref().to_owned(), *timings.get(unit.as_ref())?)))
         .collect()
 }
 

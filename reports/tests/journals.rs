@@ -6,7 +6,7 @@ use std::path::Path;
 use fastrand::Rng;
 use serde_json::Value;
 use shardwatch_reports::folder::Folder;
-use shardwatch_reports::record::{FORMAT, Finished, Note, Record, Start};
+use shardwatch_reports::record::{FORMAT, Finished, Note, NoteKind, Record, Start};
 use shardwatch_reports::{Outcome, Run, Verdict, journal, markdown, results, timings};
 
 /// Writes the reports, checks that they parse and agree, and returns the texts of the JUnit file.
@@ -34,7 +34,7 @@ fn check_reports(run: &Run, folder: &Path) -> String {
         junit
             .descendants()
             .any(|node| node.has_tag_name("error") || node.has_tag_name("failure")),
-        tests.iter().any(|test| test.outcome >= Outcome::NotRun)
+        tests.iter().any(|test| !test.outcome.allows_green())
     );
     timings::load(folder).unwrap();
     let page = std::fs::read_to_string(folder.join("report.html")).unwrap();
@@ -214,7 +214,7 @@ fn any_bytes_give_valid_xml_and_stay_text() {
         let run = fold([
             start(&[unit]),
             result,
-            Record::Note(Note::new("leak", text())),
+            Record::Note(Note::new(NoteKind::Leak, text())),
         ]);
         assert!(
             check_reports(&run, folder.path()).contains("still ]]> here"),

@@ -1,20 +1,22 @@
 //! Probes devices from a child process under the watchdog, and decides which ones a lane gets.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use futures_util::future::join_all;
 use serde::Serialize;
-pub use shardwatch_gpu_probes::Health;
-use shardwatch_gpu_probes::{Api, Device, Failure};
+use shardwatch_gpu_probes::{Api, Device, Failure, Health};
 use shardwatch_reports::text;
+use shardwatch_watchdog::clock::{self, Instant};
+use shardwatch_watchdog::{
+    End, Host, Ran, Spec, Stop, Termination, own_program, run_when_there_is_room,
+};
 
-use crate::clock::{self, Instant};
 use crate::config::{Devices, Lane, Probe};
-use crate::stop::Stop;
-use crate::watchdog::{CommandLine, End, Exit, ROLE, Ran, run_when_there_is_room};
-use crate::{Host, os};
 
+/// How the task of a process starts that is to probe, and the line with its answer.
+const TASK_PREFIX: &str = "probe ";
 const ANSWER: &str = "shardwatch-probe: ";
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 const MEMORY_POLL: Duration = Duration::from_secs(1);
@@ -213,61 +215,53 @@ fn has_enough_memory(
     }
 }
 
+/// The ids of the devices to probe: those that the lane names or else all, within what an inherited
+/// `CUDA_VISIBLE_DEVICES` allows.
 async fn find_ids(
     host: &Host,
     lane: &Lane,
     settings: &Devices,
     stop: &Stop,
 ) -> Result<Vec<String>, Failure> {
-    let mut ids = settings.ids.clone();
-    let inherited = child(lane)
-        .lookup(VISIBLE)
-        .filter(|_| settings.probe == Probe::Api(Api::Cuda));
-    // CUDA stops reading the list at the first entry that names no device.
-    let allowed = inherited.as_ref().map(|list| {
-        list.split(',')
-            .map(str::trim)
-            .take_while(|id| !id.is_empty() && !id.starts_with('-'))
-    });
-    let allowed: Option<Vec<_>> = allowed.map(|ids| ids.map(str::to_owned).collect());
-    match (&settings.probe, allowed) {
-        (Probe::Command(_), _) if ids.is_empty() => ids.push("0".into()),
-        (_, Some(allowed)) => {
-            ids = if ids.is_empty() {
-                allowed
-            } else {
-                ids.into_iter().filter(|id| allowed.contains(id)).collect()
-            };
-            if ids.is_empty() {
-                let reason = format!(
-                    "{VISIBLE}=\"{}\" leaves this lane no CUDA device",
-                    inherited.unwrap_or_default()
-                );
-                return Err(Failure::new(Health::Absent, reason));
-            }
-        }
-        (Probe::Api(api), None) if ids.is_empty() => {
-            let devices: Vec<Device> = ask(
-                host,
-                settings,
-                child(lane).env(ROLE, format!("probe {api} list")),
-                stop,
-            )
-            .await?;
+    let inherited = lane.suite.spec(&lane.suite.command).lookup(VISIBLE);
+    let mut ids = match (&settings.probe, inherited) {
+        (Probe::Api(Api::Cuda), Some(visible)) => within_visible(&settings.ids, &visible)?,
+        _ if !settings.ids.is_empty() => settings.ids.clone(),
+        (Probe::Command(_), _) => vec!["0".into()],
+        (Probe::Api(api), _) => {
+            let devices: Vec<Device> =
+                ask(host, settings, own_probe(lane, *api, "list"), stop).await?;
             // Tests must not pass on the CPU while there is a GPU to run them on.
             let has_hardware = devices.iter().any(|device| !device.software);
-            ids.extend(
-                devices
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, device)| device.software != has_hardware)
-                    .map(|(index, _)| index.to_string()),
-            );
+            let usable =
+                (0..devices.len()).filter(|&index| !(has_hardware && devices[index].software));
+            usable.map(|index| index.to_string()).collect()
         }
-        _ => {}
-    }
-    let mut seen = std::collections::HashSet::new();
+    };
+    let mut seen = HashSet::new();
     ids.retain(|id| seen.insert(id.clone()));
+    Ok(ids)
+}
+
+/// Those of `wanted` that are in the list `visible`. If none is wanted, all of that list.
+fn within_visible(wanted: &[String], visible: &str) -> Result<Vec<String>, Failure> {
+    // CUDA stops reading the list at the first entry that names no device.
+    let entries = visible.split(',').map(str::trim);
+    let mut ids: Vec<_> = entries
+        .take_while(|id| !id.is_empty() && !id.starts_with('-'))
+        .map(str::to_owned)
+        .collect();
+    if !wanted.is_empty() {
+        ids = wanted
+            .iter()
+            .filter(|id| ids.contains(id))
+            .cloned()
+            .collect();
+    }
+    if ids.is_empty() {
+        let reason = format!("{VISIBLE}=\"{visible}\" leaves this lane no CUDA device");
+        return Err(Failure::new(Health::Absent, reason));
+    }
     Ok(ids)
 }
 
@@ -282,27 +276,17 @@ pub(crate) async fn prove(
     let Some(settings) = &lane.devices else {
         return Ok(None);
     };
-    let env = [lane.env.clone(), device_env(lane, &[id.to_owned()])].concat();
+    let env = device_env(lane, &[id.to_owned()]);
     match &settings.probe {
         Probe::Api(api) => {
             let index = if *api == Api::Cuda { "0" } else { id };
-            let command =
-                CommandLine { env, ..child(lane) }.env(ROLE, format!("probe {api} {index}"));
+            let command = own_probe(lane, *api, index).envs(&env);
             ask(host, settings, command, stop).await.map(Some)
         }
         Probe::Command(words) => {
-            let ran = run(
-                host,
-                settings,
-                &CommandLine {
-                    env,
-                    ..CommandLine::new(words, &lane.root)
-                },
-                stop,
-            )
-            .await?;
+            let ran = run(host, settings, &lane.suite.spec(words).envs(&env), stop).await?;
             // The same status as `shardwatch probe` gives when there is no device.
-            let health = if ran.end == End::Exited(Exit::Code(3)) {
+            let health = if ran.end == End::Exited(Termination::Exited(3)) {
                 Health::Absent
             } else {
                 Health::Broken
@@ -321,38 +305,27 @@ pub(crate) async fn prove(
 
 /// What tells a worker or a probe which devices are its own.
 pub(crate) fn device_env(lane: &Lane, ids: &[String]) -> Vec<(String, String)> {
-    let is_cuda = lane
-        .devices
-        .as_ref()
-        .is_some_and(|devices| devices.probe == Probe::Api(Api::Cuda));
-    let names = ["SHARDWATCH_DEVICE"]
-        .into_iter()
-        .chain(is_cuda.then_some(VISIBLE));
-    names
-        .filter(|_| !ids.is_empty())
-        .map(|name| (name.into(), ids.join(",")))
-        .collect()
-}
-
-/// This program again, with the arguments that led to us.
-fn child(lane: &Lane) -> CommandLine {
-    let arguments = std::env::args_os()
-        .skip(1)
-        .map(|argument| argument.to_string_lossy().into_owned());
-    let command = CommandLine::new([os::OWN_PROGRAM], &lane.root).args(arguments);
-    CommandLine {
-        env: lane.env.clone(),
-        ..command
+    let mut env = Vec::new();
+    if !ids.is_empty() {
+        env.push(("SHARDWATCH_DEVICE".into(), ids.join(",")));
+        if lane
+            .devices
+            .as_ref()
+            .is_some_and(|devices| devices.probe == Probe::Api(Api::Cuda))
+        {
+            env.push((VISIBLE.into(), ids.join(",")));
+        }
     }
+    env
 }
 
-async fn run(
-    host: &Host,
-    settings: &Devices,
-    command: &CommandLine,
-    stop: &Stop,
-) -> Result<Ran, Failure> {
-    let ran = run_when_there_is_room(&host.keepers, command, settings.probe_timeout, stop).await;
+/// This program again, to probe with `api`. `what` is `list`, or the index of a device.
+fn own_probe(lane: &Lane, api: Api, what: &str) -> Spec {
+    own_program(&format!("{TASK_PREFIX}{api} {what}"), lane.root()).envs(&lane.suite.env)
+}
+
+async fn run(host: &Host, settings: &Devices, command: &Spec, stop: &Stop) -> Result<Ran, Failure> {
+    let ran = run_when_there_is_room(host, command, settings.probe_timeout, stop).await;
     let ran = ran.map_err(|error| Failure::new(Health::Broken, format!("{error:#}")))?;
     let limit = text::seconds(settings.probe_timeout.as_secs_f64());
     match (&ran.end, ran.survivors.first()) {
@@ -371,7 +344,7 @@ async fn run(
 async fn ask<T: serde::de::DeserializeOwned>(
     host: &Host,
     settings: &Devices,
-    command: CommandLine,
+    command: Spec,
     stop: &Stop,
 ) -> Result<T, Failure> {
     let ran = run(host, settings, &command, stop).await?;
@@ -379,17 +352,19 @@ async fn ask<T: serde::de::DeserializeOwned>(
         .stdout
         .iter()
         .find_map(|line| serde_json::from_str(line.strip_prefix(ANSWER)?).ok());
-    answer.filter(|_| ran.succeeded()).unwrap_or_else(|| {
-        Err(Failure::new(
+    match answer {
+        Some(answer) if ran.succeeded() => answer,
+        _ => Err(Failure::new(
             Health::Broken,
             format!("the probe {}", ran.complaint()),
-        ))
-    })
+        )),
+    }
 }
 
-/// The child's side: `task` is an API's name, then `list` or the index of a device.
-pub(crate) fn answer(task: &str) -> serde_json::Result<()> {
-    let (api, what) = task.split_once(' ').unwrap_or_default();
+/// Does the `task` of a process that was started as a probe, and returns its exit status. `None` if
+/// the task is no probe.
+pub fn serve(task: &str) -> Option<i32> {
+    let (api, what) = task.strip_prefix(TASK_PREFIX)?.split_once(' ')?;
     let api = if api == Api::Cuda.to_string() {
         Api::Cuda
     } else {
@@ -402,6 +377,6 @@ pub(crate) fn answer(task: &str) -> serde_json::Result<()> {
         ),
     };
     // Drivers print too, and not always whole lines.
-    println!("\n{ANSWER}{}", answer?);
-    Ok(())
+    println!("\n{ANSWER}{}", answer.ok()?);
+    Some(0)
 }

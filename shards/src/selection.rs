@@ -1,39 +1,40 @@
 //! Narrows a lane to the files and tests that were asked for.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
-use std::rc::Rc;
 
 use anyhow::{Result, bail};
-use shardwatch_reports::Outcome;
-use shardwatch_reports::record::unit_path;
+use camino::Utf8Path;
 use shardwatch_reports::results::Results;
+use shardwatch_runners::{TestName, UnitId, files};
 
 use crate::config::{Lane, hint};
-use crate::discovery;
+
+/// The most units among which the nearest to a misspelt name is looked for.
+const MOST_COMPARED: usize = 20_000;
 
 /// A unit to run, and which of its tests.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pick {
-    pub unit: String,
+    pub unit: UnitId,
     pub tests: Tests,
     /// It was asked for by its own name, and not as part of a folder or of the lane.
     pub is_named: bool,
 }
 
+/// Which of a unit's tests are wanted.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Tests {
     All,
     /// As a person names them: a class or function stands for all that it holds.
     Typed(Vec<String>),
     /// As an earlier run named them.
-    Exactly(BTreeSet<String>),
+    Exactly(BTreeSet<TestName>),
 }
 
 impl Pick {
-    pub(crate) fn whole(unit: String) -> Self {
+    pub(crate) fn whole(unit: impl Into<UnitId>) -> Self {
         Self {
-            unit,
+            unit: unit.into(),
             tests: Tests::All,
             is_named: false,
         }
@@ -41,10 +42,10 @@ impl Pick {
 }
 
 impl Tests {
-    pub(crate) fn includes(&self, name: &str) -> bool {
+    pub(crate) fn includes(&self, name: &TestName) -> bool {
         match self {
             Self::All => true,
-            Self::Typed(typed) => typed.iter().any(|typed| covers(typed, name)),
+            Self::Typed(typed) => typed.iter().any(|typed| name.is_covered_by(typed)),
             Self::Exactly(names) => names.contains(name),
         }
     }
@@ -59,20 +60,24 @@ impl Tests {
         !names.is_empty()
     }
 
-    /// What was asked for and is not among `found`.
-    pub(crate) fn missing(&self, found: &[Rc<str>]) -> Vec<String> {
+    /// What was asked for and is not among `listed`.
+    pub(crate) fn missing(&self, listed: &[TestName]) -> Vec<TestName> {
         match self {
             Self::All => Vec::new(),
-            Self::Typed(typed) => typed
-                .iter()
-                .filter(|typed| !found.iter().any(|name| covers(typed, name)))
-                .cloned()
-                .collect(),
+            Self::Typed(typed) => {
+                let is_missing =
+                    |typed: &&String| !listed.iter().any(|name| name.is_covered_by(typed));
+                typed
+                    .iter()
+                    .filter(is_missing)
+                    .map(|typed| typed.as_str().into())
+                    .collect()
+            }
             Self::Exactly(names) => {
-                let found: BTreeSet<_> = found.iter().map(|name| &**name).collect();
+                let listed: BTreeSet<_> = listed.iter().collect();
                 names
                     .iter()
-                    .filter(|name| !found.contains(name.as_str()))
+                    .filter(|name| !listed.contains(name))
                     .cloned()
                     .collect()
             }
@@ -80,34 +85,30 @@ impl Tests {
     }
 }
 
-fn covers(typed: &str, name: &str) -> bool {
-    name.strip_prefix(typed)
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with("::") || rest.starts_with('['))
-}
-
 /// What the command line's units, folders and test ids pick, in the order given. Paths are relative
 /// to `folder`.
 pub(crate) fn typed(
     lane: &Lane,
-    units: &[String],
-    folder: &Path,
+    units: &[UnitId],
+    folder: &Utf8Path,
     words: &[String],
 ) -> Result<Vec<Pick>> {
-    // A source file stands for each target that is built from it.
-    let mut by_name: HashMap<&str, Vec<&str>> = HashMap::new();
+    // A source file stands for each unit that is built from it.
+    let mut by_name: HashMap<&str, Vec<&UnitId>> = HashMap::new();
     for unit in units {
         by_name.entry(unit).or_default().push(unit);
-        if unit_path(unit) != unit {
-            by_name.entry(unit_path(unit)).or_default().push(unit);
+        if unit.has_variant() {
+            by_name.entry(unit.path().as_str()).or_default().push(unit);
         }
     }
     let mut picks = Picks::default();
     for word in words {
-        let (path, test) = word
-            .split_once("::")
-            .map_or((word.as_str(), None), |(path, test)| (path, Some(test)));
-        let unit = unit_of(lane, folder, path);
-        if let Some(named) = by_name.get(unit.as_str()) {
+        let (path, test) = match word.split_once("::") {
+            Some((path, test)) => (path, Some(test)),
+            None => (word.as_str(), None),
+        };
+        let path = unit_of(lane, folder, path);
+        if let Some(named) = by_name.get(path.as_str()) {
             for unit in named {
                 let pick = picks.entry(unit, Tests::Typed(Vec::new()));
                 pick.is_named = true;
@@ -120,21 +121,14 @@ pub(crate) fn typed(
         }
         let inside: Vec<_> = units
             .iter()
-            .filter(|inner| unit == "." || Path::new(inner).starts_with(&unit))
+            .filter(|unit| path == "." || unit.path().starts_with(&path))
             .collect();
         if inside.is_empty() || test.is_some() {
-            let hint = match lane.root.join(&unit).exists() {
-                true => "; see its `include` and `exclude`".into(),
-                false => hint(
-                    &unit,
-                    &units
-                        .iter()
-                        .take(20_000)
-                        .map(String::as_str)
-                        .collect::<Vec<_>>(),
-                ),
-            };
-            bail!("`{word}` names no unit of lane {}{hint}", lane.name);
+            bail!(
+                "`{word}` names no unit of lane {}{}",
+                lane.name,
+                advice(lane, units, &path)
+            );
         }
         for unit in inside {
             picks.entry(unit, Tests::All).tests = Tests::All;
@@ -143,12 +137,20 @@ pub(crate) fn typed(
     Ok(picks.list)
 }
 
+/// What to tell a user whose `path` is no unit.
+fn advice(lane: &Lane, units: &[UnitId], path: &str) -> String {
+    if lane.root().join(path).exists() {
+        return "; see its `include` and `exclude`".into();
+    }
+    hint(path, &units[..units.len().min(MOST_COMPARED)])
+}
+
 /// A path or a seed as it was typed in `folder`, in the form that units have.
-pub(crate) fn unit_of(lane: &Lane, folder: &Path, typed: &str) -> String {
-    if lane.seeds.is_some() {
+pub(crate) fn unit_of(lane: &Lane, folder: &Utf8Path, typed: &str) -> String {
+    if lane.suite.seeds.is_some() {
         return typed.into();
     }
-    discovery::relative(&lane.root, &folder.join(typed).to_string_lossy())
+    files::relative(lane.root(), folder.join(typed).as_str())
 }
 
 /// What was red or did not run in `earlier`. With `everything`, each of its units as a whole.
@@ -159,37 +161,40 @@ pub(crate) fn unfinished(earlier: &Results, everything: bool) -> Vec<Pick> {
         .iter()
         .filter(|test| !test.stands_for_a_shard())
     {
-        if test.outcome < Outcome::NotRun && !everything {
+        if test.outcome.allows_green() && !everything {
             continue;
         }
         let name = test
             .id
             .strip_prefix(&*test.unit)
             .and_then(|rest| rest.strip_prefix("::"));
-        let pick = picks.entry(&test.unit, Tests::Exactly(BTreeSet::new()));
+        let pick = picks.entry(&UnitId::from(&*test.unit), Tests::Exactly(BTreeSet::new()));
         // A file that gave results is a test file, whatever it is called.
         pick.is_named |= name.is_some() || test.outcome.is_red();
         match (&mut pick.tests, name) {
-            (Tests::Exactly(names), Some(name)) if !everything => drop(names.insert(name.into())),
+            (Tests::Exactly(names), Some(name)) if !everything => {
+                names.insert(name.into());
+            }
             (tests, _) => *tests = Tests::All,
         }
     }
     picks.list
 }
 
+/// Picks in the order in which their units were first named.
 #[derive(Default)]
 struct Picks {
     list: Vec<Pick>,
-    positions: HashMap<String, usize>,
+    positions: HashMap<UnitId, usize>,
 }
 
 impl Picks {
-    fn entry(&mut self, unit: &str, initial: Tests) -> &mut Pick {
-        let position = *self.positions.entry(unit.into()).or_insert_with(|| {
+    /// The unit's pick. A new one starts with the tests `initial`.
+    fn entry(&mut self, unit: &UnitId, initial: Tests) -> &mut Pick {
+        let position = *self.positions.entry(unit.clone()).or_insert_with(|| {
             self.list.push(Pick {
-                unit: unit.into(),
                 tests: initial,
-                is_named: false,
+                ..Pick::whole(unit.clone())
             });
             self.list.len() - 1
         });

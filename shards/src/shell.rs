@@ -2,7 +2,12 @@
 
 use std::path::Path;
 
-use crate::Lane;
+use shardwatch_reports::record::test_id;
+use shardwatch_runners::{TestName, files};
+
+use crate::config::Lane;
+
+const LONGEST_NAME: usize = 500;
 
 /// One line in which each word stays one word, whatever it holds.
 pub fn line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
@@ -37,7 +42,9 @@ fn quote(word: &str) -> String {
 }
 
 /// `path` as an argument to a command that is typed in `folder`.
-pub fn path_from(folder: &Path, path: &Path) -> String {
+pub fn path_from(folder: impl AsRef<Path>, path: impl AsRef<Path>) -> String {
+    let folder = folder.as_ref();
+    let path = path.as_ref();
     let near = pathdiff::diff_paths(folder.join(path), folder)
         .filter(|near| path.is_relative() || !near.starts_with("../../.."));
     match near.as_deref().unwrap_or(path).to_string_lossy() {
@@ -48,20 +55,22 @@ pub fn path_from(folder: &Path, path: &Path) -> String {
 }
 
 /// A unit or a test as `ci` takes it in `folder`. A huge id is cut back to its function.
-pub fn test_argument(lane: &Lane, folder: &Path, unit: &str, name: Option<&str>) -> String {
-    let unit = if lane.seeds.is_some() {
-        unit.into()
-    } else {
-        path_from(folder, &path_clean::clean(lane.root.join(unit)))
+pub fn test_argument(
+    lane: &Lane,
+    folder: impl AsRef<Path>,
+    unit: &str,
+    name: Option<&str>,
+) -> String {
+    let unit = match lane.suite.seeds {
+        Some(_) => unit.into(),
+        None => path_from(folder, files::clean(&lane.root().join(unit))),
     };
-    let name = name.map(|name| {
-        if name.len() > 500 {
-            name.split('[').next().unwrap_or(name)
-        } else {
-            name
+    match name {
+        Some(name) if name.len() > LONGEST_NAME => {
+            test_id(&unit, Some(TestName::from(name).function()))
         }
-    });
-    shardwatch_reports::record::test_id(&unit, name)
+        name => test_id(&unit, name),
+    }
 }
 
 /// A `ci` command for the lane, with `words` for us and `arguments` for the framework.
@@ -71,20 +80,19 @@ pub fn ci_line(
     words: impl IntoIterator<Item = String>,
     arguments: &[String],
 ) -> String {
-    let start = [program, "ci", "--lane", &lane.name].map(str::to_owned);
-    let separator = (!arguments.is_empty()).then(|| "--".to_owned());
-    let timeout = lane.test_timeout_is_forced.then(|| {
-        format!(
+    let mut all = [program, "ci", "--lane", &lane.name]
+        .map(str::to_owned)
+        .to_vec();
+    if lane.timeouts.test_is_forced {
+        all.push(format!(
             "--test-timeout={}",
-            humantime::format_duration(lane.test_timeout)
-        )
-    });
-    line(
-        start
-            .into_iter()
-            .chain(timeout)
-            .chain(words)
-            .chain(separator)
-            .chain(arguments.iter().cloned()),
-    )
+            humantime::format_duration(lane.timeouts.test)
+        ));
+    }
+    all.extend(words);
+    if !arguments.is_empty() {
+        all.push("--".into());
+        all.extend_from_slice(arguments);
+    }
+    line(all)
 }

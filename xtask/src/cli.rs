@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use shardwatch_shards::{Lane, Shard, parse_duration};
+use shardwatch_shards::{MAX_JOBS, Shard, parse_duration};
 
 /// Runs GPU test suites in CI so that a lane can never wedge in silence.
 #[derive(Parser)]
@@ -100,7 +100,7 @@ pub(crate) struct Ci {
     #[command(flatten)]
     pub part: List,
     /// How many workers run at once
-    #[arg(long, short, value_name = "N", value_parser = up_to(Lane::MAX_JOBS))]
+    #[arg(long, short, value_name = "N", value_parser = up_to(MAX_JOBS))]
     pub jobs: Option<usize>,
     /// Where reports go [default: ci-reports/<lane>]
     #[arg(long, value_name = "DIR")]

@@ -10,7 +10,10 @@
 
 mod cli;
 mod commands;
+mod console;
+mod context;
 mod display;
+mod status;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -18,10 +21,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use clap::Parser;
-use shardwatch_shards::{Host, Interrupted};
+use shardwatch_shards::probe;
+use shardwatch_watchdog::{Host, Interrupted, Role, Signal, play_role};
 
-use crate::commands::{Context, Status};
-use crate::display::Console;
+use crate::console::Console;
+use crate::context::Context;
+use crate::status::Status;
 
 /// Runs the command line `args`, whose first item is the program's name, and returns its exit
 /// status.
@@ -31,7 +36,11 @@ use crate::display::Console;
 /// only once. The process becomes a child subreaper, and its handling of SIGINT, SIGTERM, SIGHUP
 /// and SIGTSTP stays replaced after the call. It must not be called from within an async runtime.
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
-    if let Some(status) = shardwatch_shards::play_role() {
+    let helper_status = play_role().and_then(|role| match role {
+        Role::Played(status) => Some(status),
+        Role::Task(task) => probe::serve(&task),
+    });
+    if let Some(status) = helper_status {
         // The caller's code after this call is meant for the real run.
         std::process::exit(status);
     }
@@ -70,7 +79,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
         }
     });
     console.finish(signal.is_some());
-    ExitCode::from(signal.map_or(status.code(), |signal| 128 + signal as u8))
+    ExitCode::from(signal.map_or(status.code(), |signal| signal.shell_status()))
 }
 
 /// Sets `signal` if one cancelled the command.
@@ -78,7 +87,7 @@ fn run(
     command: cli::Command,
     console: &Console,
     program: String,
-    signal: &mut Option<i32>,
+    signal: &mut Option<Signal>,
 ) -> Result<Status> {
     let host = Host::new()?;
     let folder = std::env::current_dir().context("cannot find the current folder")?;
@@ -93,6 +102,8 @@ fn run(
             program,
         },
     );
-    *signal = host.signal().filter(|_| !is_bisect || status.is_err());
+    if !is_bisect || status.is_err() {
+        *signal = host.signal().cloned();
+    }
     status
 }

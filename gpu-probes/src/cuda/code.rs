@@ -1,6 +1,6 @@
 //! What CUDA's result codes mean. The driver and the runtime number these alike.
 
-use crate::Health;
+use crate::answer::Health;
 
 /// A `CUresult` or `cudaError_t`, as a plain number: drivers return codes that no binding knows
 /// yet.

@@ -8,8 +8,8 @@ use std::ffi::{CStr, c_char};
 
 use cudarc::driver::sys;
 
-use super::Code;
-use crate::{Failure, Health};
+use super::code::Code;
+use crate::answer::{Failure, Health};
 
 /// `call!(cuName(value => Type, …))`. Unsafe: the types must be the function's, and pointers valid for it.
 macro_rules! call {

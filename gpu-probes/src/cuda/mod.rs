@@ -12,7 +12,8 @@ use cudarc::driver::sys::{
 };
 use driver::call;
 
-use crate::{Device, Failure, compare, pattern};
+use crate::answer::{Device, Failure};
+use crate::pattern::{compare, pattern};
 
 /// The probe's kernel, which the driver compiles for whatever device it has.
 const PTX: &str = include_str!("probe.ptx");

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use walkdir::WalkDir;
 
 use crate::identity::{Commits, Identity};
-use crate::record::{Note, Start};
+use crate::record::{Note, NoteKind, Start};
 use crate::{earlier, journal, text};
 
 pub(super) struct Shards {
@@ -119,14 +119,14 @@ fn check_same_plan(
     if first.identity.is_some() != second.identity.is_some() {
         add_once(
             notes,
-            "releases",
+            NoteKind::Releases,
             format!("{both} come from different releases, so their commits were not compared"),
         );
     }
     if first.repeat != second.repeat {
         add_once(
             notes,
-            "repeat",
+            NoteKind::Repeat,
             format!(
                 "{both} ran with --repeat {} and {}",
                 first.repeat, second.repeat
@@ -138,7 +138,7 @@ fn check_same_plan(
         let difference = format!("`{}` and `{}`", arguments(first), arguments(second));
         add_once(
             notes,
-            "arguments",
+            NoteKind::Arguments,
             format!("{both} passed on different arguments: {difference}"),
         );
     }
@@ -163,7 +163,7 @@ fn check_same_tests(
         Commits::Unknown => {
             add_once(
                 notes,
-                "commit",
+                NoteKind::Commit,
                 format!("only one of {both} knows its commit, so the two were not compared"),
             );
         }
@@ -178,7 +178,7 @@ fn check_same_tests(
 }
 
 /// One example of a kind is enough, however many shards there are.
-fn add_once(notes: &mut Vec<Note>, kind: &str, text: String) {
+fn add_once(notes: &mut Vec<Note>, kind: NoteKind, text: String) {
     if notes.iter().all(|note| note.kind != kind) {
         notes.push(Note::new(kind, text));
     }
@@ -227,7 +227,7 @@ fn report_folders(input: &Path, notes: &mut Vec<Note>) -> Vec<PathBuf> {
             Ok(_) => {}
             Err(error) => add_once(
                 notes,
-                "unreadable",
+                NoteKind::Unreadable,
                 format!("merge passed over what it cannot read: {error}"),
             ),
         }

@@ -1,64 +1,63 @@
-//! The suite's own command, with a trial's files in it and our plugin in its environment.
-
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+//! The suite's own command, with a trial's files in it.
 
 use anyhow::{Result, ensure};
-use shardwatch_reports::text;
+use camino::Utf8PathBuf;
+use shardwatch_runners::{ObservedCommand, files};
+use shardwatch_watchdog::clock::Instant;
+use shardwatch_watchdog::{Host, Limits, Stop};
 
-use super::Options;
-use super::watch::{Ended, Subject, watch};
+use super::options::Options;
+use super::watch::Watch;
 use crate::config::Lane;
-use crate::runners::pytest;
-use crate::scheduler::Observer;
+use crate::execute::{Observer, Surroundings, supervise};
 use crate::selection::{Pick, Tests};
-use crate::stop::Stop;
-use crate::watchdog::{Channel, CommandLine, Exit, Tree};
-use crate::{Host, shell};
+use crate::shell;
 
 const FILES: &str = "{files}";
 
 pub(super) struct UserCommand {
     words: Vec<String>,
-    folder: PathBuf,
-    /// False once the command has turned out to lose our plugin on the way to pytest.
-    takes_plugin: bool,
-    /// How the latest trial ended, if it did so by itself.
-    pub last_words: String,
-    has_run: bool,
+    /// The lane's folder, and the one that the command runs in.
+    root: Utf8PathBuf,
+    folder: Utf8PathBuf,
+    runner: ObservedCommand,
 }
 
 impl UserCommand {
-    pub(super) fn new(options: &Options) -> Result<Self> {
+    pub(super) fn new(lane: &Lane, options: &Options) -> Result<Self> {
         ensure!(
             options.command.iter().any(|word| word.contains(FILES)),
-            "the command needs {FILES} where the files go, as in `-- pytest {FILES}`"
+            "the command needs {FILES} where the files go, as in `-- {} {FILES}`",
+            lane.framework.name()
         );
         Ok(Self {
             words: options.command.clone(),
+            root: lane.root().to_owned(),
             folder: options.folder.clone(),
-            takes_plugin: true,
-            last_words: String::new(),
-            has_run: false,
+            runner: ObservedCommand::new(lane.root().to_owned(), options.folder.clone()),
         })
     }
 
-    /// Inside a longer word, such as the script of `sh -c`, the files are quoted for a shell.
-    pub(super) fn words(&self, root: &Path, units: &[&String]) -> Vec<String> {
-        let files: Vec<_> = units
-            .iter()
-            .map(|unit| shell::path_from(&self.folder, &path_clean::clean(root.join(unit))))
-            .collect();
+    /// The command for `units`. Inside a longer word, such as a shell's script, they are quoted.
+    pub(super) fn words(&self, units: &[impl AsRef<str>]) -> Vec<String> {
+        let path = |unit: &str| shell::path_from(&self.folder, files::clean(&self.root.join(unit)));
+        let paths: Vec<_> = units.iter().map(|unit| path(unit.as_ref())).collect();
         let expand = |word: &String| {
             if word == FILES {
-                files.clone()
+                paths.clone()
             } else {
-                vec![word.replace(FILES, &shell::line(&files))]
+                vec![word.replace(FILES, &shell::line(&paths))]
             }
         };
         self.words.iter().flat_map(expand).collect()
     }
 
+    /// How the latest trial ended, if it did so by itself.
+    pub(super) fn last_words(&self) -> String {
+        self.runner.last_words()
+    }
+
+    /// Runs one trial, with the lane's `test-timeout` multiplied by `stretch`.
     pub(super) async fn run(
         &mut self,
         host: &Host,
@@ -68,72 +67,23 @@ impl UserCommand {
         stop: &Stop,
         observer: &mut Observer<'_>,
     ) -> Result<()> {
-        let folder = tempfile::tempdir_in(host.keepers.scratch()?)?;
-        let kept = picks.iter().map(|pick| match &pick.tests {
-            Tests::Exactly(names) => Some((path_clean::clean(lane.root.join(&pick.unit)), names)),
-            _ => None,
-        });
-        std::fs::write(
-            folder.path().join("keep"),
-            serde_json::to_vec(&kept.collect::<Option<BTreeMap<_, _>>>())?,
-        )?;
         let units: Vec<_> = picks.iter().map(|pick| &pick.unit).collect();
-        let mut command = CommandLine {
-            env: lane.env.clone(),
-            ..CommandLine::new(self.words(&lane.root, &units), &self.folder)
-        };
-        if self.takes_plugin {
-            let plugins = command
-                .lookup("PYTEST_PLUGINS")
-                .into_iter()
-                .chain([format!("{}.observer", pytest::PACKAGE)]);
-            command = pytest::with_plugin(command.clone(), host.keepers.scratch()?)?
-                .env(
-                    "PYTEST_PLUGINS",
-                    plugins
-                        .filter(|name| !name.is_empty())
-                        .collect::<Vec<_>>()
-                        .join(","),
-                )
-                .env("SHARDWATCH_OBSERVER", folder.path().to_string_lossy());
-        }
-        let tree = Tree::spawn(
-            &host.keepers,
-            &command,
-            Channel::Named(folder.path().join("events")),
-        )?;
-        let subject = Subject {
+        let tests = picks.iter().map(|pick| match &pick.tests {
+            Tests::Exactly(names) => Some((&pick.unit, names)),
+            Tests::All | Tests::Typed(_) => None,
+        });
+        self.runner.set(self.words(&units), tests.collect());
+        let surroundings = Surroundings {
             host,
             lane,
+            runner: &self.runner,
+            devices: &[],
             stop,
-            folder: folder.path(),
-            limit: lane.test_timeout * stretch,
+            slots: 1,
+            limits: Limits::NONE,
+            stream_output: false,
         };
-        let is_first = !std::mem::replace(&mut self.has_run, true);
-        let Ended {
-            exit: Some(exit),
-            output,
-            was_visible,
-        } = watch(subject, tree, observer).await?
-        else {
-            return Ok(());
-        };
-        self.last_words = format!("{exit}: {}", text::last_lines(&output, 1).concat());
-        let was_refused = matches!(exit, Exit::Code(126 | 127))
-            || (was_visible && exit == Exit::Code(pytest::USAGE_ERROR));
-        ensure!(
-            !(is_first && was_refused),
-            "the command {exit}:\n{}",
-            text::last_lines(&output, 6).join("\n")
-        );
-        // A wrapper that sets PYTHONPATH for itself leaves pytest asking for a plugin that it
-        // cannot find.
-        if !was_visible
-            && output.contains(&format!("{}.observer", pytest::PACKAGE))
-            && std::mem::take(&mut self.takes_plugin)
-        {
-            return Box::pin(self.run(host, lane, picks, stretch, stop, observer)).await;
-        }
-        Ok(())
+        let mut watch = Watch::new(lane.timeouts.test * stretch, Instant::now());
+        supervise(&surroundings, &mut watch, observer).await
     }
 }

@@ -242,7 +242,10 @@ impl<'a, 'b> Search<'a, 'b> {
                 return Err(self.vanished());
             }
             let removable = without(&set, kept);
-            for (done, member) in removable.iter().enumerate().filter(|_| set.len() > 1) {
+            if set.len() <= 1 {
+                return Ok(set);
+            }
+            for (done, member) in removable.iter().enumerate() {
                 self.left = removable.len() - done - 1;
                 let smaller = without(&set, &[*member]);
                 if self.reproduces(&smaller)? && self.confirm(&smaller)? {
@@ -254,8 +257,8 @@ impl<'a, 'b> Search<'a, 'b> {
         }
     }
 
-    /// An empty set would mean the whole suite to pytest, so the control for one file is another
-    /// file alone.
+    /// The control for one file: another file alone is fine. An empty set would mean the whole
+    /// suite to most commands.
     fn control(&mut self, set: Vec<usize>) -> Step<Vec<usize>> {
         let others = without(&self.question.others, &set);
         let clean = self
@@ -353,19 +356,15 @@ fn halvings(count: usize) -> usize {
     count.next_power_of_two().ilog2() as usize
 }
 
-fn joined(first: &[usize], second: &[usize]) -> Vec<usize> {
+pub(super) fn joined(first: &[usize], second: &[usize]) -> Vec<usize> {
     let mut set = [first, second].concat();
     set.sort_unstable();
     set
 }
 
-fn without(set: &[usize], removed: &[usize]) -> Vec<usize> {
+pub(super) fn without(set: &[usize], removed: &[usize]) -> Vec<usize> {
     set.iter()
         .copied()
         .filter(|member| removed.binary_search(member).is_err())
         .collect()
 }
-
-#[cfg(test)]
-#[path = "search_tests.rs"]
-mod tests;

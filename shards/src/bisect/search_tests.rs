@@ -1,11 +1,11 @@
 //! The search against planted culprits. Trial counts include the run in which the ending is first
 //! seen.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use fastrand::Rng;
 
-use super::*;
+use super::search::*;
 
 const FILES: usize = 1000;
 

@@ -6,64 +6,62 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use shardwatch_reports::record::Record;
 use shardwatch_reports::{earlier, journal};
+use shardwatch_runners::{files, usual_test_files};
+use shardwatch_watchdog::Host;
 
-use super::Options;
+use super::options::Options;
 use super::timeline::{Timeline, is_ending};
 use super::trials::Occurrence;
 use crate::config::Lane;
-use crate::{Host, discovery, selection};
+use crate::{discovery, selection};
 
 /// The candidates, relative to the lane's folder. A command's files need not be the lane's.
-pub(super) fn files(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<String>> {
-    if options.command.is_empty() || options.files.is_empty() {
-        let (units, _) = discovery::units(host, lane)?;
-        if options.files.is_empty() {
-            return Ok(units);
-        }
+pub(super) fn candidates(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<String>> {
+    if !options.command.is_empty() && !options.files.is_empty() {
+        return files_for_command(host, lane, options);
+    }
+    let (mut units, _) = discovery::units(host, lane)?;
+    if !options.files.is_empty() {
         ensure!(
             options.files.iter().all(|file| !file.contains("::")),
             "bisect takes files, and narrows to tests by itself"
         );
-        return Ok(
-            selection::typed(lane, &units, &options.folder, &options.files)?
-                .into_iter()
-                .map(|pick| pick.unit)
-                .collect(),
-        );
+        let picks = selection::typed(lane, &units, &options.folder, &options.files)?;
+        units = picks.into_iter().map(|pick| pick.unit).collect();
     }
-    let mut files = Vec::new();
-    let mut seen = HashSet::new();
+    Ok(units.into_iter().map(String::from).collect())
+}
+
+/// The files that were typed, with each folder replaced by the test files in it.
+fn files_for_command(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<String>> {
+    let mut candidates = Vec::new();
     for typed in &options.files {
         let path = options.folder.join(typed);
         ensure!(path.exists(), "there is no file `{typed}`");
-        let name = discovery::relative(&lane.root, &path.to_string_lossy());
+        let name = files::relative(lane.root(), path.as_str());
         let mut inside = Vec::new();
         if path.is_dir() {
-            let root = lane.root.clone();
+            let root = lane.root().to_owned();
             let folder = name.clone();
-            let search = move || discovery::search(&root, &folder);
+            let search = move || files::search(&root, &folder);
             inside = host
-                .interruptible(discovery::FINDING, lane.lane_timeout, search)?
+                .interruptible(files::FINDING, lane.deadline(host), search)?
                 .files;
         }
-        discovery::sort(&mut inside);
-        let is_pytest = |file: &String| {
-            file.ends_with("_test.py")
-                || (file.ends_with(".py")
-                    && file
-                        .rsplit('/')
-                        .next()
-                        .is_some_and(|name| name.starts_with("test_")))
-        };
-        // Among several, a folder with no pytest files is taken for one test.
-        if inside.iter().any(is_pytest) {
-            inside.retain(is_pytest);
+        files::sort(&mut inside);
+        let test_files = usual_test_files(&inside);
+        if !test_files.is_empty() {
+            candidates.extend(test_files);
         } else if inside.is_empty() || options.files.len() > 1 {
-            inside = vec![name];
+            // Among several, a folder with no test files is taken for one test.
+            candidates.push(name);
+        } else {
+            candidates.extend(inside);
         }
-        files.extend(inside.into_iter().filter(|file| seen.insert(file.clone())));
     }
-    Ok(files)
+    let mut seen = HashSet::new();
+    candidates.retain(|file| seen.insert(file.clone()));
+    Ok(candidates)
 }
 
 /// An earlier run's first hang or crash.

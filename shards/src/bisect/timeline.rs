@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Ending, Finished, Phase, Record};
 
-use crate::scheduler::Placement;
+use crate::schedule::Placement;
 
 #[derive(Clone, Default)]
 pub(super) struct Timeline {
@@ -88,18 +88,18 @@ impl Timeline {
                 // step.
                 if !std::mem::replace(has_started, true) {
                     placement.from = *at;
-                    self.spans
-                        .get_mut(unit)
-                        .filter(|span| span.slot == *slot)
-                        .into_iter()
-                        .for_each(|span| *span = *placement);
+                    if let Some(span) = self.spans.get_mut(unit)
+                        && span.slot == *slot
+                    {
+                        *span = *placement;
+                    }
                 }
                 self.tests
                     .extend(name.clone().map(|name| (unit.clone(), name)));
                 self.running.insert(*slot, (name.clone(), *at));
             }
             Record::Finished(finished) if finished.outcome != Outcome::NotRun => {
-                _ = self.running.remove(&finished.slot)
+                self.running.remove(&finished.slot);
             }
             Record::Left { at, slot, .. } if !self.running.contains_key(slot) => {
                 self.close(*slot, *at)
@@ -135,6 +135,7 @@ impl Timeline {
             ending: Some(Ending {
                 phase: Phase::Call,
                 signal: None,
+                stack: Vec::new(),
             }),
             ..hang
         })

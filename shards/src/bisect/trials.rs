@@ -1,30 +1,28 @@
 //! Runs one trial at a time, and stops it as soon as its answer is known.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Finished, Record};
+use shardwatch_runners::TestName;
+use shardwatch_watchdog::clock::Instant;
+use shardwatch_watchdog::{Deadline, Host, Reason, Stop, run_once, shell_line};
 
 use super::command::UserCommand;
+use super::options::{Options, Progress, Trial};
 use super::search::Seen;
 use super::timeline::{Timeline, has_place, is_ending};
-use super::{Options, Progress, Trial};
-use crate::clock::Instant;
+use crate::ci::{self, Ready};
 use crate::config::Lane;
-use crate::runners::Runner;
-use crate::scheduler::{self, Placement, Setting, Update};
+use crate::execute::{LaneRun, Update, run_lane};
+use crate::schedule::Placement;
 use crate::selection::Pick;
-use crate::stop::{Reason, Stop};
-use crate::watchdog::{CommandLine, run_once};
-use crate::{Host, ci};
 
 /// What runs the files.
 pub(super) enum TrialRunner {
-    Lane {
-        runner: Box<dyn Runner>,
-        devices: Vec<String>,
-    },
+    Lane(Ready),
     Command(UserCommand),
 }
 
@@ -59,28 +57,26 @@ impl<'a> Trials<'a> {
         arguments: &[String],
         show: &'a mut dyn FnMut(Progress<'_>),
     ) -> Result<Self> {
-        let deadline = Instant::now()
-            + options
-                .budget
-                .unwrap_or(std::time::Duration::from_secs(1 << 30));
-        host.keepers.check()?;
+        let deadline = Instant::now() + options.budget.unwrap_or(Duration::from_secs(1 << 30));
+        host.check()?;
         let runner = if options.command.is_empty() {
             let stop = Stop::default();
             let mut ignore = |_: Update<'_>| Ok(());
             let ready = ci::get_ready(host, lane, picks, arguments, &stop, &mut ignore);
-            match host.block_on(host.bounded(&stop, (deadline, spent()), ready))? {
-                Some((runner, devices)) => TrialRunner::Lane { runner, devices },
+            match host.block_on(host.bounded(&stop, budget_spent(deadline), ready))? {
+                Some(ready) => TrialRunner::Lane(ready),
                 None => bail!(
                     "the lane cannot run: {}",
                     stop.get().map(|reason| reason.text).unwrap_or_default()
                 ),
             }
         } else {
-            TrialRunner::Command(UserCommand::new(options)?)
+            TrialRunner::Command(UserCommand::new(lane, options)?)
         };
-        let first = lane.without_retries();
+        let mut first = lane.clone();
+        first.rules.forbid_retries();
         let mut later = first.clone();
-        later.evidence_timeout = std::time::Duration::ZERO;
+        later.timeouts.evidence = Duration::ZERO;
         Ok(Self {
             host,
             lanes: [first, later],
@@ -112,14 +108,12 @@ impl<'a> Trials<'a> {
             timeline,
             ..
         } = sought;
-        let has_suspect = has_place(wanted) && picks.iter().any(|pick| pick.unit == wanted.unit);
-        let beside = picks
-            .iter()
-            .map(|pick| pick.unit.clone())
-            .filter(|unit| timeline.relation(unit, wanted).is_beside());
-        let beside: HashSet<_> = beside
-            .filter(|_| has_suspect && wanted.outcome == Outcome::Hang)
-            .collect();
+        let has_suspect = has_place(wanted) && picks.iter().any(|pick| *pick.unit == *wanted.unit);
+        let mut beside = HashSet::new();
+        if has_suspect && wanted.outcome == Outcome::Hang {
+            let units = picks.iter().map(|pick| pick.unit.to_string());
+            beside.extend(units.filter(|unit| timeline.relation(unit, wanted).is_beside()));
+        }
         let judge = |found: &Finished| {
             if !is_ending(found) || !is_same_kind(wanted, found) {
                 let has_passed_it = has_suspect
@@ -173,7 +167,9 @@ impl<'a> Trials<'a> {
                 Update::Finished {
                     finished, brief, ..
                 } => {
-                    if let Some(answer) = judge(&finished).filter(|_| stop.get().is_none()) {
+                    if let Some(answer) = judge(&finished)
+                        && stop.get().is_none()
+                    {
                         (seen, settled) = answer;
                         occurrence = seen.reproduces().then(|| Occurrence {
                             ending: finished.clone(),
@@ -193,9 +189,9 @@ impl<'a> Trials<'a> {
         let work = async {
             if let Some(reset) = &self.options.reset {
                 let ran = run_once(
-                    &host.keepers,
-                    &CommandLine::new(["sh", "-c", reset], &self.options.folder),
-                    lane.file_timeout,
+                    host,
+                    &shell_line(reset, &self.options.folder),
+                    lane.timeouts.file,
                     &stop,
                 )
                 .await?;
@@ -212,8 +208,8 @@ impl<'a> Trials<'a> {
                         .run(host, lane, &picks, stretch, &stop, &mut observer)
                         .await
                 }
-                TrialRunner::Lane { runner, devices } => {
-                    let setting = Setting {
+                TrialRunner::Lane(Ready { runner, devices }) => {
+                    let run = LaneRun {
                         host,
                         lane,
                         runner: &**runner,
@@ -225,18 +221,25 @@ impl<'a> Trials<'a> {
                         stream_output: false,
                         proves_green: false,
                     };
-                    scheduler::run(&setting, picks, placements, &mut observer).await
+                    run_lane(&run, picks, placements, &mut observer).await
                 }
             }
         };
-        let limit = origin + lane.lane_timeout * stretch;
+        let limit = origin + lane.timeouts.lane * stretch;
         let deadline = if limit < self.deadline {
-            (limit, Reason::plain("a trial reached lane-timeout"))
+            Deadline {
+                at: limit,
+                reason: Reason::plain("a trial reached lane-timeout"),
+            }
         } else {
-            (self.deadline, spent())
+            budget_spent(self.deadline)
         };
         host.block_on(host.bounded(&stop, deadline, work))?;
-        self.halted = stop.get().filter(|_| !settled).map(|reason| reason.text);
+        self.halted = if settled {
+            None
+        } else {
+            stop.get().map(|reason| reason.text)
+        };
         if self.halted.is_none() {
             self.count += 1;
             let ending = occurrence
@@ -258,11 +261,14 @@ impl<'a> Trials<'a> {
     }
 }
 
-fn spent() -> Reason {
-    Reason::plain("--budget was spent")
+fn budget_spent(at: Instant) -> Deadline {
+    Deadline {
+        at,
+        reason: Reason::plain("--budget was spent"),
+    }
 }
 
-/// Under xdist the signal of a worker's crash is not always known.
+/// Whether two endings have the same outcome and signal. A signal that is not known matches any.
 fn is_same_kind(wanted: &Finished, found: &Finished) -> bool {
     let signal = |finished: &Finished| finished.ending.as_ref()?.signal.clone();
     wanted.outcome == found.outcome
@@ -271,13 +277,14 @@ fn is_same_kind(wanted: &Finished, found: &Finished) -> bool {
             .is_none_or(|(a, b)| a == b)
 }
 
-/// The same function counts, since the ids of its parameters may differ between processes.
+/// Whether two endings came in the same function. The ids of its parameters may differ between
+/// processes.
 fn is_same_place(wanted: &Finished, found: &Finished) -> bool {
     let function = |finished: &Finished| {
         finished
             .name
             .as_ref()
-            .map(|name| name.split('[').next().unwrap_or(name).to_owned())
+            .map(|name| TestName::from(name.as_str()).function().to_owned())
     };
     match has_place(wanted) {
         true => {

@@ -1,369 +1,326 @@
-//! Follows the pytest processes below a user's command, and reports in the records that a lane
-//! would give.
+//! The policy for one run of a user's own command. It reports in the records that a lane would
+//! give.
 //!
-//! Each of them loads `observer.py` and says what it is doing. Until one does, the command is a
-//! black box, and the time limit is for all of it.
+//! Each test process below the command is a member, with a time limit of its own while it is in a
+//! file. Until there is one, the command is a black box, and the limit is for all of it.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use serde::Deserialize;
+use anyhow::anyhow;
 use shardwatch_reports::Outcome;
-use shardwatch_reports::record::{Finished, Phase, Record};
+use shardwatch_reports::record::{Finished, Record};
+use shardwatch_runners::{Event, MemberChange, Needs, Request, TestName, UnitId};
+use shardwatch_watchdog::ProcessId;
+use shardwatch_watchdog::clock::Instant;
 
-use crate::clock::Instant;
-use crate::config::Lane;
-use crate::os::{self, Pid, ProcessInfo};
-use crate::runners::faulthandler::Dump;
-use crate::scheduler::{Observer, Update};
-use crate::stop::Stop;
-use crate::trouble::{Trouble, TroubleKind};
-use crate::verdict::{self, Attempt};
-use crate::watchdog::{Capture, Exit, Lines, Tree};
-use crate::{Host, discovery};
+use crate::protocol::{Conclusion, Effect, Evidence, Input, Operation, Policy, Reply, SlotId};
+use crate::verdict::{self, Attempt, TimeLimit, Trouble, TroubleKind};
 
-/// How soon a worker's death is noticed.
-const POLL: Duration = Duration::from_millis(100);
+/// The command is the supervisor's only worker.
+const COMMAND: SlotId = SlotId(0);
 
-#[derive(Deserialize)]
-struct Message {
-    pid: Pid,
-    doing: Doing,
-    file: Option<String>,
-    test: Option<String>,
-    signal: Option<i32>,
-    seconds: Option<f64>,
+pub(super) struct Watch {
+    limit: Duration,
+    origin: Instant,
+    now: Instant,
+    effects: Vec<Effect>,
+    /// For the command as a whole, while no member is in a file.
+    deadline: Instant,
+    members: BTreeMap<ProcessId, Member>,
+    members_seen: usize,
+    /// Events that have come and not been taken in.
+    unread: VecDeque<Event>,
+    /// The trouble that evidence is being taken on, and the member that has it.
+    investigated: Option<(TroubleKind, Option<ProcessId>)>,
+    /// The command is to start again once it has been ended.
+    starts_again: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Doing {
-    StartUp,
-    Collection,
-    Test,
-    /// The current test has a time limit of its own.
-    Limit,
-    Idle,
-    Exit,
-}
-
-/// One pytest process.
-struct Process {
-    slot: usize,
-    dump: Dump,
-    doing: Doing,
-    unit: String,
-    test: Option<String>,
+struct Member {
+    /// Its number in the records, as a slot and as a process.
+    number: usize,
+    /// The file that it is in, and the test.
+    unit: Option<UnitId>,
+    test: Option<TestName>,
     deadline: Instant,
     /// The unit that its last `Began` record named.
-    begun: String,
+    begun: Option<UnitId>,
 }
 
-impl Process {
-    fn is_in_a_file(&self) -> bool {
-        matches!(self.doing, Doing::Collection | Doing::Test)
+impl Policy for Watch {
+    fn on(&mut self, now: Instant, input: Input) -> Vec<Effect> {
+        self.now = now;
+        match input {
+            Input::Begin => self.start(),
+            Input::Reply(_, reply) => self.take_reply(reply),
+            // A stop ends the wait that is under way, and so comes as a reply too.
+            Input::Stop | Input::Wake | Input::Probed(..) => {}
+        }
+        std::mem::take(&mut self.effects)
     }
 }
 
-/// One run of the command.
-pub(super) struct Subject<'a> {
-    pub host: &'a Host,
-    pub lane: &'a Lane,
-    pub stop: &'a Stop,
-    /// Where the plugin writes.
-    pub folder: &'a Path,
-    pub limit: Duration,
-}
+impl Watch {
+    /// `limit` is the longest time without progress.
+    pub(super) fn new(limit: Duration, origin: Instant) -> Self {
+        Self {
+            limit,
+            origin,
+            now: origin,
+            effects: Vec::new(),
+            deadline: origin,
+            members: BTreeMap::new(),
+            members_seen: 0,
+            unread: VecDeque::new(),
+            investigated: None,
+            starts_again: false,
+        }
+    }
 
-pub(super) struct Ended {
-    /// If the command ended by itself.
-    pub exit: Option<Exit>,
-    pub output: String,
-    pub was_visible: bool,
-}
+    fn operate(&mut self, operation: Operation) {
+        self.effects.push(Effect::Do(COMMAND, operation));
+    }
 
-/// Follows `tree` until it exits, hangs or is stopped, and then ends it.
-pub(super) async fn watch<'a>(
-    subject: Subject<'a>,
-    tree: Tree<'a>,
-    observer: &'a mut Observer<'_>,
-) -> Result<Ended> {
-    let origin = Instant::now();
-    let processes = HashMap::new();
-    let output = Capture::unwatched();
-    let mut watch = Watch {
-        deadline: origin + subject.limit,
-        subject,
-        tree,
-        observer,
-        origin,
-        processes,
-        slots: 0,
-        output,
-    };
-    let exit = watch.follow().await;
-    watch
-        .tree
-        .end(watch.subject.lane.kill_grace, watch.subject.stop)
-        .await;
-    Ok(Ended {
-        exit: exit?,
-        output: watch.output.take(),
-        was_visible: watch.slots > 0,
-    })
-}
+    fn start(&mut self) {
+        self.deadline = self.now + self.limit;
+        // The command names its own files.
+        let request = Request::Run {
+            unit: "".into(),
+            tests: Vec::new(),
+            next: None,
+            needs: Needs::default(),
+        };
+        self.operate(Operation::Request {
+            request,
+            devices: Vec::new(),
+        });
+    }
 
-struct Watch<'a, 'b> {
-    subject: Subject<'a>,
-    tree: Tree<'a>,
-    observer: &'a mut Observer<'b>,
-    origin: Instant,
-    /// For the command as a whole, while no process is in a file.
-    deadline: Instant,
-    processes: HashMap<Pid, Process>,
-    slots: usize,
-    output: Capture,
-}
+    fn end(&mut self) {
+        self.unread.clear();
+        self.operate(Operation::End { politely: false });
+    }
 
-impl Watch<'_, '_> {
-    /// Returns the command's exit, if it came before the trial was stopped.
-    async fn follow(&mut self) -> Result<Option<Exit>> {
-        let mut lines = Lines::default();
-        while self.subject.stop.get().is_none() {
-            tokio::select! {
-                () = self.tree.stirs() => {}
-                _ = self.subject.stop.wait() => {}
-                () = tokio::time::sleep(POLL) => {}
+    fn take_reply(&mut self, reply: Reply) {
+        match reply {
+            Reply::Underway => self.read_on(),
+            Reply::Event(event) => {
+                self.unread.push_back(event);
+                self.read_on();
             }
-            // Looked at before the pipe is, so that all that a dead process said is known.
-            let is_dead = |pid: &Pid| ProcessInfo::of(*pid).is_none_or(|info| !info.is_alive());
-            let dead: Vec<_> = self.processes.keys().copied().filter(is_dead).collect();
-            let heard = self.tree.heard();
-            self.output.push(&heard.output);
-            for line in lines.push(&heard.messages).map_err(anyhow::Error::msg)? {
-                self.hear(serde_json::from_slice(&line)?)?;
-            }
-            let in_a_file = |watch: &Self, pid: &Pid| {
-                watch.processes.get(pid).is_some_and(Process::is_in_a_file)
-            };
-            if let Some(exit) = heard.exit {
-                if let Exit::NotStarted(error) | Exit::NoRoom(error) = &exit {
-                    bail!("{error}");
-                }
-                let victim = self
-                    .processes
-                    .keys()
-                    .copied()
-                    .find(|pid| in_a_file(self, pid));
-                if victim.is_some_and(|pid| is_dead(&pid)) || exit.is_crash() {
-                    self.report(victim, TroubleKind::Died(exit.clone())).await?;
-                }
-                return Ok(Some(exit));
-            }
-            for pid in dead {
-                // The command's own process is reported with its exit, which says more.
-                if in_a_file(self, &pid) && self.processes.len() > 1 {
-                    let signal = self.processes[&pid].dump.fatal_signal(0);
-                    self.report(
-                        Some(pid),
-                        TroubleKind::Died(signal.map_or(Exit::Unknown, Exit::Signal)),
-                    )
-                    .await?;
-                } else if !in_a_file(self, &pid) {
-                    self.processes.remove(&pid);
-                }
-            }
-            let first_due = self
-                .processes
-                .iter()
-                .filter(|(_, process)| process.is_in_a_file())
-                .map(|(pid, process)| (process.deadline, Some(*pid)))
-                .min();
-            if let (deadline, pid) = first_due.unwrap_or((self.deadline, None))
-                && Instant::now() >= deadline
-            {
-                self.report(
-                    pid,
-                    TroubleKind::Hang {
-                        limit: "--timeout",
-                        after: self.subject.limit,
-                    },
-                )
-                .await?;
-                // Under xdist the other files still get their turn, which the one that is sought
-                // may be among.
-                let Some(pid) = pid.filter(|pid| self.tree.members().contains(pid)) else {
-                    break;
+            Reply::Deadline => {
+                let limit = TimeLimit {
+                    after: self.limit,
+                    name: "--timeout",
                 };
-                os::send(pid, os::SIGKILL);
-                self.deadline = Instant::now() + self.subject.limit;
-                if self.processes.is_empty() {
-                    break;
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    fn hear(&mut self, message: Message) -> Result<()> {
-        let now = Instant::now();
-        let at = self.origin.elapsed().as_secs_f64();
-        let pid = message.pid;
-        self.deadline = now + self.subject.limit;
-        if let Some(signal) = message.signal {
-            let file = Dump::open(&self.subject.folder.join(format!("stacks-{pid}")))?;
-            let dump = Dump { pid, signal, file };
-            let (unit, begun) = Default::default();
-            self.processes.insert(
-                pid,
-                Process {
-                    slot: self.slots,
-                    dump,
-                    doing: message.doing,
-                    unit,
-                    test: None,
-                    deadline: now,
-                    begun,
-                },
-            );
-            self.slots += 1;
-        }
-        let Some(process) = self.processes.get_mut(&pid) else {
-            return Ok(());
-        };
-        if message.doing == Doing::Limit {
-            process.deadline = now
-                + self.subject.limit.max(
-                    Duration::try_from_secs_f64(message.seconds.unwrap_or(0.0).min(1e9))
-                        .unwrap_or_default(),
+                self.investigate(
+                    TroubleKind::Hang(limit),
+                    self.first_due().map(|(_, member)| member),
                 );
-            return Ok(());
-        }
-        let slot = process.slot;
-        if process.doing == Doing::Test {
-            // Any end but a hang or a crash is all the same to a bisection.
-            let finished = Finished {
-                at,
-                slot,
-                name: process.test.take(),
-                ..Finished::of_unit(&process.unit, Outcome::Pass, "")
-            };
-            (self.observer)(Update::Finished {
-                finished,
-                brief: "",
-                retrying: false,
-            })?;
-        }
-        process.doing = message.doing;
-        process.test = message.test;
-        process.deadline = now + self.subject.limit;
-        process.unit = message
-            .file
-            .map(|file| discovery::relative(&self.subject.lane.root, &file))
-            .unwrap_or_default();
-        if message.doing == Doing::Test {
-            let name = process.test.clone();
-            self.begin(pid)?;
-            (self.observer)(Update::Record(Record::Started { at, slot, name }))?;
-        }
-        Ok(())
-    }
-
-    fn begin(&mut self, pid: Pid) -> Result<()> {
-        let Some(process) = self
-            .processes
-            .get_mut(&pid)
-            .filter(|process| process.begun != process.unit)
-        else {
-            return Ok(());
-        };
-        process.begun = process.unit.clone();
-        let at = self.origin.elapsed().as_secs_f64();
-        let slot = process.slot;
-        let unit = process.unit.clone();
-        (self.observer)(Update::Record(Record::Began {
-            at,
-            slot,
-            process: slot as u64,
-            unit,
-            device: None,
-        }))
-    }
-
-    /// Reports a hang or crash in the process `pid`, or in no file at all.
-    async fn report(&mut self, pid: Option<Pid>, kind: TroubleKind) -> Result<()> {
-        pid.map_or(Ok(()), |pid| self.begin(pid))?;
-        let process = pid.and_then(|pid| self.processes.remove(&pid));
-        let phase = match process.as_ref().map(|process| process.doing) {
-            Some(Doing::Collection) => Phase::Collection,
-            None if self
-                .processes
-                .values()
-                .any(|process| process.doing == Doing::StartUp) =>
-            {
-                Phase::StartUp
             }
-            None if self.slots > 0 => Phase::Exit,
-            _ => Phase::Call,
+            Reply::Evidence(Some(evidence)) => self.take_evidence(*evidence),
+            // The other members' files still get their turn, and the one that is sought may be
+            // among them.
+            Reply::Killed(true) if !self.members.is_empty() => {
+                self.deadline = self.now + self.limit;
+                self.read_on();
+            }
+            Reply::Answered(events) => {
+                if let Some(Event::FalseStart(why)) = events.into_iter().next() {
+                    self.effects.push(Effect::Error(anyhow!(why)));
+                }
+                self.effects.push(Effect::Over);
+            }
+            Reply::Ended(_) if std::mem::take(&mut self.starts_again) => self.start(),
+            Reply::Ended(_) | Reply::Failed => self.effects.push(Effect::Over),
+            Reply::OomKill => {}
+            Reply::Evidence(None) | Reply::Killed(_) | Reply::Breach(_) | Reply::Stopped(_) => {
+                self.end()
+            }
+        }
+    }
+
+    /// Takes in the events that have come, until one calls for an operation, or else listens for
+    /// more.
+    fn read_on(&mut self) {
+        while let Some(event) = self.unread.pop_front() {
+            match event {
+                Event::Member(member, MemberChange::Died(termination))
+                    if self.members.contains_key(&member) =>
+                {
+                    return self.investigate(TroubleKind::Died(termination), Some(member));
+                }
+                Event::Member(member, change) => self.take_change(member, change),
+                Event::Died(termination) => {
+                    return self.investigate(TroubleKind::Died(termination), None);
+                }
+                Event::Exited { .. } => return self.end(),
+                Event::FalseStart(_) => {
+                    self.starts_again = true;
+                    return self.end();
+                }
+                Event::Rejected(why) | Event::Garbled(why) => {
+                    self.effects.push(Effect::Error(anyhow!(why)));
+                    return self.end();
+                }
+                _ => {}
+            }
+        }
+        let until = self
+            .first_due()
+            .map_or(self.deadline, |(deadline, _)| deadline);
+        self.operate(Operation::Listen { until });
+    }
+
+    /// Of the members that are in a file, the one whose time is up first.
+    fn first_due(&self) -> Option<(Instant, ProcessId)> {
+        let in_a_file = self
+            .members
+            .iter()
+            .filter(|(_, member)| member.unit.is_some());
+        in_a_file.map(|(id, member)| (member.deadline, *id)).min()
+    }
+
+    fn take_change(&mut self, id: ProcessId, change: MemberChange) {
+        let (unit, test) = match change {
+            MemberChange::Gone | MemberChange::Died(_) => {
+                self.members.remove(&id);
+                return;
+            }
+            MemberChange::Limit(own) => {
+                if let Some(member) = self.members.get_mut(&id) {
+                    member.deadline = self.now + self.limit.max(own);
+                }
+                return;
+            }
+            MemberChange::Between => (None, None),
+            MemberChange::Collecting(unit) => (Some(unit), None),
+            MemberChange::Testing(unit, test) => (Some(unit), Some(test)),
         };
-        let dump = process
-            .as_ref()
-            .or(self.processes.values().max_by_key(|process| process.slot))
-            .map(|process| process.dump.clone());
-        let Subject {
-            host, lane, stop, ..
-        } = self.subject;
-        // Under xdist the other workers are busy with tests of their own.
-        let members = || {
-            pid.map_or_else(
-                || self.tree.members(),
-                |pid| {
-                    os::with_descendants(vec![pid])
-                        .into_iter()
-                        .filter(|pid| self.tree.members().contains(pid))
-                        .collect()
-                },
-            )
+        self.deadline = self.now + self.limit;
+        let mut member = self.members.remove(&id).unwrap_or_else(|| {
+            self.members_seen += 1;
+            Member {
+                number: self.members_seen - 1,
+                unit: None,
+                test: None,
+                deadline: self.deadline,
+                begun: None,
+            }
+        });
+        // Any end of a test but a hang or a crash is all the same to a bisection.
+        if member.test.is_some() {
+            self.conclude(Some(&member), Outcome::Pass, "", Attempt::default());
+        }
+        member.unit = unit;
+        member.test = test;
+        member.deadline = self.deadline;
+        if let Some(name) = member.test.as_ref().map(ToString::to_string) {
+            self.begin(&mut member);
+            self.effects.push(Effect::Record(Record::Started {
+                at: self.time(),
+                slot: member.number,
+                name: Some(name),
+            }));
+        }
+        self.members.insert(id, member);
+    }
+
+    /// Records that the member has taken up its unit, unless that is known.
+    fn begin(&mut self, member: &mut Member) {
+        if let Some(unit) = &member.unit
+            && member.begun != member.unit
+        {
+            member.begun = Some(unit.clone());
+            self.effects.push(Effect::Record(Record::Began {
+                at: self.time(),
+                slot: member.number,
+                process: member.number as u64,
+                unit: unit.to_string(),
+                device: None,
+            }));
+        }
+    }
+
+    fn investigate(&mut self, kind: TroubleKind, member: Option<ProcessId>) {
+        self.investigated = Some((kind.clone(), member));
+        self.operate(Operation::Investigate {
+            kind,
+            member,
+            only_in_exit: false,
+        });
+    }
+
+    fn take_evidence(&mut self, evidence: Evidence) {
+        let Some((kind, id)) = self.investigated.take() else {
+            return self.end();
         };
-        let trouble =
-            Trouble::investigate(kind, phase, &members, dump.as_ref(), (host, lane, stop)).await;
-        let (slot, unit, name) = process
-            .map(|process| (process.slot, process.unit, process.test))
-            .unwrap_or_default();
-        let ending = trouble.ending();
-        let outcome = if matches!(trouble.kind, TroubleKind::Hang { .. }) {
+        let mut member = id.and_then(|id| self.members.remove(&id));
+        if let Some(member) = &mut member {
+            self.begin(member);
+        }
+        let outcome = if matches!(kind, TroubleKind::Hang(_)) {
             Outcome::Hang
         } else {
             Outcome::Crash
         };
+        let Evidence {
+            position,
+            findings,
+            late_events,
+        } = evidence;
+        let trouble = Trouble {
+            findings,
+            ..Trouble::new(kind, position.phase)
+        };
         let message = verdict::headline(&trouble);
-        let output = if self.slots == 0 {
-            self.output.take()
-        } else {
-            String::new()
+        let attempt = Attempt {
+            trouble: Some(trouble),
+            output: position.output,
+            ..Attempt::default()
         };
-        let words = verdict::explain(
-            &Attempt {
-                trouble: Some(trouble),
-                output,
-                ..Attempt::default()
-            },
-            &self.subject.lane.root,
-            &unit,
-        );
+        self.conclude(member.as_ref(), outcome, &message, attempt);
+        self.unread.extend(late_events);
+        // What that member went on to say would make it a new one.
+        self.unread
+            .retain(|event| !matches!(event, Event::Member(other, _) if Some(*other) == id));
+        match id {
+            Some(id) if outcome == Outcome::Hang => self.operate(Operation::KillMember(id)),
+            Some(_) => self.read_on(),
+            None => self.end(),
+        }
+    }
+
+    /// Gives a result of the member's test or file, or of no file at all.
+    fn conclude(
+        &mut self,
+        member: Option<&Member>,
+        outcome: Outcome,
+        message: &str,
+        attempt: Attempt,
+    ) {
+        let unit = member
+            .and_then(|member| member.unit.as_deref())
+            .unwrap_or_default();
         let finished = Finished {
-            slot,
-            name,
-            detail: words.detail,
-            ending: Some(ending),
-            ..Finished::of_unit(&unit, outcome, &message)
+            at: self.time(),
+            slot: member.map_or(0, |member| member.number),
+            name: member
+                .and_then(|member| member.test.as_ref())
+                .map(ToString::to_string),
+            ending: attempt.ending(),
+            ..Finished::of_unit(unit, outcome, message)
         };
-        (self.observer)(Update::Finished {
+        self.effects.push(Effect::Conclude(Box::new(Conclusion {
             finished,
-            brief: &words.brief,
+            attempt,
             retrying: false,
-        })
+        })));
+    }
+
+    /// The time for the records.
+    fn time(&self) -> f64 {
+        self.now.since(self.origin).as_secs_f64()
     }
 }

@@ -6,15 +6,17 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use shardwatch_reports::journal;
 use shardwatch_reports::opening::Opening;
-use shardwatch_reports::record::{Note, Start, unit_path};
+use shardwatch_reports::record::{Note, NoteKind, Start};
 use shardwatch_reports::results::{self, Results, TestResult};
 use shardwatch_reports::timings::{self, Timings};
+use shardwatch_runners::UnitId;
+use shardwatch_watchdog::Host;
 
-use super::{Options, identity};
+use super::identity;
+use super::options::Options;
 use crate::config::Lane;
 use crate::plan::{self, Plan};
 use crate::selection::{self, Pick, Tests};
-use crate::{Host, runners};
 
 pub(super) struct Choice {
     /// This shard's units, in the order in which they are to start.
@@ -30,7 +32,7 @@ impl Choice {
         lane: &Lane,
         options: &Options,
         opening: &Opening,
-        units: &[String],
+        units: &[UnitId],
         given_timings: Option<Timings>,
     ) -> Result<Option<Self>> {
         let mut notes = Vec::new();
@@ -45,12 +47,12 @@ impl Choice {
             && plan.seconds.is_none()
         {
             notes.push(Note::new(
-                "timings",
+                NoteKind::Timings,
                 "the --timings file names no unit of this lane, so it has no effect",
             ));
         }
         let own_units = plan.shards[options.shard.number - 1].clone();
-        let is_own: HashSet<_> = own_units.iter().collect();
+        let is_own: HashSet<_> = own_units.iter().map(String::as_str).collect();
 
         let mut picks = match options.selection.is_empty() {
             true => units.iter().cloned().map(Pick::whole).collect(),
@@ -58,9 +60,10 @@ impl Choice {
         };
         if let Some(folder) = &options.rerun {
             let path = opening.follow(folder);
-            let results = host.interruptible("reading --rerun", lane.lane_timeout, move || {
-                results::load(&path)
-            })?;
+            let results =
+                host.interruptible("reading --rerun", lane.deadline(host), move || {
+                    results::load(&path)
+                })?;
             let rerun = Rerun {
                 lane,
                 options,
@@ -74,9 +77,9 @@ impl Choice {
         }
         let is_whole_lane =
             picks.len() == units.len() && picks.iter().all(|pick| pick.tests == Tests::All);
-        if lane.min_tests > 0 && !is_whole_lane {
+        if lane.rules.min_tests > 0 && !is_whole_lane {
             notes.push(Note::new(
-                "selection",
+                NoteKind::Selection,
                 "min-tests is for the whole lane, and only a part of it was asked for",
             ));
         }
@@ -88,11 +91,11 @@ impl Choice {
         )?;
 
         // A unit stays in its shard whatever else is selected.
-        let picked: HashSet<_> = picks.iter().map(|pick| pick.unit.as_str()).collect();
+        let picked: HashSet<_> = picks.iter().map(|pick| &*pick.unit).collect();
         for shard in &mut plan.shards {
             shard.retain(|unit| picked.contains(unit.as_str()));
         }
-        picks.retain(|pick| is_own.contains(&pick.unit));
+        picks.retain(|pick| is_own.contains(&*pick.unit));
 
         let mut known_timings = timings::load(&options.out).unwrap_or_default();
         known_timings.extend(given_timings.unwrap_or_default());
@@ -102,7 +105,7 @@ impl Choice {
             .filter(|pick| has_new_filter || pick.tests != Tests::All);
         let start = Start {
             fingerprint: plan.fingerprint(&lane.name),
-            units: picks.iter().map(|pick| pick.unit.clone()).collect(),
+            units: picks.iter().map(|pick| pick.unit.to_string()).collect(),
             plan: if options.shard.count > 1 {
                 plan.shards
             } else {
@@ -111,19 +114,23 @@ impl Choice {
             repeat: options.repeat,
             partial: !options.selection.is_empty() || options.rerun.is_some(),
             arguments: options.arguments.clone(),
-            rules: lane.rule_names(),
+            rules: lane.rules.names(),
             identity: Some(identity),
-            min_tests: if is_whole_lane { lane.min_tests } else { 0 },
+            min_tests: if is_whole_lane {
+                lane.rules.min_tests
+            } else {
+                0
+            },
             timings: timings::of_units(&known_timings, &own_units),
             other_timings: timings::of_units(
                 &known_timings,
-                units.iter().filter(|unit| !is_own.contains(unit)),
+                units.iter().filter(|unit| !is_own.contains(&***unit)),
             ),
-            narrowed: narrowed.map(|pick| pick.unit.clone()).collect(),
+            narrowed: narrowed.map(|pick| pick.unit.to_string()).collect(),
             ..Start::now(&lane.name, options.shard.number, options.shard.count)
         };
         // With one job the order gains nothing, and one that the user chose is kept.
-        if lane.jobs != Some(1) {
+        if lane.workers.jobs != Some(1) {
             picks = plan::longest_first(picks, |pick| &pick.unit, &known_timings);
         }
         Ok(Some(Self {
@@ -141,8 +148,12 @@ fn has_new_filter(lane: &Lane, options: &Options, opening: &Opening) -> bool {
     let Some(Ok(reader)) = opening.earlier_run().map(journal::Reader::open) else {
         return false;
     };
-    let filters = runners::selecting_arguments(lane, &options.arguments);
-    let earlier_filters = runners::selecting_arguments(lane, &reader.split().0.arguments);
+    let filters = lane
+        .framework
+        .selecting_arguments(&lane.suite, &options.arguments);
+    let earlier_filters = lane
+        .framework
+        .selecting_arguments(&lane.suite, &reader.split().0.arguments);
     filters
         .iter()
         .any(|filter| !earlier_filters.contains(filter))
@@ -161,8 +172,8 @@ impl Rerun<'_> {
     fn narrow(
         &self,
         wanted: Vec<Pick>,
-        units: &[String],
-        is_own: &HashSet<&String>,
+        units: &[UnitId],
+        is_own: &HashSet<&str>,
         notes: &mut Vec<Note>,
     ) -> Result<Option<Vec<Pick>>> {
         let results = &self.results;
@@ -198,7 +209,7 @@ impl Rerun<'_> {
             "nothing that is red or unfinished in {folder} is among the units to run"
         );
         if results.is_one_shard()
-            && let Some(stray) = picks.iter().find(|pick| !is_own.contains(&pick.unit))
+            && let Some(stray) = picks.iter().find(|pick| !is_own.contains(&*pick.unit))
         {
             bail!(
                 "{} is to be run again but is not in shard {}; give the first run's --shard and --timings, or neither",
@@ -214,20 +225,20 @@ impl Rerun<'_> {
     fn account_for_former_units(
         &self,
         picks: &[Pick],
-        units: &[String],
+        units: &[UnitId],
         notes: &mut Vec<Note>,
     ) -> Result<()> {
         let known: HashSet<_> = units.iter().collect();
         for Pick { unit, .. } in picks.iter().filter(|pick| !known.contains(&pick.unit)) {
             let was = format!("{unit} was red or unfinished in {}", self.folder.display());
             let is_there =
-                self.lane.seeds.is_some() || self.lane.root.join(unit_path(unit)).exists();
+                self.lane.suite.seeds.is_some() || self.lane.root().join(unit.path()).exists();
             ensure!(
                 is_there,
                 "{was}, and is no longer there; run the whole lane, or name the units to run again"
             );
             notes.push(Note::new(
-                "ignored",
+                NoteKind::Ignored,
                 format!("{was}, and the lane now leaves it out"),
             ));
         }

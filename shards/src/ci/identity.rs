@@ -6,12 +6,10 @@ use anyhow::Result;
 use sha2::{Digest, Sha256};
 use shardwatch_reports::identity::Identity;
 use shardwatch_reports::record::test_id;
+use shardwatch_watchdog::{Host, Spec, Stop, host_name, run_once};
 
 use crate::config::Lane;
 use crate::selection::{Pick, Tests};
-use crate::stop::Stop;
-use crate::watchdog::{CommandLine, run_once};
-use crate::{Host, os, runners};
 
 /// Where GitHub Actions, GitLab, Buildkite, CircleCI, Azure Pipelines and Jenkins name a job's
 /// commit.
@@ -35,16 +33,16 @@ pub(super) fn of_run(
     arguments: &[String],
 ) -> Result<Identity> {
     let mut selection = describe(picks);
-    selection.extend(runners::selecting_arguments(lane, arguments));
+    selection.extend(lane.framework.selecting_arguments(&lane.suite, arguments));
     let mut ci_commits = COMMIT_VARIABLES
         .iter()
         .filter_map(|name| std::env::var(name).ok());
     Ok(Identity {
         id: format!("{:016x}", fastrand::u64(..)),
-        machine: os::host_name(),
+        machine: host_name(),
         checkout: host.block_on_interruptible(
             "asking git for the commit",
-            lane.lane_timeout,
+            lane.deadline(host),
             checkout(host, lane),
         )?,
         // Buildkite says `HEAD` for a build that was started without one.
@@ -56,14 +54,14 @@ pub(super) fn of_run(
 /// `None` outside a git checkout, and where git is missing or does not answer.
 async fn checkout(host: &Host, lane: &Lane) -> Result<Option<String>> {
     if !lane
-        .root
+        .root()
         .ancestors()
         .any(|folder| folder.join(".git").exists())
     {
         return Ok(None);
     }
-    let command = CommandLine::new(["git", "rev-parse", "--verify", "HEAD"], &lane.root);
-    let ran = run_once(&host.keepers, &command, GIT_TIMEOUT, &Stop::default()).await;
+    let command = Spec::new(["git", "rev-parse", "--verify", "HEAD"], lane.root());
+    let ran = run_once(host, &command, GIT_TIMEOUT, &Stop::default()).await;
     Ok(ran
         .ok()
         .filter(|ran| ran.succeeded())
@@ -74,7 +72,7 @@ fn describe(picks: &[Pick]) -> Vec<String> {
     let mut ids = Vec::new();
     for Pick { unit, tests, .. } in picks {
         match tests {
-            Tests::All => ids.push(unit.clone()),
+            Tests::All => ids.push(unit.to_string()),
             Tests::Typed(names) => ids.extend(names.iter().map(|name| test_id(unit, Some(name)))),
             Tests::Exactly(names) => ids.extend(names.iter().map(|name| test_id(unit, Some(name)))),
         }

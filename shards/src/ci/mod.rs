@@ -2,9 +2,10 @@
 
 mod choice;
 mod identity;
+mod options;
 mod ready;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Error, Result};
 use shardwatch_reports::opening::Opening;
@@ -12,30 +13,17 @@ use shardwatch_reports::record::{Note, Record, Start};
 use shardwatch_reports::recorder::Recorder;
 use shardwatch_reports::timings::{self, Timings};
 use shardwatch_reports::{Run, text};
+use shardwatch_watchdog::{Host, Interrupted, Stop};
 
 use self::choice::Choice;
-pub(crate) use self::ready::get_ready;
+pub use self::options::Options;
+pub(crate) use self::ready::{Ready, get_ready};
 use crate::config::Lane;
-use crate::plan::{Plan, Shard};
-use crate::scheduler::{self, Setting, Update};
-use crate::stop::{Reason, Stop};
-use crate::{Host, Interrupted, discovery};
+use crate::discovery;
+use crate::execute::{LaneRun, Update, run_lane};
+use crate::plan::Plan;
 
-pub struct Options {
-    pub shard: Shard,
-    pub timings: Option<PathBuf>,
-    pub out: PathBuf,
-    /// Units, folders and test ids, relative to `folder`.
-    pub selection: Vec<String>,
-    pub folder: PathBuf,
-    pub rerun: Option<PathBuf>,
-    pub repeat: usize,
-    pub fail_fast: bool,
-    pub stream_output: bool,
-    /// For the test framework.
-    pub arguments: Vec<String>,
-}
-
+/// How a run has ended.
 pub enum Ended {
     /// `error` is trouble of ours or the user's that ended the run early or spoiled its reports.
     Ran {
@@ -56,7 +44,7 @@ fn load_timings(host: &Host, lane: &Lane, path: Option<&Path>) -> Result<Option<
     let Some(path) = path.map(Path::to_owned) else {
         return Ok(None);
     };
-    host.interruptible("reading --timings", lane.lane_timeout, move || {
+    host.interruptible("reading --timings", lane.deadline(host), move || {
         timings::load(&path)
     })
     .map(Some)
@@ -96,7 +84,7 @@ fn reason_for(error: &Error) -> String {
     text::shorten(&format!("{error:#}"), 500).into_owned()
 }
 
-/// `show` sees everything that is recorded.
+/// Runs the shard. `show` sees everything that is recorded.
 pub fn run(
     host: &Host,
     lane: &Lane,
@@ -108,7 +96,7 @@ pub fn run(
         Ok(timings) => timings,
         Err(error) => return Err(refuse(opening, options, error)),
     };
-    if let Err(error) = host.keepers.check() {
+    if let Err(error) = host.check() {
         return Err(abandon(opening, error));
     }
     let (units, notes) = match discovery::units(host, lane) {
@@ -157,12 +145,12 @@ fn run_choice(
         for note in discovery_notes.into_iter().chain(notes) {
             observer(Update::Record(Record::Note(note)))?;
         }
-        let Some((runner, devices)) =
+        let Some(Ready { runner, devices }) =
             get_ready(host, lane, &picks, &options.arguments, &stop, &mut observer).await?
         else {
             return Ok(());
         };
-        let setting = Setting {
+        let run = LaneRun {
             host,
             lane,
             runner: &*runner,
@@ -174,13 +162,9 @@ fn run_choice(
             stream_output: options.stream_output,
             proves_green: true,
         };
-        scheduler::run(&setting, picks, None, &mut observer).await
+        run_lane(&run, picks, None, &mut observer).await
     };
-    let deadline = (
-        host.began + lane.lane_timeout,
-        Reason::lane_timeout(lane.lane_timeout),
-    );
-    let worked = host.block_on(host.bounded(&stop, deadline, work));
+    let worked = host.block_on(host.bounded(&stop, lane.deadline(host), work));
 
     let mut closing = Vec::new();
     if let Some(reason) = stop.get() {

@@ -1,17 +1,26 @@
-//! What comes between a run's plan and its first test.
+//! What comes between a run's plan and its first test: the build, and the first probes.
 
 use anyhow::Result;
 use shardwatch_gpu_probes::Health;
-use shardwatch_reports::record::{Finished, Note, Record, unit_path};
+use shardwatch_reports::record::{Finished, Note, NoteKind, Record};
 use shardwatch_reports::{Outcome, text};
+use shardwatch_runners::{Preparation, Prepared, Runner, UnitId, Wanted};
+use shardwatch_watchdog::clock::Instant;
+use shardwatch_watchdog::{Host, Reason, Stop};
 
-use crate::clock::Instant;
 use crate::config::Lane;
-use crate::runners::{self, Prepared, Runner};
-use crate::scheduler::{Observer, Update};
+use crate::execute::{Observer, Update};
+use crate::probe;
 use crate::selection::Pick;
-use crate::stop::{Reason, Stop};
-use crate::{Host, probe};
+
+const BRIEF_ERROR_LINES: usize = 30;
+
+/// A lane whose tests can be started.
+pub(crate) struct Ready {
+    pub runner: Box<dyn Runner>,
+    /// The ids of the usable devices.
+    pub devices: Vec<String>,
+}
 
 /// Builds the tests and probes the devices. `None` means that no test can run, and `stop` says why.
 pub(crate) async fn get_ready(
@@ -21,38 +30,63 @@ pub(crate) async fn get_ready(
     arguments: &[String],
     stop: &Stop,
     observer: &mut Observer<'_>,
-) -> Result<Option<(Box<dyn Runner>, Vec<String>)>> {
-    let Some(first) = picks.first() else {
+) -> Result<Option<Ready>> {
+    if picks.is_empty() {
+        return Ok(None);
+    }
+    let units: Vec<_> = picks
+        .iter()
+        .map(|pick| Wanted {
+            unit: pick.unit.clone(),
+            is_named: pick.is_named,
+        })
+        .collect();
+    let preparation = Preparation {
+        host,
+        suite: &lane.suite,
+        units: &units,
+        arguments,
+        stop,
+    };
+    let Some(runner) = build(lane, preparation, observer).await? else {
         return Ok(None);
     };
+    let devices = usable_devices(host, lane, stop, observer).await?;
+    Ok(stop.get().is_none().then_some(Ready { runner, devices }))
+}
+
+async fn build(
+    lane: &Lane,
+    preparation: Preparation<'_>,
+    observer: &mut Observer<'_>,
+) -> Result<Option<Box<dyn Runner>>> {
     let began = Instant::now();
-    let runner = match runners::prepare(host, lane, picks, arguments, stop).await? {
+    match lane.framework.prepare(preparation).await? {
         Prepared::Runner { runner, notes } => {
-            notes
-                .into_iter()
-                .try_for_each(|note| observer(Update::Record(Record::Note(note))))?;
-            runner
+            for note in notes {
+                observer(Update::Record(Record::Note(note)))?;
+            }
+            Ok(Some(runner))
         }
-        Prepared::Stopped => return Ok(None),
+        Prepared::Stopped => Ok(None),
         Prepared::BuildFailed {
             hung,
             message,
             output,
+            errors,
         } => {
-            // One result, on the unit that the first error names if there is one.
-            let errors = &output[output.find("error").unwrap_or(0)..];
-            let named = picks
-                .iter()
-                .filter_map(|pick| Some((errors.find(unit_path(&pick.unit))?, &pick.unit)))
-                .min();
-            let unit = named.map_or(&first.unit, |(_, unit)| unit);
-            let seconds = began.elapsed().as_secs_f64();
+            let unit = unit_to_blame(preparation.units, &errors);
             let outcome = if hung { Outcome::Hang } else { Outcome::Error };
             let finished = Finished {
-                seconds,
-                detail: text::clip(errors, 32 << 10).into(),
+                seconds: began.elapsed().as_secs_f64(),
+                detail: text::clip(&errors, 32 << 10).into(),
                 ..Finished::of_unit(unit, outcome, &message)
             };
+            let brief = errors
+                .lines()
+                .take(BRIEF_ERROR_LINES)
+                .collect::<Vec<_>>()
+                .join("\n");
             observer(Update::Log {
                 unit,
                 text: &output,
@@ -60,44 +94,58 @@ pub(crate) async fn get_ready(
             })?;
             observer(Update::Finished {
                 finished,
-                brief: &errors.lines().take(30).collect::<Vec<_>>().join("\n"),
+                brief: &brief,
                 retrying: false,
             })?;
-            stop.set(Reason::plain(message));
-            return Ok(None);
+            preparation.stop.set(Reason::plain(message));
+            Ok(None)
         }
-    };
+    }
+}
+
+/// The unit that gets a failed build's one result: the first that its errors name, or else the
+/// first.
+fn unit_to_blame<'a>(units: &'a [Wanted], errors: &str) -> &'a UnitId {
+    let named = units
+        .iter()
+        .filter_map(|wanted| Some((errors.find(wanted.unit.path().as_str())?, &wanted.unit)));
+    named.min().map_or(&units[0].unit, |(_, unit)| unit)
+}
+
+/// Probes the lane's devices, and sets `stop` if it needs one and none is healthy.
+async fn usable_devices(
+    host: &Host,
+    lane: &Lane,
+    stop: &Stop,
+    observer: &mut Observer<'_>,
+) -> Result<Vec<String>> {
     let findings = probe::examine(host, lane, stop).await;
+    let Some(settings) = &lane.devices else {
+        return Ok(Vec::new());
+    };
     if stop.get().is_some() {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    let mut note = |text: String| observer(Update::Record(Record::Note(Note::new("device", text))));
-    findings
+    let healthy = findings
         .iter()
-        .try_for_each(|finding| note(finding.to_string()))?;
-    let devices: Vec<_> = findings
-        .iter()
-        .filter(|finding| finding.health == Health::Healthy)
-        .filter_map(|finding| finding.id.clone())
-        .collect();
-    match lane
-        .devices
-        .as_ref()
-        .filter(|_| devices.is_empty())
-        .map(|settings| settings.required)
-    {
-        Some(true) => {
-            let findings: Vec<_> = findings.iter().map(ToString::to_string).collect();
-            stop.set(Reason::plain(format!(
-                "no usable device: {}",
-                text::some_of(&findings, 2)
-            )));
-            return Ok(None);
-        }
-        Some(false) => note(
+        .filter(|finding| finding.health == Health::Healthy);
+    let devices: Vec<_> = healthy.filter_map(|finding| finding.id.clone()).collect();
+    let mut notes: Vec<_> = findings.iter().map(ToString::to_string).collect();
+    if devices.is_empty() && settings.required {
+        stop.set(Reason::plain(format!(
+            "no usable device: {}",
+            text::some_of(&notes, 2)
+        )));
+    } else if devices.is_empty() {
+        notes.push(
             "no usable device; running without one, since the lane has required = false".into(),
-        )?,
-        None => {}
+        );
     }
-    Ok(Some((runner, devices)))
+    for text in notes {
+        observer(Update::Record(Record::Note(Note::new(
+            NoteKind::Device,
+            text,
+        ))))?;
+    }
+    Ok(devices)
 }

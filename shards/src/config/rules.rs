@@ -6,66 +6,16 @@ use std::time::Duration;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer};
 use shardwatch_reports::Outcome;
-use shardwatch_reports::record::{test_id, unit_path};
+use shardwatch_runners::{TestName, UnitId};
+use shardwatch_watchdog::Signal;
 
-use super::{Lane, values};
+use super::pattern::Pattern;
+use super::values;
 
-/// A unit or a test id, in which `*` is the only wildcard.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "String")]
-pub(crate) struct Pattern(String);
-
-impl From<String> for Pattern {
-    fn from(text: String) -> Self {
-        Self(text.trim().trim_start_matches("./").into())
-    }
-}
-
-impl Pattern {
-    /// A pattern that matches a unit, or a folder above it, matches all of its tests. A source file
-    /// stands for each target that is built from it.
-    fn matches(&self, unit: &str, name: Option<&str>) -> bool {
-        self.matches_id(unit, name)
-            || (unit_path(unit) != unit && self.matches_id(unit_path(unit), name))
-    }
-
-    fn matches_id(&self, unit: &str, name: Option<&str>) -> bool {
-        let is_folder = || {
-            unit.strip_prefix(self.0.trim_end_matches('/'))
-                .is_some_and(|rest| rest.starts_with('/'))
-        };
-        wildcard(&self.0, unit)
-            || is_folder()
-            || (name.is_some() && wildcard(&self.0, &test_id(unit, name)))
-    }
-
-    /// Whether the unit could hold a matching test.
-    fn reaches_into(&self, unit: &str) -> bool {
-        let names_it = |(file, _)| wildcard(file, unit) || wildcard(file, unit_path(unit));
-        self.matches(unit, None) || self.0.split_once("::").is_some_and(names_it)
-    }
-}
-
-fn wildcard(pattern: &str, text: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else {
-        return pattern == text;
-    };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = text
-        .strip_prefix(first)
-        .and_then(|text| text.strip_suffix(last));
-    inner
-        .and_then(|inner| {
-            middle
-                .split('*')
-                .try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))
-        })
-        .is_some()
-}
-
+/// An `[[override]]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub(super) struct Override {
+pub(crate) struct Override {
     test: Pattern,
     #[serde(default, deserialize_with = "values::duration")]
     test_timeout: Option<Duration>,
@@ -76,20 +26,21 @@ pub(super) struct Override {
     alone: Option<bool>,
 }
 
+/// An `[[expect]]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Expect {
     test: Pattern,
     pub outcome: Expected,
     #[serde(default, deserialize_with = "values::signal")]
-    pub signal: Option<i32>,
+    pub signal: Option<Signal>,
     pub between: Option<[String; 2]>,
     pub reason: String,
-    #[serde(default = "yes")]
+    #[serde(default = "is_strict_by_default")]
     pub strict: bool,
 }
 
-fn yes() -> bool {
+fn is_strict_by_default() -> bool {
     true
 }
 
@@ -117,6 +68,7 @@ impl Expect {
     }
 }
 
+/// A `[[classify]]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Classify {
@@ -182,27 +134,47 @@ impl Classify {
     }
 }
 
+/// What the lane makes of a test that a backend cannot serve.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum RefusedPolicy {
+    Skip,
+    Fail,
+}
+
+/// All of a lane's settings about how tests are judged, and about only some tests.
+#[derive(Clone)]
+pub(crate) struct Rules {
+    pub(super) retries: usize,
+    pub refused: RefusedPolicy,
+    pub min_tests: usize,
+    pub(super) overrides: Vec<Override>,
+    pub(super) expect: Vec<Expect>,
+    pub classify: Vec<Classify>,
+}
+
 /// What applies to one test, or to a bare unit. Of several overrides, the last wins.
-pub(crate) struct Rules<'a> {
+pub(crate) struct TestRules<'a> {
     /// Only if an override sets it.
     pub test_timeout: Option<Duration>,
     pub retries: usize,
     pub alone: bool,
     pub expect: Vec<&'a Expect>,
-    /// Positions in `Lane::rule_names`.
+    /// Positions in `Rules::names`.
     pub matched: Vec<usize>,
 }
 
-impl Lane {
-    pub(crate) fn rules(&self, unit: &str, name: Option<&str>) -> Rules<'_> {
-        let mut rules = Rules {
+impl Rules {
+    pub(crate) fn for_test(&self, unit: &UnitId, name: Option<&TestName>) -> TestRules<'_> {
+        let name = name.map(|name| &**name);
+        let mut rules = TestRules {
             test_timeout: None,
             retries: self.retries,
             alone: false,
             expect: Vec::new(),
             matched: Vec::new(),
         };
-        for (index, rule) in self.overrides.iter().map(|rule| rule.get_ref()).enumerate() {
+        for (index, rule) in self.overrides.iter().enumerate() {
             if rule.test.matches(unit, name) {
                 rules.test_timeout = rule.test_timeout.or(rules.test_timeout);
                 rules.retries = rule.retries.unwrap_or(rules.retries);
@@ -210,7 +182,7 @@ impl Lane {
                 rules.matched.push(index);
             }
         }
-        for (index, rule) in self.expect.iter().map(|rule| rule.get_ref()).enumerate() {
+        for (index, rule) in self.expect.iter().enumerate() {
             if rule.test.matches(unit, name) {
                 rules.expect.push(rule);
                 rules.matched.push(self.overrides.len() + index);
@@ -220,47 +192,50 @@ impl Lane {
     }
 
     /// Whether some test of the unit is expected to take its process down.
-    pub(crate) fn expects_to_lose_a_process(&self, unit: &str) -> bool {
-        let mut rules = self.expect.iter().map(|rule| rule.get_ref());
-        rules.any(|rule| rule.outcome != Expected::Fail && rule.test.reaches_into(unit))
+    pub(crate) fn expects_to_lose_a_process(&self, unit: &UnitId) -> bool {
+        self.expect
+            .iter()
+            .any(|rule| rule.outcome != Expected::Fail && rule.test.reaches_into(unit))
     }
 
-    /// A retry would only repeat a trial.
-    pub(crate) fn without_retries(&self) -> Self {
-        let mut lane = Self {
-            retries: 0,
-            ..self.clone()
+    /// The unit's `file-timeout`, if an override sets it.
+    pub(super) fn file_timeout_of(&self, unit: &UnitId) -> Option<Duration> {
+        let applying = self
+            .overrides
+            .iter()
+            .filter(|rule| rule.test.reaches_into(unit));
+        applying.rev().find_map(|rule| rule.file_timeout)
+    }
+
+    /// The outcome of the first rule that names this exit status and has no other condition.
+    pub(crate) fn for_status_alone(&self, status: i32) -> Option<Outcome> {
+        let names_it = |rule: &&Classify| {
+            rule.exit_code.map(i32::from) == Some(status)
+                && rule.output.is_none()
+                && rule.exception.is_none()
         };
-        lane.overrides
-            .iter_mut()
-            .for_each(|rule| rule.get_mut().retries = None);
-        lane
+        self.classify.iter().find(names_it).map(Classify::outcome)
     }
 
-    pub(crate) fn file_timeout_of(&self, unit: &str) -> Duration {
-        let overrides = self.overrides.iter().rev().map(|rule| rule.get_ref());
-        overrides
-            .filter(|rule| rule.test.reaches_into(unit))
-            .find_map(|rule| rule.file_timeout)
-            .unwrap_or(self.file_timeout)
+    /// Takes away every retry. In a bisection, one would only repeat a trial.
+    pub(crate) fn forbid_retries(&mut self) {
+        self.retries = 0;
+        for rule in &mut self.overrides {
+            rule.retries = None;
+        }
     }
 
-    pub(crate) fn rule_names(&self) -> Vec<String> {
+    /// The overrides and then the expectations, as a person would name them.
+    pub(crate) fn names(&self) -> Vec<String> {
         let overrides = self
             .overrides
             .iter()
-            .map(|rule| format!("the override for `{}`", rule.get_ref().test.0));
-        overrides
-            .chain(
-                self.expect
-                    .iter()
-                    .map(|rule| format!("the expectation for `{}`", rule.get_ref().test.0)),
-            )
-            .collect()
-    }
-
-    pub(crate) fn classifiers(&self) -> impl Iterator<Item = &Classify> + Clone {
-        self.classify.iter().map(|rule| rule.get_ref())
+            .map(|rule| format!("the override for `{}`", rule.test));
+        let expectations = self
+            .expect
+            .iter()
+            .map(|rule| format!("the expectation for `{}`", rule.test));
+        overrides.chain(expectations).collect()
     }
 
     /// What must be noticed in a test's output even if it is too long to keep.
@@ -268,38 +243,12 @@ impl Lane {
         let markers = self
             .expect
             .iter()
-            .flat_map(|rule| rule.get_ref().between.iter().flatten());
+            .flat_map(|rule| rule.between.iter().flatten());
         let markers = markers.filter_map(|marker| Regex::new(&regex::escape(marker)).ok());
-        self.classifiers()
+        self.classify
+            .iter()
             .filter_map(|rule| rule.output.clone())
             .chain(markers)
             .collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_star_is_a_wildcard() {
-        for (pattern, matches) in [
-            ("tests/test_a.py", true),
-            ("./tests/", true),
-            ("test", false),
-            ("tests/test_a.py::test_p[1]", true),
-            ("tests/test_a.py::test_p[12]", false),
-            ("tests/test_a.py::test_p", false),
-            ("tests/test_?.py", false),
-            ("*::test_p*", true),
-            ("*a.py*p*]", true),
-            ("*[1]*[1]", false),
-        ] {
-            assert_eq!(
-                Pattern::from(pattern.to_owned()).matches("tests/test_a.py", Some("test_p[1]")),
-                matches,
-                "{pattern}"
-            );
-        }
     }
 }

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
+use shardwatch_watchdog::{Signal, parse_signal};
 use toml::Value;
 
+pub const MAX_JOBS: usize = 1024;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_SEEDS: u64 = 1_000_000;
 
@@ -109,9 +111,9 @@ pub(super) fn count<
     })
 }
 
-pub(super) fn signal<'de, D: Deserializer<'de>>(from: D) -> Result<Option<i32>, D::Error> {
+pub(super) fn signal<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Signal>, D::Error> {
     parsed(from, |text| {
-        crate::os::signal_number(text)
+        parse_signal(text)
             .map(Some)
             .ok_or(format!("`{text}` is not a signal such as \"SIGSEGV\""))
     })
@@ -169,7 +171,7 @@ pub(super) fn env<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(String, Str
 
 /// `"0..200"` or `"0..=199"`.
 #[derive(Clone, Debug)]
-pub(crate) struct Seeds(pub std::ops::RangeInclusive<u64>);
+pub(super) struct Seeds(pub std::ops::RangeInclusive<u64>);
 
 impl<'de> Deserialize<'de> for Seeds {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {

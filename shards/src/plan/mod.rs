@@ -18,8 +18,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn new(units: &[String], count: usize, timings: &Timings) -> Self {
-        let weights = milliseconds(units.iter().map(String::as_str), timings);
+    pub(crate) fn new(units: &[impl AsRef<str>], count: usize, timings: &Timings) -> Self {
+        let weights = milliseconds(units.iter().map(AsRef::as_ref), timings);
         let homes = match &weights {
             Some(weights) => balance::assign(weights, count),
             // Neighbours tend to take equally long, so they are dealt out in turn.
@@ -28,7 +28,7 @@ impl Plan {
         let mut shards = vec![Vec::new(); count];
         let mut loads = vec![0; count];
         for (index, &home) in homes.iter().enumerate() {
-            shards[home].push(units[index].clone());
+            shards[home].push(units[index].as_ref().to_owned());
             loads[home] += weights.as_ref().map_or(0, |weights| weights[index]);
         }
         Self {

@@ -5,9 +5,10 @@ use console::style;
 use shardwatch_reports::text;
 use shardwatch_shards::bisect::{self, Answer, AnswerKind, Options, Progress, Trial};
 
-use super::{Context, Status};
 use crate::cli;
+use crate::context::Context;
 use crate::display::indented;
+use crate::status::Status;
 
 pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     let name = args.choice.lane.as_deref();
@@ -16,9 +17,9 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     } else {
         context.lane_or_defaults(name)
     }?;
-    args.timeout
-        .into_iter()
-        .for_each(|limit| lane.force_test_timeout(limit));
+    if let Some(limit) = args.timeout {
+        lane.force_test_timeout(limit);
+    }
     let options = Options {
         from: args.from,
         tries: args.tries,
@@ -26,9 +27,9 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
         budget: args.budget,
         out: args
             .out
-            .unwrap_or_else(|| lane.root.join("ci-reports/bisect")),
+            .unwrap_or_else(|| lane.root().join("ci-reports/bisect").into()),
         files: args.files,
-        folder: context.folder.clone(),
+        folder: context.utf8_folder()?.to_owned(),
         command: args.command,
         program: context.program.clone(),
     };
@@ -57,7 +58,7 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     console.say(format!(
         "\n{}report: {}\n",
         conclusion(&report),
-        context.shown(&options.out.join("bisect.json"))
+        context.shown(options.out.join("bisect.json"))
     ));
     Ok(if report.verdict == AnswerKind::Found {
         Status::Success

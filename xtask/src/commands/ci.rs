@@ -4,14 +4,15 @@ use anyhow::Result;
 use shardwatch_shards::LaneSource;
 use shardwatch_shards::ci::{self, Ended, Options};
 
-use super::{Context, Status};
 use crate::cli;
+use crate::context::Context;
 use crate::display::{Hints, Live, summary};
+use crate::status::Status;
 
 pub(super) fn run(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
     let source = LaneSource::find(
         context.host,
-        &context.folder,
+        context.utf8_folder()?,
         args.part.choice.lane.as_deref(),
     )?;
     let options = Options {
@@ -19,7 +20,7 @@ pub(super) fn run(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
         timings: args.part.timings,
         out: args.out.unwrap_or_else(|| source.outline().default_out()),
         selection: args.selection,
-        folder: context.folder.clone(),
+        folder: context.utf8_folder()?.to_owned(),
         rerun: args.rerun,
         repeat: args.repeat,
         fail_fast: args.fail_fast,
@@ -31,11 +32,9 @@ pub(super) fn run(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
         Ok(lane) => lane,
         Err(error) => return Err(ci::abandon(opening, error)),
     };
-    lane.jobs = if args.no_capture {
-        Some(1)
-    } else {
-        args.jobs.or(lane.jobs)
-    };
+    if let Some(jobs) = args.no_capture.then_some(1).or(args.jobs) {
+        lane.set_jobs(jobs);
+    }
     if let Some(limit) = args.test_timeout {
         lane.force_test_timeout(limit);
     }

@@ -4,8 +4,9 @@ use anyhow::Result;
 use shardwatch_reports::compare::{Change, Side, compare};
 use shardwatch_reports::{results, text};
 
-use super::{Context, Status};
 use crate::cli;
+use crate::context::Context;
+use crate::status::Status;
 
 const MOST_SHOWN: usize = 50;
 

@@ -5,8 +5,9 @@ use serde_json::json;
 use shardwatch_reports::text;
 use shardwatch_shards::ci;
 
-use super::{Context, Status};
 use crate::cli::{self, PlanFormat};
+use crate::context::Context;
+use crate::status::Status;
 
 const GITHUB_MATRIX_JOBS: usize = 256;
 

@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 use serde_json::json;
+use shardwatch_gpu_probes::Health;
 use shardwatch_reports::text;
-use shardwatch_shards::probe::{self, Health};
+use shardwatch_shards::probe;
 
-use super::{Context, Status};
 use crate::cli;
+use crate::context::Context;
+use crate::status::Status;
 
 pub(super) fn run(args: &cli::Probe, context: &Context<'_>) -> Result<Status> {
     let findings = probe::survey(

@@ -6,9 +6,10 @@ use anyhow::Result;
 use shardwatch_reports::folder::Folder;
 use shardwatch_reports::{Run, journal, merge};
 
-use super::{Context, Status};
 use crate::cli;
+use crate::context::Context;
 use crate::display::{Hints, summary};
+use crate::status::Status;
 
 pub(super) fn rebuild(folder: &Path, context: &Context<'_>) -> Result<Status> {
     let path = folder.to_owned();

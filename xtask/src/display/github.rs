@@ -1,82 +1,18 @@
-//! GitHub Actions: annotations, groups and the step summary, and the guard that keeps users' text
-//! from being a command.
+//! GitHub Actions: annotations, groups and the step summary.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use shardwatch_reports::record::unit_path;
+use shardwatch_reports::record::{NoteKind, unit_path};
 use shardwatch_reports::{Run, Verdict, markdown, text};
 
-use super::{Console, Hints};
+use super::hints::Hints;
+use crate::console::Console;
 
 /// GitHub shows this many errors for a step, and this many characters of each.
 const MOST_ANNOTATIONS: usize = 10;
 const ANNOTATION_BYTES: usize = 3800;
 const SUMMARY_BYTES: u64 = 1_000_000;
-
-/// Keeps command processing switched off while users' text is written.
-pub(super) struct CommandGuard {
-    /// Off GitHub there is none. Tests never see it.
-    token: Option<String>,
-    raised: bool,
-    mid_line: bool,
-}
-
-impl CommandGuard {
-    pub(super) fn new(on_github: bool) -> Self {
-        Self {
-            token: on_github.then(|| format!("shardwatch-{:032x}", fastrand::u128(..))),
-            raised: false,
-            mid_line: false,
-        }
-    }
-
-    /// What to write before `text`.
-    pub(super) fn before_text(&mut self, text: &[u8]) -> Vec<u8> {
-        self.mid_line = text.last().map_or(self.mid_line, |last| *last != b'\n');
-        let token = self
-            .token
-            .as_ref()
-            .filter(|_| !std::mem::replace(&mut self.raised, true));
-        token
-            .map(|token| format!("::stop-commands::{token}\n"))
-            .unwrap_or_default()
-            .into()
-    }
-
-    /// What to write before a command of our own, and at the end.
-    pub(super) fn lower(&mut self) -> Vec<u8> {
-        let token = self
-            .token
-            .as_ref()
-            .filter(|_| std::mem::take(&mut self.raised));
-        token
-            .map(|token| format!("{}::{token}::\n", if self.mid_line { "\n" } else { "" }))
-            .unwrap_or_default()
-            .into()
-    }
-
-    /// For standard error, which the runner reads apart from standard output, so that the guard
-    /// may come too late.
-    pub(super) fn defuse(&self, text: String) -> String {
-        let line = |line: &str| {
-            format!(
-                "{}{}\n",
-                if line.trim_start().starts_with("::") {
-                    "| "
-                } else {
-                    ""
-                },
-                line.replace("##[", "## [")
-            )
-        };
-        if self.token.is_some() {
-            text.lines().map(line).collect()
-        } else {
-            text
-        }
-    }
-}
 
 pub(super) fn group(console: &Console, title: &str, body: String) {
     console.command(format!(
@@ -123,7 +59,7 @@ pub(super) fn conclude(run: &Run, hints: &Hints<'_>) {
         let why = run
             .notes()
             .into_iter()
-            .filter(|note| matches!(note.kind.as_str(), "stopped" | "min-tests"))
+            .filter(|note| matches!(note.kind, NoteKind::Stopped | NoteKind::MinTests))
             .take(5)
             .map(|note| format!("\n{}", text::shorten(&note.text, 200)));
         let title = property(&format!("lane {} is {}", run.lane(), run.verdict()));
@@ -156,7 +92,9 @@ pub(super) fn conclude(run: &Run, hints: &Hints<'_>) {
 
 /// Annotations name files from the repository's top, which the lane's folder need not be.
 fn in_repository(hints: &Hints<'_>, unit: &str) -> Option<String> {
-    let root = hints.lane.map_or(&hints.context.folder, |lane| &lane.root);
+    let root = hints
+        .lane
+        .map_or(&*hints.context.folder, |lane| lane.root().as_std_path());
     let top =
         std::env::var_os("GITHUB_WORKSPACE").and_then(|top| PathBuf::from(top).canonicalize().ok());
     let below = top

@@ -4,11 +4,14 @@ use std::collections::HashMap;
 
 use console::style;
 use shardwatch_reports::folder::log_path;
-use shardwatch_reports::record::{Finished, Record, test_id};
+use shardwatch_reports::record::{Finished, NoteKind, Record, test_id};
 use shardwatch_reports::{Counts, Outcome, text};
 use shardwatch_shards::Update;
 
-use super::{Console, Hints, github, headline, indented};
+use super::github;
+use super::hints::Hints;
+use super::lines::{headline, indented};
+use crate::console::Console;
 
 /// The console stays readable however much goes wrong: after this many, red results get one line,
 /// and then none.
@@ -26,23 +29,24 @@ pub(crate) struct Live<'a> {
     slots: HashMap<usize, String>,
     /// Outcomes and seconds of the units that have begun and not ended.
     units: HashMap<String, (Counts, f64)>,
-    /// Red results shown so far: plain ones, and hangs or worse, which a flood of the others must
-    /// not crowd out.
-    shown: [usize; 2],
+    /// How many red results have been shown. A flood of plain failures must not crowd out the
+    /// others.
+    failures_shown: usize,
+    lost_processes_shown: usize,
 }
 
 impl<'a> Live<'a> {
     pub(crate) fn new(hints: &'a Hints<'a>, streaming: bool) -> Self {
-        let (lane, slots, units) = Default::default();
         Self {
             hints,
             console: hints.context.console,
             streaming,
-            lane,
+            lane: String::new(),
             lists_units: false,
-            slots,
-            units,
-            shown: [0; 2],
+            slots: HashMap::new(),
+            units: HashMap::new(),
+            failures_shown: 0,
+            lost_processes_shown: 0,
         }
     }
 
@@ -57,8 +61,8 @@ impl<'a> Live<'a> {
             Update::Output(bytes) => self.console.stream(bytes),
             Update::UnitDone(unit) => {
                 self.console.update(|activity| activity.done += 1);
-                if let Some((counts, seconds)) =
-                    self.units.remove(*unit).filter(|_| self.lists_units)
+                if let Some((counts, seconds)) = self.units.remove(*unit)
+                    && self.lists_units
                 {
                     self.console.say(format!(
                         "{} {}   {counts} in {}\n",
@@ -111,15 +115,18 @@ impl<'a> Live<'a> {
                 self.console.busy(*slot, id);
             }
             Record::Left { slot, seconds, .. } => {
-                self.slots
-                    .remove(slot)
-                    .and_then(|unit| self.units.get_mut(&unit))
-                    .into_iter()
-                    .for_each(|(_, total)| *total += seconds);
+                if let Some(unit) = self.slots.remove(slot)
+                    && let Some((_, total)) = self.units.get_mut(&unit)
+                {
+                    *total += seconds;
+                }
                 self.console.update(|activity| activity.idle(*slot));
             }
             Record::Note(note)
-                if matches!(note.kind.as_str(), "audit" | "device" | "unkillable") =>
+                if matches!(
+                    note.kind,
+                    NoteKind::Audit | NoteKind::Device | NoteKind::Unkillable
+                ) =>
             {
                 self.console
                     .say(format!("note: {}\n", text::one_line(&note.text)));
@@ -132,16 +139,19 @@ impl<'a> Live<'a> {
         let outcome = finished.outcome;
         if !retrying {
             self.console.update(|activity| activity.counts.add(outcome));
-            self.units
-                .get_mut(&finished.unit)
-                .into_iter()
-                .for_each(|(counts, _)| counts.add(outcome));
+            if let Some((counts, _)) = self.units.get_mut(&finished.unit) {
+                counts.add(outcome);
+            }
         }
         let was_cut_short = outcome == Outcome::NotRun && finished.ending.is_some();
         if !outcome.is_red() && !was_cut_short {
             return;
         }
-        let shown = &mut self.shown[usize::from(outcome >= Outcome::Hang)];
+        let shown = if outcome.ends_process() {
+            &mut self.lost_processes_shown
+        } else {
+            &mut self.failures_shown
+        };
         *shown += 1;
         let message = if retrying {
             format!("(to be retried) {}", finished.message)
@@ -150,9 +160,10 @@ impl<'a> Live<'a> {
         };
         let headline = headline(outcome, &finished.id(), &message);
         if *shown > MOST_EXPLAINED {
-            return if *shown <= MOST_NAMED {
-                self.console.say(headline)
-            };
+            if *shown <= MOST_NAMED {
+                self.console.say(headline);
+            }
+            return;
         }
         let mut lines = vec![brief.to_owned()];
         if matches!(outcome, Outcome::Hang | Outcome::Crash) && !retrying {
@@ -160,7 +171,7 @@ impl<'a> Live<'a> {
                 "log:     {}",
                 self.hints
                     .context
-                    .shown(&log_path(self.hints.out, &finished.unit))
+                    .shown(log_path(self.hints.out, &finished.unit))
             ));
             lines.extend(
                 self.hints

@@ -1,9 +1,13 @@
 //! The closing summary: the slowest files, notes, the red tests, and last of all the verdict.
 
 use console::style;
+use shardwatch_reports::record::NoteKind;
 use shardwatch_reports::{Gap, Outcome, Run, Verdict, text};
+use shardwatch_shards::Lane;
 
-use super::{Hints, github, headline, label};
+use super::github;
+use super::hints::Hints;
+use super::lines::{headline, label};
 
 const MOST_RED: usize = 40;
 const MOST_NOTES: usize = 20;
@@ -68,9 +72,7 @@ fn slowest(run: &Run, hints: &Hints<'_>) -> String {
             .fold(0.0, f64::max)
     };
     let others: f64 = units[1..].iter().map(|(_, seconds)| seconds).sum();
-    let could_split = hints
-        .lane
-        .is_some_and(|lane| lane.can_split_files() && !lane.split_files && lane.jobs != Some(1));
+    let could_split = hints.lane.is_some_and(Lane::could_split_files);
     let dominates = could_split
         && seconds >= 2.0
         && seconds > others.max(run.seconds() / 2.0)
@@ -88,7 +90,7 @@ fn notes(run: &Run) -> String {
     let mut notes = run.notes();
     // A long list of one kind must not hide the others.
     notes.sort_by_key(|note| {
-        ["leak", "ignored"]
+        [NoteKind::Leak, NoteKind::Ignored]
             .iter()
             .position(|kind| *kind == note.kind)
     });

@@ -27,3 +27,16 @@ unprivileged() {
   chmod 777 "$CASE" "$TMPDIR"
   PATH=$CASE/../copy:$PATH setpriv --reuid $user --regid $user --clear-groups "$@"
 }
+
+# The line stops at its first failing command, unless the next one reads `$?`. It then exits 125, so
+# that an early failure cannot pass for the status that a case expects of its last command.
+stop_after_a_failure() {
+  if [[ $failed_command && $BASH_COMMAND != *'$?'* && $BASH_COMMAND != "$failed_command" ]]; then
+    echo "stopped, since this failed: $failed_command" >&2
+    exit 125
+  fi
+  failed_command=
+}
+failed_command=
+trap 'failed_command=$BASH_COMMAND' ERR
+trap stop_after_a_failure DEBUG

@@ -1,0 +1,129 @@
+//! Python stacks from `faulthandler`, which works while native code holds the interpreter lock.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use camino::Utf8Path;
+use regex::{Captures, Regex};
+use shardwatch_watchdog::{Frame, ProcessId, Signal, Thread, clock, parse_signal, signal_and_wake};
+
+const POLL: Duration = Duration::from_millis(20);
+const POLLS: usize = 20;
+const MOST_READ: u64 = 2 << 20;
+
+/// A Python process that writes its stacks to `file` when it crashes or gets `signal`.
+#[derive(Clone)]
+pub struct Dump {
+    pub process: ProcessId,
+    pub(crate) signal: i32,
+    pub(crate) file: Rc<File>,
+}
+
+impl Dump {
+    /// Opens the file for the stacks. It is kept open, since a test may remove it.
+    pub(crate) fn open(path: &Utf8Path) -> io::Result<Rc<File>> {
+        File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(path)
+            .map(Rc::new)
+    }
+
+    /// The stacks now, or none if the process blocks the signal. This wakes it, so it comes after
+    /// all other evidence.
+    pub async fn request(&self) -> Vec<Thread> {
+        let before = self.length();
+        let mut seen = 0;
+        signal_and_wake(self.process, self.signal);
+        for _ in 0..POLLS {
+            clock::sleep(POLL).await;
+            let length = self.length();
+            if length > before && std::mem::replace(&mut seen, length) == length {
+                break;
+            }
+        }
+        parse(&self.read(before))
+    }
+
+    /// The stacks when a fatal signal came.
+    pub fn last_words(&self) -> Vec<Thread> {
+        parse(&self.fatal_dump(0))
+    }
+
+    /// The signal that killed it, if only its parent knows its status. The first `from` bytes of
+    /// the file are passed over.
+    pub(crate) fn fatal_signal(&self, from: u64) -> Option<Signal> {
+        let dump = self.fatal_dump(from);
+        let names = [
+            ("Segmentation", "SEGV"),
+            ("Aborted", "ABRT"),
+            ("Illegal", "ILL"),
+            ("Bus", "BUS"),
+            ("Floating", "FPE"),
+        ];
+        parse_signal(names.iter().find(|(start, _)| dump.starts_with(start))?.1)
+    }
+
+    fn fatal_dump(&self, from: u64) -> String {
+        let text = self.read(self.length().saturating_sub(MOST_READ).max(from));
+        text.rsplit_once("Fatal Python error: ")
+            .map(|(_, dump)| dump.to_owned())
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn length(&self) -> u64 {
+        self.file.metadata().map_or(0, |metadata| metadata.len())
+    }
+
+    fn read(&self, from: u64) -> String {
+        let mut bytes = Vec::new();
+        let mut file = &*self.file;
+        let _ = file
+            .seek(SeekFrom::Start(from))
+            .and_then(|_| file.take(MOST_READ).read_to_end(&mut bytes));
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}
+
+/// The main thread, which the dump has last, comes first.
+fn parse(dump: &str) -> Vec<Thread> {
+    static FRAME: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^  File "(.*)", line ([0-9?]+) in (.*)$"#).expect("a fixed pattern")
+    });
+    let mut threads: Vec<Thread> = Vec::new();
+    for line in dump.lines() {
+        if let Some(title) = line.strip_suffix(" (most recent call first):") {
+            threads.push(Thread {
+                title: title.into(),
+                ..Thread::default()
+            });
+        } else if let (Some(found), Some(thread)) = (FRAME.captures(line), threads.last_mut()) {
+            thread.frames.push(Frame {
+                function: unescape(&found[3]),
+                file: unescape(&found[1]),
+                line: found[2].parse().ok(),
+            });
+        }
+    }
+    threads.reverse();
+    threads
+}
+
+/// The dump is ASCII, with other characters as `\xfc` or `\u4e2d`.
+fn unescape(text: &str) -> String {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})").expect("a fixed pattern")
+    });
+    let character = |found: &Captures<'_>| {
+        u32::from_str_radix(&found[0][2..], 16)
+            .ok()
+            .and_then(char::from_u32)
+            .unwrap_or('?')
+            .to_string()
+    };
+    ESCAPE.replace_all(text, character).into_owned()
+}

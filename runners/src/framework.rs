@@ -1,0 +1,146 @@
+//! What each test framework offers: before a run as a `Framework`, and during one as a `Runner`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+use shardwatch_reports::record::Note;
+use shardwatch_watchdog::{Deadline, Host, Stop};
+
+use crate::ids::UnitId;
+use crate::session::{Session, WorkerSetting};
+use crate::suite::Suite;
+
+pub trait Framework: Sync {
+    /// The value of `runner` in a configuration.
+    fn name(&self) -> &'static str;
+
+    /// What is wrong with the suite's settings for this framework, if anything.
+    fn mistake(&self, suite: &Suite) -> Option<&'static str>;
+
+    /// Whether a unit can have several tests, which `split-files` could share out.
+    fn has_divisible_units(&self) -> bool {
+        true
+    }
+
+    /// The files that show a folder to be a project of this framework's. With none, `detect` is
+    /// never called.
+    fn project_files(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Works out what a plain run of the framework would test in the folder of `suite`, which has
+    /// only defaults. `has_rival` says that the folder is another framework's project too.
+    fn detect(
+        &self,
+        _host: &Host,
+        _suite: &Suite,
+        _has_rival: bool,
+        _start_up_limit: Duration,
+        _deadline: &Deadline,
+    ) -> Result<Option<Detected>> {
+        Ok(None)
+    }
+
+    /// The units of the `files` that the suite's patterns match.
+    fn units(
+        &self,
+        _host: &Host,
+        _suite: &Suite,
+        files: Vec<UnitId>,
+        _deadline: &Deadline,
+        _notes: &mut Vec<Note>,
+    ) -> Result<Vec<UnitId>> {
+        Ok(files)
+    }
+
+    /// What chooses tests among `arguments`, the suite's command and the environment, as phrases
+    /// that are equal if the choice is.
+    fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String>;
+
+    /// Does what must be done once before any unit runs, such as a build.
+    fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>>;
+}
+
+/// The settings of a lane that was worked out from a project.
+pub struct Detected {
+    pub command: Option<Vec<String>>,
+    pub include: Vec<String>,
+    pub exclude: Option<Vec<String>>,
+}
+
+/// What a run is about to do.
+#[derive(Clone, Copy)]
+pub struct Preparation<'a> {
+    pub host: &'a Host,
+    pub suite: &'a Suite,
+    pub units: &'a [Wanted],
+    /// From our command line, for the framework.
+    pub arguments: &'a [String],
+    pub stop: &'a Stop,
+}
+
+/// A unit that is to run.
+pub struct Wanted {
+    pub unit: UnitId,
+    /// It was asked for by its own name, and not as part of a folder or of the lane.
+    pub is_named: bool,
+}
+
+/// A runner, or why the tests cannot be started.
+pub enum Prepared {
+    Runner {
+        runner: Box<dyn Runner>,
+        notes: Vec<Note>,
+    },
+    BuildFailed {
+        hung: bool,
+        message: String,
+        /// All that the build printed, and the part of that from the first error on.
+        output: String,
+        errors: String,
+    },
+    Stopped,
+}
+
+pub trait Runner {
+    /// A session that has no process yet.
+    fn session(&self, setting: WorkerSetting) -> Box<dyn Session + '_>;
+
+    /// Whether the unit has a list of tests. Otherwise it is one test itself.
+    fn has_tests(&self, _unit: &UnitId) -> bool {
+        true
+    }
+
+    fn request_size(&self) -> RequestSize;
+
+    /// Whether a test that fails makes its process exit with a failing status, whatever we tell it.
+    fn failure_sets_exit_status(&self) -> bool {
+        true
+    }
+}
+
+/// How much one request to run tests may hold.
+#[derive(Clone, Copy)]
+pub struct RequestSize {
+    pub tests: usize,
+    /// The room for their names, of which each takes its length and `bytes_per_name` more.
+    pub bytes: usize,
+    pub bytes_per_name: usize,
+}
+
+impl RequestSize {
+    pub const ONE_TEST: Self = Self {
+        tests: 1,
+        bytes: usize::MAX,
+        bytes_per_name: 0,
+    };
+
+    /// A command line may hold no more than 128 KiB on some systems. Each word also takes a
+    /// pointer and a NUL.
+    pub const COMMAND_LINE: Self = Self {
+        tests: usize::MAX,
+        bytes: 64 << 10,
+        bytes_per_name: 9,
+    };
+}

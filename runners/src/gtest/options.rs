@@ -1,0 +1,90 @@
+//! What is known of GoogleTest's flags and variables.
+
+use anyhow::{Result, ensure};
+use shardwatch_reports::record::{Note, NoteKind};
+use shardwatch_watchdog::Spec;
+
+use crate::arguments::Options;
+
+/// Flags that would change the lines we follow, or run a test other than once. They come last, and
+/// so win.
+pub(super) const FORCED: [&str; 5] = [
+    "--gtest_color=no",
+    "--gtest_brief=0",
+    "--gtest_repeat=1",
+    "--gtest_print_time=1",
+    "--gtest_fail_fast=0",
+];
+
+/// With these, an executable would run only a part of the tests that it is asked for.
+pub(super) const SHARDING_VARIABLES: [&str; 3] = [
+    "GTEST_TOTAL_SHARDS",
+    "GTEST_SHARD_INDEX",
+    "GTEST_SHARD_STATUS_FILE",
+];
+/// Settings, by the name in their flag and their variable, that do not do what the user expects,
+/// and what to say.
+const NOTED: [(&str, &str); 4] = [
+    ("total_shards", "has no effect; use --shard"),
+    ("repeat", "has no effect; use --repeat"),
+    ("fail_fast", "has no effect; use --fail-fast"),
+    (
+        "output",
+        "gets only the tests of the last process that writes it; the report folder has them all",
+    ),
+];
+
+const OPTIONS: Options = Options {
+    selecting: &[
+        "--gtest_filter",
+        "--gtest_flagfile",
+        "--gtest_also_run_disabled_tests",
+    ],
+    harmless: &[("--gtest_", false)],
+    switches: &[],
+    has_name_filters: false,
+};
+
+/// What chooses tests in the lane's `command`, its environment and `arguments`.
+pub(super) fn selecting_arguments(command: &Spec, arguments: &[String]) -> Vec<String> {
+    let mut words: Vec<_> = command
+        .words
+        .iter()
+        .filter(|word| word.starts_with("--gtest_"))
+        .cloned()
+        .collect();
+    for name in ["filter", "flagfile", "also_run_disabled_tests"] {
+        let value = command.lookup(&format!("GTEST_{}", name.to_uppercase()));
+        words.extend(value.map(|value| format!("--gtest_{name}={value}")));
+    }
+    OPTIONS.selection(&[&words, arguments].concat())
+}
+
+/// Refuses the flags in `spec` that cannot be used, and returns a note for each that has no effect.
+pub(super) fn check(spec: &Spec) -> Result<Vec<Note>> {
+    for word in &spec.words {
+        ensure!(
+            !word.starts_with("--gtest_repeat") || word == "--gtest_repeat=1",
+            "use --repeat in place of {word}"
+        );
+        ensure!(
+            !word.starts_with("--gtest_list_tests"),
+            "{word} runs no test"
+        );
+    }
+    let mut notes = Vec::new();
+    for (name, remark) in NOTED {
+        let flag = format!("--gtest_{name}");
+        let variable = format!("GTEST_{}", name.to_uppercase());
+        if spec
+            .words
+            .iter()
+            .any(|word| word.starts_with(&flag) && word != "--gtest_repeat=1")
+        {
+            notes.push(Note::new(NoteKind::Option, format!("{flag} {remark}")));
+        } else if spec.lookup(&variable).is_some() {
+            notes.push(Note::new(NoteKind::Option, format!("{variable} {remark}")));
+        }
+    }
+    Ok(notes)
+}

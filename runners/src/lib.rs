@@ -1,0 +1,48 @@
+//! Test frameworks. Each finds its units, builds commands, and turns what a process emits into
+//! events. None knows of scheduling, deadlines or verdicts.
+//!
+//! A [`Framework`] makes a [`Runner`] for one run, and that makes a [`Session`] for each process.
+//!
+//! This crate is internal to shardwatch and has no stable interface.
+
+mod arguments;
+mod batch;
+mod cargo;
+mod command;
+#[cfg(test)]
+mod cuts;
+pub mod device_errors;
+mod faulthandler;
+pub mod files;
+mod findings;
+mod framework;
+mod gtest;
+mod ids;
+mod listing;
+mod opaque;
+mod pytest;
+mod report;
+mod session;
+mod suite;
+mod tracebacks;
+
+pub use faulthandler::Dump;
+pub use findings::{Findings, Telling};
+pub use framework::{Detected, Framework, Preparation, Prepared, RequestSize, Runner, Wanted};
+pub use ids::{Subject, TestName, UnitId};
+pub use pytest::{ObservedCommand, usual_test_files};
+pub use report::{Cause, Problem, Report, Status};
+pub use session::{
+    Absence, Action, Event, MemberChange, Need, Needs, Position, Request, Session, Step,
+    SuiteLimit, WorkerSetting,
+};
+pub use suite::{Isolation, Suite};
+pub use tracebacks::without_appendix;
+
+/// Every framework. The first is the default, and the first to be looked for in a project.
+pub const FRAMEWORKS: &[&dyn Framework] = &[
+    &pytest::Pytest,
+    &cargo::Cargo,
+    &gtest::GoogleTest,
+    &command::Command,
+];

@@ -1,0 +1,125 @@
+//! Works out what a plain `pytest` would collect, from pytest's own view of its settings.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use camino::Utf8Path;
+use serde::Deserialize;
+use shardwatch_watchdog::{Deadline, Host, Interrupted, run_once};
+
+use super::plugin;
+use crate::files::{self, Exclusions, FINDING};
+use crate::framework::Detected;
+use crate::suite::Suite;
+
+/// What `describe.py` prints.
+#[derive(Deserialize)]
+struct Settings {
+    /// Where pytest looks.
+    paths: Vec<String>,
+    /// Patterns for the names of test files, and of folders that are passed over.
+    files: Vec<String>,
+    pruned: Vec<String>,
+}
+
+pub(super) fn detect(
+    host: &Host,
+    suite: &Suite,
+    has_rival: bool,
+    start_up_limit: Duration,
+    deadline: &Deadline,
+) -> Result<Option<Detected>> {
+    let asked = host.block_on_interruptible(
+        FINDING,
+        deadline.clone(),
+        ask_pytest(host, suite, start_up_limit),
+    );
+    let root = suite.root.clone();
+    match asked {
+        Ok(settings) => host.interruptible(FINDING, deadline.clone(), move || {
+            patterns(&root, &settings)
+        }),
+        // A Rust project may have a `pyproject.toml` and no pytest.
+        Err(error) if has_rival && !error.is::<Interrupted>() => {
+            let has_tests = move || {
+                Ok(files::search(&root, "**/test_*.py").is_ok_and(|found| !found.files.is_empty()))
+            };
+            if host.interruptible(FINDING, deadline.clone(), has_tests)? {
+                Err(error)
+            } else {
+                Ok(None)
+            }
+        }
+        Err(error) => Err(error),
+    }
+}
+
+async fn ask_pytest(host: &Host, suite: &Suite, limit: Duration) -> Result<Settings> {
+    let words = plugin::pytest_command(suite);
+    let spec = suite
+        .spec(&words)
+        .args(["-p".into(), plugin::module("describe")]);
+    let ran = run_once(
+        host,
+        &plugin::add_to(spec, host.scratch()?)?,
+        limit,
+        &host.cancelled,
+    )
+    .await?;
+    let answer = ran
+        .stdout
+        .iter()
+        .rev()
+        .find_map(|line| serde_json::from_str(line).ok());
+    answer.with_context(|| format!("{}: {}", plugin::cannot_start(&words), ran.complaint()))
+}
+
+/// The patterns to include and exclude, less those that make no difference.
+fn patterns(root: &Utf8Path, settings: &Settings) -> Result<Option<Detected>> {
+    let mut candidates = Vec::new();
+    let mut exclude = Vec::new();
+    for path in settings
+        .paths
+        .iter()
+        .map(|path| files::relative(root, path))
+    {
+        let below = |pattern: &String| {
+            files::relative(root, &format!("{}/**/{pattern}", globset::escape(&path)))
+        };
+        if root.join(&path).is_file() {
+            candidates.push(path);
+        } else {
+            candidates.extend(settings.files.iter().map(below));
+            exclude.extend(
+                settings
+                    .pruned
+                    .iter()
+                    .map(|pattern| format!("{}/**", below(pattern))),
+            );
+        }
+    }
+    let mut include = Vec::new();
+    let mut paths = Vec::new();
+    for pattern in candidates {
+        let found = files::search(root, &pattern)?;
+        if !found.files.is_empty() {
+            include.push(pattern);
+        }
+        paths.extend(found.files);
+        paths.extend(
+            found
+                .unreadable
+                .into_iter()
+                .map(|(folder, _)| format!("{folder}/*")),
+        );
+    }
+    exclude.retain(|pattern| {
+        let excluded = Exclusions::new(root, std::slice::from_ref(pattern));
+        excluded.is_ok_and(|excluded| paths.iter().any(|path| excluded.covers(path)))
+    });
+    Ok((!include.is_empty()).then_some(Detected {
+        command: None,
+        include,
+        exclude: Some(exclude),
+    }))
+}

@@ -1,0 +1,94 @@
+//! Finds a unit's tests again in another process, where their ids and order may differ.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::ids::TestName;
+
+/// Where one process has each of a unit's planned tests.
+pub(super) struct Collection {
+    names: Vec<TestName>,
+    positions: HashMap<TestName, usize>,
+}
+
+impl Collection {
+    pub(super) fn new(planned: &[TestName], collected: &[TestName]) -> Self {
+        Self {
+            positions: positions(planned, collected),
+            names: collected.to_vec(),
+        }
+    }
+
+    /// The planned test's position in this process, and its name there.
+    pub(super) fn find(&self, planned: &TestName) -> Option<(usize, &TestName)> {
+        let position = *self.positions.get(planned)?;
+        Some((position, &self.names[position]))
+    }
+}
+
+/// For each test of the `first` collection that `now` also holds, its position there.
+///
+/// Parameters whose ids hold an address or a random value are paired by their place within their
+/// function. That is done only if the function has as many as before, and those that kept their id
+/// have also kept their place.
+fn positions(first: &[TestName], now: &[TestName]) -> HashMap<TestName, usize> {
+    let mut positions: HashMap<_, _> = now.iter().cloned().zip(0..).collect();
+    if first.iter().all(|name| positions.contains_key(name)) {
+        return positions;
+    }
+    let (known, groups_now): (HashSet<_>, _) = (first.iter().collect(), by_function(now));
+    for (function, before) in by_function(first) {
+        let Some(after) = groups_now
+            .get(function)
+            .filter(|after| after.len() == before.len())
+        else {
+            continue;
+        };
+        let pairs = || {
+            before
+                .iter()
+                .zip(after)
+                .map(|(&old, &new)| (&first[old], new))
+        };
+        if pairs().all(|(old, new)| {
+            *old == now[new] || (!positions.contains_key(old) && !known.contains(&now[new]))
+        }) {
+            positions.extend(pairs().map(|(old, new)| (old.clone(), new)));
+        }
+    }
+    positions
+}
+
+fn by_function(names: &[TestName]) -> HashMap<&str, Vec<usize>> {
+    let mut groups: HashMap<_, Vec<_>> = HashMap::new();
+    for (position, name) in names.iter().enumerate() {
+        groups.entry(name.function()).or_default().push(position);
+    }
+    groups
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tests_are_found_again_only_where_that_is_certain() {
+        let names = |text: &str| TestName::distinct(text.split(' ').map(Into::into).collect());
+        for (first, now, wanted) in [
+            ("a b c", "c a b", [Some(1), Some(2), Some(0)]),
+            ("a a a", "a a a", [Some(0), Some(1), Some(2)]),
+            ("p[1] p[2] z", "z p[8] p[9]", [Some(1), Some(2), Some(0)]),
+            ("p[1] p[2] z", "p[8] z", [None, None, Some(1)]),
+            ("p[1] p[2] p[3]", "p[2] p[7] p[3]", [None, Some(0), Some(2)]),
+        ] {
+            let found = positions(&names(first), &names(now));
+            assert_eq!(
+                names(first)
+                    .iter()
+                    .map(|name| found.get(name).copied())
+                    .collect::<Vec<_>>(),
+                wanted,
+                "{first} in {now}"
+            );
+        }
+    }
+}

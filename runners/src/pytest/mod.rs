@@ -1,0 +1,75 @@
+//! The pytest runner. A worker is one pytest session, driven a test at a time by the plugin in
+//! `shardwatch_pytest`.
+
+mod conversation;
+mod detect;
+mod matching;
+mod named;
+mod observed;
+mod options;
+mod plugin;
+mod problems;
+mod session;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+pub use named::usual_test_files;
+pub use observed::ObservedCommand;
+use shardwatch_watchdog::{Deadline, Host};
+
+use crate::framework::{Detected, Framework, Preparation, Prepared};
+use crate::suite::Suite;
+
+pub(crate) struct Pytest;
+
+impl Framework for Pytest {
+    fn name(&self) -> &'static str {
+        "pytest"
+    }
+
+    fn mistake(&self, suite: &Suite) -> Option<&'static str> {
+        suite.mistake_for_fixed_command()
+    }
+
+    fn project_files(&self) -> &'static [&'static str] {
+        &[
+            "pytest.toml",
+            ".pytest.toml",
+            "pytest.ini",
+            ".pytest.ini",
+            "pyproject.toml",
+            "tox.ini",
+            "setup.cfg",
+            "setup.py",
+        ]
+    }
+
+    fn detect(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        has_rival: bool,
+        start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<Option<Detected>> {
+        detect::detect(host, suite, has_rival, start_up_limit, deadline)
+    }
+
+    fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
+        options::selecting_arguments(&suite.spec(&suite.command), arguments)
+    }
+
+    fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
+        Box::pin(async move {
+            let runner = Box::new(session::PytestRunner::new(preparation)?);
+            Ok(Prepared::Runner {
+                runner,
+                notes: Vec::new(),
+            })
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! Our pytest plugin, which ships inside the binary, and how pytest is started with it.
+
+use anyhow::{Context, Result};
+use camino::{Utf8Path, Utf8PathBuf};
+use shardwatch_watchdog::Spec;
+
+use crate::suite::Suite;
+
+const PACKAGE: &str = "shardwatch_pytest";
+
+/// pytest's exit status for arguments that it rejects.
+pub(super) const USAGE_ERROR: i32 = 4;
+
+macro_rules! modules {
+    ($($name:literal),*) => {
+        &[$((
+            concat!($name, ".py"),
+            include_str!(concat!("shardwatch_pytest/", $name, ".py")),
+        )),*]
+    };
+}
+
+/// Each file's name and text.
+const MODULES: &[(&str, &str)] = modules!(
+    "__init__",
+    "channel",
+    "collection",
+    "conftests",
+    "describe",
+    "files",
+    "filters",
+    "folders",
+    "limits",
+    "named",
+    "needs",
+    "observer",
+    "options",
+    "phases",
+    "problems",
+    "reports",
+    "requests",
+    "start_up",
+    "state",
+    "streams",
+    "terminal",
+    "worker"
+);
+
+/// The name by which Python imports one of the plugin's modules.
+pub(super) fn module(name: &str) -> String {
+    format!("{PACKAGE}.{name}")
+}
+
+/// The suite's command or, by default, pytest in the Python that we were installed with.
+pub(super) fn pytest_command(suite: &Suite) -> Vec<String> {
+    if !suite.command.is_empty() {
+        return suite.command.clone();
+    }
+    vec![
+        python_beside_us().unwrap_or("python3".into()),
+        "-m".into(),
+        "pytest".into(),
+    ]
+}
+
+/// The Python of the virtual environment that holds us and pytest, unless another is active.
+fn python_beside_us() -> Option<String> {
+    let own = Utf8PathBuf::try_from(std::env::current_exe().ok()?).ok()?;
+    let is_in_environment = own.parent()?.with_file_name("pyvenv.cfg").exists();
+    let is_usable = is_in_environment
+        && own.with_file_name("pytest").exists()
+        && std::env::var_os("VIRTUAL_ENV").is_none();
+    is_usable.then(|| own.with_file_name("python3").into_string())
+}
+
+/// Has `spec` find the plugin, which is written into `scratch` unless it is still there.
+pub(super) fn add_to(spec: Spec, scratch: &Utf8Path) -> Result<Spec> {
+    let folder = scratch.join("python");
+    if !is_installed(scratch) {
+        let package = folder.join(PACKAGE);
+        install(&package)
+            .with_context(|| format!("cannot write the pytest plugin to {package}"))?;
+    }
+    let spec = spec
+        .prepend("PYTHONPATH", [folder.into_string()])
+        .context("cannot give pytest its plugin from TMPDIR")?;
+    Ok(spec
+        .env("PYTHONUNBUFFERED", "1")
+        .env("SHARDWATCH_RUNNER_PID", std::process::id().to_string()))
+}
+
+fn install(package: &Utf8Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(package)?;
+    for (name, source) in MODULES {
+        std::fs::write(package.join(name), source)?;
+    }
+    Ok(())
+}
+
+pub(super) fn is_installed(scratch: &Utf8Path) -> bool {
+    let package = scratch.join("python").join(PACKAGE);
+    MODULES.iter().all(|(name, _)| package.join(name).exists())
+}
+
+/// The start of the message for a command that never reaches the plugin.
+pub(super) fn cannot_start(words: &[String]) -> String {
+    format!(
+        "cannot start pytest (is it installed, and its environment active?) as `{}`",
+        words.join(" ")
+    )
+}

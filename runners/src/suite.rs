@@ -1,0 +1,66 @@
+//! The part of a lane's configuration that says what its tests are and how they are started.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use camino::Utf8PathBuf;
+use serde::Deserialize;
+use shardwatch_watchdog::Spec;
+
+#[derive(Clone, Debug)]
+pub struct Suite {
+    /// Where it was configured, for messages, as in `ci-config.toml:3: lane gpu`.
+    pub origin: String,
+    /// The folder that paths are relative to, and that tests run in.
+    pub root: Utf8PathBuf,
+    /// Empty for the framework's default.
+    pub command: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    /// With these, the units are seeds and not files.
+    pub seeds: Option<RangeInclusive<u64>>,
+    pub isolation: Isolation,
+    pub build_timeout: Duration,
+}
+
+/// What shares a process, where the framework leaves that open.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Isolation {
+    Worker,
+    File,
+}
+
+impl Suite {
+    /// A command with the suite's folder and environment.
+    pub fn spec(&self, words: impl IntoIterator<Item = impl Into<String>>) -> Spec {
+        Spec::new(words, &self.root).envs(&self.env)
+    }
+
+    /// Whether `command` has a placeholder such as `{file}`.
+    pub(crate) fn uses(&self, placeholder: &str) -> bool {
+        self.command.iter().any(|word| word.contains(placeholder))
+    }
+
+    /// What is wrong with the settings, for a framework whose units are files.
+    pub(crate) fn mistake_for_files(&self) -> Option<&'static str> {
+        if self.seeds.is_some() {
+            Some("`seeds` needs runner = \"command\"")
+        } else if self.include.is_empty() {
+            Some("`include` is required, as in include = [\"tests/**/test_*.py\"]")
+        } else if self.uses("{seed}") {
+            Some("`command` contains {seed}, but the lane has no `seeds`")
+        } else {
+            None
+        }
+    }
+
+    /// As `mistake_for_files`, for a framework whose command is not given the file.
+    pub(crate) fn mistake_for_fixed_command(&self) -> Option<&'static str> {
+        let stray_file = self
+            .uses("{file}")
+            .then_some("`command` contains {file}, which needs runner = \"command\"");
+        self.mistake_for_files().or(stray_file)
+    }
+}

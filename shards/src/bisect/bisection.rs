@@ -1,0 +1,409 @@
+//! Runs a bisection from its first trial to its answer.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use anyhow::Result;
+use shardwatch_reports::folder::Folder;
+use shardwatch_reports::record::test_id;
+use shardwatch_reports::{Outcome, text};
+use shardwatch_watchdog::Host;
+
+use super::options::{Options, Progress};
+use super::report::{self, Answer, AnswerKind};
+use super::search::{self, Conclusion, Question};
+use super::start;
+use super::timeline::{Relation, has_place};
+use super::trials::{Occurrence, TrialRunner, Trials};
+use crate::config::Lane;
+use crate::selection::{self, Pick, Tests};
+use crate::shell;
+
+/// Bisects, and leaves the report in `bisect.json` however that ends.
+pub fn run(
+    host: &Host,
+    lane: &Lane,
+    options: &Options,
+    show: &mut dyn FnMut(Progress<'_>),
+) -> Result<Answer> {
+    let files = start::candidates(host, lane, options)?;
+    let mut recorded = start::Recorded::default();
+    if let Some(folder) = options.from.clone() {
+        let lane = lane.clone();
+        let files = files.clone();
+        let limit = lane.deadline(host);
+        recorded = host.interruptible("reading the journal", limit, move || {
+            start::recorded(&folder, &lane, &files)
+        })?;
+    }
+    let start::Recorded {
+        occurrence: recorded,
+        arguments,
+        earlier_run,
+    } = recorded;
+    if let Some(folder) = earlier_run {
+        show(Progress::FromEarlierRun(&folder));
+    }
+    // A file that was typed, or that has hung before, is a test file whatever it is called.
+    let typed: HashSet<_> = options
+        .files
+        .iter()
+        .map(|file| selection::unit_of(lane, &options.folder, file))
+        .collect();
+    let is_named = |unit: &String| {
+        typed.contains(unit)
+            || recorded
+                .as_ref()
+                .is_some_and(|seen| seen.ending.unit == *unit)
+    };
+    let picks: Vec<_> = files
+        .iter()
+        .map(|unit| Pick {
+            is_named: is_named(unit),
+            ..Pick::whole(unit.clone())
+        })
+        .collect();
+    let trials = Trials::new(host, lane, options, &picks, &arguments, show)?;
+    let mut bisection = Bisection {
+        lane,
+        options,
+        arguments,
+        folder: Folder::claim(&options.out)?,
+        trials,
+        error: None,
+        sought: None,
+    };
+    bisection.save(Answer::new(
+        AnswerKind::Inconclusive,
+        "the bisection has not ended, or was killed",
+    ))?;
+    let report = bisection.conclude(files, recorded)?;
+    let report = bisection.save(report)?;
+    match bisection.error {
+        Some(error) if host.signal().is_none() => Err(error),
+        _ => Ok(report),
+    }
+}
+
+struct Bisection<'a> {
+    lane: &'a Lane,
+    options: &'a Options,
+    /// For the test framework, as in the run that is replayed.
+    arguments: Vec<String>,
+    folder: Folder,
+    trials: Trials<'a>,
+    sought: Option<Occurrence>,
+    /// What halted the search, if it was trouble of ours.
+    error: Option<anyhow::Error>,
+}
+
+impl Bisection<'_> {
+    fn conclude(&mut self, files: Vec<String>, recorded: Option<Occurrence>) -> Result<Answer> {
+        let is_fresh = self.options.from.is_none();
+        self.sought = if is_fresh {
+            self.trials
+                .first(files.iter().cloned().map(Pick::whole).collect())?
+        } else {
+            recorded
+        };
+        let Some(sought) = self.sought.clone() else {
+            return Ok(match (&self.trials.halted, &self.trials.runner) {
+                (Some(why), _) => Answer::new(
+                    AnswerKind::Inconclusive,
+                    format!("{why} before anything hung or crashed"),
+                ),
+                _ if !is_fresh => Answer::new(
+                    AnswerKind::NotReproduced,
+                    "nothing hung or crashed in that run",
+                ),
+                _ if self.trials.count < self.options.tries => return self.conclude(files, None),
+                (_, TrialRunner::Command(command)) => Answer::new(
+                    AnswerKind::NotReproduced,
+                    format!(
+                        "nothing hung or crashed; the command {}",
+                        command.last_words()
+                    ),
+                ),
+                _ => Answer::new(AnswerKind::NotReproduced, "nothing hung or crashed"),
+            });
+        };
+        let (files, question) = self.question(files, &sought, is_fresh);
+        let named = |set: &[usize]| {
+            set.iter()
+                .map(|&index| files[index].clone())
+                .collect::<Vec<_>>()
+        };
+        let mut occurrences: HashMap<Vec<usize>, Occurrence> = HashMap::new();
+        let mut smallest = usize::MAX;
+        let conclusion = search::find_files(&question, &mut |set, stretch, left| {
+            let (seen, occurrence) = self.ask(
+                &sought,
+                named(set).into_iter().map(Pick::whole).collect(),
+                stretch,
+                left,
+            )?;
+            if let Some(occurrence) = occurrence
+                && set.len() <= smallest
+            {
+                smallest = set.len();
+                occurrences.insert(set.to_vec(), occurrence);
+                let so_far = self.with_files(
+                    AnswerKind::Inconclusive,
+                    "the bisection has not ended, or was killed".into(),
+                    named(set),
+                );
+                self.error = self.save(so_far).err();
+            }
+            Some(seen)
+        });
+
+        let kind = sought.ending.outcome;
+        Ok(match conclusion {
+            Conclusion::Found(set) => self.found(
+                named(&set),
+                &sought,
+                occurrences.get(&set).unwrap_or(&sought),
+            ),
+            Conclusion::NeverCameBack => Answer::new(
+                AnswerKind::NotReproduced,
+                format!("the {kind} did not come back; if it comes only sometimes, raise --tries"),
+            ),
+            Conclusion::OnlySlow => Answer::new(
+                AnswerKind::NotReproduced,
+                "given more time the command ended, so it is slow, or hangs only sometimes; raise --timeout or --tries",
+            ),
+            Conclusion::WhateverTheFiles => Answer::new(
+                AnswerKind::Inconclusive,
+                format!(
+                    "the {kind} comes whatever the files; look at what they share, or at --reset for state on disk"
+                ),
+            ),
+            Conclusion::NoControl(set) => self.with_files(
+                AnswerKind::Inconclusive,
+                format!("the {kind} comes back, but there is no other file to serve as a control"),
+                named(&set),
+            ),
+            Conclusion::Halted(best) => {
+                let why = self
+                    .trials
+                    .halted
+                    .clone()
+                    .or(self.error.as_ref().map(|error| format!("{error:#}")))
+                    .unwrap_or_default();
+                self.with_files(
+                    AnswerKind::Inconclusive,
+                    format!("{why}; these files are the smallest set so far"),
+                    named(&best.unwrap_or_default()),
+                )
+            }
+        })
+    }
+
+    /// The files in run order, and the search's view of them.
+    fn question(
+        &self,
+        given: Vec<String>,
+        sought: &Occurrence,
+        is_fresh: bool,
+    ) -> (Vec<String>, Question) {
+        let Occurrence {
+            ending, timeline, ..
+        } = sought;
+        // A command is handed every file at once, while a lane had only reached some.
+        let (files, involved) = match self.trials.runner {
+            TrialRunner::Command(_) => (given.clone(), given.len()),
+            TrialRunner::Lane(_) => {
+                let known: BTreeSet<_> = given.iter().collect();
+                let reached: Vec<_> = timeline
+                    .units()
+                    .into_iter()
+                    .filter(|unit| known.contains(unit))
+                    .collect();
+                let count = reached.len();
+                (
+                    reached
+                        .into_iter()
+                        .chain(
+                            given
+                                .iter()
+                                .filter(|unit| timeline.placement(unit).is_none())
+                                .cloned(),
+                        )
+                        .collect(),
+                    count,
+                )
+            }
+        };
+        let within = |closest| {
+            (0..involved)
+                .filter(|&index| timeline.relation(&files[index], ending) <= closest)
+                .collect()
+        };
+        let suspect = files
+            .iter()
+            .position(|file| has_place(ending) && *file == ending.unit);
+        let question = Question {
+            suspect,
+            tiers: [
+                Relation::SameProcess,
+                Relation::StillBeside,
+                Relation::Apart,
+            ]
+            .map(within)
+            .into(),
+            witnessed: is_fresh.then(|| (0..involved).collect()),
+            others: (0..files.len()).collect(),
+            opaque: ending.outcome == Outcome::Hang && ending.unit.is_empty(),
+            tries: self.options.tries,
+        };
+        (files, question)
+    }
+
+    fn ask(
+        &mut self,
+        sought: &Occurrence,
+        picks: Vec<Pick>,
+        stretch: u32,
+        left: usize,
+    ) -> Option<(search::Seen, Option<Occurrence>)> {
+        if self.error.is_some() {
+            return None;
+        }
+        let answer = self
+            .trials
+            .again(sought, picks, stretch, left)
+            .map_err(|error| self.error = Some(error))
+            .ok();
+        if self.trials.halted.is_some() {
+            None
+        } else {
+            answer
+        }
+    }
+
+    /// `last` is how the smallest set ended.
+    fn found(&mut self, files: Vec<String>, sought: &Occurrence, last: &Occurrence) -> Answer {
+        let ending = &sought.ending;
+        let kind = sought.ending.outcome;
+        let side_by_side = files
+            .iter()
+            .any(|file| last.timeline.relation(file, &last.ending).is_beside());
+        let victim = Some(&ending.unit).filter(|unit| has_place(ending) && files.contains(unit));
+        let polluter = files
+            .iter()
+            .find(|file| !side_by_side && Some(*file) != victim);
+        let culprit = polluter.or(victim).unwrap_or(&files[0]).clone();
+        let reason = match victim {
+            _ if files.len() == 1 => {
+                format!("{culprit} is enough for the {kind}, and another file alone is fine")
+            }
+            _ if side_by_side => format!("the {kind} needs these files running side by side"),
+            Some(victim) if files.len() == 2 => {
+                format!("the {kind} in {victim} needs {culprit} as well; each is fine alone")
+            }
+            _ => format!(
+                "the {kind} needs these {} together; without any one, it does not come",
+                text::counted(files.len(), "file")
+            ),
+        };
+        let tests = self.narrow(&files, sought, last);
+        let quarantine = report::quarantine(&self.lane.name, &files, &culprit, ending);
+        let mut report = self.with_files(AnswerKind::Found, reason, files);
+        report.culprit = Some(culprit);
+        report.tests = tests;
+        report.quarantine = Some(quarantine);
+        if let (TrialRunner::Lane(_), true) = (&self.trials.runner, side_by_side) {
+            report.reproduce = Some(self.reproduce(&report.files, report.files.len()));
+        }
+        report
+    }
+
+    /// The tests that are needed, of those that had started. If that cannot be told, the one in
+    /// which the ending came.
+    fn narrow(&mut self, files: &[String], sought: &Occurrence, last: &Occurrence) -> Vec<String> {
+        let tests = &last.timeline.tests;
+        let ending = &sought.ending;
+        let suspect = tests
+            .iter()
+            .position(|(unit, name)| *unit == ending.unit && Some(name) == ending.name.as_ref());
+        let picks = |set: &[usize]| {
+            let names = |file| {
+                set.iter()
+                    .map(|&index| &tests[index])
+                    .filter(|(unit, _)| unit == file)
+                    .map(|(_, name)| name.as_str().into())
+                    .collect()
+            };
+            files
+                .iter()
+                .map(|file| Pick {
+                    tests: Tests::Exactly(names(file)),
+                    ..Pick::whole(file.clone())
+                })
+                .collect()
+        };
+        let tries = self.options.tries;
+        let mut oracle =
+            |set: &[usize], stretch, left| Some(self.ask(sought, picks(set), stretch, left)?.0);
+        let can_tell = suspect.is_some() || ending.name.is_none();
+        match can_tell
+            .then(|| search::find_tests((0..tests.len()).collect(), suspect, tries, &mut oracle))
+            .flatten()
+        {
+            Some(set) => set
+                .into_iter()
+                .map(|index| test_id(&tests[index].0, Some(&tests[index].1)))
+                .collect(),
+            None => ending.name.iter().map(|_| ending.id()).collect(),
+        }
+    }
+
+    fn with_files(&self, verdict: AnswerKind, reason: String, files: Vec<String>) -> Answer {
+        Answer {
+            reproduce: (!files.is_empty()).then(|| self.reproduce(&files, 1)),
+            files,
+            ..Answer::new(verdict, reason)
+        }
+    }
+
+    fn reproduce(&self, files: &[String], jobs: usize) -> String {
+        let lane = self.lane;
+        let options = self.options;
+        if let TrialRunner::Command(command) = &self.trials.runner {
+            let env = lane
+                .suite
+                .env
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"));
+            let env = (!lane.suite.env.is_empty())
+                .then(|| "env".to_owned())
+                .into_iter()
+                .chain(env);
+            return shell::line(env.chain(command.words(files)));
+        }
+        let flags = ["--jobs".into(), jobs.to_string()].into_iter();
+        let units = flags.chain(
+            files
+                .iter()
+                .map(|file| shell::test_argument(lane, &options.folder, file, None)),
+        );
+        shell::ci_line(&options.program, lane, units, &self.arguments)
+    }
+
+    fn save(&self, mut report: Answer) -> Result<Answer> {
+        report.trials = self.trials.count;
+        report.ending = self
+            .sought
+            .as_ref()
+            .map(|Occurrence { ending, brief, .. }| report::Ending {
+                outcome: ending.outcome,
+                id: ending.id(),
+                message: ending.message.clone(),
+                stack: brief.clone(),
+                detail: ending.detail.clone(),
+            });
+        self.folder.replace("bisect.json", |out| {
+            Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?)
+        })?;
+        Ok(report)
+    }
+}

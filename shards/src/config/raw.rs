@@ -1,0 +1,218 @@
+//! A lane as it is written, with its defaults, and how that becomes a `Lane`.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use camino::Utf8Path;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use shardwatch_runners::{FRAMEWORKS, Framework, Isolation, Suite};
+use shardwatch_watchdog::Limits;
+use toml::Spanned;
+
+use super::devices::{Devices, Probe};
+use super::hint::hint;
+use super::lane::{Lane, Timeouts, Workers};
+use super::rules::{Classify, Expect, Override, RefusedPolicy, Rules};
+use super::values::{self, MAX_JOBS, Seeds};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// The keys of a `[lanes.NAME]` table. `docs/configuration.md` describes each.
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(super) struct RawLane {
+    #[serde(deserialize_with = "framework")]
+    runner: &'static dyn Framework,
+    #[serde(deserialize_with = "values::command")]
+    command: Vec<String>,
+    #[serde(deserialize_with = "values::list")]
+    include: Vec<String>,
+    #[serde(deserialize_with = "values::list")]
+    exclude: Vec<String>,
+    seeds: Option<Seeds>,
+    #[serde(deserialize_with = "values::env")]
+    env: Vec<(String, String)>,
+    #[serde(deserialize_with = "values::count::<_, _, 1, MAX_JOBS>")]
+    jobs: Option<usize>,
+    isolation: Isolation,
+    split_files: bool,
+    #[serde(deserialize_with = "values::duration")]
+    test_timeout: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    file_timeout: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    lane_timeout: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    build_timeout: Duration,
+    #[serde(deserialize_with = "values::duration_or_zero")]
+    evidence_timeout: Duration,
+    #[serde(deserialize_with = "values::duration_or_zero")]
+    kill_grace: Duration,
+    #[serde(deserialize_with = "values::count::<_, _, 1, 10_000_000>")]
+    max_processes: usize,
+    #[serde(deserialize_with = "values::size")]
+    max_memory: Option<u64>,
+    #[serde(deserialize_with = "values::count::<_, _, 0, 1000>")]
+    retries: usize,
+    refused: RefusedPolicy,
+    #[serde(deserialize_with = "values::count::<_, _, 0, 1_000_000_000>")]
+    min_tests: usize,
+    #[serde(rename = "override")]
+    overrides: Vec<Override>,
+    expect: Vec<Spanned<Expect>>,
+    classify: Vec<Spanned<Classify>>,
+    devices: Option<Devices>,
+}
+
+impl Default for RawLane {
+    fn default() -> Self {
+        Self {
+            runner: FRAMEWORKS[0],
+            command: Vec::new(),
+            include: Vec::new(),
+            exclude: Vec::new(),
+            seeds: None,
+            env: Vec::new(),
+            jobs: None,
+            isolation: Isolation::Worker,
+            split_files: false,
+            test_timeout: 5 * MINUTE,
+            file_timeout: 30 * MINUTE,
+            lane_timeout: 120 * MINUTE,
+            build_timeout: 30 * MINUTE,
+            evidence_timeout: Duration::from_secs(10),
+            kill_grace: Duration::from_secs(2),
+            max_processes: 256,
+            max_memory: None,
+            retries: 0,
+            refused: RefusedPolicy::Skip,
+            min_tests: 0,
+            overrides: Vec::new(),
+            expect: Vec::new(),
+            classify: Vec::new(),
+            devices: None,
+        }
+    }
+}
+
+fn framework<'de, D: Deserializer<'de>>(from: D) -> Result<&'static dyn Framework, D::Error> {
+    let name = String::deserialize(from)?;
+    let names: Vec<_> = FRAMEWORKS
+        .iter()
+        .map(|framework| framework.name())
+        .collect();
+    match names.iter().position(|known| *known == name) {
+        Some(position) => Ok(FRAMEWORKS[position]),
+        None => Err(Error::custom(format!(
+            "unknown value `{name}`{}",
+            hint(&name, &names)
+        ))),
+    }
+}
+
+/// Settings that do not go together.
+pub(super) struct Mistake {
+    pub message: &'static str,
+    /// The table at fault, if that is not the lane's own.
+    pub span: Option<Range<usize>>,
+}
+
+/// A lane with every default, for commands that need no configuration.
+pub(crate) fn default_lane(root: &Utf8Path) -> Lane {
+    RawLane::default().into_lane("gpu", root, "lane gpu".into())
+}
+
+impl RawLane {
+    /// Checks the settings against each other. `origin` says where they are, for later messages.
+    pub(super) fn resolve(
+        self,
+        name: &str,
+        root: &Utf8Path,
+        origin: String,
+    ) -> Result<Lane, Mistake> {
+        let in_expectations = self
+            .expect
+            .iter()
+            .map(|rule| (rule.get_ref().mistake(), rule.span()));
+        let in_classifiers = self
+            .classify
+            .iter()
+            .map(|rule| (rule.get_ref().mistake(), rule.span()));
+        let in_a_rule = in_expectations
+            .chain(in_classifiers)
+            .find_map(|(message, span)| {
+                Some(Mistake {
+                    message: message?,
+                    span: Some(span),
+                })
+            });
+        let lane = self.into_lane(name, root, origin);
+        let in_the_lane = mistake_in(&lane).map(|message| Mistake {
+            message,
+            span: None,
+        });
+        in_the_lane.or(in_a_rule).map_or(Ok(lane), Err)
+    }
+
+    fn into_lane(self, name: &str, root: &Utf8Path, origin: String) -> Lane {
+        Lane {
+            name: name.to_owned(),
+            framework: self.runner,
+            suite: Suite {
+                origin,
+                root: root.to_owned(),
+                command: self.command,
+                env: self.env,
+                include: self.include,
+                exclude: self.exclude,
+                seeds: self.seeds.map(|Seeds(range)| range),
+                isolation: self.isolation,
+                build_timeout: self.build_timeout,
+            },
+            workers: Workers {
+                jobs: self.jobs,
+                split_files: self.split_files,
+                limits: Limits {
+                    processes: self.max_processes,
+                    bytes: self.max_memory,
+                },
+            },
+            timeouts: Timeouts {
+                test: self.test_timeout,
+                test_is_forced: false,
+                file: self.file_timeout,
+                lane: self.lane_timeout,
+                evidence: self.evidence_timeout,
+                kill_grace: self.kill_grace,
+            },
+            rules: Rules {
+                retries: self.retries,
+                refused: self.refused,
+                min_tests: self.min_tests,
+                overrides: self.overrides,
+                expect: self.expect.into_iter().map(Spanned::into_inner).collect(),
+                classify: self.classify.into_iter().map(Spanned::into_inner).collect(),
+            },
+            devices: self.devices,
+        }
+    }
+}
+
+fn mistake_in(lane: &Lane) -> Option<&'static str> {
+    if matches!(&*lane.name, "" | "." | "..") || lane.name.contains(['/', '\0']) {
+        return Some("its name must be usable as a folder's");
+    }
+    let asks_command_for_memory = |devices: &Devices| {
+        matches!(devices.probe, Probe::Command(_)) && devices.min_free_memory.is_some()
+    };
+    let in_devices = lane
+        .devices
+        .as_ref()
+        .is_some_and(asks_command_for_memory)
+        .then_some(
+            "`min-free-memory` needs the \"cuda\" or \"vulkan\" probe; \
+         a command does not report memory",
+        );
+    lane.framework.mistake(&lane.suite).or(in_devices)
+}

@@ -1,0 +1,91 @@
+//! Runs a lane's units: a `Schedule` under the supervisor.
+
+use anyhow::{Result, ensure};
+use shardwatch_runners::Runner;
+use shardwatch_watchdog::clock::Instant;
+use shardwatch_watchdog::{Host, Stop};
+
+use super::supervisor::{Surroundings, supervise};
+use super::update::Observer;
+use crate::config::Lane;
+use crate::schedule::{Assignment, Placement, Schedule, Settings};
+use crate::selection::{Pick, Tests};
+
+/// What stays the same throughout a run.
+pub(crate) struct LaneRun<'a> {
+    pub host: &'a Host,
+    pub lane: &'a Lane,
+    pub runner: &'a dyn Runner,
+    /// The ids of the usable devices. Without any, slots are not tied to devices.
+    pub devices: &'a [String],
+    pub stop: &'a Stop,
+    /// The instant from which the journal counts.
+    pub origin: Instant,
+    pub repeat: usize,
+    pub fail_fast: bool,
+    pub stream_output: bool,
+    /// Whether to confirm skips and audit exit statuses after the last test.
+    pub proves_green: bool,
+}
+
+/// Runs `picks` in order or, with `placements`, each where and when an earlier run did. When this
+/// returns, no worker is left.
+pub(crate) async fn run_lane(
+    run: &LaneRun<'_>,
+    picks: Vec<Pick>,
+    placements: Option<Vec<Placement>>,
+    observer: &mut Observer<'_>,
+) -> Result<()> {
+    let LaneRun {
+        host,
+        lane,
+        runner,
+        devices,
+        stop,
+        ..
+    } = *run;
+    let mut assignments = Vec::new();
+    for Pick { unit, tests, .. } in picks {
+        let has_tests = runner.has_tests(&unit);
+        ensure!(
+            has_tests || tests == Tests::All,
+            "{unit} is a single test; name it without `::`"
+        );
+        assignments.push(Assignment {
+            unit,
+            wanted: tests,
+            has_tests,
+        });
+    }
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let slots = match &placements {
+        Some(placements) => placements
+            .iter()
+            .map(|placement| placement.slot + 1)
+            .max()
+            .unwrap_or(0),
+        None => lane.slots(cores, devices.len()),
+    };
+    let settings = Settings {
+        slots,
+        devices,
+        origin: run.origin,
+        repeat: run.repeat,
+        fail_fast: run.fail_fast,
+        proves_green: run.proves_green,
+        request_size: runner.request_size(),
+        failure_sets_exit_status: runner.failure_sets_exit_status(),
+    };
+    let mut schedule = Schedule::new(lane, settings, assignments, placements);
+    let surroundings = Surroundings {
+        host,
+        lane,
+        runner,
+        devices,
+        stop,
+        slots,
+        limits: lane.workers.limits,
+        stream_output: run.stream_output,
+    };
+    supervise(&surroundings, &mut schedule, observer).await
+}

@@ -1,0 +1,12 @@
+//! The one supervisor. It carries out a policy's effects with real processes, and makes no
+//! decision.
+
+mod lane;
+mod supervisor;
+mod update;
+mod worker;
+
+pub(crate) use lane::{LaneRun, run_lane};
+pub(crate) use supervisor::{Surroundings, supervise};
+pub(crate) use update::Observer;
+pub use update::Update;

@@ -1,0 +1,353 @@
+//! The loop that feeds a policy what happens, and does what it says.
+
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::rc::Rc;
+
+use anyhow::{Error, Result};
+use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use shardwatch_reports::text;
+use shardwatch_runners::{Action, Event, Request, Runner, Status, Step, WorkerSetting};
+use shardwatch_watchdog::clock::{self, Instant};
+use shardwatch_watchdog::{
+    self as watchdog, Host, Leftovers, Limits, Meter, OomKills, Reason, Stop,
+};
+
+use super::update::{self, Observer, Update};
+use super::worker::{Heard, Inquiry, Worker};
+use crate::config::Lane;
+use crate::probe;
+use crate::protocol::{DeviceIndex, Effect, Input, Operation, Policy, ProbeOrder, Reply, SlotId};
+
+/// What a policy's effects are carried out with.
+pub(crate) struct Surroundings<'a> {
+    pub host: &'a Host,
+    pub lane: &'a Lane,
+    pub runner: &'a dyn Runner,
+    /// The ids of the usable devices.
+    pub devices: &'a [String],
+    pub stop: &'a Stop,
+    pub slots: usize,
+    /// For each worker's tree.
+    pub limits: Limits,
+    pub stream_output: bool,
+}
+
+/// Runs `policy` until it is over. The error is the first trouble that was ours or the user's.
+pub(crate) async fn supervise(
+    surroundings: &Surroundings<'_>,
+    policy: &mut dyn Policy,
+    observer: &mut Observer<'_>,
+) -> Result<()> {
+    let mut supervisor = Supervisor {
+        surroundings,
+        observer,
+        watched: surroundings.lane.rules.watched_output(),
+        oom_kills: OomKills::find(),
+        slots: (0..surroundings.slots).map(|_| Slot::default()).collect(),
+        inputs: VecDeque::from([Input::Begin]),
+        waits: FuturesUnordered::new(),
+        has_told_stop: false,
+        error: None,
+    };
+    loop {
+        let input = supervisor.next_input().await;
+        for effect in policy.on(Instant::now(), input) {
+            if let Effect::Over = effect {
+                return supervisor.error.map_or(Ok(()), Err);
+            }
+            supervisor.carry_out(effect);
+        }
+    }
+}
+
+struct Supervisor<'a, 'b> {
+    surroundings: &'a Surroundings<'a>,
+    observer: &'a mut Observer<'b>,
+    watched: Rc<[regex::bytes::Regex]>,
+    oom_kills: OomKills,
+    slots: Vec<Slot<'a>>,
+    /// What the policy has yet to be told.
+    inputs: VecDeque<Input>,
+    /// The operations, probes and timers that are under way.
+    waits: FuturesUnordered<LocalBoxFuture<'a, Completed<'a>>>,
+    has_told_stop: bool,
+    error: Option<Error>,
+}
+
+#[derive(Default)]
+struct Slot<'a> {
+    /// While an operation is under way, that holds the worker.
+    worker: Option<Box<Worker<'a>>>,
+    /// The kernel's count of processes killed for want of memory, as the policy last knew it.
+    oom_kills: u64,
+}
+
+/// The end of a wait.
+enum Completed<'a> {
+    Input(Input),
+    /// An operation gives the worker back with its reply.
+    Operation(SlotId, Box<Worker<'a>>, Reply),
+    /// A worker that was listened to until this deadline has printed something.
+    Output(SlotId, Box<Worker<'a>>, Vec<u8>, Instant),
+}
+
+impl<'a> Supervisor<'a, '_> {
+    async fn next_input(&mut self) -> Input {
+        let stop = self.surroundings.stop;
+        loop {
+            if !self.has_told_stop && stop.get().is_some() {
+                self.has_told_stop = true;
+                return Input::Stop;
+            }
+            if let Some(input) = self.inputs.pop_front() {
+                return input;
+            }
+            tokio::select! {
+                biased;
+                _ = stop.wait(), if !self.has_told_stop => {}
+                Some(completed) = self.waits.next() => self.complete(completed),
+            }
+        }
+    }
+
+    fn complete(&mut self, completed: Completed<'a>) {
+        match completed {
+            Completed::Input(input) => self.inputs.push_back(input),
+            Completed::Operation(slot, worker, reply) => {
+                self.slots[slot.0].worker = Some(worker);
+                self.reply(slot, reply);
+            }
+            Completed::Output(slot, worker, bytes, until) => {
+                self.tell(Update::Output(&bytes));
+                self.listen(slot, worker, until);
+            }
+        }
+    }
+
+    fn reply(&mut self, slot: SlotId, reply: Reply) {
+        let went_wrong = match &reply {
+            Reply::Event(Event::Finished { report, .. }) => report.status == Status::Failed,
+            Reply::Evidence(evidence) => evidence.is_some(),
+            _ => false,
+        };
+        if went_wrong {
+            let count = self.oom_kills.count();
+            if count > std::mem::replace(&mut self.slots[slot.0].oom_kills, count) {
+                self.inputs.push_back(Input::Reply(slot, Reply::OomKill));
+            }
+        }
+        self.inputs.push_back(Input::Reply(slot, reply));
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        match effect {
+            Effect::Record(record) => self.tell(Update::Record(record)),
+            Effect::Conclude(conclusion) => {
+                if let Err(error) =
+                    update::conclude(*conclusion, self.surroundings.lane.root(), self.observer)
+                {
+                    self.abort(error);
+                }
+            }
+            Effect::Log(unit, output) => {
+                let text = format!(
+                    "=== outside any test\n{}\n\n",
+                    text::plain(output.trim_matches('\n'))
+                );
+                self.tell(Update::Log {
+                    unit: &unit,
+                    text: &text,
+                    red: false,
+                });
+            }
+            Effect::UnitDone(unit) => self.tell(Update::UnitDone(&unit)),
+            Effect::Do(slot, operation) => self.operate(slot, operation),
+            Effect::Probe(order) => self.probe(order),
+            Effect::WakeAt(time) => self.waits.push(Box::pin(async move {
+                clock::sleep_until(time).await;
+                Completed::Input(Input::Wake)
+            })),
+            Effect::Stop(reason) => self.surroundings.stop.set(reason),
+            Effect::Error(error) => {
+                self.error.get_or_insert(error);
+            }
+            Effect::Over => {}
+        }
+    }
+
+    fn tell(&mut self, update: Update<'_>) {
+        if let Err(error) = (self.observer)(update) {
+            self.abort(error);
+        }
+    }
+
+    /// Stops the run over trouble that is ours or the user's, and not a test's.
+    fn abort(&mut self, error: Error) {
+        self.surroundings
+            .stop
+            .set(Reason::plain(text::single_spaced(&format!("{error:#}"))));
+        self.error.get_or_insert(error);
+    }
+
+    fn operate(&mut self, slot: SlotId, operation: Operation) {
+        let Surroundings {
+            host, lane, stop, ..
+        } = *self.surroundings;
+        match (operation, self.slots[slot.0].worker.take()) {
+            (Operation::Request { request, devices }, worker) => {
+                self.slots[slot.0].worker = worker;
+                let reply = self.request(slot, &request, &devices);
+                self.reply(slot, reply);
+            }
+            (Operation::Listen { until }, Some(worker)) => self.listen(slot, worker, until),
+            (
+                Operation::Investigate {
+                    kind,
+                    member,
+                    only_in_exit,
+                },
+                Some(mut worker),
+            ) => {
+                let limit = lane.timeouts.evidence;
+                let inquiry = Inquiry {
+                    host,
+                    kind,
+                    member,
+                    only_in_exit,
+                    limit,
+                    stop,
+                };
+                self.waits.push(Box::pin(async move {
+                    let evidence = worker.investigate(inquiry).await;
+                    Completed::Operation(slot, worker, Reply::Evidence(evidence))
+                }));
+            }
+            (Operation::KillMember(member), Some(worker)) => {
+                let reply = Reply::Killed(worker.kill_member(member));
+                self.complete(Completed::Operation(slot, worker, reply));
+            }
+            (Operation::End { politely }, Some(mut worker)) => {
+                let grace = lane.timeouts.kill_grace;
+                self.waits.push(Box::pin(async move {
+                    if politely {
+                        worker.ask_to_exit(grace, stop).await;
+                    }
+                    Completed::Input(Input::Reply(
+                        slot,
+                        Reply::Ended(worker.end(grace, stop).await),
+                    ))
+                }));
+            }
+            // With no process, there is nothing to hear, to look at or to end.
+            (_, None) => self.reply(slot, Reply::Ended(Leftovers::default())),
+        }
+    }
+
+    fn listen(&mut self, slot: SlotId, mut worker: Box<Worker<'a>>, until: Instant) {
+        let completed = move |worker, heard| match heard {
+            Heard::Reply(reply) => Completed::Operation(slot, worker, reply),
+            Heard::Output(bytes) => Completed::Output(slot, worker, bytes, until),
+        };
+        if let Some(heard) = worker.heard_already() {
+            return self.complete(completed(worker, heard));
+        }
+        let stop = self.surroundings.stop;
+        self.waits.push(Box::pin(async move {
+            let heard = worker.listen(until, stop).await;
+            completed(worker, heard)
+        }));
+    }
+
+    fn request(&mut self, slot: SlotId, request: &Request, devices: &[DeviceIndex]) -> Reply {
+        self.slots[slot.0].oom_kills = self.oom_kills.count();
+        let reply = match &mut self.slots[slot.0].worker {
+            Some(worker) => worker.request(request),
+            None => match self.start_worker(slot, request, devices) {
+                Err(error) if may_pass(&error) => Ok(Reply::Answered(vec![Event::FalseStart(
+                    format!("{error:#}"),
+                )])),
+                other => other,
+            },
+        };
+        reply.unwrap_or_else(|error| {
+            self.abort(error);
+            Reply::Failed
+        })
+    }
+
+    /// Gives `request` to a new session, and starts the process that it asks for, if any.
+    fn start_worker(
+        &mut self,
+        slot: SlotId,
+        request: &Request,
+        devices: &[DeviceIndex],
+    ) -> Result<Reply> {
+        let Surroundings {
+            host,
+            lane,
+            runner,
+            slots,
+            limits,
+            stream_output,
+            ..
+        } = *self.surroundings;
+        let ids: Vec<_> = devices
+            .iter()
+            .map(|device| self.surroundings.devices[device.0].clone())
+            .collect();
+        let mut env = lane.suite.env.clone();
+        env.push(("SHARDWATCH_SLOT".into(), slot.0.to_string()));
+        env.extend(probe::device_env(lane, &ids));
+        let scratch = host.scratch()?.to_owned();
+        let mut session = runner.session(WorkerSetting {
+            slot: slot.0,
+            slots,
+            scratch,
+            env,
+            watched: self.watched.clone(),
+        });
+        let Step { action, events } = session.request(request)?;
+        let Action::Start(spec) = action else {
+            return Ok(Reply::Answered(events));
+        };
+        let worker = Worker::new(
+            host.spawn(&spec)?,
+            session,
+            Meter::new(limits, slots),
+            events,
+            stream_output,
+        );
+        self.slots[slot.0].worker = Some(Box::new(worker));
+        Ok(Reply::Underway)
+    }
+
+    fn probe(&mut self, order: ProbeOrder) {
+        let Surroundings {
+            host,
+            lane,
+            devices,
+            stop,
+            ..
+        } = *self.surroundings;
+        let id = &devices[order.device.0];
+        self.waits.push(Box::pin(async move {
+            let answer = match order.slot {
+                Some(_) => probe::prove(host, lane, id, stop).await.map(drop),
+                None => probe::prove_when_idle(host, lane, id, stop).await,
+            };
+            Completed::Input(Input::Probed(order, answer))
+        }));
+    }
+}
+
+/// Whether a start failed because the process table is full, or because a test is just emptying
+/// the temporary folder.
+fn may_pass(error: &Error) -> bool {
+    let lost_a_file = error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::NotFound);
+    lost_a_file || watchdog::is_lack_of_room(error)
+}

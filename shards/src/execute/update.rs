@@ -1,0 +1,81 @@
+//! What a run tells whoever started it.
+
+use anyhow::Result;
+use camino::Utf8Path;
+use shardwatch_reports::Outcome;
+use shardwatch_reports::record::{Finished, Record};
+
+use crate::explain::{Explanation, explain};
+use crate::protocol::Conclusion;
+
+pub enum Update<'a> {
+    Record(Record),
+    /// A record too, with what is not journalled. `retrying` means that another attempt will
+    /// follow.
+    Finished {
+        finished: Finished,
+        brief: &'a str,
+        retrying: bool,
+    },
+    /// For a unit's log.
+    Log {
+        unit: &'a str,
+        text: &'a str,
+        red: bool,
+    },
+    /// Tests' output as it comes, if that was asked for.
+    Output(&'a [u8]),
+    /// A unit has no more to run.
+    UnitDone(&'a str),
+}
+
+/// Hears each update. An error stops the run.
+pub(crate) type Observer<'a> = dyn FnMut(Update<'_>) -> Result<()> + 'a;
+
+/// Puts a result into words, and gives `observer` its log entry and its record.
+pub(super) fn conclude(
+    conclusion: Conclusion,
+    root: &Utf8Path,
+    observer: &mut Observer<'_>,
+) -> Result<()> {
+    let Conclusion {
+        mut finished,
+        attempt,
+        retrying,
+    } = conclusion;
+    let outcome = finished.outcome;
+    let has_nothing_to_say = outcome == Outcome::Pass && attempt.output.is_empty();
+    let words = if has_nothing_to_say {
+        Explanation::default()
+    } else {
+        explain(&attempt, root, &finished.unit)
+    };
+    let mut logged = Ok(());
+    if !words.log.is_empty() || outcome.is_red() {
+        let text = format!(
+            "=== {outcome} {} {}\n{}\n\n",
+            finished.id(),
+            finished.message,
+            words.log
+        );
+        logged = observer(Update::Log {
+            unit: &finished.unit,
+            text: &text,
+            red: outcome.is_red(),
+        });
+    }
+    if !matches!(outcome, Outcome::Pass | Outcome::Skip) {
+        finished.detail = words.detail;
+        finished.line = words.line;
+    }
+    if let Some(ending) = &mut finished.ending {
+        ending.stack = words.stack;
+    }
+    // The result is kept even if its log could not be.
+    let recorded = observer(Update::Finished {
+        finished,
+        brief: &words.brief,
+        retrying,
+    });
+    logged.and(recorded)
+}

@@ -1,0 +1,228 @@
+//! One supervised process tree with its session: its events in order, or why no more will come.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::Result;
+use shardwatch_reports::record::Phase;
+use shardwatch_runners::{Action, Event, Findings, Request, Session, Step};
+use shardwatch_watchdog::clock::{self, Instant};
+use shardwatch_watchdog::{
+    self as watchdog, Host, Leftovers, Meter, ProcessId, Snapshot, Stop, Tree, TreeEvent,
+};
+
+use crate::protocol::{Evidence, Reply};
+use crate::schedule::TEARDOWN_GRACE;
+use crate::verdict::TroubleKind;
+
+pub(super) struct Worker<'a> {
+    tree: Tree<'a>,
+    session: Box<dyn Session + 'a>,
+    meter: Meter,
+    /// Events that have not been passed on.
+    events: VecDeque<Event>,
+    /// Output that has not been passed on. `None` if nobody wants it.
+    unstreamed: Option<Vec<u8>>,
+    has_exited: bool,
+    /// The deadline for which the pipes have had their last look.
+    last_look: Option<Instant>,
+}
+
+/// What a wait for a worker ends in.
+pub(super) enum Heard {
+    Reply(Reply),
+    Output(Vec<u8>),
+}
+
+impl<'a> Worker<'a> {
+    /// `events` are those that the session knew of before the tree started.
+    pub(super) fn new(
+        tree: Tree<'a>,
+        session: Box<dyn Session + 'a>,
+        meter: Meter,
+        events: Vec<Event>,
+        streams: bool,
+    ) -> Self {
+        Self {
+            tree,
+            session,
+            meter,
+            events: events.into(),
+            unstreamed: streams.then(Vec::new),
+            has_exited: false,
+            last_look: None,
+        }
+    }
+
+    /// Hands the running process a further request.
+    pub(super) fn request(&mut self, request: &Request) -> Result<Reply> {
+        let Step { action, events } = self.session.request(request)?;
+        if let Action::None = action {
+            return Ok(Reply::Answered(events));
+        }
+        // They come before whatever an idle process has said, such as that it died.
+        for event in events.into_iter().rev() {
+            self.events.push_front(event);
+        }
+        Ok(Reply::Underway)
+    }
+
+    /// What can be had without waiting.
+    pub(super) fn heard_already(&mut self) -> Option<Heard> {
+        match &mut self.unstreamed {
+            Some(output) if !output.is_empty() => Some(Heard::Output(std::mem::take(output))),
+            _ => self
+                .events
+                .pop_front()
+                .map(|event| Heard::Reply(Reply::Event(event))),
+        }
+    }
+
+    /// Waits for the next event. Output is no event, so it never puts the deadline off.
+    pub(super) async fn listen(&mut self, deadline: Instant, stop: &Stop) -> Heard {
+        loop {
+            if let Some(heard) = self.heard_already() {
+                return heard;
+            } else if let Some(reason) = stop.get() {
+                return Heard::Reply(Reply::Stopped(reason));
+            } else if self.last_look == Some(deadline) {
+                return Heard::Reply(Reply::Deadline);
+            }
+            if Instant::now() >= self.meter.due {
+                if let Some(breach) = self.meter.check(&self.tree).await {
+                    return Heard::Reply(Reply::Breach(breach));
+                }
+                self.events.extend(self.session.look_around());
+                if !self.events.is_empty() {
+                    continue;
+                }
+            }
+            let mut happened = tokio::select! {
+                biased;
+                happened = self.tree.next(), if !self.has_exited => Some(happened),
+                _ = stop.wait() => None,
+                () = clock::sleep_until(deadline.min(self.meter.due)) => None,
+            };
+            // We may be the ones who were held up, so the pipes get a last look before anyone is
+            // blamed.
+            if Instant::now() >= deadline || stop.get().is_some() {
+                happened.get_or_insert_with(|| self.tree.look());
+                self.last_look = Some(deadline);
+            }
+            self.take_in(happened.unwrap_or_default());
+        }
+    }
+
+    fn take_in(&mut self, happened: Vec<TreeEvent>) {
+        for event in happened {
+            match (&event, &mut self.unstreamed) {
+                (TreeEvent::Output(bytes), Some(unstreamed)) => unstreamed.extend_from_slice(bytes),
+                (TreeEvent::Exited(_), _) => self.has_exited = true,
+                _ => {}
+            }
+            self.events.extend(self.session.feed(event));
+        }
+    }
+
+    /// Takes the evidence that suits `kind`, on the whole tree or on one `member` and what it
+    /// started.
+    pub(super) async fn investigate(&mut self, inquiry: Inquiry<'_>) -> Option<Box<Evidence>> {
+        let Inquiry {
+            host,
+            kind,
+            member,
+            only_in_exit,
+            limit,
+            stop,
+        } = inquiry;
+        let position = self.session.position(member);
+        if only_in_exit && position.phase != Phase::Exit {
+            return None;
+        }
+        let members = || {
+            let in_tree = self.tree.members();
+            let mut members = member.map_or(in_tree.clone(), watchdog::with_descendants);
+            members.retain(|id| in_tree.contains(id));
+            members
+        };
+        let main = position.dump.as_ref().map(|dump| dump.process);
+        let snapshot = match &kind {
+            TroubleKind::Stopped(reason) if !reason.wants_evidence => Snapshot::default(),
+            TroubleKind::Hang(_) | TroubleKind::FileTimeout { .. } | TroubleKind::Stopped(_) => {
+                Snapshot::take(host, &members, main, limit, stop).await
+            }
+            TroubleKind::Breach(_) => Snapshot::glance(&members).await,
+            TroubleKind::Poisoned | TroubleKind::Died(_) | TroubleKind::Garbled(_) => {
+                Snapshot::default()
+            }
+        };
+        let python = match (&position.dump, &kind) {
+            (Some(dump), TroubleKind::Died(termination)) if termination.is_crash() => {
+                dump.last_words()
+            }
+            // Inside a container, the id that a process tells us is not one of ours.
+            (Some(dump), _)
+                if !snapshot.processes.is_empty() && members().contains(&dump.process) =>
+            {
+                dump.request().await
+            }
+            _ => Vec::new(),
+        };
+        let happened = self.tree.look();
+        self.take_in(happened);
+        Some(Box::new(Evidence {
+            position,
+            findings: Findings {
+                snapshot,
+                main,
+                python,
+            },
+            late_events: self.events.drain(..).collect(),
+        }))
+    }
+
+    /// Kills one process, and says whether it was in the tree.
+    pub(super) fn kill_member(&self, member: ProcessId) -> bool {
+        let is_ours = self.tree.members().contains(&member);
+        if is_ours {
+            watchdog::kill(member);
+        }
+        is_ours
+    }
+
+    /// Lets a process whose word no longer counts release what it holds, if it can do so quickly.
+    pub(super) async fn ask_to_exit(&mut self, grace: Duration, stop: &Stop) {
+        if !matches!(
+            self.request(&Request::Exit { had_red: true }),
+            Ok(Reply::Underway)
+        ) {
+            return;
+        }
+        let exited = async {
+            while !self.has_exited {
+                let happened = self.tree.next().await;
+                self.has_exited = matches!(happened.last(), Some(TreeEvent::Exited(_)));
+            }
+        };
+        tokio::select! {
+            () = exited => {}
+            () = clock::sleep(grace.max(TEARDOWN_GRACE)) => {}
+            () = stop.after(TEARDOWN_GRACE) => {}
+        }
+    }
+
+    pub(super) async fn end(self, grace: Duration, stop: &Stop) -> Leftovers {
+        self.tree.end(grace, stop).await
+    }
+}
+
+/// What to find out about a worker, and within what limits.
+pub(super) struct Inquiry<'a> {
+    pub host: &'a Host,
+    pub kind: TroubleKind,
+    pub member: Option<ProcessId>,
+    pub only_in_exit: bool,
+    /// The time that debuggers get.
+    pub limit: Duration,
+    pub stop: &'a Stop,
+}

@@ -1,0 +1,161 @@
+//! Explains one attempt at three lengths: for the console, for the reports and for the log.
+
+use bytesize::ByteSize;
+use camino::Utf8Path;
+use shardwatch_reports::record::{StackFrame, unit_path};
+use shardwatch_reports::text;
+use shardwatch_runners::{UnitId, without_appendix};
+use shardwatch_watchdog::Process;
+
+use super::paragraphs::{paragraphs, titled};
+use super::stacks::{self, TellingStack};
+use crate::verdict::{Attempt, Trouble};
+
+const BRIEF_FAILURE_LINES: usize = 14;
+const BRIEF_OUTPUT_LINES: usize = 6;
+const BRIEF_LINE_BYTES: usize = 240;
+const MOST_PROCESSES: usize = 30;
+const MOST_EARLIER_UNITS: usize = 200;
+
+#[derive(Default)]
+pub(crate) struct Explanation {
+    /// A few lines for a terminal.
+    pub brief: String,
+    /// For the reports.
+    pub detail: String,
+    /// Everything, for the unit's log.
+    pub log: String,
+    /// The line of the unit's file to point at.
+    pub line: Option<u32>,
+    /// The frames that `brief` starts with.
+    pub stack: Vec<StackFrame>,
+}
+
+/// The parts of an explanation, each in full.
+#[derive(Default)]
+struct Parts {
+    stack: TellingStack,
+    failures: String,
+    output: String,
+    /// One line on what the process had run before.
+    history: String,
+    /// That history, the processes and all their stacks.
+    background: String,
+}
+
+pub(crate) fn explain(attempt: &Attempt, root: &Utf8Path, unit: &str) -> Explanation {
+    let mut parts = Parts {
+        failures: failures(attempt),
+        output: text::plain(&attempt.output).into_owned(),
+        ..Parts::default()
+    };
+    if let Some(trouble) = &attempt.trouble {
+        parts.stack = stacks::telling(&trouble.findings, root, &root.join(unit_path(unit)));
+        if !trouble.before.is_empty() {
+            parts.history = format!(
+                "this process had run {}",
+                text::counted(trouble.before.len(), "other file")
+            );
+        }
+        parts.background = background(trouble, &parts.history, root);
+    }
+    let report = &attempt.report;
+    let failing_line = report.problems.iter().find_map(|problem| problem.line);
+    Explanation {
+        brief: parts.brief(attempt.trouble.is_some()),
+        detail: parts.within(16 << 10, 16 << 10, 32 << 10),
+        log: parts.within(256 << 10, usize::MAX, 512 << 10),
+        line: parts.stack.line.or(failing_line).or(report.line),
+        stack: parts.stack.frames,
+    }
+}
+
+impl Parts {
+    /// Everything, with the failures, the output and the background each cut to a size in bytes.
+    fn within(&self, failure_bytes: usize, output_bytes: usize, background_bytes: usize) -> String {
+        paragraphs([
+            self.stack.text.clone(),
+            text::clip(&self.failures, failure_bytes).into(),
+            titled(
+                "output",
+                text::clip(&self.output, output_bytes).trim_matches('\n'),
+            ),
+            text::clip(&self.background, background_bytes).into(),
+        ])
+    }
+
+    fn brief(&self, had_trouble: bool) -> String {
+        let has_only_output = self.failures.is_empty() && !had_trouble;
+        let output_lines = if has_only_output {
+            BRIEF_FAILURE_LINES
+        } else {
+            BRIEF_OUTPUT_LINES
+        };
+        let last_words =
+            text::last_lines(without_appendix(&self.output, had_trouble), output_lines);
+        let mut lines: Vec<_> = self.stack.text.lines().map(str::to_owned).collect();
+        lines.extend(
+            text::last_lines(&self.failures, BRIEF_FAILURE_LINES)
+                .into_iter()
+                .map(str::to_owned),
+        );
+        lines.extend(last_words.into_iter().map(|line| format!("| {line}")));
+        lines.extend(self.history.lines().map(str::to_owned));
+        let lines: Vec<_> = lines
+            .iter()
+            .map(|line| text::shorten(line, BRIEF_LINE_BYTES))
+            .collect();
+        lines.join("\n")
+    }
+}
+
+/// The tracebacks. A failure that has none is in the result's message, unless trouble took that.
+fn failures(attempt: &Attempt) -> String {
+    let mut texts = Vec::new();
+    for problem in attempt
+        .report
+        .problems
+        .iter()
+        .chain(&attempt.report.retried)
+    {
+        if !problem.detail.is_empty() {
+            texts.push(text::plain(&problem.detail).trim_matches('\n').to_owned());
+        } else if attempt.trouble.is_some() {
+            texts.push(problem.message.clone());
+        }
+    }
+    paragraphs(texts)
+}
+
+fn background(trouble: &Trouble, history: &str, root: &Utf8Path) -> String {
+    let recent: &[UnitId] =
+        &trouble.before[trouble.before.len().saturating_sub(MOST_EARLIER_UNITS)..];
+    let mut earlier_units = String::new();
+    if !recent.is_empty() {
+        earlier_units = format!("{history}, most recently last:\n  {}", recent.join("\n  "));
+    }
+    paragraphs([
+        earlier_units,
+        titled(
+            "processes",
+            &processes(&trouble.findings.snapshot.processes),
+        ),
+        stacks::in_full(&trouble.findings, root),
+    ])
+}
+
+fn processes(all: &[Process]) -> String {
+    let mut lines = Vec::new();
+    for process in all.iter().take(MOST_PROCESSES) {
+        lines.push(format!(
+            "{}: {}, {}",
+            process.title(),
+            process.condition(),
+            ByteSize(process.resident_bytes)
+        ));
+    }
+    if all.len() > MOST_PROCESSES {
+        lines.push(format!("and {} more", all.len() - MOST_PROCESSES));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,127 @@
+//! What passes between a policy, which decides, and the supervisor, which acts.
+//!
+//! A policy has no clock, no processes and no files. It is told what has happened, and answers with
+//! effects. `Schedule` is the policy for a lane, and `bisect` has one for a user's own command.
+
+use shardwatch_gpu_probes::Failure;
+use shardwatch_reports::record::{Finished, Record};
+use shardwatch_runners::{Event, Findings, Position, Request, UnitId};
+use shardwatch_watchdog::clock::Instant;
+use shardwatch_watchdog::{Breach, Leftovers, ProcessId, Reason};
+
+use crate::verdict::{Attempt, TroubleKind};
+
+/// A place for one worker, from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SlotId(pub usize);
+
+/// A position in the run's list of usable devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct DeviceIndex(pub usize);
+
+pub(crate) trait Policy {
+    /// The first input is `Begin`, and none follows the effect `Over`.
+    fn on(&mut self, now: Instant, input: Input) -> Vec<Effect>;
+}
+
+pub(crate) enum Input {
+    Begin,
+    /// The run must wind up. This comes before any reply that the stop has caused.
+    Stop,
+    /// The time of a `WakeAt` has come.
+    Wake,
+    Reply(SlotId, Reply),
+    Probed(ProbeOrder, Result<(), Failure>),
+}
+
+/// Effects are carried out in order, so a result is on disk before its process is ended.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "effects are few, and are carried out at once"
+)]
+pub(crate) enum Effect {
+    Record(Record),
+    /// Put a result into words, and record it.
+    Conclude(Box<Conclusion>),
+    /// For a unit's log: output that belongs to no test.
+    Log(UnitId, String),
+    /// A unit has no more to run.
+    UnitDone(UnitId),
+    /// A slot has one operation at a time, and each gets one reply.
+    Do(SlotId, Operation),
+    Probe(ProbeOrder),
+    WakeAt(Instant),
+    /// Cut every wait short.
+    Stop(Reason),
+    /// Trouble of ours or the user's. The run is to end with the first such error.
+    Error(anyhow::Error),
+    /// No process is left, and nothing more will happen.
+    Over,
+}
+
+pub(crate) enum Operation {
+    /// The reply is `Underway`, `Answered` or `Failed`. A new process sees `devices`.
+    Request {
+        request: Request,
+        devices: Vec<DeviceIndex>,
+    },
+    /// The reply is `Event`, `Deadline`, `Breach` or `Stopped`.
+    Listen { until: Instant },
+    /// Take evidence on the slot's tree, or on one `member` of it. The reply is `Evidence`.
+    Investigate {
+        kind: TroubleKind,
+        member: Option<ProcessId>,
+        /// Take none unless the process is on its way out.
+        only_in_exit: bool,
+    },
+    /// The reply is `Killed`.
+    KillMember(ProcessId),
+    /// End the slot's tree. With `politely`, it first gets a moment to exit. The reply is `Ended`.
+    End { politely: bool },
+}
+
+pub(crate) enum Reply {
+    /// A process has the request.
+    Underway,
+    /// No process took the request, and these events are all that comes of it.
+    Answered(Vec<Event>),
+    /// The request could not be made, and the run is stopping for that.
+    Failed,
+    Event(Event),
+    Deadline,
+    Breach(Breach),
+    Stopped(Reason),
+    Evidence(Option<Box<Evidence>>),
+    /// Whether the process was in the tree, and so could be killed.
+    Killed(bool),
+    Ended(Leftovers),
+    /// The kernel has killed some process for want of memory. This comes just before the reply
+    /// with a failure or with evidence, and is no reply itself.
+    OomKill,
+}
+
+/// What was found out about a process that hung or died.
+pub(crate) struct Evidence {
+    pub position: Position,
+    pub findings: Findings,
+    /// The events that came meanwhile. Only a process in step with us has none.
+    pub late_events: Vec<Event>,
+}
+
+/// It comes back with the probe's answer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ProbeOrder {
+    pub device: DeviceIndex,
+    /// The slot whose trouble called for it. With none, no worker is running.
+    pub slot: Option<SlotId>,
+    pub ordered_at: Instant,
+}
+
+/// A result, and the attempt that it came from.
+pub(crate) struct Conclusion {
+    /// Its detail, its line and its stack are still to be filled in.
+    pub finished: Finished,
+    pub attempt: Attempt,
+    /// Another attempt will follow.
+    pub retrying: bool,
+}

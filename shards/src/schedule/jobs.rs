@@ -1,0 +1,202 @@
+//! Finds a job for a slot that has none, and shares a pass's tests out among jobs.
+
+use shardwatch_reports::record::Record;
+use shardwatch_runners::Isolation;
+
+use super::occupancy::Standing;
+use super::pass::{Neighbours, Owner, UnitIndex};
+use super::replay::Turn;
+use super::slot::{Job, Stage};
+use super::state::{Schedule, rounded_seconds};
+use crate::protocol::{Effect, SlotId};
+
+/// What a slot with no job is to do.
+enum Next {
+    Take(UnitIndex),
+    /// Its warm process may be of use later.
+    WaitWithProcess,
+    /// Its process would only hold device memory.
+    WaitEmpty,
+}
+
+impl Schedule<'_> {
+    /// Says whether the slot has something to do now.
+    pub(super) fn look_for_job(&mut self, slot: SlotId) -> bool {
+        let has_process = self.slots[slot.0].process.is_some();
+        if !has_process && self.occupancy.vacate(slot) {
+            self.has_changed = true;
+        }
+        match self.next_for(slot) {
+            Next::Take(unit) => self.assign(slot, unit),
+            Next::WaitEmpty if has_process => self.dismiss(slot),
+            Next::WaitEmpty | Next::WaitWithProcess => return false,
+        }
+        true
+    }
+
+    fn next_for(&mut self, slot: SlotId) -> Next {
+        if self.is_stopping || self.queue.is_finished() {
+            return Next::WaitEmpty;
+        }
+        let is_on_retired_device = self.occupancy.standing(slot) == Standing::Retired;
+        if is_on_retired_device
+            && (self.occupancy.is_occupied(slot) || !self.occupancy.move_to_best_device(slot))
+        {
+            return Next::WaitEmpty;
+        }
+        if self.occupancy.standing(slot) == Standing::Doubted
+            || !self.occupancy.admits(slot, Neighbours::Any)
+        {
+            return Next::WaitWithProcess;
+        }
+        let may_join = self.lane.workers.split_files && self.replay.is_none();
+        let turn = self
+            .replay
+            .as_mut()
+            .map(|replay| replay.turn(slot, &self.queue, self.now));
+        let unit = match turn {
+            Some(Turn::Now(unit)) => {
+                self.queue.ready.retain(|ready| *ready != unit);
+                Some(unit)
+            }
+            Some(Turn::Later(time)) => {
+                self.effects.extend(time.map(Effect::WakeAt));
+                return Next::WaitWithProcess;
+            }
+            Some(Turn::Never) => None,
+            None if may_join && self.queue.ready.is_empty() => self.queue.longest_shareable(),
+            None => self.queue.ready.pop_front(),
+        };
+        match unit.or_else(|| self.next_solitary(slot)) {
+            Some(unit) => Next::Take(unit),
+            None if may_join && self.queue.solitary.is_empty() => Next::WaitWithProcess,
+            None => Next::WaitEmpty,
+        }
+    }
+
+    /// A unit that must run alone, if it can start now. Such jobs go last, because they must wait
+    /// for every other slot to empty.
+    fn next_solitary(&mut self, slot: SlotId) -> Option<UnitIndex> {
+        let unit = *self.queue.solitary.front()?;
+        let neighbours = self.queue.pass(unit).terms.neighbours;
+        if self.occupancy.is_occupied(slot) || !self.occupancy.admits(slot, neighbours) {
+            return None;
+        }
+        self.queue.solitary.pop_front()
+    }
+
+    fn assign(&mut self, slot: SlotId, index: UnitIndex) {
+        let terms = self.queue.pass(index).terms;
+        let is_helper = self.queue.unit(index).holders > 0;
+        self.queue.hold(index);
+        self.occupancy.occupy(slot, terms.neighbours);
+        let mut job = Job {
+            owner: Owner {
+                index,
+                unit: self.queue.unit(index).id.clone(),
+                terms,
+            },
+            stage: Stage::MakeWay,
+            needs_own_process: terms.retry.is_some()
+                || terms.neighbours != Neighbours::Any
+                || self.lane.suite.isolation == Isolation::File,
+            is_helper,
+            replayed_process: self
+                .replay
+                .as_ref()
+                .map_or(0, |replay| replay.process_of(index)),
+            claimed: Vec::new(),
+            doubtful: Vec::new(),
+            working_since: self.now,
+        };
+        // Claiming before importing means that no worker imports a file only to find it finished.
+        self.claim(&mut job);
+        self.slot(slot).job = Some(job);
+    }
+
+    /// Unless the job still has tests, gives it as many as one request should take.
+    pub(super) fn claim(&mut self, job: &mut Job) {
+        if !job.claimed.is_empty() {
+            return;
+        }
+        let size = self.settings.request_size;
+        let waiting = &mut self.queue.pass_mut(job.owner.index).tests;
+        let mut most = size.tests;
+        if self.lane.workers.split_files {
+            // Shares shrink towards the end, so that all slots finish together at the cost of few
+            // processes.
+            most = most.min(waiting.len().div_ceil(2 * self.settings.slots));
+        }
+        let mut bytes = 0;
+        while job.claimed.len() < most
+            && bytes < size.bytes
+            && let Some(test) = waiting.pop_front()
+        {
+            bytes += test
+                .name()
+                .map_or(0, |name| name.len() + size.bytes_per_name);
+            job.claimed.push(test);
+        }
+    }
+
+    /// For a job whose process cannot run its tests. If the pass is shared, they are left to the
+    /// other process, and the answer is true.
+    pub(super) fn leave_to_others(&mut self, job: &Job) -> bool {
+        let is_shared = job.is_helper || self.queue.unit(job.owner.index).holders > 1;
+        self.queue.pass_mut(job.owner.index).is_closed_to_helpers |= is_shared;
+        is_shared
+    }
+
+    /// Drops what is left of the job's pass, which leaves those tests `not-run`.
+    pub(super) fn give_up(&mut self, slot: SlotId, job: &mut Job, reason: String) {
+        let pass = self.queue.pass_mut(job.owner.index);
+        let any_left = !pass.is_spent() || !job.claimed.is_empty();
+        pass.is_unlisted = false;
+        pass.tests.clear();
+        job.claimed.clear();
+        if any_left && job.owner.terms.is_audit() {
+            self.fail_audit(slot, &job.owner, &reason);
+        } else if any_left {
+            self.record(Record::GaveUp {
+                unit: job.owner.unit.to_string(),
+                reason,
+            });
+        }
+    }
+
+    /// Ends a job, and hands back the tests that it has not finished.
+    pub(super) fn release(&mut self, slot: SlotId, job: Job) {
+        let Job {
+            owner,
+            claimed,
+            doubtful,
+            working_since,
+            ..
+        } = job;
+        // What happened on a dead device says nothing about the test, so it runs again on another.
+        if self.occupancy.standing(slot) == Standing::Retired {
+            for test in doubtful {
+                self.queue.retry(
+                    owner.index,
+                    test,
+                    owner.terms.for_free_retry(owner.terms.neighbours),
+                );
+            }
+        }
+        // An audit is no part of what the unit takes.
+        let seconds = if owner.terms.is_audit() {
+            0.0
+        } else {
+            rounded_seconds(self.now.since(working_since))
+        };
+        self.record(Record::Left {
+            at: self.journal_time(),
+            slot: slot.0,
+            seconds,
+        });
+        if self.queue.release(owner.index, claimed, self.now) {
+            self.effects.push(Effect::UnitDone(owner.unit));
+        }
+        self.has_changed = true;
+    }
+}

@@ -1,0 +1,36 @@
+//! Decides what runs where and when, and what comes of it. It alone holds the state of a run.
+//!
+//! It has no clock, no processes and no files, so `simulator` can drive it through any lane.
+//!
+//! `state` defines `Schedule`. Its methods are in a file for each concern:
+//!
+//! - `dispatch` takes an input, and moves the run from one round to the next.
+//! - `jobs` gives an idle slot a job, and `stages` takes the job through its stages.
+//! - `requests` follows one request to its end, and `processes` starts and ends processes.
+//! - `results` judges and records attempts, and plans retries.
+//! - `devices` probes and retires devices, and `proof` runs what a green verdict still needs.
+
+mod audits;
+mod devices;
+mod dispatch;
+mod jobs;
+mod occupancy;
+mod pass;
+mod processes;
+mod proof;
+mod queue;
+mod replay;
+mod requests;
+mod results;
+#[cfg(test)]
+mod simulator;
+mod skips;
+mod slot;
+mod stages;
+mod state;
+mod strikes;
+
+pub(crate) use queue::Assignment;
+pub(crate) use replay::Placement;
+pub(crate) use requests::TEARDOWN_GRACE;
+pub(crate) use state::{Schedule, Settings};

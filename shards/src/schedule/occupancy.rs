@@ -1,0 +1,175 @@
+//! Which slot is on which device, who may run beside whom, and which devices can be trusted.
+//!
+//! A lane without devices is one device that never fails.
+
+use super::pass::Neighbours;
+use crate::protocol::{DeviceIndex, SlotId};
+
+#[derive(Clone, Copy, Default)]
+struct Place {
+    device: Option<DeviceIndex>,
+    /// What its job or its process tolerates, if it has either. An idle process still holds memory.
+    occupant: Option<Neighbours>,
+    /// Since its test started, another process has been on its device, or on any.
+    had_neighbours: bool,
+    had_company: bool,
+    /// It has seen trouble that calls for a probe.
+    doubts: bool,
+}
+
+/// What a slot may think of its device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Standing {
+    Trusted,
+    /// Another slot has a probe due or under way.
+    Doubted,
+    Retired,
+}
+
+pub(super) struct Occupancy {
+    /// By slot.
+    places: Vec<Place>,
+    /// By device.
+    retired: Vec<bool>,
+    slots_per_device: usize,
+}
+
+impl Occupancy {
+    pub(super) fn new(slots: usize, devices: usize, slots_per_device: usize) -> Self {
+        let mut occupancy = Self {
+            places: vec![Place::default(); slots],
+            retired: vec![false; devices.max(1)],
+            slots_per_device,
+        };
+        for slot in 0..slots {
+            occupancy.move_to_best_device(SlotId(slot));
+        }
+        occupancy
+    }
+
+    /// Moves an empty slot to the least used device that has room, and says whether there was one.
+    pub(super) fn move_to_best_device(&mut self, slot: SlotId) -> bool {
+        self.places[slot.0].device = None;
+        let load = |device: &DeviceIndex| {
+            self.places
+                .iter()
+                .filter(|place| place.device == Some(*device))
+                .count()
+        };
+        let best = self
+            .in_service()
+            .min_by_key(load)
+            .filter(|device| load(device) < self.slots_per_device);
+        self.places[slot.0].device = best;
+        best.is_some()
+    }
+
+    fn in_service(&self) -> impl Iterator<Item = DeviceIndex> {
+        (0..self.retired.len())
+            .map(DeviceIndex)
+            .filter(|device| !self.is_retired(*device))
+    }
+
+    fn others(&self, slot: SlotId) -> impl Iterator<Item = &Place> {
+        self.places[..slot.0]
+            .iter()
+            .chain(&self.places[slot.0 + 1..])
+    }
+
+    /// The devices that the slot's tests can see, its own first.
+    pub(super) fn visible_devices(&self, slot: SlotId) -> Vec<DeviceIndex> {
+        let place = self.places[slot.0];
+        let mut devices = Vec::from_iter(place.device);
+        if place.occupant == Some(Neighbours::None) {
+            devices.extend(
+                self.in_service()
+                    .filter(|device| Some(*device) != place.device),
+            );
+        }
+        devices
+    }
+
+    pub(super) fn standing(&self, slot: SlotId) -> Standing {
+        let device = self.places[slot.0].device;
+        if device.is_none_or(|device| self.is_retired(device)) {
+            Standing::Retired
+        } else if self
+            .others(slot)
+            .any(|other| other.doubts && other.device == device)
+        {
+            Standing::Doubted
+        } else {
+            Standing::Trusted
+        }
+    }
+
+    /// Whether a job that tolerates `neighbours` could start on the slot, given what the others do.
+    pub(super) fn admits(&self, slot: SlotId, neighbours: Neighbours) -> bool {
+        self.others(slot).all(
+            |other| match other.occupant.map(|theirs| theirs.max(neighbours)) {
+                None | Some(Neighbours::Any) => true,
+                Some(Neighbours::NoneOnItsDevice) => other.device != self.places[slot.0].device,
+                Some(Neighbours::None) => false,
+            },
+        )
+    }
+
+    pub(super) fn occupy(&mut self, slot: SlotId, neighbours: Neighbours) {
+        let device = self.places[slot.0].device;
+        for place in &mut self.places {
+            place.had_company = true;
+            place.had_neighbours |= place.device == device;
+        }
+        self.places[slot.0].occupant = Some(neighbours);
+        self.test_starts(slot);
+    }
+
+    /// Empties the slot, and says whether it was occupied.
+    pub(super) fn vacate(&mut self, slot: SlotId) -> bool {
+        self.places[slot.0].occupant.take().is_some()
+    }
+
+    pub(super) fn is_occupied(&self, slot: SlotId) -> bool {
+        self.places[slot.0].occupant.is_some()
+    }
+
+    pub(super) fn test_starts(&mut self, slot: SlotId) {
+        let device = self.places[slot.0].device;
+        let occupied = || self.others(slot).filter(|other| other.occupant.is_some());
+        let has_company = occupied().next().is_some();
+        let has_neighbours = occupied().any(|other| other.device == device);
+        self.places[slot.0].had_company = has_company;
+        self.places[slot.0].had_neighbours = has_neighbours;
+    }
+
+    /// Whether another process has been on the slot's device since its test started.
+    pub(super) fn had_neighbours(&self, slot: SlotId) -> bool {
+        self.places[slot.0].had_neighbours
+    }
+
+    /// Whether another process has run on the machine since the slot's test started.
+    pub(super) fn had_company(&self, slot: SlotId) -> bool {
+        self.places[slot.0].had_company
+    }
+
+    pub(super) fn doubts(&self, slot: SlotId) -> bool {
+        self.places[slot.0].doubts
+    }
+
+    pub(super) fn set_doubts(&mut self, slot: SlotId, doubts: bool) {
+        self.places[slot.0].doubts = doubts;
+    }
+
+    /// Takes the device out of service, and says whether it was still in it.
+    pub(super) fn retire(&mut self, device: DeviceIndex) -> bool {
+        !std::mem::replace(&mut self.retired[device.0], true)
+    }
+
+    pub(super) fn is_retired(&self, device: DeviceIndex) -> bool {
+        self.retired[device.0]
+    }
+
+    pub(super) fn has_device_in_service(&self) -> bool {
+        self.in_service().next().is_some()
+    }
+}

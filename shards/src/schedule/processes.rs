@@ -1,0 +1,171 @@
+//! Keeps track of each slot's process, from a start that may have to wait for room to its end.
+
+use std::time::Duration;
+
+use shardwatch_reports::record::NoteKind;
+use shardwatch_reports::text;
+use shardwatch_runners::{Request, UnitId};
+use shardwatch_watchdog::{Leftovers, ROOM_POLL};
+
+use super::audits::Unproved;
+use super::pass::Owner;
+use super::slot::{Activity, Postponed, Process, Serving, Slot};
+use super::state::Schedule;
+use crate::protocol::{Effect, Operation, SlotId};
+
+/// How long a slot waits for room once no other slot is at work, and so none is about to make any.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A start that has lasted this long is not another false one.
+const REAL_START: Duration = Duration::from_secs(1);
+const MOST_NAMED: usize = 5;
+
+impl Schedule<'_> {
+    /// The slot's process, which may be new, has taken a request about `owner`.
+    pub(super) fn hand_to_process(&mut self, slot: SlotId, owner: &Owner) {
+        let process = self.slot(slot).process.get_or_insert_with(|| Process {
+            history: Vec::new(),
+            had_red: false,
+            unproved: Unproved::default(),
+            is_spent: false,
+        });
+        if process
+            .history
+            .last()
+            .is_none_or(|last| last.index != owner.index)
+        {
+            process.history.push(owner.clone());
+        }
+    }
+
+    /// The units that the slot's process ran before its latest.
+    pub(super) fn earlier_units(&self, slot: SlotId) -> Vec<UnitId> {
+        let history = self.slots[slot.0]
+            .process
+            .as_ref()
+            .map_or(&[][..], |process| &process.history);
+        let earlier = &history[..history.len().saturating_sub(1)];
+        earlier.iter().map(|owner| owner.unit.clone()).collect()
+    }
+
+    /// Has the slot's process exit. In a run that is stopping, how it does so no longer counts.
+    pub(super) fn dismiss(&mut self, slot: SlotId) {
+        match &self.slots[slot.0].process {
+            Some(process) if !self.is_stopping => {
+                let request = Request::Exit {
+                    had_red: process.had_red,
+                };
+                self.ask_about_last_unit(slot, request);
+            }
+            _ => self.end_process(slot, true),
+        }
+    }
+
+    /// Ends whatever is left of the slot's tree, if it has one.
+    pub(super) fn end_process(&mut self, slot: SlotId, politely: bool) {
+        if self.slots[slot.0].process.is_some() {
+            self.effects
+                .push(Effect::Do(slot, Operation::End { politely }));
+            self.slot(slot).activity = Activity::Ending;
+        }
+    }
+
+    pub(super) fn take_leftovers(&mut self, slot: SlotId, leftovers: Leftovers) {
+        let Some(process) = self.slot(slot).process.take() else {
+            return;
+        };
+        if !process.unproved.is_empty() {
+            self.unproved.push(process.unproved);
+        }
+        let units = || {
+            let latest_first: Vec<_> = process
+                .history
+                .iter()
+                .rev()
+                .map(|owner| &owner.unit)
+                .collect();
+            text::some_of(&latest_first, MOST_NAMED)
+        };
+        if !leftovers.leaks.is_empty() {
+            let leaks = text::some_of(&leftovers.leaks, MOST_NAMED);
+            self.note(
+                NoteKind::Leak,
+                format!("killed {leaks}, left running by {}", units()),
+            );
+        }
+        if !leftovers.survivors.is_empty() {
+            let survivors = text::some_of(&leftovers.survivors, MOST_NAMED);
+            self.note(
+                NoteKind::Unkillable,
+                format!("abandoned after SIGKILL, from {}: {survivors}", units()),
+            );
+            self.doubt_device(slot);
+        }
+    }
+
+    /// Puts off a request whose process could not start, through no fault of its tests.
+    pub(super) fn postpone(&mut self, slot: SlotId, mut serving: Box<Serving>, reason: String) {
+        self.end_process(slot, false);
+        serving.hopeless_since.get_or_insert(self.now);
+        let until = self.now + ROOM_POLL;
+        self.effects.push(Effect::WakeAt(until));
+        self.slot(slot).postponed = Some(Postponed {
+            serving,
+            reason,
+            until,
+        });
+    }
+
+    /// Makes a postponed request again, or stops the run if there is no hope. Says whether its time
+    /// had come.
+    pub(super) fn try_again(&mut self, slot: SlotId) -> bool {
+        let is_due = |postponed: &mut Postponed| self.is_stopping || self.now >= postponed.until;
+        let Some(Postponed {
+            mut serving,
+            reason,
+            ..
+        }) = self.slots[slot.0].postponed.take_if(is_due)
+        else {
+            return false;
+        };
+        let mut others = self
+            .slots
+            .iter()
+            .enumerate()
+            .filter(|(other, _)| *other != slot.0);
+        if others.any(|(_, other)| self.is_at_work(other)) {
+            serving.hopeless_since = Some(self.now);
+        }
+        if serving
+            .hopeless_since
+            .is_some_and(|since| self.now.since(since) >= PATIENCE)
+        {
+            self.stop(format!("no worker could be started: {reason}"));
+        }
+        if self.is_stopping {
+            serving.cannot_go_on = true;
+            self.hand_answer_to_job(slot, serving);
+            return true;
+        }
+        // The wait is not the unit's doing, so it counts against none of its limits.
+        let waited = self.now.since(serving.made_at);
+        serving.file_deadline = serving.file_deadline.map(|deadline| deadline + waited);
+        self.queue.put_off_deadline(serving.owner.index, waited);
+        if let Some(job) = &mut self.slot(slot).job {
+            job.working_since += waited;
+        }
+        self.make_request(slot, serving);
+        true
+    }
+
+    /// Whether a slot is running something, which it does under a deadline.
+    fn is_at_work(&self, slot: &Slot) -> bool {
+        match &slot.activity {
+            _ if slot.postponed.is_some() => false,
+            Activity::Idle => false,
+            Activity::Serving(serving) => {
+                serving.hopeless_since.is_none() || self.now.since(serving.made_at) >= REAL_START
+            }
+            Activity::Investigating { .. } | Activity::Ending | Activity::Probing { .. } => true,
+        }
+    }
+}

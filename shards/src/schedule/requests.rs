@@ -1,0 +1,374 @@
+//! Follows one request from when it is made until it ends, and turns what goes wrong into a result.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use shardwatch_reports::record::{NoteKind, Record};
+use shardwatch_reports::text;
+use shardwatch_runners::{Event, Request, SuiteLimit};
+use shardwatch_watchdog::clock::Instant;
+
+use super::occupancy::Standing;
+use super::pass::Owner;
+use super::slot::{Activity, Answer, Serving, Stage};
+use super::state::Schedule;
+use crate::protocol::{Effect, Evidence, Operation, Reply, SlotId};
+use crate::verdict::{self, Attempt, TimeLimit, Trouble, TroubleKind};
+
+/// The least that a process gets to tear down in once its word no longer counts.
+pub(crate) const TEARDOWN_GRACE: Duration = Duration::from_secs(1);
+
+/// How a request has ended.
+enum End {
+    /// Its process lives, or it needed none.
+    Served,
+    /// Its process has exited as the framework does.
+    Exited {
+        is_clean: bool,
+    },
+    /// Its process must go, and has a result that says why.
+    Lost,
+    /// Its process must go, and may first release what it holds.
+    Poisoned,
+    Trouble(TroubleKind),
+    FalseStart(String),
+}
+
+impl Schedule<'_> {
+    pub(super) fn ask(
+        &mut self,
+        slot: SlotId,
+        owner: Owner,
+        request: Request,
+        file_deadline: Option<Instant>,
+    ) {
+        let serving = Serving::new(owner, request, self.lane_limit(), file_deadline, self.now);
+        self.make_request(slot, serving);
+    }
+
+    /// Makes a request whose trouble belongs to the last unit that the slot's process ran.
+    pub(super) fn ask_about_last_unit(&mut self, slot: SlotId, request: Request) {
+        let process = self.slots[slot.0].process.as_ref();
+        if let Some(last) = process.and_then(|process| process.history.last()) {
+            self.ask(slot, last.clone(), request, None);
+        }
+    }
+
+    pub(super) fn make_request(&mut self, slot: SlotId, mut serving: Box<Serving>) {
+        serving.made_at = self.now;
+        let operation = Operation::Request {
+            request: serving.request.clone(),
+            devices: self.devices_of(slot),
+        };
+        self.effects.push(Effect::Do(slot, operation));
+        self.slot(slot).activity = Activity::Serving(serving);
+    }
+
+    pub(super) fn follow_request(&mut self, slot: SlotId, mut serving: Box<Serving>, reply: Reply) {
+        let end = match reply {
+            Reply::Underway => {
+                self.hand_to_process(slot, &serving.owner);
+                self.start_clock(slot, &mut serving, None);
+                None
+            }
+            Reply::Answered(events) => {
+                let mut ends = events
+                    .into_iter()
+                    .filter_map(|event| self.take_event(slot, &mut serving, event));
+                Some(ends.next().unwrap_or(End::Served))
+            }
+            Reply::Event(event) => self.take_event(slot, &mut serving, event),
+            Reply::Deadline => Some(End::Trouble(self.passed_deadline(&serving))),
+            Reply::Breach(breach) => Some(End::Trouble(TroubleKind::Breach(breach))),
+            Reply::Stopped(reason) => Some(End::Trouble(TroubleKind::Stopped(reason))),
+            _ => Some(End::Lost),
+        };
+        match end {
+            Some(end) => self.end_request(slot, serving, end),
+            None => {
+                self.effects.push(Effect::Do(
+                    slot,
+                    Operation::Listen {
+                        until: serving.deadline(),
+                    },
+                ));
+                self.slot(slot).activity = Activity::Serving(serving);
+            }
+        }
+    }
+
+    /// Takes in one of a session's events, and says so if that ends the request.
+    fn take_event(&mut self, slot: SlotId, serving: &mut Serving, event: Event) -> Option<End> {
+        match event {
+            Event::Ready => self.command_is_sound = true,
+            Event::WarmedUp => {
+                if let Some(job) = &mut self.slots[slot.0].job {
+                    job.working_since = self.now;
+                }
+                self.start_clock(slot, serving, None);
+            }
+            Event::Listed { tests, module } => {
+                self.take_listing(slot, &serving.owner, tests, module)
+            }
+            Event::Opened => serving.answer = Answer::Opened,
+            Event::Absent(absence) => serving.answer = Answer::Absent(absence),
+            Event::Banned(need) => serving.answer = Answer::Banned(need),
+            Event::NotFound => serving.answer = Answer::NotFound,
+            Event::Started(test) => self.start_clock(slot, serving, Some(test)),
+            Event::Limit(limit) => self.take_suite_limit(serving, limit),
+            Event::Met(needs) => self.strikes.met(&needs),
+            Event::Restarted => {
+                serving.progress = self.now;
+                serving.teardown_deadline = None;
+            }
+            Event::Failing { problem, output } => {
+                if verdict::poisons_process(&problem, &output, &self.lane.rules) {
+                    let grace = self.lane.timeouts.kill_grace.max(TEARDOWN_GRACE);
+                    serving.teardown_deadline.get_or_insert(self.now + grace);
+                }
+            }
+            // What was known before a false start is known again after it.
+            Event::Finished {
+                test: Some(test), ..
+            } if serving.finished.contains(&test) => {}
+            Event::Finished {
+                test,
+                report,
+                output,
+            } => {
+                let duration = self.now.since(serving.began);
+                self.take_attempt(
+                    slot,
+                    serving,
+                    test,
+                    Attempt {
+                        report,
+                        output,
+                        ..Attempt::default()
+                    },
+                    duration,
+                );
+                // Whatever such a process goes on to report is not to be believed.
+                if serving.is_poisoned || self.occupancy.standing(slot) == Standing::Retired {
+                    return Some(End::Poisoned);
+                }
+                self.start_clock(slot, serving, None);
+            }
+            Event::Log(output) if output.trim().is_empty() => {}
+            Event::Log(output) => self
+                .effects
+                .push(Effect::Log(serving.owner.unit.clone(), output)),
+            Event::Note(text) => self.note(NoteKind::Option, text),
+            Event::Rejected(why) if !self.command_is_sound => {
+                self.stop(text::single_spaced(&why));
+                self.effects.push(Effect::Error(anyhow!(why)));
+                return Some(End::Lost);
+            }
+            Event::Rejected(_) | Event::Member(..) => {}
+            Event::Served { is_spent } => {
+                serving.cannot_go_on = is_spent;
+                if let Some(process) = &mut self.slot(slot).process {
+                    process.is_spent = is_spent;
+                }
+                return Some(End::Served);
+            }
+            Event::Exited { is_clean } => return Some(End::Exited { is_clean }),
+            Event::Died(termination) => return Some(End::Trouble(TroubleKind::Died(termination))),
+            Event::Garbled(how) => return Some(End::Trouble(TroubleKind::Garbled(how))),
+            Event::FalseStart(reason) => return Some(End::FalseStart(reason)),
+        }
+        None
+    }
+
+    /// Starts the clock for a test or, with `None`, for whatever the process does between tests.
+    fn start_clock(&mut self, slot: SlotId, serving: &mut Serving, test: Option<usize>) {
+        let subject = serving.subject(test);
+        let own_limit = self
+            .lane
+            .rules
+            .for_test(&serving.owner.unit, subject.name())
+            .test_timeout;
+        serving.current = test;
+        serving.began = self.now;
+        serving.progress = self.now;
+        serving.teardown_deadline = None;
+        serving.limit = self.lane_limit();
+        if let Some(after) = own_limit {
+            serving.limit.after = after;
+        }
+        if !subject.is_test() {
+            return;
+        }
+        self.occupancy.test_starts(slot);
+        // No result follows in an audit, so in the journal the test would seem to run for ever.
+        if !serving.owner.terms.is_audit() {
+            let name = subject.name().map(ToString::to_string);
+            self.record(Record::Started {
+                at: self.journal_time(),
+                slot: slot.0,
+                name,
+            });
+        }
+    }
+
+    fn lane_limit(&self) -> TimeLimit {
+        TimeLimit {
+            after: self.lane.timeouts.test,
+            name: "test-timeout",
+        }
+    }
+
+    /// An override outranks the suite's own limits, and `--test-timeout` outranks its default.
+    fn take_suite_limit(&self, serving: &mut Serving, limit: Option<SuiteLimit>) {
+        let subject = serving.subject(serving.current);
+        let has_override = self
+            .lane
+            .rules
+            .for_test(&serving.owner.unit, subject.name())
+            .test_timeout
+            .is_some();
+        let is_own = limit.is_some_and(|limit| limit.is_own);
+        if has_override || (self.lane.timeouts.test_is_forced && !is_own) {
+            return;
+        }
+        serving.progress = self.now;
+        serving.limit = match limit {
+            Some(SuiteLimit { after, name, .. }) => TimeLimit { after, name },
+            None => self.lane_limit(),
+        };
+    }
+
+    /// The trouble of a request whose earliest deadline has passed.
+    fn passed_deadline(&self, serving: &Serving) -> TroubleKind {
+        if serving.teardown_deadline.is_some() {
+            TroubleKind::Poisoned
+        } else if serving.deadline() < serving.own_deadline() {
+            TroubleKind::FileTimeout {
+                after: self.lane.file_timeout_of(&serving.owner.unit),
+                own_time: self.now.since(serving.progress),
+            }
+        } else {
+            TroubleKind::Hang(serving.limit)
+        }
+    }
+
+    fn end_request(&mut self, slot: SlotId, mut serving: Box<Serving>, end: End) {
+        match end {
+            End::Served => {}
+            End::Exited { is_clean } => {
+                if is_clean && let Some(process) = &mut self.slot(slot).process {
+                    process.unproved.take_clean_exit();
+                }
+                self.end_process(slot, false);
+            }
+            End::Lost | End::Poisoned => {
+                serving.cannot_go_on = true;
+                self.end_process(slot, matches!(end, End::Poisoned));
+            }
+            End::Trouble(kind) => return self.investigate(slot, serving, kind),
+            End::FalseStart(reason) => return self.postpone(slot, serving, reason),
+        }
+        self.hand_answer_to_job(slot, serving);
+    }
+
+    /// A job waits only for its own requests, and not for one to leave or to exit.
+    pub(super) fn hand_answer_to_job(&mut self, slot: SlotId, serving: Box<Serving>) {
+        if let Some(job) = &mut self.slot(slot).job
+            && matches!(serving.request, Request::Open { .. } | Request::Run { .. })
+        {
+            job.stage = Stage::Answered(serving);
+        }
+    }
+
+    /// Has evidence taken while the tree is still there.
+    fn investigate(&mut self, slot: SlotId, serving: Box<Serving>, kind: TroubleKind) {
+        let mut only_in_exit = false;
+        // Tests that are `not-run` already say that the run was cut short. A unit needs a result of
+        // its own only if it is stuck in its listing, or if its exit is all that was left to do.
+        if let TroubleKind::Stopped(reason) = &kind
+            && serving.current.is_none()
+        {
+            let is_listing = matches!(serving.request, Request::Open { known: None, .. });
+            only_in_exit = !(is_listing && reason.wants_evidence);
+            if only_in_exit && !self.queue.is_nearly_finished() {
+                return self.end_request(slot, serving, End::Lost);
+            }
+        }
+        let operation = Operation::Investigate {
+            kind: kind.clone(),
+            member: None,
+            only_in_exit,
+        };
+        self.effects.push(Effect::Do(slot, operation));
+        let duration = self.now.since(serving.began);
+        self.slot(slot).activity = Activity::Investigating {
+            serving,
+            kind,
+            duration,
+        };
+    }
+
+    /// Records the trouble of a request that had lasted for `duration`, and ends its process.
+    pub(super) fn take_evidence(
+        &mut self,
+        slot: SlotId,
+        mut serving: Box<Serving>,
+        kind: TroubleKind,
+        duration: Duration,
+        evidence: Option<Box<Evidence>>,
+    ) {
+        if let Some(evidence) = evidence {
+            let Evidence {
+                position,
+                findings,
+                late_events,
+            } = *evidence;
+            let current = serving.current;
+            let trouble = Trouble {
+                in_test: current.is_some(),
+                need: position.needs.first().map(|need| need.what.clone()),
+                findings,
+                before: self.earlier_units(slot),
+                ..Trouble::new(kind, position.phase)
+            };
+            let attempt = Attempt {
+                report: position.report,
+                trouble: Some(trouble),
+                output: position.output,
+                ..Attempt::default()
+            };
+            if self
+                .take_attempt(slot, &mut serving, current, attempt, duration)
+                .is_red()
+            {
+                self.strikes.strike(&position.needs);
+            }
+            // What the process finished after its trouble is judged afresh.
+            serving.is_poisoned = false;
+            self.take_late_results(slot, &mut serving, late_events);
+        }
+        self.end_request(slot, serving, End::Lost);
+    }
+
+    /// A process that is not in step with us runs on while evidence is taken, and no finished test
+    /// may run twice.
+    fn take_late_results(&mut self, slot: SlotId, serving: &mut Serving, events: Vec<Event>) {
+        for event in events {
+            if let Event::Finished {
+                test: Some(test),
+                report,
+                output,
+            } = event
+                && !serving.finished.contains(&test)
+                && !serving.is_poisoned
+            {
+                let attempt = Attempt {
+                    report,
+                    output,
+                    ..Attempt::default()
+                };
+                self.take_attempt(slot, serving, Some(test), attempt, Duration::ZERO);
+            }
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Takes in listings and attempts: has each attempt judged, records it, and plans any retry.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use shardwatch_reports::record::{Finished, Record};
+use shardwatch_reports::{Outcome, text};
+use shardwatch_runners::{Report, Status, Subject, TestName, UnitId};
+use shardwatch_watchdog::Termination;
+
+use super::occupancy::Standing;
+use super::pass::{Neighbours, Owner};
+use super::slot::Serving;
+use super::state::{Schedule, rounded_seconds};
+use crate::config;
+use crate::protocol::{Conclusion, Effect, SlotId};
+use crate::selection::Tests;
+use crate::verdict::{self, Attempt, Judgement, OomKill, TroubleKind};
+
+const IN_AN_AUDIT: &str = "(its tests ran again, without a failure that is not red)\n";
+
+impl Schedule<'_> {
+    /// Takes in a unit's tests. The first listing is the plan, which later processes must match.
+    pub(super) fn take_listing(
+        &mut self,
+        slot: SlotId,
+        owner: &Owner,
+        listed: Vec<TestName>,
+        module: Option<String>,
+    ) {
+        let wanted = &self.queue.unit(owner.index).wanted;
+        let is_typed = matches!(wanted, Tests::Typed(_));
+        let missing = wanted.missing(&listed);
+        let planned: Vec<_> = listed.iter().filter(|name| wanted.includes(name)).collect();
+        for name in &planned {
+            self.note_matched_rules(&owner.unit, Some(name));
+        }
+        self.record(Record::Collected {
+            unit: owner.unit.to_string(),
+            tests: planned.iter().map(ToString::to_string).collect(),
+            module: module.filter(|module| !module.is_empty() && **module != *owner.unit),
+        });
+        for name in missing {
+            if is_typed && !listed.is_empty() {
+                let hint = config::hint(&name, &listed);
+                let error = anyhow!(
+                    "{} has no test `{name}`{}",
+                    owner.unit,
+                    text::shorten(&hint, 400)
+                );
+                self.effects.push(Effect::Error(error));
+            }
+            self.record_not_run(
+                slot,
+                owner,
+                Subject::Test(name),
+                "the unit has no such test".into(),
+            );
+        }
+        // A file may define its tests only if it finds a device.
+        if listed.is_empty() {
+            self.add_skip(slot, owner, Subject::Outside, Outcome::Skip);
+        }
+        self.queue.take_listing(owner.index, listed.into());
+    }
+
+    pub(super) fn note_matched_rules(&mut self, unit: &UnitId, name: Option<&TestName>) {
+        for rule in self.lane.rules.for_test(unit, name).matched {
+            if self.matched_rules.insert(rule) {
+                self.record(Record::Matched { rule });
+            }
+        }
+    }
+
+    /// Takes in an attempt that the slot's process has made for a request, and returns its outcome.
+    pub(super) fn take_attempt(
+        &mut self,
+        slot: SlotId,
+        serving: &mut Serving,
+        test: Option<usize>,
+        mut attempt: Attempt,
+        duration: Duration,
+    ) -> Outcome {
+        let subject = serving.subject(test);
+        let owner = &serving.owner;
+        attempt.seconds = rounded_seconds(duration);
+        attempt.oom_kill = self.oom_kill_in(slot, &attempt);
+        attempt.had_proved_device = !self.settings.devices.is_empty();
+        if owner.terms.is_audit() {
+            attempt.output.insert_str(0, IN_AN_AUDIT);
+        }
+        if attempt.report.status == Status::NotRun
+            && let Some(ban) = self.strikes.explain_ban(&attempt.report.reason)
+        {
+            attempt.report.reason = ban;
+        }
+        let judgement = self.judge(owner, &subject, &attempt);
+        serving.is_poisoned |= judgement.happened.poisons_process();
+        match test {
+            Some(position) => {
+                serving.finished.insert(position);
+            }
+            None => serving.outside = Some(format!("{}, {}", judgement.outcome, judgement.message)),
+        }
+        if judgement.happened.casts_doubt_on_device() {
+            self.doubt_device(slot);
+        }
+        if let Some(process) = &mut self.slots[slot.0].process {
+            let failure_sets_status = self.settings.failure_sets_exit_status;
+            process.unproved.add(
+                owner,
+                &subject,
+                &attempt,
+                judgement.happened,
+                failure_sets_status,
+            );
+        }
+        let outcome = judgement.outcome;
+        if owner.terms.is_audit() && subject.is_test() {
+            self.take_audited_test(slot, owner, subject, attempt, judgement);
+        } else {
+            self.record_result(slot, owner, subject, attempt, judgement);
+        }
+        outcome
+    }
+
+    /// Whether the kernel's OOM killer is to blame. Its counter does not say whom it killed.
+    fn oom_kill_in(&mut self, slot: SlotId, attempt: &Attempt) -> OomKill {
+        let was_killed = attempt
+            .termination()
+            .is_some_and(Termination::is_outright_kill);
+        let failed_alone = attempt.trouble.is_none() && !self.occupancy.had_company(slot);
+        match std::mem::take(&mut self.slot(slot).saw_oom_kill) {
+            true if was_killed || failed_alone => OomKill::Here,
+            true => OomKill::Somewhere,
+            false => OomKill::None,
+        }
+    }
+
+    pub(super) fn judge(&self, owner: &Owner, subject: &Subject, attempt: &Attempt) -> Judgement {
+        let rules = &self.lane.rules;
+        verdict::judge(
+            attempt,
+            &rules.for_test(&owner.unit, subject.name()).expect,
+            rules,
+        )
+    }
+
+    pub(super) fn record_not_run(
+        &mut self,
+        slot: SlotId,
+        owner: &Owner,
+        subject: Subject,
+        reason: String,
+    ) {
+        if owner.terms.is_audit() && subject.is_test() {
+            return self.fail_audit(slot, owner, &reason);
+        }
+        let attempt = Attempt {
+            report: Report::with_status(Status::NotRun, reason),
+            ..Attempt::default()
+        };
+        let judgement = self.judge(owner, &subject, &attempt);
+        self.record_result(slot, owner, subject, attempt, judgement);
+    }
+
+    pub(super) fn record_result(
+        &mut self,
+        slot: SlotId,
+        owner: &Owner,
+        subject: Subject,
+        attempt: Attempt,
+        judgement: Judgement,
+    ) {
+        let follows_red = subject.is_test() && owner.terms.retry.is_some();
+        let outcome = if follows_red && judgement.outcome.passed() {
+            Outcome::Flaky
+        } else {
+            judgement.outcome
+        };
+        let retrying = outcome.is_red()
+            && self.plan_retry(slot, owner, &subject, &attempt, judgement.happened);
+        let stays_red = outcome.is_red() && !retrying;
+        let key = (owner.index, owner.terms.sample, subject.clone());
+        if outcome.is_red() {
+            self.red.insert(key);
+        } else if outcome == Outcome::Flaky {
+            self.red.remove(&key);
+        }
+        let finished = Finished {
+            at: self.journal_time(),
+            slot: slot.0,
+            name: subject.name().map(ToString::to_string),
+            seconds: attempt.seconds,
+            sample: owner.terms.sample,
+            device: self.device_label(slot),
+            ending: attempt.ending(),
+            ..Finished::of_unit(&owner.unit, outcome, &judgement.message)
+        };
+        let stop_reason = (stays_red && self.settings.fail_fast)
+            .then(|| format!("--fail-fast after {}", text::shorten(&finished.id(), 200)));
+        let may_have_lacked_a_device = attempt.may_have_lacked_a_device(outcome);
+        self.effects.push(Effect::Conclude(Box::new(Conclusion {
+            finished,
+            attempt,
+            retrying,
+        })));
+        if let Some(reason) = stop_reason {
+            self.stop(reason);
+        }
+        if stays_red {
+            self.take_lasting_red(slot, subject);
+        } else if may_have_lacked_a_device {
+            self.add_skip(slot, owner, subject, outcome);
+        }
+    }
+
+    /// Notes a red result that no retry is planned for.
+    fn take_lasting_red(&mut self, slot: SlotId, subject: Subject) {
+        let is_in_doubt = self.occupancy.standing(slot) != Standing::Trusted;
+        let state = self.slot(slot);
+        if let Some(process) = &mut state.process {
+            process.had_red = true;
+        }
+        if let Some(job) = &mut state.job
+            && is_in_doubt
+            && subject.is_test()
+        {
+            job.doubtful.push(subject);
+        }
+    }
+
+    /// Plans another attempt at a red test if it is due one, and says whether it is.
+    fn plan_retry(
+        &mut self,
+        slot: SlotId,
+        owner: &Owner,
+        test: &Subject,
+        attempt: &Attempt,
+        happened: Outcome,
+    ) -> bool {
+        let terms = owner.terms;
+        // `max-memory` is a limit for one worker, so its neighbours have no part in passing it.
+        let broke_own_limit = attempt
+            .trouble
+            .as_ref()
+            .is_some_and(|trouble| matches!(trouble.kind, TroubleKind::Breach(_)));
+        let may_be_the_neighbours = happened == Outcome::Oom
+            && !broke_own_limit
+            && terms.neighbours == Neighbours::Any
+            && self.occupancy.had_neighbours(slot);
+        let retry_terms = if !test.is_test() {
+            return false;
+        } else if may_be_the_neighbours {
+            terms.for_free_retry(Neighbours::NoneOnItsDevice)
+        } else if terms.retries_used() < self.lane.rules.for_test(&owner.unit, test.name()).retries
+        {
+            terms.for_counted_retry()
+        } else {
+            return false;
+        };
+        self.queue.retry(owner.index, test.clone(), retry_terms);
+        true
+    }
+}

@@ -1,0 +1,172 @@
+//! What must be true of every run. It judges by the scenario, and never asks the schedule.
+
+use shardwatch_reports::record::{Record, Start};
+use shardwatch_reports::{Outcome, Run, Verdict};
+use shardwatch_watchdog::Reason;
+
+use super::process::Process;
+use super::scenario::{Nature, Scenario, Test};
+
+/// What a run leaves for the oracle.
+#[derive(Default)]
+pub(super) struct History {
+    pub journal: Vec<Record>,
+    /// The tests that a process finished while the schedule was listening, and what each did.
+    pub finished: Vec<(usize, Nature)>,
+    pub stop: Option<Reason>,
+    pub lost_a_device: bool,
+}
+
+/// Checks the limits on what may run at once, given the processes that are in a test.
+pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
+    assert!(
+        processes.len() <= scenario.slots,
+        "more tests run than `jobs` allows"
+    );
+    let tests: Vec<_> = processes
+        .iter()
+        .filter_map(|process| process.running)
+        .map(|test| &scenario.tests[test])
+        .collect();
+    for test in &tests {
+        assert!(
+            !test.runs_alone || tests.len() == 1,
+            "{test:?} does not run alone"
+        );
+        let of_its_unit = tests.iter().filter(|other| other.unit == test.unit);
+        assert!(
+            scenario.split_files || of_its_unit.count() == 1,
+            "{} is split",
+            test.unit
+        );
+    }
+    for device in processes.iter().flat_map(|process| &process.devices) {
+        let users = processes
+            .iter()
+            .filter(|process| process.devices.contains(device));
+        assert!(
+            users.count() <= scenario.jobs_per_device,
+            "{device:?} has too many jobs"
+        );
+    }
+}
+
+pub(super) fn check_finished_run(scenario: &Scenario, history: &History) {
+    let run = fold(scenario, history);
+    let is_green = run.verdict() == Verdict::Green;
+    let was_disturbed = history.stop.is_some() || history.lost_a_device;
+    for (position, test) in scenario.tests.iter().enumerate() {
+        let outcome = outcome_of(&run, test);
+        let results = results_of(history, test);
+        if history
+            .finished
+            .iter()
+            .any(|(finished, _)| *finished == position)
+        {
+            assert!(results > 0, "the result of {test:?} was lost");
+        }
+        if is_green {
+            assert!(
+                !should_be_red(scenario, test),
+                "false green: {test:?} gave {outcome}"
+            );
+        }
+        if is_green || !was_disturbed {
+            let possible = possible_outcomes(scenario, test);
+            assert!(possible.contains(&outcome), "{test:?} gave {outcome}");
+        }
+        if !was_disturbed {
+            let free_retries = usize::from(test.nature == Nature::NeedsWholeDevice);
+            assert!(
+                results <= 1 + scenario.retries + free_retries,
+                "{test:?} has {results} results"
+            );
+        }
+    }
+    let has_red_test = scenario
+        .tests
+        .iter()
+        .any(|test| should_be_red(scenario, test));
+    let runs_a_test = run.rows().any(|row| row.outcome.ran());
+    if !was_disturbed && !has_red_test && runs_a_test {
+        assert!(is_green, "false red: {:#?}", history.journal);
+    }
+    let has_reason_to_stop =
+        scenario.cancelled_at.is_some() || scenario.fail_fast || history.lost_a_device;
+    assert!(
+        history.stop.is_none() || has_reason_to_stop,
+        "it stopped: {:?}",
+        history.stop
+    );
+}
+
+/// Reads the journal as a report does. Killed at any record, the run would not be green.
+fn fold(scenario: &Scenario, history: &History) -> Run {
+    let mut run = Run::default();
+    run.apply(Record::Start(Start {
+        shard: 1,
+        shards: 1,
+        repeat: 1,
+        units: scenario.units().into_iter().map(String::from).collect(),
+        ..Start::default()
+    }));
+    for record in &history.journal {
+        run.apply(record.clone());
+        assert_ne!(run.verdict(), Verdict::Green, "green before its end");
+    }
+    if history.stop.is_some() {
+        let reason = "stopped".to_owned();
+        run.apply(Record::Stopped { reason });
+    }
+    run.apply(Record::End { at: 0.0 });
+    run
+}
+
+/// A test has one row. If its unit was never listed, the unit's row stands for it.
+fn outcome_of(run: &Run, test: &Test) -> Outcome {
+    let outcomes_named = |name: Option<&str>| -> Vec<Outcome> {
+        run.rows()
+            .filter(|row| *row.unit == *test.unit && row.name == name)
+            .map(|row| row.outcome)
+            .collect()
+    };
+    match (
+        &outcomes_named(Some(&test.name))[..],
+        &outcomes_named(None)[..],
+    ) {
+        ([outcome], _) => *outcome,
+        ([], [Outcome::NotRun]) => Outcome::NotRun,
+        outcomes => panic!("{test:?} and its unit have the outcomes {outcomes:?}"),
+    }
+}
+
+fn results_of(history: &History, test: &Test) -> usize {
+    let is_its_result = |record: &&Record| match record {
+        Record::Finished(finished) => {
+            finished.unit == *test.unit && finished.name.as_deref() == Some(&*test.name)
+        }
+        _ => false,
+    };
+    history.journal.iter().filter(is_its_result).count()
+}
+
+fn should_be_red(scenario: &Scenario, test: &Test) -> bool {
+    let is_red_itself = possible_outcomes(scenario, test)
+        .iter()
+        .all(|outcome| outcome.is_red());
+    is_red_itself || test.nature == Nature::SpoilsExit
+}
+
+/// What a test gives when it gets to run on a sound device.
+fn possible_outcomes(scenario: &Scenario, test: &Test) -> Vec<Outcome> {
+    match test.nature {
+        _ if test.is_expected => vec![Outcome::Xfail],
+        Nature::Passes | Nature::SpoilsExit => vec![Outcome::Pass],
+        Nature::Skips => vec![Outcome::Skip],
+        Nature::FailsOnce if scenario.retries > 0 => vec![Outcome::Flaky],
+        Nature::Fails | Nature::FailsOnce => vec![Outcome::Fail],
+        Nature::Hangs => vec![Outcome::Hang],
+        Nature::Crashes => vec![Outcome::Crash],
+        Nature::NeedsWholeDevice => vec![Outcome::Pass, Outcome::Flaky],
+    }
+}

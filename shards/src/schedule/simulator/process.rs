@@ -1,0 +1,129 @@
+//! Stands in for a framework's process and its session.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use shardwatch_reports::record::Phase;
+use shardwatch_runners::{Event, Problem, Report, Request, Status};
+use shardwatch_watchdog::{Termination, parse_signal};
+
+use super::scenario::{Nature, OUT_OF_MEMORY, Scenario, Test};
+use crate::protocol::DeviceIndex;
+
+/// The status with which a sanitizer ends a process.
+const SANITIZER_STATUS: i32 = 66;
+
+pub(super) struct Process {
+    pub devices: Vec<DeviceIndex>,
+    /// The test that it is in, as a position in the scenario.
+    pub running: Option<usize>,
+    /// What it will do next, and from when.
+    pub script: VecDeque<Act>,
+    pub busy_until: Duration,
+    has_failed_a_test: bool,
+    is_spoiled: bool,
+}
+
+/// `position` is a test's place in the request, and `test` its place in the scenario.
+pub(super) enum Act {
+    Say(Event),
+    Start { position: usize, test: usize },
+    Finish { position: usize, test: usize },
+    Exit,
+}
+
+/// What a test meets when it starts.
+pub(super) struct Conditions {
+    pub device_is_dead: bool,
+    pub has_neighbour: bool,
+    pub has_failed_before: bool,
+}
+
+/// What a test will do in one attempt.
+pub(super) fn nature_under(test: &Test, conditions: &Conditions) -> Nature {
+    match test.nature {
+        _ if test.needs_device && conditions.device_is_dead => Nature::Skips,
+        Nature::FailsOnce if conditions.has_failed_before => Nature::Passes,
+        Nature::NeedsWholeDevice if !conditions.has_neighbour => Nature::Passes,
+        nature => nature,
+    }
+}
+
+impl Process {
+    pub(super) fn new(devices: Vec<DeviceIndex>) -> Self {
+        Self {
+            devices,
+            running: None,
+            script: VecDeque::new(),
+            busy_until: Duration::ZERO,
+            has_failed_a_test: false,
+            is_spoiled: false,
+        }
+    }
+
+    pub(super) fn take_request(&mut self, scenario: &Scenario, request: &Request) {
+        match request {
+            Request::Open { unit, known, .. } => {
+                if known.is_none() {
+                    let own = scenario.tests.iter().filter(|test| test.unit == *unit);
+                    self.script.push_back(Act::Say(Event::Listed {
+                        tests: own.map(|test| test.name.clone()).collect(),
+                        module: None,
+                    }));
+                }
+                self.script.push_back(Act::Say(Event::Opened));
+            }
+            Request::Run { unit, tests, .. } => {
+                for (position, subject) in tests.iter().enumerate() {
+                    let name = subject.name().expect("every unit has tests");
+                    let test = scenario.position_of(unit, name);
+                    self.script.push_back(Act::Start { position, test });
+                    self.script.push_back(Act::Finish { position, test });
+                }
+            }
+            Request::Leave { .. } | Request::Exit { .. } => {}
+        }
+        let lives_on = scenario.has_warm_processes && !matches!(request, Request::Exit { .. });
+        self.script.push_back(if lives_on {
+            Act::Say(Event::Served { is_spent: false })
+        } else {
+            Act::Exit
+        });
+    }
+
+    /// The event with which a test of this `nature` ends.
+    pub(super) fn finish(&mut self, position: usize, nature: Nature) -> Event {
+        let failure = Problem::new(Phase::Call, "it failed");
+        let report = match nature {
+            Nature::Passes | Nature::SpoilsExit => Report::with_status(Status::Passed, ""),
+            Nature::Skips => Report::with_status(Status::Skipped, "it skipped"),
+            Nature::Fails | Nature::FailsOnce => Report::failed(failure),
+            Nature::NeedsWholeDevice => Report::failed(Problem {
+                exit_code: Some(OUT_OF_MEMORY),
+                ..failure
+            }),
+            Nature::Crashes => {
+                let signal = parse_signal("SIGSEGV").expect("it is a signal");
+                return Event::Died(Termination::killed_by(signal));
+            }
+            Nature::Hangs => unreachable!("a test that hangs never finishes"),
+        };
+        self.has_failed_a_test |= report.status == Status::Failed;
+        self.is_spoiled |= nature == Nature::SpoilsExit;
+        Event::Finished {
+            test: Some(position),
+            report,
+            output: String::new(),
+        }
+    }
+
+    /// A failed test sets the status, and so hides what a sanitizer has to say.
+    pub(super) fn exit(&self) -> Event {
+        if self.is_spoiled && !self.has_failed_a_test {
+            return Event::Died(Termination::Exited(SANITIZER_STATUS));
+        }
+        Event::Exited {
+            is_clean: !self.has_failed_a_test,
+        }
+    }
+}

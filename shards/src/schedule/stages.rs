@@ -1,0 +1,204 @@
+//! Takes a job through its stages: make way, begin, open, run until done, and finish.
+
+use shardwatch_reports::record::{NoteKind, Record};
+use shardwatch_reports::text;
+use shardwatch_runners::{Absence, Request};
+use shardwatch_watchdog::clock::Instant;
+
+use super::occupancy::Standing;
+use super::slot::{Answer, Job, Serving, Stage};
+use super::state::Schedule;
+use crate::protocol::SlotId;
+
+impl Schedule<'_> {
+    /// Takes the slot's job one stage further, and says whether it could.
+    pub(super) fn step_job(&mut self, slot: SlotId) -> bool {
+        let Some(mut job) = self.slot(slot).job.take() else {
+            return false;
+        };
+        // Another slot has called for a probe of this device, which has a deadline of its own.
+        let awaits_probe = self.occupancy.standing(slot) == Standing::Doubted && !self.is_stopping;
+        let has_process = self.slots[slot.0].process.is_some();
+        let mut has_moved = true;
+        job.stage = match std::mem::replace(&mut job.stage, Stage::Finish) {
+            Stage::MakeWay => self.make_way(slot, &job),
+            Stage::Begin => self.begin(slot, &mut job),
+            Stage::Answered(serving) => self.take_answer(slot, &mut job, *serving),
+            Stage::Finish if job.needs_own_process && has_process => {
+                self.dismiss(slot);
+                Stage::Finish
+            }
+            stage if awaits_probe || matches!(stage, Stage::Requested) => {
+                has_moved = false;
+                stage
+            }
+            Stage::Open => self.open(slot, &mut job),
+            Stage::Run => self.run(slot, &mut job),
+            _ if has_process && self.occupancy.standing(slot) == Standing::Retired => {
+                self.end_process(slot, true);
+                Stage::Finish
+            }
+            _ => {
+                self.release(slot, job);
+                return true;
+            }
+        };
+        self.slot(slot).job = Some(job);
+        has_moved
+    }
+
+    /// Has a warm process exit if it cannot serve the job, or else tear down what the job does not
+    /// share.
+    fn make_way(&mut self, slot: SlotId, job: &Job) -> Stage {
+        let state = &self.slots[slot.0];
+        let Some(process) = &state.process else {
+            return Stage::Begin;
+        };
+        // A new process is cheaper than an audit of all that this one has run. With one slot,
+        // though, which files share a process is the same in every run, and the expected hang or
+        // crash may depend on it.
+        let would_need_audit = self.settings.proves_green
+            && self.settings.slots > 1
+            && self.lane.rules.expects_to_lose_a_process(&job.owner.unit);
+        if job.needs_own_process
+            || job.replayed_process != state.replayed_process
+            || would_need_audit
+        {
+            self.dismiss(slot);
+        } else {
+            let request = Request::Leave {
+                next: job.owner.unit.clone(),
+                had_red: process.had_red,
+            };
+            self.ask_about_last_unit(slot, request);
+        }
+        Stage::Begin
+    }
+
+    fn begin(&mut self, slot: SlotId, job: &mut Job) -> Stage {
+        if self.slots[slot.0].process.is_none() {
+            self.process_count += 1;
+            self.slots[slot.0].process_number = self.process_count;
+            self.slots[slot.0].replayed_process = job.replayed_process;
+        }
+        job.working_since = self.now;
+        self.record(Record::Began {
+            at: self.journal_time(),
+            slot: slot.0,
+            process: self.slots[slot.0].process_number,
+            unit: job.owner.unit.to_string(),
+            device: self.device_label(slot),
+        });
+        self.note_matched_rules(&job.owner.unit, None);
+        Stage::Open
+    }
+
+    fn open(&mut self, slot: SlotId, job: &mut Job) -> Stage {
+        let Some(file_deadline) = self.may_go_on(slot, job) else {
+            return Stage::Finish;
+        };
+        let request = Request::Open {
+            unit: job.owner.unit.clone(),
+            known: self.queue.unit(job.owner.index).listed.clone(),
+            needs: self.strikes.needs(),
+        };
+        self.ask(slot, job.owner.clone(), request, Some(file_deadline));
+        Stage::Requested
+    }
+
+    fn run(&mut self, slot: SlotId, job: &mut Job) -> Stage {
+        self.claim(job);
+        if job.claimed.is_empty() {
+            return Stage::Finish;
+        }
+        let Some(file_deadline) = self.may_go_on(slot, job) else {
+            return Stage::Finish;
+        };
+        let request = Request::Run {
+            unit: job.owner.unit.clone(),
+            tests: job.claimed.clone(),
+            next: self.queue.pass(job.owner.index).tests.front().cloned(),
+            needs: self.strikes.needs(),
+        };
+        self.ask(slot, job.owner.clone(), request, Some(file_deadline));
+        Stage::Requested
+    }
+
+    /// The job's file deadline, if it may make another request.
+    fn may_go_on(&mut self, slot: SlotId, job: &mut Job) -> Option<Instant> {
+        let limit = self.lane.file_timeout_of(&job.owner.unit);
+        let deadline = self
+            .queue
+            .pass_mut(job.owner.index)
+            .deadline(limit, self.now);
+        if self.now >= deadline {
+            let limit = text::seconds(limit.as_secs_f64());
+            self.give_up(
+                slot,
+                job,
+                format!("its file had used up its file-timeout ({limit})"),
+            );
+            return None;
+        }
+        (!self.is_stopping && self.occupancy.standing(slot) != Standing::Retired)
+            .then_some(deadline)
+    }
+
+    /// Takes in how a request to open or to run has ended.
+    fn take_answer(&mut self, slot: SlotId, job: &mut Job, serving: Serving) -> Stage {
+        let mut positions = 0..;
+        job.claimed.retain(|_| {
+            positions
+                .next()
+                .is_some_and(|position| !serving.finished.contains(&position))
+        });
+        let why_not = match &serving.answer {
+            Answer::Opened if serving.cannot_go_on => {
+                "the session was stopped as soon as its file was collected".into()
+            }
+            Answer::Opened => {
+                // Its tests can now be shared.
+                self.has_changed = true;
+                return Stage::Run;
+            }
+            // Only the user's own settings excuse a unit, and only before any of its tests is
+            // known.
+            Answer::Absent(Absence::LeftOut(why))
+                if self.queue.pass(job.owner.index).is_unlisted =>
+            {
+                self.note(
+                    NoteKind::Ignored,
+                    format!("{} has no tests: {why}", job.owner.unit),
+                );
+                self.take_listing(slot, &job.owner, Vec::new(), None);
+                return Stage::Finish;
+            }
+            Answer::Absent(Absence::LeftOut(why) | Absence::Missing(why)) => why.clone(),
+            Answer::Banned(need) => self
+                .strikes
+                .explain_ban(need)
+                .unwrap_or_else(|| need.clone()),
+            Answer::NotFound => return self.pass_over_claimed(slot, job),
+            Answer::Nothing if serving.finished.is_empty() => serving.why_nothing_ran(),
+            Answer::Nothing if serving.cannot_go_on => return Stage::Finish,
+            Answer::Nothing => return Stage::Run,
+        };
+        // Another process would do no better.
+        if !self.is_stopping && !self.leave_to_others(job) {
+            self.give_up(slot, job, why_not);
+        }
+        Stage::Finish
+    }
+
+    /// For tests that the job's process does not have.
+    fn pass_over_claimed(&mut self, slot: SlotId, job: &mut Job) -> Stage {
+        if self.leave_to_others(job) {
+            return Stage::Finish;
+        }
+        for test in std::mem::take(&mut job.claimed) {
+            let reason = "a new process did not collect it: its id differs between processes";
+            self.record_not_run(slot, &job.owner, test, reason.into());
+        }
+        Stage::Run
+    }
+}

@@ -1,0 +1,164 @@
+//! All that is true of a run, and the small steps that every concern shares.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use shardwatch_reports::record::{Note, NoteKind, Record};
+use shardwatch_runners::{RequestSize, Subject};
+use shardwatch_watchdog::Reason;
+use shardwatch_watchdog::clock::Instant;
+
+use super::audits::Unproved;
+use super::occupancy::Occupancy;
+use super::pass::UnitIndex;
+use super::queue::{Assignment, Queue};
+use super::replay::{Placement, Replay};
+use super::skips::Skips;
+use super::slot::Slot;
+use super::strikes::Strikes;
+use crate::config::Lane;
+use crate::protocol::{DeviceIndex, Effect, SlotId};
+
+/// What a run is given besides its lane and its units.
+pub(crate) struct Settings<'a> {
+    pub slots: usize,
+    /// The ids of the usable devices. Without any, slots are not tied to devices.
+    pub devices: &'a [String],
+    /// The instant from which the journal counts.
+    pub origin: Instant,
+    pub repeat: usize,
+    pub fail_fast: bool,
+    /// Whether to confirm skips and audit exit statuses after the last test. A bisection's trial
+    /// needs neither.
+    pub proves_green: bool,
+    /// These two are the runner's.
+    pub request_size: RequestSize,
+    pub failure_sets_exit_status: bool,
+}
+
+pub(crate) struct Schedule<'a> {
+    pub(super) lane: &'a Lane,
+    pub(super) settings: Settings<'a>,
+    /// The time of the input that is being handled, and the effects that it has had so far.
+    pub(super) now: Instant,
+    pub(super) effects: Vec<Effect>,
+    /// Something has happened that an idle slot may have been waiting for.
+    pub(super) has_changed: bool,
+    pub(super) round: Round,
+    pub(super) is_stopping: bool,
+
+    pub(super) slots: Vec<Slot>,
+    pub(super) queue: Queue<'a>,
+    pub(super) replay: Option<Replay>,
+    pub(super) occupancy: Occupancy,
+    pub(super) strikes: Strikes,
+
+    /// The results that are red now, each by its unit, its sample and its subject.
+    pub(super) red: HashSet<(UnitIndex, usize, Subject)>,
+    pub(super) skips: Skips,
+    /// For each process that did not exit cleanly, the tests that it had run without trouble.
+    pub(super) unproved: Vec<Unproved>,
+    /// The overrides and expectations that have applied to some test.
+    pub(super) matched_rules: HashSet<usize>,
+    /// How many processes have been given a number for the journal.
+    pub(super) process_count: u64,
+    /// Some process has got through start-up, so the lane's command itself is sound.
+    pub(super) command_is_sound: bool,
+}
+
+/// After its tests, a run probes the devices that gave skips. If that or an audit calls for more
+/// tests, it goes round again.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Round {
+    Testing,
+    Probing { unanswered: usize },
+    Over,
+}
+
+impl<'a> Schedule<'a> {
+    /// Runs `assignments` in order or, with `placements`, each where and when its placement says.
+    pub(crate) fn new(
+        lane: &'a Lane,
+        settings: Settings<'a>,
+        assignments: Vec<Assignment>,
+        placements: Option<Vec<Placement>>,
+    ) -> Self {
+        let slots_per_device = match &lane.devices {
+            Some(devices) if !settings.devices.is_empty() && placements.is_none() => {
+                devices.jobs_per_device
+            }
+            _ => settings.slots,
+        };
+        Self {
+            lane,
+            now: settings.origin,
+            effects: Vec::new(),
+            has_changed: true,
+            round: Round::Testing,
+            is_stopping: false,
+            slots: (0..settings.slots).map(|_| Slot::default()).collect(),
+            queue: Queue::new(lane, assignments, settings.repeat),
+            replay: placements.map(Replay::new),
+            occupancy: Occupancy::new(settings.slots, settings.devices.len(), slots_per_device),
+            strikes: Strikes::default(),
+            red: HashSet::new(),
+            skips: Skips::default(),
+            unproved: Vec::new(),
+            matched_rules: HashSet::new(),
+            process_count: 0,
+            command_is_sound: false,
+            settings,
+        }
+    }
+
+    pub(super) fn slot(&mut self, slot: SlotId) -> &mut Slot {
+        &mut self.slots[slot.0]
+    }
+
+    pub(super) fn record(&mut self, record: Record) {
+        self.effects.push(Effect::Record(record));
+    }
+
+    pub(super) fn note(&mut self, kind: NoteKind, text: String) {
+        self.record(Record::Note(Note::new(kind, text)));
+    }
+
+    /// Ends the run early. No further test starts, and running ones are cut short.
+    pub(super) fn stop(&mut self, reason: String) {
+        self.is_stopping = true;
+        self.has_changed = true;
+        self.effects.push(Effect::Stop(Reason::plain(reason)));
+    }
+
+    /// The time for the journal.
+    pub(super) fn journal_time(&self) -> f64 {
+        rounded_seconds(self.now.since(self.settings.origin))
+    }
+
+    /// The devices that the slot's tests can see, its own first. In a lane without devices, none.
+    pub(super) fn devices_of(&self, slot: SlotId) -> Vec<DeviceIndex> {
+        if self.settings.devices.is_empty() {
+            return Vec::new();
+        }
+        self.occupancy.visible_devices(slot)
+    }
+
+    /// The ids of those devices, for the journal.
+    pub(super) fn device_label(&self, slot: SlotId) -> Option<String> {
+        let ids: Vec<_> = self
+            .devices_of(slot)
+            .into_iter()
+            .map(|device| self.device_id(device))
+            .collect();
+        (!ids.is_empty()).then(|| ids.join(","))
+    }
+
+    pub(super) fn device_id(&self, device: DeviceIndex) -> &'a str {
+        &self.settings.devices[device.0]
+    }
+}
+
+/// To the microsecond, which keeps the journal short.
+pub(super) fn rounded_seconds(duration: Duration) -> f64 {
+    duration.as_micros() as f64 / 1e6
+}

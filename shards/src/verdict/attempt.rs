@@ -1,0 +1,133 @@
+//! What happened in one attempt at a test, before it is judged.
+
+use std::time::Duration;
+
+use shardwatch_reports::Outcome;
+use shardwatch_reports::record::{Ending, Phase};
+use shardwatch_runners::{Findings, Report, UnitId};
+use shardwatch_watchdog::{Breach, Reason, Termination};
+
+/// One attempt at a test, or at what lies outside any test.
+#[derive(Default)]
+pub(crate) struct Attempt {
+    /// What the framework said.
+    pub report: Report,
+    pub trouble: Option<Trouble>,
+    pub output: String,
+    pub seconds: f64,
+    pub oom_kill: OomKill,
+    /// Its process was given a device that had passed a probe.
+    pub had_proved_device: bool,
+}
+
+/// Whether the kernel killed a process for want of memory during an attempt that went wrong.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum OomKill {
+    #[default]
+    None,
+    /// It may have been one of another worker's.
+    Somewhere,
+    Here,
+}
+
+/// Why a process did not get to say how an attempt ended, and the evidence on that.
+pub(crate) struct Trouble {
+    pub kind: TroubleKind,
+    pub phase: Phase,
+    pub in_test: bool,
+    /// What was being started or set up.
+    pub need: Option<String>,
+    pub findings: Findings,
+    /// The other units that the process had run.
+    pub before: Vec<UnitId>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum TroubleKind {
+    Hang(TimeLimit),
+    /// The unit's time was up when its latest test or phase had run for `own_time`, which is within
+    /// its own limit.
+    FileTimeout {
+        after: Duration,
+        own_time: Duration,
+    },
+    /// A test had a failure that poisons its process, and was then slow to tear down.
+    Poisoned,
+    Died(Termination),
+    Breach(Breach),
+    /// The process broke the protocol, in this way.
+    Garbled(String),
+    /// The run is stopping, through no fault of the test.
+    Stopped(Reason),
+}
+
+/// The longest time without progress.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TimeLimit {
+    pub after: Duration,
+    /// The setting that it comes from, for the report.
+    pub name: &'static str,
+}
+
+impl Attempt {
+    /// Whether something failed, hung or crashed in the teardown, be it expected or not.
+    pub(crate) fn went_wrong_in_teardown(&self) -> bool {
+        let was_lost_there = self
+            .trouble
+            .as_ref()
+            .is_some_and(|trouble| trouble.phase == Phase::Teardown);
+        was_lost_there
+            || self
+                .report
+                .problems
+                .iter()
+                .any(|problem| problem.phase == Phase::Teardown)
+    }
+
+    /// Whether a dead device could be the reason for an `outcome` that is not red.
+    pub(crate) fn may_have_lacked_a_device(&self, outcome: Outcome) -> bool {
+        match outcome {
+            Outcome::Skip | Outcome::Refused => true,
+            // An expected hang or crash may be what kills a device, and must not be tried on the
+            // next.
+            Outcome::Xfail => self.trouble.is_none(),
+            Outcome::Pass | Outcome::Xpass => self.report.partly_skipped,
+            _ => false,
+        }
+    }
+
+    /// How its process ended, if it died in the attempt.
+    pub(crate) fn termination(&self) -> Option<&Termination> {
+        match &self.trouble.as_ref()?.kind {
+            TroubleKind::Died(termination) => Some(termination),
+            _ => None,
+        }
+    }
+
+    /// For the journal, still without a stack.
+    pub(crate) fn ending(&self) -> Option<Ending> {
+        let signal = self
+            .termination()
+            .and_then(Termination::signal)
+            .map(ToString::to_string);
+        Some(Ending {
+            phase: self.trouble.as_ref()?.phase,
+            signal,
+            stack: Vec::new(),
+        })
+    }
+}
+
+impl Trouble {
+    /// Trouble outside any test, with no evidence.
+    pub(crate) fn new(kind: TroubleKind, phase: Phase) -> Self {
+        Self {
+            kind,
+            phase,
+            in_test: false,
+            need: None,
+            findings: Findings::default(),
+            before: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Says in one line how a process ended.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use shardwatch_reports::record::Phase;
+use shardwatch_reports::text;
+use shardwatch_watchdog::Breach;
+
+use super::attempt::{Trouble, TroubleKind};
+
+pub(crate) fn headline(trouble: &Trouble) -> String {
+    let place = match (&trouble.need, trouble.phase) {
+        (Some(need), Phase::SetUp | Phase::Collection) => format!(" in {} ({need})", trouble.phase),
+        (_, Phase::Exit) => " at exit".into(),
+        (_, phase) => format!(" in {phase}"),
+    };
+    let findings = &trouble.findings;
+    let condition = match findings.snapshot.by_interest(findings.main).first() {
+        Some(process) => format!(", {}", process.condition()),
+        None => String::new(),
+    };
+    let seconds = |duration: &Duration| text::seconds(duration.as_secs_f64());
+    match &trouble.kind {
+        TroubleKind::Hang(limit) => format!(
+            "no progress for {} ({}){place}{condition}",
+            seconds(&limit.after),
+            limit.name
+        ),
+        TroubleKind::FileTimeout { after, own_time } => format!(
+            "stopped at file-timeout ({}){place} after only {} of its own, \
+             so it may be healthy and its file too long{condition}",
+            seconds(after),
+            seconds(own_time)
+        ),
+        TroubleKind::Poisoned => {
+            format!("ended{place}, since its process could no longer be trusted")
+        }
+        TroubleKind::Died(termination) => format!("{termination}{place}"),
+        TroubleKind::Breach(Breach::Processes { found, limit }) => {
+            format!("{found} processes{place}, over max-processes = {limit}")
+        }
+        TroubleKind::Breach(Breach::Memory { found, limit }) => format!(
+            "{} of memory{place}, over max-memory = {}",
+            ByteSize(*found),
+            ByteSize(*limit)
+        ),
+        TroubleKind::Garbled(how) => format!("the process {how}"),
+        TroubleKind::Stopped(reason) => {
+            format!("{} while it was running{place}{condition}", reason.text)
+        }
+    }
+}

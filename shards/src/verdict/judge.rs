@@ -1,0 +1,240 @@
+//! Works out what happened in an attempt, and then what the lane's expectations make of that.
+
+use shardwatch_reports::record::Phase;
+use shardwatch_reports::{Outcome, text};
+use shardwatch_runners::{Problem, Report, Status};
+use shardwatch_watchdog::{Breach, Termination};
+
+use super::attempt::{Attempt, OomKill, Trouble, TroubleKind};
+use super::classify;
+use super::headline::headline;
+use crate::config::{Expect, Expected, RefusedPolicy, Rules};
+
+const LONGEST_MESSAGE: usize = 1000;
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Judgement {
+    pub outcome: Outcome,
+    /// The outcome before any expectation or policy, which says what state the process and its
+    /// device are in.
+    pub happened: Outcome,
+    pub message: String,
+}
+
+/// Judges an attempt by the lane's `rules` and the `expectations` that apply to its test.
+pub(crate) fn judge(attempt: &Attempt, expectations: &[&Expect], rules: &Rules) -> Judgement {
+    let output = text::plain(&attempt.output);
+    let (happened, message) = what_happened(attempt, &output, rules);
+    let fulfilled = expectations
+        .iter()
+        .find(|rule| is_as_declared(rule, happened, attempt, &output));
+    let strictest = expectations.iter().max_by_key(|rule| rule.strict);
+    let (outcome, message) = if let Some(rule) = fulfilled {
+        (
+            Outcome::Xfail,
+            format!("{} (expected {happened}: {message})", rule.reason),
+        )
+    } else if let Some(rule) = strictest
+        && happened.passed()
+    {
+        let outcome = if rule.strict {
+            Outcome::StrictXpass
+        } else {
+            Outcome::Xpass
+        };
+        (
+            outcome,
+            format!("passed, so its [[expect]] can go: {}", rule.reason),
+        )
+    } else if happened == Outcome::Refused && rules.refused == RefusedPolicy::Fail {
+        (
+            Outcome::Fail,
+            format!("refused, and this lane has refused = \"fail\": {message}"),
+        )
+    } else {
+        (happened, message)
+    };
+    let first_line = text::plain(message.trim().lines().next().unwrap_or_default());
+    Judgement {
+        outcome,
+        happened,
+        message: text::shorten(&first_line, LONGEST_MESSAGE).into_owned(),
+    }
+}
+
+fn what_happened(attempt: &Attempt, output: &str, rules: &Rules) -> (Outcome, String) {
+    let (happened, message) = match &attempt.trouble {
+        Some(trouble) if !has_already_failed(trouble, &attempt.report) => {
+            (judge_trouble(trouble, rules), headline(trouble))
+        }
+        _ => judge_report(attempt, output, rules),
+    };
+    match attempt.oom_kill {
+        OomKill::None => (happened, message),
+        OomKill::Somewhere => (
+            happened,
+            format!("(the kernel's OOM killer ended some process meanwhile) {message}"),
+        ),
+        OomKill::Here if happened == Outcome::DeviceFault => (happened, message),
+        OomKill::Here => (
+            Outcome::Oom,
+            format!("the kernel's OOM killer struck: {message}"),
+        ),
+    }
+}
+
+/// Whether the trouble only follows a failure: the framework said what kept it from starting and
+/// then exited, or we ended the process after the test had failed.
+fn has_already_failed(trouble: &Trouble, report: &Report) -> bool {
+    match &trouble.kind {
+        TroubleKind::Poisoned => !report.problems.is_empty(),
+        TroubleKind::Stopped(_) => has_unexpected_failure(report),
+        TroubleKind::Died(termination) => {
+            trouble.phase == Phase::StartUp
+                && !termination.is_crash()
+                && has_unexpected_failure(report)
+        }
+        _ => false,
+    }
+}
+
+fn has_unexpected_failure(report: &Report) -> bool {
+    report.problems.iter().any(|problem| !problem.expected)
+}
+
+fn judge_trouble(trouble: &Trouble, rules: &Rules) -> Outcome {
+    match &trouble.kind {
+        TroubleKind::Hang(_) | TroubleKind::FileTimeout { .. } | TroubleKind::Poisoned => {
+            Outcome::Hang
+        }
+        TroubleKind::Died(termination) => judge_death(termination, trouble, rules),
+        TroubleKind::Breach(Breach::Memory { .. }) => Outcome::Oom,
+        TroubleKind::Breach(Breach::Processes { .. }) | TroubleKind::Garbled(_) => Outcome::Error,
+        TroubleKind::Stopped(_) => Outcome::NotRun,
+    }
+}
+
+fn judge_death(termination: &Termination, trouble: &Trouble, rules: &Rules) -> Outcome {
+    let runs_our_plugin = trouble.findings.main.is_some();
+    if termination.is_crash() {
+        // A shell's 128+N is a crash unless the lane says that this very status means something
+        // else.
+        let by_status = termination
+            .status()
+            .and_then(|status| rules.for_status_alone(status));
+        return match by_status {
+            Some(outcome) if !runs_our_plugin => outcome,
+            _ => Outcome::Crash,
+        };
+    }
+    let was_midway = trouble.in_test || (trouble.phase == Phase::Collection && runs_our_plugin);
+    if termination.code().is_some() && was_midway {
+        Outcome::Crash
+    } else {
+        Outcome::Error
+    }
+}
+
+fn judge_report(attempt: &Attempt, output: &str, rules: &Rules) -> (Outcome, String) {
+    let report = &attempt.report;
+    // Each failure is judged on its own and the gravest stands, so that a refusal never hides a
+    // real failure. Of equally grave ones, the first does.
+    let judged = report
+        .problems
+        .iter()
+        .filter_map(|problem| judge_problem(problem, attempt, output, rules));
+    let gravest = judged.rev().max_by_key(|(outcome, _)| outcome.gravity());
+    let as_reported = |outcome| (outcome, report.reason.clone());
+    let by_output = || classify::output_of_a_pass(output, rules);
+    match (gravest, report.status, report.retried.first()) {
+        (Some((outcome, _)), Status::StrictXpassed, _) if !outcome.is_red() => {
+            as_reported(Outcome::StrictXpass)
+        }
+        (Some(gravest), ..) => gravest,
+        (None, Status::Passed, None) => by_output().unwrap_or_else(|| as_reported(Outcome::Pass)),
+        (None, Status::Passed, Some(earlier)) => by_output().unwrap_or_else(|| {
+            (
+                Outcome::Flaky,
+                format!("passed on a rerun after: {}", earlier.message),
+            )
+        }),
+        (None, Status::Xpassed, _) => by_output().unwrap_or_else(|| as_reported(Outcome::Xpass)),
+        (None, Status::StrictXpassed, _) => as_reported(Outcome::StrictXpass),
+        // Only a pass clears a failure.
+        (None, Status::Skipped | Status::NotRun, Some(earlier)) => {
+            (Outcome::Fail, earlier.message.clone())
+        }
+        (None, Status::Skipped, None) => as_reported(Outcome::Skip),
+        (None, Status::NotRun, None) => as_reported(Outcome::NotRun),
+        (None, Status::Xfailed, _) => as_reported(Outcome::Xfail),
+        (None, Status::Failed, _) => as_reported(Outcome::Fail),
+    }
+}
+
+/// The outcome and the message of one failure. `None` if the framework's own marker covers it.
+fn judge_problem(
+    problem: &Problem,
+    attempt: &Attempt,
+    output: &str,
+    rules: &Rules,
+) -> Option<(Outcome, String)> {
+    let classify = |output| classify::failure(problem, output, rules, attempt.had_proved_device);
+    let mut classified = classify(output);
+    // Several failures share one output, so it may condemn each of them, and excuses none.
+    if attempt.report.problems.len() > 1 && classified.is_some_and(|outcome| !outcome.is_red()) {
+        classified = classify("");
+    }
+    let is_in_call = problem.phase == Phase::Call;
+    let plain = if is_in_call && !problem.stopped_session {
+        Outcome::Fail
+    } else {
+        Outcome::Error
+    };
+    let outcome = classified.unwrap_or(plain);
+    if problem.expected && !outcome.poisons_process() {
+        return None;
+    }
+    if is_in_call {
+        return Some((outcome, problem.message.clone()));
+    }
+    Some((
+        outcome,
+        format!("in {}: {}", problem.phase, problem.message),
+    ))
+}
+
+/// Whether the attempt ended exactly as the expectation says.
+fn is_as_declared(rule: &Expect, happened: Outcome, attempt: &Attempt, output: &str) -> bool {
+    let wanted = match rule.outcome {
+        Expected::Crash => Outcome::Crash,
+        Expected::Hang => Outcome::Hang,
+        Expected::Fail => Outcome::Fail,
+    };
+    let signal = attempt.termination().and_then(Termination::signal);
+    let is_between = |[first, second]: &[String; 2]| {
+        output
+            .rsplit_once(first)
+            .is_some_and(|(_, after)| !after.contains(second))
+    };
+    happened == wanted
+        && attempt
+            .trouble
+            .as_ref()
+            .is_none_or(|trouble| is_the_tests_own(trouble, &attempt.report))
+        && rule
+            .signal
+            .as_ref()
+            .is_none_or(|wanted| signal == Some(wanted))
+        && rule.between.as_ref().is_none_or(is_between)
+}
+
+/// Whether the trouble is the test's own doing, and the first thing that went wrong in it.
+fn is_the_tests_own(trouble: &Trouble, report: &Report) -> bool {
+    // Trouble at start-up, or at the exit of a shared worker, is filed under a unit that may have
+    // no part in it.
+    let is_borrowed = trouble.phase == Phase::StartUp
+        || (trouble.phase == Phase::Exit && !trouble.before.is_empty());
+    // A test that merely came last in a long file has not shown the hang that is expected of it.
+    let is_cut_short = matches!(trouble.kind, TroubleKind::FileTimeout { after, own_time } if own_time < after / 2);
+    !is_borrowed && !is_cut_short && !has_unexpected_failure(report)
+}

@@ -1,0 +1,90 @@
+//! A command to start, with its folder, its environment and the pipes that it talks through.
+
+use anyhow::{Result, bail, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    /// The program, then its arguments.
+    pub words: Vec<String>,
+    pub folder: Utf8PathBuf,
+    /// Added to our own environment. A later entry wins.
+    pub env: Vec<(String, String)>,
+    /// Variables that the command must not see, wherever they come from.
+    pub unset: Vec<String>,
+    #[serde(skip)]
+    pub channel: Channel,
+}
+
+/// Where a process sends what is meant for us, apart from its output.
+#[derive(Clone, Debug, Default)]
+pub enum Channel {
+    #[default]
+    None,
+    Stdout,
+    /// A named pipe to create.
+    Named(Utf8PathBuf),
+    /// Two named pipes to create. By opening `output`, a process can write past a wrapper that
+    /// filters what it prints.
+    NamedWithOutput {
+        messages: Utf8PathBuf,
+        output: Utf8PathBuf,
+    },
+}
+
+impl Spec {
+    pub fn new(words: impl IntoIterator<Item = impl Into<String>>, folder: &Utf8Path) -> Self {
+        Self {
+            words: words.into_iter().map(Into::into).collect(),
+            folder: folder.to_owned(),
+            env: Vec::new(),
+            unset: Vec::new(),
+            channel: Channel::None,
+        }
+    }
+
+    pub fn args(mut self, words: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.words.extend(words.into_iter().map(Into::into));
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl Into<String>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    pub fn envs(mut self, variables: &[(String, String)]) -> Self {
+        self.env.extend_from_slice(variables);
+        self
+    }
+
+    pub fn channel(self, channel: Channel) -> Self {
+        Self { channel, ..self }
+    }
+
+    /// Puts `folders` at the front of a search path such as `PYTHONPATH`.
+    pub fn prepend(self, name: &str, folders: impl IntoIterator<Item = String>) -> Result<Self> {
+        let mut folders: Vec<_> = folders.into_iter().collect();
+        for folder in &folders {
+            ensure!(
+                !folder.contains(':'),
+                "{folder} cannot be put on {name}, since it has a colon"
+            );
+        }
+        match (self.lookup(name), std::env::var_os(name)) {
+            (Some(old), _) if !old.is_empty() => folders.push(old),
+            (None, Some(old)) => bail!("{name} is {old:?}, which is not UTF-8"),
+            _ => {}
+        }
+        Ok(self.env(name, folders.join(":")))
+    }
+
+    /// The value that the command would see.
+    pub fn lookup(&self, name: &str) -> Option<String> {
+        match self.env.iter().rfind(|(key, _)| key == name) {
+            Some((_, value)) => Some(value.clone()),
+            None => std::env::var(name).ok(),
+        }
+    }
+}

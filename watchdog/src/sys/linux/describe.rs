@@ -1,0 +1,98 @@
+//! Describes processes for a report, without ever blocking on one that is stuck in a driver.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::inspect::{self, Pid, ProcessInfo};
+use crate::clock::{self, Instant};
+use crate::process::{Process, ProcessId};
+
+/// CPU time is counted in ticks of 10 ms, so this tells use to a twentieth of a core.
+const SAMPLE: Duration = Duration::from_millis(200);
+const BLOCKING_READ: Duration = Duration::from_millis(500);
+
+fn living(ids: &[ProcessId]) -> Vec<ProcessInfo> {
+    inspect::living(ids.iter().map(|id| id.0).collect())
+}
+
+pub(crate) async fn describe_living(ids: &[ProcessId]) -> Vec<Process> {
+    describe(&living(ids)).await
+}
+
+/// As `describe_living`, with how busy each process is over a moment.
+pub(crate) async fn describe_with_load(members: &dyn Fn() -> Vec<ProcessId>) -> Vec<Process> {
+    let before = living(&members());
+    let seconds_before: HashMap<_, _> = before
+        .iter()
+        .map(|info| (info.pid, info.cpu_seconds))
+        .collect();
+    let ticks_before: HashMap<_, _> = before
+        .iter()
+        .flat_map(|info| inspect::thread_times(info.pid))
+        .collect();
+    let began = Instant::now();
+    clock::sleep(SAMPLE).await;
+    let after = living(&members());
+    let elapsed = began.elapsed().as_secs_f64();
+    let mut processes = describe(&after).await;
+    for (process, info) in processes.iter_mut().zip(&after) {
+        let used = info.cpu_seconds - seconds_before.get(&info.pid).unwrap_or(&0.0);
+        process.cores = Some(used / elapsed);
+        if process.is_busy() {
+            process.busiest_thread = busiest_thread(info.pid, &ticks_before);
+        }
+    }
+    processes
+}
+
+fn busiest_thread(pid: Pid, ticks_before: &HashMap<Pid, u64>) -> Option<ProcessId> {
+    let used = |(thread, ticks): &(Pid, u64)| {
+        ticks.saturating_sub(*ticks_before.get(thread).unwrap_or(&0))
+    };
+    let (thread, _) = inspect::thread_times(pid).into_iter().max_by_key(used)?;
+    Some(ProcessId(thread))
+}
+
+pub(super) async fn describe(all: &[ProcessInfo]) -> Vec<Process> {
+    let pids: Vec<_> = all.iter().map(|info| info.pid).collect();
+    let read_commands = move || {
+        pids.into_iter()
+            .map(inspect::command_line)
+            .collect::<Vec<_>>()
+    };
+    let mut commands = abandonable(read_commands)
+        .await
+        .unwrap_or_default()
+        .into_iter();
+    let describe = |info: &ProcessInfo| Process {
+        id: ProcessId(info.pid),
+        command: commands
+            .next()
+            .flatten()
+            .unwrap_or_else(|| info.name.clone()),
+        state: info.state(),
+        is_held: info.is_held(),
+        wait_channel: inspect::wait_channel(info.pid),
+        resident_bytes: info.resident_bytes,
+        cores: None,
+        busiest_thread: None,
+        stacks: None,
+    };
+    all.iter().map(describe).collect()
+}
+
+/// Runs a read that a stuck driver could block for ever, and gives up on it after a moment.
+pub(super) async fn abandonable<T: Send + 'static>(
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let (answer, answered) = tokio::sync::oneshot::channel();
+    // A test may have filled the process table, and then there is no answer either.
+    std::thread::Builder::new()
+        .spawn(move || drop(answer.send(read())))
+        .ok()?;
+    tokio::select! {
+        biased;
+        answer = answered => answer.ok(),
+        () = clock::sleep(BLOCKING_READ) => None,
+    }
+}

@@ -1,0 +1,186 @@
+//! Looks at processes through `/proc`. One that has gone in the meantime is simply left out.
+//!
+//! Reading a command line or a memory map takes a lock that a stuck driver can hold for ever. The
+//! functions that do say "may block", and are called only from a thread that can be abandoned.
+
+use std::fs;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use procfs::process::{Process, Stat};
+use procfs::{FromRead, WithCurrentSystemInfo};
+
+use crate::process::ProcessId;
+
+/// The kernel's id of a process or a thread.
+pub(super) type Pid = i32;
+
+/// Whether `/proc` numbers processes as we do. If it does not, an id from there names some other
+/// process.
+pub(super) fn proc_is_ours() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&std::process::id().to_string()))
+}
+
+/// The direct children of all of a process's threads.
+pub(super) fn children(pid: Pid) -> Vec<Pid> {
+    static KERNEL_LISTS_THEM: LazyLock<bool> =
+        LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
+    if !*KERNEL_LISTS_THEM {
+        let all = procfs::process::all_processes()
+            .into_iter()
+            .flatten()
+            .flatten();
+        return all
+            .filter_map(|process| process.stat().ok())
+            .filter(|stat| stat.ppid == pid)
+            .map(|stat| stat.pid)
+            .collect();
+    }
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    lists
+        .flat_map(|list| {
+            list.split_whitespace()
+                .filter_map(|pid| pid.parse().ok())
+                .collect::<Vec<_>>()
+        })
+        .collect()
+}
+
+/// `roots` and everything below them, parents first.
+pub(super) fn pids_with_descendants(mut roots: Vec<Pid>) -> Vec<Pid> {
+    let mut next = 0;
+    while let Some(&pid) = roots.get(next) {
+        roots.extend(children(pid));
+        next += 1;
+    }
+    roots
+}
+
+/// `root` and everything below it, parents first.
+pub fn with_descendants(root: ProcessId) -> Vec<ProcessId> {
+    pids_with_descendants(vec![root.0])
+        .into_iter()
+        .map(ProcessId)
+        .collect()
+}
+
+pub fn is_alive(process: ProcessId) -> bool {
+    ProcessInfo::of(process.0).is_some_and(|info| info.is_alive())
+}
+
+/// Those of `pids` that are alive.
+pub(super) fn living(pids: Vec<Pid>) -> Vec<ProcessInfo> {
+    pids.into_iter()
+        .filter_map(ProcessInfo::of)
+        .filter(ProcessInfo::is_alive)
+        .collect()
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct ProcessInfo {
+    pub pid: Pid,
+    pub group: Pid,
+    pub session: Pid,
+    pub name: String,
+    state: char,
+    threads: i64,
+    pub cpu_seconds: f64,
+    /// Counts shared pages in full.
+    pub resident_bytes: u64,
+}
+
+impl ProcessInfo {
+    pub(super) fn of(pid: Pid) -> Option<Self> {
+        let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
+        Some(Self {
+            pid,
+            group: stat.pgrp,
+            session: stat.session,
+            state: stat.state,
+            threads: stat.num_threads,
+            cpu_seconds: (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64,
+            resident_bytes: stat.rss_bytes().get(),
+            name: stat.comm,
+        })
+    }
+
+    /// A process whose main thread has exited shows as a zombie while its other threads run.
+    pub(super) fn is_alive(&self) -> bool {
+        !matches!(self.state, 'Z' | 'X') || self.threads > 1
+    }
+
+    pub(super) fn state(&self) -> &'static str {
+        match self.state {
+            'R' => "running",
+            'S' | 'I' => "sleeping",
+            'D' => "in an uninterruptible kernel wait",
+            'T' => "stopped by a signal",
+            't' => "stopped by a debugger",
+            'Z' | 'X' if self.is_alive() => "exited but for some threads",
+            'Z' | 'X' => "exited",
+            _ => "in an unknown state",
+        }
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.state == 'T'
+    }
+
+    /// Whether the state alone explains a hang.
+    pub(super) fn is_held(&self) -> bool {
+        matches!(self.state, 'D' | 'T' | 't')
+    }
+}
+
+/// The kernel function in which the main thread sleeps.
+pub(super) fn wait_channel(pid: Pid) -> Option<String> {
+    Process::new(pid)
+        .and_then(|process| process.wchan())
+        .ok()
+        .filter(|name| !name.is_empty() && name != "0")
+}
+
+/// Each thread's id and CPU time, in ticks.
+pub(super) fn thread_times(pid: Pid) -> Vec<(Pid, u64)> {
+    let threads = Process::new(pid)
+        .and_then(|process| process.tasks())
+        .into_iter()
+        .flatten()
+        .flatten();
+    threads
+        .filter_map(|thread| thread.stat().ok())
+        .map(|stat| (stat.pid, stat.utime + stat.stime))
+        .collect()
+}
+
+/// May block.
+pub(super) fn command_line(pid: Pid) -> Option<String> {
+    let bytes = fs::read(format!("/proc/{pid}/cmdline"))
+        .ok()
+        .filter(|bytes| !bytes.is_empty())?;
+    Some(
+        String::from_utf8_lossy(&bytes)
+            .trim_end_matches('\0')
+            .replace('\0', " "),
+    )
+}
+
+/// Memory with shared pages divided among their users. May block.
+pub(super) fn proportional_bytes(pid: Pid) -> Option<u64> {
+    let rollup = Process::new(pid)
+        .and_then(|process| process.smaps_rollup())
+        .ok()?;
+    rollup
+        .memory_map_rollup
+        .0
+        .first()?
+        .extension
+        .map
+        .get("Pss")
+        .copied()
+}

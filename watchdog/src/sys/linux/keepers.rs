@@ -1,0 +1,229 @@
+//! The runner's side of its keepers: starts them, reuses idle ones, and waits for all to go.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashSet;
+use std::io::Write;
+use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use camino::Utf8Path;
+use tokio::io::unix::AsyncFd;
+
+use super::control::{self, ROLE, Reaped};
+use super::inspect::{self, Pid};
+use super::keeper::{News, Order, ROLE_PREFIX};
+use super::scratch::Scratch;
+use super::{pipes, signals};
+use crate::lines::Lines;
+use crate::spec::Spec;
+
+/// A keeper needs milliseconds to kill its tree. One that takes longer has an unkillable process,
+/// and ends by itself.
+const KEEPER_EXIT_WAIT: Duration = Duration::from_millis(500);
+const SEND_WAIT: Duration = Duration::from_secs(5);
+const PAUSE_ROUNDS: usize = 20;
+
+pub(crate) struct Keepers {
+    idle: RefCell<Vec<Keeper>>,
+    /// Every keeper that has not been reaped.
+    started: RefCell<Vec<Pid>>,
+    /// Processes that are ours no more: abandoned ones, and children that this program had before
+    /// it called us.
+    foreign: RefCell<HashSet<Pid>>,
+    /// Made when it is first needed, so that a command which starts no process can do without one.
+    scratch: OnceCell<Scratch>,
+}
+
+impl Keepers {
+    pub(crate) fn new() -> Result<Self> {
+        control::adopt_orphans().context("cannot become a child subreaper")?;
+        let foreign = inspect::pids_with_descendants(inspect::children(std::process::id() as Pid))
+            .into_iter()
+            .collect();
+        Ok(Self {
+            idle: RefCell::default(),
+            started: RefCell::default(),
+            foreign: RefCell::new(foreign),
+            scratch: OnceCell::new(),
+        })
+    }
+
+    /// Fails if no process can be watched here.
+    pub(crate) fn check(&self) -> Result<()> {
+        ensure!(
+            inspect::proc_is_ours(),
+            "/proc is missing or belongs to another PID namespace, so tests could be neither watched nor ended; \
+             mount this namespace's own, as `unshare --mount-proc` does"
+        );
+        self.scratch().map(drop)
+    }
+
+    /// A private folder that is removed however the run ends.
+    pub(crate) fn scratch(&self) -> Result<&Utf8Path> {
+        if let Some(scratch) = self.scratch.get() {
+            return scratch.path();
+        }
+        let scratch = Scratch::create()?;
+        self.scratch.get_or_init(|| scratch).path()
+    }
+
+    /// Stops every process that the keepers hold for as long as `wait` takes. The keepers stay
+    /// awake, so that they can still clear up if we are killed meanwhile.
+    pub(crate) fn while_paused(&self, wait: impl FnOnce()) {
+        let mut seen = HashSet::new();
+        let mut stopped = Vec::new();
+        // A process can start another before its own signal arrives.
+        for _ in 0..PAUSE_ROUNDS {
+            let roots = self
+                .started
+                .borrow()
+                .iter()
+                .flat_map(|keeper| inspect::children(*keeper))
+                .collect();
+            let mut members = inspect::living(inspect::pids_with_descendants(roots));
+            members.retain(|member| seen.insert(member.pid));
+            if members.is_empty() {
+                break;
+            }
+            // One that a test has stopped must stay so.
+            for member in members.iter().filter(|member| !member.is_stopped()) {
+                signals::send(member.pid, signals::SIGSTOP);
+                stopped.push(member.pid);
+            }
+        }
+        wait();
+        // Children go first, so that no parent wakes to find its child stopped.
+        for pid in stopped.into_iter().rev() {
+            signals::send(pid, signals::SIGCONT);
+        }
+    }
+
+    /// Has an idle keeper, or a new one, start `command`.
+    pub(super) fn order(&self, command: &Spec, outputs: [RawFd; 2]) -> Result<Keeper> {
+        let mut line = serde_json::to_vec(&Order::Spawn(command.clone()))?;
+        line.push(b'\n');
+        let send = |keeper: Keeper| {
+            pipes::send_with_fds(keeper.socket.get_ref(), &line, &outputs).map(|()| keeper)
+        };
+        let idle = self.idle.borrow_mut().pop();
+        idle.and_then(|keeper| send(keeper).ok())
+            .map_or_else(|| Ok(send(self.start()?)?), anyhow::Ok)
+    }
+
+    fn start(&self) -> Result<Keeper> {
+        self.check()?;
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_write_timeout(Some(SEND_WAIT))?;
+        let mut command = Command::new(control::OWN_PROGRAM);
+        // Inside a user's xtask, only the original arguments are sure to lead back to us.
+        command
+            .args(std::env::args_os().skip(1))
+            .env(ROLE, format!("{ROLE_PREFIX}{}", self.scratch()?));
+        command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        control::detach(&mut command);
+        let pid = command.spawn().context("cannot start a keeper")?.id() as Pid;
+        self.started.borrow_mut().push(pid);
+        Ok(Keeper {
+            pid,
+            socket: pipes::readable(ours)?,
+            lines: Lines::default(),
+        })
+    }
+
+    pub(super) fn put_back(&self, keeper: Keeper) {
+        self.idle.borrow_mut().push(keeper);
+    }
+
+    pub(super) fn abandon(&self, pids: &[Pid]) {
+        self.foreign.borrow_mut().extend(pids);
+    }
+
+    /// The children of dead keepers, which have fallen to us. Those that have ended are reaped.
+    pub(super) fn strays(&self) -> Vec<Pid> {
+        self.reap();
+        let keepers = self.started.borrow();
+        let foreign = self.foreign.borrow();
+        let own = std::process::id() as Pid;
+        let session = |pid| inspect::ProcessInfo::of(pid).map(|info| info.session);
+        let mut strays = inspect::children(own);
+        // No test is ever in our session.
+        strays.retain(|&pid| {
+            !keepers.contains(&pid)
+                && !foreign.contains(&pid)
+                && session(pid) != session(own)
+                && is_running(pid)
+        });
+        strays
+    }
+
+    /// Says whether the keeper has been reaped, after which its children are certainly ours.
+    pub(super) fn has_gone(&self, keeper: Pid) -> bool {
+        self.reap();
+        !self.started.borrow().contains(&keeper)
+    }
+
+    fn reap(&self) {
+        self.started.borrow_mut().retain(|pid| is_running(*pid));
+    }
+}
+
+fn is_running(child: Pid) -> bool {
+    matches!(control::reap(Some(child)), Reaped::NoneYet)
+}
+
+impl Drop for Keepers {
+    fn drop(&mut self) {
+        self.idle.get_mut().clear();
+        let deadline = Instant::now() + KEEPER_EXIT_WAIT;
+        let mut pause = Duration::from_micros(200);
+        while !self.started.get_mut().is_empty() && Instant::now() < deadline {
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(10));
+            self.reap();
+        }
+    }
+}
+
+/// Dropping it makes the keeper kill its tree and exit.
+pub(super) struct Keeper {
+    pub pid: Pid,
+    socket: AsyncFd<UnixStream>,
+    lines: Lines,
+}
+
+impl Keeper {
+    pub(super) async fn ready(&self) {
+        let _ = self
+            .socket
+            .readable()
+            .await
+            .map(|mut guard| guard.clear_ready());
+    }
+
+    /// What the keeper has said since the last call, and whether it still lives.
+    pub(super) fn news(&mut self) -> (Vec<News>, bool) {
+        let mut bytes = Vec::new();
+        let open = pipes::receive_with_fds(self.socket.get_ref(), &mut bytes, &mut Vec::new());
+        let lines = self.lines.push(&bytes).unwrap_or_default();
+        (
+            lines
+                .iter()
+                .filter_map(|line| serde_json::from_slice(line).ok())
+                .collect(),
+            open,
+        )
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        let line = serde_json::to_string(&Order::Leave).unwrap_or_default() + "\n";
+        let _ = self.socket.get_ref().write_all(line.as_bytes());
+    }
+}

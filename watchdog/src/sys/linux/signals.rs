@@ -1,0 +1,130 @@
+//! Sends, names and receives signals.
+
+use std::io;
+use std::task::Poll;
+
+use nix::libc;
+use nix::sys::signal::Signal;
+use tokio::signal::unix::{self, SignalKind};
+
+use super::inspect::{Pid, ProcessInfo};
+use crate::process::ProcessId;
+use crate::termination;
+
+pub(super) const SIGTERM: i32 = libc::SIGTERM;
+pub(super) const SIGKILL: i32 = libc::SIGKILL;
+pub(super) const SIGSTOP: i32 = libc::SIGSTOP;
+pub(super) const SIGCONT: i32 = libc::SIGCONT;
+
+/// Signals one process. One that has already gone needs nothing more.
+pub(super) fn send(pid: Pid, signal: i32) {
+    if pid > 1 {
+        // SAFETY: takes no pointer. nix's wrapper cannot send real-time signals.
+        unsafe { libc::kill(pid, signal) };
+    }
+}
+
+pub fn kill(process: ProcessId) {
+    send(process.0, SIGKILL);
+}
+
+/// Sends the signal with the `number` that the process asked for, and continues it if it is
+/// stopped.
+pub fn signal_and_wake(process: ProcessId, number: i32) {
+    send(process.0, number);
+    send(process.0, SIGCONT);
+}
+
+/// Kills the members of a tree, and their process groups. A process that keeps forking and exiting
+/// can outrun a signal to itself, but not one to its group.
+pub(super) fn kill_all(members: &[Pid]) {
+    for info in members.iter().copied().filter_map(ProcessInfo::of) {
+        // A group lies within one session, and a tree shares its sessions with nothing but its
+        // keeper.
+        let is_keepers_group = info.group == info.session && !members.contains(&info.group);
+        if !is_keepers_group && info.group > 1 {
+            let _ =
+                nix::sys::signal::killpg(nix::unistd::Pid::from_raw(info.group), Signal::SIGKILL);
+        }
+        send(info.pid, SIGKILL);
+    }
+}
+
+pub(super) fn signal_of(number: i32) -> termination::Signal {
+    let name = match Signal::try_from(number) {
+        Ok(signal) => signal.to_string(),
+        Err(_) => format!("signal {number}"),
+    };
+    termination::Signal { number, name }
+}
+
+/// Reads `SIGSEGV`, `segv` or `11`.
+pub fn parse_signal(text: &str) -> Option<termination::Signal> {
+    let text = text.trim().to_uppercase();
+    if let Ok(number) = text.parse() {
+        return (1..=libc::SIGRTMAX())
+            .contains(&number)
+            .then(|| signal_of(number));
+    }
+    let signal: Signal = format!("SIG{}", text.trim_start_matches("SIG"))
+        .parse()
+        .ok()?;
+    Some(signal_of(signal as i32))
+}
+
+/// Stops this process, and returns when it is continued.
+pub(crate) fn pause_self() {
+    let _ = nix::sys::signal::raise(Signal::SIGSTOP);
+}
+
+/// What a signal asks of us.
+#[derive(Clone)]
+pub(crate) enum SignalRequest {
+    Cancel(termination::Signal),
+    /// Ctrl-Z.
+    Pause,
+}
+
+/// The signals that cancel or pause a run.
+pub(crate) struct Signals(Vec<(SignalRequest, unix::Signal)>);
+
+impl Signals {
+    pub(crate) fn listen() -> io::Result<Self> {
+        // Catching this turns a file size limit into an error from `write`.
+        drop(unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?);
+        let mut wanted = vec![libc::SIGINT, libc::SIGTERM];
+        // Whoever started us with one of these ignored, as `nohup` does, meant it.
+        wanted.extend(
+            [libc::SIGHUP, libc::SIGTSTP]
+                .into_iter()
+                .filter(|number| !is_ignored(*number)),
+        );
+        let mut streams = Vec::new();
+        for number in wanted {
+            let request = if number == libc::SIGTSTP {
+                SignalRequest::Pause
+            } else {
+                SignalRequest::Cancel(signal_of(number))
+            };
+            streams.push((request, unix::signal(SignalKind::from_raw(number))?));
+        }
+        Ok(Self(streams))
+    }
+
+    pub(crate) async fn next(&mut self) -> SignalRequest {
+        std::future::poll_fn(|context| {
+            for (request, stream) in &mut self.0 {
+                if stream.poll_recv(context).is_ready() {
+                    return Poll::Ready(request.clone());
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+fn is_ignored(signal: i32) -> bool {
+    let status = procfs::process::Process::myself().and_then(|own| own.status());
+    status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 == 1)
+}

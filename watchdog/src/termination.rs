@@ -1,0 +1,106 @@
+//! How a process ended.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Termination {
+    /// With a status of its own choice.
+    Exited(i32),
+    Killed {
+        signal: Signal,
+        /// The status by which a shell told us of the signal, if that is how we know.
+        shell_status: Option<i32>,
+    },
+    /// With the reason.
+    NotStarted(String),
+    /// It was not started because the system had no room for it, which may pass.
+    NoRoom(String),
+    /// Its keeper was killed, and it died with it.
+    KeeperDied,
+    /// It was another process's child, and left no sign of how it died.
+    Lost,
+}
+
+/// Made by `parse_signal`, or by the system.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signal {
+    pub(crate) number: i32,
+    pub(crate) name: String,
+}
+
+impl Signal {
+    /// The status with which a shell reports a death by this signal.
+    pub fn shell_status(&self) -> u8 {
+        128 + self.number as u8
+    }
+}
+
+impl Termination {
+    pub const SUCCESS: Self = Self::Exited(0);
+
+    pub fn killed_by(signal: Signal) -> Self {
+        Self::Killed {
+            signal,
+            shell_status: None,
+        }
+    }
+
+    pub fn signal(&self) -> Option<&Signal> {
+        match self {
+            Self::Killed { signal, .. } => Some(signal),
+            _ => None,
+        }
+    }
+
+    /// The status, if the process chose it.
+    pub fn code(&self) -> Option<i32> {
+        match self {
+            Self::Exited(code) => Some(*code),
+            _ => None,
+        }
+    }
+
+    /// The status, also if it is how a shell reports a signal.
+    pub fn status(&self) -> Option<i32> {
+        match self {
+            Self::Killed { shell_status, .. } => *shell_status,
+            other => other.code(),
+        }
+    }
+
+    pub fn is_crash(&self) -> bool {
+        matches!(self, Self::Killed { .. } | Self::KeeperDied | Self::Lost)
+    }
+
+    /// Whether it died with no chance to react, as when the kernel runs out of memory.
+    pub fn is_outright_kill(&self) -> bool {
+        *self == Self::KeeperDied || self.signal().is_some_and(|signal| signal.name == "SIGKILL")
+    }
+}
+
+impl fmt::Display for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl fmt::Display for Termination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(code) => write!(f, "exited with status {code}"),
+            Self::Killed {
+                signal,
+                shell_status: None,
+            } => write!(f, "killed by {signal}"),
+            Self::Killed {
+                signal,
+                shell_status: Some(status),
+            } => write!(f, "killed by {signal} (exit status {status})"),
+            Self::NotStarted(reason) | Self::NoRoom(reason) => f.write_str(reason),
+            Self::KeeperDied => f.write_str("killed along with its keeper, by SIGKILL"),
+            Self::Lost => f.write_str("died"),
+        }
+    }
+}
