@@ -28,6 +28,11 @@ unprivileged() {
   PATH=$CASE/../copy:$PATH setpriv --reuid $user --regid $user --clear-groups "$@"
 }
 
+# timeless: copies its input, with each duration as TIME and without the lines that depend on speed.
+timeless() {
+  sed -E -e '/^\[[0-9]+s\] /d' -e '/^slowest:/,/^[^ ]/{/^slowest:|^ /d}' -e 's/\b[0-9][0-9.]*s\b/TIME/g'
+}
+
 # The line stops at its first failing command, unless the next one reads `$?`. It then exits 125, so
 # that an early failure cannot pass for the status that a case expects of its last command.
 stop_after_a_failure() {
