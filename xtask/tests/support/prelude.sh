@@ -28,6 +28,16 @@ unprivileged() {
   PATH=$CASE/../copy:$PATH setpriv --reuid $user --regid $user --clear-groups "$@"
 }
 
+# exits STATUS COMMAND...: runs a command that must exit with that status.
+exits() {
+  "${@:2}"
+  local status=$?
+  if test $status != "$1"; then
+    echo "${*:2} exited with $status, not $1" >&2
+    return 125
+  fi
+}
+
 # timeless: copies its input, with each duration as TIME and without the lines that depend on speed.
 timeless() {
   sed -E -e '/^\[[0-9]+s\] /d' -e '/^slowest:/,/^[^ ]/{/^slowest:|^ /d}' -e 's/\b[0-9][0-9.]*s\b/TIME/g'

@@ -65,6 +65,12 @@ pub(super) fn check_finished_run(scenario: &Scenario, history: &History) {
         {
             assert!(results > 0, "the result of {test:?} was lost");
         }
+        // A failure on a device that turns out bad gets another attempt, whatever `retries` says.
+        let was_given_another_device =
+            history.lost_a_device && test.nature == Nature::FailsOnce && outcome == Outcome::Flaky;
+        if was_given_another_device {
+            continue;
+        }
         if is_green {
             assert!(
                 !should_be_red(scenario, test),
