@@ -90,10 +90,11 @@ pub fn compare(base: &Results, head: &Results) -> Comparison {
                 is_flaky(now) || then.is_some_and(is_flaky),
             ),
         ];
-        lists
-            .into_iter()
-            .filter(|(_, belongs)| *belongs)
-            .for_each(|(list, _)| list.push(change()));
+        for (list, belongs) in lists {
+            if belongs {
+                list.push(change());
+            }
+        }
     }
     for then in base
         .tests

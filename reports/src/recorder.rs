@@ -91,7 +91,9 @@ impl Recorder {
     pub fn record(&mut self, record: Record) -> Result<()> {
         let mut finished_unit = None;
         match &record {
-            Record::Began { slot, unit, .. } => drop(self.units.insert(*slot, unit.clone())),
+            Record::Began { slot, unit, .. } => {
+                self.units.insert(*slot, unit.clone());
+            }
             Record::Left { slot, .. } => finished_unit = self.units.remove(slot),
             _ => {}
         }

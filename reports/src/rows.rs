@@ -116,7 +116,9 @@ impl Run {
 
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
-        self.rows().for_each(|row| counts.add(row.outcome));
+        for row in self.rows() {
+            counts.add(row.outcome);
+        }
         counts
     }
 }

@@ -131,9 +131,15 @@ impl Run {
                 let unit = self.unit(unit);
                 self.units[unit].gave_up = Some(reason);
             }
-            Record::Matched { rule } => drop(self.matched.insert(rule)),
-            Record::Note(note) => drop(self.notes.insert(note)),
-            Record::Stopped { reason } => drop(self.shards[index].stopped.get_or_insert(reason)),
+            Record::Matched { rule } => {
+                self.matched.insert(rule);
+            }
+            Record::Note(note) => {
+                self.notes.insert(note);
+            }
+            Record::Stopped { reason } => {
+                self.shards[index].stopped.get_or_insert(reason);
+            }
             Record::End { at } => {
                 self.advance(at);
                 self.shards[index].ended = true;
@@ -216,10 +222,10 @@ impl Run {
 
     /// `K/N` if this is one shard of several.
     pub fn shard(&self) -> Option<String> {
-        self.shards
-            .first()
-            .filter(|_| !self.is_whole_lane())
-            .map(ShardState::label)
+        if self.is_whole_lane() {
+            return None;
+        }
+        self.shards.first().map(ShardState::label)
     }
 
     pub(crate) fn is_whole_lane(&self) -> bool {
@@ -285,10 +291,9 @@ impl Run {
             .shards
             .iter()
             .all(|shard| shard.reached_its_end() && !shard.start.partial);
-        if let Some(first) = self
-            .shards
-            .first()
-            .filter(|_| complete && self.is_whole_lane())
+        if complete
+            && self.is_whole_lane()
+            && let Some(first) = self.shards.first()
         {
             let unused = first
                 .start

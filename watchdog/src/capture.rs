@@ -118,9 +118,9 @@ mod tests {
             let mut bytes = b"noise\n".repeat(170_000);
             bytes[position..position + 11].copy_from_slice(b"DEVICE_LOST");
             let mut capture = Capture::new(watched.clone());
-            bytes
-                .chunks(random.usize(1..70_000))
-                .for_each(|chunk| capture.push(chunk));
+            for chunk in bytes.chunks(random.usize(1..70_000)) {
+                capture.push(chunk);
+            }
             let text = capture.take();
             assert!(
                 text.contains("DEVICE_LOST") && text.len() < HEAD + 2 * TAIL + 2048,

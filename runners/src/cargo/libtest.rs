@@ -39,7 +39,9 @@ pub(super) fn list(command: Spec, arguments: &[String]) -> Launch {
             .iter()
             .find(|(flag, _)| word.split('=').next() == Some(flag))
         {
-            Some((_, true)) if !word.contains('=') => drop(words.next()),
+            Some((_, true)) if !word.contains('=') => {
+                words.next();
+            }
             Some(_) => {}
             None => filters.push(word),
         }

@@ -38,10 +38,9 @@ pub(super) fn assign(weights: &[u64], count: usize) -> Vec<usize> {
         search.place(&mut Vec::new(), &mut vec![0; count.min(sorted.len())]);
     }
     let mut by_index = vec![0; weights.len()];
-    order
-        .into_iter()
-        .zip(homes)
-        .for_each(|(index, home)| by_index[index] = home);
+    for (index, home) in order.into_iter().zip(homes) {
+        by_index[index] = home;
+    }
     by_index
 }
 
@@ -86,7 +85,9 @@ fn exchange(weights: &[u64], homes: &mut [usize], loads: &mut [u64], enough: u64
             return;
         };
         homes[given] = other;
-        taken.into_iter().for_each(|taken| homes[taken] = heavy);
+        if let Some(taken) = taken {
+            homes[taken] = heavy;
+        }
         loads[heavy] -= moved;
         loads[other] += moved;
     }

@@ -42,9 +42,9 @@ impl Plan {
         let mut hash = Sha256::new_with_prefix(lane);
         for shard in &self.shards {
             hash.update(b"\0");
-            shard
-                .iter()
-                .for_each(|unit| hash.update(format!("{unit}\n")));
+            for unit in shard {
+                hash.update(format!("{unit}\n"));
+            }
         }
         hash.finalize()
             .iter()
@@ -167,10 +167,9 @@ mod tests {
                 weights.iter().sum::<u64>() / count as u64
             };
             let mut loads = vec![0; count];
-            balance::assign(&weights, count)
-                .iter()
-                .zip(&weights)
-                .for_each(|(&home, weight)| loads[home] += weight);
+            for (home, weight) in balance::assign(&weights, count).into_iter().zip(&weights) {
+                loads[home] += weight;
+            }
             assert!(
                 *loads.iter().max().unwrap() * 100 <= best * 103,
                 "seed {seed}: {loads:?} against {best}"
