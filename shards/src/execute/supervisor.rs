@@ -262,9 +262,12 @@ impl<'a> Supervisor<'a, '_> {
     }
 
     fn request(&mut self, slot: SlotId, request: &Request, devices: &[DeviceIndex]) -> Reply {
-        self.slots[slot.0].oom_kills = self.oom_kills.count();
-        let reply = match &mut self.slots[slot.0].worker {
-            Some(worker) => worker.request(request),
+        let state = &mut self.slots[slot.0];
+        let reply = match &mut state.worker {
+            Some(worker) => {
+                state.oom_kills = self.oom_kills.count();
+                worker.request(request)
+            }
             None => match self.start_worker(slot, request, devices) {
                 Err(error) if may_pass(&error) => Ok(Reply::Answered(vec![Event::FalseStart(
                     format!("{error:#}"),
@@ -313,6 +316,7 @@ impl<'a> Supervisor<'a, '_> {
         let Action::Start(spec) = action else {
             return Ok(Reply::Answered(events));
         };
+        self.slots[slot.0].oom_kills = self.oom_kills.count();
         let worker = Worker::new(
             host.spawn(&spec)?,
             session,
