@@ -63,6 +63,8 @@ impl Schedule<'_> {
                 self.effects.extend(time.map(Effect::WakeAt));
                 return Next::WaitWithProcess;
             }
+            // What runs alone came last in the earlier run too.
+            Some(Turn::Never) if !self.queue.ready.is_empty() => return Next::WaitEmpty,
             Some(Turn::Never) => None,
             None if may_join && self.queue.ready.is_empty() => self.queue.longest_shareable(),
             None => self.queue.ready.pop_front(),
