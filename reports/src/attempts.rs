@@ -14,6 +14,8 @@ pub(crate) struct TestState {
     pub samples: Vec<Sample>,
     pub device: Option<Arc<str>>,
     pub evidence: Option<Box<Evidence>>,
+    /// Those of its latest attempt that had any.
+    pub properties: Option<Box<[(String, String)]>>,
     pub running: bool,
     /// Why a result that it had no longer counts.
     pub withdrawn: Option<Box<str>>,
@@ -63,7 +65,10 @@ impl TestState {
             .binary_search_by_key(&number, |sample| sample.number as usize)
     }
 
-    pub(crate) fn record(&mut self, finished: Finished) {
+    pub(crate) fn record(&mut self, mut finished: Finished) {
+        if !finished.properties.is_empty() {
+            self.properties = Some(std::mem::take(&mut finished.properties).into());
+        }
         let Finished {
             mut outcome,
             seconds,

@@ -1,120 +1,183 @@
-//! Writes `junit.xml`. `junit-report` sanitises nothing, so all text passes through this module's
-//! guards.
+//! Writes `junit.xml`. XML cannot hold every character, so all text passes through `text`.
 
-use std::io::Write;
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use junit_report::{Duration, OffsetDateTime, Report, TestCase, TestResult, TestSuite};
+use quick_xml::Writer;
+use quick_xml::events::{BytesCData, BytesDecl, Event};
 
 use crate::record::unit_path;
 use crate::{Outcome, Row, Run, text};
 
 pub(crate) const FILE: &str = "junit.xml";
+/// Longer times can come only from a damaged journal.
+const MOST_SECONDS: f64 = 1e9;
+/// The end of the year 9999, in seconds since 1970.
+const LATEST_TIME: f64 = 253_402_300_799.0;
+
+type Xml<'a> = Writer<&'a mut dyn Write>;
 
 pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
-    let mut report = Report::new();
-    let mut rows = run.rows().peekable();
-    while let Some(first) = rows.next() {
-        let mut suite = TestSuite::new(&text::one_line(&first.unit));
-        let started =
-            OffsetDateTime::from_unix_timestamp(run.shards[first.shard].start.time as i64);
-        suite.set_timestamp(
-            started
-                .ok()
-                .filter(|time| time.year() >= 0)
-                .unwrap_or(OffsetDateTime::UNIX_EPOCH),
-        );
-        suite.add_testcase(case(&first));
-        while let Some(row) = rows.next_if(|row| row.unit == first.unit) {
-            suite.add_testcase(case(&row));
-        }
-        suite.testcases.shrink_to_fit();
-        report.add_testsuite(suite);
-    }
-    report.write_xml(out).map_err(|error| match error {
-        junit_report::Error::Io(error) => error.into(),
-        other => other.into(),
-    })
+    let mut xml = Writer::new(out);
+    xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("utf-8"), None)))?;
+    xml.create_element("testsuites")
+        .write_inner_content(|xml| {
+            let mut rows = run.rows().peekable();
+            let mut number = 0;
+            while let Some(first) = rows.next() {
+                let mut of_unit = vec![first];
+                while let Some(row) = rows.next_if(|row| row.unit == of_unit[0].unit) {
+                    of_unit.push(row);
+                }
+                write_suite(xml, run, number, &of_unit)?;
+                number += 1;
+            }
+            Ok(())
+        })?;
+    Ok(())
 }
 
-fn case(row: &Row<'_>) -> TestCase {
-    let (classname, name) = pytest_names(row);
-    let device = row.device.map(|device| format!("device: {device}"));
-    let (result, mut system_out) = match row.outcome {
-        Outcome::Pass => (TestResult::Success, None),
-        outcome => {
-            // Consumers each read a different one of type, message and body, so all three name the
-            // outcome.
-            let type_ = outcome.name().to_owned();
-            let message = match row.message.is_empty() {
-                true => type_.clone(),
-                false => format!("{type_}: {}", text::one_line(&row.message)),
-            };
-            let cause = Some(cdata(format!("{message}\n\n{}", row.detail).trim_end()));
-            match outcome {
-                Outcome::Xpass | Outcome::Flaky => (TestResult::Success, cause),
-                Outcome::Skip | Outcome::Xfail | Outcome::Refused => (
-                    TestResult::SkippedWithCause {
-                        type_,
-                        message,
-                        cause,
-                    },
-                    None,
-                ),
-                Outcome::Fail | Outcome::StrictXpass => (
-                    TestResult::Failure {
-                        type_,
-                        message,
-                        cause,
-                    },
-                    None,
-                ),
-                _ => (
-                    TestResult::Error {
-                        type_,
-                        message,
-                        cause,
-                    },
-                    None,
-                ),
-            }
-        }
+/// The element that marks a test with this outcome. A pass has none.
+fn mark(outcome: Outcome) -> Option<&'static str> {
+    match outcome {
+        Outcome::Pass | Outcome::Xpass | Outcome::Flaky => None,
+        Outcome::Skip | Outcome::Xfail | Outcome::Refused => Some("skipped"),
+        Outcome::Fail | Outcome::StrictXpass => Some("failure"),
+        _ => Some("error"),
+    }
+}
+
+fn write_suite(xml: &mut Xml<'_>, run: &Run, number: usize, rows: &[Row<'_>]) -> io::Result<()> {
+    let start = &run.shards[rows[0].shard].start;
+    let name = text::one_line(&rows[0].unit);
+    let marked = |element| {
+        rows.iter()
+            .filter(|row| mark(row.outcome) == Some(element))
+            .count()
+            .to_string()
     };
-    if let Some(device) = device.as_deref().map(cdata) {
-        system_out =
-            Some(system_out.map_or(device.clone(), |earlier| format!("{earlier}\n{device}")));
+    let since_1970 = Duration::from_secs(start.time.clamp(0.0, LATEST_TIME) as u64);
+    let timestamp = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_1970);
+    xml.create_element("testsuite")
+        .with_attributes([
+            ("id", &*number.to_string()),
+            ("name", &name),
+            ("package", &format!("testsuite/{name}")),
+            ("tests", &rows.len().to_string()),
+            ("errors", &marked("error")),
+            ("failures", &marked("failure")),
+            ("skipped", &marked("skipped")),
+            ("hostname", "localhost"),
+            ("timestamp", &timestamp.to_string()),
+            ("time", &time(rows.iter().map(|row| row.seconds).sum())),
+        ])
+        .write_inner_content(|xml| {
+            for row in rows {
+                write_case(xml, row, start.line.is_some())?;
+            }
+            Ok(())
+        })?;
+    Ok(())
+}
+
+fn time(seconds: f64) -> String {
+    format!("{:.3}", seconds.clamp(0.0, MOST_SECONDS))
+}
+
+fn write_case(xml: &mut Xml<'_>, row: &Row<'_>, is_from_line: bool) -> io::Result<()> {
+    let (classname, name) = pytest_names(row, is_from_line);
+    let case = xml.create_element("testcase").with_attributes([
+        ("name", &*text::one_line(&name)),
+        ("time", &time(row.seconds)),
+        ("classname", &text::one_line(&classname)),
+        ("file", &text::one_line(unit_path(&row.unit))),
+    ]);
+    if row.outcome == Outcome::Pass && row.device.is_none() && row.properties.is_empty() {
+        case.write_empty()?;
+    } else {
+        case.write_inner_content(|xml| {
+            write_properties(xml, row.properties)?;
+            write_outcome(xml, row)
+        })?;
     }
-    TestCase {
-        name: text::one_line(name).into_owned(),
-        classname: Some(text::one_line(&classname).into_owned()),
-        filepath: Some(text::one_line(unit_path(&row.unit)).into_owned()),
-        time: Duration::saturating_seconds_f64(row.seconds.min(1e9)),
-        result,
-        system_out,
-        system_err: None,
+    Ok(())
+}
+
+fn write_properties(xml: &mut Xml<'_>, properties: &[(String, String)]) -> io::Result<()> {
+    if properties.is_empty() {
+        return Ok(());
     }
+    xml.create_element("properties")
+        .write_inner_content(|xml| {
+            for (name, value) in properties {
+                xml.create_element("property")
+                    .with_attributes([
+                        ("name", &*text::one_line(name)),
+                        ("value", &text::one_line(value)),
+                    ])
+                    .write_empty()?;
+            }
+            Ok(())
+        })?;
+    Ok(())
+}
+
+fn write_outcome(xml: &mut Xml<'_>, row: &Row<'_>) -> io::Result<()> {
+    // Consumers each read a different one of type, message and body, so all three name the outcome.
+    let outcome = row.outcome.name();
+    let mut message = outcome.to_owned();
+    if !row.message.is_empty() {
+        message += &format!(": {}", text::one_line(&row.message));
+    }
+    let body = format!("{message}\n\n{}", row.detail);
+    let mut output = Vec::new();
+    match mark(row.outcome) {
+        Some(element) => {
+            xml.create_element(element)
+                .with_attributes([("type", outcome), ("message", &message)])
+                .write_inner_content(|xml| write_text(xml, body.trim_end()))?;
+        }
+        None if row.outcome == Outcome::Pass => {}
+        None => output.push(body.trim_end().to_owned()),
+    }
+    output.extend(row.device.map(|device| format!("device: {device}")));
+    if !output.is_empty() {
+        xml.create_element("system-out")
+            .write_inner_content(|xml| write_text(xml, &output.join("\n")))?;
+    }
+    Ok(())
+}
+
+/// A `]]>` in the text is kept by splitting it across two sections.
+fn write_text(xml: &mut Xml<'_>, text: &str) -> io::Result<()> {
+    for section in BytesCData::escaped(&text::plain(text)) {
+        xml.write_event(Event::CData(section))?;
+    }
+    Ok(())
 }
 
 /// The `classname` and `name` that pytest gives: `::` separates only before the parameters.
-fn pytest_names<'a>(row: &'a Row<'_>) -> (String, &'a str) {
+///
+/// In a configured lane, a result of a whole file has that file's name, which tools already rely on.
+fn pytest_names<'a>(row: &'a Row<'_>, is_from_line: bool) -> (String, Cow<'a, str>) {
     let module = row.module.unwrap_or(&row.unit);
-    let module = module
+    let dotted = module
         .strip_suffix(".py")
         .unwrap_or(module)
         .replace('/', ".");
     let Some(name) = row.name else {
-        return (module, &row.unit);
+        if is_from_line && module.ends_with(".py") {
+            return (String::new(), dotted.into());
+        }
+        return (dotted, Cow::Borrowed(&row.unit));
     };
     match name[..name.find('[').unwrap_or(name.len())].rfind("::") {
         Some(at) => (
-            format!("{module}.{}", name[..at].replace("::", ".")),
-            &name[at + 2..],
+            format!("{dotted}.{}", name[..at].replace("::", ".")),
+            name[at + 2..].into(),
         ),
-        None => (module, name),
+        None => (dotted, name.into()),
     }
-}
-
-/// Text for a CDATA section. A `]]>` is kept by splitting it across two sections.
-fn cdata(text: &str) -> String {
-    text::plain(text).replace("]]>", "]]]]><![CDATA[>")
 }

@@ -112,6 +112,9 @@ pub struct Start {
     /// The arguments that were passed on to the test framework.
     #[serde(default)]
     pub arguments: Vec<String>,
+    /// The line that `run` was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<TestLine>,
     /// The lane's expectations and overrides, as a person would name them.
     #[serde(default)]
     pub rules: Vec<String>,
@@ -136,6 +139,14 @@ pub struct Start {
     /// take.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub narrowed: Vec<String>,
+}
+
+/// A user's own test line.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TestLine {
+    pub words: Vec<String>,
+    /// Whether it took a configured lane's limits, rules and devices.
+    pub uses_lane: bool,
 }
 
 impl Start {
@@ -184,6 +195,9 @@ pub struct Finished {
     /// How the process ended, if it hung or crashed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
+    /// Names and values that the test has recorded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub properties: Vec<(String, String)>,
 }
 
 impl Finished {
@@ -202,6 +216,7 @@ impl Finished {
             line: None,
             device: None,
             ending: None,
+            properties: Vec::new(),
         }
     }
 
@@ -312,6 +327,19 @@ pub enum NoteKind {
 /// `unit::name`, or the bare unit.
 pub fn test_id(unit: &str, name: Option<&str>) -> String {
     name.map_or_else(|| unit.to_owned(), |name| format!("{unit}::{name}"))
+}
+
+/// What stands for the unit in a result of the whole run, such as a coverage gate's.
+pub fn session_unit(shard: usize, shards: usize) -> String {
+    if shards > 1 {
+        format!("(session of shard {shard} of {shards})")
+    } else {
+        "(session)".into()
+    }
+}
+
+pub fn is_session(unit: &str) -> bool {
+    unit.starts_with("(session") && unit.ends_with(')')
 }
 
 /// The id of one of several cargo targets that are built from the same `path`.

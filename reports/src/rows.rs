@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::attempts::TestState;
-use crate::record::test_id;
+use crate::record::{is_session, test_id};
 use crate::run::{ShardState, UnitState};
 use crate::{Counts, Outcome, Run, Sample};
 
@@ -20,6 +20,7 @@ pub struct Row<'a> {
     pub line: Option<u32>,
     pub device: Option<&'a str>,
     pub samples: &'a [Sample],
+    pub(crate) properties: &'a [(String, String)],
     /// Otherwise it is about what lies outside a unit's tests, or about a shard.
     pub(crate) is_test: bool,
     pub(crate) shard: usize,
@@ -134,6 +135,7 @@ fn shard_row<'a>(label: &str, shard: usize, message: &'a str) -> Row<'a> {
         line: None,
         device: None,
         samples: &[],
+        properties: &[],
         is_test: false,
         shard,
         module: None,
@@ -155,7 +157,7 @@ fn unit_rows<'a>(
             .iter()
             .map(|sample| sample.outcome)
             .max_by_key(|outcome| outcome.gravity());
-        let is_test = name.is_some() || !unit.collected;
+        let is_test = name.is_some() || !(unit.collected || is_session(unit_name));
         let wanted = if is_test {
             shard.start.repeat.max(1)
         } else {
@@ -178,6 +180,7 @@ fn unit_rows<'a>(
             line: evidence.and_then(|evidence| evidence.line),
             device: test.device.as_deref(),
             samples: &test.samples,
+            properties: test.properties.as_deref().unwrap_or_default(),
             is_test,
             shard: unit.shard,
             module: unit.module.as_deref(),

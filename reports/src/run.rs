@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::attempts::TestState;
-use crate::record::{Finished, Note, NoteKind, Record, Start};
+use crate::record::{Finished, Note, NoteKind, Record, Start, is_session};
 use crate::{Outcome, text};
 
 /// Evidence kept whole in one run's reports. GitLab refuses JUnit over 30 MB.
@@ -265,7 +265,7 @@ impl Run {
             } else {
                 is_finished(&unit.bare)
             };
-            whole.then(|| (name.as_str(), unit.seconds / repeat as f64))
+            (whole && !is_session(name)).then(|| (name.as_str(), unit.seconds / repeat as f64))
         })
     }
 

@@ -32,6 +32,7 @@ pub(crate) fn events_however_it_is_cut(
         slots: 1,
         scratch: Utf8PathBuf::try_from(scratch.path().to_owned()).unwrap(),
         env: Vec::new(),
+        own_env: Vec::new(),
         watched: Rc::from([]),
     };
     let events_with = |piece_length: &mut dyn FnMut() -> usize| {

@@ -49,6 +49,12 @@ impl Dump {
         parse(&self.read(before))
     }
 
+    /// Has a worker break off the test that it is stuck in. The plugin listens to the signal after
+    /// the one for its stacks.
+    pub fn interrupt(&self) {
+        signal_and_wake(self.process, self.signal + 1);
+    }
+
     /// The stacks when a fatal signal came.
     pub fn last_words(&self) -> Vec<Thread> {
         parse(&self.fatal_dump(0))

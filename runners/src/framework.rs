@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
+use serde::Serialize;
 use shardwatch_reports::record::Note;
 use shardwatch_watchdog::{Deadline, Host, Stop};
 
+use crate::controller::Controller;
 use crate::ids::UnitId;
+use crate::line::Reading;
 use crate::session::{Session, WorkerSetting};
 use crate::suite::Suite;
 
@@ -40,6 +43,22 @@ pub trait Framework: Sync {
         _deadline: &Deadline,
     ) -> Result<Option<Detected>> {
         Ok(None)
+    }
+
+    /// Works out the settings that the line of `suite` amounts to, if it is this framework's.
+    fn read_line(
+        &self,
+        _host: &Host,
+        _suite: &Suite,
+        _start_up_limit: Duration,
+        _deadline: &Deadline,
+    ) -> Result<Option<Reading>> {
+        Ok(None)
+    }
+
+    /// Whether the keys `xdist` and `collect` mean anything to it.
+    fn has_warm_workers(&self) -> bool {
+        false
     }
 
     /// The units of the `files` that the suite's patterns match.
@@ -75,9 +94,24 @@ pub struct Preparation<'a> {
     pub host: &'a Host,
     pub suite: &'a Suite,
     pub units: &'a [Wanted],
+    /// Every unit of the lane, be it in this run or not.
+    pub lane_units: &'a [UnitId],
+    pub scope: Scope,
     /// From our command line, for the framework.
     pub arguments: &'a [String],
     pub stop: &'a Stop,
+}
+
+/// How much of the lane a run stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    Whole,
+    /// One shard of several.
+    Shard,
+    Selection,
+    /// A bisection's trial, which must leave the suite's own reports alone.
+    Trial,
 }
 
 /// A unit that is to run.
@@ -85,6 +119,8 @@ pub struct Wanted {
     pub unit: UnitId,
     /// It was asked for by its own name, and not as part of a folder or of the lane.
     pub is_named: bool,
+    /// Only some of its tests were asked for.
+    pub is_narrowed: bool,
 }
 
 /// A runner, or why the tests cannot be started.
@@ -113,6 +149,10 @@ pub trait Runner {
     }
 
     fn request_size(&self) -> RequestSize;
+
+    fn controller(&self) -> Option<&dyn Controller> {
+        None
+    }
 
     /// Whether a test that fails makes its process exit with a failing status, whatever we tell it.
     fn failure_sets_exit_status(&self) -> bool {

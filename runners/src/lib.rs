@@ -9,6 +9,7 @@ mod arguments;
 mod batch;
 mod cargo;
 mod command;
+mod controller;
 #[cfg(test)]
 mod cuts;
 pub mod device_errors;
@@ -18,6 +19,7 @@ mod findings;
 mod framework;
 mod gtest;
 mod ids;
+mod line;
 mod listing;
 mod opaque;
 mod pytest;
@@ -26,17 +28,21 @@ mod session;
 mod suite;
 mod tracebacks;
 
+pub use controller::{Controller, Ending, Judged};
 pub use faulthandler::Dump;
 pub use findings::{Findings, Telling};
-pub use framework::{Detected, Framework, Preparation, Prepared, RequestSize, Runner, Wanted};
+pub use framework::{
+    Detected, Framework, Preparation, Prepared, RequestSize, Runner, Scope, Wanted,
+};
 pub use ids::{Subject, TestName, UnitId};
+pub use line::{Line, Reading, Workers};
 pub use pytest::{ObservedCommand, usual_test_files};
 pub use report::{Cause, Problem, Report, Status};
 pub use session::{
-    Absence, Action, Event, MemberChange, Need, Needs, Position, Request, Session, Step,
-    SuiteLimit, WorkerSetting,
+    Absence, Action, Event, MemberChange, Need, Needs, Outlook, Position, Request, Session, Step,
+    SuiteLimit, TestTraits, Traits, WorkerSetting,
 };
-pub use suite::{Isolation, Suite};
+pub use suite::{Collect, Isolation, Suite};
 pub use tracebacks::without_appendix;
 
 /// Every framework. The first is the default, and the first to be looked for in a project.

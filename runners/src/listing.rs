@@ -70,6 +70,7 @@ impl<Parse: Fn(&str) -> Result<Vec<String>, Refusal>> Decoder for Listing<Parse>
                 let listed = Event::Listed {
                     tests: TestName::distinct(tests),
                     module: None,
+                    traits: Default::default(),
                 };
                 events.extend([Event::Ready, listed, Event::Opened]);
                 return true;

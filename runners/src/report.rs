@@ -16,6 +16,10 @@ pub struct Report {
     pub partly_skipped: bool,
     /// Where the test is defined.
     pub line: Option<u32>,
+    /// Names and values that the test has recorded.
+    pub properties: Vec<(String, String)>,
+    /// The framework's own account, which only its controller can read.
+    pub transcript: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]

@@ -4,6 +4,7 @@
 //! is still there afterwards gets `Leave` or `Exit`. The session alone knows whether a request
 //! starts a process, goes to a warm one, or needs none.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -23,6 +24,11 @@ pub trait Session {
 
     /// After `TreeEvent::Exited`, the last event is `Exited`, `Died` or `FalseStart`.
     fn feed(&mut self, event: TreeEvent) -> Vec<Event>;
+
+    /// Whether the new process is waiting for the controller. Asking may end the wait.
+    fn is_held(&mut self) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Called now and then, for what no pipe would tell.
     fn look_around(&mut self) -> Vec<Event> {
@@ -52,7 +58,35 @@ pub enum Request {
     Leave { next: UnitId, had_red: bool },
     /// `had_red` says whether the process has given a result that stays red, which alone excuses a
     /// failing exit status.
-    Exit { had_red: bool },
+    Exit { had_red: bool, outlook: Outlook },
+}
+
+/// What is to follow a process's exit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outlook {
+    /// Perhaps other processes.
+    Open,
+    /// The end of a run that is green so far.
+    Green,
+    /// The end of a run that is not.
+    NotGreen,
+}
+
+/// What the schedule must know of a unit's tests, apart from their names.
+#[derive(Debug, Default)]
+pub struct Traits {
+    /// Only those that have any.
+    pub of_tests: BTreeMap<TestName, TestTraits>,
+    /// Its tests build on each other, so processes must not share them out.
+    pub is_indivisible: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct TestTraits {
+    /// Those among the suite's `markers`.
+    pub markers: Vec<String>,
+    /// All the tests of a group run in one slot.
+    pub group: Option<String>,
 }
 
 /// What a session does about a request.
@@ -91,6 +125,7 @@ pub enum Event {
         tests: Vec<TestName>,
         /// The framework's own name for the unit.
         module: Option<String>,
+        traits: Traits,
     },
     /// The unit's tests can now be asked for.
     Opened,
@@ -104,8 +139,19 @@ pub enum Event {
     Limit(Option<SuiteLimit>),
     /// These needs gave no trouble this time.
     Met(Vec<String>),
-    /// The framework starts the test again by itself.
-    Restarted,
+    /// The time without progress starts afresh, as when the framework runs the test again.
+    Progress,
+    /// The process has broken off its stuck test, and is tearing down.
+    Interrupted,
+    /// The suite wants no further test after this many red ones, in the run or in each unit.
+    MostFailures {
+        count: usize,
+        is_per_unit: bool,
+    },
+    /// No further test is to start, for this reason.
+    Halt(String),
+    /// What the framework has to say about the whole run, for the console.
+    Said(String),
     /// The running test has had a failure, and has yet to tear down.
     Failing {
         problem: Problem,
@@ -237,8 +283,10 @@ pub struct WorkerSetting {
     pub slots: usize,
     /// A private folder for the run.
     pub scratch: Utf8PathBuf,
-    /// The lane's variables, and those of the slot and its device.
+    /// The lane's variables.
     pub env: Vec<(String, String)>,
+    /// Those of this process alone: of its slot, its device and its overrides.
+    pub own_env: Vec<(String, String)>,
     /// What must be noticed in a test's output even if it is too long to keep.
     pub watched: Rc<[regex::bytes::Regex]>,
 }
@@ -249,7 +297,7 @@ impl WorkerSetting {
         words: impl IntoIterator<Item = impl Into<String>>,
         folder: &Utf8Path,
     ) -> Spec {
-        Spec::new(words, folder).envs(&self.env)
+        Spec::new(words, folder).envs(&self.env).envs(&self.own_env)
     }
 
     pub(crate) fn capture(&self) -> Capture {

@@ -3,15 +3,17 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 use shardwatch_watchdog::Spec;
+
+use crate::line::Line;
 
 #[derive(Clone, Debug)]
 pub struct Suite {
     /// Where it was configured, for messages, as in `ci-config.toml:3: lane gpu`.
     pub origin: String,
-    /// The folder that paths are relative to, and that tests run in.
+    /// The folder that paths are relative to.
     pub root: Utf8PathBuf,
     /// Empty for the framework's default.
     pub command: Vec<String>,
@@ -21,7 +23,22 @@ pub struct Suite {
     /// With these, the units are seeds and not files.
     pub seeds: Option<RangeInclusive<u64>>,
     pub isolation: Isolation,
+    pub collect: Collect,
+    /// Whether processes are workers under a controller. Otherwise one plain process runs at a time.
+    pub xdist: bool,
     pub build_timeout: Duration,
+    /// The markers that the lane's rules ask about.
+    pub markers: Vec<String>,
+    /// The line that the suite was read from, if it was not configured.
+    pub line: Option<Line>,
+}
+
+/// How much a process collects at once.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Collect {
+    File,
+    Lane,
 }
 
 /// What shares a process, where the framework leaves that open.
@@ -35,7 +52,12 @@ pub enum Isolation {
 impl Suite {
     /// A command with the suite's folder and environment.
     pub fn spec(&self, words: impl IntoIterator<Item = impl Into<String>>) -> Spec {
-        Spec::new(words, &self.root).envs(&self.env)
+        Spec::new(words, self.working_folder()).envs(&self.env)
+    }
+
+    /// Where its processes start.
+    pub(crate) fn working_folder(&self) -> &Utf8Path {
+        self.line.as_ref().map_or(&self.root, |line| &line.folder)
     }
 
     /// Whether `command` has a placeholder such as `{file}`.

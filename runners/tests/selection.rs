@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use shardwatch_runners::{FRAMEWORKS, Isolation, Suite};
+use shardwatch_runners::{Collect, FRAMEWORKS, Isolation, Suite};
 
 fn selection(runner: &str, line: &str) -> Vec<String> {
     let suite = Suite {
@@ -14,6 +14,10 @@ fn selection(runner: &str, line: &str) -> Vec<String> {
         exclude: Vec::new(),
         seeds: None,
         isolation: Isolation::Worker,
+        collect: Collect::File,
+        xdist: true,
+        markers: Vec::new(),
+        line: None,
         build_timeout: Duration::ZERO,
     };
     let framework = FRAMEWORKS

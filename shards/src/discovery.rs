@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use shardwatch_reports::record::{Note, NoteKind};
+use shardwatch_reports::text;
 use shardwatch_runners::files::{self, Exclusions, FINDING, WILDCARDS};
 use shardwatch_runners::{Suite, UnitId};
 use shardwatch_watchdog::Host;
@@ -12,6 +13,18 @@ use crate::config::Lane;
 
 /// The lane's units, and notes on what was passed over.
 pub(crate) fn units(host: &Host, lane: &Lane) -> Result<(Vec<UnitId>, Vec<Note>)> {
+    if let Some(unit) = lane
+        .suite
+        .line
+        .as_ref()
+        .and_then(|line| line.single_unit.clone())
+    {
+        let limit = text::seconds(lane.timeouts.test.as_secs_f64());
+        let text = format!(
+            "no runner knows the line, so it is one test, and a hang after {limit}; see --test-timeout"
+        );
+        return Ok((vec![unit], vec![Note::new(NoteKind::Option, text)]));
+    }
     let deadline = lane.deadline(host);
     let suite = lane.suite.clone();
     let search = move || candidates(&suite).with_context(|| suite.origin.clone());
@@ -35,6 +48,9 @@ fn candidates(suite: &Suite) -> Result<(Vec<UnitId>, Vec<Note>)> {
     };
     units.retain(|unit| !exclusions.covers(unit));
     ensure!(!units.is_empty(), "`exclude` leaves nothing to run");
+    if let Some(line) = &suite.line {
+        units.sort_by_cached_key(|unit| line.place_of(unit));
+    }
     Ok((units, notes))
 }
 

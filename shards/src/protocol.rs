@@ -3,12 +3,15 @@
 //! A policy has no clock, no processes and no files. It is told what has happened, and answers with
 //! effects. `Schedule` is the policy for a lane, and `bisect` has one for a user's own command.
 
+use std::rc::Rc;
+
 use shardwatch_gpu_probes::Failure;
 use shardwatch_reports::record::{Finished, Record};
 use shardwatch_runners::{Event, Findings, Position, Request, UnitId};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Breach, Leftovers, ProcessId, Reason};
 
+use crate::config::Variables;
 use crate::verdict::{Attempt, TroubleKind};
 
 /// A place for one worker, from 0.
@@ -45,6 +48,8 @@ pub(crate) enum Effect {
     Conclude(Box<Conclusion>),
     /// For a unit's log: output that belongs to no test.
     Log(UnitId, String),
+    /// For the console: what the framework says about the whole run.
+    Say(String),
     /// A unit has no more to run.
     UnitDone(UnitId),
     /// A slot has one operation at a time, and each gets one reply.
@@ -60,10 +65,12 @@ pub(crate) enum Effect {
 }
 
 pub(crate) enum Operation {
-    /// The reply is `Underway`, `Answered` or `Failed`. A new process sees `devices`.
+    /// The reply is `Underway`, `Answered` or `Failed`. A new process sees `devices`, and has `env`
+    /// on top of the lane's.
     Request {
         request: Request,
         devices: Vec<DeviceIndex>,
+        env: Rc<Variables>,
     },
     /// The reply is `Event`, `Deadline`, `Breach` or `Stopped`.
     Listen { until: Instant },
@@ -76,12 +83,22 @@ pub(crate) enum Operation {
     },
     /// The reply is `Killed`.
     KillMember(ProcessId),
-    /// End the slot's tree. With `politely`, it first gets a moment to exit. The reply is `Ended`.
-    End { politely: bool },
+    /// End the slot's tree. The reply is `Ended`.
+    End(Manner),
+}
+
+/// What comes before a tree is ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Manner {
+    AtOnce,
+    /// It gets a moment to exit.
+    Politely,
+    /// If its stuck test can be broken off, it gets a moment to tear down and exit.
+    AfterInterrupt,
 }
 
 pub(crate) enum Reply {
-    /// A process has the request.
+    /// A process has the request. If it had to wait for a controller, that wait is over.
     Underway,
     /// No process took the request, and these events are all that comes of it.
     Answered(Vec<Event>),

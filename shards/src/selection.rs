@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, bail};
 use camino::Utf8Path;
+use shardwatch_reports::record::is_session;
 use shardwatch_reports::results::Results;
 use shardwatch_runners::{TestName, UnitId, files};
 
@@ -159,7 +160,7 @@ pub(crate) fn unfinished(earlier: &Results, everything: bool) -> Vec<Pick> {
     for test in earlier
         .tests
         .iter()
-        .filter(|test| !test.stands_for_a_shard())
+        .filter(|test| !test.stands_for_a_shard() && !is_session(&test.unit))
     {
         if test.outcome.allows_green() && !everything {
             continue;

@@ -73,26 +73,45 @@ pub fn test_argument(
     }
 }
 
-/// A `ci` command for the lane, with `words` for us and `arguments` for the framework.
+/// A `ci` or `run` command for the lane, with `words` for us and `arguments` for the framework.
 pub fn ci_line(
     program: &str,
     lane: &Lane,
     words: impl IntoIterator<Item = String>,
     arguments: &[String],
 ) -> String {
-    let mut all = [program, "ci", "--lane", &lane.name]
-        .map(str::to_owned)
-        .to_vec();
-    if lane.timeouts.test_is_forced {
+    let command = if lane.line.is_some() { "run" } else { "ci" };
+    let mut all = vec![program.to_owned(), command.to_owned()];
+    if lane.line.as_ref().is_none_or(|line| line.uses_lane) {
+        all.extend(["--lane".into(), lane.name.clone()]);
+    }
+    if let Some(limit) = lane.forced_test_timeout() {
         all.push(format!(
             "--test-timeout={}",
-            humantime::format_duration(lane.timeouts.test)
+            humantime::format_duration(limit)
         ));
     }
-    all.extend(words);
-    if !arguments.is_empty() {
-        all.push("--".into());
-        all.extend_from_slice(arguments);
+    if !lane.is_one_command() {
+        all.extend(words);
     }
+    let last_words = lane.line.as_ref().map_or(arguments, |line| &line.words);
+    if !last_words.is_empty() {
+        all.push("--".into());
+        all.extend_from_slice(last_words);
+    }
+    line(all)
+}
+
+/// The `bisect` command for the run of the lane called `name` that reported to `folder`.
+pub fn bisect_line(program: &str, name: &str, lane: Option<&Lane>, folder: &str) -> String {
+    let mut all = vec![program.to_owned(), "bisect".to_owned()];
+    let test_line = lane.and_then(|lane| lane.line.as_ref());
+    if test_line.is_none_or(|line| line.uses_lane) {
+        all.extend(["--lane".into(), name.into()]);
+    }
+    if let Some(limit) = lane.and_then(Lane::forced_test_timeout) {
+        all.push(format!("--timeout={}", humantime::format_duration(limit)));
+    }
+    all.extend(["--from".into(), folder.into()]);
     line(all)
 }

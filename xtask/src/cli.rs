@@ -14,6 +14,7 @@ use shardwatch_shards::{MAX_JOBS, Shard, parse_duration};
     version,
     after_help = "\
 Examples:
+  shardwatch run -- pytest -n 4 tests            run your own test line under the watchdog
   shardwatch ci                                  run this project's tests, with no configuration
   shardwatch ci --lane gpu --shard 2/4           run one of four shards
   shardwatch bisect -- pytest -n 4 {files}       find the file that wedges a command
@@ -27,6 +28,13 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Run your own test line under the watchdog, and write its reports
+    #[command(after_help = "\
+Examples:
+  shardwatch run -- pytest -n 4 --cov=kernels tests
+  shardwatch run --test-timeout 1m --shard 2/4 -- uv run pytest -m 'not slow'
+  shardwatch run --lane gpu -- pytest -n 4      with that lane's limits, rules and devices")]
+    Run(Run),
     /// Run a lane under the watchdog, and write its reports
     #[command(after_help = "\
 Examples:
@@ -69,8 +77,13 @@ Examples:
         after_help = "Example:\n  shardwatch probe --json\n\nExit status: 0 healthy; 1 broken, hung or out of memory; 3 absent or refused."
     )]
     Probe(Probe),
-    /// Write a ci-config.toml for this project
-    Init,
+    /// Write a ci-config.toml for this project, or for a test line
+    #[command(after_help = "Examples:\n  shardwatch init\n  shardwatch init -- pytest -n 4 tests")]
+    Init {
+        /// The line that `run` would be given
+        #[arg(last = true, value_name = "LINE")]
+        line: Vec<String>,
+    },
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(shardwatch completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -87,6 +100,12 @@ pub(crate) struct LaneChoice {
 pub(crate) struct List {
     #[command(flatten)]
     pub choice: LaneChoice,
+    #[command(flatten)]
+    pub part: Part,
+}
+
+#[derive(Args)]
+pub(crate) struct Part {
     /// Only shard K of N, counted from 1; `auto` asks the CI host
     #[arg(long, value_name = "K/N|auto", default_value = "1/1")]
     pub shard: Shard,
@@ -96,9 +115,33 @@ pub(crate) struct List {
 }
 
 #[derive(Args)]
+pub(crate) struct Run {
+    /// Take the limits, rules and devices of this lane in ci-config.toml
+    #[arg(long, value_name = "L")]
+    pub lane: Option<String>,
+    #[command(flatten)]
+    pub options: RunOptions,
+    /// The test line, as it stands
+    #[arg(last = true, required = true, value_name = "LINE")]
+    pub line: Vec<String>,
+}
+
+#[derive(Args)]
 pub(crate) struct Ci {
     #[command(flatten)]
-    pub part: List,
+    pub choice: LaneChoice,
+    #[command(flatten)]
+    pub options: RunOptions,
+    /// Passed on to the test framework
+    #[arg(last = true, value_name = "ARGUMENTS")]
+    pub arguments: Vec<String>,
+}
+
+/// What `run` and `ci` have in common.
+#[derive(Args)]
+pub(crate) struct RunOptions {
+    #[command(flatten)]
+    pub part: Part,
     /// How many workers run at once
     #[arg(long, short, value_name = "N", value_parser = up_to(MAX_JOBS))]
     pub jobs: Option<usize>,
@@ -123,9 +166,6 @@ pub(crate) struct Ci {
     /// Run only these
     #[arg(value_name = "UNIT|FOLDER|TEST")]
     pub selection: Vec<String>,
-    /// Passed on to the test framework
-    #[arg(last = true, value_name = "ARGUMENTS")]
-    pub arguments: Vec<String>,
 }
 
 #[derive(Args)]

@@ -40,6 +40,7 @@ impl Executables {
             .envs(&self.env)
             .envs(&executable.env)
             .envs(&setting.env)
+            .envs(&setting.own_env)
             .prepend("LD_LIBRARY_PATH", executable.libraries.iter().cloned())
     }
 }

@@ -1,15 +1,21 @@
 //! The command runner: one process for each file or seed, judged by how it exits.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use futures_util::future::LocalBoxFuture;
+use shardwatch_watchdog::{Deadline, Host};
 
 use crate::arguments::Options;
 use crate::batch::{Batches, Launch, Launcher};
-use crate::framework::{Framework, Preparation, Prepared};
+use crate::framework::{Detected, Framework, Preparation, Prepared};
 use crate::ids::{Subject, UnitId};
+use crate::line::{self, Reading};
 use crate::opaque::{self, Program};
 use crate::session::{Absence, Needs, WorkerSetting};
 use crate::suite::Suite;
+
+const SINGLE_UNIT: &str = "command";
 
 pub(crate) struct Command;
 
@@ -33,12 +39,39 @@ impl Framework for Command {
         }
     }
 
+    /// Takes any line, as one test.
+    fn read_line(
+        &self,
+        _host: &Host,
+        suite: &Suite,
+        _start_up_limit: Duration,
+        _deadline: &Deadline,
+    ) -> Result<Option<Reading>> {
+        let Some(mut line) = suite.line.clone() else {
+            return Ok(None);
+        };
+        let mut command = line.words.clone();
+        let env = line::take_variables(&mut command);
+        line.single_unit = Some(SINGLE_UNIT.into());
+        Ok(Some(Reading {
+            detected: Detected {
+                command: Some(command),
+                include: Vec::new(),
+                exclude: None,
+            },
+            env,
+            workers: None,
+            line,
+        }))
+    }
+
     fn has_divisible_units(&self) -> bool {
         false
     }
 
-    fn selecting_arguments(&self, _suite: &Suite, arguments: &[String]) -> Vec<String> {
-        Options::UNKNOWN.selection(arguments)
+    fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
+        let words = suite.line.as_ref().map_or(arguments, |line| &line.words);
+        Options::UNKNOWN.selection(words)
     }
 
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
@@ -67,10 +100,10 @@ impl Launcher for CommandLauncher {
 
     /// A tool that is given a missing file may well exit 0.
     fn absence(&self, unit: &UnitId) -> Option<Absence> {
-        match self.suite.seeds {
-            Some(_) => None,
-            None => Absence::of_file(&self.suite.root, unit),
+        if self.suite.seeds.is_some() || self.suite.line.is_some() {
+            return None;
         }
+        Absence::of_file(&self.suite.root, unit)
     }
 
     fn list(&self, unit: &UnitId, _setting: &WorkerSetting) -> Result<Launch> {
@@ -89,13 +122,16 @@ impl Launcher for CommandLauncher {
             .iter()
             .enumerate()
             .map(|(position, word)| match word.as_str() {
+                _ if self.suite.line.is_some() => word.clone(),
                 // Without a slash, the program would be looked for on the PATH.
                 "{file}" if position == 0 => format!("./{unit}"),
                 "{file}" => unit.as_argument(),
                 _ if word.contains("{seed}") => word.replace("{seed}", unit.seed()),
                 _ => word.replace("{file}", unit),
             });
-        let spec = setting.spec(words, &self.suite.root).args(&self.arguments);
+        let spec = setting
+            .spec(words, self.suite.working_folder())
+            .args(&self.arguments);
         let program = if command[0].contains("{file}") {
             Program::OfTheUnit
         } else {

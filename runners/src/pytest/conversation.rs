@@ -14,96 +14,22 @@ use serde::Deserialize;
 use serde_json::json;
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
-use shardwatch_watchdog::{Capture, Lines, ProcessId, Termination, named_pipe};
+use shardwatch_watchdog::{Capture, Lines, Termination, named_pipe};
 
+use super::last_word::{ExitStatus, NO_TESTS};
+use super::messages::{self, Collected, Finished, Message, Order, Prerequisite, Start};
 use super::plugin::{self, USAGE_ERROR};
-use super::problems::{Problems, Sent};
+use super::problems::Problems;
 use crate::batch::Decoder;
 use crate::faulthandler::Dump;
-use crate::ids::{TestName, UnitId};
-use crate::report::{Problem, Report, Status};
-use crate::session::{
-    Absence, Event, Need, Needs, Position, ProcessFolder, SuiteLimit, WorkerSetting,
-};
+use crate::ids::TestName;
+use crate::report::{Problem, Report};
+use crate::session::{Absence, Event, Need, Position, ProcessFolder, SuiteLimit, WorkerSetting};
 
-/// A request must fit a pipe, so it names only the latest bans.
-const MOST_BANS_SENT: usize = 50;
 /// The longest limit, in seconds, and what stands for none.
 const NO_LIMIT: f64 = 1e9;
-/// pytest's exit status if it found no test.
-const NO_TESTS: i32 = 5;
 /// The files in a worker's folder that it opens as it starts.
-const START_UP_FILES: [&str; 4] = ["events", "named", "output", "requests"];
-
-/// What the worker is told to do. Tests are given by their position in what it collected.
-pub(super) enum Order<'a> {
-    Collect {
-        unit: &'a UnitId,
-        needs: &'a Needs,
-    },
-    Run {
-        index: usize,
-        next: Option<usize>,
-        needs: &'a Needs,
-    },
-    Leave {
-        next: &'a UnitId,
-    },
-    Exit {
-        had_red: bool,
-    },
-}
-
-/// What the worker says. `docs/architecture.md` describes each.
-#[derive(Deserialize)]
-#[serde(tag = "event", rename_all = "kebab-case")]
-enum Message {
-    Hello {
-        pid: ProcessId,
-        signal: i32,
-        /// A wrapper leads its output into a pipe or a file.
-        piped: bool,
-    },
-    Note {
-        text: String,
-    },
-    Ready,
-    Collected {
-        tests: Vec<String>,
-        module: String,
-        met: Vec<String>,
-    },
-    LeftOut {
-        reason: String,
-    },
-    Missing {
-        reason: String,
-    },
-    Limit {
-        seconds: Option<f64>,
-        own: bool,
-    },
-    Problem(Sent),
-    Failing {
-        message: String,
-    },
-    Rerun,
-    Finished {
-        status: Status,
-        reason: String,
-        line: Option<u32>,
-        partly_skipped: bool,
-        #[serde(default)]
-        met: Vec<String>,
-    },
-    Done {
-        last: bool,
-    },
-    /// What pytest is about to exit with.
-    Status {
-        code: i32,
-    },
-}
+const START_UP_FILES: [&str; 5] = ["events", "mail", "output", "requests", "settings"];
 
 /// What the worker keeps up to date in a file, which costs us no wake-up.
 #[derive(Deserialize)]
@@ -113,9 +39,24 @@ struct WrittenPosition {
     needs: Vec<Need>,
 }
 
+/// What the worker has said that no event carries. The session takes it after each batch.
+#[derive(Default)]
+pub(super) struct Asides {
+    pub start: Option<Start>,
+    /// Transcripts that belong to no result.
+    pub calls: Vec<String>,
+    /// What the test that has just been skipped was waiting for.
+    pub prerequisite: Option<Prerequisite>,
+    /// What its plugins have left for the controller.
+    pub output_for_controller: Option<String>,
+}
+
 pub(super) struct Conversation {
+    pub asides: Asides,
     folder: ProcessFolder,
     requests: File,
+    /// For texts that are too long for that pipe.
+    mail: File,
     /// These two are kept open, since a test may remove them.
     position_file: Rc<File>,
     stacks: Rc<File>,
@@ -136,7 +77,7 @@ pub(super) struct Conversation {
     /// The session was ended early, and we have been told why.
     ended_early: bool,
     is_piped: bool,
-    status: Option<i32>,
+    status: Option<ExitStatus>,
     /// How long the file of stacks was when the worker was asked to exit.
     stacks_before_exit: u64,
 }
@@ -152,6 +93,8 @@ impl Conversation {
         Ok(Self {
             requests: named_pipe(&path.join("requests"))
                 .context("cannot make a pipe for pytest")?,
+            mail: File::create(path.join("mail")).context("cannot make a file for pytest")?,
+            asides: Asides::default(),
             position_file: Dump::open(&path.join("position"))
                 .context("cannot make a file for pytest")?,
             stacks: Dump::open(&path.join("stacks")).context("cannot make a file for pytest")?,
@@ -181,31 +124,36 @@ impl Conversation {
     }
 
     pub(super) fn send(&mut self, order: Order<'_>) -> Result<()> {
-        let needs_json = |needs: &Needs| {
-            let latest = &needs.banned[needs.banned.len().saturating_sub(MOST_BANS_SENT)..];
-            json!({"banned": latest, "watch": needs.watch})
-        };
-        let line = match order {
-            Order::Collect { unit, needs } => {
-                json!({"do": "collect", "unit": unit, "needs": needs_json(needs)})
-            }
-            Order::Run { index, next, needs } => {
-                json!({"do": "run", "index": index, "next": next, "needs": needs_json(needs)})
-            }
-            Order::Leave { next } => json!({"do": "leave", "next": next}),
-            Order::Exit { had_red } => json!({"do": "exit", "red": had_red}),
-        };
         self.running = matches!(order, Order::Run { .. });
         self.exiting = matches!(order, Order::Exit { .. });
-        self.may_fail = matches!(order, Order::Exit { had_red: true });
+        self.may_fail = matches!(order, Order::Exit { had_red: true, .. });
         if self.exiting
             && let Some(dump) = &self.dump
         {
             self.stacks_before_exit = dump.length();
         }
         self.requests
-            .write_all(format!("{line}\n").as_bytes())
+            .write_all(format!("{}\n", order.to_json()).as_bytes())
             .context("cannot send a request to pytest")
+    }
+
+    /// Sends a text that the worker is waiting for.
+    pub(super) fn send_mail(&mut self, text: &str) -> std::io::Result<()> {
+        self.mail.rewind()?;
+        self.mail.write_all(text.as_bytes())?;
+        let request = json!({"do": "read", "bytes": text.len()});
+        self.requests.write_all(format!("{request}\n").as_bytes())
+    }
+
+    /// What pytest has said that it exits with, if it has left its tests in good order.
+    pub(super) fn status_after_tests(&self) -> Option<ExitStatus> {
+        self.status
+            .filter(|_| self.exiting && self.has_left_in_order())
+    }
+
+    fn has_left_in_order(&self) -> bool {
+        self.position_file()
+            .is_some_and(|place| place.phase == Phase::Exit)
     }
 
     /// How pytest itself ended, given how the command did. A wrapper such as `pytest | tee log`
@@ -223,7 +171,7 @@ impl Conversation {
         {
             return Termination::killed_by(signal);
         }
-        match self.status {
+        match self.status.map(|status| status.code) {
             None | Some(NO_TESTS) => Termination::SUCCESS,
             Some(code) => Termination::Exited(code),
         }
@@ -244,9 +192,21 @@ impl Conversation {
                 }
             }
             Message::Note { text } => events.push(Event::Note(text)),
-            Message::Status { code } => self.status = Some(code),
-            Message::Ready => {
+            Message::Status(status) => self.status = Some(status),
+            Message::Progress => events.push(Event::Progress),
+            Message::Interrupted => events.push(Event::Interrupted),
+            Message::Output => {
+                let output = self.output.peek();
+                self.send_mail(&output)
+                    .map_err(|error| format!("could not be given its output: {error}"))?;
+            }
+            Message::Leavings { calls, output } => {
+                self.asides.calls.push(calls);
+                self.asides.output_for_controller = output;
+            }
+            Message::Ready(start) => {
                 self.ready = true;
+                self.asides.start = Some(start);
                 let met = self
                     .start_up_needs
                     .iter()
@@ -259,13 +219,12 @@ impl Conversation {
                     Event::Log(self.output.take()),
                 ]);
             }
-            Message::Collected { tests, module, met } => events.extend([
-                Event::Met(met),
-                Event::Listed {
-                    tests: TestName::distinct(tests),
-                    module: Some(module),
-                },
-            ]),
+            Message::Collected(collected) => take_collected(collected, events),
+            Message::PassedOver => events.push(Event::Listed {
+                tests: Vec::new(),
+                module: None,
+                traits: Default::default(),
+            }),
             Message::LeftOut { reason } => events.push(Event::Absent(Absence::LeftOut(reason))),
             Message::Missing { reason } => events.push(Event::Absent(Absence::Missing(reason))),
             Message::Limit { seconds, own } => {
@@ -297,34 +256,11 @@ impl Conversation {
             Message::Rerun => {
                 self.failing = None;
                 self.retried = self.problems.take();
-                events.push(Event::Restarted);
+                events.push(Event::Progress);
             }
-            Message::Finished {
-                status,
-                reason,
-                line,
-                partly_skipped,
-                met,
-            } => {
-                let report = Report {
-                    status,
-                    reason,
-                    line,
-                    partly_skipped,
-                    ..self.take_report()
-                };
-                self.failing = None;
-                let test = std::mem::take(&mut self.running).then_some(0);
-                events.extend([
-                    Event::Met(met),
-                    Event::Finished {
-                        test,
-                        report,
-                        output: self.output.take(),
-                    },
-                ]);
-            }
-            Message::Done { last } => {
+            Message::Finished(finished) => self.take_finished(finished, events),
+            Message::Done { last, calls } => {
+                self.asides.calls.push(calls);
                 self.ended_early |= last;
                 events.extend([
                     Event::Log(self.output.take()),
@@ -333,6 +269,29 @@ impl Conversation {
             }
         }
         Ok(())
+    }
+
+    fn take_finished(&mut self, finished: Finished, events: &mut Vec<Event>) {
+        let report = Report {
+            status: finished.status,
+            reason: finished.reason,
+            line: finished.line,
+            partly_skipped: finished.partly_skipped,
+            properties: finished.properties,
+            transcript: finished.calls,
+            ..self.take_report()
+        };
+        self.failing = None;
+        self.asides.prerequisite = finished.prerequisite;
+        let test = std::mem::take(&mut self.running).then_some(0);
+        events.extend([
+            Event::Met(finished.met),
+            Event::Finished {
+                test,
+                report,
+                output: self.output.take(),
+            },
+        ]);
     }
 
     /// What the running test has reported so far.
@@ -377,6 +336,19 @@ impl Conversation {
     }
 }
 
+fn take_collected(collected: Collected, events: &mut Vec<Event>) {
+    let tests = TestName::distinct(collected.tests);
+    let traits = messages::traits_of(&tests, collected.traits, collected.has_prerequisites);
+    events.extend([
+        Event::Met(collected.met),
+        Event::Listed {
+            tests,
+            module: Some(collected.module),
+            traits,
+        },
+    ]);
+}
+
 impl Decoder for Conversation {
     fn output(&mut self, bytes: &[u8], _events: &mut Vec<Event>) {
         self.output.push(bytes);
@@ -394,12 +366,7 @@ impl Decoder for Conversation {
     }
 
     fn lost_its_files(&self) -> bool {
-        let folder = &self.folder.path;
-        let has_them = || {
-            START_UP_FILES.iter().all(|name| folder.join(name).exists())
-                && folder.parent().is_some_and(plugin::is_installed)
-        };
-        self.dump.is_none() && !has_them()
+        self.dump.is_none() && !plugin::has_its_files(&self.folder.path, &START_UP_FILES)
     }
 
     fn exited(&mut self, exit: &Termination, events: &mut Vec<Event>) -> bool {
@@ -409,10 +376,7 @@ impl Decoder for Conversation {
             Some(1) if self.may_fail => true,
             other => other.is_some() && self.ended_early,
         };
-        let left_in_order = self
-            .position_file()
-            .is_some_and(|place| place.phase == Phase::Exit);
-        let is_ordinary = self.exiting && explained && left_in_order;
+        let is_ordinary = self.exiting && explained && self.has_left_in_order();
         if is_ordinary {
             events.push(Event::Log(self.output.take()));
         }

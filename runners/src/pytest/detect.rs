@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use camino::Utf8Path;
 use serde::Deserialize;
-use shardwatch_watchdog::{Deadline, Host, Interrupted, run_once};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use shardwatch_watchdog::{Deadline, End, Host, Interrupted, Termination, run_once};
 
 use super::plugin;
 use crate::files::{self, Exclusions, FINDING};
@@ -14,7 +15,9 @@ use crate::suite::Suite;
 
 /// What `describe.py` prints.
 #[derive(Deserialize)]
-struct Settings {
+pub(super) struct Settings<L = IgnoredAny> {
+    /// What a line means, if one was asked about.
+    pub line: Option<L>,
     /// Where pytest looks.
     paths: Vec<String>,
     /// Patterns for the names of test files, and of folders that are passed over.
@@ -29,7 +32,7 @@ pub(super) fn detect(
     start_up_limit: Duration,
     deadline: &Deadline,
 ) -> Result<Option<Detected>> {
-    let asked = host.block_on_interruptible(
+    let asked: Result<Settings> = host.block_on_interruptible(
         FINDING,
         deadline.clone(),
         ask_pytest(host, suite, start_up_limit),
@@ -54,11 +57,18 @@ pub(super) fn detect(
     }
 }
 
-async fn ask_pytest(host: &Host, suite: &Suite, limit: Duration) -> Result<Settings> {
+pub(super) async fn ask_pytest<L: DeserializeOwned>(
+    host: &Host,
+    suite: &Suite,
+    limit: Duration,
+) -> Result<Settings<L>> {
     let words = plugin::pytest_command(suite);
-    let spec = suite
+    let mut spec = suite
         .spec(&words)
         .args(["-p".into(), plugin::module("describe")]);
+    if suite.line.is_some() {
+        spec = spec.env("SHARDWATCH_LINE", "1");
+    }
     let ran = run_once(
         host,
         &plugin::add_to(spec, host.scratch()?)?,
@@ -66,6 +76,12 @@ async fn ask_pytest(host: &Host, suite: &Suite, limit: Duration) -> Result<Setti
         &host.cancelled,
     )
     .await?;
+    if suite.line.is_some() && ran.end == End::Exited(Termination::Exited(plugin::USAGE_ERROR)) {
+        bail!(
+            "pytest rejects its arguments or settings, and {}",
+            ran.complaint()
+        );
+    }
     let answer = ran
         .stdout
         .iter()
@@ -75,7 +91,7 @@ async fn ask_pytest(host: &Host, suite: &Suite, limit: Duration) -> Result<Setti
 }
 
 /// The patterns to include and exclude, less those that make no difference.
-fn patterns(root: &Utf8Path, settings: &Settings) -> Result<Option<Detected>> {
+pub(super) fn patterns<L>(root: &Utf8Path, settings: &Settings<L>) -> Result<Option<Detected>> {
     let mut candidates = Vec::new();
     let mut exclude = Vec::new();
     for path in settings
@@ -113,9 +129,18 @@ fn patterns(root: &Utf8Path, settings: &Settings) -> Result<Option<Detected>> {
                 .map(|(folder, _)| format!("{folder}/*")),
         );
     }
+    // pytest does go where it is sent. A worker leaves out the rest of what such a pattern covers.
+    let sent_to: Vec<_> = settings
+        .paths
+        .iter()
+        .map(|path| format!("{}/*", files::relative(root, path)))
+        .collect();
     exclude.retain(|pattern| {
-        let excluded = Exclusions::new(root, std::slice::from_ref(pattern));
-        excluded.is_ok_and(|excluded| paths.iter().any(|path| excluded.covers(path)))
+        let Ok(excluded) = Exclusions::new(root, std::slice::from_ref(pattern)) else {
+            return false;
+        };
+        let covers_any = |paths: &[String]| paths.iter().any(|path| excluded.covers(path));
+        covers_any(&paths) && !covers_any(&sent_to)
     });
     Ok((!include.is_empty()).then_some(Detected {
         command: None,

@@ -1,15 +1,25 @@
 //! The pytest runner. A worker is one pytest session, driven a test at a time by the plugin in
 //! `shardwatch_pytest`.
 
+mod controller;
+mod controller_session;
 mod conversation;
 mod detect;
+mod history;
+mod last_word;
+mod line;
 mod matching;
+mod messages;
+mod module_names;
 mod named;
 mod observed;
 mod options;
 mod plugin;
 mod problems;
+mod relay;
+mod runner;
 mod session;
+mod start;
 #[cfg(test)]
 mod tests;
 
@@ -19,9 +29,11 @@ use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 pub use named::usual_test_files;
 pub use observed::ObservedCommand;
+use shardwatch_reports::record::test_id;
 use shardwatch_watchdog::{Deadline, Host};
 
 use crate::framework::{Detected, Framework, Preparation, Prepared};
+use crate::line::Reading;
 use crate::suite::Suite;
 
 pub(crate) struct Pytest;
@@ -59,13 +71,32 @@ impl Framework for Pytest {
         detect::detect(host, suite, has_rival, start_up_limit, deadline)
     }
 
+    fn read_line(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<Option<Reading>> {
+        line::read(host, suite, start_up_limit, deadline)
+    }
+
+    fn has_warm_workers(&self) -> bool {
+        true
+    }
+
     fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
-        options::selecting_arguments(&suite.spec(&suite.command), arguments)
+        let mut phrases = options::selecting_arguments(&suite.spec(&suite.command), arguments);
+        // The files that a line selects are in the plan, and the tests that it names are not.
+        for (unit, names) in suite.line.iter().flat_map(|line| &line.tests) {
+            phrases.extend(names.iter().map(|name| test_id(unit, Some(name))));
+        }
+        phrases
     }
 
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
         Box::pin(async move {
-            let runner = Box::new(session::PytestRunner::new(preparation)?);
+            let runner = Box::new(runner::PytestRunner::new(preparation)?);
             Ok(Prepared::Runner {
                 runner,
                 notes: Vec::new(),

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::files;
 use crate::framework::Wanted;
+use crate::ids::UnitId;
 use crate::suite::Suite;
 
 /// For the plugin's `named.py`.
@@ -21,7 +22,8 @@ pub(super) struct Named<'a> {
 }
 
 impl<'a> Named<'a> {
-    pub(super) fn among(units: &'a [Wanted], suite: &Suite) -> Result<Self> {
+    /// `wanted` are those of the lane's `units` that are to run.
+    pub(super) fn among(units: &'a [UnitId], wanted: &[Wanted], suite: &Suite) -> Result<Self> {
         let mut literal = HashSet::new();
         let mut patterns = Vec::new();
         for pattern in &suite.include {
@@ -31,18 +33,18 @@ impl<'a> Named<'a> {
                 patterns.push(files::matcher(&suite.root, pattern)?);
             }
         }
+        let typed = wanted.iter().filter(|wanted| wanted.is_named);
+        literal.extend(typed.map(|wanted| wanted.unit.to_string()));
         let mut named = Self::default();
         // A shell's `tests/*.py` names `conftest.py` too, which is never a test file.
-        for wanted in units
+        for unit in units
             .iter()
-            .filter(|wanted| !wanted.unit.path().ends_with("conftest.py"))
+            .filter(|unit| !unit.path().ends_with("conftest.py"))
         {
-            if wanted.is_named || literal.contains(&*wanted.unit) {
-                named.outright.push(&wanted.unit);
-            } else if !has_usual_name(&wanted.unit)
-                && patterns.iter().any(|matches| matches(&wanted.unit))
-            {
-                named.by_pattern.push(&wanted.unit);
+            if literal.contains(&**unit) {
+                named.outright.push(unit);
+            } else if !has_usual_name(unit) && patterns.iter().any(|matches| matches(unit)) {
+                named.by_pattern.push(unit);
             }
         }
         Ok(named)

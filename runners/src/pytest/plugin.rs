@@ -23,26 +23,47 @@ macro_rules! modules {
 /// Each file's name and text.
 const MODULES: &[(&str, &str)] = modules!(
     "__init__",
+    "captured",
     "channel",
     "collection",
     "conftests",
+    "controller",
+    "coverage_data",
     "describe",
+    "excuses",
     "files",
     "filters",
     "folders",
+    "inbox",
+    "interrupts",
+    "judged",
+    "last_failed",
+    "last_word",
     "limits",
+    "line",
     "named",
     "needs",
+    "nodes",
     "observer",
     "options",
     "phases",
+    "prerequisites",
     "problems",
+    "replay",
     "reports",
     "requests",
+    "settings",
+    "snapshots",
     "start_up",
     "state",
     "streams",
     "terminal",
+    "traits",
+    "transcript",
+    "welcome",
+    "whole_lane",
+    "wire",
+    "without_xdist",
     "worker"
 );
 
@@ -97,7 +118,7 @@ fn install(package: &Utf8Path) -> std::io::Result<()> {
     Ok(())
 }
 
-pub(super) fn is_installed(scratch: &Utf8Path) -> bool {
+fn is_installed(scratch: &Utf8Path) -> bool {
     let package = scratch.join("python").join(PACKAGE);
     MODULES.iter().all(|(name, _)| package.join(name).exists())
 }
@@ -108,4 +129,9 @@ pub(super) fn cannot_start(words: &[String]) -> String {
         "cannot start pytest (is it installed, and its environment active?) as `{}`",
         words.join(" ")
     )
+}
+
+/// Whether a process still has the plugin, and the files with these `names` in its own `folder`.
+pub(super) fn has_its_files(folder: &Utf8Path, names: &[&str]) -> bool {
+    names.iter().all(|name| folder.join(name).exists()) && folder.parent().is_some_and(is_installed)
 }

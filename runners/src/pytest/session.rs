@@ -5,163 +5,35 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use shardwatch_reports::record::Phase;
-use shardwatch_watchdog::{Channel, ProcessId, Spec, TreeEvent};
+use shardwatch_reports::record::{Phase, test_id};
+use shardwatch_watchdog::{ProcessId, Termination, TreeEvent};
 
-use super::conversation::{Conversation, Order};
+use super::controller::PytestController;
+use super::conversation::Conversation;
+use super::last_word;
 use super::matching::Collection;
-use super::named::Named;
+use super::messages::{Order, Start};
+use super::module_names::ModuleNames;
 use super::plugin;
-use crate::framework::{Preparation, RequestSize, Runner};
+use super::relay::Node;
+use crate::batch;
 use crate::ids::{Subject, TestName, UnitId};
-use crate::session::{Action, Event, Need, Needs, Position, Request, Session, Step, WorkerSetting};
+use crate::report::{Report, Status};
+use crate::session::{
+    Absence, Action, Event, Need, Needs, Outlook, Position, Request, Session, Step, WorkerSetting,
+};
 use crate::suite::{Isolation, Suite};
-use crate::{batch, files};
 
-pub(super) struct PytestRunner {
-    suite: Suite,
-    words: Vec<String>,
-    /// The end of `words`, from our own command line.
-    arguments: Vec<String>,
-    /// Where the suite's patterns start. Options that a `conftest.py` adds exist only if pytest is
-    /// started on its folder.
-    folders: Vec<String>,
-    /// The files that were asked for by name, as JSON.
-    named: String,
-    /// For `PYTEST_XDIST_TESTRUNUID`.
-    run_id: String,
-}
-
-impl PytestRunner {
-    pub(super) fn new(preparation: Preparation<'_>) -> Result<Self> {
-        let Preparation {
-            suite,
-            units,
-            arguments,
-            ..
-        } = preparation;
-        let mut folders: Vec<_> = suite
-            .include
-            .iter()
-            .map(|pattern| files::base_folder(&suite.root, pattern))
-            .collect();
-        folders.sort();
-        folders.dedup();
-        Ok(Self {
-            suite: suite.clone(),
-            words: [&plugin::pytest_command(suite), arguments].concat(),
-            arguments: arguments.to_vec(),
-            folders,
-            named: serde_json::to_string(&Named::among(units, suite)?)?,
-            run_id: format!("{:032x}", fastrand::u128(..)),
-        })
-    }
-
-    /// What a process needs in order to start on `unit`, narrowest first.
-    fn start_up_needs(&self, unit: &UnitId) -> Vec<Need> {
-        let everywhere = |wide| Need {
-            what: "pytest's start-up".into(),
-            wide,
-        };
-        match self.suite.isolation {
-            Isolation::Worker => vec![everywhere(false)],
-            // Started on a file, pytest loads that folder's `conftest.py` at once.
-            Isolation::File => {
-                let folder = unit.rsplit_once('/').map_or(".", |(folder, _)| folder);
-                vec![
-                    Need {
-                        what: format!("pytest's start-up in {folder}"),
-                        wide: false,
-                    },
-                    everywhere(true),
-                ]
-            }
-        }
-    }
-
-    /// The command that starts a worker whose first file is `unit`.
-    fn spec(
-        &self,
-        unit: &UnitId,
-        conversation: &Conversation,
-        setting: &WorkerSetting,
-    ) -> Result<Spec> {
-        let folder = conversation.folder();
-        std::fs::write(folder.file("named"), &self.named)
-            .context("cannot write a file for pytest")?;
-        let paths: Vec<_> = match self.suite.isolation {
-            Isolation::Worker => self
-                .folders
-                .iter()
-                .map(|folder| self.path_argument(folder))
-                .collect(),
-            Isolation::File => vec![self.path_argument(unit)],
-        };
-        let settings = json!({
-            "folder": folder.path,
-            "root": self.suite.root,
-            "bases": self.folders,
-            "arguments": self.arguments,
-            "paths": paths,
-        });
-        Ok(plugin::add_to(
-            setting.spec(&self.words, &self.suite.root),
-            &setting.scratch,
-        )?
-        .args(["-p".into(), plugin::module("worker")])
-        .args(paths)
-        .env("SHARDWATCH_PYTEST", settings.to_string())
-        .env("PYTEST_XDIST_WORKER", format!("gw{}", setting.slot))
-        .env("PYTEST_XDIST_WORKER_COUNT", setting.slots.to_string())
-        .env("PYTEST_XDIST_TESTRUNUID", &self.run_id)
-        .channel(Channel::NamedWithOutput {
-            messages: folder.file("events"),
-            output: folder.file("output"),
-        }))
-    }
-
-    /// A path for pytest's command line. It is absolute, for a wrapper that changes folder, unless
-    /// pytest would take part of that for a test's name.
-    fn path_argument(&self, path: &str) -> String {
-        let absolute = files::clean(&self.suite.root.join(path)).into_string();
-        if absolute.contains('[') || absolute.contains("::") {
-            UnitId::from(path).as_argument()
-        } else {
-            absolute
-        }
-    }
-}
-
-impl Runner for PytestRunner {
-    fn session(&self, setting: WorkerSetting) -> Box<dyn Session + '_> {
-        Box::new(PytestSession {
-            runner: self,
-            setting,
-            conversation: None,
-            imported: HashSet::new(),
-            unit: None,
-            known: None,
-            collection: None,
-            alias: None,
-            awaits_successor: false,
-        })
-    }
-
-    fn request_size(&self) -> RequestSize {
-        RequestSize::ONE_TEST
-    }
-
-    fn failure_sets_exit_status(&self) -> bool {
-        false
-    }
-}
-
-struct PytestSession<'a> {
-    runner: &'a PytestRunner,
+pub(super) struct PytestSession<'a> {
+    run: &'a PytestController,
     setting: WorkerSetting,
-    conversation: Option<Conversation>,
+    process: Option<(Conversation, Node)>,
+    /// It is waiting for the controller's welcome.
+    is_held: bool,
+    start: Option<Start>,
     /// A process imports a file once, so it cannot run one of these afresh.
     imported: HashSet<UnitId>,
+    module_names: ModuleNames,
     /// The latest unit, its tests as another process listed them, and where this one has them.
     unit: Option<UnitId>,
     known: Option<Rc<[TestName]>>,
@@ -170,9 +42,55 @@ struct PytestSession<'a> {
     alias: Option<TestName>,
     /// The last test was torn down for a successor, which has not been asked for.
     awaits_successor: bool,
+    /// If it has been given the run's last word: whether the lane was green by then.
+    last_word: Option<Outlook>,
 }
 
-impl PytestSession<'_> {
+/// What a process needs in order to start on `unit`, narrowest first.
+fn start_up_needs(suite: &Suite, unit: &UnitId) -> Vec<Need> {
+    let everywhere = |wide| Need {
+        what: "pytest's start-up".into(),
+        wide,
+    };
+    match suite.isolation {
+        Isolation::Worker => vec![everywhere(false)],
+        // Started on a file, pytest loads that folder's `conftest.py` at once.
+        Isolation::File => {
+            let folder = unit.rsplit_once('/').map_or(".", |(folder, _)| folder);
+            vec![
+                Need {
+                    what: format!("pytest's start-up in {folder}"),
+                    wide: false,
+                },
+                everywhere(true),
+            ]
+        }
+    }
+}
+
+impl<'a> PytestSession<'a> {
+    pub(super) fn new(run: &'a PytestController, setting: WorkerSetting) -> Self {
+        Self {
+            run,
+            setting,
+            process: None,
+            is_held: false,
+            start: None,
+            imported: HashSet::new(),
+            module_names: ModuleNames::default(),
+            unit: None,
+            known: None,
+            collection: None,
+            alias: None,
+            awaits_successor: false,
+            last_word: None,
+        }
+    }
+
+    fn suite(&self) -> &'a Suite {
+        &self.run.starter.suite
+    }
+
     fn open(
         &mut self,
         unit: &UnitId,
@@ -180,23 +98,18 @@ impl PytestSession<'_> {
         needs: &Needs,
     ) -> Result<Step> {
         let mut action = Action::Continue;
-        if self.conversation.is_none() {
-            let start_up_needs = self.runner.start_up_needs(unit);
+        if self.process.is_none() {
+            let start_up_needs = start_up_needs(self.suite(), unit);
             if let Some(need) = start_up_needs
                 .iter()
                 .find(|need| needs.banned.contains(&need.what))
             {
                 return Ok(Step::answer([Event::Banned(need.what.clone())]));
             }
-            let conversation = Conversation::new(
-                &self.setting,
-                start_up_needs,
-                plugin::cannot_start(&self.runner.words),
-            )?;
-            action = Action::Start(self.runner.spec(unit, &conversation, &self.setting)?);
-            self.conversation = Some(conversation);
+            action = self.start_process(unit, start_up_needs)?;
         }
         self.imported.insert(unit.clone());
+        self.module_names.add(&self.suite().root.join(unit.path()));
         self.unit = Some(unit.clone());
         self.known = known;
         self.collection = None;
@@ -204,6 +117,26 @@ impl PytestSession<'_> {
             action,
             ..self.send(Order::Collect { unit, needs })?
         })
+    }
+
+    fn start_process(&mut self, unit: &UnitId, start_up_needs: Vec<Need>) -> Result<Action> {
+        let starter = &self.run.starter;
+        let setting = &self.setting;
+        let mut relay = self.run.relay.borrow_mut();
+        let conversation = Conversation::new(
+            setting,
+            start_up_needs,
+            plugin::cannot_start(&starter.words),
+        )?;
+        let is_first = !self.run.history.borrow().a_worker_has_started;
+        let spec = starter.worker(unit, conversation.folder(), setting, is_first)?;
+        self.is_held = starter.suite.xdist;
+        let node = relay
+            .add_node(setting.slot, self.is_held, &setting.scratch)
+            .context("cannot tell pytest's controller of a new worker")?;
+        self.run.history.borrow_mut().last_word = None;
+        self.process = Some((conversation, node));
+        Ok(Action::Start(spec))
     }
 
     fn run(&mut self, test: &Subject, next: Option<&Subject>, needs: &Needs) -> Result<Step> {
@@ -225,8 +158,12 @@ impl PytestSession<'_> {
             .unit
             .as_ref()
             .is_some_and(|unit| unit.path().parent() != next.path().parent());
-        if self.imported.contains(next) {
-            self.send(Order::Exit { had_red })
+        let name_is_taken = self.start.is_some_and(|start| start.imports_by_name)
+            && self
+                .module_names
+                .clashes_with(&self.suite().root.join(next.path()));
+        if self.imported.contains(next) || name_is_taken {
+            self.exit(had_red, Outlook::Open)
         } else if changes_folder || self.awaits_successor {
             self.send(Order::Leave { next })
         } else {
@@ -234,8 +171,27 @@ impl PytestSession<'_> {
         }
     }
 
+    /// A plain pytest has the last word if it has run everything, and its own account is right.
+    fn exit(&mut self, had_red: bool, outlook: Outlook) -> Result<Step> {
+        let is_only_process = self
+            .process
+            .as_ref()
+            .is_some_and(|(_, node)| self.run.relay.borrow().is_only_node(*node));
+        let knows_verdict = outlook == Outlook::Green || (outlook == Outlook::NotGreen && had_red);
+        let has_last_word = !self.suite().xdist
+            && is_only_process
+            && knows_verdict
+            && !self.run.history.borrow().has_disagreed;
+        self.last_word = has_last_word.then_some(outlook);
+        self.send(Order::Exit {
+            had_red,
+            has_last_word,
+            saw_every_test: outlook == Outlook::Green && self.run.saw_every_test(),
+        })
+    }
+
     fn send(&mut self, order: Order<'_>) -> Result<Step> {
-        let Some(conversation) = &mut self.conversation else {
+        let Some((conversation, _)) = &mut self.process else {
             return Ok(Step::answer([]));
         };
         self.alias = None;
@@ -252,6 +208,127 @@ impl PytestSession<'_> {
             output.insert_str(0, &format!("(in this process its id was {alias})\n"));
         }
     }
+
+    /// Adds one of the conversation's events to `events`, with all that follows from it.
+    fn pass_on(&mut self, mut event: Event, events: &mut Vec<Event>) {
+        match &mut event {
+            Event::WarmedUp => self.take_start(events),
+            Event::Listed {
+                tests,
+                module,
+                traits,
+            } => {
+                self.tell_of_listing(tests, module.as_deref(), traits.is_indivisible);
+                self.collection = Some(Collection::new(
+                    self.known.as_deref().unwrap_or(tests),
+                    tests,
+                ));
+                if self.known.is_none() {
+                    events.push(event);
+                }
+                events.push(Event::Opened);
+                return;
+            }
+            Event::Finished { report, output, .. } => {
+                self.mention_alias(output);
+                self.doubt_skip(report);
+            }
+            Event::Absent(Absence::Missing(_)) => {
+                self.run.history.borrow_mut().has_missed_something = true
+            }
+            _ => {}
+        }
+        events.push(event);
+    }
+
+    fn take_start(&mut self, events: &mut Vec<Event>) {
+        let suite = self.suite();
+        let mut history = self.run.history.borrow_mut();
+        history.a_worker_has_started = true;
+        events.extend(history.refusal.clone().map(Event::Halt));
+        self.start = self
+            .process
+            .as_mut()
+            .and_then(|(conversation, _)| conversation.asides.start.take());
+        if let Some(Start {
+            most_failures: count @ 1..,
+            ..
+        }) = self.start
+        {
+            // Each file is then a pytest session of its own.
+            let is_per_unit = suite.isolation == Isolation::File && suite.line.is_none();
+            events.push(Event::MostFailures { count, is_per_unit });
+        }
+    }
+
+    fn tell_of_listing(&self, tests: &[TestName], module: Option<&str>, has_prerequisites: bool) {
+        let mut history = self.run.history.borrow_mut();
+        let (Some(unit), Some(module)) = (&self.unit, module) else {
+            // `--lf` has passed the file over.
+            history.has_missed_something = true;
+            return;
+        };
+        if history.add_listing(unit, module, has_prerequisites) {
+            let ids: Vec<_> = tests
+                .iter()
+                .map(|name| test_id(module, Some(name)))
+                .collect();
+            self.run
+                .relay
+                .borrow_mut()
+                .send(&json!({"do": "listed", "ids": ids}));
+        }
+    }
+
+    /// A skip for want of a prerequisite stands only if one process would have given it too.
+    fn doubt_skip(&mut self, report: &mut Report) {
+        let prerequisite = self
+            .process
+            .as_mut()
+            .and_then(|(conversation, _)| conversation.asides.prerequisite.take());
+        if let (Some(prerequisite), Some(unit)) = (prerequisite, &self.unit)
+            && !self
+                .run
+                .history
+                .borrow()
+                .justifies_skip(unit, prerequisite.name.as_deref())
+        {
+            report.status = Status::NotRun;
+            report.reason += ", which did not run in its process";
+        }
+    }
+
+    /// The events of an exit. What pytest itself makes of the whole run is no result of a file.
+    fn take_exit(&mut self, termination: Termination) -> Vec<Event> {
+        let Some((conversation, _)) = &mut self.process else {
+            return Vec::new();
+        };
+        let termination = conversation.behind_wrapper(termination);
+        let status = conversation.status_after_tests().filter(|status| {
+            termination
+                .code()
+                .is_some_and(|code| code == status.code || code == 0)
+        });
+        let (Some(outlook), Some(status)) = (self.last_word, status) else {
+            return batch::decode(conversation, TreeEvent::Exited(termination));
+        };
+        let output = batch::Decoder::position(conversation).output;
+        let marker = format!("{}\n", self.run.starter.run_id);
+        let (log, summary) = output.split_once(&marker).unwrap_or(("", &output));
+        let words = last_word::events(
+            status,
+            summary.into(),
+            outlook == Outlook::Green,
+            Vec::new(),
+        );
+        self.run.history.borrow_mut().last_word = Some(words);
+        vec![
+            Event::Log(log.into()),
+            Event::Exited {
+                is_clean: outlook == Outlook::Green,
+            },
+        ]
+    }
 }
 
 impl Session for PytestSession<'_> {
@@ -262,48 +339,79 @@ impl Session for PytestSession<'_> {
                 tests, next, needs, ..
             } => self.run(&tests[0], next.as_ref(), needs),
             Request::Leave { next, had_red } => self.leave(next, *had_red),
-            Request::Exit { had_red } => self.send(Order::Exit { had_red: *had_red }),
+            Request::Exit { had_red, outlook } => self.exit(*had_red, *outlook),
         }
     }
 
+    fn is_held(&mut self) -> Result<bool> {
+        if let (true, Some((conversation, node))) = (self.is_held, &mut self.process)
+            && let Some(welcome) = self.run.relay.borrow_mut().take_welcome(*node)
+        {
+            self.is_held = false;
+            conversation
+                .send_mail(&welcome)
+                .context("cannot write a file for pytest")?;
+        }
+        Ok(self.is_held)
+    }
+
     fn feed(&mut self, event: TreeEvent) -> Vec<Event> {
-        let Some(conversation) = &mut self.conversation else {
-            return Vec::new();
+        let shows_header = !self.suite().xdist && !self.run.history.borrow().a_worker_has_started;
+        let mut decoded = match (event, &mut self.process) {
+            (TreeEvent::Exited(termination), _) => self.take_exit(termination),
+            (event, Some((conversation, _))) => batch::decode(conversation, event),
+            (_, None) => Vec::new(),
         };
-        let event = match event {
-            TreeEvent::Exited(termination) => {
-                TreeEvent::Exited(conversation.behind_wrapper(termination))
-            }
-            other => other,
-        };
+        if shows_header {
+            show_header(&mut decoded);
+        }
         let mut events = Vec::new();
-        for mut event in batch::decode(conversation, event) {
-            match &mut event {
-                Event::Listed { tests, .. } => {
-                    self.collection = Some(Collection::new(
-                        self.known.as_deref().unwrap_or(tests),
-                        tests,
-                    ));
-                    if self.known.is_none() {
-                        events.push(event);
-                    }
-                    events.push(Event::Opened);
-                    continue;
-                }
-                Event::Finished { output, .. } => self.mention_alias(output),
-                _ => {}
+        for event in decoded {
+            self.pass_on(event, &mut events);
+        }
+        if let Some((conversation, node)) = &mut self.process {
+            for calls in conversation
+                .asides
+                .calls
+                .drain(..)
+                .filter(|calls| !calls.is_empty())
+            {
+                self.run
+                    .relay
+                    .borrow_mut()
+                    .send(&json!({"do": "calls", "node": node, "calls": calls}));
             }
-            events.push(event);
         }
         events
     }
 
     fn position(&mut self, _member: Option<ProcessId>) -> Position {
-        let mut position = match &mut self.conversation {
-            Some(conversation) => batch::Decoder::position(conversation),
+        let mut position = match &mut self.process {
+            Some((conversation, _)) => batch::Decoder::position(conversation),
             None => Position::new(Phase::StartUp, String::new()),
         };
         self.mention_alias(&mut position.output);
         position
+    }
+}
+
+/// Turns what was printed during start-up into words for the console.
+fn show_header(events: &mut [Event]) {
+    let mut after_start = events
+        .iter_mut()
+        .skip_while(|event| !matches!(event, Event::WarmedUp));
+    if let Some(event) = after_start.find(|event| matches!(event, Event::Log(_)))
+        && let Event::Log(header) = event
+    {
+        *event = Event::Said(std::mem::take(header));
+    }
+}
+
+impl Drop for PytestSession<'_> {
+    fn drop(&mut self) {
+        if let Some((conversation, node)) = &mut self.process {
+            let output = conversation.asides.output_for_controller.take();
+            self.run.relay.borrow_mut().remove_node(*node, output);
+        }
     }
 }

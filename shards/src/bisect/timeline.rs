@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use shardwatch_reports::Outcome;
-use shardwatch_reports::record::{Ending, Finished, Phase, Record};
+use shardwatch_reports::record::{Ending, Finished, Phase, Record, is_session};
 
 use crate::schedule::Placement;
 
@@ -28,7 +28,9 @@ struct Open {
 }
 
 pub(super) fn is_ending(finished: &Finished) -> bool {
-    matches!(finished.outcome, Outcome::Hang | Outcome::Crash) && finished.ending.is_some()
+    matches!(finished.outcome, Outcome::Hang | Outcome::Crash)
+        && finished.ending.is_some()
+        && !is_session(&finished.unit)
 }
 
 /// Whether the ending belongs to a file. At start-up or exit, the unit that it is filed under is

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use shardwatch_reports::Outcome;
-use shardwatch_reports::record::{Finished, Record};
-use shardwatch_runners::TestName;
+use shardwatch_reports::record::{Finished, Record, is_session, session_unit};
+use shardwatch_runners::{Scope, TestName};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Host, Reason, Stop, run_once, shell_line};
 
@@ -14,8 +14,9 @@ use super::command::UserCommand;
 use super::options::{Options, Progress, Trial};
 use super::search::Seen;
 use super::timeline::{Timeline, has_place, is_ending};
-use crate::ci::{self, Ready};
+use crate::ci::{self, Ready, Work};
 use crate::config::Lane;
+use crate::discovery;
 use crate::execute::{LaneRun, Update, run_lane};
 use crate::schedule::Placement;
 use crate::selection::Pick;
@@ -62,7 +63,14 @@ impl<'a> Trials<'a> {
         let runner = if options.command.is_empty() {
             let stop = Stop::default();
             let mut ignore = |_: Update<'_>| Ok(());
-            let ready = ci::get_ready(host, lane, picks, arguments, &stop, &mut ignore);
+            let (lane_units, _) = discovery::units(host, lane)?;
+            let work = Work {
+                picks,
+                lane_units: &lane_units,
+                scope: Scope::Trial,
+                arguments,
+            };
+            let ready = ci::get_ready(host, lane, work, &stop, &mut ignore);
             match host.block_on(host.bounded(&stop, budget_spent(deadline), ready))? {
                 Some(ready) => TrialRunner::Lane(ready),
                 None => bail!(
@@ -164,6 +172,7 @@ impl<'a> Trials<'a> {
             match update {
                 _ if settled => {}
                 Update::Record(record) => timeline.apply(&record),
+                Update::Finished { finished, .. } if is_session(&finished.unit) => {}
                 Update::Finished {
                     finished, brief, ..
                 } => {
@@ -185,6 +194,15 @@ impl<'a> Trials<'a> {
                 _ => {}
             }
             Ok(())
+        };
+        let limit = origin + lane.timeouts.lane * stretch;
+        let deadline = if limit < self.deadline {
+            Deadline {
+                at: limit,
+                reason: Reason::plain("a trial reached lane-timeout"),
+            }
+        } else {
+            budget_spent(self.deadline)
         };
         let work = async {
             if let Some(reset) = &self.options.reset {
@@ -220,21 +238,14 @@ impl<'a> Trials<'a> {
                         fail_fast: false,
                         stream_output: false,
                         proves_green: false,
+                        deadline: deadline.clone(),
+                        session_unit: &session_unit(1, 1),
                     };
                     run_lane(&run, picks, placements, &mut observer).await
                 }
             }
         };
-        let limit = origin + lane.timeouts.lane * stretch;
-        let deadline = if limit < self.deadline {
-            Deadline {
-                at: limit,
-                reason: Reason::plain("a trial reached lane-timeout"),
-            }
-        } else {
-            budget_spent(self.deadline)
-        };
-        host.block_on(host.bounded(&stop, deadline, work))?;
+        host.block_on(host.bounded(&stop, deadline.clone(), work))?;
         self.halted = if settled {
             None
         } else {

@@ -14,7 +14,9 @@ use shardwatch_runners::{Event, MemberChange, Needs, Request, TestName, UnitId};
 use shardwatch_watchdog::ProcessId;
 use shardwatch_watchdog::clock::Instant;
 
-use crate::protocol::{Conclusion, Effect, Evidence, Input, Operation, Policy, Reply, SlotId};
+use crate::protocol::{
+    Conclusion, Effect, Evidence, Input, Manner, Operation, Policy, Reply, SlotId,
+};
 use crate::verdict::{self, Attempt, TimeLimit, Trouble, TroubleKind};
 
 /// The command is the supervisor's only worker.
@@ -92,6 +94,7 @@ impl Watch {
             needs: Needs::default(),
         };
         self.operate(Operation::Request {
+            env: Default::default(),
             request,
             devices: Vec::new(),
         });
@@ -99,7 +102,7 @@ impl Watch {
 
     fn end(&mut self) {
         self.unread.clear();
-        self.operate(Operation::End { politely: false });
+        self.operate(Operation::End(Manner::AtOnce));
     }
 
     fn take_reply(&mut self, reply: Reply) {

@@ -6,10 +6,10 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use shardwatch_reports::journal;
 use shardwatch_reports::opening::Opening;
-use shardwatch_reports::record::{Note, NoteKind, Start};
-use shardwatch_reports::results::{self, Results, TestResult};
+use shardwatch_reports::record::{Note, NoteKind, Start, is_session};
+use shardwatch_reports::results::{self, Results};
 use shardwatch_reports::timings::{self, Timings};
-use shardwatch_runners::UnitId;
+use shardwatch_runners::{Scope, UnitId};
 use shardwatch_watchdog::Host;
 
 use super::identity;
@@ -21,6 +21,7 @@ use crate::selection::{self, Pick, Tests};
 pub(super) struct Choice {
     /// This shard's units, in the order in which they are to start.
     pub picks: Vec<Pick>,
+    pub scope: Scope,
     pub start: Start,
     pub notes: Vec<Note>,
 }
@@ -83,6 +84,12 @@ impl Choice {
                 "min-tests is for the whole lane, and only a part of it was asked for",
             ));
         }
+        if !lane.suite.xdist && lane.workers.jobs.is_some_and(|jobs| jobs > 1) {
+            notes.push(Note::new(
+                NoteKind::Option,
+                "the lane has xdist = false, and so one job",
+            ));
+        }
         let identity = identity::of_run(
             host,
             lane,
@@ -114,6 +121,7 @@ impl Choice {
             repeat: options.repeat,
             partial: !options.selection.is_empty() || options.rerun.is_some(),
             arguments: options.arguments.clone(),
+            line: lane.line.clone(),
             rules: lane.rules.names(),
             identity: Some(identity),
             min_tests: if is_whole_lane {
@@ -130,11 +138,17 @@ impl Choice {
             ..Start::now(&lane.name, options.shard.number, options.shard.count)
         };
         // With one job the order gains nothing, and one that the user chose is kept.
-        if lane.workers.jobs != Some(1) {
+        if !lane.has_one_job() {
             picks = plan::longest_first(picks, |pick| &pick.unit, &known_timings);
         }
+        let scope = match options.shard.count {
+            2.. => Scope::Shard,
+            _ if is_whole_lane => Scope::Whole,
+            _ => Scope::Selection,
+        };
         Ok(Some(Self {
             picks,
+            scope,
             start,
             notes,
         }))
@@ -184,8 +198,19 @@ impl Rerun<'_> {
             results.lane,
             self.lane.name
         );
+        // What went wrong with the run as a whole can be mended only by a whole run.
+        if results
+            .tests
+            .iter()
+            .any(|test| is_session(&test.unit) && test.outcome.is_red())
+        {
+            return Ok(Some(wanted));
+        }
         // If a shard was killed after its last test, nobody saw how its workers would have exited.
-        let was_cut_short = results.tests.iter().any(TestResult::stands_for_a_shard);
+        let was_cut_short = results
+            .tests
+            .iter()
+            .any(|test| test.stands_for_a_shard() || is_session(&test.unit));
         let mut picks = selection::unfinished(results, was_cut_short);
         if picks.is_empty() {
             // A run that only skipped, or had not found its tests, has proved nothing. All of it is

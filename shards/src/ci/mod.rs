@@ -9,15 +9,16 @@ use std::path::Path;
 
 use anyhow::{Error, Result};
 use shardwatch_reports::opening::Opening;
-use shardwatch_reports::record::{Note, Record, Start};
+use shardwatch_reports::record::{Record, Start, session_unit};
 use shardwatch_reports::recorder::Recorder;
 use shardwatch_reports::timings::{self, Timings};
 use shardwatch_reports::{Run, text};
+use shardwatch_runners::UnitId;
 use shardwatch_watchdog::{Host, Interrupted, Stop};
 
 use self::choice::Choice;
 pub use self::options::Options;
-pub(crate) use self::ready::{Ready, get_ready};
+pub(crate) use self::ready::{Ready, Work, get_ready};
 use crate::config::Lane;
 use crate::discovery;
 use crate::execute::{LaneRun, Update, run_lane};
@@ -70,7 +71,7 @@ pub fn abandon(opening: Opening, error: Error) -> Error {
 
 /// As `abandon`, for bad input, which leaves the report folder as it was. One shard of several
 /// is the exception, since `merge` would take its earlier run for this one.
-fn refuse(opening: Opening, options: &Options, error: Error) -> Error {
+pub fn refuse(opening: Opening, options: &Options, error: Error) -> Error {
     if error.is::<Interrupted>() || options.shard.count > 1 {
         return abandon(opening, error);
     }
@@ -104,7 +105,10 @@ pub fn run(
         Err(error) => return Err(refuse(opening, options, error)),
     };
     match Choice::make(host, lane, options, &opening, &units, given_timings) {
-        Ok(Some(choice)) => run_choice(host, lane, options, opening, choice, notes, show),
+        Ok(Some(mut choice)) => {
+            choice.notes.splice(..0, notes);
+            run_choice(host, lane, options, opening, choice, &units, show)
+        }
         Ok(None) => opening.undo().map(|()| Ended::NothingToRerun),
         Err(error) => Err(refuse(opening, options, error)),
     }
@@ -116,11 +120,12 @@ fn run_choice(
     options: &Options,
     opening: Opening,
     choice: Choice,
-    discovery_notes: Vec<Note>,
+    lane_units: &[UnitId],
     show: &mut dyn FnMut(&Update<'_>),
 ) -> Result<Ended> {
     let Choice {
         picks,
+        scope,
         start,
         notes,
     } = choice;
@@ -137,16 +142,22 @@ fn run_choice(
             Update::Record(record) => recorder.record(record),
             Update::Finished { finished, .. } => recorder.record(Record::Finished(finished)),
             Update::Log { unit, text, red } => recorder.log(unit, text, red),
-            Update::Output(_) | Update::UnitDone(_) => Ok(()),
+            Update::Output(_) | Update::Said(_) | Update::UnitDone(_) => Ok(()),
         }
     };
     let stop = Stop::default();
     let work = async {
-        for note in discovery_notes.into_iter().chain(notes) {
+        for note in notes {
             observer(Update::Record(Record::Note(note)))?;
         }
+        let work = Work {
+            picks: &picks,
+            lane_units,
+            scope,
+            arguments: &options.arguments,
+        };
         let Some(Ready { runner, devices }) =
-            get_ready(host, lane, &picks, &options.arguments, &stop, &mut observer).await?
+            get_ready(host, lane, work, &stop, &mut observer).await?
         else {
             return Ok(());
         };
@@ -161,6 +172,8 @@ fn run_choice(
             fail_fast: options.fail_fast,
             stream_output: options.stream_output,
             proves_green: true,
+            deadline: lane.deadline(host),
+            session_unit: &session_unit(options.shard.number, options.shard.count),
         };
         run_lane(&run, picks, None, &mut observer).await
     };

@@ -4,16 +4,26 @@ use anyhow::Result;
 use shardwatch_gpu_probes::Health;
 use shardwatch_reports::record::{Finished, Note, NoteKind, Record};
 use shardwatch_reports::{Outcome, text};
-use shardwatch_runners::{Preparation, Prepared, Runner, UnitId, Wanted};
+use shardwatch_runners::{Preparation, Prepared, Runner, Scope, UnitId, Wanted};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Host, Reason, Stop};
 
 use crate::config::Lane;
 use crate::execute::{Observer, Update};
 use crate::probe;
-use crate::selection::Pick;
+use crate::selection::{Pick, Tests};
 
 const BRIEF_ERROR_LINES: usize = 30;
+
+/// What a run is to do.
+pub(crate) struct Work<'a> {
+    pub picks: &'a [Pick],
+    /// Every unit of the lane.
+    pub lane_units: &'a [UnitId],
+    pub scope: Scope,
+    /// For the test framework.
+    pub arguments: &'a [String],
+}
 
 /// A lane whose tests can be started.
 pub(crate) struct Ready {
@@ -26,11 +36,16 @@ pub(crate) struct Ready {
 pub(crate) async fn get_ready(
     host: &Host,
     lane: &Lane,
-    picks: &[Pick],
-    arguments: &[String],
+    work: Work<'_>,
     stop: &Stop,
     observer: &mut Observer<'_>,
 ) -> Result<Option<Ready>> {
+    let Work {
+        picks,
+        lane_units,
+        scope,
+        arguments,
+    } = work;
     if picks.is_empty() {
         return Ok(None);
     }
@@ -39,12 +54,15 @@ pub(crate) async fn get_ready(
         .map(|pick| Wanted {
             unit: pick.unit.clone(),
             is_named: pick.is_named,
+            is_narrowed: pick.tests != Tests::All,
         })
         .collect();
     let preparation = Preparation {
         host,
         suite: &lane.suite,
         units: &units,
+        lane_units,
+        scope,
         arguments,
         stop,
     };

@@ -13,7 +13,7 @@ use toml::Spanned;
 
 use super::hint::hint;
 use super::lane::Lane;
-use super::raw::RawLane;
+use super::raw::{Purpose, RawLane};
 
 pub(crate) const FILE: &str = "ci-config.toml";
 const MAX_BYTES: u64 = 4 << 20;
@@ -33,7 +33,7 @@ pub(crate) fn find_file(folder: &Utf8Path) -> Option<Utf8PathBuf> {
         .find(|path| path.exists())
 }
 
-pub(crate) fn load(path: &Utf8Path) -> Result<Vec<Lane>> {
+pub(crate) fn load(path: &Utf8Path, purpose: Purpose) -> Result<Vec<Lane>> {
     let mut text = String::new();
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
     read.with_context(|| format!("cannot read {path} as UTF-8 text"))?;
@@ -42,11 +42,15 @@ pub(crate) fn load(path: &Utf8Path) -> Result<Vec<Lane>> {
         "{path} is larger than the limit of {} MiB",
         MAX_BYTES >> 20
     );
-    parse(&text, path.parent().unwrap_or(path), path.as_str())
+    parse_for(purpose, &text, path.parent().unwrap_or(path), path.as_str())
 }
 
 /// The lanes in `text`, whose paths are relative to `root`. `file` is its name in messages.
 pub(crate) fn parse(text: &str, root: &Utf8Path, file: &str) -> Result<Vec<Lane>> {
+    parse_for(Purpose::RunLane, text, root, file)
+}
+
+fn parse_for(purpose: Purpose, text: &str, root: &Utf8Path, file: &str) -> Result<Vec<Lane>> {
     let source = Source { text, file };
     let raw: RawFile = toml::from_str(text).map_err(|error| {
         source.error_at(error.span().unwrap_or(0..0), &with_hint(error.message()))
@@ -59,7 +63,7 @@ pub(crate) fn parse(text: &str, root: &Utf8Path, file: &str) -> Result<Vec<Lane>
     for (name, raw_lane) in raw.lanes {
         let span = raw_lane.span();
         let origin = format!("{file}:{}: lane {name}", source.line_of(&span));
-        match raw_lane.into_inner().resolve(&name, root, origin) {
+        match raw_lane.into_inner().resolve(&name, root, origin, purpose) {
             Ok(lane) => lanes.push(lane),
             Err(mistake) => {
                 let message = format!("lane {name}: {}", mistake.message);

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use camino::Utf8Path;
+use shardwatch_reports::record::TestLine;
 use shardwatch_reports::text;
-use shardwatch_runners::{Framework, Suite};
+use shardwatch_runners::{Framework, Suite, UnitId};
 use shardwatch_watchdog::{Deadline, Host, Limits, Reason};
 
 use super::devices::Devices;
@@ -23,6 +24,8 @@ pub struct Lane {
     /// How they are judged, and what applies to only some.
     pub(crate) rules: Rules,
     pub(crate) devices: Option<Devices>,
+    /// The line that it was read from, if it was not configured.
+    pub(crate) line: Option<TestLine>,
 }
 
 #[derive(Clone)]
@@ -55,7 +58,11 @@ impl Lane {
         self.root().join("ci-reports").join(&self.name).into()
     }
 
+    /// More than one job for a line is asked for as its own `-n` would be.
     pub fn set_jobs(&mut self, jobs: usize) {
+        if self.line.is_some() && jobs > 1 && !self.suite.xdist {
+            self.suite.xdist = true;
+        }
         self.workers.jobs = Some(jobs);
     }
 
@@ -68,12 +75,31 @@ impl Lane {
     pub fn could_split_files(&self) -> bool {
         self.framework.has_divisible_units()
             && !self.workers.split_files
-            && self.workers.jobs != Some(1)
+            && self.line.is_none()
+            && !self.has_one_job()
+    }
+
+    pub(crate) fn has_one_job(&self) -> bool {
+        self.workers.jobs == Some(1) || !self.suite.xdist
+    }
+
+    /// Whether its line is one that no framework can read.
+    pub fn is_one_command(&self) -> bool {
+        self.suite
+            .line
+            .as_ref()
+            .is_some_and(|line| line.single_unit.is_some())
+    }
+
+    /// The limit that the command line has set, if any.
+    pub fn forced_test_timeout(&self) -> Option<Duration> {
+        self.timeouts.test_is_forced.then_some(self.timeouts.test)
     }
 
     /// How many workers run at once on a machine with so many cores and usable devices.
     pub(crate) fn slots(&self, cores: usize, devices: usize) -> usize {
         match &self.devices {
+            _ if self.has_one_job() => 1,
             Some(settings) if devices > 0 => self
                 .workers
                 .jobs
@@ -83,9 +109,9 @@ impl Lane {
         }
     }
 
-    pub(crate) fn file_timeout_of(&self, unit: &shardwatch_runners::UnitId) -> Duration {
+    pub(crate) fn file_timeout_of(&self, unit: &UnitId, markers: &[String]) -> Duration {
         self.rules
-            .file_timeout_of(unit)
+            .file_timeout_of(unit, markers)
             .unwrap_or(self.timeouts.file)
     }
 

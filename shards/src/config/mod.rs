@@ -13,6 +13,8 @@ pub(crate) use devices::{Devices, Probe};
 pub(crate) use file::{FILE, choose, find_file, load, parse};
 pub(crate) use hint::hint;
 pub use lane::{Lane, lane_deadline};
-pub(crate) use raw::default_lane;
-pub(crate) use rules::{Classify, Expect, Expected, RefusedPolicy, Rules, When};
+pub(crate) use raw::{Purpose, default_lane};
+pub(crate) use rules::{
+    Classify, Expect, Expected, RefusedPolicy, Rules, TestRules, Variables, When,
+};
 pub use values::{MAX_JOBS, parse_duration};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use camino::Utf8Path;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
-use shardwatch_runners::{FRAMEWORKS, Framework, Isolation, Suite};
+use shardwatch_runners::{Collect, FRAMEWORKS, Framework, Isolation, Suite};
 use shardwatch_watchdog::Limits;
 use toml::Spanned;
 
@@ -36,6 +36,8 @@ pub(super) struct RawLane {
     #[serde(deserialize_with = "values::count::<_, _, 1, MAX_JOBS>")]
     jobs: Option<usize>,
     isolation: Isolation,
+    collect: Collect,
+    xdist: bool,
     split_files: bool,
     #[serde(deserialize_with = "values::duration")]
     test_timeout: Duration,
@@ -59,7 +61,7 @@ pub(super) struct RawLane {
     #[serde(deserialize_with = "values::count::<_, _, 0, 1_000_000_000>")]
     min_tests: usize,
     #[serde(rename = "override")]
-    overrides: Vec<Override>,
+    overrides: Vec<Spanned<Override>>,
     expect: Vec<Spanned<Expect>>,
     classify: Vec<Spanned<Classify>>,
     devices: Option<Devices>,
@@ -76,6 +78,8 @@ impl Default for RawLane {
             env: Vec::new(),
             jobs: None,
             isolation: Isolation::Worker,
+            collect: Collect::File,
+            xdist: true,
             split_files: false,
             test_timeout: 5 * MINUTE,
             file_timeout: 30 * MINUTE,
@@ -111,6 +115,14 @@ fn framework<'de, D: Deserializer<'de>>(from: D) -> Result<&'static dyn Framewor
     }
 }
 
+/// What a configuration is read for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    RunLane,
+    /// A line says what the tests are, so the lane need not.
+    LendSettings,
+}
+
 /// Settings that do not go together.
 pub(super) struct Mistake {
     pub message: &'static str,
@@ -130,7 +142,12 @@ impl RawLane {
         name: &str,
         root: &Utf8Path,
         origin: String,
+        purpose: Purpose,
     ) -> Result<Lane, Mistake> {
+        let in_overrides = self
+            .overrides
+            .iter()
+            .map(|rule| (rule.get_ref().mistake(), rule.span()));
         let in_expectations = self
             .expect
             .iter()
@@ -139,7 +156,8 @@ impl RawLane {
             .classify
             .iter()
             .map(|rule| (rule.get_ref().mistake(), rule.span()));
-        let in_a_rule = in_expectations
+        let in_a_rule = in_overrides
+            .chain(in_expectations)
             .chain(in_classifiers)
             .find_map(|(message, span)| {
                 Some(Mistake {
@@ -148,7 +166,7 @@ impl RawLane {
                 })
             });
         let lane = self.into_lane(name, root, origin);
-        let in_the_lane = mistake_in(&lane).map(|message| Mistake {
+        let in_the_lane = mistake_in(&lane, purpose).map(|message| Mistake {
             message,
             span: None,
         });
@@ -156,6 +174,15 @@ impl RawLane {
     }
 
     fn into_lane(self, name: &str, root: &Utf8Path, origin: String) -> Lane {
+        let overrides: Vec<_> = self
+            .overrides
+            .into_iter()
+            .map(Spanned::into_inner)
+            .collect();
+        let markers = overrides
+            .iter()
+            .filter_map(|rule| rule.marker.clone())
+            .collect();
         Lane {
             name: name.to_owned(),
             framework: self.runner,
@@ -168,7 +195,11 @@ impl RawLane {
                 exclude: self.exclude,
                 seeds: self.seeds.map(|Seeds(range)| range),
                 isolation: self.isolation,
+                collect: self.collect,
+                xdist: self.xdist,
                 build_timeout: self.build_timeout,
+                markers,
+                line: None,
             },
             workers: Workers {
                 jobs: self.jobs,
@@ -190,16 +221,17 @@ impl RawLane {
                 retries: self.retries,
                 refused: self.refused,
                 min_tests: self.min_tests,
-                overrides: self.overrides,
+                overrides,
                 expect: self.expect.into_iter().map(Spanned::into_inner).collect(),
                 classify: self.classify.into_iter().map(Spanned::into_inner).collect(),
             },
             devices: self.devices,
+            line: None,
         }
     }
 }
 
-fn mistake_in(lane: &Lane) -> Option<&'static str> {
+fn mistake_in(lane: &Lane, purpose: Purpose) -> Option<&'static str> {
     if matches!(&*lane.name, "" | "." | "..") || lane.name.contains(['/', '\0']) {
         return Some("its name must be usable as a folder's");
     }
@@ -214,5 +246,12 @@ fn mistake_in(lane: &Lane) -> Option<&'static str> {
             "`min-free-memory` needs the \"cuda\" or \"vulkan\" probe; \
          a command does not report memory",
         );
+    if purpose == Purpose::LendSettings {
+        return in_devices;
+    }
+    let has_worker_keys = !lane.suite.xdist || lane.suite.collect != Collect::File;
+    if has_worker_keys && !lane.framework.has_warm_workers() {
+        return Some("`xdist` and `collect` mean nothing to its runner");
+    }
     lane.framework.mistake(&lane.suite).or(in_devices)
 }

@@ -1,5 +1,6 @@
 //! The tables that apply to some tests only: overrides, expectations and classification.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,7 +17,8 @@ use super::values;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Override {
-    test: Pattern,
+    test: Option<Pattern>,
+    pub marker: Option<String>,
     #[serde(default, deserialize_with = "values::duration")]
     test_timeout: Option<Duration>,
     #[serde(default, deserialize_with = "values::duration")]
@@ -24,6 +26,53 @@ pub(crate) struct Override {
     #[serde(default, deserialize_with = "values::count::<_, _, 0, 1000>")]
     retries: Option<usize>,
     alone: Option<bool>,
+    #[serde(default, deserialize_with = "values::env")]
+    env: Vec<(String, String)>,
+}
+
+impl Override {
+    pub(super) fn mistake(&self) -> Option<&'static str> {
+        match (&self.test, &self.marker) {
+            (None, None) => Some("an override needs `test` or `marker`"),
+            (_, Some(marker)) if marker.is_empty() || marker.contains([' ', '@', '(']) => {
+                Some("`marker` is one bare name, as in marker = \"slow\"")
+            }
+            _ => None,
+        }
+    }
+
+    fn matches(&self, unit: &UnitId, name: Option<&str>, markers: &[String]) -> bool {
+        self.is_among(markers)
+            && self
+                .test
+                .as_ref()
+                .is_none_or(|test| test.matches(unit, name))
+    }
+
+    /// Whether it could apply to some test of a unit whose tests have these `markers` between them.
+    fn reaches_into(&self, unit: &UnitId, markers: &[String]) -> bool {
+        self.is_among(markers)
+            && self
+                .test
+                .as_ref()
+                .is_none_or(|test| test.reaches_into(unit))
+    }
+
+    fn is_among(&self, markers: &[String]) -> bool {
+        self.marker
+            .as_ref()
+            .is_none_or(|marker| markers.contains(marker))
+    }
+
+    fn name(&self) -> String {
+        let test = self.test.as_ref().map(|test| format!("`{test}`"));
+        let marker = self
+            .marker
+            .as_ref()
+            .map(|marker| format!("the marker `{marker}`"));
+        let parts: Vec<_> = test.into_iter().chain(marker).collect();
+        format!("the override for {}", parts.join(" with "))
+    }
 }
 
 /// An `[[expect]]` table.
@@ -153,29 +202,41 @@ pub(crate) struct Rules {
     pub classify: Vec<Classify>,
 }
 
+/// Environment variables, by name.
+pub(crate) type Variables = BTreeMap<String, String>;
+
 /// What applies to one test, or to a bare unit. Of several overrides, the last wins.
 pub(crate) struct TestRules<'a> {
     /// Only if an override sets it.
     pub test_timeout: Option<Duration>,
     pub retries: usize,
     pub alone: bool,
+    /// What overrides add to the lane's.
+    pub env: Variables,
     pub expect: Vec<&'a Expect>,
     /// Positions in `Rules::names`.
     pub matched: Vec<usize>,
 }
 
 impl Rules {
-    pub(crate) fn for_test(&self, unit: &UnitId, name: Option<&TestName>) -> TestRules<'_> {
+    pub(crate) fn for_test(
+        &self,
+        unit: &UnitId,
+        name: Option<&TestName>,
+        markers: &[String],
+    ) -> TestRules<'_> {
         let name = name.map(|name| &**name);
         let mut rules = TestRules {
             test_timeout: None,
             retries: self.retries,
             alone: false,
+            env: Variables::new(),
             expect: Vec::new(),
             matched: Vec::new(),
         };
         for (index, rule) in self.overrides.iter().enumerate() {
-            if rule.test.matches(unit, name) {
+            if rule.matches(unit, name, markers) {
+                rules.env.extend(rule.env.iter().cloned());
                 rules.test_timeout = rule.test_timeout.or(rules.test_timeout);
                 rules.retries = rule.retries.unwrap_or(rules.retries);
                 rules.alone = rule.alone.unwrap_or(rules.alone);
@@ -199,11 +260,11 @@ impl Rules {
     }
 
     /// The unit's `file-timeout`, if an override sets it.
-    pub(super) fn file_timeout_of(&self, unit: &UnitId) -> Option<Duration> {
+    pub(super) fn file_timeout_of(&self, unit: &UnitId, markers: &[String]) -> Option<Duration> {
         let applying = self
             .overrides
             .iter()
-            .filter(|rule| rule.test.reaches_into(unit));
+            .filter(|rule| rule.reaches_into(unit, markers));
         applying.rev().find_map(|rule| rule.file_timeout)
     }
 
@@ -217,6 +278,15 @@ impl Rules {
         self.classify.iter().find(names_it).map(Classify::outcome)
     }
 
+    /// For judging what is no test, and so can be neither refused nor skipped.
+    pub(crate) fn without_classification(&self) -> Self {
+        Self {
+            classify: Vec::new(),
+            refused: RefusedPolicy::Fail,
+            ..self.clone()
+        }
+    }
+
     /// Takes away every retry. In a bisection, one would only repeat a trial.
     pub(crate) fn forbid_retries(&mut self) {
         self.retries = 0;
@@ -227,10 +297,7 @@ impl Rules {
 
     /// The overrides and then the expectations, as a person would name them.
     pub(crate) fn names(&self) -> Vec<String> {
-        let overrides = self
-            .overrides
-            .iter()
-            .map(|rule| format!("the override for `{}`", rule.test));
+        let overrides = self.overrides.iter().map(Override::name);
         let expectations = self
             .expect
             .iter()

@@ -1,12 +1,15 @@
 //! Runs a lane's units: a `Schedule` under the supervisor.
 
+use std::cell::RefCell;
+
 use anyhow::{Result, ensure};
 use shardwatch_runners::Runner;
 use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Host, Stop};
+use shardwatch_watchdog::{Deadline, Host, Stop};
 
+use super::controller::Attendant;
 use super::supervisor::{Surroundings, supervise};
-use super::update::Observer;
+use super::update::{Observer, Update};
 use crate::config::Lane;
 use crate::schedule::{Assignment, Placement, Schedule, Settings};
 use crate::selection::{Pick, Tests};
@@ -26,6 +29,10 @@ pub(crate) struct LaneRun<'a> {
     pub stream_output: bool,
     /// Whether to confirm skips and audit exit statuses after the last test.
     pub proves_green: bool,
+    /// When `stop` will be set at the latest.
+    pub deadline: Deadline,
+    /// What stands for the unit in a result of the whole run.
+    pub session_unit: &'a str,
 }
 
 /// Runs `picks` in order or, with `placements`, each where and when an earlier run did. When this
@@ -87,5 +94,21 @@ pub(crate) async fn run_lane(
         limits: lane.workers.limits,
         stream_output: run.stream_output,
     };
-    supervise(&surroundings, &mut schedule, observer).await
+    let Some(controller) = runner.controller() else {
+        return supervise(&surroundings, &mut schedule, observer).await;
+    };
+    let observer = RefCell::new(observer);
+    let tell = |update: Update<'_>| (observer.borrow_mut())(update);
+    let attendant = Attendant::new(
+        &surroundings,
+        controller,
+        run.session_unit,
+        run.origin,
+        &tell,
+    );
+    let tests = async {
+        let supervised = supervise(&surroundings, &mut schedule, &mut &tell).await;
+        (supervised, schedule.is_green_so_far())
+    };
+    attendant.run_beside(tests, run.deadline.clone()).await
 }

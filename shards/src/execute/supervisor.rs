@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Error, Result};
 use futures_util::StreamExt;
@@ -17,9 +18,11 @@ use shardwatch_watchdog::{
 
 use super::update::{self, Observer, Update};
 use super::worker::{Heard, Inquiry, Worker};
-use crate::config::Lane;
+use crate::config::{Lane, Variables};
 use crate::probe;
 use crate::protocol::{DeviceIndex, Effect, Input, Operation, Policy, ProbeOrder, Reply, SlotId};
+
+const RELEASE_POLL: Duration = Duration::from_millis(4);
 
 /// What a policy's effects are carried out with.
 pub(crate) struct Surroundings<'a> {
@@ -33,6 +36,31 @@ pub(crate) struct Surroundings<'a> {
     /// For each worker's tree.
     pub limits: Limits,
     pub stream_output: bool,
+}
+
+impl Surroundings<'_> {
+    /// For a process in `slot` that sees these `devices`.
+    pub(super) fn setting(
+        &self,
+        slot: SlotId,
+        devices: &[DeviceIndex],
+        watched: Rc<[regex::bytes::Regex]>,
+    ) -> Result<WorkerSetting> {
+        let ids: Vec<_> = devices
+            .iter()
+            .map(|device| self.devices[device.0].clone())
+            .collect();
+        let mut own_env = vec![("SHARDWATCH_SLOT".into(), slot.0.to_string())];
+        own_env.extend(probe::device_env(self.lane, &ids));
+        Ok(WorkerSetting {
+            slot: slot.0,
+            slots: self.slots,
+            scratch: self.host.scratch()?.to_owned(),
+            env: self.lane.suite.env.clone(),
+            own_env,
+            watched,
+        })
+    }
 }
 
 /// Runs `policy` until it is over. The error is the first trouble that was ours or the user's.
@@ -146,8 +174,9 @@ impl<'a> Supervisor<'a, '_> {
         match effect {
             Effect::Record(record) => self.tell(Update::Record(record)),
             Effect::Conclude(conclusion) => {
+                let Surroundings { lane, runner, .. } = *self.surroundings;
                 if let Err(error) =
-                    update::conclude(*conclusion, self.surroundings.lane.root(), self.observer)
+                    update::conclude(*conclusion, lane.root(), runner.controller(), self.observer)
                 {
                     self.abort(error);
                 }
@@ -163,6 +192,7 @@ impl<'a> Supervisor<'a, '_> {
                     red: false,
                 });
             }
+            Effect::Say(text) => self.tell(Update::Said(&text)),
             Effect::UnitDone(unit) => self.tell(Update::UnitDone(&unit)),
             Effect::Do(slot, operation) => self.operate(slot, operation),
             Effect::Probe(order) => self.probe(order),
@@ -197,10 +227,20 @@ impl<'a> Supervisor<'a, '_> {
             host, lane, stop, ..
         } = *self.surroundings;
         match (operation, self.slots[slot.0].worker.take()) {
-            (Operation::Request { request, devices }, worker) => {
+            (
+                Operation::Request {
+                    request,
+                    devices,
+                    env,
+                },
+                worker,
+            ) => {
+                let is_new = worker.is_none();
                 self.slots[slot.0].worker = worker;
-                let reply = self.request(slot, &request, &devices);
-                self.reply(slot, reply);
+                match self.request(slot, &request, &devices, &env) {
+                    Reply::Underway if is_new => self.await_release(slot),
+                    reply => self.reply(slot, reply),
+                }
             }
             (Operation::Listen { until }, Some(worker)) => self.listen(slot, worker, until),
             (
@@ -229,12 +269,10 @@ impl<'a> Supervisor<'a, '_> {
                 let reply = Reply::Killed(worker.kill_member(member));
                 self.complete(Completed::Operation(slot, worker, reply));
             }
-            (Operation::End { politely }, Some(mut worker)) => {
+            (Operation::End(manner), Some(mut worker)) => {
                 let grace = lane.timeouts.kill_grace;
                 self.waits.push(Box::pin(async move {
-                    if politely {
-                        worker.ask_to_exit(grace, stop).await;
-                    }
+                    worker.prepare_end(manner, grace, stop).await;
                     Completed::Input(Input::Reply(
                         slot,
                         Reply::Ended(worker.end(grace, stop).await),
@@ -244,6 +282,24 @@ impl<'a> Supervisor<'a, '_> {
             // With no process, there is nothing to hear, to look at or to end.
             (_, None) => self.reply(slot, Reply::Ended(Leftovers::default())),
         }
+    }
+
+    /// Tells the policy of a new process once that no longer waits for the controller, which has
+    /// a deadline of its own.
+    fn await_release(&mut self, slot: SlotId) {
+        let Some(mut worker) = self.slots[slot.0].worker.take() else {
+            return;
+        };
+        let stop = self.surroundings.stop;
+        if !worker.is_held() {
+            return self.complete(Completed::Operation(slot, worker, Reply::Underway));
+        }
+        self.waits.push(Box::pin(async move {
+            while worker.is_held() && stop.get().is_none() {
+                clock::sleep(RELEASE_POLL).await;
+            }
+            Completed::Operation(slot, worker, Reply::Underway)
+        }));
     }
 
     fn listen(&mut self, slot: SlotId, mut worker: Box<Worker<'a>>, until: Instant) {
@@ -261,14 +317,20 @@ impl<'a> Supervisor<'a, '_> {
         }));
     }
 
-    fn request(&mut self, slot: SlotId, request: &Request, devices: &[DeviceIndex]) -> Reply {
+    fn request(
+        &mut self,
+        slot: SlotId,
+        request: &Request,
+        devices: &[DeviceIndex],
+        env: &Variables,
+    ) -> Reply {
         let state = &mut self.slots[slot.0];
         let reply = match &mut state.worker {
             Some(worker) => {
                 state.oom_kills = self.oom_kills.count();
                 worker.request(request)
             }
-            None => match self.start_worker(slot, request, devices) {
+            None => match self.start_worker(slot, request, devices, env) {
                 Err(error) if may_pass(&error) => Ok(Reply::Answered(vec![Event::FalseStart(
                     format!("{error:#}"),
                 )])),
@@ -287,31 +349,21 @@ impl<'a> Supervisor<'a, '_> {
         slot: SlotId,
         request: &Request,
         devices: &[DeviceIndex],
+        env: &Variables,
     ) -> Result<Reply> {
         let Surroundings {
             host,
-            lane,
             runner,
             slots,
             limits,
             stream_output,
             ..
         } = *self.surroundings;
-        let ids: Vec<_> = devices
-            .iter()
-            .map(|device| self.surroundings.devices[device.0].clone())
-            .collect();
-        let mut env = lane.suite.env.clone();
-        env.push(("SHARDWATCH_SLOT".into(), slot.0.to_string()));
-        env.extend(probe::device_env(lane, &ids));
-        let scratch = host.scratch()?.to_owned();
-        let mut session = runner.session(WorkerSetting {
-            slot: slot.0,
-            slots,
-            scratch,
-            env,
-            watched: self.watched.clone(),
-        });
+        let mut setting = self
+            .surroundings
+            .setting(slot, devices, self.watched.clone())?;
+        setting.own_env.extend(env.clone());
+        let mut session = runner.session(setting);
         let Step { action, events } = session.request(request)?;
         let Action::Start(spec) = action else {
             return Ok(Reply::Answered(events));
@@ -349,7 +401,7 @@ impl<'a> Supervisor<'a, '_> {
 
 /// Whether a start failed because the process table is full, or because a test is just emptying
 /// the temporary folder.
-fn may_pass(error: &Error) -> bool {
+pub(super) fn may_pass(error: &Error) -> bool {
     let lost_a_file = error
         .downcast_ref::<std::io::Error>()
         .is_some_and(|error| error.kind() == ErrorKind::NotFound);

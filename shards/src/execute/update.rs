@@ -5,6 +5,8 @@ use camino::Utf8Path;
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Finished, Record};
 
+use shardwatch_runners::{Controller, Judged};
+
 use crate::explain::{Explanation, explain};
 use crate::protocol::Conclusion;
 
@@ -25,6 +27,8 @@ pub enum Update<'a> {
     },
     /// Tests' output as it comes, if that was asked for.
     Output(&'a [u8]),
+    /// What the framework says about the whole run.
+    Said(&'a str),
     /// A unit has no more to run.
     UnitDone(&'a str),
 }
@@ -32,15 +36,17 @@ pub enum Update<'a> {
 /// Hears each update. An error stops the run.
 pub(crate) type Observer<'a> = dyn FnMut(Update<'_>) -> Result<()> + 'a;
 
-/// Puts a result into words, and gives `observer` its log entry and its record.
+/// Puts a result into words, and gives `observer` its log entry and its record. The `controller`
+/// hears of it too.
 pub(super) fn conclude(
     conclusion: Conclusion,
     root: &Utf8Path,
+    controller: Option<&dyn Controller>,
     observer: &mut Observer<'_>,
 ) -> Result<()> {
     let Conclusion {
         mut finished,
-        attempt,
+        mut attempt,
         retrying,
     } = conclusion;
     let outcome = finished.outcome;
@@ -71,11 +77,18 @@ pub(super) fn conclude(
     if let Some(ending) = &mut finished.ending {
         ending.stack = words.stack;
     }
+    finished.properties = std::mem::take(&mut attempt.report.properties);
+    let judged = Judged {
+        finished: &finished,
+        report: &attempt.report,
+        retrying,
+    };
+    let heard = controller.map_or(Ok(()), |controller| controller.hear(judged));
     // The result is kept even if its log could not be.
     let recorded = observer(Update::Finished {
         finished,
         brief: &words.brief,
         retrying,
     });
-    logged.and(recorded)
+    logged.and(recorded).and(heard)
 }

@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use shardwatch_reports::record::Phase;
-use shardwatch_runners::{Action, Event, Findings, Request, Session, Step};
+use shardwatch_runners::{Action, Dump, Event, Findings, Outlook, Request, Session, Step};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{
     self as watchdog, Host, Leftovers, Meter, ProcessId, Snapshot, Stop, Tree, TreeEvent,
 };
 
-use crate::protocol::{Evidence, Reply};
+use crate::protocol::{Evidence, Manner, Reply};
 use crate::schedule::TEARDOWN_GRACE;
 use crate::verdict::TroubleKind;
+
+/// How long a process gets to show that it has heard an interrupt.
+const INTERRUPT_WAIT: Duration = Duration::from_millis(300);
 
 pub(super) struct Worker<'a> {
     tree: Tree<'a>,
@@ -26,6 +29,8 @@ pub(super) struct Worker<'a> {
     has_exited: bool,
     /// The deadline for which the pipes have had their last look.
     last_look: Option<Instant>,
+    /// The process in the tree that can be told to break off its test, once evidence has shown it.
+    interruptible: Option<Dump>,
 }
 
 /// What a wait for a worker ends in.
@@ -51,6 +56,7 @@ impl<'a> Worker<'a> {
             unstreamed: streams.then(Vec::new),
             has_exited: false,
             last_look: None,
+            interruptible: None,
         }
     }
 
@@ -65,6 +71,16 @@ impl<'a> Worker<'a> {
             self.events.push_front(event);
         }
         Ok(Reply::Underway)
+    }
+
+    /// Whether the new process is waiting for the controller. If it cannot be released, its events
+    /// say so.
+    pub(super) fn is_held(&mut self) -> bool {
+        self.session.is_held().unwrap_or_else(|error| {
+            self.events
+                .push_back(Event::Garbled(format!("could not be started: {error:#}")));
+            false
+        })
     }
 
     /// What can be had without waiting.
@@ -168,6 +184,11 @@ impl<'a> Worker<'a> {
             }
             _ => Vec::new(),
         };
+        let in_tree = members();
+        self.interruptible = position
+            .dump
+            .clone()
+            .filter(|dump| in_tree.contains(&dump.process));
         let happened = self.tree.look();
         self.take_in(happened);
         Some(Box::new(Evidence {
@@ -191,23 +212,57 @@ impl<'a> Worker<'a> {
     }
 
     /// Lets a process whose word no longer counts release what it holds, if it can do so quickly.
-    pub(super) async fn ask_to_exit(&mut self, grace: Duration, stop: &Stop) {
-        if !matches!(
-            self.request(&Request::Exit { had_red: true }),
-            Ok(Reply::Underway)
-        ) {
-            return;
+    pub(super) async fn prepare_end(&mut self, manner: Manner, grace: Duration, stop: &Stop) {
+        let can_exit = match manner {
+            Manner::AtOnce => false,
+            Manner::Politely => true,
+            Manner::AfterInterrupt => self.interrupt(stop).await,
+        };
+        let exit = Request::Exit {
+            had_red: true,
+            outlook: Outlook::Open,
+        };
+        if can_exit && matches!(self.request(&exit), Ok(Reply::Underway)) {
+            self.wait_for(|_| false, grace.max(TEARDOWN_GRACE), stop)
+                .await;
         }
-        let exited = async {
+    }
+
+    /// Says whether the process has broken off its test. Native code cannot.
+    async fn interrupt(&mut self, stop: &Stop) -> bool {
+        let Some(dump) = &self.interruptible else {
+            return false;
+        };
+        dump.interrupt();
+        self.wait_for(
+            |event| matches!(event, Event::Interrupted),
+            INTERRUPT_WAIT,
+            stop,
+        )
+        .await
+    }
+
+    /// Drops events until one `is_wanted` or the process exits, and says whether one was.
+    async fn wait_for(
+        &mut self,
+        is_wanted: fn(&Event) -> bool,
+        limit: Duration,
+        stop: &Stop,
+    ) -> bool {
+        let heard = async {
             while !self.has_exited {
                 let happened = self.tree.next().await;
-                self.has_exited = matches!(happened.last(), Some(TreeEvent::Exited(_)));
+                self.take_in(happened);
+                if self.events.drain(..).any(|event| is_wanted(&event)) {
+                    return true;
+                }
             }
+            false
         };
         tokio::select! {
-            () = exited => {}
-            () = clock::sleep(grace.max(TEARDOWN_GRACE)) => {}
-            () = stop.after(TEARDOWN_GRACE) => {}
+            was_heard = heard => was_heard,
+            () = clock::sleep(limit) => false,
+            () = stop.after(TEARDOWN_GRACE) => false,
         }
     }
 

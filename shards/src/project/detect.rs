@@ -1,30 +1,12 @@
 //! Works out a configuration for a project that has none. `init` writes the very text that `ci`
 //! would use.
 
-use std::fs::File;
-use std::io::Write;
-
-use anyhow::{Context, Result, bail};
-use camino::{Utf8Path, Utf8PathBuf};
+use anyhow::{Result, bail};
+use camino::Utf8Path;
 use shardwatch_runners::{Detected, FRAMEWORKS, Framework};
 use shardwatch_watchdog::Host;
 
-use crate::config::{self, FILE, Lane};
-
-/// Writes a starting configuration for the project at `folder`, and returns its path.
-pub fn init(host: &Host, folder: &Utf8Path) -> Result<Utf8PathBuf> {
-    let root = project_root(folder);
-    if let Some(path) = config::find_file(folder)
-        && [Some(root), Some(folder)].contains(&path.parent())
-    {
-        bail!("{path} already exists; it was left as it is");
-    }
-    let text = configuration(host, &config::default_lane(root))?;
-    let path = root.join(FILE);
-    let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
-    written.with_context(|| format!("cannot create {path}"))?;
-    Ok(path)
-}
+use crate::config::{FILE, Lane};
 
 /// The text of a configuration for the project in the folder of `outline`, a lane with only
 /// defaults.
@@ -48,8 +30,7 @@ pub(super) fn configuration(host: &Host, outline: &Lane) -> Result<String> {
             outline.timeouts.test,
             &deadline,
         )? {
-            let keys = lane_keys(framework.name(), detected);
-            return Ok(include_str!("template.toml").replace("{lane}\n", &keys));
+            return Ok(from_template(&lane_keys(framework.name(), detected)));
         }
     }
     let detectable = FRAMEWORKS
@@ -62,7 +43,12 @@ pub(super) fn configuration(host: &Host, outline: &Lane) -> Result<String> {
     )
 }
 
-fn lane_keys(runner: &str, detected: Detected) -> String {
+/// A whole configuration whose one lane has these `keys`.
+pub(super) fn from_template(keys: &str) -> String {
+    include_str!("template.toml").replace("{lane}\n", keys)
+}
+
+pub(super) fn lane_keys(runner: &str, detected: Detected) -> String {
     let mut keys = format!("runner = \"{runner}\"\n");
     let lists = [
         ("command", detected.command),

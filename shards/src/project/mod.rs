@@ -1,7 +1,9 @@
-//! Finds the lane to run: in a configuration, or else by working it out from the project.
+//! Finds the lane to run: in a configuration, in a user's own line, or else in the project.
 
 mod detect;
+mod init;
+mod line;
 mod source;
 
-pub use detect::init;
+pub use init::init;
 pub use source::{LaneSource, find_lane, longest_lane_timeout, only_lane};

@@ -1,13 +1,16 @@
 //! Chooses a lane from the configuration at or above a folder, or from the project that it is in.
 
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use camino::Utf8Path;
+use anyhow::{Context, Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use shardwatch_reports::journal;
+use shardwatch_reports::record::TestLine;
 use shardwatch_watchdog::Host;
 
-use super::detect;
-use crate::config::{self, FILE, Lane};
+use super::{detect, line};
+use crate::config::{self, FILE, Lane, Purpose};
 
 /// Where a lane comes from. Its name and its folder are known before the rest is, which can take
 /// long.
@@ -15,6 +18,8 @@ pub enum LaneSource {
     Configured(Lane),
     /// There is no configuration. This lane has every default, in the project's folder.
     Project(Lane),
+    /// The tests are those of this lane's line, which has yet to be read.
+    Line(Lane),
 }
 
 impl LaneSource {
@@ -27,16 +32,61 @@ impl LaneSource {
                 lane.with_context(|| format!("there is no {FILE} here or above"))?,
             ));
         };
+        Ok(Self::Configured(configured(
+            host,
+            path,
+            name,
+            Purpose::RunLane,
+        )?))
+    }
+
+    /// For a user's own line, typed in `folder`. It takes the limits, rules and devices of the lane
+    /// called `name`, and without one needs no configuration.
+    pub fn for_line(
+        host: &Host,
+        folder: &Utf8Path,
+        name: Option<&str>,
+        words: Vec<String>,
+    ) -> Result<Self> {
+        let mut outline = config::default_lane(folder);
+        let file = config::find_file(folder).filter(|_| name.is_some());
+        let uses_lane = file.is_some();
+        if let Some(path) = file {
+            outline = configured(host, path, name, Purpose::LendSettings)?;
+        } else if let Some(name) = name {
+            ensure!(
+                name == outline.name,
+                "there is no {FILE} here or above, and so no lane `{name}`"
+            );
+        }
+        line::attach(&mut outline, folder, TestLine { words, uses_lane });
+        Ok(Self::Line(outline))
+    }
+
+    /// For the run in the report folder `reports`: its line if it had one, or else as `find`.
+    pub fn of_earlier_run(
+        host: &Host,
+        folder: &Utf8Path,
+        name: Option<&str>,
+        reports: &Path,
+    ) -> Result<Self> {
+        let reports = reports.to_owned();
         let deadline = config::default_lane(folder).deadline(host);
-        let lanes = host.interruptible("reading the configuration", deadline, move || {
-            config::load(&path)
+        let start = host.interruptible("reading the journal", deadline, move || {
+            Ok(journal::Reader::open(&reports)
+                .ok()
+                .map(|reader| reader.split().0))
         })?;
-        Ok(Self::Configured(config::choose(lanes, name)?))
+        let Some((lane, Some(line))) = start.map(|start| (start.lane, start.line)) else {
+            return Self::find(host, folder, name);
+        };
+        let name = line.uses_lane.then(|| name.unwrap_or(&lane));
+        Self::for_line(host, folder, name, line.words)
     }
 
     /// The lane as far as it is known.
     pub fn outline(&self) -> &Lane {
-        let (Self::Configured(lane) | Self::Project(lane)) = self;
+        let (Self::Configured(lane) | Self::Project(lane) | Self::Line(lane)) = self;
         lane
     }
 
@@ -44,12 +94,26 @@ impl LaneSource {
     pub fn into_lane(self, host: &Host) -> Result<Lane> {
         match self {
             Self::Configured(lane) => Ok(lane),
+            Self::Line(outline) => line::into_lane(host, outline),
             Self::Project(outline) => {
                 let text = detect::configuration(host, &outline)?;
                 config::choose(config::parse(&text, outline.root(), FILE)?, None)
             }
         }
     }
+}
+
+fn configured(
+    host: &Host,
+    path: Utf8PathBuf,
+    name: Option<&str>,
+    purpose: Purpose,
+) -> Result<Lane> {
+    let deadline = config::default_lane(&path).deadline(host);
+    let lanes = host.interruptible("reading the configuration", deadline, move || {
+        config::load(&path, purpose)
+    })?;
+    config::choose(lanes, name)
 }
 
 /// The lane called `name`, or the only one, from the configuration at or above `folder`. Without a
@@ -61,7 +125,7 @@ pub fn find_lane(host: &Host, folder: &Utf8Path, name: Option<&str>) -> Result<L
 /// The lane of a configuration that has just one, or else a lane with every default.
 pub fn only_lane(folder: &Utf8Path) -> Result<Lane> {
     let mut lanes = match config::find_file(folder) {
-        Some(path) => config::load(&path)?,
+        Some(path) => config::load(&path, Purpose::RunLane)?,
         None => Vec::new(),
     };
     Ok(if lanes.len() == 1 {
@@ -78,7 +142,7 @@ pub fn longest_lane_timeout(folder: Option<&Utf8Path>) -> Duration {
         .and_then(config::find_file)
         .filter(|path| path.is_file());
     let lanes = file
-        .and_then(|path| config::load(&path).ok())
+        .and_then(|path| config::load(&path, Purpose::LendSettings).ok())
         .unwrap_or_default();
     let longest = lanes.iter().map(|lane| lane.timeouts.lane).max();
     longest.unwrap_or_else(|| config::default_lane(".".as_ref()).timeouts.lane)

@@ -90,12 +90,12 @@ impl Schedule<'_> {
         let is_empty = |slot: &Slot| {
             matches!(slot.activity, Activity::Idle) && slot.job.is_none() && slot.process.is_none()
         };
-        (self.is_stopping || self.queue.is_finished()) && self.slots.iter().all(is_empty)
+        (self.is_winding_up() || self.queue.is_finished()) && self.slots.iter().all(is_empty)
     }
 
     /// Moves on from a round that is at rest, and says whether there is more to do at once.
     fn next_round(&mut self) -> bool {
-        let needs_proof = self.settings.proves_green && !self.is_stopping;
+        let needs_proof = self.settings.proves_green && !self.is_winding_up();
         let goes_on = match self.round {
             Round::Over | Round::Probing { unanswered: 1.. } => return false,
             Round::Testing if needs_proof => {

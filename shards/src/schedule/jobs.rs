@@ -23,8 +23,9 @@ impl Schedule<'_> {
     /// Says whether the slot has something to do now.
     pub(super) fn look_for_job(&mut self, slot: SlotId) -> bool {
         let has_process = self.slots[slot.0].process.is_some();
-        if !has_process && self.occupancy.vacate(slot) {
-            self.has_changed = true;
+        if !has_process {
+            self.has_changed |= self.occupancy.vacate(slot);
+            self.has_changed |= self.groups.release(slot);
         }
         match self.next_for(slot) {
             Next::Take(unit) => self.assign(slot, unit),
@@ -35,7 +36,7 @@ impl Schedule<'_> {
     }
 
     fn next_for(&mut self, slot: SlotId) -> Next {
-        if self.is_stopping || self.queue.is_finished() {
+        if self.is_winding_up() || self.queue.is_finished() {
             return Next::WaitEmpty;
         }
         let is_on_retired_device = self.occupancy.standing(slot) == Standing::Retired;
@@ -66,13 +67,24 @@ impl Schedule<'_> {
             // What runs alone came last in the earlier run too.
             Some(Turn::Never) if !self.queue.ready.is_empty() => return Next::WaitEmpty,
             Some(Turn::Never) => None,
-            None if may_join && self.queue.ready.is_empty() => self.queue.longest_shareable(),
-            None => self.queue.ready.pop_front(),
+            None => self.next_ready(slot, may_join),
         };
+        let may_be_needed = may_join || self.groups.are_held_by(slot);
         match unit.or_else(|| self.next_solitary(slot)) {
             Some(unit) => Next::Take(unit),
-            None if may_join && self.queue.solitary.is_empty() => Next::WaitWithProcess,
+            None if may_be_needed && self.queue.solitary.is_empty() => Next::WaitWithProcess,
             None => Next::WaitEmpty,
+        }
+    }
+
+    /// A unit that tolerates neighbours: one that no slot holds or else, if it `may_join`, one that
+    /// some slot does.
+    fn next_ready(&mut self, slot: SlotId, may_join: bool) -> Option<UnitIndex> {
+        let suits = |unit: UnitIndex| self.groups.have_work_for(slot, &self.queue, unit);
+        match self.queue.ready.iter().position(|unit| suits(*unit)) {
+            Some(position) => self.queue.ready.remove(position),
+            None if may_join => self.queue.longest_shareable(suits),
+            None => None,
         }
     }
 
@@ -81,7 +93,10 @@ impl Schedule<'_> {
     fn next_solitary(&mut self, slot: SlotId) -> Option<UnitIndex> {
         let unit = *self.queue.solitary.front()?;
         let neighbours = self.queue.pass(unit).terms.neighbours;
-        if self.occupancy.is_occupied(slot) || !self.occupancy.admits(slot, neighbours) {
+        if self.occupancy.is_occupied(slot)
+            || !self.occupancy.admits(slot, neighbours)
+            || !self.groups.have_work_for(slot, &self.queue, unit)
+        {
             return None;
         }
         self.queue.solitary.pop_front()
@@ -112,28 +127,36 @@ impl Schedule<'_> {
             working_since: self.now,
         };
         // Claiming before importing means that no worker imports a file only to find it finished.
-        self.claim(&mut job);
+        self.claim(slot, &mut job);
         self.slot(slot).job = Some(job);
     }
 
     /// Unless the job still has tests, gives it as many as one request should take.
-    pub(super) fn claim(&mut self, job: &mut Job) {
+    pub(super) fn claim(&mut self, slot: SlotId, job: &mut Job) {
         if !job.claimed.is_empty() {
             return;
         }
         let size = self.settings.request_size;
-        let waiting = &mut self.queue.pass_mut(job.owner.index).tests;
+        let unit = job.owner.index;
+        let waiting = self.queue.pass(unit).tests.len();
         let mut most = size.tests;
         if self.lane.workers.split_files {
             // Shares shrink towards the end, so that all slots finish together at the cost of few
             // processes.
-            most = most.min(waiting.len().div_ceil(2 * self.settings.slots));
+            most = most.min(waiting.div_ceil(2 * self.settings.slots));
         }
         let mut bytes = 0;
         while job.claimed.len() < most
             && bytes < size.bytes
-            && let Some(test) = waiting.pop_front()
+            && let Some(position) = self.groups.first_for(slot, &self.queue, unit)
+            && let Some(test) = self.queue.pass_mut(unit).tests.remove(position)
         {
+            // A replay keeps each unit in its recorded slot.
+            if let Some(group) = self.queue.unit(unit).group_of(&test)
+                && self.replay.is_none()
+            {
+                self.groups.give(group, slot);
+            }
             bytes += test
                 .name()
                 .map_or(0, |name| name.len() + size.bytes_per_name);
@@ -159,6 +182,7 @@ impl Schedule<'_> {
         if any_left && job.owner.terms.is_audit() {
             self.fail_audit(slot, &job.owner, &reason);
         } else if any_left {
+            self.has_gap = true;
             self.record(Record::GaveUp {
                 unit: job.owner.unit.to_string(),
                 reason,

@@ -8,11 +8,14 @@
 //! - `jobs` gives an idle slot a job, and `stages` takes the job through its stages.
 //! - `requests` follows one request to its end, and `processes` starts and ends processes.
 //! - `results` judges and records attempts, and plans retries.
+//! - `groups` keeps a group of tests in one slot, and `halt` winds a run down early.
 //! - `devices` probes and retires devices, and `proof` runs what a green verdict still needs.
 
 mod audits;
 mod devices;
 mod dispatch;
+mod groups;
+mod halt;
 mod jobs;
 mod occupancy;
 mod pass;

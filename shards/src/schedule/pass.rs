@@ -19,12 +19,17 @@ pub(super) enum Neighbours {
     None,
 }
 
+/// One of the sets of variables that overrides give, as the queue has numbered them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct EnvIndex(pub usize);
+
 /// Why a pass runs, and beside whom.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Terms {
     /// Which of the repeats it belongs to.
     pub sample: usize,
     pub neighbours: Neighbours,
+    pub env: EnvIndex,
     /// If it follows a red attempt: how many of the test's `retries` have been used, this included.
     pub retry: Option<usize>,
     /// 0 if its results count. Otherwise it is that audit of its tests: the first, the second and
@@ -34,10 +39,11 @@ pub(super) struct Terms {
 
 impl Terms {
     /// For the first attempt at a sample.
-    pub(super) fn first(sample: usize, neighbours: Neighbours) -> Self {
+    pub(super) fn first(sample: usize, neighbours: Neighbours, env: EnvIndex) -> Self {
         Self {
             sample,
             neighbours,
+            env,
             retry: None,
             audit: 0,
         }

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use shardwatch_reports::record::NoteKind;
 use shardwatch_reports::text;
-use shardwatch_runners::{Request, UnitId};
+use shardwatch_runners::{Outlook, Request, UnitId};
 use shardwatch_watchdog::{Leftovers, ROOM_POLL};
 
 use super::audits::Unproved;
 use super::pass::Owner;
 use super::slot::{Activity, Postponed, Process, Serving, Slot};
 use super::state::Schedule;
-use crate::protocol::{Effect, Operation, SlotId};
+use crate::protocol::{Effect, Manner, Operation, SlotId};
 
 /// How long a slot waits for room once no other slot is at work, and so none is about to make any.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -27,6 +27,7 @@ impl Schedule<'_> {
             had_red: false,
             unproved: Unproved::default(),
             is_spent: false,
+            env: owner.terms.env,
         });
         if process
             .history
@@ -53,18 +54,31 @@ impl Schedule<'_> {
             Some(process) if !self.is_stopping => {
                 let request = Request::Exit {
                     had_red: process.had_red,
+                    outlook: self.outlook(slot),
                 };
                 self.ask_about_last_unit(slot, request);
             }
-            _ => self.end_process(slot, true),
+            _ => self.end_process(slot, Manner::Politely),
+        }
+    }
+
+    /// What is to follow the exit of the slot's process, as far as can be known.
+    fn outlook(&self, slot: SlotId) -> Outlook {
+        let is_last =
+            self.is_halted || (self.queue.is_finished() && self.slots[slot.0].job.is_none());
+        if !is_last {
+            Outlook::Open
+        } else if self.is_green_so_far() {
+            Outlook::Green
+        } else {
+            Outlook::NotGreen
         }
     }
 
     /// Ends whatever is left of the slot's tree, if it has one.
-    pub(super) fn end_process(&mut self, slot: SlotId, politely: bool) {
+    pub(super) fn end_process(&mut self, slot: SlotId, manner: Manner) {
         if self.slots[slot.0].process.is_some() {
-            self.effects
-                .push(Effect::Do(slot, Operation::End { politely }));
+            self.effects.push(Effect::Do(slot, Operation::End(manner)));
             self.slot(slot).activity = Activity::Ending;
         }
     }
@@ -104,7 +118,7 @@ impl Schedule<'_> {
 
     /// Puts off a request whose process could not start, through no fault of its tests.
     pub(super) fn postpone(&mut self, slot: SlotId, mut serving: Box<Serving>, reason: String) {
-        self.end_process(slot, false);
+        self.end_process(slot, Manner::AtOnce);
         serving.hopeless_since.get_or_insert(self.now);
         let until = self.now + ROOM_POLL;
         self.effects.push(Effect::WakeAt(until));
@@ -146,15 +160,21 @@ impl Schedule<'_> {
             self.hand_answer_to_job(slot, serving);
             return true;
         }
-        // The wait is not the unit's doing, so it counts against none of its limits.
+        self.excuse_wait(slot, &mut serving);
+        self.make_request(slot, serving);
+        true
+    }
+
+    /// The time since the request was made is not the unit's doing, so it counts against none of
+    /// its limits.
+    pub(super) fn excuse_wait(&mut self, slot: SlotId, serving: &mut Serving) {
         let waited = self.now.since(serving.made_at);
         serving.file_deadline = serving.file_deadline.map(|deadline| deadline + waited);
         self.queue.put_off_deadline(serving.owner.index, waited);
         if let Some(job) = &mut self.slot(slot).job {
             job.working_since += waited;
         }
-        self.make_request(slot, serving);
-        true
+        serving.made_at = self.now;
     }
 
     /// Whether a slot is running something, which it does under a deadline.

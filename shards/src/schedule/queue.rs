@@ -4,16 +4,17 @@
 //! Only one pass of a unit runs at a time, so a file's tests never meet each other unless
 //! `split-files` shares a pass out.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use shardwatch_runners::{Subject, TestName, UnitId};
+use indexmap::IndexSet;
+use shardwatch_runners::{Subject, TestName, Traits, UnitId};
 use shardwatch_watchdog::clock::Instant;
 
-use super::pass::{Neighbours, Pass, Terms, UnitIndex};
-use crate::config::Lane;
+use super::pass::{EnvIndex, Neighbours, Pass, Terms, UnitIndex};
+use crate::config::{Lane, TestRules, Variables};
 use crate::selection::Tests;
 
 /// A unit that a run is given.
@@ -30,6 +31,9 @@ pub(super) struct QueuedUnit {
     has_tests: bool,
     /// Every test in its first listing, wanted or not.
     pub listed: Option<Rc<[TestName]>>,
+    traits: Traits,
+    /// All that its tests have.
+    pub markers: Vec<String>,
     /// The repeats that have not begun.
     samples_left: Range<usize>,
     /// The first is the current one. Only a finished unit has none.
@@ -41,6 +45,16 @@ pub(super) struct QueuedUnit {
 }
 
 impl QueuedUnit {
+    /// What applies to one of its tests or, with no `name`, to the unit itself.
+    pub(super) fn rules<'a>(&self, lane: &'a Lane, name: Option<&TestName>) -> TestRules<'a> {
+        let traits = name.and_then(|name| self.traits.of_tests.get(name));
+        lane.rules
+            .for_test(&self.id, name, traits.map_or(&[], |traits| &traits.markers))
+    }
+
+    pub(super) fn group_of(&self, test: &Subject) -> Option<&str> {
+        self.traits.of_tests.get(test.name()?)?.group.as_deref()
+    }
     /// `tests` in the order of the listing. Some frameworks run them in no other.
     pub(super) fn in_listed_order(&self, tests: HashSet<Subject>) -> VecDeque<Subject> {
         match &self.listed {
@@ -59,6 +73,8 @@ pub(super) struct Queue<'a> {
     lane: &'a Lane,
     repeat: usize,
     units: Vec<QueuedUnit>,
+    /// Each set of variables that some pass has, once.
+    envs: IndexSet<Rc<Variables>>,
     /// The units that no slot holds and whose current pass tolerates any neighbours.
     pub ready: VecDeque<UnitIndex>,
     /// The others that no slot holds.
@@ -73,6 +89,8 @@ impl<'a> Queue<'a> {
             wanted: assignment.wanted,
             has_tests: assignment.has_tests,
             listed: None,
+            traits: Traits::default(),
+            markers: Vec::new(),
             samples_left: 1..repeat,
             passes: VecDeque::new(),
             holders: 0,
@@ -83,6 +101,7 @@ impl<'a> Queue<'a> {
             lane,
             repeat,
             units,
+            envs: IndexSet::new(),
             ready: VecDeque::new(),
             solitary: VecDeque::new(),
             held: BTreeSet::new(),
@@ -125,15 +144,26 @@ impl<'a> Queue<'a> {
         }
     }
 
-    fn begin_sample(&mut self, index: UnitIndex, sample: usize) {
-        let unit = &mut self.units[index.0];
-        let runs_alone = self.lane.rules.for_test(&unit.id, None).alone;
-        let neighbours = if runs_alone {
+    pub(super) fn env(&self, index: EnvIndex) -> Rc<Variables> {
+        self.envs[index.0].clone()
+    }
+
+    /// The terms of the first attempt at a test or, with no `name`, at the unit itself.
+    fn first_terms(&mut self, index: UnitIndex, name: Option<&TestName>, sample: usize) -> Terms {
+        let rules = self.unit(index).rules(self.lane, name);
+        let neighbours = if rules.alone {
             Neighbours::None
         } else {
             Neighbours::Any
         };
-        let mut pass = Pass::new(Terms::first(sample, neighbours), []);
+        let known = self.envs.get_index_of(&rules.env);
+        let env = known.unwrap_or_else(|| self.envs.insert_full(rules.env.into()).0);
+        Terms::first(sample, neighbours, EnvIndex(env))
+    }
+
+    fn begin_sample(&mut self, index: UnitIndex, sample: usize) {
+        let mut pass = Pass::new(self.first_terms(index, None, sample), []);
+        let unit = &mut self.units[index.0];
         pass.is_unlisted = unit.has_tests;
         if !unit.has_tests {
             pass.tests = [Subject::WholeUnit].into();
@@ -144,23 +174,43 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// Fills the current pass with the wanted tests, and sets aside those that must run alone.
-    pub(super) fn take_listing(&mut self, index: UnitIndex, listed: Rc<[TestName]>) {
+    /// This comes before the unit's first listing.
+    pub(super) fn take_traits(&mut self, index: UnitIndex, traits: Traits) {
         let unit = &mut self.units[index.0];
-        let pass = &mut unit.passes[0];
-        let mut alone = Pass::new(Terms::first(pass.terms.sample, Neighbours::None), []);
-        for name in listed.iter().filter(|name| unit.wanted.includes(name)) {
-            let is_set_aside = pass.terms.neighbours != Neighbours::None
-                && self.lane.rules.for_test(&unit.id, Some(name)).alone;
-            let tests = if is_set_aside {
-                &mut alone.tests
-            } else {
-                &mut pass.tests
-            };
-            tests.push_back(Subject::Test(name.clone()));
+        let markers: BTreeSet<_> = traits
+            .of_tests
+            .values()
+            .flat_map(|test| &test.markers)
+            .collect();
+        unit.markers = markers.into_iter().cloned().collect();
+        unit.traits = traits;
+    }
+
+    /// Fills the current pass with the wanted tests, and sets aside those that must run alone or
+    /// with other variables.
+    pub(super) fn take_listing(&mut self, index: UnitIndex, listed: Rc<[TestName]>) {
+        let current = self.pass(index).terms;
+        let mut by_terms: BTreeMap<Terms, VecDeque<Subject>> = BTreeMap::new();
+        for name in listed.iter() {
+            if self.unit(index).wanted.includes(name) {
+                let mut terms = self.first_terms(index, Some(name), current.sample);
+                terms.neighbours = terms.neighbours.max(current.neighbours);
+                by_terms
+                    .entry(terms)
+                    .or_default()
+                    .push_back(Subject::Test(name.clone()));
+            }
         }
-        pass.is_unlisted = false;
-        unit.passes.push_back(alone);
+        let unit = &mut self.units[index.0];
+        unit.passes[0]
+            .tests
+            .extend(by_terms.remove(&current).unwrap_or_default());
+        unit.passes[0].is_unlisted = false;
+        unit.passes.extend(
+            by_terms
+                .into_iter()
+                .map(|(terms, tests)| Pass::new(terms, tests)),
+        );
         unit.listed = Some(listed);
     }
 
@@ -201,13 +251,15 @@ impl<'a> Queue<'a> {
         self.line_for(index).push_back(index);
     }
 
-    /// The held unit with the most tests that another slot could take.
-    pub(super) fn longest_shareable(&self) -> Option<UnitIndex> {
+    /// Of the held units that another slot could join and that it `suits`, the one with the most tests.
+    pub(super) fn longest_shareable(&self, suits: impl Fn(UnitIndex) -> bool) -> Option<UnitIndex> {
         let is_shareable = |index: &UnitIndex| {
             let pass = self.pass(*index);
             pass.terms.neighbours == Neighbours::Any
                 && !pass.is_closed_to_helpers
+                && !self.unit(*index).traits.is_indivisible
                 && !pass.tests.is_empty()
+                && suits(*index)
         };
         self.held
             .iter()

@@ -12,7 +12,7 @@ use super::occupancy::Standing;
 use super::pass::Owner;
 use super::slot::{Activity, Answer, Serving, Stage};
 use super::state::Schedule;
-use crate::protocol::{Effect, Evidence, Operation, Reply, SlotId};
+use crate::protocol::{Effect, Evidence, Manner, Operation, Reply, SlotId};
 use crate::verdict::{self, Attempt, TimeLimit, Trouble, TroubleKind};
 
 /// The least that a process gets to tear down in once its word no longer counts.
@@ -27,9 +27,7 @@ enum End {
         is_clean: bool,
     },
     /// Its process must go, and has a result that says why.
-    Lost,
-    /// Its process must go, and may first release what it holds.
-    Poisoned,
+    Lost(Manner),
     Trouble(TroubleKind),
     FalseStart(String),
 }
@@ -59,6 +57,7 @@ impl Schedule<'_> {
         let operation = Operation::Request {
             request: serving.request.clone(),
             devices: self.devices_of(slot),
+            env: self.queue.env(serving.owner.terms.env),
         };
         self.effects.push(Effect::Do(slot, operation));
         self.slot(slot).activity = Activity::Serving(serving);
@@ -67,6 +66,9 @@ impl Schedule<'_> {
     pub(super) fn follow_request(&mut self, slot: SlotId, mut serving: Box<Serving>, reply: Reply) {
         let end = match reply {
             Reply::Underway => {
+                if self.slots[slot.0].process.is_none() {
+                    self.excuse_wait(slot, &mut serving);
+                }
                 self.hand_to_process(slot, &serving.owner);
                 self.start_clock(slot, &mut serving, None);
                 None
@@ -81,7 +83,7 @@ impl Schedule<'_> {
             Reply::Deadline => Some(End::Trouble(self.passed_deadline(&serving))),
             Reply::Breach(breach) => Some(End::Trouble(TroubleKind::Breach(breach))),
             Reply::Stopped(reason) => Some(End::Trouble(TroubleKind::Stopped(reason))),
-            _ => Some(End::Lost),
+            _ => Some(End::Lost(Manner::AtOnce)),
         };
         match end {
             Some(end) => self.end_request(slot, serving, end),
@@ -107,9 +109,11 @@ impl Schedule<'_> {
                 }
                 self.start_clock(slot, serving, None);
             }
-            Event::Listed { tests, module } => {
-                self.take_listing(slot, &serving.owner, tests, module)
-            }
+            Event::Listed {
+                tests,
+                module,
+                traits,
+            } => self.take_listing(slot, &serving.owner, tests, module, traits),
             Event::Opened => serving.answer = Answer::Opened,
             Event::Absent(absence) => serving.answer = Answer::Absent(absence),
             Event::Banned(need) => serving.answer = Answer::Banned(need),
@@ -117,7 +121,13 @@ impl Schedule<'_> {
             Event::Started(test) => self.start_clock(slot, serving, Some(test)),
             Event::Limit(limit) => self.take_suite_limit(serving, limit),
             Event::Met(needs) => self.strikes.met(&needs),
-            Event::Restarted => {
+            Event::MostFailures { count, is_per_unit } => {
+                self.failures.most = Some(count);
+                self.failures.are_counted_per_unit = is_per_unit;
+            }
+            Event::Halt(reason) => self.halt(reason),
+            Event::Said(words) => self.effects.push(Effect::Say(words)),
+            Event::Progress => {
                 serving.progress = self.now;
                 serving.teardown_deadline = None;
             }
@@ -150,7 +160,7 @@ impl Schedule<'_> {
                 );
                 // Whatever such a process goes on to report is not to be believed.
                 if serving.is_poisoned || self.occupancy.standing(slot) == Standing::Retired {
-                    return Some(End::Poisoned);
+                    return Some(End::Lost(Manner::Politely));
                 }
                 self.start_clock(slot, serving, None);
             }
@@ -162,9 +172,9 @@ impl Schedule<'_> {
             Event::Rejected(why) if !self.command_is_sound => {
                 self.stop(text::single_spaced(&why));
                 self.effects.push(Effect::Error(anyhow!(why)));
-                return Some(End::Lost);
+                return Some(End::Lost(Manner::AtOnce));
             }
-            Event::Rejected(_) | Event::Member(..) => {}
+            Event::Rejected(_) | Event::Member(..) | Event::Interrupted => {}
             Event::Served { is_spent } => {
                 serving.cannot_go_on = is_spent;
                 if let Some(process) = &mut self.slot(slot).process {
@@ -184,9 +194,7 @@ impl Schedule<'_> {
     fn start_clock(&mut self, slot: SlotId, serving: &mut Serving, test: Option<usize>) {
         let subject = serving.subject(test);
         let own_limit = self
-            .lane
-            .rules
-            .for_test(&serving.owner.unit, subject.name())
+            .rules_for(serving.owner.index, subject.name())
             .test_timeout;
         serving.current = test;
         serving.began = self.now;
@@ -222,9 +230,7 @@ impl Schedule<'_> {
     fn take_suite_limit(&self, serving: &mut Serving, limit: Option<SuiteLimit>) {
         let subject = serving.subject(serving.current);
         let has_override = self
-            .lane
-            .rules
-            .for_test(&serving.owner.unit, subject.name())
+            .rules_for(serving.owner.index, subject.name())
             .test_timeout
             .is_some();
         let is_own = limit.is_some_and(|limit| limit.is_own);
@@ -244,7 +250,7 @@ impl Schedule<'_> {
             TroubleKind::Poisoned
         } else if serving.deadline() < serving.own_deadline() {
             TroubleKind::FileTimeout {
-                after: self.lane.file_timeout_of(&serving.owner.unit),
+                after: self.file_timeout_of(serving.owner.index),
                 own_time: self.now.since(serving.progress),
             }
         } else {
@@ -259,11 +265,11 @@ impl Schedule<'_> {
                 if is_clean && let Some(process) = &mut self.slot(slot).process {
                     process.unproved.take_clean_exit();
                 }
-                self.end_process(slot, false);
+                self.end_process(slot, Manner::AtOnce);
             }
-            End::Lost | End::Poisoned => {
+            End::Lost(manner) => {
                 serving.cannot_go_on = true;
-                self.end_process(slot, matches!(end, End::Poisoned));
+                self.end_process(slot, manner);
             }
             End::Trouble(kind) => return self.investigate(slot, serving, kind),
             End::FalseStart(reason) => return self.postpone(slot, serving, reason),
@@ -291,7 +297,7 @@ impl Schedule<'_> {
             let is_listing = matches!(serving.request, Request::Open { known: None, .. });
             only_in_exit = !(is_listing && reason.wants_evidence);
             if only_in_exit && !self.queue.is_nearly_finished() {
-                return self.end_request(slot, serving, End::Lost);
+                return self.end_request(slot, serving, End::Lost(Manner::AtOnce));
             }
         }
         let operation = Operation::Investigate {
@@ -317,6 +323,13 @@ impl Schedule<'_> {
         duration: Duration,
         evidence: Option<Box<Evidence>>,
     ) {
+        let is_stuck_in_a_test = serving.current.is_some()
+            && matches!(kind, TroubleKind::Hang(_) | TroubleKind::FileTimeout { .. });
+        let manner = if is_stuck_in_a_test {
+            Manner::AfterInterrupt
+        } else {
+            Manner::AtOnce
+        };
         if let Some(evidence) = evidence {
             let Evidence {
                 position,
@@ -347,7 +360,7 @@ impl Schedule<'_> {
             serving.is_poisoned = false;
             self.take_late_results(slot, &mut serving, late_events);
         }
-        self.end_request(slot, serving, End::Lost);
+        self.end_request(slot, serving, End::Lost(manner));
     }
 
     /// A process that is not in step with us runs on while evidence is taken, and no finished test

@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::anyhow;
 use shardwatch_reports::record::{Finished, Record};
 use shardwatch_reports::{Outcome, text};
-use shardwatch_runners::{Report, Status, Subject, TestName, UnitId};
+use shardwatch_runners::{Report, Status, Subject, TestName, Traits};
 use shardwatch_watchdog::Termination;
 
 use super::occupancy::Standing;
-use super::pass::{Neighbours, Owner};
+use super::pass::{Neighbours, Owner, UnitIndex};
 use super::slot::Serving;
 use super::state::{Schedule, rounded_seconds};
 use crate::config;
@@ -27,13 +27,15 @@ impl Schedule<'_> {
         owner: &Owner,
         listed: Vec<TestName>,
         module: Option<String>,
+        traits: Traits,
     ) {
+        self.queue.take_traits(owner.index, traits);
         let wanted = &self.queue.unit(owner.index).wanted;
         let is_typed = matches!(wanted, Tests::Typed(_));
         let missing = wanted.missing(&listed);
         let planned: Vec<_> = listed.iter().filter(|name| wanted.includes(name)).collect();
         for name in &planned {
-            self.note_matched_rules(&owner.unit, Some(name));
+            self.note_matched_rules(owner.index, Some(name));
         }
         self.record(Record::Collected {
             unit: owner.unit.to_string(),
@@ -64,8 +66,8 @@ impl Schedule<'_> {
         self.queue.take_listing(owner.index, listed.into());
     }
 
-    pub(super) fn note_matched_rules(&mut self, unit: &UnitId, name: Option<&TestName>) {
-        for rule in self.lane.rules.for_test(unit, name).matched {
+    pub(super) fn note_matched_rules(&mut self, unit: UnitIndex, name: Option<&TestName>) {
+        for rule in self.rules_for(unit, name).matched {
             if self.matched_rules.insert(rule) {
                 self.record(Record::Matched { rule });
             }
@@ -141,7 +143,7 @@ impl Schedule<'_> {
         let rules = &self.lane.rules;
         verdict::judge(
             attempt,
-            &rules.for_test(&owner.unit, subject.name()).expect,
+            &self.rules_for(owner.index, subject.name()).expect,
             rules,
         )
     }
@@ -208,7 +210,9 @@ impl Schedule<'_> {
         if let Some(reason) = stop_reason {
             self.stop(reason);
         }
+        self.has_gap |= outcome == Outcome::NotRun;
         if stays_red {
+            self.count_failure(owner.index);
             self.take_lasting_red(slot, subject);
         } else if may_have_lacked_a_device {
             self.add_skip(slot, owner, subject, outcome);
@@ -253,8 +257,7 @@ impl Schedule<'_> {
             return false;
         } else if may_be_the_neighbours {
             terms.for_free_retry(Neighbours::NoneOnItsDevice)
-        } else if terms.retries_used() < self.lane.rules.for_test(&owner.unit, test.name()).retries
-        {
+        } else if terms.retries_used() < self.rules_for(owner.index, test.name()).retries {
             terms.for_counted_retry()
         } else {
             return false;

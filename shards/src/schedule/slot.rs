@@ -7,7 +7,7 @@ use shardwatch_runners::{Absence, Request, Subject};
 use shardwatch_watchdog::clock::Instant;
 
 use super::audits::Unproved;
-use super::pass::Owner;
+use super::pass::{EnvIndex, Owner};
 use crate::protocol::DeviceIndex;
 use crate::verdict::{TimeLimit, TroubleKind};
 
@@ -87,6 +87,8 @@ pub(super) struct Process {
     pub unproved: Unproved,
     /// It can take no request but `Exit`.
     pub is_spent: bool,
+    /// The variables that overrides gave it.
+    pub env: EnvIndex,
 }
 
 pub(super) struct Postponed {

@@ -2,13 +2,13 @@
 
 use shardwatch_reports::record::{NoteKind, Record};
 use shardwatch_reports::text;
-use shardwatch_runners::{Absence, Request};
+use shardwatch_runners::{Absence, Request, Traits};
 use shardwatch_watchdog::clock::Instant;
 
 use super::occupancy::Standing;
 use super::slot::{Answer, Job, Serving, Stage};
 use super::state::Schedule;
-use crate::protocol::SlotId;
+use crate::protocol::{Manner, SlotId};
 
 impl Schedule<'_> {
     /// Takes the slot's job one stage further, and says whether it could.
@@ -35,7 +35,7 @@ impl Schedule<'_> {
             Stage::Open => self.open(slot, &mut job),
             Stage::Run => self.run(slot, &mut job),
             _ if has_process && self.occupancy.standing(slot) == Standing::Retired => {
-                self.end_process(slot, true);
+                self.end_process(slot, Manner::Politely);
                 Stage::Finish
             }
             _ => {
@@ -61,6 +61,7 @@ impl Schedule<'_> {
             && self.settings.slots > 1
             && self.lane.rules.expects_to_lose_a_process(&job.owner.unit);
         if job.needs_own_process
+            || job.owner.terms.env != process.env
             || job.replayed_process != state.replayed_process
             || would_need_audit
         {
@@ -89,7 +90,7 @@ impl Schedule<'_> {
             unit: job.owner.unit.to_string(),
             device: self.device_label(slot),
         });
-        self.note_matched_rules(&job.owner.unit, None);
+        self.note_matched_rules(job.owner.index, None);
         Stage::Open
     }
 
@@ -107,17 +108,19 @@ impl Schedule<'_> {
     }
 
     fn run(&mut self, slot: SlotId, job: &mut Job) -> Stage {
-        self.claim(job);
+        self.claim(slot, job);
         if job.claimed.is_empty() {
             return Stage::Finish;
         }
         let Some(file_deadline) = self.may_go_on(slot, job) else {
             return Stage::Finish;
         };
+        let unit = job.owner.index;
+        let next = self.groups.first_for(slot, &self.queue, unit);
         let request = Request::Run {
             unit: job.owner.unit.clone(),
             tests: job.claimed.clone(),
-            next: self.queue.pass(job.owner.index).tests.front().cloned(),
+            next: next.map(|position| self.queue.pass(unit).tests[position].clone()),
             needs: self.strikes.needs(),
         };
         self.ask(slot, job.owner.clone(), request, Some(file_deadline));
@@ -126,7 +129,11 @@ impl Schedule<'_> {
 
     /// The job's file deadline, if it may make another request.
     fn may_go_on(&mut self, slot: SlotId, job: &mut Job) -> Option<Instant> {
-        let limit = self.lane.file_timeout_of(&job.owner.unit);
+        if let Some(reason) = self.failures.end_unit(job.owner.index) {
+            self.give_up(slot, job, reason);
+            return None;
+        }
+        let limit = self.file_timeout_of(job.owner.index);
         let deadline = self
             .queue
             .pass_mut(job.owner.index)
@@ -140,7 +147,7 @@ impl Schedule<'_> {
             );
             return None;
         }
-        (!self.is_stopping && self.occupancy.standing(slot) != Standing::Retired)
+        (!self.is_winding_up() && self.occupancy.standing(slot) != Standing::Retired)
             .then_some(deadline)
     }
 
@@ -170,7 +177,7 @@ impl Schedule<'_> {
                     NoteKind::Ignored,
                     format!("{} has no tests: {why}", job.owner.unit),
                 );
-                self.take_listing(slot, &job.owner, Vec::new(), None);
+                self.take_listing(slot, &job.owner, Vec::new(), None, Traits::default());
                 return Stage::Finish;
             }
             Answer::Absent(Absence::LeftOut(why) | Absence::Missing(why)) => why.clone(),

@@ -4,11 +4,13 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use shardwatch_reports::record::{Note, NoteKind, Record};
-use shardwatch_runners::{RequestSize, Subject};
+use shardwatch_runners::{RequestSize, Subject, TestName};
 use shardwatch_watchdog::Reason;
 use shardwatch_watchdog::clock::Instant;
 
 use super::audits::Unproved;
+use super::groups::Groups;
+use super::halt::Failures;
 use super::occupancy::Occupancy;
 use super::pass::UnitIndex;
 use super::queue::{Assignment, Queue};
@@ -16,7 +18,7 @@ use super::replay::{Placement, Replay};
 use super::skips::Skips;
 use super::slot::Slot;
 use super::strikes::Strikes;
-use crate::config::Lane;
+use crate::config::{Lane, TestRules};
 use crate::protocol::{DeviceIndex, Effect, SlotId};
 
 /// What a run is given besides its lane and its units.
@@ -46,15 +48,20 @@ pub(crate) struct Schedule<'a> {
     pub(super) has_changed: bool,
     pub(super) round: Round,
     pub(super) is_stopping: bool,
+    pub(super) is_halted: bool,
+    pub(super) failures: Failures,
 
     pub(super) slots: Vec<Slot>,
     pub(super) queue: Queue<'a>,
     pub(super) replay: Option<Replay>,
     pub(super) occupancy: Occupancy,
+    pub(super) groups: Groups,
     pub(super) strikes: Strikes,
 
     /// The results that are red now, each by its unit, its sample and its subject.
     pub(super) red: HashSet<(UnitIndex, usize, Subject)>,
+    /// Some test is `not-run` for good.
+    pub(super) has_gap: bool,
     pub(super) skips: Skips,
     /// For each process that did not exit cleanly, the tests that it had run without trouble.
     pub(super) unproved: Vec<Unproved>,
@@ -96,12 +103,16 @@ impl<'a> Schedule<'a> {
             has_changed: true,
             round: Round::Testing,
             is_stopping: false,
+            is_halted: false,
+            failures: Failures::default(),
             slots: (0..settings.slots).map(|_| Slot::default()).collect(),
             queue: Queue::new(lane, assignments, settings.repeat),
             replay: placements.map(Replay::new),
             occupancy: Occupancy::new(settings.slots, settings.devices.len(), slots_per_device),
+            groups: Groups::default(),
             strikes: Strikes::default(),
             red: HashSet::new(),
+            has_gap: false,
             skips: Skips::default(),
             unproved: Vec::new(),
             matched_rules: HashSet::new(),
@@ -109,6 +120,20 @@ impl<'a> Schedule<'a> {
             command_is_sound: false,
             settings,
         }
+    }
+
+    /// Whether nothing has happened yet that keeps the lane from being green.
+    pub(crate) fn is_green_so_far(&self) -> bool {
+        self.red.is_empty() && !self.has_gap && !self.is_winding_up()
+    }
+
+    pub(super) fn rules_for(&self, unit: UnitIndex, name: Option<&TestName>) -> TestRules<'a> {
+        self.queue.unit(unit).rules(self.lane, name)
+    }
+
+    pub(super) fn file_timeout_of(&self, unit: UnitIndex) -> Duration {
+        let unit = self.queue.unit(unit);
+        self.lane.file_timeout_of(&unit.id, &unit.markers)
     }
 
     pub(super) fn slot(&mut self, slot: SlotId) -> &mut Slot {

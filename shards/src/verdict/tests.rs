@@ -14,7 +14,9 @@ use crate::config;
 fn outcome(attempt: &Attempt, settings: &str) -> Outcome {
     let text = format!("[lanes.gpu]\ninclude = ['unit']\n{settings}");
     let lane = &config::parse(&text, "project".into(), config::FILE).unwrap()[0];
-    let rules = lane.rules.for_test(&"unit".into(), Some(&"test".into()));
+    let rules = lane
+        .rules
+        .for_test(&"unit".into(), Some(&"test".into()), &[]);
     judge(attempt, &rules.expect, &lane.rules).outcome
 }
 

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use console::style;
 use shardwatch_reports::text;
+use shardwatch_shards::LaneSource;
 use shardwatch_shards::bisect::{self, Answer, AnswerKind, Options, Progress, Trial};
 
 use crate::cli;
@@ -12,7 +13,10 @@ use crate::status::Status;
 
 pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     let name = args.choice.lane.as_deref();
-    let mut lane = if args.command.is_empty() || args.files.is_empty() {
+    let mut lane = if let Some(reports) = args.from.as_ref().filter(|_| args.command.is_empty()) {
+        LaneSource::of_earlier_run(context.host, context.utf8_folder()?, name, reports)?
+            .into_lane(context.host)
+    } else if args.command.is_empty() || args.files.is_empty() {
         context.lane(name)
     } else {
         context.lane_or_defaults(name)

@@ -1,4 +1,4 @@
-//! `ci`: runs a lane.
+//! `ci` and `run`: run a configured lane, or a user's own line.
 
 use anyhow::Result;
 use shardwatch_shards::LaneSource;
@@ -9,13 +9,28 @@ use crate::context::Context;
 use crate::display::{Hints, Live, summary};
 use crate::status::Status;
 
-pub(super) fn run(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
-    let source = LaneSource::find(
-        context.host,
-        context.utf8_folder()?,
-        args.part.choice.lane.as_deref(),
-    )?;
-    let options = Options {
+pub(super) fn ci(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
+    let name = args.choice.lane.as_deref();
+    let source = LaneSource::find(context.host, context.utf8_folder()?, name)?;
+    run_lane(source, args.options, args.arguments, context)
+}
+
+pub(super) fn run(args: cli::Run, context: &Context<'_>) -> Result<Status> {
+    let name = args.lane.as_deref();
+    let mut source = LaneSource::for_line(context.host, context.utf8_folder()?, name, args.line)?;
+    if let (LaneSource::Line(outline), Some(limit)) = (&mut source, args.options.test_timeout) {
+        outline.force_test_timeout(limit);
+    }
+    run_lane(source, args.options, Vec::new(), context)
+}
+
+fn run_lane(
+    source: LaneSource,
+    args: cli::RunOptions,
+    arguments: Vec<String>,
+    context: &Context<'_>,
+) -> Result<Status> {
+    let mut options = Options {
         shard: args.part.shard,
         timings: args.part.timings,
         out: args.out.unwrap_or_else(|| source.outline().default_out()),
@@ -25,11 +40,13 @@ pub(super) fn run(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
         repeat: args.repeat,
         fail_fast: args.fail_fast,
         stream_output: args.no_capture,
-        arguments: args.arguments,
+        arguments,
     };
+    let is_line = matches!(source, LaneSource::Line(_));
     let opening = ci::open(&source.outline().name, &options)?;
     let mut lane = match source.into_lane(context.host) {
         Ok(lane) => lane,
+        Err(error) if is_line => return Err(ci::refuse(opening, &options, error)),
         Err(error) => return Err(ci::abandon(opening, error)),
     };
     if let Some(jobs) = args.no_capture.then_some(1).or(args.jobs) {
@@ -38,13 +55,15 @@ pub(super) fn run(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
     if let Some(limit) = args.test_timeout {
         lane.force_test_timeout(limit);
     }
+    // One test with nothing beside it may as well be heard as it runs.
+    options.stream_output |= lane.is_one_command();
     let hints = Hints {
         context,
         lane: Some(&lane),
         out: &options.out,
         arguments: &options.arguments,
     };
-    let mut live = Live::new(&hints, args.no_capture);
+    let mut live = Live::new(&hints, options.stream_output);
     let ended = ci::run(context.host, &lane, &options, opening, &mut |update| {
         live.show(update)
     });

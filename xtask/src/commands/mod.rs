@@ -3,6 +3,7 @@
 mod bisect;
 mod ci;
 mod compare;
+mod init;
 mod plan;
 mod probe;
 mod report;
@@ -16,7 +17,8 @@ use crate::status::Status;
 
 pub(crate) fn run(command: Command, context: &Context<'_>) -> Result<Status> {
     match command {
-        Command::Ci(args) => ci::run(args, context),
+        Command::Run(args) => ci::run(args, context),
+        Command::Ci(args) => ci::ci(args, context),
         Command::List(args) => plan::list(&args, context),
         Command::Plan(args) => plan::plan(&args, context),
         Command::Bisect(args) => bisect::run(args, context),
@@ -24,15 +26,7 @@ pub(crate) fn run(command: Command, context: &Context<'_>) -> Result<Status> {
         Command::Report { folder } => report::rebuild(&folder, context),
         Command::Compare(args) => compare::run(&args, context),
         Command::Probe(args) => probe::run(&args, context),
-        Command::Init => {
-            let path = shardwatch_shards::init(context.host, context.utf8_folder()?)?;
-            context.console.say(format!(
-                "wrote {}; run it with: {} ci\n",
-                context.shown(&path),
-                context.program
-            ));
-            Ok(Status::Success)
-        }
+        Command::Init { line } => init::run(line, context),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "shardwatch", &mut script);

@@ -16,11 +16,11 @@ pub(super) fn list(args: &cli::List, context: &Context<'_>) -> Result<Status> {
     let plan = ci::plan(
         context.host,
         &lane,
-        args.shard.count,
-        args.timings.as_deref(),
+        args.part.shard.count,
+        args.part.timings.as_deref(),
     )?;
     context.console.data(
-        plan.shards[args.shard.number - 1]
+        plan.shards[args.part.shard.number - 1]
             .iter()
             .map(|unit| format!("{unit}\n"))
             .collect::<String>(),

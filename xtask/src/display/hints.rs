@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use shardwatch_reports::Outcome;
+use shardwatch_reports::record::is_session;
 use shardwatch_shards::{Lane, shell};
 
 use crate::context::Context;
@@ -16,26 +18,30 @@ pub(crate) struct Hints<'a> {
 }
 
 impl Hints<'_> {
-    /// The line that runs one test again.
+    /// The line that runs one test again or, for a result of the session, everything.
     pub(super) fn again(&self, unit: &str, name: Option<&str>) -> Option<String> {
         let context = self.context;
         let lane = self.lane?;
+        let mut selection = Vec::new();
+        if !is_session(unit) {
+            selection.push(shell::test_argument(lane, &context.folder, unit, name));
+        }
         Some(shell::ci_line(
             &context.program,
             lane,
-            [shell::test_argument(lane, &context.folder, unit, name)],
+            selection,
             self.arguments,
         ))
     }
 
+    /// Whether `bisect` could say more about such a result.
+    pub(super) fn can_bisect(&self, unit: &str, outcome: Outcome) -> bool {
+        let has_files = !is_session(unit) && !self.lane.is_some_and(Lane::is_one_command);
+        has_files && matches!(outcome, Outcome::Hang | Outcome::Crash)
+    }
+
     pub(super) fn bisect(&self, lane: &str) -> String {
-        shell::line([
-            &self.context.program,
-            "bisect",
-            "--lane",
-            lane,
-            "--from",
-            &self.context.shown(self.out),
-        ])
+        let folder = self.context.shown(self.out);
+        shell::bisect_line(&self.context.program, lane, self.lane, &folder)
     }
 }

@@ -59,6 +59,12 @@ impl<'a> Live<'a> {
                 retrying,
             } => self.finished(finished, brief, *retrying),
             Update::Output(bytes) => self.console.stream(bytes),
+            Update::Said(words) => {
+                let lines = words.trim_matches('\n');
+                if !lines.trim().is_empty() {
+                    self.console.say(indented(lines, 0));
+                }
+            }
             Update::UnitDone(unit) => {
                 self.console.update(|activity| activity.done += 1);
                 if let Some((counts, seconds)) = self.units.remove(*unit)
@@ -178,6 +184,8 @@ impl<'a> Live<'a> {
                     .again(&finished.unit, finished.name.as_deref())
                     .map(|line| format!("again:   {line}")),
             );
+        }
+        if self.hints.can_bisect(&finished.unit, outcome) && !retrying {
             lines.push(format!("bisect:  {}", self.hints.bisect(&self.lane)));
         }
         self.console

@@ -139,7 +139,7 @@ fn red(run: &Run, hints: &Hints<'_>) -> String {
     });
     let can_bisect = rows
         .iter()
-        .any(|row| matches!(row.outcome, Outcome::Hang | Outcome::Crash));
+        .any(|row| hints.can_bisect(&row.unit, row.outcome));
     let bisect = can_bisect.then(|| format!("      bisect:  {}\n", hints.bisect(run.lane())));
     lines
         .chain(more(rows.len(), MOST_RED, "report.html"))

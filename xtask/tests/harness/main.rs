@@ -38,15 +38,11 @@ fn main() -> ExitCode {
         let case = case::Case::read(entry.path());
         // CI installs everything, so there a missing tool is a failure and not a reason to skip.
         let is_ignored = std::env::var_os("CI").is_none() && !case.has_what_it_needs();
-        let versions = if name.starts_with("pytest/") {
-            &Pytest::ALL[..]
-        } else {
-            &Pytest::ALL[..1]
-        };
-        for &pytest in versions {
+        let versions = Pytest::for_case(&name);
+        for &pytest in &versions {
             let case = case.clone();
             let name = if versions.len() > 1 {
-                format!("{name}@{}", pytest.version)
+                format!("{name}@{pytest}")
             } else {
                 name.clone()
             };

@@ -1,53 +1,77 @@
 //! The Python environments that cases run in, made on first use.
 
+use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-const PLUGINS: &str = "pytest-xdist pytest-timeout pytest-cov pytest-rerunfailures";
+const PLUGINS: &str = "pytest-timeout pytest-cov pytest-rerunfailures";
+/// Plugins that change every run. A case turns one on with `with NAME`, from `prelude.sh`.
+const EXTRAS: [(&str, &str); 6] = [
+    ("benchmark", "pytest-benchmark py-cpuinfo py-cpuinfo2"),
+    ("dependency", "pytest-dependency"),
+    (
+        "html",
+        "pytest-html pytest-json-report pytest-metadata jinja2 markupsafe",
+    ),
+    ("randomly", "pytest-randomly importlib-metadata zipp"),
+    ("split", "pytest-split"),
+    ("syrupy", "syrupy"),
+];
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pytest {
-    pub version: &'static str,
+    version: &'static str,
     packages: &'static str,
     /// Whether it runs on `SHARDWATCH_TEST_OLD_PYTHON`, where that is set.
     old_python: bool,
+    has_xdist: bool,
 }
 
+const NINE: Pytest = Pytest {
+    version: "9.2.0",
+    packages: "py-spy==0.4.4 junitparser==5.0.3",
+    old_python: false,
+    has_xdist: true,
+};
+const EIGHT: Pytest = Pytest {
+    version: "8.3.5",
+    packages: "pytest-subtests",
+    old_python: false,
+    has_xdist: true,
+};
+const SEVEN: Pytest = Pytest {
+    version: "7.4.4",
+    packages: "pytest-subtests",
+    old_python: true,
+    has_xdist: true,
+};
+
 impl Pytest {
-    /// The first is for every case, and the others for those under `pytest/`.
-    pub(crate) const ALL: [Self; 3] = [
-        Self {
-            version: "9.2.0",
-            packages: "py-spy==0.4.4 junitparser==5.0.3",
-            old_python: false,
-        },
-        Self {
-            version: "8.3.5",
-            packages: "pytest-subtests",
-            old_python: false,
-        },
-        Self {
-            version: "7.4.4",
-            packages: "pytest-subtests",
-            old_python: true,
-        },
-    ];
+    /// The environments that the case called `name` runs in.
+    pub(crate) fn for_case(name: &str) -> Vec<Self> {
+        let without_xdist = |pytest| Self {
+            has_xdist: false,
+            ..pytest
+        };
+        match name.split('/').next() {
+            Some("pytest") => vec![NINE, EIGHT, SEVEN],
+            Some("controller" | "line") => vec![
+                NINE,
+                without_xdist(NINE),
+                without_xdist(EIGHT),
+                without_xdist(SEVEN),
+            ],
+            _ => vec![NINE],
+        }
+    }
 
     /// The environment's `bin` folder.
     pub(crate) fn install(self) -> Result<PathBuf> {
-        let python = std::env::var("SHARDWATCH_TEST_OLD_PYTHON")
-            .ok()
-            .filter(|_| self.old_python)
-            .unwrap_or("python3".into());
-        let folder =
-            Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("pytest-{}", self.version));
-        let recipe = format!(
-            "'{python}' -m venv --clear . && bin/pip install --quiet pytest=={} {PLUGINS} {}",
-            self.version, self.packages
-        );
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("pytest-{self}"));
+        let recipe = self.recipe();
         std::fs::create_dir_all(&folder)?;
         let lock = File::open(&folder)?;
         lock.lock()?;
@@ -65,5 +89,33 @@ impl Pytest {
             std::fs::write(folder.join("recipe"), recipe)?;
         }
         Ok(folder.join("bin"))
+    }
+
+    fn recipe(self) -> String {
+        let python = std::env::var("SHARDWATCH_TEST_OLD_PYTHON")
+            .ok()
+            .filter(|_| self.old_python)
+            .unwrap_or("python3".into());
+        let Self {
+            version, packages, ..
+        } = self;
+        let xdist = if self.has_xdist { "pytest-xdist" } else { "" };
+        let mut steps = vec![
+            format!("'{python}' -m venv --clear ."),
+            format!("bin/pip install --quiet pytest=={version} {xdist} {PLUGINS} {packages}"),
+        ];
+        for (name, packages) in EXTRAS {
+            steps.push(format!(
+                "bin/pip install --quiet --no-deps --target extras/{name} {packages}"
+            ));
+        }
+        steps.join(" && ")
+    }
+}
+
+impl fmt::Display for Pytest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let suffix = if self.has_xdist { "" } else { "-no-xdist" };
+        write!(f, "{}{suffix}", self.version)
     }
 }

@@ -75,7 +75,8 @@ impl Shell {
             .env("CASE", self.top.join("case"));
         command
             .env("REPOSITORY", repository)
-            .env("PYTHONPATH", repository.join("xtask/tests/support"));
+            .env("PYTHONPATH", repository.join("xtask/tests/support"))
+            .env("EXTRAS", self.python.with_file_name("extras"));
         // Standard input stays open and silent, as on many CI hosts.
         let mut child = command
             .stdin(Stdio::piped())

@@ -38,9 +38,14 @@ exits() {
   fi
 }
 
-# timeless: copies its input, with each duration as TIME and without the lines that depend on speed.
+# with NAME COMMAND...: runs a command with one of the extra pytest plugins in `harness/python.rs`.
+with() {
+  PYTHONPATH=$EXTRAS/$1:$PYTHONPATH "${@:2}"
+}
+
+# timeless: copies its input, with each duration as TIME and without the lines that depend on speed or on versions.
 timeless() {
-  sed -E -e '/^\[[0-9]+s\] /d' -e '/^slowest:/,/^[^ ]/{/^slowest:|^ /d}' -e 's/\b[0-9][0-9.]*s\b/TIME/g'
+  sed -E -e "/^=+ test session starts/,/^plugins: /c PYTEST'S HEADER" -e '/^\[[0-9]+s\] /d' -e '/^slowest:/,/^[^ ]/{/^slowest:|^ /d}' -e 's/\b[0-9][0-9.]*s\b/TIME/g'
 }
 
 # The line stops at its first failing command, unless the next one reads `$?`. It then exits 125, so

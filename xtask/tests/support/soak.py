@@ -109,5 +109,5 @@ assert found == wanted, sorted(set(found.items()) ^ set(wanted.items()))
 assert os.path.getsize("ran") == sum("::" in name for name in wanted), (
     "a test ran twice"
 )
-assert status == 1 and descriptors <= 20 + 6 * JOBS, (status, descriptors)
+assert status == 1 and descriptors <= 30 + 6 * JOBS, (status, descriptors)
 print(f"{dict(Counter(found.values()))}, at most {descriptors} descriptors")

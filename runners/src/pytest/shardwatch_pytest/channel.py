@@ -15,6 +15,7 @@ import signal
 import sys
 import threading
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 Message = dict[str, Any]
@@ -40,7 +41,7 @@ def copy_out_of_the_way(descriptor: int) -> int:
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, lowest)
 
 
-def open_out_of_the_way(path: str, flags: int) -> int:
+def open_out_of_the_way(path: str | Path, flags: int) -> int:
     low = os.open(path, flags, 0o600)
     high = copy_out_of_the_way(low)
     os.close(low)
@@ -50,7 +51,7 @@ def open_out_of_the_way(path: str, flags: int) -> int:
 class Channel:
     """Sends events as lines of JSON through a named pipe."""
 
-    def __init__(self, folder: str, stacks: str) -> None:
+    def __init__(self, folder: str | Path, stacks: str) -> None:
         self.getpid = os.getpid
         self.exit_now = os._exit
         self._write = os.write
@@ -82,6 +83,15 @@ class Channel:
             while data:
                 data = data[self._write(self._events, data) :]
 
+    def send_notes(self, notes: list[str]) -> None:
+        self.send(*({"event": "note", "text": text} for text in notes))
+
+    def send_from_handler(self, message: Message) -> None:
+        """Sends a short message from a signal's handler, which cannot wait for the
+        lock.
+        """
+        self._write(self._events, self.encode(message))
+
     def send_shared(self, message: Message) -> None:
         """Sends where other processes write too, which only keeps short lines whole."""
         self._flock(self._events, fcntl.LOCK_EX)
@@ -96,7 +106,7 @@ class Conversation(Channel):
     is.
     """
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: Path) -> None:
         super().__init__(folder, "stacks")
         self._read = os.read
         self._pwrite = os.pwrite
@@ -107,9 +117,21 @@ class Conversation(Channel):
         self._position = open_out_of_the_way(
             os.path.join(folder, "position"), os.O_WRONLY | os.O_CREAT
         )
+        self._mail = open_out_of_the_way(folder / "mail", os.O_RDONLY)
+        self._pread = os.pread
         self._unread = b""
+        self._put_off: list[Message] = []
 
     def receive(self) -> Message:
+        return self._put_off.pop(0) if self._put_off else self._read_request()
+
+    def receive_mail(self) -> str:
+        """Waits for a text that may be too long for the pipe."""
+        while (request := self._read_request())["do"] != "read":
+            self._put_off.append(request)
+        return self._pread(self._mail, request["bytes"], 0).decode()
+
+    def _read_request(self) -> Message:
         while b"\n" not in self._unread:
             more = self._read(self._requests, 1 << 16)
             if not more:
@@ -119,14 +141,14 @@ class Conversation(Channel):
         request: Message = self._decode(line.decode())
         return request
 
-    def answer(self, *messages: Message, last: bool = False) -> None:
+    def answer(self, *messages: Message, last: bool, calls: str) -> None:
         """Ends a request.
 
         A forked copy of the worker that has strayed back into pytest ends instead.
         """
         if self.getpid() != self.pid:
             self.exit_now(0)
-        self.send(*messages, {"event": "done", "last": last})
+        self.send(*messages, {"event": "done", "last": last, "calls": calls})
 
     def write_position(
         self, phase: str, line: int | None, needs: list[Message] | None

@@ -1,9 +1,10 @@
 """Prints where a plain `pytest` would look for tests, and exits.
 
-The last line that it prints is the answer.
+The last line that it prints is the answer. For a line of the user's, that also says
+what the line selects and how many workers it asks for.
 
-None of the project's code is loaded, unless some of it decides which files are
-tests. No test file is ever imported.
+None of the project's code is loaded, unless some of it decides which files are tests or
+what the line means. No test file is ever imported.
 
 PYTEST_DONT_REWRITE
 """
@@ -20,10 +21,13 @@ from typing import Any
 
 import pytest
 
+from . import line, without_xdist
+
 HOOK = "pytest_collect_file"
+IS_LINE = bool(os.environ.pop("SHARDWATCH_LINE", None))
 # Taken before pytest's capture begins.
 STDOUT = os.dup(1)
-answer: dict[str, list[str]] = {}
+answer: dict[str, Any] = {}
 
 
 def tell() -> None:
@@ -31,35 +35,64 @@ def tell() -> None:
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, args: list[str]
+) -> Iterator[None]:
     options = early_config.known_args_namespace
-    patterns = early_config.getini("testpaths")
-    paths = [
-        path
-        for pattern in patterns
-        for path in sorted(glob.glob(pattern, recursive=True))
+    # pytest-cov would erase its data.
+    options.cov_source = []
+    if not IS_LINE or line_is_plain(early_config, args):
+        describe(early_config, options)
+    yield
+    without_xdist.add_options(early_config)
+
+
+def line_is_plain(config: pytest.Config, args: list[str]) -> bool:
+    """Whether it can be read before any `conftest.py` has had its say."""
+    options, unknown = line.parse(config, args)
+    if unknown or options.pyargs:
+        return False
+    if getattr(options, "numprocesses", None) not in ("auto", "logical"):
+        return True
+    describe_files(config, options)
+    return not conftests_mention("pytest_xdist_auto_num_workers")
+
+
+def describe(config: pytest.Config, options: Any) -> None:
+    """Exits, unless pytest has to walk the folders to know which files are tests."""
+    describe_files(config, options)
+    tell()
+    collectors = [
+        hook.function.__module__ for hook in getattr(config.hook, HOOK).get_hookimpls()
     ]
-    named = [path for path in options.file_or_dir if os.path.exists(path)]
-    files = list(early_config.getini("python_files"))
+    has_own_collector = any(not name.startswith("_pytest.") for name in collectors)
+    if not has_own_collector and not conftests_mention(HOOK, "python_files"):
+        os._exit(0)
+
+
+def describe_files(config: pytest.Config, options: Any) -> None:
+    files = list(config.getini("python_files"))
     if hasattr(options, "doctestglob"):
         files += options.doctestglob or ["test*.txt"]
         files += ["*.py"] if options.doctestmodules else []
     pruned = [
-        pattern
-        for pattern in early_config.getini("norecursedirs")
-        if "{" not in pattern
+        pattern for pattern in config.getini("norecursedirs") if "{" not in pattern
     ]
-    answer.update(paths=named or paths or ["."], files=files, pruned=pruned)
-    answer["paths"] += hidden_test_files()
-    tell()
-    collectors = [
-        hook.function.__module__
-        for hook in getattr(early_config.hook, HOOK).get_hookimpls()
+    if IS_LINE:
+        answer["line"] = line.read(config, options)
+    paths = answer["line"]["paths"] if IS_LINE else default_paths(config, options)
+    answer.update(paths=paths, files=files, pruned=pruned)
+    answer["paths"] = paths + hidden_test_files()
+
+
+def default_paths(config: pytest.Config, options: Any) -> list[str]:
+    configured = [
+        path
+        for pattern in config.getini("testpaths")
+        for path in sorted(glob.glob(pattern, recursive=True))
     ]
-    has_own_collector = any(not name.startswith("_pytest.") for name in collectors)
-    if not has_own_collector and not conftests_choose_files():
-        os._exit(0)
-    yield
+    named = [path for path in options.file_or_dir if os.path.exists(path)]
+    return named or configured or ["."]
 
 
 def project_files() -> Iterator[Path]:
@@ -81,11 +114,15 @@ def hidden_test_files() -> list[str]:
         str(path)
         for path in project_files()
         if matches(path.name, answer["files"])
-        and any(part.startswith(".") and part != ".." for part in path.parts)
+        and any(is_hidden(part) for part in Path(os.path.relpath(path)).parts)
     ]
 
 
-def conftests_choose_files() -> bool:
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") and name != ".."
+
+
+def conftests_mention(*words: str) -> bool:
     above = [
         Path(folder, "conftest.py")
         for top in answer["paths"]
@@ -94,7 +131,7 @@ def conftests_choose_files() -> bool:
     for path in (*above, *project_files()):
         if path.name == "conftest.py" and path.is_file():
             text = path.read_text(errors="replace")
-            if HOOK in text or "python_files" in text:
+            if any(word in text for word in words):
                 return True
     return False
 
@@ -105,6 +142,8 @@ def matches(name: str, patterns: list[str]) -> bool:
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Iterator[None]:
+    if IS_LINE:
+        describe(config, config.option)
     # This also keeps xdist from starting workers.
     config.option.collectonly = True
     yield

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-from types import ModuleType
 from typing import Any
 
 import pytest
+
+from .settings import Settings
 
 # With these, pytest runs no test or waits for a person.
 UNUSABLE = {
@@ -21,103 +22,112 @@ UNUSABLE = {
 
 # By the option's name within pytest: the note for whoever gave it.
 WITHOUT_EFFECT = {
-    "numprocesses": "pytest's -n has no effect; use --jobs",
     "tx": "pytest's --tx has no effect; use --jobs",
-    "maxfail": "pytest's -x and --maxfail have no effect; use --fail-fast",
-    "xmlpath": "pytest's --junitxml has no effect; junit.xml is in the report folder",
-    "max_warnings": "pytest's --max-warnings counts in each worker by itself",
-    "lf": "pytest's --lf works on each file by itself; use --rerun",
-    "stepwise": "pytest's --stepwise works on each file by itself; use --rerun",
+    "px": "pytest's --px has no effect",
+    "rsyncdir": "pytest's --rsyncdir has no effect",
+    "ramp": "pytest's --ramp has no effect",
+    "maxschedchunk": "pytest's --maxschedchunk has no effect",
+    "maxworkerrestart": "pytest's --max-worker-restart has no effect; use --maxfail",
+    "stepwise": "pytest's --stepwise has no effect; use -x and --lf",
+    "stepwise_skip": "pytest's --stepwise-skip has no effect; use -x and --lf",
+    "failedfirst": "pytest's --ff orders only the tests within each file",
+    "newfirst": "pytest's --nf orders only the tests within each file",
 }
 
+# What a bisection's trial must not overwrite.
+REPORT_OPTIONS = ("xmlpath", "htmlpath", "json_report", "update_snapshots")
 
-def before_conftests(config: pytest.Config, args: list[str]) -> list[str]:
-    """Capture and coverage start before the options are parsed for good, so both
-    readings are changed.
 
-    Returns a note for each option that thereby loses its effect.
+def stop_capture(early: Any, args: list[str]) -> list[str]:
+    """pytest's capture would lose the output of a test that crashes.
+
+    It starts before the options are parsed for good, so both readings are changed.
+    Returns notes for the user.
     """
-    early = config.known_args_namespace
-    if hasattr(early, "capture"):
-        # pytest's capture would lose the output of a test that crashes.
-        early.capture = "no"
-        args.append("--capture=no")
-    if getattr(early, "cov_source", None) and not early.no_cov:
-        return separate_coverage(early)
+    asked = getattr(early, "capture", None)
+    if asked is None:
+        return []
+    early.capture = "no"
+    args.append("--capture=no")
+    if asked in ("no", "tee-sys"):
+        return ["tests' output goes to the reports despite -s; see --no-capture"]
     return []
 
 
-def separate_coverage(options: Any) -> list[str]:
-    """One process sees only its share, so it keeps its own data file and neither
-    reports nor judges.
-    """
-    import coverage
-
-    settings = coverage.Coverage(config_file=options.cov_config).config
-    os.environ["COVERAGE_FILE"] = (
-        f"{os.path.abspath(settings.data_file)}.{os.urandom(8).hex()}"
-    )
-    has_gate = (
-        settings.fail_under
-        if options.cov_fail_under is None
-        else options.cov_fail_under
-    )
-    lacking = "reported, and its fail-under is not applied" if has_gate else "reported"
-    options.cov_fail_under = 0
-    options.cov_report = {"term": None}
-    return [
-        f"coverage is measured but not {lacking}; "
-        "run `coverage combine` and `coverage report` afterwards"
-    ]
+def set_distribution(options: Any, mode: str, workers: int | None) -> None:
+    """Sets xdist's options. With no `tx`, it starts no worker of its own."""
+    values: dict[str, Any] = {
+        "dist": mode,
+        "numprocesses": workers,
+        "distload": False,
+        "tx": [],
+    }
+    for name, value in values.items():
+        if hasattr(options, name) or (name == "dist" and mode != "no"):
+            setattr(options, name, value)
 
 
-def before_session(
-    config: pytest.Config, arguments: list[str], own_paths: list[str]
-) -> list[str]:
-    """Returns a note for each option that loses its effect.
-
-    `own_paths` are those that shardwatch added.
-    """
-    options = config.option
-    paths = list(options.file_or_dir)
-    for path in own_paths:
+def foreign_paths(config: pytest.Config, settings: Settings) -> list[str]:
+    """The paths among pytest's options that shardwatch did not put there."""
+    paths = list(config.option.file_or_dir)
+    for path in settings.paths:
         with contextlib.suppress(ValueError):
             paths.remove(path)
-    for path in paths:
-        if path in arguments:
+    return [] if settings.line else paths
+
+
+def refuse_unusable(config: pytest.Config, settings: Settings) -> None:
+    for path in foreign_paths(config, settings):
+        if path in settings.arguments:
             raise pytest.UsageError(f"to select {path}, put it before `--`")
-    notes = [
-        note for name, note in WITHOUT_EFFECT.items() if getattr(options, name, None)
-    ]
-    notes += [
-        f"`{path}` in pytest's command or options selects nothing; "
-        "the lane's `include` does"
-        for path in paths
-    ]
     for name, flag in UNUSABLE.items():
-        if getattr(options, name, False):
+        if getattr(config.option, name, False):
             raise pytest.UsageError(
                 f"{flag} cannot be used in a lane; run pytest itself for that"
             )
-    # xdist would multiply the processes, and each worker would stop or write the one
-    # JUnit file on its own.
-    for name, value in {
-        "numprocesses": 0,
-        "dist": "no",
-        "distload": False,
-        "tx": [],
-        "maxfail": 0,
-    }.items():
-        if hasattr(options, name):
-            setattr(options, name, value)
-    options.xmlpath = None
-    if getattr(options, "basetemp", None):
-        # A session empties this folder as it starts.
-        os.makedirs(options.basetemp, exist_ok=True)
-        options.basetemp = os.path.join(
-            options.basetemp, f"popen-{os.environ['PYTEST_XDIST_WORKER']}"
-        )
-    return notes
+
+
+def notes(config: pytest.Config, settings: Settings) -> list[str]:
+    """One for each option that has no effect."""
+    options = config.option
+    found = [
+        note for name, note in WITHOUT_EFFECT.items() if getattr(options, name, None)
+    ]
+    # A line's own -n and --dist have been made the lane's.
+    if not settings.line:
+        if getattr(options, "numprocesses", None) not in (None, settings.slots):
+            found.append("pytest's -n has no effect; use --jobs")
+        if getattr(options, "dist", "no") not in ("no", "loadgroup"):
+            found.append("pytest's --dist has no effect; see split-files")
+    return found + [
+        f"`{path}` in pytest's command or options selects nothing; "
+        "the lane's `include` does"
+        for path in foreign_paths(config, settings)
+    ]
+
+
+def take_over(config: pytest.Config, settings: Settings, *, starts_run: bool) -> None:
+    """Switches off what shardwatch does in pytest's place.
+
+    What is to happen once is left to the process that `starts_run`.
+    """
+    options = config.option
+    set_distribution(options, "no", 0 if settings.has_workers else None)
+    switched_off = ["maxfail", "stepwise", "stepwise_skip"]
+    if not starts_run:
+        switched_off.append("cacheclear")
+    if settings.scope == "trial":
+        switched_off += REPORT_OPTIONS
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        switched_off.append("xmlpath")
+    for name in switched_off:
+        if getattr(options, name, None):
+            setattr(options, name, False)
+    # A plain pytest that takes over from another must not draw a new seed.
+    follows_another = not starts_run and not settings.has_workers
+    draws_seed = getattr(options, "randomly_seed", None) == "default"
+    if follows_another and draws_seed and hasattr(options, "cacheclear"):
+        options.randomly_seed = "last"
 
 
 def marked_limit(item: pytest.Item) -> float | None:
@@ -130,25 +140,3 @@ def marked_limit(item: pytest.Item) -> float | None:
     except (KeyError, TypeError, ValueError):
         return None
     return seconds if 0 < seconds < float("inf") else 0
-
-
-def xdist_fixtures() -> ModuleType:
-    """A plugin.
-
-    xdist's own versions of these ignore the variables, and would call every worker
-    `master`.
-    """
-    worker = os.environ["PYTEST_XDIST_WORKER"]
-    run = os.environ["PYTEST_XDIST_TESTRUNUID"]
-
-    @pytest.fixture(scope="session")
-    def worker_id() -> str:
-        return worker
-
-    @pytest.fixture(scope="session")
-    def testrun_uid() -> str:
-        return run
-
-    plugin = ModuleType("shardwatch_fixtures")
-    vars(plugin).update(worker_id=worker_id, testrun_uid=testrun_uid)
-    return plugin

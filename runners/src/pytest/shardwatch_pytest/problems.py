@@ -6,10 +6,14 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 from .channel import Message
 
 LONGEST_MESSAGE = 4000
 LONGEST_DETAIL = 100_000
+# The title of the section that holds what shardwatch itself has captured.
+CAPTURED = "Captured stdout"
 NOT_ANNOTATED: tuple[list[list[Message]], dict[str, int]] = ([], {})
 
 
@@ -82,6 +86,15 @@ def exit_status(error: BaseException) -> int:
     return code if isinstance(code, int) else int(code is not None)
 
 
+def status_of(outcome: Any) -> int:
+    """What pytest exits with, given the outcome of `pytest_cmdline_main`."""
+    if not outcome.excinfo:
+        return int(outcome.get_result() or 0)
+    error = outcome.excinfo[1]
+    is_usage_error = isinstance(error, pytest.UsageError)
+    return int(pytest.ExitCode.USAGE_ERROR) if is_usage_error else exit_status(error)
+
+
 def code_of(error: BaseException) -> int | None:
     for name in ("error_code", "status"):
         try:
@@ -110,7 +123,11 @@ def from_report(report: Any, phase: str, path: Path | None) -> Message:
         detail = f"subtest {describe_subtest()}\n{detail}"
     # Printed output reaches shardwatch directly, but the logging plugin still holds
     # what was logged.
-    detail += "".join(f"\n--- {title} ---\n{text}" for title, text in report.sections)
+    detail += "".join(
+        f"\n--- {title} ---\n{text}"
+        for title, text in report.sections
+        if not title.startswith(CAPTURED)
+    )
     found, lines = getattr(report, "shardwatch", NOT_ANNOTATED)
     return problem(
         phase,

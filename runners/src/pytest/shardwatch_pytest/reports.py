@@ -18,6 +18,7 @@ PHASES = {
     "collect": "collection",
 }
 STRICT_XPASS = "[XPASS(strict)]"
+MOST_PROPERTIES = 1000
 
 
 class Reports:
@@ -58,7 +59,12 @@ class Reports:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_logreport(self, report: Any) -> Wrapper:
+        had_failed = self.state.result.failed
         self.take_test_report(report)
+        if had_failed and report.passed and report.when == "call":
+            # This is where pytest 9 fails a test for the failure of a subtest.
+            config = self.session.config
+            config.hook.pytest_report_teststatus(report=report, config=config)
         yield from self.count_failures()
 
     def count_failures(self) -> Wrapper:
@@ -69,6 +75,8 @@ class Reports:
 
     def take_test_report(self, report: Any) -> None:
         phase = PHASES.get(report.when, "call")
+        if report.user_properties:
+            self.state.result.properties = properties_of(report)
         if report.outcome == "rerun":
             self.channel.send(
                 problems.from_report(report, phase, self.state.path), {"event": "rerun"}
@@ -107,6 +115,14 @@ class Reports:
             result.set("passed", "")
         elif report.passed and phase == "call":
             result.set("xpassed", str(expectation))
+
+
+def properties_of(report: pytest.TestReport) -> list[tuple[str, str]]:
+    longest = problems.LONGEST_MESSAGE
+    return [
+        (str(name)[:longest], str(value)[:longest])
+        for name, value in report.user_properties[:MOST_PROPERTIES]
+    ]
 
 
 def take_collect_report(state: State, report: pytest.CollectReport) -> None:

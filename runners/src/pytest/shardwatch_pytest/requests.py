@@ -8,21 +8,25 @@ from typing import Any
 
 import pytest
 
-from . import filters, needs, problems, terminal
+from . import filters, needs, prerequisites, problems, terminal
 from .channel import Message
 from .collection import folder_of
 from .files import Files
+from .last_word import LastWord
 from .limits import Limits
 from .state import Result, State
 from .streams import Streams
 
 
 class Requests:
-    def __init__(self, state: State, files: Files, limits: Limits) -> None:
+    def __init__(
+        self, state: State, files: Files, limits: Limits, last_word: LastWord
+    ) -> None:
         self.state = state
         self.channel = state.channel
         self.files = files
         self.limits = limits
+        self.last_word = last_word
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -31,21 +35,43 @@ class Requests:
             return True
         state.working_folder.start_here()
         state.enter("collection")
-        self.channel.send({"event": "ready"})
+        imports_by_name = session.config.getoption("importmode") != "importlib"
+        self.channel.send(
+            {
+                "event": "ready",
+                "most_failures": state.most_failures,
+                "imports_by_name": imports_by_name,
+            }
+        )
         streams = Streams()
         with terminal.quietened(session.config):
             while (request := self.channel.receive())["do"] != "exit":
                 state.result = Result()
                 streams.restore()
                 answer, is_last = self.serve(session, request)
-                self.channel.answer(*answer, last=is_last)
+                self.attach_transcript(answer)
+                self.channel.answer(
+                    *answer, last=is_last, calls=state.transcript.take()
+                )
                 if is_last:
                     request = self.channel.receive()
                     break
             streams.restore()
             self.exit(session, request)
+        if request["last_word"]:
+            self.last_word.take(session, saw_every_test=request["saw_every_test"])
+            # What follows this line is for the console.
+            self.state.bypass.write_line(state.settings.run_id)
+        else:
+            self.last_word.leave_to_another(session.config)
         state.bypass.end()
         return True
+
+    def attach_transcript(self, answer: list[Message]) -> None:
+        """A result's reports reach the controller only once it has been judged."""
+        for message in answer:
+            if message["event"] == "finished":
+                message["calls"] = self.state.transcript.take()
 
     def serve(
         self, session: pytest.Session, request: Message
@@ -54,8 +80,12 @@ class Requests:
         state = self.state
         handlers = {"collect": self.files.collect, "run": self.run, "leave": self.leave}
         try:
+            state.is_serving = True
             answer = handlers[request["do"]](session, request)
+            state.is_serving = False
         except BaseException as error:
+            state.is_serving = False
+            state.held_problems = None
             state.fail(
                 problems.from_exception(error, state.phase, stopped_session=True)
             )
@@ -99,10 +129,13 @@ class Requests:
         )
         session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         state.expected_next = following
+        prerequisite = None
+        if state.result.status == "skipped":
+            reason = state.result.reason
+            prerequisite = prerequisites.behind_skip(item, reason, self.files.items)
+        met = its_needs if state.is_set_up else []
         return [
-            state.result.message(
-                line=state.line, met=its_needs if state.is_set_up else []
-            )
+            state.result.message(line=state.line, met=met, prerequisite=prerequisite)
         ]
 
     def leave(self, session: pytest.Session, request: Message) -> list[Message]:

@@ -4,25 +4,43 @@ with.
 
 from __future__ import annotations
 
+import os
+from typing import Any
+
 import pytest
 from _pytest.config import ConftestImportFailure
 
-from . import options, problems
+from . import coverage_data, options, problems, snapshots, welcome, wire, without_xdist
 from .channel import Wrapper
+from .last_word import LastWord
 from .state import State
 
 
 class StartUp:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, last_word: LastWord) -> None:
         self.state = state
         self.channel = state.channel
+        self.settings = state.settings
+        self.last_word = last_word
+        self.starts_run = self.settings.is_first and not self.settings.has_workers
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
         self, early_config: pytest.Config, args: list[str]
     ) -> Wrapper:
-        self.send_notes(options.before_conftests(early_config, args))
+        if self.settings.has_workers:
+            welcome.wait(self.state, early_config)
+            without_xdist.add_hooks(early_config)
+        early = early_config.known_args_namespace
+        self.channel.send_notes(options.stop_capture(early, args))
+        options.set_distribution(early, "no", None)
+        self.channel.send_notes(
+            coverage_data.before_conftests(
+                early, args, self.settings, starts_run=self.starts_run
+            )
+        )
         outcome = yield
+        without_xdist.add_options(early_config)
         error = outcome.excinfo and outcome.excinfo[1]
         if isinstance(error, ConftestImportFailure):
             self.state.fail(
@@ -31,24 +49,49 @@ class StartUp:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
-        settings = self.state.settings
-        self.send_notes(
-            options.before_session(config, settings["arguments"], settings["paths"])
-        )
-        config.pluginmanager.register(options.xdist_fixtures(), "shardwatch-fixtures")
+        self.adapt_options(config)
+        without_xdist.add_marker(config)
+        fixtures = without_xdist.fixtures(self.settings.run_id)
+        config.pluginmanager.register(fixtures, "shardwatch-fixtures")
         outcome = yield
         self.channel.catch_crashes()
         if self.channel.getpid() == self.channel.pid:
-            status = (
-                problems.exit_status(outcome.excinfo[1])
-                if outcome.excinfo
-                else outcome.get_result()
-            )
-            self.channel.send({"event": "status", "code": int(status or 0) % 256})
+            status = problems.status_of(outcome)
+            self.send_leavings(config, status)
+            self.last_word.after_session(config, status)
+
+    def adapt_options(self, config: pytest.Config) -> None:
+        settings = self.settings
+        options.refuse_unusable(config, settings)
+        self.state.paths_at_start = list(config.args)
+        self.channel.send_notes(options.notes(config, settings))
+        self.state.most_failures = config.option.maxfail or 0
+        options.take_over(config, settings, starts_run=self.starts_run)
+        if not settings.has_workers:
+            snapshots.confine(config, settings)
+            return
+        basetemp = self.state.basetemp
+        if basetemp is None and getattr(config.option, "basetemp", None):
+            name = f"popen-{os.environ['PYTEST_XDIST_WORKER']}"
+            basetemp = os.path.join(config.option.basetemp, name)
+        if basetemp is not None:
+            os.makedirs(os.path.dirname(basetemp), mode=0o700, exist_ok=True)
+            config.option.basetemp = basetemp
+
+    def send_leavings(self, config: Any, status: int) -> None:
+        """Sends the last warnings, and what plugins have left for the controller."""
+        output = None
+        if hasattr(config, "workeroutput") and self.state.phase != "start-up":
+            known = {"exitstatus": status, "shouldfail": False, "shouldstop": False}
+            output = wire.pack({**known, **config.workeroutput})
+        calls = self.state.transcript.take()
+        self.channel.send({"event": "leavings", "calls": calls, "output": output})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionstart(self) -> Wrapper:
+    def pytest_sessionstart(self, session: pytest.Session) -> Wrapper:
         self.channel.catch_crashes()
+        if hasattr(session.config, "workerinput"):
+            coverage_data.keep_start_up(session.config)
         yield
 
     def pytest_internalerror(
@@ -61,6 +104,3 @@ class StartUp:
         self, excinfo: pytest.ExceptionInfo[BaseException]
     ) -> None:
         self.pytest_internalerror(excinfo)
-
-    def send_notes(self, notes: list[str]) -> None:
-        self.channel.send(*({"event": "note", "text": text} for text in notes))

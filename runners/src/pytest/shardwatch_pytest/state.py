@@ -4,8 +4,6 @@ far.
 
 from __future__ import annotations
 
-import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,9 @@ import pytest
 
 from .channel import STACK_SIGNAL, Conversation, Message
 from .folders import WorkingFolder
+from .settings import Settings
 from .streams import Bypass
+from .transcript import Transcript
 
 
 class Result:
@@ -25,6 +25,8 @@ class Result:
         self.failed = False
         # A subtest of it was skipped.
         self.partly_skipped = False
+        # What `record_property` was given.
+        self.properties: list[tuple[str, str]] = []
 
     def set(self, status: str, reason: str) -> None:
         self.status = status
@@ -37,25 +39,30 @@ class Result:
             "status": status,
             "reason": self.reason,
             "partly_skipped": self.partly_skipped,
+            "properties": self.properties,
             **fields,
         }
 
 
 class State:
-    def __init__(self, settings: Message) -> None:
-        folder = settings["folder"]
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.root = Path(settings["root"])
-        # Everything in `folder` is opened before the hello, since a test may remove
+        self.root = settings.root
+        # Everything in the folder is opened before the hello, since a test may remove
         # it afterwards.
-        self.channel = Conversation(folder)
-        self.bypass = Bypass(os.path.join(folder, "output"))
-        self.named_files: dict[str, list[str]] = json.loads(
-            Path(folder, "named").read_bytes()
-        )
+        self.channel = Conversation(settings.folder)
+        self.bypass = Bypass(str(settings.folder / "output"))
         hello = {"event": "hello", "pid": self.channel.pid, "signal": STACK_SIGNAL}
         self.channel.send({**hello, "piped": self.bypass.is_needed()})
 
+        self.transcript = Transcript()
+        # These two come from the controller.
+        self.basetemp: str | None = None
+        self.output_has_reader = False
+        # The suite's `--maxfail`, or 0.
+        self.most_failures = 0
+        self.paths_at_start: list[str] = []
+        self.is_serving = False
         self.working_folder = WorkingFolder()
         # The file that was asked for last, as shardwatch names it and as pytest does.
         self.unit = ""
@@ -70,11 +77,17 @@ class State:
         # How much of the session's `testsfailed` comes from reports, and not from
         # hooks.
         self.failed_reports = 0
+        # The failures of a file that has not been asked for yet.
+        self.held_problems: list[Message] | None = None
         self.phase = "start-up"
         self.result = Result()
 
     def path_of(self, unit: str) -> Path:
-        return Path(os.path.normpath(self.root / unit))
+        return self.settings.path_of(unit)
+
+    def turn_to(self, unit: str) -> None:
+        self.unit = unit
+        self.path = self.path_of(unit)
 
     def leave_test(self) -> None:
         self.item = None
@@ -90,4 +103,7 @@ class State:
         it.
         """
         self.result.failed = True
-        self.channel.send(problem)
+        if self.held_problems is None:
+            self.channel.send(problem)
+        else:
+            self.held_problems.append(problem)

@@ -21,6 +21,7 @@ class Bypass:
 
     def __init__(self, pipe: str) -> None:
         self._dup2 = os.dup2
+        self._write = os.write
         ours = os.open(pipe, os.O_WRONLY)
         diverted = [
             descriptor
@@ -36,6 +37,10 @@ class Bypass:
 
     def is_needed(self) -> bool:
         return bool(self._originals)
+
+    def write_line(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            self._write(1, f"{text}\n".encode())
 
     def end(self) -> None:
         """The wrapper still gets pytest's closing summary."""

@@ -14,12 +14,12 @@ import pytest
 
 from .channel import open_out_of_the_way
 
+DEFAULT_REPORT_CHARACTERS = "fE"
+
 
 @contextlib.contextmanager
 def quietened(config: pytest.Config) -> Iterator[None]:
-    """Keeps progress letters out of tests' output, and failures from being told
-    again at the end.
-    """
+    """Keeps progress letters out of tests' output."""
     reporter = config.pluginmanager.getplugin("terminalreporter")
     has_logging = config.pluginmanager.hasplugin("logging")
     # Live logging goes through the reporter.
@@ -28,7 +28,7 @@ def quietened(config: pytest.Config) -> Iterator[None]:
     ):
         yield
         return
-    skip_progress(config, reporter)
+    skip_progress(config)
     real = reporter._tw._file
     with open(
         open_out_of_the_way(os.devnull, os.O_WRONLY),
@@ -41,27 +41,42 @@ def quietened(config: pytest.Config) -> Iterator[None]:
             yield
         finally:
             reporter._tw._file = real
-            config.option.tbstyle = "no"
 
 
-def skip_progress(config: pytest.Config, reporter: Any) -> None:
+def shorten_summary(config: pytest.Config) -> None:
+    """Leaves out of pytest's closing words what shardwatch says itself: the failures,
+    and the counts.
+    """
+    reporter = config.pluginmanager.getplugin("terminalreporter")
+    if reporter is None:
+        return
+    for part in ("summary_errors", "summary_failures", "summary_stats"):
+        setattr(reporter, part, ignore)
+    if getattr(config.option, "reportchars", None) == DEFAULT_REPORT_CHARACTERS:
+        reporter.reportchars = reporter.reportchars.strip(DEFAULT_REPORT_CHARACTERS)
+
+
+def ignore(*_: object) -> None:
+    pass
+
+
+def skip_progress(config: pytest.Config) -> None:
     """Laying out progress that nobody sees is a tenth of a trivial test's cost.
 
     The reporter's statistics are kept.
     """
+    reporter = config.pluginmanager.getplugin("terminalreporter")
+    if reporter is None:
+        return
 
     def count(report: pytest.TestReport) -> None:
-        if (
-            not report.passed
-            or hasattr(report, "wasxfail")
-            or hasattr(report, "context")
-        ):
-            reporter.pytest_runtest_logreport(report)
+        is_subtest = hasattr(report, "context")
+        if report.passed and not hasattr(report, "wasxfail") and not is_subtest:
+            category = "passed" if report.when == "call" else ""
         else:
-            reporter._add_stats("passed" if report.when == "call" else "", [report])
-
-    def ignore(*_: object) -> None:
-        pass
+            hook = config.hook.pytest_report_teststatus
+            category = hook(report=report, config=config)[0]
+        reporter._add_stats(category, [report])
 
     replacements: dict[str, Any] = {
         "logstart": ignore,

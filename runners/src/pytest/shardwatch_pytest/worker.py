@@ -10,44 +10,48 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import gc
-import json
-import os
 
 import pytest
 
+from . import interrupts
+from .captured import Captured
 from .channel import hide_from_children
 from .conftests import SkippedFolders
 from .files import Files
+from .last_word import LastWord
 from .limits import Limits
 from .phases import Phases
 from .reports import Reports
 from .requests import Requests
+from .settings import Settings
 from .start_up import StartUp
 from .state import State
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
-    """The earliest hook.
-
-    A pytest that a test starts finds no settings, and stays an ordinary one.
-    """
-    settings = os.environ.pop("SHARDWATCH_PYTEST", None)
-    if not settings:
+    """The earliest hook."""
+    settings = Settings.take("SHARDWATCH_PYTEST")
+    if settings is None:
         return
     hide_from_children()
     # Only Python and pytest are loaded yet. They live for ever, so no garbage
     # collection need walk them.
     gc.freeze()
-    state = State(json.loads(settings))
+    state = State(settings)
+    interrupts.allow(state)
     files = Files(state, SkippedFolders(pluginmanager))
     limits = Limits(state)
+    last_word = LastWord(state.channel, settings)
     plugins = {
-        "start-up": StartUp(state),
+        "start-up": StartUp(state, last_word),
         "files": files,
         "limits": limits,
         "phases": Phases(state),
+        "captured": Captured(state),
         "reports": Reports(state),
-        "requests": Requests(state, files, limits),
+        "transcript": state.transcript,
+        "requests": Requests(state, files, limits, last_word),
+        "last-word": last_word,
     }
     for name, plugin in plugins.items():
         pluginmanager.register(plugin, f"shardwatch-{name}")

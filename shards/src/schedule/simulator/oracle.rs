@@ -17,6 +17,15 @@ pub(super) struct History {
     pub lost_a_device: bool,
 }
 
+impl History {
+    /// Whether the run was wound down for the suite's limit on failures.
+    pub(super) fn was_halted(&self) -> bool {
+        self.journal
+            .iter()
+            .any(|record| matches!(record, Record::Stopped { .. }))
+    }
+}
+
 /// Checks the limits on what may run at once, given the processes that are in a test.
 pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
     assert!(
@@ -32,6 +41,11 @@ pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
         assert!(
             !test.runs_alone || tests.len() == 1,
             "{test:?} does not run alone"
+        );
+        let of_its_group = tests.iter().filter(|other| other.group == test.group);
+        assert!(
+            test.group.is_none() || of_its_group.count() == 1,
+            "{test:?} runs beside its group"
         );
         let of_its_unit = tests.iter().filter(|other| other.unit == test.unit);
         assert!(
@@ -54,7 +68,8 @@ pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
 pub(super) fn check_finished_run(scenario: &Scenario, history: &History) {
     let run = fold(scenario, history);
     let is_green = run.verdict() == Verdict::Green;
-    let was_disturbed = history.stop.is_some() || history.lost_a_device;
+    let was_disturbed = history.stop.is_some() || history.lost_a_device || history.was_halted();
+    check_halt(scenario, history, &run);
     for (position, test) in scenario.tests.iter().enumerate() {
         let outcome = outcome_of(&run, test);
         let results = results_of(history, test);
@@ -104,6 +119,21 @@ pub(super) fn check_finished_run(scenario: &Scenario, history: &History) {
         "it stopped: {:?}",
         history.stop
     );
+}
+
+fn check_halt(scenario: &Scenario, history: &History, run: &Run) {
+    let red = run.rows().filter(|row| row.outcome.is_red()).count();
+    let is_due = scenario.most_failures.is_some_and(|most| red >= most);
+    if history.stop.is_none() && !history.lost_a_device {
+        assert!(
+            is_due || !history.was_halted(),
+            "it halted after {red} failures"
+        );
+        assert!(
+            !is_due || history.was_halted(),
+            "it went on after {red} failures"
+        );
+    }
 }
 
 /// Reads the journal as a report does. Killed at any record, the run would not be green.

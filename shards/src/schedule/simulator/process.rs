@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use shardwatch_reports::record::Phase;
-use shardwatch_runners::{Event, Problem, Report, Request, Status};
+use shardwatch_runners::{Event, Problem, Report, Request, Status, TestTraits, Traits, UnitId};
 use shardwatch_watchdog::{Termination, parse_signal};
 
 use super::scenario::{Nature, OUT_OF_MEMORY, Scenario, Test};
@@ -15,6 +15,7 @@ const SANITIZER_STATUS: i32 = 66;
 
 pub(super) struct Process {
     pub devices: Vec<DeviceIndex>,
+    pub has_variable: bool,
     /// The test that it is in, as a position in the scenario.
     pub running: Option<usize>,
     /// What it will do next, and from when.
@@ -49,10 +50,29 @@ pub(super) fn nature_under(test: &Test, conditions: &Conditions) -> Nature {
     }
 }
 
+fn listing(scenario: &Scenario, unit: &UnitId) -> Event {
+    let mut tests = Vec::new();
+    let mut traits = Traits::default();
+    for test in scenario.tests.iter().filter(|test| test.unit == *unit) {
+        tests.push(test.name.clone());
+        let own = TestTraits {
+            group: test.group.clone(),
+            ..TestTraits::default()
+        };
+        traits.of_tests.insert(test.name.clone(), own);
+    }
+    Event::Listed {
+        tests,
+        module: None,
+        traits,
+    }
+}
+
 impl Process {
-    pub(super) fn new(devices: Vec<DeviceIndex>) -> Self {
+    pub(super) fn new(devices: Vec<DeviceIndex>, has_variable: bool) -> Self {
         Self {
             devices,
+            has_variable,
             running: None,
             script: VecDeque::new(),
             busy_until: Duration::ZERO,
@@ -64,12 +84,14 @@ impl Process {
     pub(super) fn take_request(&mut self, scenario: &Scenario, request: &Request) {
         match request {
             Request::Open { unit, known, .. } => {
-                if known.is_none() {
-                    let own = scenario.tests.iter().filter(|test| test.unit == *unit);
-                    self.script.push_back(Act::Say(Event::Listed {
-                        tests: own.map(|test| test.name.clone()).collect(),
-                        module: None,
+                if let Some(count) = scenario.most_failures {
+                    self.script.push_back(Act::Say(Event::MostFailures {
+                        count,
+                        is_per_unit: false,
                     }));
+                }
+                if known.is_none() {
+                    self.script.push_back(Act::Say(listing(scenario, unit)));
                 }
                 self.script.push_back(Act::Say(Event::Opened));
             }

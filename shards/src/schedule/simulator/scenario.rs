@@ -22,6 +22,8 @@ pub(super) struct Scenario {
     pub retries: usize,
     pub split_files: bool,
     pub fail_fast: bool,
+    /// The suite's own limit on red results.
+    pub most_failures: Option<usize>,
     /// A process serves many requests, as pytest's does, and not just one.
     pub has_warm_processes: bool,
     pub has_false_starts: bool,
@@ -40,6 +42,9 @@ pub(super) struct Test {
     /// It skips on a dead device, whatever its nature.
     pub needs_device: bool,
     pub runs_alone: bool,
+    pub group: Option<String>,
+    /// An override gives it a variable.
+    pub has_variable: bool,
     pub duration: Duration,
 }
 
@@ -99,6 +104,8 @@ fn random_tests(random: &mut Rng) -> Vec<Test> {
                 is_expected: nature.expectation().is_some() && !one_in(random, 5),
                 needs_device: random.bool(),
                 runs_alone: one_in(random, 20),
+                group: one_in(random, 6).then(|| format!("group{}", random.usize(0..2))),
+                has_variable: one_in(random, 15),
                 duration: Duration::from_millis(random.u64(0..400)),
             });
         }
@@ -125,6 +132,7 @@ impl Scenario {
             retries: random.usize(0..=2),
             split_files: one_in(random, 3),
             fail_fast: one_in(random, 10),
+            most_failures: one_in(random, 8).then(|| random.usize(1..=2)),
             has_warm_processes: random.bool(),
             has_false_starts: one_in(random, 5),
             pauses: (0..3).filter_map(|_| maybe_a_step(random)).collect(),
@@ -171,6 +179,11 @@ impl Scenario {
                 lines.push(pattern.clone());
                 lines.push(format!("outcome = '{outcome}'"));
                 lines.push("reason = 'known'".to_owned());
+            }
+            if test.has_variable {
+                lines.push("[[lanes.gpu.override]]".to_owned());
+                lines.push(pattern.clone());
+                lines.push("env = { SPECIAL = '1' }".to_owned());
             }
             if test.runs_alone {
                 lines.push("[[lanes.gpu.override]]".to_owned());

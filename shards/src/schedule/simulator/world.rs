@@ -241,6 +241,11 @@ impl<'a> World<'a> {
         let test = &self.scenario.tests[position];
         let device = self.process(slot).devices.first().copied();
         self.process(slot).running = Some(position);
+        assert_eq!(
+            self.process(slot).has_variable,
+            test.has_variable,
+            "{test:?} has the wrong variables"
+        );
         let in_tests = self
             .processes
             .iter()
@@ -289,7 +294,7 @@ impl<'a> World<'a> {
                 self.history.stop.get_or_insert(reason);
             }
             Effect::Error(error) => panic!("the lane is sound, but: {error}"),
-            Effect::Log(..) | Effect::UnitDone(_) | Effect::Over => {}
+            Effect::Log(..) | Effect::Say(_) | Effect::UnitDone(_) | Effect::Over => {}
         }
     }
 
@@ -303,8 +308,12 @@ impl<'a> World<'a> {
             "a slot has two operations"
         );
         let reply = match operation {
-            Operation::Request { request, devices } => {
-                let reply = self.request(slot, &request, devices);
+            Operation::Request {
+                request,
+                devices,
+                env,
+            } => {
+                let reply = self.request(slot, &request, devices, !env.is_empty());
                 return self.inputs.push_back(Input::Reply(slot, reply));
             }
             Operation::Listen { until } => {
@@ -317,25 +326,35 @@ impl<'a> World<'a> {
             Operation::Investigate { only_in_exit, .. } => {
                 Reply::Evidence(self.evidence(slot, only_in_exit))
             }
-            Operation::End { .. } => Reply::Ended(Leftovers::default()),
+            Operation::End(_) => Reply::Ended(Leftovers::default()),
             Operation::KillMember(_) => unreachable!("a lane's processes have no members"),
         };
         let at = self.soon();
         self.waits.push(Wait::Reply { slot, at, reply });
     }
 
-    fn request(&mut self, slot: SlotId, request: &Request, devices: Vec<DeviceIndex>) -> Reply {
+    fn request(
+        &mut self,
+        slot: SlotId,
+        request: &Request,
+        devices: Vec<DeviceIndex>,
+        has_variable: bool,
+    ) -> Reply {
         let scenario = self.scenario;
         let starts_tests = matches!(request, Request::Run { .. });
         assert!(
             !(starts_tests && self.has_told_stop),
             "a test starts after the stop"
         );
+        assert!(
+            !(starts_tests && self.history.was_halted()),
+            "a test starts after the suite's last failure"
+        );
         if self.processes[slot.0].is_none() {
             if scenario.has_false_starts && self.random.usize(0..4) == 0 {
                 return Reply::Answered(vec![Event::FalseStart("no room".into())]);
             }
-            self.processes[slot.0] = Some(Process::new(devices.clone()));
+            self.processes[slot.0] = Some(Process::new(devices.clone(), has_variable));
         }
         assert_eq!(
             self.process(slot).devices,

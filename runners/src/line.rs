@@ -1,0 +1,81 @@
+//! A user's own test line, and what a framework makes of it.
+
+use std::collections::BTreeMap;
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+use crate::framework::Detected;
+use crate::ids::UnitId;
+
+/// What a suite keeps of the line that it was read from.
+#[derive(Clone, Debug, Default)]
+pub struct Line {
+    /// The whole line, and the folder that it was typed in.
+    pub words: Vec<String>,
+    pub folder: Utf8PathBuf,
+    /// The words that select files and tests. The suite's `command` is without them.
+    pub typed: Vec<String>,
+    /// The files and folders that it selects, in its order and in the form that units have.
+    pub paths: Vec<String>,
+    /// By unit: the tests that it names, unless it wants the whole unit.
+    pub tests: BTreeMap<String, Vec<String>>,
+    /// The one unit of a line that no framework can read.
+    pub single_unit: Option<UnitId>,
+}
+
+impl Line {
+    /// For sorting units into the order in which the line names them.
+    pub fn place_of(&self, unit: &UnitId) -> Option<usize> {
+        let covers = |path: &String| path == "." || unit.path().starts_with(path);
+        self.paths.iter().position(covers)
+    }
+}
+
+/// The settings that a line amounts to.
+pub struct Reading {
+    pub detected: Detected,
+    /// The variables that it sets.
+    pub env: Vec<(String, String)>,
+    /// `None` if it is one plain process.
+    pub workers: Option<Workers>,
+    pub line: Line,
+}
+
+pub struct Workers {
+    pub count: usize,
+    /// The count comes from this machine's cores.
+    pub is_automatic: bool,
+    pub share_files: bool,
+}
+
+/// The name of the program that `word` would start.
+pub(crate) fn program_name(word: &str) -> &str {
+    Utf8Path::new(word).file_name().unwrap_or(word)
+}
+
+/// A word such as `NAME=value`, as a shell or `env` reads it.
+pub(crate) fn assignment(word: &str) -> Option<(String, String)> {
+    let (name, value) = word.split_once('=')?;
+    let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_name.then(|| (name.into(), value.into()))
+}
+
+/// Takes the variables off the front of a line, be they bare or behind `env`.
+pub(crate) fn take_variables(words: &mut Vec<String>) -> Vec<(String, String)> {
+    let has_env = words
+        .first()
+        .is_some_and(|word| program_name(word) == "env");
+    let start = usize::from(has_env);
+    let variables: Vec<_> = words[start..]
+        .iter()
+        .map_while(|word| assignment(word))
+        .collect();
+    let end = start + variables.len();
+    // With options, `env` does more than set variables.
+    if words.get(end).is_none_or(|next| next.starts_with('-')) {
+        return Vec::new();
+    }
+    words.drain(..end);
+    variables
+}

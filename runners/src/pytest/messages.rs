@@ -1,0 +1,175 @@
+//! What passes between us and a worker. `docs/architecture.md` describes each message.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use shardwatch_watchdog::ProcessId;
+
+use super::last_word::ExitStatus;
+use super::problems::Sent;
+use crate::ids::{TestName, UnitId};
+use crate::report::Status;
+use crate::session::{Needs, TestTraits, Traits};
+
+/// A request must fit a pipe, so it names only the latest bans.
+const MOST_BANS_SENT: usize = 50;
+
+/// What the worker is told to do. Tests are given by their position in what it collected.
+#[derive(Clone, Copy)]
+pub(super) enum Order<'a> {
+    Collect {
+        unit: &'a UnitId,
+        needs: &'a Needs,
+    },
+    Run {
+        index: usize,
+        next: Option<usize>,
+        needs: &'a Needs,
+    },
+    Leave {
+        next: &'a UnitId,
+    },
+    Exit {
+        had_red: bool,
+        /// It has run the whole lane, so its gates and its summary count.
+        has_last_word: bool,
+        saw_every_test: bool,
+    },
+}
+
+impl Order<'_> {
+    pub(super) fn to_json(self) -> Value {
+        let needs_json = |needs: &Needs| {
+            let latest = &needs.banned[needs.banned.len().saturating_sub(MOST_BANS_SENT)..];
+            json!({"banned": latest, "watch": needs.watch})
+        };
+        match self {
+            Self::Collect { unit, needs } => {
+                json!({"do": "collect", "unit": unit, "needs": needs_json(needs)})
+            }
+            Self::Run { index, next, needs } => {
+                json!({"do": "run", "index": index, "next": next, "needs": needs_json(needs)})
+            }
+            Self::Leave { next } => json!({"do": "leave", "next": next}),
+            Self::Exit {
+                had_red,
+                has_last_word,
+                saw_every_test,
+            } => json!({
+                "do": "exit",
+                "red": had_red,
+                "last_word": has_last_word,
+                "saw_every_test": saw_every_test,
+            }),
+        }
+    }
+}
+
+/// What the worker says.
+#[derive(Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub(super) enum Message {
+    Hello {
+        pid: ProcessId,
+        signal: i32,
+        /// A wrapper leads its output into a pipe or a file.
+        piped: bool,
+    },
+    Note {
+        text: String,
+    },
+    Ready(Start),
+    Progress,
+    Collected(Collected),
+    LeftOut {
+        reason: String,
+    },
+    Missing {
+        reason: String,
+    },
+    PassedOver,
+    Limit {
+        seconds: Option<f64>,
+        own: bool,
+    },
+    Output,
+    Problem(Sent),
+    Failing {
+        message: String,
+    },
+    Rerun,
+    Interrupted,
+    Finished(Finished),
+    Done {
+        last: bool,
+        calls: String,
+    },
+    Leavings {
+        calls: String,
+        output: Option<String>,
+    },
+    Status(ExitStatus),
+}
+
+/// What a worker finds out in its start-up.
+#[derive(Clone, Copy, Deserialize)]
+pub(super) struct Start {
+    /// The suite's `--maxfail`, or 0.
+    pub most_failures: usize,
+    /// Python knows each test file by its name, and not by its path.
+    pub imports_by_name: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Collected {
+    pub tests: Vec<String>,
+    pub module: String,
+    pub met: Vec<String>,
+    pub traits: Vec<IndexedTraits>,
+    pub has_prerequisites: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct IndexedTraits {
+    index: usize,
+    group: Option<String>,
+    markers: Vec<String>,
+}
+
+/// The traits of the file whose tests have these `names`.
+pub(super) fn traits_of(
+    names: &[TestName],
+    traits: Vec<IndexedTraits>,
+    is_indivisible: bool,
+) -> Traits {
+    let named =
+        |IndexedTraits {
+             index,
+             group,
+             markers,
+         }| Some((names.get(index)?.clone(), TestTraits { markers, group }));
+    Traits {
+        of_tests: traits.into_iter().filter_map(named).collect(),
+        is_indivisible,
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Finished {
+    pub status: Status,
+    pub reason: String,
+    pub line: Option<u32>,
+    pub partly_skipped: bool,
+    pub properties: Vec<(String, String)>,
+    #[serde(default)]
+    pub met: Vec<String>,
+    #[serde(default)]
+    pub calls: String,
+    /// What the test was skipped for want of.
+    pub prerequisite: Option<Prerequisite>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Prerequisite {
+    /// Only if it is in the same file.
+    pub name: Option<String>,
+}

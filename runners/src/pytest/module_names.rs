@@ -1,0 +1,34 @@
+//! Tells which test files one process cannot both import.
+//!
+//! By default pytest imports a file by its own name, or by its package's, and Python keeps one
+//! module for each name.
+
+use std::collections::HashMap;
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+/// By name: the file or the package that a process has imported under it.
+#[derive(Default)]
+pub(super) struct ModuleNames(HashMap<String, Utf8PathBuf>);
+
+impl ModuleNames {
+    pub(super) fn add(&mut self, file: &Utf8Path) {
+        if let Some((name, top)) = top_module(file) {
+            self.0.entry(name.into()).or_insert(top.into());
+        }
+    }
+
+    pub(super) fn clashes_with(&self, file: &Utf8Path) -> bool {
+        top_module(file)
+            .is_some_and(|(name, top)| self.0.get(name).is_some_and(|known| known != top))
+    }
+}
+
+/// The outermost package around the file, or else the file itself, and its name.
+fn top_module(file: &Utf8Path) -> Option<(&str, &Utf8Path)> {
+    let is_package = |folder: &&Utf8Path| folder.join("__init__.py").is_file();
+    match file.ancestors().skip(1).take_while(is_package).last() {
+        Some(package) => Some((package.file_name()?, package)),
+        None => Some((file.file_name()?.strip_suffix(".py")?, file)),
+    }
+}

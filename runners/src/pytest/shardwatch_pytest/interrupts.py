@@ -1,0 +1,27 @@
+"""Lets shardwatch break off a test that has hung, so that its fixtures tear down.
+
+Python runs a signal's handler only between its own instructions, so a test that is
+stuck in native code is not reached. shardwatch then ends the process.
+"""
+
+from __future__ import annotations
+
+import signal
+
+from .channel import STACK_SIGNAL
+from .state import State
+
+INTERRUPT_SIGNAL = STACK_SIGNAL + 1
+
+
+class Hung(KeyboardInterrupt):
+    """Neither `except Exception` nor a plugin that reruns tests stops this kind."""
+
+
+def allow(state: State) -> None:
+    def interrupt(*_: object) -> None:
+        state.channel.send_from_handler({"event": "interrupted"})
+        if state.is_serving:
+            raise Hung("the test has reached its time limit")
+
+    signal.signal(INTERRUPT_SIGNAL, interrupt)

@@ -1,0 +1,65 @@
+"""What shardwatch tells a pytest process as it starts it."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Line:
+    """What a line that was given to `shardwatch run` selects."""
+
+    # By unit: the tests that were named in it, unless all of it is wanted.
+    tests: dict[str, list[str]]
+
+
+@dataclass
+class Settings:
+    folder: Path
+    root: Path
+    run_id: str
+    # Whether the lane has a controller and workers, or one plain pytest at a time.
+    has_workers: bool
+    slots: int
+    # It is the first worker of the run.
+    is_first: bool
+    collects_lane: bool
+    # The markers that the lane's overrides name.
+    markers: list[str]
+    # The variables that are set for this process alone.
+    own_variables: list[str]
+    # Where collection starts, and what shardwatch has added to the command line.
+    bases: list[str]
+    paths: list[str]
+    arguments: list[str]
+    # The files that were asked for by name, outright or by a pattern.
+    named: dict[str, list[str]]
+    line: Line | None
+    # What the run is: the `whole` lane, a `shard`, a `selection`, or bisect's `trial`.
+    scope: str
+    units_file: str
+
+    @classmethod
+    def take(cls, variable: str) -> Settings | None:
+        """A pytest that a test starts finds none, and stays an ordinary one."""
+        folder = os.environ.pop(variable, None)
+        if not folder:
+            return None
+        fields = json.loads(Path(folder, "settings").read_bytes())
+        fields["root"] = Path(fields["root"])
+        fields["line"] = fields["line"] and Line(**fields["line"])
+        return cls(folder=Path(folder), **fields)
+
+    def path_of(self, unit: str) -> Path:
+        return Path(os.path.normpath(self.root / unit))
+
+    def units(self, which: str) -> list[str]:
+        """All of the `lane`'s units, or those `planned` for this run.
+
+        Only start-up may ask, since a test may remove the file.
+        """
+        units: list[str] = json.loads(Path(self.units_file).read_bytes())[which]
+        return units

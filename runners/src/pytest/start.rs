@@ -1,0 +1,194 @@
+//! Builds the command for each pytest process of a run, and the settings that its plugin reads.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use camino::Utf8Path;
+use serde_json::json;
+use shardwatch_watchdog::{Channel, Spec};
+
+use super::named::Named;
+use super::plugin;
+use crate::files;
+use crate::framework::{Preparation, Scope};
+use crate::ids::UnitId;
+use crate::session::{ProcessFolder, WorkerSetting};
+use crate::suite::{Collect, Isolation, Suite};
+
+const WORKER_VARIABLES: [&str; 3] = [
+    "PYTEST_XDIST_WORKER",
+    "PYTEST_XDIST_WORKER_COUNT",
+    "PYTEST_XDIST_TESTRUNUID",
+];
+
+pub(super) struct Starter {
+    pub suite: Suite,
+    pub scope: Scope,
+    pub words: Vec<String>,
+    /// The end of `words`, from our own command line.
+    arguments: Vec<String>,
+    /// Where collection starts. Options that a `conftest.py` adds exist only if pytest is started
+    /// on its folder.
+    bases: Vec<String>,
+    /// The files that were asked for by name.
+    named: serde_json::Value,
+    /// The lane's units and this run's, as JSON.
+    units: String,
+    pub run_id: String,
+}
+
+impl Starter {
+    pub(super) fn new(preparation: Preparation<'_>) -> Result<Self> {
+        let Preparation {
+            suite,
+            units,
+            lane_units,
+            scope,
+            arguments,
+            ..
+        } = preparation;
+        let planned: Vec<_> = units.iter().map(|wanted| &wanted.unit).collect();
+        Ok(Self {
+            suite: suite.clone(),
+            scope,
+            words: [&plugin::pytest_command(suite), arguments].concat(),
+            arguments: arguments.to_vec(),
+            bases: bases(suite),
+            named: serde_json::to_value(Named::among(lane_units, units, suite)?)?,
+            units: json!({"lane": lane_units, "planned": planned}).to_string(),
+            run_id: format!("{:032x}", fastrand::u128(..)),
+        })
+    }
+
+    /// The command that starts a worker whose first file is `unit`.
+    pub(super) fn worker(
+        &self,
+        unit: &UnitId,
+        folder: &ProcessFolder,
+        setting: &WorkerSetting,
+        is_first: bool,
+    ) -> Result<Spec> {
+        let first_file = (self.suite.isolation == Isolation::File).then_some(unit);
+        let mut spec = self
+            .spec("worker", first_file, folder, setting, is_first)?
+            .env("SHARDWATCH_PYTEST", folder.path.as_str())
+            .channel(Channel::NamedWithOutput {
+                messages: folder.file("events"),
+                output: folder.file("output"),
+            });
+        if self.suite.xdist {
+            let values = [
+                format!("gw{}", setting.slot),
+                setting.slots.to_string(),
+                self.run_id.clone(),
+            ];
+            for (name, value) in WORKER_VARIABLES.into_iter().zip(values) {
+                spec = spec.env(name, value);
+            }
+            spec.unset.clear();
+        }
+        Ok(spec)
+    }
+
+    pub(super) fn controller(
+        &self,
+        folder: &ProcessFolder,
+        setting: &WorkerSetting,
+    ) -> Result<Spec> {
+        Ok(self
+            .spec("controller", None, folder, setting, false)?
+            .env("SHARDWATCH_CONTROLLER", folder.path.as_str())
+            .channel(Channel::Named(folder.file("events"))))
+    }
+
+    /// pytest with one of our plugin's modules, on the whole suite or on `only_file`.
+    fn spec(
+        &self,
+        module: &str,
+        only_file: Option<&UnitId>,
+        folder: &ProcessFolder,
+        setting: &WorkerSetting,
+        is_first: bool,
+    ) -> Result<Spec> {
+        let suite = &self.suite;
+        let paths = match (&suite.line, only_file) {
+            // They decide pytest's root folder, its settings and its first `conftest.py` files.
+            (Some(line), _) => line.typed.clone(),
+            (None, Some(unit)) => vec![self.path_argument(unit)],
+            (None, None) => self
+                .bases
+                .iter()
+                .map(|base| self.path_argument(base))
+                .collect(),
+        };
+        let units_file = setting.scratch.join(format!("units-{}", self.run_id));
+        let own_variables: Vec<_> = setting.own_env.iter().map(|(name, _)| name).collect();
+        let line = suite
+            .line
+            .as_ref()
+            .map(|line| BTreeMap::from([("tests", &line.tests)]));
+        let settings = json!({
+            "root": suite.root,
+            "run_id": self.run_id,
+            "has_workers": suite.xdist,
+            "slots": setting.slots,
+            "is_first": is_first,
+            "collects_lane": suite.collect == Collect::Lane,
+            "markers": suite.markers,
+            "own_variables": own_variables,
+            "bases": self.bases,
+            "paths": paths,
+            "arguments": self.arguments,
+            "named": self.named,
+            "line": line,
+            "scope": self.scope,
+            "units_file": units_file,
+        });
+        self.write_files(&units_file, &folder.file("settings"), &settings.to_string())
+            .context("cannot write a file for pytest")?;
+        let spec = setting.spec(&self.words, suite.working_folder());
+        let mut spec = plugin::add_to(spec, &setting.scratch)?
+            .args(["-p".into(), plugin::module(module)])
+            .args(paths);
+        spec.unset.extend(WORKER_VARIABLES.map(String::from));
+        Ok(spec)
+    }
+
+    /// The list of units may be long, so all processes share one.
+    fn write_files(
+        &self,
+        units_file: &Utf8Path,
+        settings_file: &Utf8Path,
+        settings: &str,
+    ) -> std::io::Result<()> {
+        if !units_file.exists() {
+            std::fs::write(units_file, &self.units)?;
+        }
+        std::fs::write(settings_file, settings)
+    }
+
+    /// A path for pytest's command line. It is absolute, for a wrapper that changes folder, unless
+    /// pytest would take part of that for a test's name.
+    fn path_argument(&self, path: &str) -> String {
+        let absolute = files::clean(&self.suite.root.join(path)).into_string();
+        if absolute.contains('[') || absolute.contains("::") {
+            UnitId::from(path).as_argument()
+        } else {
+            absolute
+        }
+    }
+}
+
+fn bases(suite: &Suite) -> Vec<String> {
+    if let Some(line) = &suite.line {
+        return line.paths.clone();
+    }
+    let mut folders: Vec<_> = suite
+        .include
+        .iter()
+        .map(|pattern| files::base_folder(&suite.root, pattern))
+        .collect();
+    folders.sort();
+    folders.dedup();
+    folders
+}

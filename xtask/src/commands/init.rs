@@ -1,0 +1,19 @@
+//! `init`: writes a configuration, and says how to run it.
+
+use anyhow::Result;
+use shardwatch_shards::{init, shell};
+
+use crate::context::Context;
+use crate::status::Status;
+
+pub(super) fn run(line: Vec<String>, context: &Context<'_>) -> Result<Status> {
+    let written = init(context.host, context.utf8_folder()?, line)?;
+    let path = context.shown(&written.path);
+    let mut text = format!("wrote {path}; run it with: {} ci\n", context.program);
+    if !written.tests.is_empty() {
+        let tests = shell::line(&written.tests);
+        text += &format!("note: a lane has whole files, so it runs more of them than {tests}\n");
+    }
+    context.console.say(text);
+    Ok(Status::Success)
+}
