@@ -10,7 +10,7 @@ use shardwatch_watchdog::{Deadline, Host, Stop};
 
 use crate::controller::Controller;
 use crate::ids::UnitId;
-use crate::line::Reading;
+use crate::line::Line;
 use crate::session::{Session, WorkerSetting};
 use crate::suite::Suite;
 
@@ -86,6 +86,23 @@ pub struct Detected {
     pub command: Option<Vec<String>>,
     pub include: Vec<String>,
     pub exclude: Option<Vec<String>>,
+}
+
+/// The settings that a line amounts to.
+pub struct Reading {
+    pub detected: Detected,
+    /// The variables that it sets.
+    pub env: Vec<(String, String)>,
+    /// `None` if it is one plain process.
+    pub workers: Option<Workers>,
+    pub line: Line,
+}
+
+pub struct Workers {
+    pub count: usize,
+    /// The count comes from this machine's cores.
+    pub is_automatic: bool,
+    pub share_files: bool,
 }
 
 /// What a run is about to do.

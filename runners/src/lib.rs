@@ -32,10 +32,11 @@ pub use controller::{Controller, Ending, Judged};
 pub use faulthandler::Dump;
 pub use findings::{Findings, Telling};
 pub use framework::{
-    Detected, Framework, Preparation, Prepared, RequestSize, Runner, Scope, Wanted,
+    Detected, Framework, Preparation, Prepared, Reading, RequestSize, Runner, Scope, Wanted,
+    Workers,
 };
 pub use ids::{Subject, TestName, UnitId};
-pub use line::{Line, Reading, Workers};
+pub use line::Line;
 pub use pytest::{ObservedCommand, usual_test_files};
 pub use report::{Cause, Problem, Report, Status};
 pub use session::{

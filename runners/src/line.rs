@@ -1,10 +1,9 @@
-//! A user's own test line, and what a framework makes of it.
+//! A user's own test line, and the words in it that are no framework's.
 
 use std::collections::BTreeMap;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use crate::framework::Detected;
 use crate::ids::UnitId;
 
 /// What a suite keeps of the line that it was read from.
@@ -29,23 +28,6 @@ impl Line {
         let covers = |path: &String| path == "." || unit.path().starts_with(path);
         self.paths.iter().position(covers)
     }
-}
-
-/// The settings that a line amounts to.
-pub struct Reading {
-    pub detected: Detected,
-    /// The variables that it sets.
-    pub env: Vec<(String, String)>,
-    /// `None` if it is one plain process.
-    pub workers: Option<Workers>,
-    pub line: Line,
-}
-
-pub struct Workers {
-    pub count: usize,
-    /// The count comes from this machine's cores.
-    pub is_automatic: bool,
-    pub share_files: bool,
 }
 
 /// The name of the program that `word` would start.

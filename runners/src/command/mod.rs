@@ -8,9 +8,9 @@ use shardwatch_watchdog::{Deadline, Host};
 
 use crate::arguments::Options;
 use crate::batch::{Batches, Launch, Launcher};
-use crate::framework::{Detected, Framework, Preparation, Prepared};
+use crate::framework::{Detected, Framework, Preparation, Prepared, Reading};
 use crate::ids::{Subject, UnitId};
-use crate::line::{self, Reading};
+use crate::line;
 use crate::opaque::{self, Program};
 use crate::session::{Absence, Needs, WorkerSetting};
 use crate::suite::Suite;

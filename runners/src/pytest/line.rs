@@ -9,7 +9,8 @@ use shardwatch_watchdog::{Deadline, Host};
 
 use super::detect::{self, Settings};
 use crate::files::{self, FINDING};
-use crate::line::{self, Line, Reading, Workers, program_name};
+use crate::framework::{Reading, Workers};
+use crate::line::{self, Line, program_name};
 use crate::suite::Suite;
 
 const NAMES: [&str; 3] = ["pytest", "py.test", "pytest-3"];

@@ -32,8 +32,8 @@ pub use observed::ObservedCommand;
 use shardwatch_reports::record::test_id;
 use shardwatch_watchdog::{Deadline, Host};
 
-use crate::framework::{Detected, Framework, Preparation, Prepared};
-use crate::line::Reading;
+use crate::framework::{Detected, Framework, Preparation, Prepared, Reading};
+
 use crate::suite::Suite;
 
 pub(crate) struct Pytest;
