@@ -4,13 +4,15 @@ use anyhow::Result;
 use shardwatch_reports::record::Finished;
 use shardwatch_watchdog::Spec;
 
+use crate::ids::UnitId;
 use crate::report::Report;
 use crate::session::{Event, Session, WorkerSetting};
 
 /// What a runner offers if its framework has such a process.
 pub trait Controller {
-    /// Forgets any earlier run, and says whether the process is to start now, beside the workers.
-    fn begin(&self) -> Result<bool>;
+    /// Forgets any earlier run for one of these `units`, and says whether the process is to start
+    /// now, beside the workers.
+    fn begin(&self, units: &[&UnitId]) -> Result<bool>;
 
     /// The process to start, and what follows it. That session takes no request, and each of its
     /// events counts as progress.

@@ -127,6 +127,8 @@ pub enum Event {
         module: Option<String>,
         traits: Traits,
     },
+    /// The framework has found tests in these, which are not among the lane's units.
+    Strays(Vec<UnitId>),
     /// The unit's tests can now be asked for.
     Opened,
     Absent(Absence),
@@ -184,6 +186,9 @@ pub enum Event {
     Died(Termination),
     /// The process never got to its tests, for a reason that is none of their doing and may pass.
     FalseStart(String),
+    /// The process has shown that the request must be served in another way, which the next one
+    /// will do.
+    StartOver,
     /// The process broke the protocol, in this way.
     Garbled(String),
 }
@@ -262,6 +267,9 @@ pub struct Position {
     /// What was being started or set up, narrowest first.
     pub needs: Vec<Need>,
     pub dump: Option<Dump>,
+    /// The unit that it was loading, if that need not be the one that was asked for. Later
+    /// processes leave that unit alone.
+    pub culprit: Option<UnitId>,
 }
 
 impl Position {
@@ -272,6 +280,7 @@ impl Position {
             output,
             needs: Vec::new(),
             dump: None,
+            culprit: None,
         }
     }
 }

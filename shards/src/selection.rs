@@ -109,7 +109,16 @@ pub(crate) fn typed(
             None => (word.as_str(), None),
         };
         let path = unit_of(lane, folder, path);
-        if let Some(named) = by_name.get(path.as_str()) {
+        // A line's hooks may find tests in a file that could not be foreseen.
+        let stray = UnitId::from(path.as_str());
+        let may_be_stray = lane.line.is_some()
+            && lane.framework.has_warm_workers()
+            && lane.root().join(&path).is_file();
+        let named = by_name
+            .get(path.as_str())
+            .cloned()
+            .or(may_be_stray.then(|| vec![&stray]));
+        if let Some(named) = named {
             for unit in named {
                 let pick = picks.entry(unit, Tests::Typed(Vec::new()));
                 pick.is_named = true;

@@ -14,6 +14,7 @@ use super::relay::Relay;
 use super::start::Starter;
 use crate::controller::{Controller, Ending, Judged};
 use crate::framework::Scope;
+use crate::ids::UnitId;
 use crate::session::{Session, WorkerSetting};
 
 const CANNOT_WRITE: &str = "cannot write a temporary file for pytest's controller";
@@ -30,13 +31,18 @@ pub(super) struct PytestController {
 impl PytestController {
     /// Whether every test that pytest collected has run to a good end, if the lane is green.
     pub(super) fn saw_every_test(&self) -> bool {
-        let is_trial = self.starter.scope == Scope::Trial;
-        !is_trial && !self.is_narrowed && !self.history.borrow().has_missed_something
+        let collected_more = match self.starter.scope {
+            Scope::Whole => false,
+            Scope::Shard | Scope::Selection => self.starter.collects_lane(),
+            Scope::Trial => true,
+        };
+        !collected_more && !self.is_narrowed && !self.history.borrow().has_missed_something
     }
 }
 
 impl Controller for PytestController {
-    fn begin(&self) -> Result<bool> {
+    fn begin(&self, units: &[&UnitId]) -> Result<bool> {
+        self.starter.plan(units);
         self.relay.take();
         self.history.take();
         self.stage.take();

@@ -22,7 +22,7 @@ use super::plugin::{self, USAGE_ERROR};
 use super::problems::Problems;
 use crate::batch::Decoder;
 use crate::faulthandler::Dump;
-use crate::ids::TestName;
+use crate::ids::{TestName, UnitId};
 use crate::report::{Problem, Report};
 use crate::session::{Absence, Event, Need, Position, ProcessFolder, SuiteLimit, WorkerSetting};
 
@@ -225,6 +225,9 @@ impl Conversation {
                 module: None,
                 traits: Default::default(),
             }),
+            Message::Strays { units } => {
+                events.push(Event::Strays(units.into_iter().map(UnitId::from).collect()))
+            }
             Message::LeftOut { reason } => events.push(Event::Absent(Absence::LeftOut(reason))),
             Message::Missing { reason } => events.push(Event::Absent(Absence::Missing(reason))),
             Message::Limit { seconds, own } => {
@@ -309,11 +312,18 @@ impl Conversation {
         serde_json::from_str(&BufReader::new(file).lines().next()?.ok()?).ok()
     }
 
+    /// Where the whole lane is collected in start-up: the file that has been reached.
+    fn file_being_imported(&self) -> Option<UnitId> {
+        let need = self.position_file()?.needs.pop()?;
+        need.what.strip_prefix("importing ").map(UnitId::from)
+    }
+
     /// Says what is wrong if the process ended in a way that shows the command itself to be at
     /// fault.
     fn rejection(&mut self, exit: &Termination) -> Option<String> {
         let reached_plugin = self.dump.is_some();
         if self.ready
+            || self.file_being_imported().is_some()
             || !self.problems.is_empty()
             || exit.is_crash()
             || (reached_plugin && !matches!(exit, Termination::Exited(0 | USAGE_ERROR)))
@@ -395,7 +405,9 @@ impl Decoder for Conversation {
                 .problems
                 .push(Problem::new(Phase::Call, message));
         }
+        position.culprit = self.file_being_imported();
         match self.position_file() {
+            _ if position.culprit.is_some() => position.phase = Phase::Collection,
             Some(place) if self.ready => {
                 position.phase = place.phase;
                 position.needs = place.needs;

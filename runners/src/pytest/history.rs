@@ -1,6 +1,6 @@
 //! What has happened in a run so far, as far as a later process or the controller must know.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use shardwatch_reports::Outcome;
 
@@ -19,6 +19,8 @@ pub(super) struct History {
     /// For each unit whose tests depend on each other: those that ran and did not pass.
     unsuccessful: HashMap<UnitId, HashSet<String>>,
     has_lost_a_process: bool,
+    /// The files whose import has hung or crashed while the whole lane was being collected.
+    pub unimportable: BTreeSet<UnitId>,
     /// Some test or file has not run to a good end.
     pub has_missed_something: bool,
     /// pytest's own reports have told another story than our outcome.

@@ -87,6 +87,9 @@ pub(super) enum Message {
         reason: String,
     },
     PassedOver,
+    Strays {
+        units: Vec<String>,
+    },
     Limit {
         seconds: Option<f64>,
         own: bool,

@@ -31,6 +31,7 @@ const MODULES: &[(&str, &str)] = modules!(
     "coverage_data",
     "describe",
     "excuses",
+    "file",
     "files",
     "filters",
     "folders",

@@ -97,6 +97,10 @@ impl<'a> PytestSession<'a> {
         known: Option<Rc<[TestName]>>,
         needs: &Needs,
     ) -> Result<Step> {
+        if self.run.history.borrow().unimportable.contains(unit) {
+            let absence = Absence::Missing("its import hung or crashed".into());
+            return Ok(Step::answer([Event::Absent(absence)]));
+        }
         let mut action = Action::Continue;
         if self.process.is_none() {
             let start_up_needs = start_up_needs(self.suite(), unit);
@@ -128,8 +132,12 @@ impl<'a> PytestSession<'a> {
             start_up_needs,
             plugin::cannot_start(&starter.words),
         )?;
-        let is_first = !self.run.history.borrow().a_worker_has_started;
-        let spec = starter.worker(unit, conversation.folder(), setting, is_first)?;
+        let spec = starter.worker(
+            unit,
+            conversation.folder(),
+            setting,
+            &self.run.history.borrow(),
+        )?;
         self.is_held = starter.suite.xdist;
         let node = relay
             .add_node(setting.slot, self.is_held, &setting.scratch)
@@ -158,7 +166,8 @@ impl<'a> PytestSession<'a> {
             .unit
             .as_ref()
             .is_some_and(|unit| unit.path().parent() != next.path().parent());
-        let name_is_taken = self.start.is_some_and(|start| start.imports_by_name)
+        let name_is_taken = !self.run.starter.collects_lane()
+            && self.start.is_some_and(|start| start.imports_by_name)
             && self
                 .module_names
                 .clashes_with(&self.suite().root.join(next.path()));
@@ -264,8 +273,8 @@ impl<'a> PytestSession<'a> {
     fn tell_of_listing(&self, tests: &[TestName], module: Option<&str>, has_prerequisites: bool) {
         let mut history = self.run.history.borrow_mut();
         let (Some(unit), Some(module)) = (&self.unit, module) else {
-            // `--lf` has passed the file over.
-            history.has_missed_something = true;
+            // The file has been passed over, which plugins know only if pytest itself did that.
+            history.has_missed_something |= !self.run.starter.collects_lane();
             return;
         };
         if history.add_listing(unit, module, has_prerequisites) {
@@ -391,6 +400,11 @@ impl Session for PytestSession<'_> {
             None => Position::new(Phase::StartUp, String::new()),
         };
         self.mention_alias(&mut position.output);
+        self.run
+            .history
+            .borrow_mut()
+            .unimportable
+            .extend(position.culprit.clone());
         position
     }
 }

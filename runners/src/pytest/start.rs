@@ -1,12 +1,13 @@
 //! Builds the command for each pytest process of a run, and the settings that its plugin reads.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
 
 use anyhow::{Context, Result};
 use camino::Utf8Path;
 use serde_json::json;
 use shardwatch_watchdog::{Channel, Spec};
 
+use super::history::History;
 use super::named::Named;
 use super::plugin;
 use crate::files;
@@ -32,8 +33,9 @@ pub(super) struct Starter {
     bases: Vec<String>,
     /// The files that were asked for by name.
     named: serde_json::Value,
-    /// The lane's units and this run's, as JSON.
-    units: String,
+    lane_units: Vec<UnitId>,
+    /// The name and the text of the file that lists the lane's units and this run's.
+    units_file: RefCell<(String, String)>,
     pub run_id: String,
 }
 
@@ -47,7 +49,7 @@ impl Starter {
             arguments,
             ..
         } = preparation;
-        let planned: Vec<_> = units.iter().map(|wanted| &wanted.unit).collect();
+
         Ok(Self {
             suite: suite.clone(),
             scope,
@@ -55,9 +57,33 @@ impl Starter {
             arguments: arguments.to_vec(),
             bases: bases(suite),
             named: serde_json::to_value(Named::among(lane_units, units, suite)?)?,
-            units: json!({"lane": lane_units, "planned": planned}).to_string(),
+            lane_units: lane_units.to_vec(),
+            units_file: RefCell::default(),
             run_id: format!("{:032x}", fastrand::u128(..)),
         })
+    }
+
+    /// Takes the units that the next processes are to run.
+    pub(super) fn plan(&self, units: &[&UnitId]) {
+        let name = format!("units-{:016x}", fastrand::u64(..));
+        let text = json!({"lane": self.lane_units, "planned": units}).to_string();
+        self.units_file.replace((name, text));
+    }
+
+    /// Whether each worker has pytest collect everything in its own way. Only so does a line find
+    /// just the tests that it would find without us.
+    pub(super) fn collects_lane(&self) -> bool {
+        self.suite.line.is_some() || self.suite.collect == Collect::Lane
+    }
+
+    /// The list of units that such a collection is held to, if any.
+    fn list_to_collect(&self) -> Option<&'static str> {
+        match self.scope {
+            // A file's import may be what a bisection seeks.
+            Scope::Trial if self.suite.line.is_some() => Some("planned"),
+            _ if self.suite.line.is_some() => None,
+            _ => Some("lane"),
+        }
     }
 
     /// The command that starts a worker whose first file is `unit`.
@@ -66,11 +92,11 @@ impl Starter {
         unit: &UnitId,
         folder: &ProcessFolder,
         setting: &WorkerSetting,
-        is_first: bool,
+        history: &History,
     ) -> Result<Spec> {
         let first_file = (self.suite.isolation == Isolation::File).then_some(unit);
         let mut spec = self
-            .spec("worker", first_file, folder, setting, is_first)?
+            .spec("worker", first_file, folder, setting, history)?
             .env("SHARDWATCH_PYTEST", folder.path.as_str())
             .channel(Channel::NamedWithOutput {
                 messages: folder.file("events"),
@@ -96,7 +122,7 @@ impl Starter {
         setting: &WorkerSetting,
     ) -> Result<Spec> {
         Ok(self
-            .spec("controller", None, folder, setting, false)?
+            .spec("controller", None, folder, setting, &History::default())?
             .env("SHARDWATCH_CONTROLLER", folder.path.as_str())
             .channel(Channel::Named(folder.file("events"))))
     }
@@ -108,7 +134,7 @@ impl Starter {
         only_file: Option<&UnitId>,
         folder: &ProcessFolder,
         setting: &WorkerSetting,
-        is_first: bool,
+        history: &History,
     ) -> Result<Spec> {
         let suite = &self.suite;
         let paths = match (&suite.line, only_file) {
@@ -121,26 +147,26 @@ impl Starter {
                 .map(|base| self.path_argument(base))
                 .collect(),
         };
-        let units_file = setting.scratch.join(format!("units-{}", self.run_id));
+        let units_file = setting.scratch.join(&self.units_file.borrow().0);
         let own_variables: Vec<_> = setting.own_env.iter().map(|(name, _)| name).collect();
-        let line = suite
-            .line
-            .as_ref()
-            .map(|line| BTreeMap::from([("tests", &line.tests)]));
+
         let settings = json!({
             "root": suite.root,
             "run_id": self.run_id,
             "has_workers": suite.xdist,
             "slots": setting.slots,
-            "is_first": is_first,
-            "collects_lane": suite.collect == Collect::Lane,
+            "is_first": !history.a_worker_has_started,
+            "collects_lane": self.collects_lane(),
+            "collects": self.list_to_collect(),
+            "only_unit": only_file,
+            "unimportable": history.unimportable,
             "markers": suite.markers,
             "own_variables": own_variables,
             "bases": self.bases,
             "paths": paths,
             "arguments": self.arguments,
             "named": self.named,
-            "line": line,
+            "is_line": suite.line.is_some(),
             "scope": self.scope,
             "units_file": units_file,
         });
@@ -162,7 +188,7 @@ impl Starter {
         settings: &str,
     ) -> std::io::Result<()> {
         if !units_file.exists() {
-            std::fs::write(units_file, &self.units)?;
+            std::fs::write(units_file, &self.units_file.borrow().1)?;
         }
         std::fs::write(settings_file, settings)
     }

@@ -238,6 +238,8 @@ impl<'a> Trials<'a> {
                         fail_fast: false,
                         stream_output: false,
                         proves_green: false,
+                        takes_strays: false,
+                        lane_units: &[],
                         deadline: deadline.clone(),
                         session_unit: &session_unit(1, 1),
                     };

@@ -22,6 +22,8 @@ pub(super) struct Choice {
     /// This shard's units, in the order in which they are to start.
     pub picks: Vec<Pick>,
     pub scope: Scope,
+    /// Units that turn up only in a worker belong to the first shard of a whole lane.
+    pub takes_strays: bool,
     pub start: Start,
     pub notes: Vec<Note>,
 }
@@ -102,7 +104,10 @@ impl Choice {
         for shard in &mut plan.shards {
             shard.retain(|unit| picked.contains(unit.as_str()));
         }
-        picks.retain(|pick| is_own.contains(&*pick.unit));
+        let is_stray = |pick: &Pick| pick.is_named && !units.contains(&pick.unit);
+        picks.retain(|pick| {
+            is_own.contains(&*pick.unit) || (options.shard.number == 1 && is_stray(pick))
+        });
 
         let mut known_timings = timings::load(&options.out).unwrap_or_default();
         known_timings.extend(given_timings.unwrap_or_default());
@@ -149,6 +154,7 @@ impl Choice {
         Ok(Some(Self {
             picks,
             scope,
+            takes_strays: is_whole_lane && options.shard.number == 1,
             start,
             notes,
         }))
@@ -204,6 +210,14 @@ impl Rerun<'_> {
             .iter()
             .any(|test| is_session(&test.unit) && test.outcome.is_red())
         {
+            return Ok(Some(wanted));
+        }
+        // So can what went wrong in a unit that only a worker found.
+        let known: HashSet<&str> = units.iter().map(|unit| &**unit).collect();
+        let is_red_stray = |test: &results::TestResult<'_>| {
+            !test.outcome.allows_green() && !known.contains(&*test.unit)
+        };
+        if self.lane.line.is_some() && results.tests.iter().any(is_red_stray) {
             return Ok(Some(wanted));
         }
         // If a shard was killed after its last test, nobody saw how its workers would have exited.

@@ -126,6 +126,7 @@ fn run_choice(
     let Choice {
         picks,
         scope,
+        takes_strays,
         start,
         notes,
     } = choice;
@@ -172,6 +173,8 @@ fn run_choice(
             fail_fast: options.fail_fast,
             stream_output: options.stream_output,
             proves_green: true,
+            lane_units,
+            takes_strays,
             deadline: lane.deadline(host),
             session_unit: &session_unit(options.shard.number, options.shard.count),
         };

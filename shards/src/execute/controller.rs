@@ -72,13 +72,13 @@ impl<'a> Attendant<'a> {
     }
 
     /// Runs `tests`, which also say whether the lane is green so far, and gives the controller the
-    /// last word. When this returns, its process has gone.
+    /// last word. It `starts_first` or only then. When this returns, its process has gone.
     pub(super) async fn run_beside(
         self,
+        starts_first: bool,
         tests: impl Future<Output = (Result<()>, bool)>,
         deadline: Deadline,
     ) -> Result<()> {
-        let starts_first = self.controller.begin()?;
         let first = async {
             if starts_first {
                 self.attend().await;

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
-use shardwatch_runners::Runner;
+use shardwatch_runners::{Runner, UnitId};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Host, Stop};
 
@@ -29,6 +29,9 @@ pub(crate) struct LaneRun<'a> {
     pub stream_output: bool,
     /// Whether to confirm skips and audit exit statuses after the last test.
     pub proves_green: bool,
+    /// Every unit of the lane, and whether to run those that the framework finds beyond them.
+    pub lane_units: &'a [UnitId],
+    pub takes_strays: bool,
     /// When `stop` will be set at the latest.
     pub deadline: Deadline,
     /// What stands for the unit in a result of the whole run.
@@ -51,6 +54,11 @@ pub(crate) async fn run_lane(
         stop,
         ..
     } = *run;
+    let units: Vec<_> = picks.iter().map(|pick| &pick.unit).collect();
+    let controller_starts_first = match runner.controller() {
+        Some(controller) => controller.begin(&units)?,
+        None => false,
+    };
     let mut assignments = Vec::new();
     for Pick { unit, tests, .. } in picks {
         let has_tests = runner.has_tests(&unit);
@@ -80,6 +88,8 @@ pub(crate) async fn run_lane(
         repeat: run.repeat,
         fail_fast: run.fail_fast,
         proves_green: run.proves_green,
+        takes_strays: run.takes_strays,
+        lane_units: run.lane_units,
         request_size: runner.request_size(),
         failure_sets_exit_status: runner.failure_sets_exit_status(),
     };
@@ -110,5 +120,7 @@ pub(crate) async fn run_lane(
         let supervised = supervise(&surroundings, &mut schedule, &mut &tell).await;
         (supervised, schedule.is_green_so_far())
     };
-    attendant.run_beside(tests, run.deadline.clone()).await
+    attendant
+        .run_beside(controller_starts_first, tests, run.deadline.clone())
+        .await
 }

@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::record::{TestLine, test_id};
-use shardwatch_runners::Reading;
+use shardwatch_runners::{Framework, Reading};
 use shardwatch_watchdog::Host;
 
 use super::{detect, line};
@@ -48,7 +48,7 @@ pub fn init(host: &Host, folder: &Utf8Path, words: Vec<String>) -> Result<Writte
         for (unit, names) in &reading.line.tests {
             tests.extend(names.iter().map(|name| test_id(unit, Some(name))));
         }
-        configuration_of_line(framework.name(), reading)?
+        configuration_of_line(framework, reading)?
     };
     let path = root.join(FILE);
     let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
@@ -56,18 +56,21 @@ pub fn init(host: &Host, folder: &Utf8Path, words: Vec<String>) -> Result<Writte
     Ok(Written { path, tests })
 }
 
-fn configuration_of_line(runner: &str, reading: Reading) -> Result<String> {
+fn configuration_of_line(framework: &dyn Framework, reading: Reading) -> Result<String> {
     ensure!(
         reading.line.single_unit.is_none(),
         "no runner knows that line, so it has no files or tests to write down; `run` takes it as one test"
     );
-    let mut keys = detect::lane_keys(runner, reading.detected);
+    let mut keys = detect::lane_keys(framework.name(), reading.detected);
     if !reading.env.is_empty() {
         let variables = reading
             .env
             .into_iter()
             .map(|(name, value)| (name, value.into()));
         keys += &format!("env = {}\n", toml::Value::Table(variables.collect()));
+    }
+    if framework.has_warm_workers() {
+        keys += "collect = \"lane\"\n";
     }
     match reading.workers {
         Some(workers) => {

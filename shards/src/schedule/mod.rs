@@ -14,6 +14,7 @@
 mod audits;
 mod devices;
 mod dispatch;
+mod failures;
 mod groups;
 mod halt;
 mod jobs;
@@ -31,6 +32,7 @@ mod skips;
 mod slot;
 mod stages;
 mod state;
+mod strays;
 mod strikes;
 
 pub(crate) use queue::Assignment;

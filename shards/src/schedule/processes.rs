@@ -129,6 +129,17 @@ impl Schedule<'_> {
         });
     }
 
+    /// Makes a request again as soon as its process has gone.
+    pub(super) fn start_over(&mut self, slot: SlotId, mut serving: Box<Serving>) {
+        serving.hopeless_since = None;
+        self.end_process(slot, Manner::AtOnce);
+        self.slot(slot).postponed = Some(Postponed {
+            serving,
+            reason: String::new(),
+            until: self.now,
+        });
+    }
+
     /// Makes a postponed request again, or stops the run if there is no hope. Says whether its time
     /// had come.
     pub(super) fn try_again(&mut self, slot: SlotId) -> bool {

@@ -4,7 +4,7 @@
 //! Only one pass of a unit runs at a time, so a file's tests never meet each other unless
 //! `split-files` shares a pass out.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -73,6 +73,8 @@ pub(super) struct Queue<'a> {
     lane: &'a Lane,
     repeat: usize,
     units: Vec<QueuedUnit>,
+    /// Filled only when a unit is looked for, which most runs never do.
+    positions: HashMap<UnitId, UnitIndex>,
     /// Each set of variables that some pass has, once.
     envs: IndexSet<Rc<Variables>>,
     /// The units that no slot holds and whose current pass tolerates any neighbours.
@@ -84,33 +86,45 @@ pub(super) struct Queue<'a> {
 
 impl<'a> Queue<'a> {
     pub(super) fn new(lane: &'a Lane, assignments: Vec<Assignment>, repeat: usize) -> Self {
-        let queued = |assignment: Assignment| QueuedUnit {
+        let mut queue = Self {
+            lane,
+            repeat,
+            units: Vec::with_capacity(assignments.len()),
+            positions: HashMap::new(),
+            envs: IndexSet::new(),
+            ready: VecDeque::new(),
+            solitary: VecDeque::new(),
+            held: BTreeSet::new(),
+        };
+        for assignment in assignments {
+            queue.add(assignment);
+        }
+        queue
+    }
+
+    pub(super) fn add(&mut self, assignment: Assignment) {
+        let index = UnitIndex(self.units.len());
+        self.units.push(QueuedUnit {
             id: assignment.unit,
             wanted: assignment.wanted,
             has_tests: assignment.has_tests,
             listed: None,
             traits: Traits::default(),
             markers: Vec::new(),
-            samples_left: 1..repeat,
+            samples_left: 1..self.repeat,
             passes: VecDeque::new(),
             holders: 0,
             is_reopened: false,
-        };
-        let units = assignments.into_iter().map(queued).collect();
-        let mut queue = Self {
-            lane,
-            repeat,
-            units,
-            envs: IndexSet::new(),
-            ready: VecDeque::new(),
-            solitary: VecDeque::new(),
-            held: BTreeSet::new(),
-        };
-        for index in (0..queue.units.len()).map(UnitIndex) {
-            queue.begin_sample(index, 0);
-            queue.line_for(index).push_back(index);
+        });
+        self.begin_sample(index, 0);
+        self.line_for(index).push_back(index);
+    }
+
+    pub(super) fn find(&mut self, id: &UnitId) -> Option<UnitIndex> {
+        for (position, unit) in self.units.iter().enumerate().skip(self.positions.len()) {
+            self.positions.insert(unit.id.clone(), UnitIndex(position));
         }
-        queue
+        self.positions.get(id).copied()
     }
 
     pub(super) fn unit(&self, index: UnitIndex) -> &QueuedUnit {

@@ -30,6 +30,8 @@ enum End {
     Lost(Manner),
     Trouble(TroubleKind),
     FalseStart(String),
+    /// Its process must go, and a new one is to serve it.
+    StartOver,
 }
 
 impl Schedule<'_> {
@@ -114,6 +116,8 @@ impl Schedule<'_> {
                 module,
                 traits,
             } => self.take_listing(slot, &serving.owner, tests, module, traits),
+            Event::Strays(units) => self.take_strays(units),
+            Event::StartOver => return Some(End::StartOver),
             Event::Opened => serving.answer = Answer::Opened,
             Event::Absent(absence) => serving.answer = Answer::Absent(absence),
             Event::Banned(need) => serving.answer = Answer::Banned(need),
@@ -273,6 +277,7 @@ impl Schedule<'_> {
             }
             End::Trouble(kind) => return self.investigate(slot, serving, kind),
             End::FalseStart(reason) => return self.postpone(slot, serving, reason),
+            End::StartOver => return self.start_over(slot, serving),
         }
         self.hand_answer_to_job(slot, serving);
     }
@@ -337,6 +342,7 @@ impl Schedule<'_> {
                 late_events,
             } = *evidence;
             let current = serving.current;
+            let is_stopped = matches!(kind, TroubleKind::Stopped(_));
             let trouble = Trouble {
                 in_test: current.is_some(),
                 need: position.needs.first().map(|need| need.what.clone()),
@@ -350,6 +356,15 @@ impl Schedule<'_> {
                 output: position.output,
                 ..Attempt::default()
             };
+            if let Some(culprit) = position.culprit {
+                self.blame(slot, &serving.owner, culprit, attempt);
+                let end = if is_stopped {
+                    End::Lost(manner)
+                } else {
+                    End::StartOver
+                };
+                return self.end_request(slot, serving, end);
+            }
             if self
                 .take_attempt(slot, &mut serving, current, attempt, duration)
                 .is_red()

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use shardwatch_reports::record::{Note, NoteKind, Record};
-use shardwatch_runners::{RequestSize, Subject, TestName};
+use shardwatch_runners::{RequestSize, Subject, TestName, UnitId};
 use shardwatch_watchdog::Reason;
 use shardwatch_watchdog::clock::Instant;
 
 use super::audits::Unproved;
+use super::failures::Failures;
 use super::groups::Groups;
-use super::halt::Failures;
 use super::occupancy::Occupancy;
 use super::pass::UnitIndex;
 use super::queue::{Assignment, Queue};
@@ -33,6 +33,9 @@ pub(crate) struct Settings<'a> {
     /// Whether to confirm skips and audit exit statuses after the last test. A bisection's trial
     /// needs neither.
     pub proves_green: bool,
+    /// Every unit of the lane, and whether to run those that the framework finds beyond them.
+    pub lane_units: &'a [UnitId],
+    pub takes_strays: bool,
     /// These two are the runner's.
     pub request_size: RequestSize,
     pub failure_sets_exit_status: bool,
@@ -57,6 +60,8 @@ pub(crate) struct Schedule<'a> {
     pub(super) occupancy: Occupancy,
     pub(super) groups: Groups,
     pub(super) strikes: Strikes,
+    /// The units that took a process down while it was loading them all.
+    pub(super) culprits: HashSet<UnitId>,
 
     /// The results that are red now, each by its unit, its sample and its subject.
     pub(super) red: HashSet<(UnitIndex, usize, Subject)>,
@@ -111,6 +116,7 @@ impl<'a> Schedule<'a> {
             occupancy: Occupancy::new(settings.slots, settings.devices.len(), slots_per_device),
             groups: Groups::default(),
             strikes: Strikes::default(),
+            culprits: HashSet::new(),
             red: HashSet::new(),
             has_gap: false,
             skips: Skips::default(),

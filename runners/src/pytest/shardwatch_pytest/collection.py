@@ -47,11 +47,8 @@ class Tree:
         # file.
         self._curated: set[Path] = set()
 
-    def find_top_nodes(self, paths: list[str] | None) -> None:
-        """Runs pytest's own collection, without descending into what it finds.
-
-        It starts from `paths`, or else from those on the command line.
-        """
+    def find_top_nodes(self) -> None:
+        """Runs pytest's own collection, without descending into what it finds."""
 
         def keep(node: Any) -> Iterator[pytest.Item]:
             self._add(node)
@@ -59,7 +56,7 @@ class Tree:
 
         vars(self._session)["genitems"] = keep
         try:
-            self._session.perform_collect(paths)
+            self._session.perform_collect()
         finally:
             del vars(self._session)["genitems"]
 

@@ -57,7 +57,7 @@ def suffix(settings: Settings) -> str:
     """Shards and configured lanes each leave a data file of their own, which
     `coverage combine` finds.
     """
-    if settings.line and settings.scope != "shard":
+    if settings.is_line and settings.scope != "shard":
         return ""
     return f".{settings.run_id[:16]}"
 

@@ -3,78 +3,50 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-from . import filters, named, prerequisites, problems, reports, traits, whole_lane
+from . import filters, named, prerequisites, reports, traits
 from .channel import Message, Wrapper
 from .collection import Tree, is_ignored, name_of
 from .conftests import SkippedFolders
+from .file import PASSED_OVER, File
 from .last_failed import LastFailed
-from .state import Result, State
-
-
-@dataclass
-class File:
-    """What has come of importing one file."""
-
-    # Its collectors. Without any, `answer` says why it has no tests.
-    nodes: list[Any] = field(default_factory=list)
-    answer: Message | None = None
-    items: list[pytest.Item] = field(default_factory=list)
-    needs_met: list[str] = field(default_factory=list)
-    result: Result = field(default_factory=Result)
-    # What it has sent or reported, if that had to wait until it was asked for.
-    problems: list[Message] = field(default_factory=list)
-    calls: list[Any] = field(default_factory=list)
+from .state import State
+from .whole_lane import WholeLane
 
 
 class Files:
-    def __init__(self, state: State, skipped_folders: SkippedFolders) -> None:
+    def __init__(
+        self,
+        state: State,
+        skipped_folders: SkippedFolders,
+        whole_lane: WholeLane | None,
+    ) -> None:
+        """With a `whole_lane`, that has every file before the first is asked for."""
         self.state = state
         self.settings = state.settings
         self.skipped_folders = skipped_folders
+        self.whole_lane = whole_lane
         self.bases = [state.path_of(base) for base in self.settings.bases]
+        self.named_outright: set[str] = set()
         # The tests of the latest file, and the node that holds the file.
         self.items: list[pytest.Item] = []
         self.parent: Any = None
-        # If the whole lane is collected at once: its units until then, and its files.
-        self.units_to_collect: list[str] = []
-        self.collected: dict[str, File] = {}
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self, session: pytest.Session) -> bool:
+    def pytest_collection(self, session: pytest.Session) -> bool | None:
         config = session.config
         settings = self.settings
-        self.named_outright = named.admit(config, settings.root, settings.named)
+        if not settings.is_line:
+            self.named_outright = named.admit(config, settings.root, settings.named)
+        if self.whole_lane:
+            return None
         self.last_failed = LastFailed(config, settings)
         self.tree = Tree(session)
-        if not settings.collects_lane and not settings.line:
-            self.tree.find_top_nodes(None)
-            return True
-        if settings.line and list(config.args) != self.state.paths_at_start:
-            note = "a hook has changed pytest's paths, but only the line's count"
-            self.state.channel.send_notes([note])
-        # A line may name single tests, which pytest would import at once.
-        paths = [as_argument(base) for base in self.bases] if settings.line else None
-        with whole_lane.hooks_held_back(config):
-            self.tree.find_top_nodes(paths)
-        if settings.collects_lane or self.hooks_need_every_test(session):
-            self.units_to_collect = settings.units("lane")
+        self.tree.find_top_nodes()
         return True
-
-    def hooks_need_every_test(self, session: pytest.Session) -> bool:
-        """A hook that checks the collection against a list fails on an empty one."""
-        if whole_lane.is_divided_by_plugin(session.config):
-            return True
-        try:
-            whole_lane.choose(session, [])
-        except (Exception, pytest.fail.Exception):
-            return True
-        return False
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Wrapper:
@@ -89,27 +61,21 @@ class Files:
     def collect(self, session: pytest.Session, request: Message) -> list[Message]:
         """Serves a `collect` request, and returns its answer."""
         state = self.state
-        banned = request["needs"]["banned"]
         state.leave_test()
-        state.working_folder.go_to_imports()
-        self.items = []
-        with filters.applied(session.config, "collect"):
-            if self.units_to_collect:
-                self.collect_lane(session, banned)
-            file = self.collected.pop(request["unit"], None)
-            if file is None:
-                file = self.import_file(session, request["unit"], banned)
-                if file.nodes:
-                    file.items = whole_lane.choose(session, file.items)
-        state.working_folder.go_to_tests()
         state.turn_to(request["unit"])
-        state.result = file.result
-        state.transcript.calls += file.calls
-        return [*file.problems, *self.answer(file)]
+        self.items = []
+        if self.whole_lane:
+            return self.answer(self.whole_lane.take(session, self.named_outright))
+        state.working_folder.go_to_imports()
+        with filters.applied(session.config, "collect"):
+            file = self.import_file(session, request["needs"]["banned"])
+        state.working_folder.go_to_tests()
+        return self.answer(file)
 
     def answer(self, file: File) -> list[Message]:
+        result = self.state.result
         if not file.nodes:
-            return [file.answer or file.result.message()]
+            return [file.answer or result.message()]
         self.items = file.items
         self.parent = file.nodes[0].parent
         collected = {
@@ -121,49 +87,15 @@ class Files:
             "has_prerequisites": prerequisites.are_declared(self.items),
         }
         # A skipped class leaves the file's other tests to speak for it.
-        if file.result.failed or (file.result.status == "skipped" and not self.items):
-            return [file.result.message(), collected]
+        if result.failed or (result.status == "skipped" and not self.items):
+            return [result.message(), collected]
         return [collected]
 
-    def collect_lane(self, session: pytest.Session, banned: list[str]) -> None:
-        """Imports every file, and calls the suite's hooks once with all the tests."""
+    def import_file(self, session: pytest.Session, banned: list[str]) -> File:
         state = self.state
-        units = self.units_to_collect
-        self.units_to_collect = []
-        for unit in units:
-            state.result = Result()
-            state.held_problems = []
-            file = self.import_file(session, unit, banned, f"importing {unit}")
-            file.problems = state.held_problems
-            file.calls = state.transcript.calls
-            state.transcript.calls = []
-            self.collected[unit] = file
-            state.channel.send({"event": "progress"})
-        state.held_problems = None
-        state.result = Result()
-        state.enter("collection")
-        items = [item for file in self.collected.values() for item in file.items]
-        chosen = whole_lane.by_file(whole_lane.choose(session, items))
-        for unit, file in self.collected.items():
-            file.items = chosen.get(state.path_of(unit), [])
-
-    def import_file(
-        self,
-        session: pytest.Session,
-        unit: str,
-        banned: list[str],
-        need: str | None = None,
-    ) -> File:
-        """With a `need`, a hang or crash in the import is put down to that."""
-        state = self.state
-        state.turn_to(unit)
-        file = File(result=state.result)
+        file = File()
         if self.last_failed.passes_over(state.path):
-            file.answer = {"event": "passed-over"}
-            return file
-        if need in banned:
-            state.result.reason = str(need)
-            return file
+            return File(answer=PASSED_OVER)
         if not self.list_folders_above(banned, file.needs_met):
             return file
         nodes = self.tree.take(state.path)
@@ -173,34 +105,13 @@ class Files:
             session.isinitpath(state.path)
             and is_ignored(session, state.path, self.bases)
         ):
-            is_named = unit in self.named_outright
+            is_named = state.unit in self.named_outright
             file.answer = self.tree.explain_absence(state.path, self.bases, is_named)
             return file
-        state.enter("collection", [{"what": need}] if need else None)
         file.nodes = nodes
-        file.items = [item for node in nodes for item in session.genitems(node)]
-        if self.settings.line and unit in self.settings.line.tests:
-            file.items = self.named_tests(file.items, self.settings.line.tests[unit])
+        items = [item for node in nodes for item in session.genitems(node)]
+        file.items = choose(session, items)
         return file
-
-    def named_tests(
-        self, items: list[pytest.Item], names: list[str]
-    ) -> list[pytest.Item]:
-        """Those that the line names, each by its id or by its function or class."""
-        chosen: dict[pytest.Item, None] = {}
-        for name in names:
-            starts = (f"{name}::", f"{name}[")
-            found = [
-                item
-                for item in items
-                if name_of(item) == name or name_of(item).startswith(starts)
-            ]
-            chosen.update(dict.fromkeys(found))
-            result = self.state.result
-            if not found and not result.failed and result.status != "skipped":
-                message = f"the line names `{name}`, and the file has no such test"
-                self.state.fail(problems.problem("collection", message, ""))
-        return list(chosen)
 
     def list_folders_above(self, banned: list[str], needs_met: list[str]) -> bool:
         """Loads each `conftest.py` above the file, and adds those to `needs_met`.
@@ -227,6 +138,13 @@ class Files:
         return obstacle is None
 
 
-def as_argument(path: Path) -> str:
-    """pytest would take a bracket in the folders above for a part of a test's name."""
-    return os.path.relpath(path) if "[" in str(path) else str(path)
+def choose(session: pytest.Session, items: list[pytest.Item]) -> list[pytest.Item]:
+    """Lets the suite's hooks choose and order the tests."""
+    session.items = items
+    hook = session.config.hook
+    hook.pytest_collection_modifyitems(
+        session=session, config=session.config, items=session.items
+    )
+    hook.pytest_collection_finish(session=session)
+    session.testscollected += len(session.items)
+    return session.items

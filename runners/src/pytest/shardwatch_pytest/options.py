@@ -73,7 +73,7 @@ def foreign_paths(config: pytest.Config, settings: Settings) -> list[str]:
     for path in settings.paths:
         with contextlib.suppress(ValueError):
             paths.remove(path)
-    return [] if settings.line else paths
+    return [] if settings.is_line else paths
 
 
 def refuse_unusable(config: pytest.Config, settings: Settings) -> None:
@@ -94,7 +94,7 @@ def notes(config: pytest.Config, settings: Settings) -> list[str]:
         note for name, note in WITHOUT_EFFECT.items() if getattr(options, name, None)
     ]
     # A line's own -n and --dist have been made the lane's.
-    if not settings.line:
+    if not settings.is_line:
         if getattr(options, "numprocesses", None) not in (None, settings.slots):
             found.append("pytest's -n has no effect; use --jobs")
         if getattr(options, "dist", "no") not in ("no", "loadgroup"):
@@ -103,6 +103,17 @@ def notes(config: pytest.Config, settings: Settings) -> list[str]:
         f"`{path}` in pytest's command or options selects nothing; "
         "the lane's `include` does"
         for path in foreign_paths(config, settings)
+    ]
+
+
+def notes_on_hooks(config: pytest.Config) -> list[str]:
+    """One for each `conftest.py` that would have had a say in the loop over tests."""
+    hooks = config.hook.pytest_runtestloop.get_hookimpls()
+    return [
+        f"pytest_runtestloop in {hook.plugin_name} is not called"
+        for hook in hooks
+        if hook.plugin_name.endswith("conftest.py")
+        and not (hook.hookwrapper or getattr(hook, "wrapper", False))
     ]
 
 

@@ -54,7 +54,8 @@ class Reports:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_collectreport(self, report: pytest.CollectReport) -> Wrapper:
-        take_collect_report(self.state, report)
+        if not self.state.is_collecting_lane:
+            take_collect_report(self.state, report)
         yield from self.count_failures()
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -126,6 +127,8 @@ def properties_of(report: pytest.TestReport) -> list[tuple[str, str]]:
 
 
 def take_collect_report(state: State, report: pytest.CollectReport) -> None:
+    if not report.passed:
+        state.transcript.add_report(report)
     if report.failed:
         state.fail(problems.from_report(report, "collection", state.path))
     elif report.skipped:

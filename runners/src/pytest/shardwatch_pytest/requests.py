@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from . import filters, needs, prerequisites, problems, terminal
+from . import filters, needs, options, prerequisites, problems, terminal
 from .channel import Message
 from .collection import folder_of
 from .files import Files
@@ -27,12 +27,14 @@ class Requests:
         self.files = files
         self.limits = limits
         self.last_word = last_word
+        self.tests_run = 0
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         state = self.state
         if state.result.failed:
             return True
+        self.channel.send_notes(options.notes_on_hooks(session.config))
         state.working_folder.start_here()
         state.enter("collection")
         imports_by_name = session.config.getoption("importmode") != "importlib"
@@ -85,7 +87,6 @@ class Requests:
             state.is_serving = False
         except BaseException as error:
             state.is_serving = False
-            state.held_problems = None
             state.fail(
                 problems.from_exception(error, state.phase, stopped_session=True)
             )
@@ -127,6 +128,9 @@ class Requests:
             if request["next"] is None
             else self.files.items[request["next"]]
         )
+        self.tests_run += 1
+        if self.files.whole_lane and self.tests_run == len(session.items):
+            following = None
         session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         state.expected_next = following
         prerequisite = None

@@ -9,14 +9,6 @@ from pathlib import Path
 
 
 @dataclass
-class Line:
-    """What a line that was given to `shardwatch run` selects."""
-
-    # By unit: the tests that were named in it, unless all of it is wanted.
-    tests: dict[str, list[str]]
-
-
-@dataclass
 class Settings:
     folder: Path
     root: Path
@@ -26,7 +18,12 @@ class Settings:
     slots: int
     # It is the first worker of the run.
     is_first: bool
+    # Whether pytest collects everything at once. If so: the list of `units` that it is
+    # held to, or the only unit, and the units whose import has hung or crashed.
     collects_lane: bool
+    collects: str | None
+    only_unit: str | None
+    unimportable: list[str]
     # The markers that the lane's overrides name.
     markers: list[str]
     # The variables that are set for this process alone.
@@ -37,7 +34,8 @@ class Settings:
     arguments: list[str]
     # The files that were asked for by name, outright or by a pattern.
     named: dict[str, list[str]]
-    line: Line | None
+    # The command is one that was given to `shardwatch run`.
+    is_line: bool
     # What the run is: the `whole` lane, a `shard`, a `selection`, or bisect's `trial`.
     scope: str
     units_file: str
@@ -50,7 +48,6 @@ class Settings:
             return None
         fields = json.loads(Path(folder, "settings").read_bytes())
         fields["root"] = Path(fields["root"])
-        fields["line"] = fields["line"] and Line(**fields["line"])
         return cls(folder=Path(folder), **fields)
 
     def path_of(self, unit: str) -> Path:

@@ -14,7 +14,7 @@ def confine(config: Any, settings: Settings) -> None:
 
     Ours are folders, which may hold files of other lanes and shards.
     """
-    is_as_typed = settings.line and settings.scope == "whole"
+    is_as_typed = settings.is_line and settings.scope == "whole"
     if hasattr(config.option, "update_snapshots") and not is_as_typed:
         units = settings.units("planned")
         config.option.file_or_dir = [str(settings.path_of(unit)) for unit in units]

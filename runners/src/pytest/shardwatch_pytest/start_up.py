@@ -63,7 +63,6 @@ class StartUp:
     def adapt_options(self, config: pytest.Config) -> None:
         settings = self.settings
         options.refuse_unusable(config, settings)
-        self.state.paths_at_start = list(config.args)
         self.channel.send_notes(options.notes(config, settings))
         self.state.most_failures = config.option.maxfail or 0
         options.take_over(config, settings, starts_run=self.starts_run)

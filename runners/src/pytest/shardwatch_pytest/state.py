@@ -61,7 +61,6 @@ class State:
         self.output_has_reader = False
         # The suite's `--maxfail`, or 0.
         self.most_failures = 0
-        self.paths_at_start: list[str] = []
         self.is_serving = False
         self.working_folder = WorkingFolder()
         # The file that was asked for last, as shardwatch names it and as pytest does.
@@ -77,8 +76,8 @@ class State:
         # How much of the session's `testsfailed` comes from reports, and not from
         # hooks.
         self.failed_reports = 0
-        # The failures of a file that has not been asked for yet.
-        self.held_problems: list[Message] | None = None
+        # Meanwhile, each report waits until its file is asked for.
+        self.is_collecting_lane = False
         self.phase = "start-up"
         self.result = Result()
 
@@ -103,7 +102,4 @@ class State:
         it.
         """
         self.result.failed = True
-        if self.held_problems is None:
-            self.channel.send(problem)
-        else:
-            self.held_problems.append(problem)
+        self.channel.send(problem)

@@ -40,10 +40,6 @@ class Transcript:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.add_report(report)
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if not report.passed:
-            self.add_report(report)
-
     def add_report(self, report: Any) -> None:
         data = self.config.hook.pytest_report_to_serializable(
             config=self.config, report=report

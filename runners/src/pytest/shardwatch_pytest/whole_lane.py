@@ -1,62 +1,159 @@
-"""Collects all of the lane's files at once, for hooks that must see every test."""
+"""Lets pytest collect everything in its own way, and then hands that out by file."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+import itertools
+import os
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-CHOOSING_HOOKS = ("pytest_collection_modifyitems", "pytest_collection_finish")
-# Options with which pytest-split, pytest-test-groups and pytest-testmon take a part.
-DIVIDING_OPTIONS = ("splits", "test-group-count", "testmon")
+from . import reports
+from .channel import Wrapper
+from .collection import Tree, folder_of
+from .conftests import SkippedFolders
+from .file import PASSED_OVER, File
+from .state import State
+
+ORDER_NOTE = "the suite orders tests across files; here each file's tests run together"
 
 
-def is_divided_by_plugin(config: pytest.Config) -> bool:
-    """Such a plugin would take its part of each file, and not of the whole."""
-    has_pytest_shard = getattr(config.option, "num_shards", None) not in (None, 1)
-    options = (getattr(config.option, name, None) for name in DIVIDING_OPTIONS)
-    return has_pytest_shard or any(options)
+class WholeLane:
+    def __init__(self, state: State, skipped_folders: SkippedFolders) -> None:
+        self.state = state
+        self.settings = settings = state.settings
+        self.skipped_folders = skipped_folders
+        self.units = {settings.path_of(unit): unit for unit in settings.units("lane")}
+        self.real_paths: dict[str, Path] = {}
+        self.unimportable = set(map(settings.path_of, settings.unimportable))
+        # With these, no other file is imported.
+        self.only: set[Path] | None = None
+        if settings.collects is not None:
+            self.only = set(map(settings.path_of, settings.units(settings.collects)))
+        if settings.only_unit is not None:
+            self.only = {settings.path_of(settings.only_unit)}
+        self.folders = {folder for path in self.only or () for folder in path.parents}
+        self.files: dict[Path, File] = {}
+        # By file or folder: the reports that did not pass.
+        self.obstacles: dict[Path, list[pytest.CollectReport]] = {}
+
+    def known_as(self, path: Path) -> Path:
+        """The path that shardwatch has for a file which pytest reached by a link."""
+        if path in self.units:
+            return path
+        if not self.real_paths:
+            self.real_paths = {os.path.realpath(known): known for known in self.units}
+        return self.real_paths.get(os.path.realpath(path), path)
+
+    def unit_of(self, path: Path) -> str:
+        return self.units.get(path) or os.path.relpath(path, self.settings.root)
+
+    def is_unwanted(self, path: Path) -> bool:
+        if path in self.unimportable or self.skipped_folders.reason_for(path):
+            return True
+        return self.only is not None and path not in self.only
+
+    def names_unwanted_file(self, argument: str) -> bool:
+        path = Path(os.path.abspath(argument.partition("::")[0]))
+        return path.is_file() and self.is_unwanted(self.known_as(path))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> Wrapper:
+        config = session.config
+        config.args = [
+            word for word in config.args if not self.names_unwanted_file(word)
+        ]
+        self.state.is_collecting_lane = True
+        outcome = yield
+        self.state.is_collecting_lane = False
+        if not outcome.excinfo:
+            self.sort_into_files(session.items)
+            self.tell_of_strays()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """Keeps the `conftest.py` files of other lanes from being loaded."""
+        is_foreign = self.only is not None and collection_path not in self.folders
+        return True if is_foreign and collection_path.is_dir() else None
+
+    @pytest.hookimpl(specname="pytest_make_collect_report", tryfirst=True)
+    def pytest_make_collect_report_unless_unwanted(
+        self, collector: pytest.Collector
+    ) -> pytest.CollectReport | None:
+        if is_in_file(collector) and self.is_unwanted(self.known_as(collector.path)):
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        return None
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        channel = self.state.channel
+        path = folder_of(collector) or self.known_as(collector.path)
+        if is_in_file(collector):
+            need = {"what": f"importing {self.unit_of(path)}"}
+            channel.write_position("collection", None, [need])
+            if isinstance(collector, pytest.File):
+                self.files.setdefault(path, File()).nodes.append(collector)
+                channel.send({"event": "progress"})
+        outcome = yield
+        channel.write_position("start-up", None, None)
+        if not outcome.excinfo and not outcome.get_result().passed:
+            self.obstacles.setdefault(path, []).append(outcome.get_result())
+
+    def sort_into_files(self, items: list[pytest.Item]) -> None:
+        stretches = []
+        for holder, its_items in itertools.groupby(items, holder_of):
+            path = self.known_as(holder.path)
+            file = self.files.setdefault(path, File())
+            file.nodes = file.nodes or [holder]
+            file.items += its_items
+            stretches.append(path)
+        order = [path for path, _ in itertools.groupby(stretches)]
+        if len(set(order)) < len(order) and not self.settings.has_workers:
+            self.state.channel.send_notes([ORDER_NOTE])
+
+    def tell_of_strays(self) -> None:
+        """A line's hooks can find tests that could not be seen beforehand."""
+        if self.only is not None:
+            return
+        found = [path for path, file in self.files.items() if file.items]
+        covered = {folder for path in self.units for folder in path.parents}
+        found += [path for path in self.obstacles if path not in covered]
+        strays = [self.unit_of(path) for path in found if path not in self.units]
+        if strays:
+            self.state.channel.send({"event": "strays", "units": strays})
+
+    def take(self, session: pytest.Session, named_outright: set[str]) -> File:
+        """The file that was asked for last. Its failures are reported now."""
+        state = self.state
+        skip_reason = self.skipped_folders.reason_for(state.path)
+        if skip_reason is not None:
+            state.result.set("skipped", skip_reason)
+            return File()
+        file = self.files.pop(state.path, File())
+        places = [state.path] if file.nodes else [state.path, *state.path.parents]
+        obstacles = [
+            report for place in places for report in self.obstacles.get(place, ())
+        ]
+        for report in obstacles:
+            reports.take_collect_report(state, report)
+        if file.nodes or obstacles:
+            return file
+        # The user's own options have had their say on a line's files.
+        is_chosen = self.settings.is_line or session.config.getoption("lf", False)
+        if is_chosen and state.path.exists():
+            return File(answer=PASSED_OVER)
+        is_named = state.unit in named_outright
+        bases = list(map(state.path_of, self.settings.bases))
+        return File(answer=Tree(session).explain_absence(state.path, bases, is_named))
 
 
-class WithoutChoosingHooks:
-    def __init__(self, hooks: Any) -> None:
-        self._hooks = hooks
-
-    def __getattr__(self, name: str) -> Any:
-        if name in CHOOSING_HOOKS:
-            return lambda **_: None
-        return getattr(self._hooks, name)
+def is_in_file(collector: Any) -> bool:
+    return folder_of(collector) is None and not isinstance(collector, pytest.Session)
 
 
-@contextlib.contextmanager
-def hooks_held_back(config: Any) -> Iterator[None]:
-    """Keeps the hooks from being called before there are any tests."""
-    hooks = config.hook
-    config.hook = WithoutChoosingHooks(hooks)
-    try:
-        yield
-    finally:
-        config.hook = hooks
-
-
-def choose(session: pytest.Session, items: list[pytest.Item]) -> list[pytest.Item]:
-    """Lets the suite's hooks choose and order the tests."""
-    session.items = items
-    hook = session.config.hook
-    hook.pytest_collection_modifyitems(
-        session=session, config=session.config, items=session.items
-    )
-    hook.pytest_collection_finish(session=session)
-    session.testscollected += len(session.items)
-    return session.items
-
-
-def by_file(items: list[pytest.Item]) -> dict[Path, list[pytest.Item]]:
-    files: dict[Path, list[pytest.Item]] = {}
-    for item in items:
-        file: Any = item.getparent(pytest.File) or item
-        files.setdefault(file.path, []).append(item)
-    return files
+def holder_of(item: pytest.Item) -> Any:
+    """Its file or, for a test that a folder's collector gave, that collector."""
+    file_class: Any = pytest.File
+    file = item.getparent(file_class)
+    return item.parent if file is None else file

@@ -26,6 +26,7 @@ from .requests import Requests
 from .settings import Settings
 from .start_up import StartUp
 from .state import State
+from .whole_lane import WholeLane
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -39,7 +40,9 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     gc.freeze()
     state = State(settings)
     interrupts.allow(state)
-    files = Files(state, SkippedFolders(pluginmanager))
+    skipped_folders = SkippedFolders(pluginmanager)
+    whole_lane = WholeLane(state, skipped_folders) if settings.collects_lane else None
+    files = Files(state, skipped_folders, whole_lane)
     limits = Limits(state)
     last_word = LastWord(state.channel, settings)
     plugins = {
@@ -53,5 +56,7 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
         "requests": Requests(state, files, limits, last_word),
         "last-word": last_word,
     }
+    if whole_lane:
+        plugins["whole-lane"] = whole_lane
     for name, plugin in plugins.items():
         pluginmanager.register(plugin, f"shardwatch-{name}")

@@ -67,6 +67,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         .map(|device| device.to_string())
         .collect();
     let slots = lane.slots(scenario.slots, devices.len());
+    let units = scenario.units();
     let settings = Settings {
         slots,
         devices: &devices,
@@ -74,6 +75,8 @@ pub(super) fn run(scenario: &Scenario) -> History {
         repeat: 1,
         fail_fast: scenario.fail_fast,
         proves_green: true,
+        takes_strays: true,
+        lane_units: &units,
         request_size: if scenario.has_warm_processes {
             RequestSize::ONE_TEST
         } else {
