@@ -184,6 +184,8 @@ impl Schedule<'_> {
             && self.plan_retry(slot, owner, &subject, &attempt, judgement.happened);
         let stays_red = outcome.is_red() && !retrying;
         let key = (owner.index, owner.terms.sample, subject.clone());
+        // Several processes may each have trouble outside a unit's tests, which is one result.
+        let is_counted = !subject.is_test() && self.red.contains(&key);
         if outcome.is_red() {
             self.red.insert(key);
         } else if outcome == Outcome::Flaky {
@@ -212,7 +214,9 @@ impl Schedule<'_> {
         }
         self.has_gap |= outcome == Outcome::NotRun;
         if stays_red {
-            self.count_failure(owner.index);
+            if !is_counted {
+                self.count_failure(owner.index);
+            }
             self.take_lasting_red(slot, subject);
         } else if may_have_lacked_a_device {
             self.add_skip(slot, owner, subject, outcome);
