@@ -108,6 +108,17 @@ def commands(folder: Path) -> Race:
     return Race(ours, ["ctest", "-j2", "--test-dir", "build"], folder)
 
 
+def ctest_line(folder: Path) -> Race:
+    """The same commands, read from the very line that the peer is."""
+    peer = commands(folder).peer
+    return Race([SHARDWATCH, "run", "--", *peer], peer, folder)
+
+
+def pytest_line(folder: Path) -> Race:
+    peer = pytest_files(folder).peer
+    return Race([SHARDWATCH, "run", "--", *peer], peer, folder)
+
+
 def long_file(folder: Path) -> Race:
     test = (
         "@pytest.mark.parametrize('n', range(40))\n"
@@ -120,5 +131,14 @@ def long_file(folder: Path) -> Race:
 
 RACES = {
     race.__name__: race
-    for race in (slangpy, pytest_files, pytest_floor, rust_tests, commands, long_file)
+    for race in (
+        slangpy,
+        pytest_files,
+        pytest_line,
+        pytest_floor,
+        rust_tests,
+        commands,
+        ctest_line,
+        long_file,
+    )
 }

@@ -16,7 +16,7 @@ jobs:
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       # Linked against an old glibc and not statically, since the probes load the system's GPU drivers.
@@ -29,7 +29,7 @@ jobs:
           "$RUNNER_TEMP/try/bin/pip" install dist/*.whl
           "$RUNNER_TEMP/try/bin/shardwatch" --version
           tar -czf "dist/shardwatch-$(uname -m)-linux.tar.gz" LICENSE -C "$RUNNER_TEMP/try/bin" shardwatch
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist-${{ matrix.runner }}
           path: dist
@@ -41,7 +41,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true

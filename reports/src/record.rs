@@ -311,6 +311,8 @@ pub enum NoteKind {
     Releases,
     /// Shards were repeated a different number of times.
     Repeat,
+    /// A checker has found something in a test that did not fail.
+    Sanitizer,
     /// Only part of the lane was asked for.
     Selection,
     Stopped,

@@ -1,14 +1,18 @@
 //! The session of a framework whose every process serves one request and then exits.
 
+use std::rc::Rc;
+
 use anyhow::Result;
 use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{ProcessId, Spec, Termination, TreeEvent};
 
 use crate::framework::{RequestSize, Runner};
-use crate::ids::{Subject, UnitId};
+use crate::ids::{Subject, TestName, UnitId};
+use crate::report::Report;
 use crate::session::{
     self, Absence, Action, Event, Needs, Position, Request, Session, Step, WorkerSetting,
 };
+use crate::ties::{Place, Pools, Ties};
 
 /// How such a framework starts its processes. `Batches` makes a `Runner` of it.
 pub(crate) trait Launcher {
@@ -20,16 +24,48 @@ pub(crate) trait Launcher {
     /// Why there is nothing to run in the unit, if that is so.
     fn absence(&self, unit: &UnitId) -> Option<Absence>;
 
+    /// Whether the unit needs `list` although it has no list of tests.
+    fn must_look_up(&self, _unit: &UnitId) -> bool {
+        false
+    }
+
     /// A process that lists the tests of a unit that has them.
     fn list(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch>;
 
-    fn run(
-        &self,
-        unit: &UnitId,
-        tests: &[Subject],
-        needs: &Needs,
-        setting: &WorkerSetting,
-    ) -> Result<Launch>;
+    /// The results that need no process, each with its test's position. If there are any, the
+    /// other tests are asked for again.
+    fn settled(&self, _batch: &Batch<'_>) -> Vec<(usize, Report)> {
+        Vec::new()
+    }
+
+    /// A process that runs the batch's tests, or the first few. The rest are asked for again.
+    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch>;
+
+    fn ties(&self, _unit: &UnitId) -> Option<Rc<Ties>> {
+        None
+    }
+
+    fn pools(&self) -> Option<Pools> {
+        None
+    }
+}
+
+/// Tests to run, in the order of their listing.
+pub(crate) struct Batch<'a> {
+    pub unit: &'a UnitId,
+    pub tests: &'a [Subject],
+    pub needs: &'a Needs,
+    pub grants: &'a [Option<Place>],
+}
+
+impl Batch<'_> {
+    /// Each test's position and name.
+    pub(crate) fn names(&self) -> impl Iterator<Item = (usize, &TestName)> {
+        self.tests
+            .iter()
+            .enumerate()
+            .filter_map(|(position, test)| Some((position, test.name()?)))
+    }
 }
 
 /// A process to start, and what follows it.
@@ -56,6 +92,11 @@ pub(crate) trait Decoder {
     /// gone.
     fn lost_its_files(&self) -> bool {
         false
+    }
+
+    /// As `Session::look_around`.
+    fn look_around(&mut self) -> Vec<Event> {
+        Vec::new()
     }
 
     fn position(&mut self) -> Position;
@@ -104,6 +145,14 @@ impl<L: Launcher> Runner for Batches<L> {
     fn request_size(&self) -> RequestSize {
         RequestSize::COMMAND_LINE
     }
+
+    fn ties(&self, unit: &UnitId) -> Option<Rc<Ties>> {
+        self.0.ties(unit)
+    }
+
+    fn pools(&self) -> Option<Pools> {
+        self.0.pools()
+    }
 }
 
 struct BatchSession<'a> {
@@ -119,14 +168,38 @@ impl Session for BatchSession<'_> {
                 if let Some(absence) = self.launcher.absence(unit) {
                     return Ok(Step::answer([Event::Absent(absence)]));
                 }
-                if known.is_some() || !self.launcher.has_tests(unit) {
+                let lacks_list = known.is_none() && self.launcher.has_tests(unit);
+                if !lacks_list && !self.launcher.must_look_up(unit) {
                     return Ok(Step::answer([Event::Opened]));
                 }
                 self.launcher.list(unit, &self.setting)?
             }
             Request::Run {
-                unit, tests, needs, ..
-            } => self.launcher.run(unit, tests, needs, &self.setting)?,
+                unit,
+                tests,
+                needs,
+                grants,
+                ..
+            } => {
+                let batch = Batch {
+                    unit,
+                    tests,
+                    needs,
+                    grants,
+                };
+                let settled = self.launcher.settled(&batch);
+                if !settled.is_empty() {
+                    let finished = |(position, report)| Event::Finished {
+                        test: Some(position),
+                        report,
+                        output: String::new(),
+                    };
+                    return Ok(Step::answer(Vec::from_iter(
+                        settled.into_iter().map(finished),
+                    )));
+                }
+                self.launcher.run(&batch, &self.setting)?
+            }
             // Its process exits by itself, and takes no further request.
             Request::Leave { .. } | Request::Exit { .. } => return Ok(Step::answer([])),
         };
@@ -141,6 +214,12 @@ impl Session for BatchSession<'_> {
         self.decoder
             .as_mut()
             .map_or_else(Vec::new, |decoder| decode(decoder.as_mut(), event))
+    }
+
+    fn look_around(&mut self) -> Vec<Event> {
+        self.decoder
+            .as_mut()
+            .map_or_else(Vec::new, |decoder| decoder.look_around())
     }
 
     fn position(&mut self, _member: Option<ProcessId>) -> Position {

@@ -1,18 +1,21 @@
 //! What each test framework offers: before a run as a `Framework`, and during one as a `Runner`.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
+use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
 use serde::Serialize;
-use shardwatch_reports::record::Note;
+use shardwatch_reports::record::{Note, NoteKind};
 use shardwatch_watchdog::{Deadline, Host, Stop};
 
 use crate::controller::Controller;
 use crate::ids::UnitId;
 use crate::line::Line;
 use crate::session::{Session, WorkerSetting};
-use crate::suite::Suite;
+use crate::suite::{Isolation, Suite};
+use crate::ties::{Pools, Ties};
 
 pub trait Framework: Sync {
     /// The value of `runner` in a configuration.
@@ -26,10 +29,9 @@ pub trait Framework: Sync {
         true
     }
 
-    /// The files that show a folder to be a project of this framework's. With none, `detect` is
-    /// never called.
-    fn project_files(&self) -> &'static [&'static str] {
-        &[]
+    /// Whether the folder looks like a project of this framework's. Otherwise `detect` is not called.
+    fn is_project(&self, _folder: &Utf8Path) -> bool {
+        false
     }
 
     /// Works out what a plain run of the framework would test in the folder of `suite`, which has
@@ -59,6 +61,11 @@ pub trait Framework: Sync {
     /// Whether the keys `xdist` and `collect` mean anything to it.
     fn has_warm_workers(&self) -> bool {
         false
+    }
+
+    /// Whether its units are files. Otherwise they are names, which only `units` can find.
+    fn has_files(&self) -> bool {
+        true
     }
 
     /// The units of the `files` that the suite's patterns match.
@@ -95,7 +102,28 @@ pub struct Reading {
     pub env: Vec<(String, String)>,
     /// `None` if it is one plain process.
     pub workers: Option<Workers>,
+    pub isolation: Option<Isolation>,
+    pub retries: Option<usize>,
     pub line: Line,
+}
+
+impl Reading {
+    /// For a line that runs one test at a time, and could share its units out among more jobs.
+    pub(crate) fn serial(detected: Detected, env: Vec<(String, String)>, line: Line) -> Self {
+        let workers = Workers {
+            count: 1,
+            is_automatic: false,
+            share_files: true,
+        };
+        Self {
+            detected,
+            env,
+            workers: Some(workers),
+            isolation: None,
+            retries: None,
+            line,
+        }
+    }
 }
 
 pub struct Workers {
@@ -140,6 +168,20 @@ pub struct Wanted {
     pub is_narrowed: bool,
 }
 
+impl Prepared {
+    /// `notes` are about options that have no effect.
+    pub(crate) fn with_notes(runner: impl Runner + 'static, notes: Vec<String>) -> Self {
+        let notes = notes
+            .into_iter()
+            .map(|text| Note::new(NoteKind::Option, text))
+            .collect();
+        Self::Runner {
+            runner: Box::new(runner),
+            notes,
+        }
+    }
+}
+
 /// A runner, or why the tests cannot be started.
 pub enum Prepared {
     Runner {
@@ -166,6 +208,16 @@ pub trait Runner {
     }
 
     fn request_size(&self) -> RequestSize;
+
+    /// For any unit of the lane, be it in this run or not.
+    fn ties(&self, _unit: &UnitId) -> Option<Rc<Ties>> {
+        None
+    }
+
+    /// What the units' claims are served from, if the suite says so.
+    fn pools(&self) -> Option<Pools> {
+        None
+    }
 
     fn controller(&self) -> Option<&dyn Controller> {
         None

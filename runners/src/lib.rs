@@ -8,11 +8,15 @@
 mod arguments;
 mod batch;
 mod cargo;
+mod catch2;
 mod command;
 mod controller;
+mod ctest;
 #[cfg(test)]
 mod cuts;
 pub mod device_errors;
+mod doctest;
+mod executable;
 mod faulthandler;
 pub mod files;
 mod findings;
@@ -24,9 +28,13 @@ mod listing;
 mod opaque;
 mod pytest;
 mod report;
+pub mod sanitizers;
 mod session;
 mod suite;
+mod ties;
 mod tracebacks;
+mod words;
+mod xml;
 
 pub use controller::{Controller, Ending, Judged};
 pub use faulthandler::Dump;
@@ -44,12 +52,16 @@ pub use session::{
     SuiteLimit, TestTraits, Traits, WorkerSetting,
 };
 pub use suite::{Collect, Isolation, Suite};
+pub use ties::{Claim, Place, Pools, Resource, Ties};
 pub use tracebacks::without_appendix;
 
 /// Every framework. The first is the default, and the first to be looked for in a project.
 pub const FRAMEWORKS: &[&dyn Framework] = &[
     &pytest::Pytest,
     &cargo::Cargo,
+    &ctest::CTest,
     &gtest::GoogleTest,
+    &catch2::Catch2,
+    &doctest::Doctest,
     &command::Command,
 ];

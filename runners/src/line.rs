@@ -6,6 +6,40 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::ids::UnitId;
 
+/// Programs that may be given a framework's name, and cannot carry a worker of ours.
+const NOT_WRAPPERS: [&str; 18] = [
+    "bazel",
+    "deepspeed",
+    "docker",
+    "just",
+    "make",
+    "mpiexec",
+    "mpirun",
+    "ninja",
+    "nox",
+    "npm",
+    "pip",
+    "podman",
+    "srun",
+    "ssh",
+    "task",
+    "torch.distributed.run",
+    "torchrun",
+    "tox",
+];
+/// Wrappers' options whose value is a package or an environment, as in `uv run --with pytest`.
+const NAMING_OPTIONS: [&str; 9] = [
+    "--with",
+    "-w",
+    "--from",
+    "--group",
+    "--extra",
+    "--name",
+    "-n",
+    "--environment",
+    "-e",
+];
+
 /// What a suite keeps of the line that it was read from.
 #[derive(Clone, Debug, Default)]
 pub struct Line {
@@ -20,6 +54,8 @@ pub struct Line {
     pub tests: BTreeMap<String, Vec<String>>,
     /// The one unit of a line that no framework can read.
     pub single_unit: Option<UnitId>,
+    /// Where it asks for a JUnit file that its framework can no longer write.
+    pub junit: Option<Utf8PathBuf>,
 }
 
 impl Line {
@@ -60,4 +96,39 @@ pub(crate) fn take_variables(words: &mut Vec<String>) -> Vec<(String, String)> {
     }
     words.drain(..end);
     variables
+}
+
+/// The position of the first word that `is_program`, if only wrappers come before it.
+pub(crate) fn position_behind_wrappers(
+    words: &[String],
+    is_program: impl Fn(&str) -> bool,
+) -> Option<usize> {
+    let mut previous = "";
+    for (position, word) in words.iter().enumerate() {
+        if NOT_WRAPPERS.contains(&program_name(word)) {
+            return None;
+        }
+        if is_program(word) && !NAMING_OPTIONS.contains(&previous) {
+            return Some(position);
+        }
+        previous = word;
+    }
+    None
+}
+
+/// Fits the words before a framework's name to being run several times at once.
+pub(crate) fn adapt_wrappers(words: Vec<String>, env: &mut Vec<(String, String)>) -> Vec<String> {
+    let mut adapted = Vec::new();
+    for word in words {
+        match assignment(&word) {
+            // It would replace the path to our pytest plugin.
+            Some(variable) if variable.0 == "PYTHONPATH" => env.push(variable),
+            // Without this option, every process would ask for the same display.
+            _ if program_name(&word) == "xvfb-run" => {
+                adapted.extend([word, "--auto-servernum".into()])
+            }
+            _ => adapted.push(word),
+        }
+    }
+    adapted
 }

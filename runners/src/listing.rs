@@ -13,6 +13,8 @@ const MAX_LISTING_BYTES: usize = 64 << 20;
 pub(crate) enum Refusal {
     BadArguments(String),
     NotAListing,
+    /// It shows that the executable must be asked in another way, which the next listing will do.
+    AskAgain,
 }
 
 /// Follows a process that prints a unit's tests. `parse` gets its standard output or, if it fails,
@@ -21,7 +23,38 @@ pub(crate) fn launch(
     spec: Spec,
     parse: impl Fn(&str) -> Result<Vec<String>, Refusal> + 'static,
 ) -> Launch {
+    launch_with_statuses(spec, |status, _| status == 0, parse)
+}
+
+/// As `launch`, for a framework with more statuses that mean success. `is_success` also gets the
+/// standard output.
+pub(crate) fn launch_with_statuses(
+    spec: Spec,
+    is_success: fn(i32, &str) -> bool,
+    parse: impl Fn(&str) -> Result<Vec<String>, Refusal> + 'static,
+) -> Launch {
+    follow(spec, is_success, move |text| parse(text).map(Some))
+}
+
+/// As `launch`, for a unit that is one test, and of which `take_in` learns something.
+pub(crate) fn look_up(
+    spec: Spec,
+    take_in: impl Fn(&str) -> Result<(), Refusal> + 'static,
+) -> Launch {
+    follow(
+        spec,
+        |status, _| status == 0,
+        move |text| take_in(text).map(|()| None),
+    )
+}
+
+fn follow(
+    spec: Spec,
+    is_success: fn(i32, &str) -> bool,
+    parse: impl Fn(&str) -> Result<Option<Vec<String>>, Refusal> + 'static,
+) -> Launch {
     let decoder = Box::new(Listing {
+        is_success,
         parse,
         stdout: Vec::new(),
         stderr: Capture::unwatched(),
@@ -35,11 +68,12 @@ pub(crate) fn launch(
 
 struct Listing<Parse> {
     parse: Parse,
+    is_success: fn(i32, &str) -> bool,
     stdout: Vec<u8>,
     stderr: Capture,
 }
 
-impl<Parse: Fn(&str) -> Result<Vec<String>, Refusal>> Decoder for Listing<Parse> {
+impl<Parse: Fn(&str) -> Result<Option<Vec<String>>, Refusal>> Decoder for Listing<Parse> {
     fn output(&mut self, bytes: &[u8], _events: &mut Vec<Event>) {
         self.stderr.push(bytes);
     }
@@ -56,26 +90,29 @@ impl<Parse: Fn(&str) -> Result<Vec<String>, Refusal>> Decoder for Listing<Parse>
     }
 
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
-        let Some(code) = termination.code() else {
+        let Some(status) = termination.status() else {
             return false;
         };
-        let text = if code == 0 {
-            String::from_utf8_lossy(&self.stdout).into_owned()
-        } else {
+        let mut text = String::from_utf8_lossy(&self.stdout).into_owned();
+        let has_succeeded = (self.is_success)(status, &text);
+        if !has_succeeded {
             self.stderr.push(&std::mem::take(&mut self.stdout));
-            self.stderr.peek()
-        };
+            text = self.stderr.peek();
+        }
         match (self.parse)(&text) {
-            Ok(tests) if code == 0 => {
-                let listed = Event::Listed {
+            Ok(tests) if has_succeeded => {
+                let listed = |tests| Event::Listed {
                     tests: TestName::distinct(tests),
                     module: None,
                     traits: Default::default(),
                 };
-                events.extend([Event::Ready, listed, Event::Opened]);
+                events.push(Event::Ready);
+                events.extend(tests.map(listed));
+                events.push(Event::Opened);
                 return true;
             }
             Err(Refusal::BadArguments(message)) => events.push(Event::Rejected(message)),
+            Err(Refusal::AskAgain) => events.push(Event::StartOver),
             Ok(_) | Err(Refusal::NotAListing) => {}
         }
         false

@@ -17,6 +17,7 @@ use shardwatch_watchdog::{Capture, ProcessId, Spec, Termination, TreeEvent};
 use crate::faulthandler::Dump;
 use crate::ids::{Subject, TestName, UnitId};
 use crate::report::{Problem, Report};
+use crate::ties::{Place, Pools};
 
 /// Lasts for one process at the most.
 pub trait Session {
@@ -53,6 +54,8 @@ pub enum Request {
         tests: Vec<Subject>,
         next: Option<Subject>,
         needs: Needs,
+        /// For each of the unit's claims: what it has been given, unless there is no such resource.
+        grants: Vec<Option<Place>>,
     },
     /// Tear down all that the unit `next` does not share, or exit if this process cannot run it.
     Leave { next: UnitId, had_red: bool },
@@ -129,6 +132,8 @@ pub enum Event {
     },
     /// The framework has found tests in these, which are not among the lane's units.
     Strays(Vec<UnitId>),
+    /// The suite wants its units in this order, and this one has not been opened.
+    Reordered(Vec<UnitId>),
     /// The unit's tests can now be asked for.
     Opened,
     Absent(Absence),
@@ -150,6 +155,8 @@ pub enum Event {
         count: usize,
         is_per_unit: bool,
     },
+    /// These are what the run has from now on.
+    Pools(Pools),
     /// No further test is to start, for this reason.
     Halt(String),
     /// What the framework has to say about the whole run, for the console.
@@ -201,6 +208,25 @@ pub struct SuiteLimit {
     pub name: &'static str,
     /// It is this test's own, and not a default for all.
     pub is_own: bool,
+}
+
+impl SuiteLimit {
+    /// The longest limit, in seconds, and what stands for none.
+    const NONE: f64 = 1e9;
+
+    /// 0 `seconds` means no limit.
+    pub(crate) fn new(seconds: f64, name: &'static str, is_own: bool) -> Self {
+        let seconds = if seconds > 0.0 {
+            seconds.min(Self::NONE)
+        } else {
+            Self::NONE
+        };
+        Self {
+            after: Duration::from_secs_f64(seconds),
+            name,
+            is_own,
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -41,12 +41,13 @@ pub enum Collect {
     Lane,
 }
 
-/// What shares a process, where the framework leaves that open.
+/// What shares a process.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Isolation {
     Worker,
     File,
+    Test,
 }
 
 impl Suite {

@@ -28,7 +28,11 @@ pub(crate) fn units(host: &Host, lane: &Lane) -> Result<(Vec<UnitId>, Vec<Note>)
     let deadline = lane.deadline(host);
     let suite = lane.suite.clone();
     let search = move || candidates(&suite).with_context(|| suite.origin.clone());
-    let (files, mut notes) = host.interruptible(FINDING, deadline.clone(), search)?;
+    let (files, mut notes) = if lane.framework.has_files() {
+        host.interruptible(FINDING, deadline.clone(), search)?
+    } else {
+        Default::default()
+    };
     let units = lane
         .framework
         .units(host, &lane.suite, files, &deadline, &mut notes)?;

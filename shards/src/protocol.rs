@@ -95,6 +95,8 @@ pub(crate) enum Manner {
     Politely,
     /// If its stuck test can be broken off, it gets a moment to tear down and exit.
     AfterInterrupt,
+    /// Its command has exited, and what that started may serve other units until the run ends.
+    WithTheRun,
 }
 
 pub(crate) enum Reply {

@@ -105,8 +105,8 @@ pub(crate) fn typed(
     let mut picks = Picks::default();
     for word in words {
         let (path, test) = match word.split_once("::") {
-            Some((path, test)) => (path, Some(test)),
-            None => (word.as_str(), None),
+            Some((path, test)) if lane.framework.has_files() => (path, Some(test)),
+            _ => (word.as_str(), None),
         };
         let path = unit_of(lane, folder, path);
         // A line's hooks may find tests in a file that could not be foreseen.
@@ -157,7 +157,7 @@ fn advice(lane: &Lane, units: &[UnitId], path: &str) -> String {
 
 /// A path or a seed as it was typed in `folder`, in the form that units have.
 pub(crate) fn unit_of(lane: &Lane, folder: &Utf8Path, typed: &str) -> String {
-    if lane.suite.seeds.is_some() {
+    if !lane.has_files() {
         return typed.into();
     }
     files::relative(lane.root(), folder.join(typed).as_str())

@@ -61,9 +61,10 @@ pub fn test_argument(
     unit: &str,
     name: Option<&str>,
 ) -> String {
-    let unit = match lane.suite.seeds {
-        Some(_) => unit.into(),
-        None => path_from(folder, files::clean(&lane.root().join(unit))),
+    let unit = if lane.has_files() {
+        path_from(folder, files::clean(&lane.root().join(unit)))
+    } else {
+        unit.into()
     };
     match name {
         Some(name) if name.len() > LONGEST_NAME => {

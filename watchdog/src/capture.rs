@@ -39,6 +39,11 @@ impl Capture {
         Self::new(Rc::new([]))
     }
 
+    /// An empty capture that watches for the same patterns.
+    pub fn fresh(&self) -> Self {
+        Self::new(self.watched.clone())
+    }
+
     pub fn push(&mut self, bytes: &[u8]) {
         let (head, tail) = bytes.split_at((HEAD - self.head.len()).min(bytes.len()));
         self.head.extend_from_slice(head);
@@ -91,7 +96,7 @@ impl Capture {
             dropped,
             mut kept,
             ..
-        } = std::mem::replace(self, Self::new(self.watched.clone()));
+        } = std::mem::replace(self, self.fresh());
         if dropped > 0 {
             head.extend(format!("\n[… {dropped} bytes left out …]\n").bytes());
             kept.sort();

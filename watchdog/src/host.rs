@@ -127,15 +127,7 @@ impl Host {
         deadline: Deadline,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (answer, answered) = oneshot::channel();
-        let thread = std::thread::Builder::new().spawn(move || drop(answer.send(work())));
-        let thread = thread.with_context(|| format!("cannot start a thread for {doing}"))?;
-        self.block_on_interruptible(doing, deadline, async {
-            let done = answered.await;
-            // Its place in the process table may be needed at once.
-            let _ = thread.join();
-            done.with_context(|| format!("a thread panicked while {doing}"))?
-        })
+        self.block_on_interruptible(doing, deadline, on_a_thread(doing, work))
     }
 
     /// Runs `work`, and drops it with its processes if a signal or the `deadline` comes first.
@@ -161,4 +153,18 @@ impl Host {
             () = clock::sleep_until(deadline.at) => deadline.reason,
         }
     }
+}
+
+/// Runs blocking `work` beside the event loop. If this is dropped, the thread is abandoned.
+pub async fn on_a_thread<T: Send + 'static>(
+    doing: &str,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (answer, answered) = oneshot::channel();
+    let thread = std::thread::Builder::new().spawn(move || drop(answer.send(work())));
+    let thread = thread.with_context(|| format!("cannot start a thread for {doing}"))?;
+    let done = answered.await;
+    // Its place in the process table may be needed at once.
+    let _ = thread.join();
+    done.with_context(|| format!("a thread panicked while {doing}"))?
 }

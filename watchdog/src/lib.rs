@@ -24,7 +24,7 @@ mod tree_event;
 pub use capture::Capture;
 pub use evidence::{Members, Snapshot};
 pub use helper::{End, ROOM_POLL, Ran, run_once, run_when_there_is_room};
-pub use host::Host;
+pub use host::{Host, on_a_thread};
 pub use limits::{Breach, Limits, Meter};
 pub use lines::Lines;
 pub use process::{Leftovers, Process, ProcessId};

@@ -28,7 +28,15 @@ runs:
       shell: bash
       run: |
         if ! command -v shardwatch >/dev/null; then
-          cargo install --locked --path "$GITHUB_ACTION_PATH/../../../xtask" --root "$RUNNER_TEMP/shardwatch"
+          # The caller's rust-toolchain.toml, cargo settings and flags are for the caller's code.
+          cd "$GITHUB_ACTION_PATH/../../.."
+          unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS CARGO_BUILD_TARGET CARGO_TARGET_DIR
+          if command -v rustup >/dev/null; then
+            RUSTUP_TOOLCHAIN=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+            export RUSTUP_TOOLCHAIN
+            rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
+          fi
+          cargo install --locked --path xtask --root "$RUNNER_TEMP/shardwatch"
           echo "$RUNNER_TEMP/shardwatch/bin" >>"$GITHUB_PATH"
         fi
     - name: Run shardwatch

@@ -1,31 +1,40 @@
 //! Builds a suite's test targets, and works out how `cargo test` would start each.
 
 use std::collections::{HashMap, HashSet};
-use std::pin::pin;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use cargo_metadata::{Artifact, BuildScript, Message};
-use futures_util::future::{Either, select};
-use shardwatch_reports::record::{Note, NoteKind};
+use cargo_metadata::{Artifact, Message};
+use futures_util::future::join;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{End, Ran, run_once, run_when_there_is_room};
 
-use super::executables::{Executable, Executables};
+use super::executables::{Executable, Harness, package_variables};
 use super::invocation::Invocation;
-use super::options;
+use super::libraries;
 use super::targets::Targets;
-use crate::batch::Batches;
-use crate::files;
 use crate::framework::{Preparation, Prepared};
 use crate::ids::UnitId;
 use crate::suite::Suite;
+use crate::{executable, files};
 
-pub(super) async fn build(preparation: Preparation<'_>) -> Result<Prepared> {
+/// Texts in a program that has libtest-mimic.
+const MIMIC_MARKS: &[&str] = &["libtest_mimic", "libtest-mimic"];
+
+pub(super) struct Built {
+    messages: Vec<Message>,
+    /// The folder of Rust's standard library, which some tests link dynamically.
+    toolchain: Vec<String>,
+}
+
+/// The inner error says why no test can be started.
+pub(super) async fn build(
+    preparation: Preparation<'_>,
+    invocation: &Invocation<'_>,
+) -> Result<Result<Built, Prepared>> {
     let Preparation {
         host, suite, stop, ..
     } = preparation;
-    let invocation = Invocation::of(suite);
     let spec = invocation
         .spec(&[
             "test",
@@ -33,40 +42,33 @@ pub(super) async fn build(preparation: Preparation<'_>) -> Result<Prepared> {
             "--message-format=json-render-diagnostics",
         ])
         .args(&invocation.flags);
-    let ran = run_when_there_is_room(host, &spec, suite.build_timeout, stop).await?;
+    let targets = invocation
+        .values_of(&["--target"])
+        .map(|target| format!("--target={target}"));
+    let toolchain = suite.command.iter().find(|word| word.starts_with('+'));
+    let question = suite
+        .spec(["rustc"])
+        .args(toolchain)
+        .args(["--print", "target-libdir"])
+        .args(targets);
+    let (ran, answer) = join(
+        run_when_there_is_room(host, &spec, suite.build_timeout, stop),
+        run_once(host, &question, suite.build_timeout, stop),
+    )
+    .await;
+    let ran = ran?;
     let lines = ran.whole_stdout().context("cannot read what cargo built")?;
     let messages: Vec<Message> = lines
         .iter()
         .filter_map(|line| serde_json::from_str(line).ok())
         .collect();
     if !ran.succeeded() {
-        return failure(&ran, !messages.is_empty(), suite);
+        return failure(&ran, !messages.is_empty(), suite).map(Err);
     }
-    let finding = pin!(executables(preparation, &messages));
-    let Either::Left((by_unit, _)) = select(finding, pin!(stop.wait())).await else {
-        return Ok(Prepared::Stopped);
-    };
-
-    let config = cargo_config2::Config::load_with_cwd(&suite.root)
-        .context("cannot read cargo's configuration")?;
-    let arguments = [&invocation.arguments, preparation.arguments].concat();
-    let mut notes = vec![Note::new(
-        NoteKind::Doctests,
-        "doctests are not run; `cargo test --doc` runs them",
-    )];
-    notes.extend(options::without_effect(&arguments));
-    notes.extend(target_runner_note(&config, suite));
-    let env = common_env(config, &messages);
-    let executables = Executables {
-        root: suite.root.clone(),
-        by_unit: by_unit?,
-        env,
-        arguments,
-    };
-    Ok(Prepared::Runner {
-        runner: Box::new(Batches(executables)),
-        notes,
-    })
+    Ok(Ok(Built {
+        messages,
+        toolchain: answer.map(|answer| answer.stdout).unwrap_or_default(),
+    }))
 }
 
 /// What to make of a build that did not succeed.
@@ -107,10 +109,12 @@ fn built(messages: &[Message]) -> impl Iterator<Item = (&Artifact, &Utf8PathBuf)
 }
 
 /// The test executables of the units that are to run.
-async fn executables(
+pub(super) async fn executables(
     preparation: Preparation<'_>,
-    messages: &[Message],
+    invocation: &Invocation<'_>,
+    output: &Built,
 ) -> Result<HashMap<UnitId, Executable>> {
+    let messages = &output.messages;
     let Preparation { host, suite, .. } = preparation;
     let units: HashSet<_> = preparation
         .units
@@ -119,14 +123,8 @@ async fn executables(
         .collect();
     // Unless targets share a source file, the file is all that there is to a unit's id.
     let mut targets = None;
-    if units.iter().any(|unit| unit.has_variant()) {
+    if preparation.lane_units.iter().any(|unit| unit.has_variant()) {
         targets = Some(Targets::of(host, suite).await?);
-    }
-    let mut scripts = Vec::new();
-    for message in messages {
-        if let Message::BuildScriptExecuted(script) = message {
-            scripts.push(script);
-        }
     }
     let mut manifests = HashMap::new();
     let mut by_unit = HashMap::new();
@@ -136,6 +134,10 @@ async fn executables(
             .as_ref()
             .and_then(|targets| targets.unit_of(&source, &artifact.package_id, &artifact.target));
         let unit = variant.unwrap_or_else(|| source.into());
+        ensure!(
+            suite.line.is_none() || preparation.lane_units.contains(&unit),
+            "the line builds {unit}, which was not foreseen; name it with --test"
+        );
         if !units.contains(&unit) {
             continue;
         }
@@ -144,17 +146,27 @@ async fn executables(
                 std::fs::read_to_string(&artifact.manifest_path)?.parse()?;
             manifests.insert(&artifact.manifest_path, manifest);
         }
-        let mut executable = executable(
-            artifact,
-            path,
-            &manifests[&artifact.manifest_path],
-            &scripts,
-        );
-        if artifact.target.is_proc_macro() {
-            executable
-                .libraries
-                .extend(standard_library(preparation).await?);
-        }
+        let manifest = &manifests[&artifact.manifest_path];
+        let harness = if invocation.nextest.is_some() {
+            Harness::LikeLibtest
+        } else if has_harness(artifact, manifest) {
+            Harness::Libtest
+        } else if executable::has_mark(path, MIMIC_MARKS) {
+            Harness::LikeLibtest
+        } else {
+            Harness::None
+        };
+        let executable = Executable {
+            path: path.clone(),
+            folder: artifact
+                .manifest_path
+                .parent()
+                .unwrap_or(Utf8Path::new("."))
+                .to_owned(),
+            env: variables(artifact, manifest, messages),
+            libraries: libraries::folders(path, messages, &output.toolchain),
+            harness,
+        };
         if let Some(twin) = by_unit.insert(unit.clone(), executable)
             && twin.path != *path
         {
@@ -167,54 +179,12 @@ async fn executables(
     Ok(by_unit)
 }
 
-/// The variables that every test gets: the `[env]` table of `.cargo/config.toml`, cargo's own path
-/// and those of the workspace's programs.
-fn common_env(config: cargo_config2::Config, messages: &[Message]) -> Vec<(String, String)> {
-    let mut env = Vec::new();
-    for (name, entry) in config.env {
-        if entry.force || std::env::var_os(&name).is_none() {
-            env.push((name, entry.value.to_string_lossy().into_owned()));
-        }
-    }
-    if let Ok(cargo) = which::which("cargo") {
-        env.push(("CARGO".into(), cargo.to_string_lossy().into_owned()));
-    }
-    for (artifact, path) in built(messages) {
-        if !artifact.profile.test && artifact.target.is_bin() {
-            env.push((
-                format!("CARGO_BIN_EXE_{}", artifact.target.name),
-                path.to_string(),
-            ));
-        }
-    }
-    env
-}
-
-/// A note if a target has a `runner`, such as valgrind. It is not applied.
-fn target_runner_note(config: &cargo_config2::Config, suite: &Suite) -> Option<Note> {
-    let is_runner = |name: &str| name.starts_with("CARGO_TARGET_") && name.ends_with("_RUNNER");
-    let in_environment = std::env::vars_os().any(|(name, _)| is_runner(&name.to_string_lossy()))
-        || suite.env.iter().any(|(name, _)| is_runner(name));
-    let in_file = || {
-        config
-            .host_triple()
-            .and_then(|host| config.runner(host))
-            .is_ok_and(|runner| runner.is_some())
-    };
-    let text = "cargo's target `runner` is not applied; the test executables are run directly";
-    (in_environment || in_file()).then(|| Note::new(NoteKind::Option, text))
-}
-
-fn executable(
+/// Those of the target's package, of its build script, and for the workspace's programs.
+fn variables(
     artifact: &Artifact,
-    path: &Utf8Path,
     manifest: &toml::Table,
-    scripts: &[&BuildScript],
-) -> Executable {
-    let folder = artifact
-        .manifest_path
-        .parent()
-        .unwrap_or(&artifact.manifest_path);
+    messages: &[Message],
+) -> Vec<(String, String)> {
     let package = manifest
         .get("package")
         .and_then(|package| package.get("name")?.as_str())
@@ -226,51 +196,26 @@ fn executable(
         .rsplit(['#', '@'])
         .next()
         .unwrap_or_default();
-    let mut env = vec![
-        ("CARGO_MANIFEST_DIR".into(), folder.to_string()),
-        (
-            "CARGO_MANIFEST_PATH".into(),
-            artifact.manifest_path.to_string(),
-        ),
-        ("CARGO_PKG_NAME".into(), package.to_owned()),
-        ("CARGO_PKG_VERSION".into(), version.to_owned()),
-    ];
-    for script in scripts
-        .iter()
-        .filter(|script| script.package_id == artifact.package_id)
+    let mut env = package_variables(&artifact.manifest_path, package, version);
+    for (program, path) in
+        built(messages).filter(|(other, _)| !other.profile.test && other.target.is_bin())
     {
-        env.extend(script.env.iter().cloned());
-        env.push(("OUT_DIR".into(), script.out_dir.to_string()));
-    }
-    Executable {
-        path: path.to_owned(),
-        folder: folder.to_owned(),
-        env,
-        libraries: library_folders(path, scripts),
-        has_harness: has_harness(artifact, manifest),
-    }
-}
-
-/// The library path as cargo sets it: what build scripts put below the profile's folder, then
-/// `deps`, and then that folder itself.
-fn library_folders(executable: &Utf8Path, scripts: &[&BuildScript]) -> Vec<String> {
-    let above: Vec<_> = executable.ancestors().skip(1).take(2).collect();
-    let mut folders = Vec::new();
-    for linked in scripts.iter().flat_map(|script| &script.linked_paths) {
-        // It may start with a kind, as in `native=`.
-        let path = linked
-            .as_str()
-            .split_once('=')
-            .map_or(linked.as_str(), |(_, path)| path);
-        if above
-            .last()
-            .is_some_and(|profile| Utf8Path::new(path).starts_with(profile))
-        {
-            folders.push(path.to_owned());
+        for start in ["CARGO", "NEXTEST"] {
+            env.push((
+                format!("{start}_BIN_EXE_{}", program.target.name),
+                path.to_string(),
+            ));
         }
     }
-    folders.extend(above.iter().map(ToString::to_string));
-    folders
+    for message in messages {
+        if let Message::BuildScriptExecuted(script) = message
+            && script.package_id == artifact.package_id
+        {
+            env.extend(script.env.iter().cloned());
+            env.push(("OUT_DIR".into(), script.out_dir.to_string()));
+        }
+    }
+    env
 }
 
 /// Whether the target uses libtest. Only the manifest says so: cargo's messages do not.
@@ -294,19 +239,4 @@ fn has_harness(artifact: &Artifact, manifest: &toml::Table) -> bool {
     entry
         .and_then(|entry| entry.get("harness")?.as_bool())
         .unwrap_or(true)
-}
-
-/// The folder of Rust's standard library, which a procedural macro's tests link dynamically.
-async fn standard_library(preparation: Preparation<'_>) -> Result<Vec<String>> {
-    let Preparation {
-        host, suite, stop, ..
-    } = preparation;
-    let toolchain = suite.command.iter().find(|word| word.starts_with('+'));
-    let spec = suite
-        .spec(["rustc"])
-        .args(toolchain)
-        .args(["--print", "target-libdir"]);
-    Ok(run_once(host, &spec, suite.build_timeout, stop)
-        .await?
-        .stdout)
 }

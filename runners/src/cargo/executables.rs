@@ -1,23 +1,35 @@
 //! Starts the test executables that cargo has built.
 
+use std::cell::Cell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use camino::Utf8PathBuf;
 use shardwatch_watchdog::Spec;
 
-use super::libtest;
-use crate::batch::{Launch, Launcher};
-use crate::ids::{Subject, UnitId};
+use super::nextest::{self, Selection};
+use super::{doctests, libtest, single};
+use crate::batch::{Batch, Launch, Launcher};
+use crate::ids::UnitId;
 use crate::opaque::{self, Program};
-use crate::session::{Absence, Needs, WorkerSetting};
+use crate::session::{Absence, WorkerSetting};
 
 pub(super) struct Executables {
     pub root: Utf8PathBuf,
     pub by_unit: HashMap<UnitId, Executable>,
+    /// The line's wrapper and the target's `runner`.
+    pub before: Vec<String>,
     /// The variables that cargo sets for them all.
     pub env: Vec<(String, String)>,
     pub arguments: Vec<String>,
+    /// The line is nextest's, and perhaps has filters that only that can apply.
+    pub is_nextest: bool,
+    pub selection: Option<Selection>,
+    /// Each test gets a process: by the lane's wish, or since libtest has written no results file.
+    pub runs_singly: Rc<Cell<bool>>,
+    /// The command for a line's doctests.
+    pub doctests: Spec,
 }
 
 /// A built target, with the surroundings that `cargo test` would give it.
@@ -25,23 +37,43 @@ pub(super) struct Executable {
     pub path: Utf8PathBuf,
     pub folder: Utf8PathBuf,
     pub env: Vec<(String, String)>,
-    pub libraries: Vec<String>,
-    /// Without libtest, the target is one test.
-    pub has_harness: bool,
+    pub libraries: Vec<Utf8PathBuf>,
+    pub harness: Harness,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Harness {
+    Libtest,
+    /// It can list its tests, and run one by its name.
+    LikeLibtest,
+    /// The target is one test.
+    None,
 }
 
 impl Executables {
-    fn spec(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Spec> {
-        let executable = self
-            .by_unit
+    fn executable(&self, unit: &UnitId) -> Result<&Executable> {
+        self.by_unit
             .get(unit)
-            .with_context(|| format!("{unit} was not built"))?;
-        Spec::new([executable.path.as_str()], &executable.folder)
+            .with_context(|| format!("{unit} was not built"))
+    }
+
+    fn spec(&self, executable: &Executable, setting: &WorkerSetting) -> Result<Spec> {
+        Spec::new(&self.before, &executable.folder)
+            .args([executable.path.as_str()])
             .envs(&self.env)
             .envs(&executable.env)
             .envs(&setting.env)
             .envs(&setting.own_env)
-            .prepend("LD_LIBRARY_PATH", executable.libraries.iter().cloned())
+            .prepend(
+                "LD_LIBRARY_PATH",
+                executable.libraries.iter().map(ToString::to_string),
+            )
+    }
+
+    fn doctests(&self, unit: &UnitId, setting: &WorkerSetting) -> Option<Spec> {
+        unit.path()
+            .ends_with(doctests::MANIFEST)
+            .then(|| self.doctests.clone().envs(&setting.own_env))
     }
 }
 
@@ -49,11 +81,11 @@ impl Launcher for Executables {
     fn has_tests(&self, unit: &UnitId) -> bool {
         self.by_unit
             .get(unit)
-            .is_none_or(|executable| executable.has_harness)
+            .is_none_or(|executable| executable.harness != Harness::None)
     }
 
     fn absence(&self, unit: &UnitId) -> Option<Absence> {
-        if self.by_unit.contains_key(unit) {
+        if self.by_unit.contains_key(unit) || unit.path().ends_with(doctests::MANIFEST) {
             return None;
         }
         let left_out =
@@ -62,25 +94,84 @@ impl Launcher for Executables {
     }
 
     fn list(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch> {
-        Ok(libtest::list(self.spec(unit, setting)?, &self.arguments))
+        if let Some(command) = self.doctests(unit, setting) {
+            return Ok(doctests::list(command));
+        }
+        let executable = self.executable(unit)?;
+        let spec = self.spec(executable, setting)?;
+        if !self.is_nextest {
+            return Ok(libtest::list(spec, &self.arguments, |_| true));
+        }
+        let file = executable.path.file_name().unwrap_or_default();
+        let selected = match &self.selection {
+            Some(selection) => Some(
+                selection
+                    .get(file)
+                    .with_context(|| format!("nextest does not list {}", executable.path))?
+                    .clone(),
+            ),
+            None => None,
+        };
+        let arguments = self.arguments.clone();
+        let only_ignored =
+            Vec::from_iter(arguments.iter().find(|word| *word == "--ignored").cloned());
+        let is_wanted = move |name: &str| {
+            nextest::chooses(&arguments, name)
+                && selected.as_ref().is_none_or(|names| names.contains(name))
+        };
+        Ok(libtest::list(spec, &only_ignored, is_wanted))
     }
 
-    fn run(
-        &self,
-        unit: &UnitId,
-        tests: &[Subject],
-        _needs: &Needs,
-        setting: &WorkerSetting,
-    ) -> Result<Launch> {
-        let spec = self.spec(unit, setting)?;
-        if self.has_tests(unit) {
-            return libtest::run(spec, &self.arguments, unit, tests, setting);
+    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+        let unit = batch.unit;
+        if let Some(command) = self.doctests(unit, setting) {
+            return Ok(doctests::run(command, unit, setting.capture()));
         }
-        Ok(opaque::launch(
-            spec.args(&self.arguments),
-            unit,
-            Program::OfTheUnit,
-            setting.capture(),
-        ))
+        let executable = self.executable(unit)?;
+        let spec = self.spec(executable, setting)?;
+        match batch.names().next() {
+            None => Ok(opaque::launch(
+                spec.args(&self.arguments),
+                unit,
+                Program::OfTheUnit,
+                setting.capture(),
+            )),
+            Some((_, name))
+                if executable.harness == Harness::LikeLibtest || self.runs_singly.get() =>
+            {
+                Ok(single::run(
+                    spec,
+                    &self.arguments,
+                    unit,
+                    name,
+                    setting.capture(),
+                ))
+            }
+            Some(_) => libtest::run(
+                spec,
+                &self.arguments,
+                unit,
+                batch.tests,
+                setting,
+                self.runs_singly.clone(),
+            ),
+        }
     }
+}
+
+/// The variables that tell a test of its package.
+pub(super) fn package_variables(
+    manifest: &camino::Utf8Path,
+    name: &str,
+    version: &str,
+) -> Vec<(String, String)> {
+    vec![
+        (
+            "CARGO_MANIFEST_DIR".into(),
+            manifest.parent().unwrap_or(manifest).to_string(),
+        ),
+        ("CARGO_MANIFEST_PATH".into(), manifest.to_string()),
+        ("CARGO_PKG_NAME".into(), name.into()),
+        ("CARGO_PKG_VERSION".into(), version.into()),
+    ]
 }

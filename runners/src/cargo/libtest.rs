@@ -5,7 +5,9 @@
 //! executable again prints just what a result looks like. The printed `test NAME ... ` headings
 //! serve only to tell whose output is whose.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use anyhow::Result;
 use memchr::memmem;
@@ -28,8 +30,18 @@ const RESULTS: &str = "results";
 /// The flags that still matter once tests are chosen by name.
 const KEPT_FLAGS: [&str; 2] = ["--ignored", "--include-ignored"];
 
-/// A process that lists the tests that `arguments` choose.
-pub(super) fn list(command: Spec, arguments: &[String]) -> Launch {
+pub(super) fn kept_flags(arguments: &[String]) -> impl Iterator<Item = &String> {
+    arguments
+        .iter()
+        .filter(|word| KEPT_FLAGS.contains(&word.as_str()))
+}
+
+/// A process that lists the tests that `arguments` choose and that `is_wanted`.
+pub(super) fn list(
+    command: Spec,
+    arguments: &[String],
+    is_wanted: impl Fn(&str) -> bool + 'static,
+) -> Launch {
     let mut words = arguments.iter();
     let mut filters = Vec::new();
     while let Some(word) = words.next() {
@@ -47,8 +59,8 @@ pub(super) fn list(command: Spec, arguments: &[String]) -> Launch {
         }
     }
     listing::launch(
-        command.args(["--list", "--format=terse"]).args(filters),
-        |text| {
+        command.args(["--list", "--format", "terse"]).args(filters),
+        move |text| {
             let is_about_flags = |line: &&str| {
                 line.starts_with("error: ")
                     && ["ption", "flag", "argument"]
@@ -60,25 +72,32 @@ pub(super) fn list(command: Spec, arguments: &[String]) -> Launch {
                     "the test executable rejects its arguments: {complaint}"
                 )));
             }
-            Ok(text
-                .lines()
-                .filter_map(|line| {
-                    line.strip_suffix(": test")
-                        .or(line.strip_suffix(": benchmark"))
-                })
+            let names = text.lines().filter_map(|line| {
+                line.strip_suffix(": test")
+                    .or(line.strip_suffix(": benchmark"))
+                    .or(line.strip_suffix(": bench"))
+            });
+            // A harness that does not know --list has run its tests instead.
+            if names.clone().next().is_none() && text.contains("test result: ") {
+                return Err(Refusal::NotAListing);
+            }
+            Ok(names
+                .filter(|name| is_wanted(name))
                 .map(Into::into)
                 .collect())
         },
     )
 }
 
-/// A process that runs `tests`, which must be in the order of the listing.
+/// A process that runs `tests`, which must be in the order of the listing. If it writes no results,
+/// `lacks_log` is set and the request is made again.
 pub(super) fn run(
     command: Spec,
     arguments: &[String],
     unit: &UnitId,
     tests: &[Subject],
     setting: &WorkerSetting,
+    lacks_log: Rc<Cell<bool>>,
 ) -> Result<Launch> {
     let folder = setting.folder()?;
     let log = folder.file(RESULTS);
@@ -95,11 +114,7 @@ pub(super) fn run(
             "--logfile",
             log.as_str(),
         ])
-        .args(
-            arguments
-                .iter()
-                .filter(|word| KEPT_FLAGS.contains(&word.as_str())),
-        )
+        .args(kept_flags(arguments))
         .args(names.iter().map(|name| &**name));
     let decoder = Follower {
         unit: unit.clone(),
@@ -113,6 +128,8 @@ pub(super) fn run(
         lines: Lines::default(),
         entry: String::new(),
         any_failed: false,
+        lacks_log,
+        was_overdue: false,
         folder,
     };
     Ok(Launch {
@@ -138,6 +155,9 @@ struct Follower {
     /// A result so far: its message can span lines.
     entry: String,
     any_failed: bool,
+    lacks_log: Rc<Cell<bool>>,
+    /// At the last look around, a second test had started with no result for the first.
+    was_overdue: bool,
     /// Holds the pipe for the results.
     folder: ProcessFolder,
 }
@@ -307,7 +327,26 @@ impl Decoder for Follower {
         self.headings == 0 && self.finished == 0 && !self.folder.file(RESULTS).exists()
     }
 
-    fn exited(&mut self, termination: &Termination, _events: &mut Vec<Event>) -> bool {
+    fn look_around(&mut self) -> Vec<Event> {
+        let is_overdue = self.finished == 0 && self.headings > 1;
+        if !(std::mem::replace(&mut self.was_overdue, is_overdue) && is_overdue) {
+            return Vec::new();
+        }
+        self.lacks_log.set(true);
+        vec![Event::StartOver]
+    }
+
+    fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
+        if self.finished == 0 {
+            let output = self.open.peek() + &String::from_utf8_lossy(&self.unread);
+            let complains = self.headings == 0
+                && (output.contains("error: ") && termination.code() == Some(TESTS_FAILED));
+            if self.headings > 1 || complains || output.contains("\ntest result: ") {
+                self.lacks_log.set(true);
+                events.push(Event::StartOver);
+                return false;
+            }
+        }
         let is_explained = match termination.code() {
             Some(0) => true,
             Some(TESTS_FAILED) => self.any_failed,

@@ -1,11 +1,17 @@
 //! The cargo runner. Each test target is a unit, named by its source file. All are built once, and
 //! then run directly.
 
+mod archive;
 mod build;
+mod doctests;
 mod executables;
 mod invocation;
+mod libraries;
 mod libtest;
+mod nextest;
 mod options;
+mod prepare;
+mod single;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -13,14 +19,16 @@ mod tests;
 use std::time::Duration;
 
 use anyhow::Result;
+use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
 use shardwatch_reports::record::Note;
 use shardwatch_watchdog::{Deadline, Host};
 
 use self::invocation::Invocation;
 use crate::files::FINDING;
-use crate::framework::{Detected, Framework, Preparation, Prepared};
+use crate::framework::{Detected, Framework, Preparation, Prepared, Reading};
 use crate::ids::UnitId;
+use crate::line;
 use crate::suite::Suite;
 
 pub(crate) struct Cargo;
@@ -32,15 +40,15 @@ impl Framework for Cargo {
 
     fn mistake(&self, suite: &Suite) -> Option<&'static str> {
         let lacks_test =
-            !suite.command.is_empty() && !suite.command.iter().any(|word| word == "test");
+            !suite.command.is_empty() && invocation::subcommand(&suite.command).is_none();
         let advice = "the cargo runner needs a `command` such as [\"cargo\", \"test\"]";
         suite
             .mistake_for_fixed_command()
             .or(lacks_test.then_some(advice))
     }
 
-    fn project_files(&self) -> &'static [&'static str] {
-        &["Cargo.toml"]
+    fn is_project(&self, folder: &Utf8Path) -> bool {
+        folder.join("Cargo.toml").is_file()
     }
 
     fn detect(
@@ -63,6 +71,48 @@ impl Framework for Cargo {
         }))
     }
 
+    fn read_line(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        _start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<Option<Reading>> {
+        let Some(line) = suite.line.clone() else {
+            return Ok(None);
+        };
+        let mut words = line.words.clone();
+        let mut env = line::take_variables(&mut words);
+        let Some(position) = invocation::position_of_cargo(&words)
+            .filter(|position| invocation::runs_test_targets(&words[*position..]))
+        else {
+            return Ok(None);
+        };
+        let own_words = words.split_off(position);
+        let command = [line::adapt_wrappers(words, &mut env), own_words].concat();
+        let whole = Suite {
+            command: command.clone(),
+            env: [&suite.env[..], &env].concat(),
+            ..suite.clone()
+        };
+        let include = host.block_on_interruptible(
+            FINDING,
+            deadline.clone(),
+            targets::default_patterns(host, &whole),
+        )?;
+        let detected = Detected {
+            command: Some(command),
+            include,
+            exclude: None,
+        };
+        // The tests of one target may take turns at something through a lock in their process.
+        let mut reading = Reading::serial(detected, env, line);
+        if let Some(nextest) = Invocation::of(&whole).nextest {
+            nextest.apply_to(&mut reading, &whole)?;
+        }
+        Ok(Some(reading))
+    }
+
     fn units(
         &self,
         host: &Host,
@@ -82,10 +132,16 @@ impl Framework for Cargo {
         let invocation = Invocation::of(suite);
         let mut phrases = options::BUILD.selection(&invocation.flags);
         phrases.extend(options::LIBTEST.selection(&[&invocation.arguments, arguments].concat()));
+        phrases.extend(
+            invocation
+                .nextest
+                .iter()
+                .flat_map(|nextest| nextest.selecting.clone()),
+        );
         phrases
     }
 
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
-        Box::pin(build::build(preparation))
+        Box::pin(prepare::prepare(preparation))
     }
 }

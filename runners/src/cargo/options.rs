@@ -79,6 +79,20 @@ pub(super) const FLAGS_WITH_A_VALUE: [&str; 21] = [
     "-C",
 ];
 
+/// The flags that choose targets.
+pub(super) const TARGET_FLAGS: [&str; 10] = [
+    "--lib",
+    "--bin",
+    "--bins",
+    "--test",
+    "--tests",
+    "--example",
+    "--examples",
+    "--bench",
+    "--benches",
+    "--all-targets",
+];
+
 /// Flags whose effect the user would miss, and what to do instead.
 const WITHOUT_EFFECT: [(&str, &str); 5] = [
     ("--shuffle", "tests run in the order of their listing"),

@@ -9,6 +9,7 @@ use shardwatch_reports::record::{Note, NoteKind};
 use shardwatch_reports::text;
 use shardwatch_watchdog::Host;
 
+use super::doctests;
 use super::invocation::Invocation;
 use crate::files;
 use crate::ids::UnitId;
@@ -18,6 +19,7 @@ use crate::suite::Suite;
 pub(super) struct Targets {
     by_source: BTreeMap<String, Vec<TestTarget>>,
     metadata: Metadata,
+    chosen: HashSet<PackageId>,
 }
 
 struct TestTarget {
@@ -58,6 +60,7 @@ impl Targets {
         Ok(Self {
             by_source,
             metadata,
+            chosen,
         })
     }
 
@@ -73,6 +76,15 @@ impl Targets {
         };
         let position = self.by_source.get(source)?.iter().position(is_it)?;
         Some(self.units_of(source).swap_remove(position))
+    }
+
+    fn chosen_targets(&self) -> impl Iterator<Item = &Target> {
+        let packages = self
+            .metadata
+            .packages
+            .iter()
+            .filter(|package| self.chosen.contains(&package.id));
+        packages.flat_map(|package| &package.targets)
     }
 
     /// The source file itself or, if several targets share it, the file with the least that tells
@@ -174,22 +186,28 @@ pub(super) async fn targets_among(
             notes.push(Note::new(NoteKind::Unused, complaint));
         }
     }
+    let has_doctests = suite.line.is_some() && Invocation::of(suite).has_doctests();
+    if has_doctests && targets.chosen_targets().any(|target| target.doctest) {
+        let manifest = targets.metadata.workspace_root.join(doctests::MANIFEST);
+        units.push(files::relative(&suite.root, manifest.as_str()).into());
+    }
     Ok(units)
 }
 
-/// Patterns for what a plain `cargo test` in the suite's folder would run.
+/// Patterns for what the suite's command, or a plain `cargo test`, would run in its folder.
 pub(super) async fn default_patterns(host: &Host, suite: &Suite) -> Result<Vec<String>> {
     let targets = Targets::of(host, suite).await?;
     let root = &suite.root;
-    let packages = targets.metadata.workspace_default_packages();
-    let sources = packages
-        .iter()
-        .flat_map(|package| &package.targets)
+    let invocation = Invocation::of(suite);
+    let names_tests = invocation.values_of(&["--test"]).next().is_some();
+    let sources = targets
+        .chosen_targets()
+        .filter(|target| invocation.may_choose(target))
         .map(|target| files::relative(root, target.src_path.as_str()));
     let mut patterns: Vec<_> = sources
         .filter(|source| targets.by_source.contains_key(source))
         .map(|source| match Utf8Path::new(&source).parent() {
-            Some(folder) if folder.ends_with("tests") => {
+            Some(folder) if folder.ends_with("tests") && !names_tests => {
                 format!("{}/*.rs", globset::escape(folder.as_str()))
             }
             _ => source,

@@ -21,7 +21,9 @@ fn a_listing_can_be_cut_anywhere() {
         messages: include_str!("../../tests/recorded/libtest-list.txt"),
         exit_status: 0,
     };
-    let events = events_however_it_is_cut(&recording, |_| libtest::list(command(), &[]).decoder);
+    let events = events_however_it_is_cut(&recording, |_| {
+        libtest::list(command(), &[], |_| true).decoder
+    });
     let is_the_listing = |event: &Event| match event {
         Event::Listed { tests, .. } => *tests == TESTS.map(TestName::from),
         _ => false,
@@ -38,7 +40,14 @@ fn a_run_can_be_cut_anywhere() {
     };
     let tests = TESTS.map(|name| Subject::Test(name.into()));
     let events = events_however_it_is_cut(&recording, |setting| {
-        let launch = libtest::run(command(), &[], &"a.rs".into(), &tests, setting);
+        let launch = libtest::run(
+            command(),
+            &[],
+            &"a.rs".into(),
+            &tests,
+            setting,
+            Default::default(),
+        );
         launch.unwrap().decoder
     });
     let (statuses, outputs) = results(&events);

@@ -7,12 +7,12 @@ use futures_util::future::LocalBoxFuture;
 use shardwatch_watchdog::{Deadline, Host};
 
 use crate::arguments::Options;
-use crate::batch::{Batches, Launch, Launcher};
+use crate::batch::{Batch, Batches, Launch, Launcher};
 use crate::framework::{Detected, Framework, Preparation, Prepared, Reading};
-use crate::ids::{Subject, UnitId};
+use crate::ids::UnitId;
 use crate::line;
 use crate::opaque::{self, Program};
-use crate::session::{Absence, Needs, WorkerSetting};
+use crate::session::{Absence, WorkerSetting};
 use crate::suite::Suite;
 
 const SINGLE_UNIT: &str = "command";
@@ -61,6 +61,8 @@ impl Framework for Command {
             },
             env,
             workers: None,
+            isolation: None,
+            retries: None,
             line,
         }))
     }
@@ -110,13 +112,8 @@ impl Launcher for CommandLauncher {
         bail!("{unit} is a single test, and has no list")
     }
 
-    fn run(
-        &self,
-        unit: &UnitId,
-        _tests: &[Subject],
-        _needs: &Needs,
-        setting: &WorkerSetting,
-    ) -> Result<Launch> {
+    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+        let unit = batch.unit;
         let command = &self.suite.command;
         let words = command
             .iter()

@@ -1,6 +1,8 @@
 //! Turns the lines that GoogleTest prints into events.
 
+use std::cell::Cell;
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
@@ -11,10 +13,7 @@ use super::outside::{Heading, Outside};
 use crate::batch::Decoder;
 use crate::ids::{TestName, UnitId};
 use crate::report::{Problem, Report, Status};
-use crate::session::{Event, Need, Position, ProcessFolder};
-
-/// The name of the file that tells a process its tests.
-pub(super) const FLAGS: &str = "flags";
+use crate::session::{Event, Need, Position};
 
 /// A line is looked at when it ends, or when it is this long.
 const LONGEST_LINE: usize = 1 << 20;
@@ -31,8 +30,9 @@ pub(super) struct Follower {
     outside: Outside,
     any_started: bool,
     any_failed: bool,
-    /// Holds the process's flag file.
-    folder: ProcessFolder,
+    /// Whether any of the default printer's lines has come. If none does, `has_own_printer` is set.
+    has_seen_mark: bool,
+    has_own_printer: Rc<Cell<bool>>,
 }
 
 struct Current {
@@ -51,12 +51,12 @@ static MARK: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 impl Follower {
-    /// `waiting` gives each test's position in the request. `folder` holds the process's flag file.
+    /// `waiting` gives each test's position in the request.
     pub(super) fn new(
         unit: &UnitId,
         waiting: HashMap<TestName, usize>,
         output: Capture,
-        folder: ProcessFolder,
+        has_own_printer: Rc<Cell<bool>>,
     ) -> Self {
         Self {
             unit: unit.clone(),
@@ -68,7 +68,8 @@ impl Follower {
             outside: Outside::default(),
             any_started: false,
             any_failed: false,
-            folder,
+            has_seen_mark: false,
+            has_own_printer,
         }
     }
 
@@ -83,6 +84,7 @@ impl Follower {
             }
             return self.output.push(line);
         };
+        self.has_seen_mark = true;
         let before = &line[..found.get_match().start()];
         let rest = String::from_utf8_lossy(&found["rest"]);
         let mark = found["mark"].trim_ascii();
@@ -255,13 +257,12 @@ impl Decoder for Follower {
         }
     }
 
-    fn lost_its_files(&self) -> bool {
-        !self.any_started
-            && self.outside.summary_is_clean.is_none()
-            && !self.folder.file(FLAGS).exists()
-    }
-
     fn exited(&mut self, exit: &Termination, events: &mut Vec<Event>) -> bool {
+        if !self.has_seen_mark && !matches!(exit, Termination::NotStarted(_)) {
+            self.has_own_printer.set(true);
+            events.push(Event::StartOver);
+            return false;
+        }
         if self.current.is_none() {
             self.hold_failure_outside();
         }

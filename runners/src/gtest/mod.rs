@@ -6,22 +6,34 @@ mod options;
 mod outside;
 #[cfg(test)]
 mod tests;
+mod witness;
 
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
 
-use anyhow::Result;
-use camino::Utf8PathBuf;
+use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
-use shardwatch_watchdog::Spec;
+use shardwatch_watchdog::{Deadline, Host, Spec};
 
-use self::follower::{FLAGS, Follower, suite_need};
-use crate::batch::{Batches, Launch, Launcher};
-use crate::framework::{Framework, Preparation, Prepared};
-use crate::ids::{Subject, UnitId};
+use self::follower::{Follower, suite_need};
+use self::witness::JsonWitness;
+use crate::batch::{Batch, Batches, Launch, Launcher};
+use crate::executable::{self, Executables};
+use crate::framework::{Framework, Preparation, Prepared, Reading};
+use crate::ids::{TestName, UnitId};
+use crate::opaque::{self, Program};
 use crate::report::{Report, Status};
-use crate::session::{Absence, Event, Needs, WorkerSetting};
+use crate::session::{Absence, Event, WorkerSetting};
 use crate::suite::Suite;
+use crate::words;
 
+/// Texts in a program that has GoogleTest, or has it as a shared library.
+const MARKS: &[&str] = &[
+    "GTEST_SHARD_STATUS_FILE",
+    "_ZN7testing8internal23MakeAndRegisterTestInfo",
+];
 /// A filter cannot quote these, so in a name each is matched by a wildcard.
 const FILTER_SYNTAX: [char; 3] = ['-', ':', '*'];
 
@@ -36,6 +48,24 @@ impl Framework for GoogleTest {
         suite.mistake_for_files()
     }
 
+    fn read_line(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        _start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<Option<Reading>> {
+        let Some(mut reading) = executable::read_line(host, suite, deadline, MARKS)? else {
+            return Ok(None);
+        };
+        let command = reading.detected.command.get_or_insert_default();
+        if let Some(file) = options::junit_file(command) {
+            words::take_switch(command, &["--gtest_output"]);
+            reading.line.junit = Some(reading.line.folder.join(file));
+        }
+        Ok(Some(reading))
+    }
+
     fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
         options::selecting_arguments(&suite.spec(&suite.command), arguments)
     }
@@ -44,17 +74,14 @@ impl Framework for GoogleTest {
         let Preparation {
             suite, arguments, ..
         } = preparation;
-        let mut words = suite.command.clone();
-        if !suite.uses("{file}") {
-            words.push("{file}".into());
-        }
-        let launcher = GoogleTestLauncher {
-            words,
-            arguments: arguments.to_vec(),
-            root: suite.root.clone(),
-        };
         Box::pin(async move {
             let notes = options::check(&suite.spec(&suite.command).args(arguments))?;
+            let mut executables = Executables::of(suite, arguments);
+            words::take_switch(&mut executables.arguments, &options::OVERRULED_FLAGS);
+            let launcher = GoogleTestLauncher {
+                executables,
+                has_own_printer: RefCell::default(),
+            };
             Ok(Prepared::Runner {
                 runner: Box::new(Batches(launcher)),
                 notes,
@@ -64,32 +91,26 @@ impl Framework for GoogleTest {
 }
 
 struct GoogleTestLauncher {
-    /// `{file}`, perhaps behind a wrapper such as `compute-sanitizer`.
-    words: Vec<String>,
-    arguments: Vec<String>,
-    root: Utf8PathBuf,
+    executables: Executables,
+    /// By unit: whether a process has shown that its `main` removes the default printer.
+    has_own_printer: RefCell<HashMap<UnitId, Rc<Cell<bool>>>>,
 }
 
 impl GoogleTestLauncher {
     fn spec(&self, unit: &UnitId, setting: &WorkerSetting) -> Spec {
-        let words = self
-            .words
-            .iter()
-            .map(|word| word.replace("{file}", &format!("./{unit}")));
-        let spec = setting
-            .spec(words, &self.root)
-            .args(&self.arguments)
+        let mut spec = self
+            .executables
+            .spec(unit, setting)
+            .args(&self.executables.arguments)
             .args(options::FORCED);
-        Spec {
-            unset: options::SHARDING_VARIABLES.map(Into::into).into(),
-            ..spec
-        }
+        spec.unset = options::UNSET_VARIABLES.map(Into::into).into();
+        spec
     }
 }
 
 impl Launcher for GoogleTestLauncher {
     fn absence(&self, unit: &UnitId) -> Option<Absence> {
-        Absence::of_file(&self.root, unit)
+        self.executables.absence(unit)
     }
 
     fn list(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch> {
@@ -107,49 +128,63 @@ impl Launcher for GoogleTestLauncher {
         Ok(crate::listing::launch(spec, read))
     }
 
-    fn run(
-        &self,
-        unit: &UnitId,
-        tests: &[Subject],
-        needs: &Needs,
-        setting: &WorkerSetting,
-    ) -> Result<Launch> {
-        let mut events = Vec::new();
-        let mut waiting = HashMap::new();
-        for (index, test) in tests.iter().enumerate() {
-            let Some(name) = test.name() else { continue };
-            let need = suite_need(unit, name).what;
-            if needs.banned.contains(&need) {
-                let report = Report::with_status(Status::NotRun, need);
-                events.push(Event::Finished {
-                    test: Some(index),
-                    report,
-                    output: String::new(),
-                });
-            } else {
-                waiting.insert(name.clone(), index);
-            }
+    fn settled(&self, batch: &Batch<'_>) -> Vec<(usize, Report)> {
+        let needs = batch
+            .names()
+            .map(|(position, name)| (position, suite_need(batch.unit, name).what));
+        let banned = needs.filter(|(_, need)| batch.needs.banned.contains(need));
+        banned
+            .map(|(position, need)| (position, Report::with_status(Status::NotRun, need)))
+            .collect()
+    }
+
+    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+        let unit = batch.unit;
+        let spec = self.spec(unit, setting);
+        let has_own_printer = self
+            .has_own_printer
+            .borrow_mut()
+            .entry(unit.clone())
+            .or_default()
+            .clone();
+        if has_own_printer.get() {
+            let (_, name) = batch.names().next().context("no test was asked for")?;
+            let witness = JsonWitness {
+                name: name.clone(),
+                folder: setting.folder()?,
+            };
+            let spec = spec.args([
+                filter([name]),
+                format!("--gtest_output=json:{}", witness.file()),
+            ]);
+            let mut launch =
+                opaque::launch_with(witness, spec, unit, Program::OfTheUnit, setting.capture());
+            launch
+                .events
+                .push(Event::Note(executable::note_on_own_reporter(unit)));
+            return Ok(launch);
         }
-        let names: Vec<_> = waiting
-            .keys()
-            .map(|name| name.replace(FILTER_SYNTAX, "?"))
+        let waiting = batch
+            .names()
+            .map(|(position, name)| (name.clone(), position))
             .collect();
-        let filter = if names.is_empty() {
-            "-*".into()
-        } else {
-            names.join(":")
-        };
-        // One argument cannot hold every name.
-        let folder = setting.folder()?;
-        std::fs::write(folder.file(FLAGS), format!("--gtest_filter={filter}\n"))?;
-        let spec = self
-            .spec(unit, setting)
-            .args([format!("--gtest_flagfile={}", folder.file(FLAGS))]);
-        let decoder = Box::new(Follower::new(unit, waiting, setting.capture(), folder));
         Ok(Launch {
-            spec,
-            decoder,
-            events,
+            spec: spec.args([filter(batch.names().map(|(_, name)| name))]),
+            decoder: Box::new(Follower::new(
+                unit,
+                waiting,
+                setting.capture(),
+                has_own_printer,
+            )),
+            events: Vec::new(),
         })
     }
+}
+
+fn filter<'a>(names: impl IntoIterator<Item = &'a TestName>) -> String {
+    let patterns: Vec<_> = names
+        .into_iter()
+        .map(|name| name.replace(FILTER_SYNTAX, "?"))
+        .collect();
+    format!("--gtest_filter={}", patterns.join(":"))
 }

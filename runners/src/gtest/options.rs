@@ -8,20 +8,24 @@ use crate::arguments::Options;
 
 /// Flags that would change the lines we follow, or run a test other than once. They come last, and
 /// so win.
-pub(super) const FORCED: [&str; 5] = [
+pub(super) const FORCED: [&str; 3] = [
     "--gtest_color=no",
-    "--gtest_brief=0",
     "--gtest_repeat=1",
     "--gtest_print_time=1",
-    "--gtest_fail_fast=0",
 ];
+/// So would these, which 1.10 does not know and so cannot be given.
+pub(super) const OVERRULED_FLAGS: [&str; 2] = ["--gtest_brief", "--gtest_fail_fast"];
 
-/// With these, an executable would run only a part of the tests that it is asked for.
-pub(super) const SHARDING_VARIABLES: [&str; 3] = [
+/// With these, an executable would run or print only a part of the tests that it is asked for.
+pub(super) const UNSET_VARIABLES: [&str; 6] = [
     "GTEST_TOTAL_SHARDS",
     "GTEST_SHARD_INDEX",
     "GTEST_SHARD_STATUS_FILE",
+    "GTEST_BRIEF",
+    "GTEST_FAIL_FAST",
+    "TESTBRIDGE_TEST_RUNNER_FAIL_FAST",
 ];
+
 /// Settings, by the name in their flag and their variable, that do not do what the user expects,
 /// and what to say.
 const NOTED: [(&str, &str); 4] = [
@@ -87,4 +91,13 @@ pub(super) fn check(spec: &Spec) -> Result<Vec<Note>> {
         }
     }
     Ok(notes)
+}
+
+/// The XML file that `--gtest_output` names, unless it leaves the name to GoogleTest.
+pub(super) fn junit_file(words: &[String]) -> Option<String> {
+    let file = words
+        .iter()
+        .rev()
+        .find_map(|word| word.strip_prefix("--gtest_output=xml:"))?;
+    (!file.ends_with('/')).then(|| file.into())
 }

@@ -15,12 +15,12 @@ fn a_run_can_be_cut_anywhere() {
     let events = events_however_it_is_cut(&recording, |setting| {
         let names = ["Kernel.Passes", "Kernel.Fails", "Kernel.Skips"].map(TestName::from);
         let waiting = names.into_iter().zip(0..).collect();
-        let folder = setting.folder().unwrap();
+
         Box::new(Follower::new(
             &"kernels".into(),
             waiting,
             setting.capture(),
-            folder,
+            Default::default(),
         ))
     });
     let (statuses, outputs) = results(&events);

@@ -7,7 +7,6 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, Write};
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -26,8 +25,6 @@ use crate::ids::{TestName, UnitId};
 use crate::report::{Problem, Report};
 use crate::session::{Absence, Event, Need, Position, ProcessFolder, SuiteLimit, WorkerSetting};
 
-/// The longest limit, in seconds, and what stands for none.
-const NO_LIMIT: f64 = 1e9;
 /// The files in a worker's folder that it opens as it starts.
 const START_UP_FILES: [&str; 5] = ["events", "mail", "output", "requests", "settings"];
 
@@ -228,19 +225,13 @@ impl Conversation {
             Message::Strays { units } => {
                 events.push(Event::Strays(units.into_iter().map(UnitId::from).collect()))
             }
+            Message::Order { units } => events.push(Event::Reordered(
+                units.into_iter().map(UnitId::from).collect(),
+            )),
             Message::LeftOut { reason } => events.push(Event::Absent(Absence::LeftOut(reason))),
             Message::Missing { reason } => events.push(Event::Absent(Absence::Missing(reason))),
             Message::Limit { seconds, own } => {
-                let limit = |seconds: f64| SuiteLimit {
-                    // To pytest-timeout, 0 means no limit.
-                    after: Duration::from_secs_f64(if seconds > 0.0 {
-                        seconds.min(NO_LIMIT)
-                    } else {
-                        NO_LIMIT
-                    }),
-                    name: "pytest-timeout",
-                    is_own: own,
-                };
+                let limit = |seconds| SuiteLimit::new(seconds, "pytest-timeout", own);
                 events.push(Event::Limit(seconds.map(limit)));
             }
             Message::Problem(sent) => {

@@ -14,39 +14,6 @@ use crate::line::{self, Line, program_name};
 use crate::suite::Suite;
 
 const NAMES: [&str; 3] = ["pytest", "py.test", "pytest-3"];
-/// Programs that may be given the word `pytest`, and cannot carry a worker of ours.
-const NOT_WRAPPERS: [&str; 18] = [
-    "bazel",
-    "deepspeed",
-    "docker",
-    "just",
-    "make",
-    "mpiexec",
-    "mpirun",
-    "ninja",
-    "nox",
-    "npm",
-    "pip",
-    "podman",
-    "srun",
-    "ssh",
-    "task",
-    "torch.distributed.run",
-    "torchrun",
-    "tox",
-];
-/// Wrappers' options whose value is a package or an environment, as in `uv run --with pytest`.
-const NAMING_OPTIONS: [&str; 9] = [
-    "--with",
-    "-w",
-    "--from",
-    "--group",
-    "--extra",
-    "--name",
-    "-n",
-    "--environment",
-    "-e",
-];
 /// The words that `describe.py` finds after the user's: `-p` and its own name.
 const ADDED_WORDS: usize = 2;
 
@@ -81,7 +48,7 @@ pub(super) fn read(
     let mut arguments = words.split_off(position + 1);
     // Our own options must be able to follow.
     arguments.retain(|word| word != "--");
-    let command = [adapt_wrappers(words, &mut env), arguments].concat();
+    let command = [line::adapt_wrappers(words, &mut env), arguments].concat();
     let to_ask = Suite {
         command: command.clone(),
         env: [&suite.env[..], &env].concat(),
@@ -112,6 +79,8 @@ pub(super) fn read(
         detected,
         env,
         workers: meaning.workers()?,
+        isolation: None,
+        retries: None,
         line: Line {
             typed,
             paths,
@@ -122,35 +91,9 @@ pub(super) fn read(
 }
 
 fn position_of_pytest(words: &[String]) -> Option<usize> {
-    let mut previous = "";
-    for (position, word) in words.iter().enumerate() {
-        if NOT_WRAPPERS.contains(&program_name(word)) {
-            return None;
-        }
-        let is_named = NAMES.contains(&program_name(word)) && !NAMING_OPTIONS.contains(&previous);
-        if is_named || word == "-mpytest" {
-            return Some(position);
-        }
-        previous = word;
-    }
-    None
-}
-
-/// Fits the words up to pytest's name to being run several times at once, with our plugin.
-fn adapt_wrappers(words: Vec<String>, env: &mut Vec<(String, String)>) -> Vec<String> {
-    let mut adapted = Vec::new();
-    for word in words {
-        match line::assignment(&word) {
-            // It would replace the path to our plugin.
-            Some(variable) if variable.0 == "PYTHONPATH" => env.push(variable),
-            // Without this option, every process would ask for the same display.
-            _ if program_name(&word) == "xvfb-run" => {
-                adapted.extend([word, "--auto-servernum".into()])
-            }
-            _ => adapted.push(word),
-        }
-    }
-    adapted
+    line::position_behind_wrappers(words, |word| {
+        NAMES.contains(&program_name(word)) || word == "-mpytest"
+    })
 }
 
 impl Meaning {

@@ -87,6 +87,9 @@ pub(super) enum Message {
         reason: String,
     },
     PassedOver,
+    Order {
+        units: Vec<String>,
+    },
     Strays {
         units: Vec<String>,
     },

@@ -26,6 +26,7 @@ mod tests;
 use std::time::Duration;
 
 use anyhow::Result;
+use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
 pub use named::usual_test_files;
 pub use observed::ObservedCommand;
@@ -47,8 +48,8 @@ impl Framework for Pytest {
         suite.mistake_for_fixed_command()
     }
 
-    fn project_files(&self) -> &'static [&'static str] {
-        &[
+    fn is_project(&self, folder: &Utf8Path) -> bool {
+        let names = [
             "pytest.toml",
             ".pytest.toml",
             "pytest.ini",
@@ -57,7 +58,8 @@ impl Framework for Pytest {
             "tox.ini",
             "setup.cfg",
             "setup.py",
-        ]
+        ];
+        names.iter().any(|name| folder.join(name).is_file())
     }
 
     fn detect(

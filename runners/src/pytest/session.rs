@@ -55,7 +55,7 @@ fn start_up_needs(suite: &Suite, unit: &UnitId) -> Vec<Need> {
     match suite.isolation {
         Isolation::Worker => vec![everywhere(false)],
         // Started on a file, pytest loads that folder's `conftest.py` at once.
-        Isolation::File => {
+        Isolation::File | Isolation::Test => {
             let folder = unit.rsplit_once('/').map_or(".", |(folder, _)| folder);
             vec![
                 Need {
@@ -222,6 +222,7 @@ impl<'a> PytestSession<'a> {
     fn pass_on(&mut self, mut event: Event, events: &mut Vec<Event>) {
         match &mut event {
             Event::WarmedUp => self.take_start(events),
+            Event::Reordered(_) => self.imported.clear(),
             Event::Listed {
                 tests,
                 module,

@@ -94,7 +94,7 @@ impl Starter {
         setting: &WorkerSetting,
         history: &History,
     ) -> Result<Spec> {
-        let first_file = (self.suite.isolation == Isolation::File).then_some(unit);
+        let first_file = (self.suite.isolation != Isolation::Worker).then_some(unit);
         let mut spec = self
             .spec("worker", first_file, folder, setting, history)?
             .env("SHARDWATCH_PYTEST", folder.path.as_str())

@@ -23,7 +23,7 @@ pub(super) fn candidates(host: &Host, lane: &Lane, options: &Options) -> Result<
     let (mut units, _) = discovery::units(host, lane)?;
     if !options.files.is_empty() {
         ensure!(
-            options.files.iter().all(|file| !file.contains("::")),
+            !lane.has_files() || options.files.iter().all(|file| !file.contains("::")),
             "bisect takes files, and narrows to tests by itself"
         );
         let picks = selection::typed(lane, &units, &options.folder, &options.files)?;

@@ -137,15 +137,9 @@ impl<'a> Trials<'a> {
                 Some((Seen::Elsewhere, has_place(wanted) && !has_suspect))
             }
         };
-        let alone = Placement {
-            slot: 0,
-            process: 0,
-            from: 0.0,
-            to: 0.0,
-        };
         let placements = picks
             .iter()
-            .map(|pick| timeline.placement(&pick.unit).unwrap_or(alone))
+            .map(|pick| timeline.placement(&pick.unit).unwrap_or_default())
             .collect();
         self.run(picks, Some(placements), stretch, Some(left), judge)
     }

@@ -91,6 +91,7 @@ impl Watch {
             unit: "".into(),
             tests: Vec::new(),
             next: None,
+            grants: Vec::new(),
             needs: Needs::default(),
         };
         self.operate(Operation::Request {

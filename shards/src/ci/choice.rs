@@ -217,7 +217,10 @@ impl Rerun<'_> {
         let is_red_stray = |test: &results::TestResult<'_>| {
             !test.outcome.allows_green() && !known.contains(&*test.unit)
         };
-        if self.lane.line.is_some() && results.tests.iter().any(is_red_stray) {
+        if self.lane.line.is_some()
+            && self.lane.framework.has_warm_workers()
+            && results.tests.iter().any(is_red_stray)
+        {
             return Ok(Some(wanted));
         }
         // If a shard was killed after its last test, nobody saw how its workers would have exited.
@@ -270,8 +273,8 @@ impl Rerun<'_> {
         let known: HashSet<_> = units.iter().collect();
         for Pick { unit, .. } in picks.iter().filter(|pick| !known.contains(&pick.unit)) {
             let was = format!("{unit} was red or unfinished in {}", self.folder.display());
-            let is_there =
-                self.lane.suite.seeds.is_some() || self.lane.root().join(unit.path()).exists();
+            let is_there = self.lane.suite.seeds.is_some()
+                || (self.lane.has_files() && self.lane.root().join(unit.path()).exists());
             ensure!(
                 is_there,
                 "{was}, and is no longer there; run the whole lane, or name the units to run again"

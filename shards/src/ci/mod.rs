@@ -7,7 +7,7 @@ mod ready;
 
 use std::path::Path;
 
-use anyhow::{Error, Result};
+use anyhow::{Context, Error, Result};
 use shardwatch_reports::opening::Opening;
 use shardwatch_reports::record::{Record, Start, session_unit};
 use shardwatch_reports::recorder::Recorder;
@@ -137,6 +137,8 @@ fn run_choice(
     };
     show(&Update::Record(Record::Start(heading)));
     let mut recorder = Recorder::start(folder, start)?;
+    // An earlier copy must not pass for that of a run which is then killed.
+    copy_junit(lane, options)?;
     let mut observer = |update: Update<'_>| {
         show(&update);
         match update {
@@ -203,8 +205,19 @@ fn run_choice(
         .map(|record| observer(Update::Record(record)))
         .fold(Ok(()), Result::and);
     let (run, written) = recorder.finish()?;
+    let written = written.and_then(|()| copy_junit(lane, options));
     Ok(Ended::Ran {
         run: Box::new(run),
         error: worked.and(closed).and(written).err(),
     })
+}
+
+fn copy_junit(lane: &Lane, options: &Options) -> Result<()> {
+    let Some(copy) = lane.junit_copy() else {
+        return Ok(());
+    };
+    let text = std::fs::read(options.out.join("junit.xml"))?;
+    let made = copy.parent().map_or(Ok(()), std::fs::create_dir_all);
+    made.and_then(|()| std::fs::write(copy, text))
+        .with_context(|| format!("cannot write {copy}"))
 }

@@ -79,6 +79,16 @@ impl Lane {
             && !self.has_one_job()
     }
 
+    /// Otherwise its units are names or seeds.
+    pub(crate) fn has_files(&self) -> bool {
+        self.framework.has_files() && self.suite.seeds.is_none()
+    }
+
+    /// Where its line wants a copy of `junit.xml`.
+    pub(crate) fn junit_copy(&self) -> Option<&Utf8Path> {
+        self.suite.line.as_ref()?.junit.as_deref()
+    }
+
     pub(crate) fn has_one_job(&self) -> bool {
         self.workers.jobs == Some(1) || !self.suite.xdist
     }

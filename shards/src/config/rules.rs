@@ -7,7 +7,7 @@ use std::time::Duration;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer};
 use shardwatch_reports::Outcome;
-use shardwatch_runners::{TestName, UnitId};
+use shardwatch_runners::{TestName, UnitId, sanitizers};
 use shardwatch_watchdog::Signal;
 
 use super::pattern::Pattern;
@@ -194,7 +194,7 @@ pub(crate) enum RefusedPolicy {
 /// All of a lane's settings about how tests are judged, and about only some tests.
 #[derive(Clone)]
 pub(crate) struct Rules {
-    pub(super) retries: usize,
+    pub retries: usize,
     pub refused: RefusedPolicy,
     pub min_tests: usize,
     pub(super) overrides: Vec<Override>,
@@ -316,6 +316,7 @@ impl Rules {
             .iter()
             .filter_map(|rule| rule.output.clone())
             .chain(markers)
+            .chain(sanitizers::patterns().filter_map(|pattern| Regex::new(pattern).ok()))
             .collect()
     }
 }

@@ -11,7 +11,7 @@ use super::controller::Attendant;
 use super::supervisor::{Surroundings, supervise};
 use super::update::{Observer, Update};
 use crate::config::Lane;
-use crate::schedule::{Assignment, Placement, Schedule, Settings};
+use crate::schedule::{Assignment, Placement, Schedule, Settings, borrow};
 use crate::selection::{Pick, Tests};
 
 /// What stays the same throughout a run.
@@ -43,7 +43,7 @@ pub(crate) struct LaneRun<'a> {
 pub(crate) async fn run_lane(
     run: &LaneRun<'_>,
     picks: Vec<Pick>,
-    placements: Option<Vec<Placement>>,
+    mut placements: Option<Vec<Placement>>,
     observer: &mut Observer<'_>,
 ) -> Result<()> {
     let LaneRun {
@@ -67,10 +67,16 @@ pub(crate) async fn run_lane(
             "{unit} is a single test; name it without `::`"
         );
         assignments.push(Assignment {
+            ties: runner.ties(&unit),
+            is_borrowed: false,
             unit,
             wanted: tests,
             has_tests,
         });
+    }
+    borrow(&mut assignments, |unit| runner.ties(unit));
+    if let Some(placements) = &mut placements {
+        placements.resize(assignments.len(), Placement::default());
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let slots = match &placements {
@@ -90,6 +96,8 @@ pub(crate) async fn run_lane(
         proves_green: run.proves_green,
         takes_strays: run.takes_strays,
         lane_units: run.lane_units,
+        session_unit: run.session_unit,
+        pools: runner.pools(),
         request_size: runner.request_size(),
         failure_sets_exit_status: runner.failure_sets_exit_status(),
     };

@@ -3,6 +3,7 @@
 
 mod controller;
 mod lane;
+mod services;
 mod supervisor;
 mod update;
 mod worker;

@@ -9,6 +9,7 @@ use anyhow::{Error, Result};
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
+use shardwatch_reports::record::Record;
 use shardwatch_reports::text;
 use shardwatch_runners::{Action, Event, Request, Runner, Status, Step, WorkerSetting};
 use shardwatch_watchdog::clock::{self, Instant};
@@ -16,11 +17,14 @@ use shardwatch_watchdog::{
     self as watchdog, Host, Leftovers, Limits, Meter, OomKills, Reason, Stop,
 };
 
+use super::services::Services;
 use super::update::{self, Observer, Update};
 use super::worker::{Heard, Inquiry, Worker};
 use crate::config::{Lane, Variables};
 use crate::probe;
-use crate::protocol::{DeviceIndex, Effect, Input, Operation, Policy, ProbeOrder, Reply, SlotId};
+use crate::protocol::{
+    DeviceIndex, Effect, Input, Manner, Operation, Policy, ProbeOrder, Reply, SlotId,
+};
 
 const RELEASE_POLL: Duration = Duration::from_millis(4);
 
@@ -78,13 +82,14 @@ pub(crate) async fn supervise(
         inputs: VecDeque::from([Input::Begin]),
         waits: FuturesUnordered::new(),
         has_told_stop: false,
+        services: Services::default(),
         error: None,
     };
     loop {
         let input = supervisor.next_input().await;
         for effect in policy.on(Instant::now(), input) {
             if let Effect::Over = effect {
-                return supervisor.error.map_or(Ok(()), Err);
+                return supervisor.end().await;
             }
             supervisor.carry_out(effect);
         }
@@ -102,6 +107,7 @@ struct Supervisor<'a, 'b> {
     /// The operations, probes and timers that are under way.
     waits: FuturesUnordered<LocalBoxFuture<'a, Completed<'a>>>,
     has_told_stop: bool,
+    services: Services<'a>,
     error: Option<Error>,
 }
 
@@ -123,6 +129,17 @@ enum Completed<'a> {
 }
 
 impl<'a> Supervisor<'a, '_> {
+    async fn end(mut self) -> Result<()> {
+        let Surroundings { lane, stop, .. } = *self.surroundings;
+        for note in std::mem::take(&mut self.services)
+            .end(lane.timeouts.kill_grace, stop)
+            .await
+        {
+            self.tell(Update::Record(Record::Note(note)));
+        }
+        self.error.map_or(Ok(()), Err)
+    }
+
     async fn next_input(&mut self) -> Input {
         let stop = self.surroundings.stop;
         loop {
@@ -137,6 +154,7 @@ impl<'a> Supervisor<'a, '_> {
                 biased;
                 _ = stop.wait(), if !self.has_told_stop => {}
                 Some(completed) = self.waits.next() => self.complete(completed),
+                () = self.services.attend() => {}
             }
         }
     }
@@ -268,6 +286,10 @@ impl<'a> Supervisor<'a, '_> {
             (Operation::KillMember(member), Some(worker)) => {
                 let reply = Reply::Killed(worker.kill_member(member));
                 self.complete(Completed::Operation(slot, worker, reply));
+            }
+            (Operation::End(Manner::WithTheRun), Some(worker)) if worker.has_processes() => {
+                self.services.keep(*worker);
+                self.reply(slot, Reply::Ended(Leftovers::default()));
             }
             (Operation::End(manner), Some(mut worker)) => {
                 let grace = lane.timeouts.kill_grace;

@@ -17,6 +17,7 @@ use crate::verdict::TroubleKind;
 
 /// How long a process gets to show that it has heard an interrupt.
 const INTERRUPT_WAIT: Duration = Duration::from_millis(300);
+const IDLE_POLL: Duration = Duration::from_millis(20);
 
 pub(super) struct Worker<'a> {
     tree: Tree<'a>,
@@ -214,7 +215,7 @@ impl<'a> Worker<'a> {
     /// Lets a process whose word no longer counts release what it holds, if it can do so quickly.
     pub(super) async fn prepare_end(&mut self, manner: Manner, grace: Duration, stop: &Stop) {
         let can_exit = match manner {
-            Manner::AtOnce => false,
+            Manner::AtOnce | Manner::WithTheRun => false,
             Manner::Politely => true,
             Manner::AfterInterrupt => self.interrupt(stop).await,
         };
@@ -263,6 +264,20 @@ impl<'a> Worker<'a> {
             was_heard = heard => was_heard,
             () = clock::sleep(limit) => false,
             () = stop.after(TEARDOWN_GRACE) => false,
+        }
+    }
+
+    pub(super) fn has_processes(&self) -> bool {
+        !self.tree.members().is_empty()
+    }
+
+    /// Throws away what its processes print, so that none blocks. This never ends.
+    pub(super) async fn ignore_output(&mut self) {
+        loop {
+            if self.tree.look().is_empty() {
+                clock::sleep(IDLE_POLL).await;
+            }
+            tokio::task::yield_now().await;
         }
     }
 

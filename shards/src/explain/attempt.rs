@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use camino::Utf8Path;
 use shardwatch_reports::record::{StackFrame, unit_path};
 use shardwatch_reports::text;
-use shardwatch_runners::{UnitId, without_appendix};
+use shardwatch_runners::{UnitId, sanitizers, without_appendix};
 use shardwatch_watchdog::Process;
 
 use super::paragraphs::{paragraphs, titled};
@@ -124,6 +124,8 @@ fn failures(attempt: &Attempt) -> String {
             texts.push(problem.message.clone());
         }
     }
+    texts
+        .extend(sanitizers::find(&attempt.output).map(|finding| text::plain(&finding.text).into()));
     paragraphs(texts)
 }
 

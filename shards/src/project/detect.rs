@@ -3,7 +3,7 @@
 
 use anyhow::{Result, bail};
 use camino::Utf8Path;
-use shardwatch_runners::{Detected, FRAMEWORKS, Framework};
+use shardwatch_runners::{Detected, FRAMEWORKS};
 use shardwatch_watchdog::Host;
 
 use crate::config::{FILE, Lane};
@@ -14,11 +14,11 @@ pub(super) fn configuration(host: &Host, outline: &Lane) -> Result<String> {
     let root = outline.root();
     let mut candidates: Vec<_> = FRAMEWORKS
         .iter()
-        .filter(|framework| is_project_of(**framework, root))
+        .filter(|framework| framework.is_project(root))
         .collect();
-    // A folder with nothing but test files is taken for the default framework's.
-    if candidates.is_empty() {
-        candidates.push(&FRAMEWORKS[0]);
+    // A folder with nothing but test files is taken for the default framework's, whatever has been built in it.
+    if candidates.iter().all(|framework| !framework.has_files()) {
+        candidates.insert(0, &FRAMEWORKS[0]);
     }
     let has_rival = candidates.len() > 1;
     let deadline = outline.deadline(host);
@@ -33,13 +33,8 @@ pub(super) fn configuration(host: &Host, outline: &Lane) -> Result<String> {
             return Ok(from_template(&lane_keys(framework.name(), detected)));
         }
     }
-    let detectable = FRAMEWORKS
-        .iter()
-        .filter(|framework| !framework.project_files().is_empty());
-    let names: Vec<_> = detectable.map(|framework| framework.name()).collect();
     bail!(
-        "there is no {FILE} here or above, and {root} has no {} tests",
-        names.join(" or ")
+        "there is no {FILE} here or above, and no runner finds tests in {root}; see `shardwatch run`"
     )
 }
 
@@ -52,7 +47,10 @@ pub(super) fn lane_keys(runner: &str, detected: Detected) -> String {
     let mut keys = format!("runner = \"{runner}\"\n");
     let lists = [
         ("command", detected.command),
-        ("include", Some(detected.include)),
+        (
+            "include",
+            Some(detected.include).filter(|list| !list.is_empty()),
+        ),
         ("exclude", detected.exclude),
     ];
     for (key, list) in lists {
@@ -69,17 +67,10 @@ pub(super) fn project_root(folder: &Utf8Path) -> &Utf8Path {
     let is_project = |folder: &&Utf8Path| {
         FRAMEWORKS
             .iter()
-            .any(|framework| is_project_of(*framework, folder))
+            .any(|framework| framework.is_project(folder))
     };
     let nearest = folder
         .ancestors()
         .find(|above| is_project(above) || above.join(".git").exists());
     nearest.filter(is_project).unwrap_or(folder)
-}
-
-fn is_project_of(framework: &dyn Framework, folder: &Utf8Path) -> bool {
-    framework
-        .project_files()
-        .iter()
-        .any(|name| folder.join(name).is_file())
 }

@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::record::{TestLine, test_id};
-use shardwatch_runners::{Framework, Reading};
+use shardwatch_runners::{Framework, Isolation, Reading};
 use shardwatch_watchdog::Host;
 
 use super::{detect, line};
@@ -71,6 +71,12 @@ fn configuration_of_line(framework: &dyn Framework, reading: Reading) -> Result<
     }
     if framework.has_warm_workers() {
         keys += "collect = \"lane\"\n";
+    }
+    if reading.isolation == Some(Isolation::Test) {
+        keys += "isolation = \"test\"\n";
+    }
+    if let Some(retries) = reading.retries {
+        keys += &format!("retries = {retries}\n");
     }
     match reading.workers {
         Some(workers) => {

@@ -46,12 +46,16 @@ pub(super) fn into_lane(host: &Host, mut lane: Lane) -> Result<Lane> {
         detected,
         env,
         workers,
+        isolation,
+        retries,
         line,
     } = reading;
     lane.framework = framework;
     lane.workers.jobs = Some(workers.as_ref().map_or(1, |workers| workers.count));
     lane.workers.split_files = workers.as_ref().is_some_and(|workers| workers.share_files);
+    lane.rules.retries = retries.unwrap_or(lane.rules.retries);
     let suite = &mut lane.suite;
+    suite.isolation = isolation.unwrap_or(suite.isolation);
     suite.origin = "the line".into();
     suite.command = detected.command.unwrap_or_default();
     suite.include = detected.include;

@@ -42,13 +42,18 @@ impl Unproved {
         let was_lost =
             attempt.trouble.is_some() || status == Status::NotRun || happened.poisons_process();
         let has_failed = !status.lets_process_succeed();
-        if !subject.is_test() {
+        if *subject == Subject::WholeUnit {
+            // Its result is its process's exit.
+        } else if !subject.is_test() {
             if was_lost || has_failed {
                 self.blamed.push(owner.index);
             }
         } else if attempt.went_wrong_in_teardown() {
             self.had_teardown_trouble = true;
-        } else if !(was_lost || (has_failed && failure_sets_status)) {
+        } else if !(was_lost
+            || attempt.has_failed_its_process
+            || (has_failed && failure_sets_status))
+        {
             match self.batches.last_mut() {
                 Some((last, tests)) if last == owner => tests.push(subject.clone()),
                 _ => self.batches.push((owner.clone(), vec![subject.clone()])),

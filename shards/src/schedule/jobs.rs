@@ -1,7 +1,7 @@
 //! Finds a job for a slot that has none, and shares a pass's tests out among jobs.
 
 use shardwatch_reports::record::Record;
-use shardwatch_runners::Isolation;
+use shardwatch_runners::{Isolation, Subject};
 
 use super::occupancy::Standing;
 use super::pass::{Neighbours, Owner, UnitIndex};
@@ -56,6 +56,9 @@ impl Schedule<'_> {
             .as_mut()
             .map(|replay| replay.turn(slot, &self.queue, self.now));
         let unit = match turn {
+            Some(Turn::Now(unit)) if self.awaits_resources(slot, unit) => {
+                return Next::WaitWithProcess;
+            }
             Some(Turn::Now(unit)) => {
                 self.queue.ready.retain(|ready| *ready != unit);
                 Some(unit)
@@ -80,7 +83,9 @@ impl Schedule<'_> {
     /// A unit that tolerates neighbours: one that no slot holds or else, if it `may_join`, one that
     /// some slot does.
     fn next_ready(&mut self, slot: SlotId, may_join: bool) -> Option<UnitIndex> {
-        let suits = |unit: UnitIndex| self.groups.have_work_for(slot, &self.queue, unit);
+        let suits = |unit: UnitIndex| {
+            self.groups.have_work_for(slot, &self.queue, unit) && !self.awaits_resources(slot, unit)
+        };
         match self.queue.ready.iter().position(|unit| suits(*unit)) {
             Some(position) => self.queue.ready.remove(position),
             None if may_join => self.queue.longest_shareable(suits),
@@ -96,6 +101,7 @@ impl Schedule<'_> {
         if self.occupancy.is_occupied(slot)
             || !self.occupancy.admits(slot, neighbours)
             || !self.groups.have_work_for(slot, &self.queue, unit)
+            || self.awaits_resources(slot, unit)
         {
             return None;
         }
@@ -116,7 +122,8 @@ impl Schedule<'_> {
             stage: Stage::MakeWay,
             needs_own_process: terms.retry.is_some()
                 || terms.neighbours != Neighbours::Any
-                || self.lane.suite.isolation == Isolation::File,
+                || terms.is_second_look
+                || self.lane.suite.isolation != Isolation::Worker,
             is_helper,
             replayed_process: self
                 .replay
@@ -124,7 +131,9 @@ impl Schedule<'_> {
                 .map_or(0, |replay| replay.process_of(index)),
             claimed: Vec::new(),
             doubtful: Vec::new(),
+            new_order: Vec::new(),
             working_since: self.now,
+            grants: self.meet_ties(slot, index),
         };
         // Claiming before importing means that no worker imports a file only to find it finished.
         self.claim(slot, &mut job);
@@ -139,7 +148,11 @@ impl Schedule<'_> {
         let size = self.settings.request_size;
         let unit = job.owner.index;
         let waiting = self.queue.pass(unit).tests.len();
-        let mut most = size.tests;
+        let mut most = if self.lane.suite.isolation == Isolation::Test {
+            1
+        } else {
+            size.tests
+        };
         if self.lane.workers.split_files {
             // Shares shrink towards the end, so that all slots finish together at the cost of few
             // processes.
@@ -174,6 +187,8 @@ impl Schedule<'_> {
 
     /// Drops what is left of the job's pass, which leaves those tests `not-run`.
     pub(super) fn give_up(&mut self, slot: SlotId, job: &mut Job, reason: String) {
+        let is_tied_test =
+            self.queue.unit(job.owner.index).ties.is_some() && job.claimed == [Subject::WholeUnit];
         let pass = self.queue.pass_mut(job.owner.index);
         let any_left = !pass.is_spent() || !job.claimed.is_empty();
         pass.is_unlisted = false;
@@ -181,6 +196,8 @@ impl Schedule<'_> {
         job.claimed.clear();
         if any_left && job.owner.terms.is_audit() {
             self.fail_audit(slot, &job.owner, &reason);
+        } else if any_left && is_tied_test {
+            self.record_not_run(slot, &job.owner, Subject::WholeUnit, reason);
         } else if any_left {
             self.has_gap = true;
             self.record(Record::GaveUp {
@@ -196,6 +213,7 @@ impl Schedule<'_> {
             owner,
             claimed,
             doubtful,
+            new_order,
             working_since,
             ..
         } = job;
@@ -215,12 +233,18 @@ impl Schedule<'_> {
         } else {
             rounded_seconds(self.now.since(working_since))
         };
-        self.record(Record::Left {
-            at: self.journal_time(),
-            slot: slot.0,
-            seconds,
-        });
-        if self.queue.release(owner.index, claimed, self.now) {
+        self.claims.release(slot);
+        self.record_step(
+            owner.index,
+            Record::Left {
+                at: self.journal_time(),
+                slot: slot.0,
+                seconds,
+            },
+        );
+        let is_done = self.queue.release(owner.index, claimed, self.now);
+        self.queue.put_first(&new_order);
+        if is_done && !self.queue.unit(owner.index).is_borrowed {
             self.effects.push(Effect::UnitDone(owner.unit));
         }
         self.has_changed = true;

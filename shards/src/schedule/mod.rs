@@ -9,16 +9,22 @@
 //! - `requests` follows one request to its end, and `processes` starts and ends processes.
 //! - `results` judges and records attempts, and plans retries.
 //! - `groups` keeps a group of tests in one slot, and `halt` winds a run down early.
+//! - `tied` applies a unit's ties, and `strays` takes in units that only a worker finds.
+//! - `held` keeps a result back until its process has exited.
 //! - `devices` probes and retires devices, and `proof` runs what a green verdict still needs.
 
+mod assignment;
 mod audits;
+mod claims;
 mod devices;
 mod dispatch;
 mod failures;
 mod groups;
 mod halt;
+mod held;
 mod jobs;
 mod occupancy;
+mod order;
 mod pass;
 mod processes;
 mod proof;
@@ -34,8 +40,9 @@ mod stages;
 mod state;
 mod strays;
 mod strikes;
+mod tied;
 
-pub(crate) use queue::Assignment;
+pub(crate) use assignment::{Assignment, borrow};
 pub(crate) use replay::Placement;
 pub(crate) use requests::TEARDOWN_GRACE;
 pub(crate) use state::{Schedule, Settings};

@@ -35,6 +35,8 @@ pub(super) struct Terms {
     /// 0 if its results count. Otherwise it is that audit of its tests: the first, the second and
     /// so on.
     pub audit: usize,
+    /// Its one test has had a checker's finding, and now gets a process to itself.
+    pub is_second_look: bool,
 }
 
 impl Terms {
@@ -46,6 +48,7 @@ impl Terms {
             env,
             retry: None,
             audit: 0,
+            is_second_look: false,
         }
     }
 
@@ -69,6 +72,13 @@ impl Terms {
         Self {
             neighbours,
             retry: Some(self.retries_used()),
+            ..self
+        }
+    }
+
+    pub(super) fn for_second_look(self) -> Self {
+        Self {
+            is_second_look: true,
             ..self
         }
     }

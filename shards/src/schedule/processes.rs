@@ -28,6 +28,7 @@ impl Schedule<'_> {
             unproved: Unproved::default(),
             is_spent: false,
             env: owner.terms.env,
+            held: Vec::new(),
         });
         if process
             .history
@@ -84,6 +85,7 @@ impl Schedule<'_> {
     }
 
     pub(super) fn take_leftovers(&mut self, slot: SlotId, leftovers: Leftovers) {
+        self.look_again_at_held(slot);
         let Some(process) = self.slot(slot).process.take() else {
             return;
         };

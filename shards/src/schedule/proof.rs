@@ -21,7 +21,10 @@ impl Schedule<'_> {
         outcome: Outcome,
     ) {
         let devices = self.devices_of(slot);
-        if devices.is_empty() || !self.settings.proves_green {
+        if devices.is_empty()
+            || !self.settings.proves_green
+            || self.queue.unit(owner.index).is_borrowed
+        {
             return;
         }
         let retired = devices
@@ -85,9 +88,11 @@ impl Schedule<'_> {
                 self.queue.reopen(unit, Pass::new(terms, tests));
             }
         }
+        self.queue.line_up();
         // Audits come last, since a red result makes them needless.
         if self.queue.is_finished() && self.red.is_empty() {
             self.plan_audits();
+            self.queue.line_up();
         }
         !self.queue.is_finished()
     }

@@ -10,25 +10,21 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use indexmap::IndexSet;
-use shardwatch_runners::{Subject, TestName, Traits, UnitId};
+use shardwatch_runners::{Subject, TestName, Ties, Traits, UnitId};
 use shardwatch_watchdog::clock::Instant;
 
+use super::assignment::Assignment;
+use super::order::Order;
 use super::pass::{EnvIndex, Neighbours, Pass, Terms, UnitIndex};
 use crate::config::{Lane, TestRules, Variables};
 use crate::selection::Tests;
-
-/// A unit that a run is given.
-pub(crate) struct Assignment {
-    pub unit: UnitId,
-    pub wanted: Tests,
-    /// Whether it has a list of tests. Otherwise it is one test itself.
-    pub has_tests: bool,
-}
 
 pub(super) struct QueuedUnit {
     pub id: UnitId,
     pub wanted: Tests,
     has_tests: bool,
+    pub ties: Option<Rc<Ties>>,
+    pub is_borrowed: bool,
     /// Every test in its first listing, wanted or not.
     pub listed: Option<Rc<[TestName]>>,
     traits: Traits,
@@ -48,8 +44,12 @@ impl QueuedUnit {
     /// What applies to one of its tests or, with no `name`, to the unit itself.
     pub(super) fn rules<'a>(&self, lane: &'a Lane, name: Option<&TestName>) -> TestRules<'a> {
         let traits = name.and_then(|name| self.traits.of_tests.get(name));
-        lane.rules
-            .for_test(&self.id, name, traits.map_or(&[], |traits| &traits.markers))
+        let markers = match (traits, &self.ties) {
+            (Some(traits), _) => &traits.markers[..],
+            (None, Some(ties)) => &ties.markers,
+            (None, None) => &[],
+        };
+        lane.rules.for_test(&self.id, name, markers)
     }
 
     pub(super) fn group_of(&self, test: &Subject) -> Option<&str> {
@@ -82,6 +82,9 @@ pub(super) struct Queue<'a> {
     /// The others that no slot holds.
     pub solitary: VecDeque<UnitIndex>,
     pub held: BTreeSet<UnitIndex>,
+    /// Those that wait for others, and those that have yet to be lined up.
+    order: Order,
+    unplaced: Vec<UnitIndex>,
 }
 
 impl<'a> Queue<'a> {
@@ -95,13 +98,17 @@ impl<'a> Queue<'a> {
             ready: VecDeque::new(),
             solitary: VecDeque::new(),
             held: BTreeSet::new(),
+            order: Order::default(),
+            unplaced: Vec::new(),
         };
         for assignment in assignments {
             queue.add(assignment);
         }
+        queue.line_up();
         queue
     }
 
+    /// `line_up` must follow.
     pub(super) fn add(&mut self, assignment: Assignment) {
         let index = UnitIndex(self.units.len());
         self.units.push(QueuedUnit {
@@ -110,14 +117,54 @@ impl<'a> Queue<'a> {
             has_tests: assignment.has_tests,
             listed: None,
             traits: Traits::default(),
-            markers: Vec::new(),
+            markers: assignment
+                .ties
+                .iter()
+                .flat_map(|ties| ties.markers.clone())
+                .collect(),
+            ties: assignment.ties,
+            is_borrowed: assignment.is_borrowed,
             samples_left: 1..self.repeat,
             passes: VecDeque::new(),
             holders: 0,
             is_reopened: false,
         });
         self.begin_sample(index, 0);
-        self.line_for(index).push_back(index);
+        self.unplaced.push(index);
+    }
+
+    /// Has the units that were added or reopened wait for a slot, or for each other. What they bring
+    /// with them runs again too.
+    pub(super) fn line_up(&mut self) {
+        let mut position = 0;
+        while let Some(&index) = self.unplaced.get(position) {
+            position += 1;
+            for brought in self.tied_to(index, |ties| &ties.brings) {
+                if self.unit(brought).passes.is_empty() {
+                    let terms = self.first_terms(brought, None, self.pass(index).terms.sample);
+                    self.reopen(brought, Pass::new(terms, [Subject::WholeUnit]));
+                }
+            }
+        }
+        for index in std::mem::take(&mut self.unplaced) {
+            for earlier in self.tied_to(index, |ties| &ties.after) {
+                if !self.unit(earlier).passes.is_empty() {
+                    self.order.put_after(index, earlier);
+                }
+            }
+            if !self.order.holds_back(index) {
+                self.line_for(index).push_back(index);
+            }
+        }
+    }
+
+    /// Those in one of the lists of the unit's ties that are in this run.
+    fn tied_to(&mut self, index: UnitIndex, list: fn(&Ties) -> &Vec<UnitId>) -> Vec<UnitIndex> {
+        let ties = self.unit(index).ties.clone();
+        ties.iter()
+            .flat_map(|ties| list(ties))
+            .filter_map(|id| self.find(id))
+            .collect()
     }
 
     pub(super) fn find(&mut self, id: &UnitId) -> Option<UnitIndex> {
@@ -129,6 +176,21 @@ impl<'a> Queue<'a> {
 
     pub(super) fn unit(&self, index: UnitIndex) -> &QueuedUnit {
         &self.units[index.0]
+    }
+
+    /// Moves these units to the front of those that are ready.
+    pub(super) fn put_first(&mut self, units: &[UnitId]) {
+        if units.is_empty() {
+            return;
+        }
+        let ranks: HashMap<_, _> = units.iter().zip(0..).collect();
+        let rank = |index: &UnitIndex| {
+            ranks
+                .get(&self.units[index.0].id)
+                .copied()
+                .unwrap_or(usize::MAX)
+        };
+        self.ready.make_contiguous().sort_by_key(rank);
     }
 
     /// The current pass of a unit that is not finished.
@@ -165,7 +227,13 @@ impl<'a> Queue<'a> {
     /// The terms of the first attempt at a test or, with no `name`, at the unit itself.
     fn first_terms(&mut self, index: UnitIndex, name: Option<&TestName>, sample: usize) -> Terms {
         let rules = self.unit(index).rules(self.lane, name);
-        let neighbours = if rules.alone {
+        let has_devices = self.lane.devices.is_some();
+        let is_serial = self
+            .unit(index)
+            .ties
+            .as_ref()
+            .is_some_and(|ties| ties.is_serial || (has_devices && ties.claims_a_pool_twice()));
+        let neighbours = if rules.alone || is_serial {
             Neighbours::None
         } else {
             Neighbours::Any
@@ -238,13 +306,13 @@ impl<'a> Queue<'a> {
         passes.insert(last_before.unwrap_or(0) + 1, Pass::new(terms, [test]));
     }
 
-    /// Gives a unit that no slot holds another pass, also if it was finished.
+    /// Gives a unit that no slot holds another pass, also if it was finished. `line_up` must follow.
     pub(super) fn reopen(&mut self, index: UnitIndex, pass: Pass) {
         let unit = &mut self.units[index.0];
         unit.is_reopened = true;
         unit.passes.push_back(pass);
         if unit.passes.len() == 1 {
-            self.line_for(index).push_back(index);
+            self.unplaced.push(index);
         }
     }
 
@@ -332,6 +400,9 @@ impl<'a> Queue<'a> {
             }
         }
         self.units[index.0].passes.shrink_to_fit();
+        for freed in self.order.finish(index).into_iter().rev() {
+            self.line_for(freed).push_front(freed);
+        }
         !self.unit(index).is_reopened
     }
 
@@ -352,11 +423,7 @@ mod tests {
     fn tests_that_two_slots_hand_back_keep_the_order_of_the_listing() {
         let mut lane = config::default_lane(".".as_ref());
         lane.workers.split_files = true;
-        let assignment = Assignment {
-            unit: "a.rs".into(),
-            wanted: Tests::All,
-            has_tests: true,
-        };
+        let assignment = Assignment::whole("a.rs".into());
         let mut queue = Queue::new(&lane, vec![assignment], 1);
         let unit = UnitIndex(0);
         let names = ["a", "b", "c"].map(TestName::from);

@@ -11,7 +11,7 @@ use crate::protocol::SlotId;
 
 /// Where and when a unit ran, in seconds of the earlier run. Placements, like their units, are in
 /// the order of `from`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Placement {
     pub slot: usize,
     pub process: u64,

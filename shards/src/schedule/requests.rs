@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use shardwatch_reports::record::{NoteKind, Record};
 use shardwatch_reports::text;
-use shardwatch_runners::{Event, Request, SuiteLimit};
+use shardwatch_runners::{Event, Isolation, Request, SuiteLimit};
 use shardwatch_watchdog::clock::Instant;
 
 use super::occupancy::Standing;
@@ -118,6 +118,7 @@ impl Schedule<'_> {
             } => self.take_listing(slot, &serving.owner, tests, module, traits),
             Event::Strays(units) => self.take_strays(units),
             Event::StartOver => return Some(End::StartOver),
+            Event::Reordered(units) => serving.answer = Answer::Reordered(units),
             Event::Opened => serving.answer = Answer::Opened,
             Event::Absent(absence) => serving.answer = Answer::Absent(absence),
             Event::Banned(need) => serving.answer = Answer::Banned(need),
@@ -129,6 +130,7 @@ impl Schedule<'_> {
                 self.failures.most = Some(count);
                 self.failures.are_counted_per_unit = is_per_unit;
             }
+            Event::Pools(pools) => self.claims.pools = Some(pools),
             Event::Halt(reason) => self.halt(reason),
             Event::Said(words) => self.effects.push(Effect::Say(words)),
             Event::Progress => {
@@ -180,9 +182,11 @@ impl Schedule<'_> {
             }
             Event::Rejected(_) | Event::Member(..) | Event::Interrupted => {}
             Event::Served { is_spent } => {
-                serving.cannot_go_on = is_spent;
+                let has_had_its_test = self.lane.suite.isolation == Isolation::Test
+                    && matches!(serving.request, Request::Run { .. });
                 if let Some(process) = &mut self.slot(slot).process {
-                    process.is_spent = is_spent;
+                    process.is_spent = is_spent || has_had_its_test || !process.held.is_empty();
+                    serving.cannot_go_on = process.is_spent;
                 }
                 return Some(End::Served);
             }
@@ -215,11 +219,14 @@ impl Schedule<'_> {
         // No result follows in an audit, so in the journal the test would seem to run for ever.
         if !serving.owner.terms.is_audit() {
             let name = subject.name().map(ToString::to_string);
-            self.record(Record::Started {
-                at: self.journal_time(),
-                slot: slot.0,
-                name,
-            });
+            self.record_step(
+                serving.owner.index,
+                Record::Started {
+                    at: self.journal_time(),
+                    slot: slot.0,
+                    name,
+                },
+            );
         }
     }
 
@@ -266,10 +273,19 @@ impl Schedule<'_> {
         match end {
             End::Served => {}
             End::Exited { is_clean } => {
+                if is_clean {
+                    self.clear_held(slot);
+                }
                 if is_clean && let Some(process) = &mut self.slot(slot).process {
                     process.unproved.take_clean_exit();
                 }
-                self.end_process(slot, Manner::AtOnce);
+                let ties = self.queue.unit(serving.owner.index).ties.as_ref();
+                let manner = if ties.is_some_and(|ties| ties.starts_services) {
+                    Manner::WithTheRun
+                } else {
+                    Manner::AtOnce
+                };
+                self.end_process(slot, manner);
             }
             End::Lost(manner) => {
                 serving.cannot_go_on = true;

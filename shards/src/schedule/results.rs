@@ -104,6 +104,42 @@ impl Schedule<'_> {
             }
             None => serving.outside = Some(format!("{}, {}", judgement.outcome, judgement.message)),
         }
+        if attempt.trouble.is_some() || judgement.happened.poisons_process() || !subject.is_test() {
+            let blamed = if subject.is_test() {
+                None
+            } else {
+                self.blame_held(slot, &mut attempt)
+            };
+            return blamed
+                .unwrap_or_else(|| self.settle_as(slot, owner, subject, attempt, judgement));
+        }
+        let outcome = judgement.outcome;
+        if let Some(attempt) = self.hold_back(slot, owner, &subject, attempt) {
+            self.settle_as(slot, owner, subject, attempt, judgement);
+        }
+        outcome
+    }
+
+    /// Judges an attempt of the slot's process for good, and returns its outcome.
+    pub(super) fn settle(
+        &mut self,
+        slot: SlotId,
+        owner: &Owner,
+        subject: Subject,
+        attempt: Attempt,
+    ) -> Outcome {
+        let judgement = self.judge(owner, &subject, &attempt);
+        self.settle_as(slot, owner, subject, attempt, judgement)
+    }
+
+    fn settle_as(
+        &mut self,
+        slot: SlotId,
+        owner: &Owner,
+        subject: Subject,
+        attempt: Attempt,
+        judgement: Judgement,
+    ) -> Outcome {
         if judgement.happened.casts_doubt_on_device() {
             self.doubt_device(slot);
         }
@@ -191,7 +227,17 @@ impl Schedule<'_> {
         } else if outcome == Outcome::Flaky {
             self.red.remove(&key);
         }
-        let finished = Finished {
+        let unit = self.queue.unit(owner.index);
+        let is_borrowed = unit.is_borrowed;
+        if unit.ties.is_some() && !outcome.allows_green() {
+            self.unsuccessful.insert(owner.unit.clone());
+        } else if outcome == Outcome::Flaky {
+            self.unsuccessful.remove(&owner.unit);
+        }
+        if is_borrowed && outcome.allows_green() && outcome != Outcome::Flaky {
+            return;
+        }
+        let mut finished = Finished {
             at: self.journal_time(),
             slot: slot.0,
             name: subject.name().map(ToString::to_string),
@@ -201,6 +247,12 @@ impl Schedule<'_> {
             ending: attempt.ending(),
             ..Finished::of_unit(&owner.unit, outcome, &judgement.message)
         };
+        if is_borrowed {
+            finished.name = Some(std::mem::replace(
+                &mut finished.unit,
+                self.settings.session_unit.into(),
+            ));
+        }
         let stop_reason = (stays_red && self.settings.fail_fast)
             .then(|| format!("--fail-fast after {}", text::shorten(&finished.id(), 200)));
         let may_have_lacked_a_device = attempt.may_have_lacked_a_device(outcome);

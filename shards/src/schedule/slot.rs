@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use shardwatch_runners::{Absence, Request, Subject};
+use shardwatch_runners::sanitizers::Finding;
+use shardwatch_runners::{Absence, Request, Subject, UnitId};
 use shardwatch_watchdog::clock::Instant;
 
 use super::audits::Unproved;
+use super::claims::Grants;
 use super::pass::{EnvIndex, Owner};
 use crate::protocol::DeviceIndex;
-use crate::verdict::{TimeLimit, TroubleKind};
+use crate::verdict::{Attempt, TimeLimit, TroubleKind};
 
 #[derive(Default)]
 pub(super) struct Slot {
@@ -59,10 +61,14 @@ pub(super) struct Job {
     pub replayed_process: u64,
     /// Tests that it has taken from the pass and not finished.
     pub claimed: Vec<Subject>,
+    /// The order that the suite wants its units in, once this job has handed its own back.
+    pub new_order: Vec<UnitId>,
     /// Tests that were red while its device was already in doubt.
     pub doubtful: Vec<Subject>,
     /// When its own work began, which is after any start-up.
     pub working_since: Instant,
+    /// What it holds of the resources that its unit claims, or why the unit cannot run.
+    pub grants: Result<Grants, String>,
 }
 
 /// What a job does next, in this order.
@@ -89,6 +95,15 @@ pub(super) struct Process {
     pub is_spent: bool,
     /// The variables that overrides gave it.
     pub env: EnvIndex,
+    pub held: Vec<Held>,
+}
+
+/// A result that waits for its process's exit.
+pub(super) struct Held {
+    pub owner: Owner,
+    pub subject: Subject,
+    pub attempt: Attempt,
+    pub finding: Option<Finding>,
 }
 
 pub(super) struct Postponed {
@@ -137,6 +152,7 @@ pub(super) enum Answer {
     Banned(String),
     /// The process does not have the tests.
     NotFound,
+    Reordered(Vec<UnitId>),
 }
 
 impl Serving {

@@ -2,7 +2,7 @@
 
 use shardwatch_reports::record::{NoteKind, Record};
 use shardwatch_reports::text;
-use shardwatch_runners::{Absence, Request, Traits};
+use shardwatch_runners::{Absence, Isolation, Request, Traits};
 use shardwatch_watchdog::clock::Instant;
 
 use super::occupancy::Standing;
@@ -83,13 +83,16 @@ impl Schedule<'_> {
             self.slots[slot.0].replayed_process = job.replayed_process;
         }
         job.working_since = self.now;
-        self.record(Record::Began {
-            at: self.journal_time(),
-            slot: slot.0,
-            process: self.slots[slot.0].process_number,
-            unit: job.owner.unit.to_string(),
-            device: self.device_label(slot),
-        });
+        self.record_step(
+            job.owner.index,
+            Record::Began {
+                at: self.journal_time(),
+                slot: slot.0,
+                process: self.slots[slot.0].process_number,
+                unit: job.owner.unit.to_string(),
+                device: self.device_label(slot),
+            },
+        );
         self.note_matched_rules(job.owner.index, None);
         Stage::Open
     }
@@ -116,12 +119,17 @@ impl Schedule<'_> {
             return Stage::Finish;
         };
         let unit = job.owner.index;
-        let next = self.groups.first_for(slot, &self.queue, unit);
+        let may_go_on = self.lane.suite.isolation != Isolation::Test;
+        let next = self
+            .groups
+            .first_for(slot, &self.queue, unit)
+            .filter(|_| may_go_on);
         let request = Request::Run {
             unit: job.owner.unit.clone(),
             tests: job.claimed.clone(),
             next: next.map(|position| self.queue.pass(unit).tests[position].clone()),
             needs: self.strikes.needs(),
+            grants: job.grants.clone().unwrap_or_default(),
         };
         self.ask(slot, job.owner.clone(), request, Some(file_deadline));
         Stage::Requested
@@ -129,7 +137,11 @@ impl Schedule<'_> {
 
     /// The job's file deadline, if it may make another request.
     fn may_go_on(&mut self, slot: SlotId, job: &mut Job) -> Option<Instant> {
-        if let Some(reason) = self.failures.end_unit(job.owner.index) {
+        if let Some(reason) = self
+            .failures
+            .end_unit(job.owner.index)
+            .or(job.grants.clone().err())
+        {
             self.give_up(slot, job, reason);
             return None;
         }
@@ -185,6 +197,10 @@ impl Schedule<'_> {
                 .strikes
                 .explain_ban(need)
                 .unwrap_or_else(|| need.clone()),
+            Answer::Reordered(units) => {
+                job.new_order = units.clone();
+                return Stage::Finish;
+            }
             Answer::NotFound => return self.pass_over_claimed(slot, job),
             Answer::Nothing if serving.finished.is_empty() => serving.why_nothing_ran(),
             Answer::Nothing if serving.cannot_go_on => return Stage::Finish,

@@ -4,16 +4,19 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use shardwatch_reports::record::{Note, NoteKind, Record};
-use shardwatch_runners::{RequestSize, Subject, TestName, UnitId};
+use shardwatch_runners::sanitizers::Checker;
+use shardwatch_runners::{Pools, RequestSize, Subject, TestName, UnitId};
 use shardwatch_watchdog::Reason;
 use shardwatch_watchdog::clock::Instant;
 
+use super::assignment::Assignment;
 use super::audits::Unproved;
+use super::claims::Claims;
 use super::failures::Failures;
 use super::groups::Groups;
 use super::occupancy::Occupancy;
 use super::pass::UnitIndex;
-use super::queue::{Assignment, Queue};
+use super::queue::Queue;
 use super::replay::{Placement, Replay};
 use super::skips::Skips;
 use super::slot::Slot;
@@ -36,7 +39,10 @@ pub(crate) struct Settings<'a> {
     /// Every unit of the lane, and whether to run those that the framework finds beyond them.
     pub lane_units: &'a [UnitId],
     pub takes_strays: bool,
-    /// These two are the runner's.
+    /// What stands for the unit in a result of the whole run.
+    pub session_unit: &'a str,
+    /// These three are the runner's.
+    pub pools: Option<Pools>,
     pub request_size: RequestSize,
     pub failure_sets_exit_status: bool,
 }
@@ -59,6 +65,11 @@ pub(crate) struct Schedule<'a> {
     pub(super) replay: Option<Replay>,
     pub(super) occupancy: Occupancy,
     pub(super) groups: Groups,
+    pub(super) claims: Claims,
+    /// The units with ties that are red, or did not run.
+    pub(super) unsuccessful: HashSet<UnitId>,
+    /// The checkers whose findings have been seen to let a process succeed.
+    pub(super) harmless_checkers: HashSet<Checker>,
     pub(super) strikes: Strikes,
     /// The units that took a process down while it was loading them all.
     pub(super) culprits: HashSet<UnitId>,
@@ -115,6 +126,14 @@ impl<'a> Schedule<'a> {
             replay: placements.map(Replay::new),
             occupancy: Occupancy::new(settings.slots, settings.devices.len(), slots_per_device),
             groups: Groups::default(),
+            claims: Claims::new(
+                settings.pools.clone(),
+                settings.slots,
+                slots_per_device,
+                settings.devices,
+            ),
+            unsuccessful: HashSet::new(),
+            harmless_checkers: HashSet::new(),
             strikes: Strikes::default(),
             culprits: HashSet::new(),
             red: HashSet::new(),
@@ -148,6 +167,13 @@ impl<'a> Schedule<'a> {
 
     pub(super) fn record(&mut self, record: Record) {
         self.effects.push(Effect::Record(record));
+    }
+
+    /// Records a step of a unit, unless that is borrowed.
+    pub(super) fn record_step(&mut self, unit: UnitIndex, record: Record) {
+        if !self.queue.unit(unit).is_borrowed {
+            self.record(record);
+        }
     }
 
     pub(super) fn note(&mut self, kind: NoteKind, text: String) {

@@ -3,11 +3,11 @@
 use shardwatch_reports::record::NoteKind;
 use shardwatch_runners::{Subject, UnitId};
 
+use super::assignment::Assignment;
 use super::pass::Owner;
-use super::queue::Assignment;
 use super::state::Schedule;
 use crate::protocol::SlotId;
-use crate::selection::Tests;
+
 use crate::verdict::Attempt;
 
 impl Schedule<'_> {
@@ -15,11 +15,8 @@ impl Schedule<'_> {
     pub(super) fn take_strays(&mut self, units: Vec<UnitId>) {
         for unit in units {
             if self.settings.takes_strays && self.queue.find(&unit).is_none() {
-                self.queue.add(Assignment {
-                    unit,
-                    wanted: Tests::All,
-                    has_tests: true,
-                });
+                self.queue.add(Assignment::whole(unit));
+                self.queue.line_up();
                 self.has_changed = true;
             }
         }

@@ -18,6 +18,8 @@ pub(crate) struct Attempt {
     pub oom_kill: OomKill,
     /// Its process was given a device that had passed a probe.
     pub had_proved_device: bool,
+    /// A checker's finding in its output has made the process fail at its exit.
+    pub has_failed_its_process: bool,
 }
 
 /// Whether the kernel killed a process for want of memory during an attempt that went wrong.
@@ -70,6 +72,14 @@ pub(crate) struct TimeLimit {
 }
 
 impl Attempt {
+    /// Takes on what went wrong in its process after it.
+    pub(crate) fn absorb(&mut self, later: Self) {
+        self.output += &later.output;
+        self.report.problems.retain(|problem| !problem.expected);
+        self.report.problems.extend(later.report.problems);
+        self.trouble = later.trouble;
+    }
+
     /// Whether something failed, hung or crashed in the teardown, be it expected or not.
     pub(crate) fn went_wrong_in_teardown(&self) -> bool {
         let was_lost_there = self

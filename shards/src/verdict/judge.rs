@@ -2,7 +2,7 @@
 
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::{Outcome, text};
-use shardwatch_runners::{Problem, Report, Status};
+use shardwatch_runners::{Problem, Report, Status, sanitizers};
 use shardwatch_watchdog::{Breach, Termination};
 
 use super::attempt::{Attempt, OomKill, Trouble, TroubleKind};
@@ -24,10 +24,14 @@ pub(crate) struct Judgement {
 /// Judges an attempt by the lane's `rules` and the `expectations` that apply to its test.
 pub(crate) fn judge(attempt: &Attempt, expectations: &[&Expect], rules: &Rules) -> Judgement {
     let output = text::plain(&attempt.output);
-    let (happened, message) = what_happened(attempt, &output, rules);
-    let fulfilled = expectations
-        .iter()
-        .find(|rule| is_as_declared(rule, happened, attempt, &output));
+    let (unchecked, message) = what_happened(attempt, &output, rules);
+    let (happened, message) = with_finding(unchecked, message, attempt, &output);
+    let fulfilled = expectations.iter().find(|rule| {
+        // A checker that ends a test is a failure, and also answers to an expected crash.
+        [happened, unchecked]
+            .into_iter()
+            .any(|outcome| is_as_declared(rule, outcome, attempt, &output))
+    });
     let strictest = expectations.iter().max_by_key(|rule| rule.strict);
     let (outcome, message) = if let Some(rule) = fulfilled {
         (
@@ -60,6 +64,41 @@ pub(crate) fn judge(attempt: &Attempt, expectations: &[&Expect], rules: &Rules) 
         happened,
         message: text::shorten(&first_line, LONGEST_MESSAGE).into_owned(),
     }
+}
+
+/// Adds what a checker has found to an attempt that went wrong.
+fn with_finding(
+    happened: Outcome,
+    message: String,
+    attempt: &Attempt,
+    output: &str,
+) -> (Outcome, String) {
+    let went_wrong = happened.is_red() || attempt.has_failed_its_process;
+    let Some(finding) = went_wrong.then(|| sanitizers::find(output)).flatten() else {
+        return (happened, message);
+    };
+    let is_of_a_test = attempt
+        .trouble
+        .as_ref()
+        .is_some_and(|trouble| trouble.in_test)
+        || attempt.report.status != Status::NotRun;
+    let was_ended_by_it = matches!(happened, Outcome::Crash | Outcome::Error)
+        && is_of_a_test
+        && attempt
+            .termination()
+            .is_some_and(|termination| finding.explains(termination));
+    if attempt.has_failed_its_process || was_ended_by_it {
+        return (Outcome::Fail, finding.headline);
+    }
+    let first_line = message.trim().lines().next().unwrap_or_default();
+    (
+        happened,
+        format!(
+            "{}; {}",
+            text::shorten(first_line, LONGEST_MESSAGE / 2),
+            finding.headline
+        ),
+    )
 }
 
 fn what_happened(attempt: &Attempt, output: &str, rules: &Rules) -> (Outcome, String) {

@@ -90,7 +90,7 @@ fn notes(run: &Run) -> String {
     let mut notes = run.notes();
     // A long list of one kind must not hide the others.
     notes.sort_by_key(|note| {
-        [NoteKind::Leak, NoteKind::Ignored]
+        [NoteKind::Leak, NoteKind::Ignored, NoteKind::Sanitizer]
             .iter()
             .position(|kind| *kind == note.kind)
     });

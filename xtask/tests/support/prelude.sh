@@ -43,6 +43,11 @@ with() {
   PYTHONPATH=$EXTRAS/$1:$PYTHONPATH "${@:2}"
 }
 
+# build_with_prefix OUTPUT ARGUMENTS...: compiles against the Catch2 3 and GoogleTest 1.10 in `NATIVE_PREFIX`.
+build_with_prefix() {
+  g++ -o "$1" -I"$NATIVE_PREFIX/include" -L"$NATIVE_PREFIX/lib" -Wl,-rpath,"$NATIVE_PREFIX/lib" "${@:2}" -pthread
+}
+
 # timeless: copies its input, with each duration as TIME and without the lines that depend on speed or on versions.
 timeless() {
   sed -E -e "/^=+ test session starts/,/^plugins: /c PYTEST'S HEADER" -e '/^\[[0-9]+s\] /d' -e '/^slowest:/,/^[^ ]/{/^slowest:|^ /d}' -e 's/\b[0-9][0-9.]*s\b/TIME/g'

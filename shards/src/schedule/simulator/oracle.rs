@@ -47,6 +47,12 @@ pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
             test.group.is_none() || of_its_group.count() == 1,
             "{test:?} runs beside its group"
         );
+        let lock_of = |test: &Test| scenario.locks[scenario.number_of(&test.unit)];
+        let with_its_lock = tests.iter().filter(|other| lock_of(other) == lock_of(test));
+        assert!(
+            lock_of(test).is_none() || with_its_lock.count() == 1,
+            "{test:?} shares its lock"
+        );
         let of_its_unit = tests.iter().filter(|other| other.unit == test.unit);
         assert!(
             scenario.split_files || of_its_unit.count() == 1,
@@ -65,6 +71,23 @@ pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
     }
 }
 
+/// Checks that the unit which a starting `test` must come after has given all its results.
+pub(super) fn check_order(scenario: &Scenario, history: &History, test: &Test) {
+    let Some(earlier) = scenario.predecessors[scenario.number_of(&test.unit)] else {
+        return;
+    };
+    for other in scenario
+        .tests
+        .iter()
+        .filter(|other| scenario.number_of(&other.unit) == earlier)
+    {
+        assert!(
+            results_of(history, other) > 0,
+            "{test:?} starts before {other:?}"
+        );
+    }
+}
+
 pub(super) fn check_finished_run(scenario: &Scenario, history: &History) {
     let run = fold(scenario, history);
     let is_green = run.verdict() == Verdict::Green;
@@ -78,7 +101,12 @@ pub(super) fn check_finished_run(scenario: &Scenario, history: &History) {
             .iter()
             .any(|(finished, _)| *finished == position)
         {
-            assert!(results > 0, "the result of {test:?} was lost");
+            // A finding's test is not finished until a process's exit has judged it.
+            let awaits_exit = test.prints_finding && was_disturbed;
+            assert!(
+                results > 0 || awaits_exit,
+                "the result of {test:?} was lost"
+            );
         }
         // A failure on a device that turns out bad gets another attempt, whatever `retries` says.
         let was_given_another_device =
@@ -197,6 +225,8 @@ fn should_be_red(scenario: &Scenario, test: &Test) -> bool {
 fn possible_outcomes(scenario: &Scenario, test: &Test) -> Vec<Outcome> {
     match test.nature {
         _ if test.is_expected => vec![Outcome::Xfail],
+        Nature::SpoilsExit if test.prints_finding => vec![Outcome::Fail],
+        Nature::SpoilsExit if scenario.isolates_tests => vec![Outcome::Error],
         Nature::Passes | Nature::SpoilsExit => vec![Outcome::Pass],
         Nature::Skips => vec![Outcome::Skip],
         Nature::FailsOnce if scenario.retries > 0 => vec![Outcome::Flaky],

@@ -12,6 +12,7 @@ use crate::protocol::DeviceIndex;
 
 /// The status with which a sanitizer ends a process.
 const SANITIZER_STATUS: i32 = 66;
+const FINDING: &str = "WARNING: ThreadSanitizer: data race";
 
 pub(super) struct Process {
     pub devices: Vec<DeviceIndex>,
@@ -114,7 +115,12 @@ impl Process {
     }
 
     /// The event with which a test of this `nature` ends.
-    pub(super) fn finish(&mut self, position: usize, nature: Nature) -> Event {
+    pub(super) fn finish(
+        &mut self,
+        position: usize,
+        nature: Nature,
+        prints_finding: bool,
+    ) -> Event {
         let failure = Problem::new(Phase::Call, "it failed");
         let report = match nature {
             Nature::Passes | Nature::SpoilsExit => Report::with_status(Status::Passed, ""),
@@ -135,7 +141,11 @@ impl Process {
         Event::Finished {
             test: Some(position),
             report,
-            output: String::new(),
+            output: if prints_finding && nature == Nature::SpoilsExit {
+                FINDING.into()
+            } else {
+                String::new()
+            },
         }
     }
 

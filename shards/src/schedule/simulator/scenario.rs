@@ -1,13 +1,15 @@
 //! A made-up lane: its settings, its tests, and what will go wrong around them.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use shardwatch_runners::{TestName, UnitId};
+use shardwatch_runners::{Claim, Resource, TestName, Ties, UnitId};
 
 use crate::config::{self, Lane};
 
 pub(super) const TEST_TIMEOUT: Duration = Duration::from_secs(2);
+const MOST_UNITS: usize = 5;
 /// The exit code that the lane classifies as `oom`.
 pub(super) const OUT_OF_MEMORY: i32 = 42;
 
@@ -27,6 +29,10 @@ pub(super) struct Scenario {
     /// A process serves many requests, as pytest's does, and not just one.
     pub has_warm_processes: bool,
     pub has_false_starts: bool,
+    pub isolates_tests: bool,
+    /// By unit: the lock that it claims, and an earlier unit that it must come after.
+    pub locks: Vec<Option<usize>>,
+    pub predecessors: Vec<Option<usize>>,
     /// The steps at which the whole run is frozen for an hour.
     pub pauses: Vec<usize>,
     pub cancelled_at: Option<usize>,
@@ -45,6 +51,8 @@ pub(super) struct Test {
     pub group: Option<String>,
     /// An override gives it a variable.
     pub has_variable: bool,
+    /// If it spoils its process's exit status, it prints a checker's finding.
+    pub prints_finding: bool,
     pub duration: Duration,
 }
 
@@ -93,7 +101,7 @@ fn one_in(random: &mut Rng, count: usize) -> bool {
 
 fn random_tests(random: &mut Rng) -> Vec<Test> {
     let mut tests = Vec::new();
-    for unit in 0..random.usize(1..=5) {
+    for unit in 0..random.usize(1..=MOST_UNITS) {
         for test in 0..random.usize(1..=5) {
             let nature = Nature::random(random);
             tests.push(Test {
@@ -106,6 +114,7 @@ fn random_tests(random: &mut Rng) -> Vec<Test> {
                 runs_alone: one_in(random, 20),
                 group: one_in(random, 6).then(|| format!("group{}", random.usize(0..2))),
                 has_variable: one_in(random, 15),
+                prints_finding: nature == Nature::SpoilsExit && random.bool(),
                 duration: Duration::from_millis(random.u64(0..400)),
             });
         }
@@ -135,6 +144,13 @@ impl Scenario {
             most_failures: one_in(random, 8).then(|| random.usize(1..=2)),
             has_warm_processes: random.bool(),
             has_false_starts: one_in(random, 5),
+            isolates_tests: one_in(random, 8),
+            locks: (0..MOST_UNITS)
+                .map(|_| one_in(random, 4).then(|| random.usize(0..2)))
+                .collect(),
+            predecessors: (0..MOST_UNITS)
+                .map(|unit| (unit > 0 && one_in(random, 4)).then(|| random.usize(0..unit)))
+                .collect(),
             pauses: (0..3).filter_map(|_| maybe_a_step(random)).collect(),
             cancelled_at: maybe_a_step(random),
         }
@@ -144,6 +160,29 @@ impl Scenario {
         let mut units: Vec<_> = self.tests.iter().map(|test| test.unit.clone()).collect();
         units.dedup();
         units
+    }
+
+    pub(super) fn number_of(&self, unit: &UnitId) -> usize {
+        self.units()
+            .iter()
+            .position(|other| other == unit)
+            .expect("it is one of the units")
+    }
+
+    pub(super) fn ties_of(&self, unit: &UnitId) -> Option<Rc<Ties>> {
+        let number = self.number_of(unit);
+        let lock = |lock: usize| Claim {
+            resource: Resource::Lock(lock.to_string()),
+            amount: 1,
+        };
+        let ties = Ties {
+            claims: Vec::from_iter(self.locks[number].map(lock)),
+            after: Vec::from_iter(
+                self.predecessors[number].map(|earlier| self.units()[earlier].clone()),
+            ),
+            ..Ties::default()
+        };
+        (!ties.claims.is_empty() || !ties.after.is_empty()).then(|| ties.into())
     }
 
     pub(super) fn position_of(&self, unit: &str, name: &str) -> usize {
@@ -161,6 +200,14 @@ impl Scenario {
             format!("jobs = {}", self.slots),
             format!("retries = {}", self.retries),
             format!("split-files = {}", self.split_files),
+            format!(
+                "isolation = '{}'",
+                if self.isolates_tests {
+                    "test"
+                } else {
+                    "worker"
+                }
+            ),
             format!("test-timeout = '{}s'", TEST_TIMEOUT.as_secs()),
             "[[lanes.gpu.classify]]".to_owned(),
             format!("exit-code = {OUT_OF_MEMORY}"),

@@ -17,7 +17,6 @@ use crate::protocol::{
     DeviceIndex, Effect, Evidence, Input, Operation, Policy, ProbeOrder, Reply, SlotId,
 };
 use crate::schedule::{Assignment, Schedule, Settings};
-use crate::selection::Tests;
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// Far more than any scenario needs.
@@ -77,6 +76,8 @@ pub(super) fn run(scenario: &Scenario) -> History {
         proves_green: true,
         takes_strays: true,
         lane_units: &units,
+        session_unit: "(session)",
+        pools: None,
         request_size: if scenario.has_warm_processes {
             RequestSize::ONE_TEST
         } else {
@@ -88,9 +89,8 @@ pub(super) fn run(scenario: &Scenario) -> History {
         failure_sets_exit_status: true,
     };
     let assignment = |unit| Assignment {
-        unit,
-        wanted: Tests::All,
-        has_tests: true,
+        ties: scenario.ties_of(&unit),
+        ..Assignment::whole(unit)
     };
     let assignments = scenario.units().into_iter().map(assignment).collect();
     let mut schedule = Schedule::new(&lane, settings, assignments, None);
@@ -234,7 +234,8 @@ impl<'a> World<'a> {
                     self.history.finished.push((test, nature));
                     self.process(slot).running = None;
                 }
-                self.process(slot).finish(position, nature)
+                let prints_finding = self.scenario.tests[test].prints_finding;
+                self.process(slot).finish(position, nature, prints_finding)
             }
             Act::Exit => self.process(slot).exit(),
         }
@@ -243,6 +244,7 @@ impl<'a> World<'a> {
     fn start_test(&mut self, slot: SlotId, position: usize) {
         let test = &self.scenario.tests[position];
         let device = self.process(slot).devices.first().copied();
+        oracle::check_order(self.scenario, &self.history, test);
         self.process(slot).running = Some(position);
         assert_eq!(
             self.process(slot).has_variable,

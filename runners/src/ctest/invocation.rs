@@ -1,0 +1,219 @@
+//! Takes a ctest line apart: what chooses tests stays with ctest, and how they are run is ours.
+
+use anyhow::{Context, Result, ensure};
+use camino::Utf8PathBuf;
+use shardwatch_watchdog::Spec;
+
+use super::presets::{self, Preset};
+use crate::arguments::Options;
+use crate::files;
+use crate::line::{self, program_name};
+use crate::suite::Suite;
+use crate::words::{self, Value};
+
+pub(super) const OPTIONS: Options = Options {
+    selecting: &[
+        "-R",
+        "-E",
+        "-L",
+        "-I",
+        "-C",
+        "--tests-regex",
+        "--exclude-regex",
+        "--label-regex",
+        "--label-exclude",
+        "--build-config",
+    ],
+    harmless: &[
+        ("-j", true),
+        ("--parallel", true),
+        ("--output", true),
+        ("--timeout", true),
+    ],
+    switches: &[],
+    has_name_filters: false,
+};
+
+/// They only shape what ctest prints, and would spoil its listing.
+const PRINTING: [&str; 9] = [
+    "-V",
+    "--verbose",
+    "-VV",
+    "--extra-verbose",
+    "--debug",
+    "-Q",
+    "--quiet",
+    "--progress",
+    "--output-on-failure",
+];
+const WITHOUT_EFFECT: [(&str, Value, &str); 8] = [
+    ("-O", Value::Required, "the report folder has the logs"),
+    (
+        "--output-log",
+        Value::Required,
+        "the report folder has the logs",
+    ),
+    (
+        "--schedule-random",
+        Value::None,
+        "the longest tests start first",
+    ),
+    (
+        "--schedule-random-seed",
+        Value::Required,
+        "the longest tests start first",
+    ),
+    ("--stop-time", Value::Required, "use lane-timeout"),
+    ("--test-load", Value::Required, "use -j"),
+    (
+        "--repeat-until-fail",
+        Value::Required,
+        "use shardwatch's --repeat",
+    ),
+    ("-F", Value::None, "use --rerun"),
+];
+
+#[derive(Default)]
+pub(super) struct Invocation {
+    /// The words before ctest's name, which go before each test's command too.
+    pub wrapper: Vec<String>,
+    /// The command that prints the listing.
+    listing: Vec<String>,
+    pub build_folder: Utf8PathBuf,
+    /// What ctest would add to each test's environment, and take out of it.
+    pub env: Vec<(String, String)>,
+    pub unset: Vec<String>,
+    /// 0 is as many as there are cores.
+    pub jobs: Option<usize>,
+    pub timeout: Option<f64>,
+    pub retries: Option<usize>,
+    pub stops_on_failure: bool,
+    pub resource_file: Option<Utf8PathBuf>,
+    pub junit: Option<Utf8PathBuf>,
+    pub notes: Vec<String>,
+}
+
+pub(super) fn position_of_ctest(words: &[String]) -> Option<usize> {
+    line::position_behind_wrappers(words, |word| {
+        matches!(program_name(word), "ctest" | "ctest3")
+    })
+}
+
+/// Whether these words drive a dashboard, a script or a build.
+pub(super) fn does_more_than_test(words: &[String]) -> bool {
+    let modes = [
+        "-D",
+        "--dashboard",
+        "-M",
+        "--test-model",
+        "-T",
+        "--test-action",
+        "-S",
+        "--script",
+        "-SP",
+        "--script-new-process",
+        "--build-and-test",
+    ];
+    !words::values(words, &modes, Value::None).is_empty()
+}
+
+impl Invocation {
+    /// `arguments` follow the suite's command.
+    pub(super) fn of(suite: &Suite, arguments: &[String]) -> Result<Self> {
+        let position = position_of_ctest(&suite.command).context("the command is not ctest")?;
+        let (wrapper, own_words) = suite.command.split_at(position);
+        let mut words = [own_words, arguments].concat();
+        refuse_unusable(&words)?;
+        let last = |names: &[&str]| words::values(&words, names, Value::Required).pop();
+        let folder = suite.working_folder();
+        let surroundings = suite.spec(wrapper);
+        let preset = match last(&["--preset"]) {
+            Some(name) => presets::read(folder, last(&["--presets-file"]), &name, &surroundings)
+                .with_context(|| format!("cannot read the test preset `{name}`"))?,
+            None => Preset::default(),
+        };
+        let build_folder = last(&["--test-dir"])
+            .map(Utf8PathBuf::from)
+            .or(preset.build_folder.clone());
+        let mut invocation = Self {
+            wrapper: wrapper.to_vec(),
+            build_folder: files::clean(&folder.join(build_folder.unwrap_or_default())),
+            env: vec![("CTEST_INTERACTIVE_DEBUG_MODE".into(), "1".into())],
+            ..Self::default()
+        };
+        let configuration = last(&["-C", "--build-config"]).or(preset.configuration.clone());
+        invocation
+            .env
+            .extend(configuration.map(|name| ("CMAKE_CONFIG_TYPE".into(), name)));
+        // The line's own options come later, and so outrank the preset's.
+        words.splice(1..1, preset.options);
+        for (name, value) in preset.env {
+            match value {
+                Some(value) => invocation.env.push((name, value)),
+                None => invocation.unset.push(name),
+            }
+        }
+        invocation.take_options(&mut words, suite)?;
+        words.insert(1, "--show-only=json-v1".into());
+        invocation.listing = [wrapper, &words].concat();
+        Ok(invocation)
+    }
+
+    fn take_options(&mut self, words: &mut Vec<String>, suite: &Suite) -> Result<()> {
+        let inherited_jobs = suite
+            .spec(&self.wrapper)
+            .envs(&self.env)
+            .lookup("CTEST_PARALLEL_LEVEL");
+        if let Some(jobs) = words::take(words, &["-j", "--parallel"], Value::Number)
+            .pop()
+            .or(inherited_jobs)
+        {
+            self.jobs = Some(jobs.parse().unwrap_or(0));
+        }
+        if let Some(seconds) = words::take_last(words, &["--timeout"]) {
+            self.timeout = Some(seconds.parse().with_context(|| {
+                format!("ctest's --timeout is `{seconds}`, which is no number")
+            })?);
+        }
+        if let Some(repeat) = words::take_last(words, &["--repeat"]) {
+            match repeat.strip_prefix("until-pass:").and_then(|count| count.parse::<usize>().ok()) {
+                Some(count) => self.retries = Some(count.saturating_sub(1)),
+                None => self.notes.push(format!("ctest's --repeat {repeat} has no effect; use `retries` or shardwatch's --repeat")),
+            }
+        }
+        self.stops_on_failure = words::take_switch(words, &["--stop-on-failure"]);
+        self.resource_file = words::take_last(words, &["--resource-spec-file"])
+            .map(|path| self.build_folder.join(path));
+        self.junit =
+            words::take_last(words, &["--output-junit"]).map(|path| self.build_folder.join(path));
+        words::take_switch(words, &PRINTING);
+        for (name, kind, advice) in WITHOUT_EFFECT {
+            if !words::take(words, &[name], kind).is_empty() {
+                self.notes
+                    .push(format!("ctest's {name} has no effect; {advice}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn listing_spec(&self, suite: &Suite) -> Spec {
+        suite.spec(&self.listing)
+    }
+}
+
+fn refuse_unusable(words: &[String]) -> Result<()> {
+    let has = |names: &[&str]| !words::values(words, names, Value::None).is_empty();
+    ensure!(
+        !has(&["--rerun-failed"]),
+        "ctest does not see these results, so --rerun-failed cannot work; use shardwatch's --rerun"
+    );
+    ensure!(
+        !has(&["-N", "--show-only", "--print-labels", "--list-presets"]),
+        "that ctest line runs no test"
+    );
+    ensure!(
+        !does_more_than_test(words),
+        "a ctest lane cannot drive a dashboard, a script or a build"
+    );
+    Ok(())
+}
