@@ -94,6 +94,11 @@ pub(crate) trait Decoder {
         false
     }
 
+    /// Whether a failing status is owed only to tests that the process could not be kept from running.
+    fn has_only_foreign_failures(&self) -> bool {
+        false
+    }
+
     /// As `Session::look_around`.
     fn look_around(&mut self) -> Vec<Event> {
         Vec::new()
@@ -117,7 +122,8 @@ pub(crate) fn decode(decoder: &mut dyn Decoder, event: TreeEvent) -> Vec<Event> 
             let could_not_start = lost_its_files || matches!(termination, Termination::NoRoom(_));
             if !could_not_start && decoder.exited(&termination, &mut events) {
                 events.push(Event::Exited {
-                    is_clean: termination == Termination::SUCCESS,
+                    is_clean: termination == Termination::SUCCESS
+                        || decoder.has_only_foreign_failures(),
                 });
             } else {
                 events.push(session::unexplained_end(termination, lost_its_files));

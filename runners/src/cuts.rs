@@ -11,6 +11,7 @@ use shardwatch_watchdog::{Termination, TreeEvent};
 use crate::batch::{Decoder, decode};
 use crate::report::Status;
 use crate::session::{Event, WorkerSetting};
+use crate::xml::{self, Dialect, Identity};
 
 const SEEDS: u64 = 200;
 
@@ -76,4 +77,24 @@ pub(crate) fn results(events: &[Event]) -> (Vec<Status>, Vec<&str>) {
             _ => None,
         })
         .unzip()
+}
+
+/// The statuses that recorded XML gives the tests with these `names`, however it is cut.
+pub(crate) fn xml_results(
+    recording: &Recording,
+    dialect: &'static Dialect,
+    names: &[&str],
+) -> Vec<Status> {
+    let events = events_however_it_is_cut(recording, |setting| {
+        let identity = |name: &&str| Identity {
+            name: (*name).into(),
+            line: None,
+        };
+        let told = names.iter().map(identity).enumerate().collect();
+        let spec = setting.spec(["tests"], &setting.scratch);
+        xml::launch(spec, dialect, told, setting.capture(), Rc::default()).decoder
+    });
+    let (statuses, outputs) = results(&events);
+    assert!(outputs[0].contains("c out"), "{outputs:?}");
+    statuses
 }

@@ -217,3 +217,41 @@ fn quoted(name: &str) -> String {
     }
     quoted
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cuts::{Recording, xml_results};
+
+    #[test]
+    fn a_run_can_be_cut_anywhere() {
+        let recording = Recording {
+            output: include_str!("../../tests/recorded/catch2-output.txt"),
+            messages: "",
+            exit_status: 1,
+        };
+        let statuses = xml_results(
+            &recording,
+            &DIALECT,
+            &[
+                "adds, with [odd] * <a>",
+                "throws",
+                "skips",
+                "partly",
+                "known",
+                "mended",
+            ],
+        );
+        assert_eq!(
+            statuses,
+            [
+                Status::Failed,
+                Status::Failed,
+                Status::Skipped,
+                Status::Passed,
+                Status::Xfailed,
+                Status::StrictXpassed
+            ]
+        );
+    }
+}

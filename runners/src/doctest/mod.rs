@@ -178,3 +178,32 @@ impl Launcher for DoctestLauncher {
         Ok(launch)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cuts::{Recording, xml_results};
+
+    #[test]
+    fn a_run_can_be_cut_anywhere() {
+        let recording = Recording {
+            output: include_str!("../../tests/recorded/doctest-output.txt"),
+            messages: "",
+            exit_status: 1,
+        };
+        let statuses = xml_results(
+            &recording,
+            &DIALECT,
+            &["adds, <a>", "throws", "known", "mended"],
+        );
+        assert_eq!(
+            statuses,
+            [
+                Status::Failed,
+                Status::Failed,
+                Status::Xfailed,
+                Status::StrictXpassed
+            ]
+        );
+    }
+}

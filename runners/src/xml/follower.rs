@@ -103,6 +103,7 @@ pub(crate) fn launch(
         output,
         has_begun: false,
         any_failed: false,
+        any_own_failed: false,
         has_summary: false,
         has_seen_tag: false,
         has_own_reporter,
@@ -127,6 +128,8 @@ struct Follower {
     output: Capture,
     has_begun: bool,
     any_failed: bool,
+    /// One that was asked for has failed.
+    any_own_failed: bool,
     has_summary: bool,
     has_seen_tag: bool,
     has_own_reporter: Rc<Cell<bool>>,
@@ -261,7 +264,9 @@ impl Follower {
         let Some(current) = self.current.take() else {
             return;
         };
-        self.any_failed |= current.has_succeeded != Some(true);
+        let has_failed = current.has_succeeded != Some(true);
+        self.any_failed |= has_failed;
+        self.any_own_failed |= has_failed && current.position.is_some();
         let output = self.output.take();
         events.push(match current.position {
             Some(position) => Event::Finished {
@@ -306,6 +311,10 @@ impl Decoder for Follower {
             events.push(Event::Log(self.output.take()));
         }
         is_ordinary
+    }
+
+    fn has_only_foreign_failures(&self) -> bool {
+        self.any_failed && !self.any_own_failed
     }
 
     fn position(&mut self) -> Position {
