@@ -95,7 +95,11 @@ pub(crate) fn take_variables(words: &mut Vec<String>) -> Vec<(String, String)> {
         return Vec::new();
     }
     words.drain(..end);
-    variables
+    if end == 0 {
+        variables
+    } else {
+        [variables, take_variables(words)].concat()
+    }
 }
 
 /// The position of the first word that `is_program`, if only wrappers come before it.
@@ -131,4 +135,33 @@ pub(crate) fn adapt_wrappers(words: Vec<String>, env: &mut Vec<(String, String)>
         }
     }
     adapted
+}
+
+/// Whether a `wrapper` may stand before each test in place of before the whole run. Most may not:
+/// `timeout` would hide a crash, and `env` or `cmake -E chdir` would outrank a test's own settings.
+pub(crate) fn suits_each_test(wrapper: &[String]) -> bool {
+    let known = [
+        "compute-sanitizer",
+        "conda",
+        "ionice",
+        "mamba",
+        "micromamba",
+        "nice",
+        "numactl",
+        "pixi",
+        "setarch",
+        "stdbuf",
+        "taskset",
+        "uv",
+        "valgrind",
+        "xvfb-run",
+    ];
+    let interferes = |word: &String| {
+        ["env", "timeout", "time", "cmake", "sh", "bash"].contains(&program_name(word))
+            || word.ends_with(".sh")
+    };
+    wrapper
+        .first()
+        .is_none_or(|first| known.contains(&program_name(first)))
+        && !wrapper.iter().any(interferes)
 }

@@ -136,7 +136,7 @@ pub(super) async fn executables(
         let unit = variant.unwrap_or_else(|| source.into());
         ensure!(
             suite.line.is_none() || preparation.lane_units.contains(&unit),
-            "the line builds {unit}, which was not foreseen; name it with --test"
+            "the line builds {unit}, which is no test target of the workspace that it chooses"
         );
         if !units.contains(&unit) {
             continue;

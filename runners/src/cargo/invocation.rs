@@ -13,6 +13,7 @@ use super::options::{FLAGS_WITH_A_VALUE, TARGET_FLAGS};
 use crate::files;
 use crate::line::{self, program_name};
 use crate::suite::Suite;
+use crate::words::{self, Value};
 
 pub(super) struct Invocation<'a> {
     suite: &'a Suite,
@@ -75,6 +76,7 @@ impl<'a> Invocation<'a> {
                 *word = "cargo".into();
             }
         }
+        words::take(&mut own_words, &["--message-format"], Value::Required);
         let mut flags: Vec<String> = Vec::new();
         let mut arguments = Vec::new();
         let mut is_value = false;
@@ -98,7 +100,7 @@ impl<'a> Invocation<'a> {
         }
     }
 
-    /// The words before cargo's name, which go before each test executable too.
+    /// The words before cargo's name.
     pub(super) fn wrapper(&self) -> &[String] {
         &self.cargo[..position_of_cargo(&self.cargo).unwrap_or(0)]
     }

@@ -83,9 +83,10 @@ impl Framework for Cargo {
         };
         let mut words = line.words.clone();
         let mut env = line::take_variables(&mut words);
-        let Some(position) = invocation::position_of_cargo(&words)
-            .filter(|position| invocation::runs_test_targets(&words[*position..]))
-        else {
+        let Some(position) = invocation::position_of_cargo(&words).filter(|position| {
+            line::suits_each_test(&words[..*position])
+                && invocation::runs_test_targets(&words[*position..])
+        }) else {
             return Ok(None);
         };
         let own_words = words.split_off(position);

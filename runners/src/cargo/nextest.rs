@@ -41,14 +41,13 @@ const HARMLESS_SWITCHES: [&str; 11] = [
     "-v",
     "--verbose",
 ];
-const WITHOUT_EFFECT: [(&str, Value, &str); 8] = [
+const WITHOUT_EFFECT: [(&str, Value, &str); 7] = [
     ("--fail-fast", Value::None, "use shardwatch's --fail-fast"),
     (
         "--max-fail",
         Value::Required,
         "use shardwatch's --fail-fast",
     ),
-    ("--flaky-result", Value::Required, "a flaky test is not red"),
     (
         "--message-format",
         Value::Required,
@@ -122,7 +121,11 @@ impl Nextest {
         if words::take_switch(words, &["--no-capture", "--nocapture"]) {
             jobs = Some("1".into());
         }
-        let retries = words::take_last(words, &["--retries"]);
+        let mut retries = words::take_last(words, &["--retries"]);
+        // If a flaky test is to be red, a retry can change nothing.
+        if words::take_last(words, &["--flaky-result"]).as_deref() == Some("fail") {
+            retries = Some("0".into());
+        }
         let start = ["nextest", "list", "--message-format=json"].map(String::from);
         let listing = [cargo, &start, words, &["--".into()], arguments].concat();
         let mut selecting = Vec::new();

@@ -19,10 +19,10 @@ use super::invocation::Invocation;
 use super::options;
 use super::targets::Targets;
 use crate::batch::Batches;
-use crate::files;
 use crate::framework::{Preparation, Prepared};
 use crate::ids::UnitId;
 use crate::suite::{Isolation, Suite};
+use crate::{files, line};
 
 pub(super) async fn prepare(preparation: Preparation<'_>) -> Result<Prepared> {
     let invocation = Invocation::of(preparation.suite);
@@ -104,6 +104,17 @@ async fn finish(
     if invocation.values_of(&["--config"]).next().is_some() {
         notes.push(Note::new(NoteKind::Option, "cargo's --config reaches only the build; a `runner` or `env` belongs in .cargo/config.toml"));
     }
+    let mut wrapper = invocation.wrapper();
+    if !line::suits_each_test(wrapper) {
+        notes.push(Note::new(
+            NoteKind::Option,
+            format!(
+                "`{}` in `command` reaches only the build; put it before shardwatch",
+                wrapper[0]
+            ),
+        ));
+        wrapper = &[];
+    }
     let mut env = common_env(&config);
     let mut selection = None;
     if let Some(nextest) = &invocation.nextest {
@@ -120,7 +131,7 @@ async fn finish(
         root: suite.root.clone(),
         by_unit,
         before: [
-            invocation.wrapper(),
+            wrapper,
             &target_runner(&config, invocation)
                 .context("cannot find out cargo's target `runner`")?,
         ]
