@@ -149,7 +149,8 @@ fn unit_rows<'a>(
     shard: &'a ShardState,
 ) -> impl Iterator<Item = Row<'a>> {
     let tests = unit.tests.iter().map(|(name, test)| (Some(&**name), test));
-    let bare = (!unit.collected || !unit.bare.samples.is_empty()).then_some((None, &unit.bare));
+    let is_one_test = !(unit.collected || is_session(unit_name));
+    let bare = (is_one_test || !unit.bare.samples.is_empty()).then_some((None, &unit.bare));
     tests.chain(bare).map(move |(name, test)| {
         let evidence = test.evidence.as_deref();
         let gravest = test
@@ -157,7 +158,7 @@ fn unit_rows<'a>(
             .iter()
             .map(|sample| sample.outcome)
             .max_by_key(|outcome| outcome.gravity());
-        let is_test = name.is_some() || !(unit.collected || is_session(unit_name));
+        let is_test = name.is_some() || is_one_test;
         let wanted = if is_test {
             shard.start.repeat.max(1)
         } else {

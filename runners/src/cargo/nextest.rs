@@ -183,21 +183,22 @@ impl Nextest {
                 .map(|above| above.join(".config/nextest.toml"))
                 .find(|path| path.is_file())
         };
-        let Some(path) = self
-            .config_file
-            .as_ref()
-            .map(|file| folder.join(file))
-            .or_else(usual)
-        else {
-            return Ok(toml::Table::new());
-        };
-        let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-        let file: toml::Table = text
-            .parse()
-            .with_context(|| format!("cannot read {path}"))?;
+        let named = self.config_file.as_ref().map(|file| folder.join(file));
+        let mut file = toml::Table::new();
+        if let Some(path) = named.or_else(usual) {
+            let cannot_read = || format!("cannot read {path}");
+            let text = std::fs::read_to_string(&path).with_context(cannot_read)?;
+            file = text.parse().with_context(cannot_read)?;
+        }
         let profile = |name: &str| file.get("profile")?.get(name)?.as_table().cloned();
         let mut settings = profile("default").unwrap_or_default();
-        settings.extend(profile(&self.profile_name(suite)).unwrap_or_default());
+        let name = self.profile_name(suite);
+        let chosen = profile(&name);
+        ensure!(
+            chosen.is_some() || ["default", "default-miri"].contains(&name.as_str()),
+            "nextest has no profile `{name}`"
+        );
+        settings.extend(chosen.unwrap_or_default());
         Ok(settings)
     }
 

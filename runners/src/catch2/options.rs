@@ -58,6 +58,13 @@ impl Arguments {
             notes.push("Catch2's --abort has no effect; use --fail-fast".into());
         }
         words::take_switch(&mut words, &["--allow-running-no-tests"]);
+        for warning in words::values(&words, &["-w", "--warn"], Value::Required) {
+            if ["UnmatchedTestSpec", "NoTests"].contains(&warning.as_str()) {
+                notes.push(format!(
+                    "Catch2's -w {warning} has no effect; a run with no test at all is never green"
+                ));
+            }
+        }
         let mut selecting = Vec::new();
         for name in SELECTING {
             for value in words::take(&mut words, &[name], Value::Required) {

@@ -5,6 +5,7 @@ use camino::Utf8PathBuf;
 use shardwatch_watchdog::Spec;
 
 use super::presets::{self, Preset};
+use super::project;
 use crate::arguments::Options;
 use crate::files;
 use crate::line::{self, program_name};
@@ -46,7 +47,7 @@ const PRINTING: [&str; 9] = [
     "--progress",
     "--output-on-failure",
 ];
-const WITHOUT_EFFECT: [(&str, Value, &str); 8] = [
+const WITHOUT_EFFECT: [(&str, Value, &str); 7] = [
     ("-O", Value::Required, "the report folder has the logs"),
     (
         "--output-log",
@@ -65,11 +66,6 @@ const WITHOUT_EFFECT: [(&str, Value, &str); 8] = [
     ),
     ("--stop-time", Value::Required, "use lane-timeout"),
     ("--test-load", Value::Required, "use -j"),
-    (
-        "--repeat-until-fail",
-        Value::Required,
-        "use shardwatch's --repeat",
-    ),
     ("-F", Value::None, "use --rerun"),
 ];
 
@@ -124,8 +120,20 @@ impl Invocation {
         let (wrapper, own_words) = suite.command.split_at(position);
         let mut words = [own_words, arguments].concat();
         refuse_unusable(&words)?;
+        let mut bare_wrapper = suite.command.clone();
+        let variables = line::take_variables(&mut bare_wrapper);
+        bare_wrapper.truncate(bare_wrapper.len() - own_words.len());
+        ensure!(
+            line::suits_each_test(&bare_wrapper),
+            "`{}` cannot stand before each test in place of before ctest; put it in front of shardwatch",
+            bare_wrapper.join(" ")
+        );
         let last = |names: &[&str]| words::values(&words, names, Value::Required).pop();
         let folder = suite.working_folder();
+        // Each test runs in a folder of its own.
+        if let Some(program) = bare_wrapper.first_mut().filter(|word| word.contains('/')) {
+            *program = folder.join(&*program).into_string();
+        }
         let surroundings = suite.spec(wrapper);
         let preset = match last(&["--preset"]) {
             Some(name) => presets::read(folder, last(&["--presets-file"]), &name, &surroundings)
@@ -136,11 +144,13 @@ impl Invocation {
             .map(Utf8PathBuf::from)
             .or(preset.build_folder.clone());
         let mut invocation = Self {
-            wrapper: wrapper.to_vec(),
+            wrapper: bare_wrapper,
             build_folder: files::clean(&folder.join(build_folder.unwrap_or_default())),
             env: vec![("CTEST_INTERACTIVE_DEBUG_MODE".into(), "1".into())],
             ..Self::default()
         };
+        invocation.env.extend(variables);
+        invocation.timeout = project::timeout(&invocation.build_folder);
         let configuration = last(&["-C", "--build-config"]).or(preset.configuration.clone());
         invocation
             .env
@@ -175,7 +185,16 @@ impl Invocation {
                 format!("ctest's --timeout is `{seconds}`, which is no number")
             })?);
         }
-        if let Some(repeat) = words::take_last(words, &["--repeat"]) {
+        let repeat = words::take_last(words, &["--repeat"]);
+        let until_failure = words::take_last(words, &["--repeat-until-fail"]).is_some()
+            || repeat
+                .as_ref()
+                .is_some_and(|mode| mode.starts_with("until-fail"));
+        ensure!(
+            !until_failure,
+            "in place of ctest's --repeat until-fail:N, use `shardwatch run --repeat N`"
+        );
+        if let Some(repeat) = repeat {
             match repeat.strip_prefix("until-pass:").and_then(|count| count.parse::<usize>().ok()) {
                 Some(count) => self.retries = Some(count.saturating_sub(1)),
                 None => self.notes.push(format!("ctest's --repeat {repeat} has no effect; use `retries` or shardwatch's --repeat")),

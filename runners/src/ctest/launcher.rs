@@ -12,7 +12,7 @@ use super::invocation::Invocation;
 use super::listing::{self, Test};
 use super::patterns::Compiled;
 use super::witness::CTestWitness;
-use super::{environment, resources, ties};
+use super::{environment, project, resources, ties};
 use crate::batch::{Batch, Batches, Launch, Launcher};
 use crate::framework::{Preparation, Prepared};
 use crate::ids::UnitId;
@@ -60,7 +60,7 @@ pub(super) async fn prepare(preparation: Preparation<'_>) -> Result<Prepared> {
     let resource_file = invocation
         .resource_file
         .clone()
-        .or_else(|| resources::configured_file(&invocation.build_folder));
+        .or_else(|| project::resource_file(&invocation.build_folder));
     let launcher = CTestLauncher {
         suite: suite.clone(),
         has_arguments: !arguments.is_empty(),
@@ -207,9 +207,10 @@ impl Launcher for CTestLauncher {
         let default_limit = self
             .invocation
             .timeout
-            .map(|seconds| SuiteLimit::new(seconds, "ctest's --timeout", false));
-        let witness = CTestWitness::new(unit, test, &mut self.compiled.borrow_mut())
+            .map(|seconds| SuiteLimit::new(seconds, "ctest's timeout", false));
+        let mut witness = CTestWitness::new(unit, test, &mut self.compiled.borrow_mut())
             .map_err(|mistake| anyhow!(mistake))?;
+        witness.is_wrapped = !self.invocation.wrapper.is_empty();
         let mut launch =
             opaque::launch_with(witness, spec, unit, Program::OfTheUnit, setting.capture());
         launch

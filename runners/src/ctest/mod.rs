@@ -8,13 +8,14 @@ mod launcher;
 mod listing;
 mod patterns;
 mod presets;
+mod project;
 mod resources;
 mod ties;
 mod witness;
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
 use globset::{Glob, GlobSet};
@@ -86,7 +87,7 @@ impl Framework for CTest {
             return Ok(None);
         };
         let own_words = words.split_off(position);
-        if invocation::does_more_than_test(&own_words) {
+        if invocation::does_more_than_test(&own_words) || !line::suits_each_test(&words) {
             return Ok(None);
         }
         let command = [line::adapt_wrappers(words, &mut env), own_words].concat();
@@ -96,6 +97,9 @@ impl Framework for CTest {
             ..suite.clone()
         };
         let invocation = Invocation::of(&whole, &[])?;
+        if project::file_with_own_steps(&invocation.build_folder).is_some() {
+            return Ok(None);
+        }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let workers = Workers {
             count: match invocation.jobs {
@@ -128,6 +132,12 @@ impl Framework for CTest {
         _notes: &mut Vec<Note>,
     ) -> Result<Vec<UnitId>> {
         let invocation = Invocation::of(suite, &[])?;
+        if let Some(file) = project::file_with_own_steps(&invocation.build_folder) {
+            bail!(
+                "{}: {file} has ctest run commands around the tests or set their variables, which only ctest can do; use fixtures and ENVIRONMENT, or runner = \"command\"",
+                suite.origin
+            );
+        }
         let asking = listing::ask(host, suite, &invocation, &host.cancelled);
         let tests = host.block_on_interruptible(FINDING, deadline.clone(), asking)?;
         let place = &suite.origin;

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use camino::{Utf8Path, Utf8PathBuf};
-use regex::Regex;
+use camino::Utf8Path;
 use serde::Deserialize;
 
-use super::detect::TEST_FILE;
 use super::listing::ResourceGroup;
 use crate::ties::{Place, Pools};
 
@@ -35,14 +33,6 @@ pub(super) fn read(path: &Utf8Path) -> Result<Pools> {
     Ok(pools
         .map(|(name, entries)| (name, entries.into_iter().map(place).collect()))
         .collect())
-}
-
-/// The file that the project has named in `CTEST_RESOURCE_SPEC_FILE`.
-pub(super) fn configured_file(build_folder: &Utf8Path) -> Option<Utf8PathBuf> {
-    let text = std::fs::read_to_string(build_folder.join(TEST_FILE)).ok()?;
-    let setting =
-        Regex::new(r#"(?m)^set\(CTEST_RESOURCE_SPEC_FILE "(.+)"\)"#).expect("a fixed pattern");
-    Some(build_folder.join(&setting.captures(&text)?[1]))
 }
 
 /// `grants` start with one for each requirement of the `groups`. With none, there are no variables.

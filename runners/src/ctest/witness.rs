@@ -21,6 +21,8 @@ pub(super) struct CTestWitness {
     skip: Option<Search>,
     new_timeout: Option<Search>,
     last_byte: u8,
+    /// The status is a wrapper's, and not the test's own.
+    pub is_wrapped: bool,
 }
 
 impl CTestWitness {
@@ -43,6 +45,7 @@ impl CTestWitness {
             new_timeout: compiled.search(timeout_patterns)?,
             test,
             last_byte: b'\n',
+            is_wrapped: false,
         })
     }
 
@@ -150,6 +153,11 @@ impl Witness for CTestWitness {
         let Some(status) = termination.status() else {
             return Testimony::Unfinished;
         };
+        // A wrapper turns a crash, or a program that cannot start, into a status. Neither
+        // `WILL_FAIL` nor a pattern may accept those.
+        if self.is_wrapped && (termination.is_crash() || matches!(status, 126 | 127)) {
+            return Testimony::ByStatus;
+        }
         if self.last_byte != b'\n' {
             self.search_in(b"\n");
         }
