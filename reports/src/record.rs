@@ -234,6 +234,9 @@ pub struct Ending {
     /// The frames that explain it, innermost first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stack: Vec<StackFrame>,
+    /// The one among them at which it is stuck or has crashed. Tests that share it share a bug.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site: Option<StackFrame>,
 }
 
 /// It has no address or process id, so equal stacks from different processes compare equal.

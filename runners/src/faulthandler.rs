@@ -8,11 +8,16 @@ use std::time::Duration;
 
 use camino::Utf8Path;
 use regex::{Captures, Regex};
-use shardwatch_watchdog::{Frame, ProcessId, Signal, Thread, clock, parse_signal, signal_and_wake};
+use shardwatch_watchdog::{
+    CrashPipe, Frame, Process, ProcessId, Signal, Thread, catches_signal, clock, parse_signal,
+    signal_and_wake,
+};
 
 const POLL: Duration = Duration::from_millis(20);
 const POLLS: usize = 20;
 const MOST_READ: u64 = 2 << 20;
+/// The first thing that `faulthandler` writes in a crash.
+const ANNOUNCEMENT: &str = "Fatal Python error: ";
 
 /// A Python process that writes its stacks to `file` when it crashes or gets `signal`.
 #[derive(Clone)]
@@ -33,12 +38,27 @@ impl Dump {
             .map(Rc::new)
     }
 
-    /// The stacks now, or none if the process blocks the signal. This wakes it, so it comes after
-    /// all other evidence.
-    pub async fn request(&self) -> Vec<Thread> {
+    /// Lets the keeper hold a crashing process for its native stacks. Python is not traced for them,
+    /// since plugins attach to their own worker and libraries stop for a debugger.
+    pub(crate) fn crash_pipe(folder: &Utf8Path) -> CrashPipe {
+        CrashPipe {
+            path: folder.join("crashes"),
+            announcement: ANNOUNCEMENT.into(),
+            copy: folder.join("stacks"),
+        }
+    }
+
+    /// Whether `process` can be asked for its stacks. A copy that ours has forked can too.
+    pub fn serves(&self, process: &Process) -> bool {
+        process.id == self.process || catches_signal(process.id, self.signal)
+    }
+
+    /// The stacks of `process` now, or none if it blocks the signal. This wakes it, so it comes
+    /// after all other evidence.
+    pub async fn request(&self, process: ProcessId) -> Vec<Thread> {
         let before = self.length();
         let mut seen = 0;
-        signal_and_wake(self.process, self.signal);
+        signal_and_wake(process, self.signal);
         for _ in 0..POLLS {
             clock::sleep(POLL).await;
             let length = self.length();
@@ -76,7 +96,7 @@ impl Dump {
 
     fn fatal_dump(&self, from: u64) -> String {
         let text = self.read(self.length().saturating_sub(MOST_READ).max(from));
-        text.rsplit_once("Fatal Python error: ")
+        text.rsplit_once(ANNOUNCEMENT)
             .map(|(_, dump)| dump.to_owned())
             .unwrap_or_default()
     }
@@ -103,8 +123,15 @@ fn parse(dump: &str) -> Vec<Thread> {
     let mut threads: Vec<Thread> = Vec::new();
     for line in dump.lines() {
         if let Some(title) = line.strip_suffix(" (most recent call first):") {
+            let digits = title
+                .split_once("0x")
+                .and_then(|(_, rest)| rest.split(' ').next());
+            let address = digits
+                .and_then(|digits| u64::from_str_radix(digits, 16).ok())
+                .unwrap_or(0);
             threads.push(Thread {
                 title: title.into(),
+                memory: address..address,
                 ..Thread::default()
             });
         } else if let (Some(found), Some(thread)) = (FRAME.captures(line), threads.last_mut()) {
@@ -112,6 +139,7 @@ fn parse(dump: &str) -> Vec<Thread> {
                 function: unescape(&found[3]),
                 file: unescape(&found[1]),
                 line: found[2].parse().ok(),
+                ..Frame::default()
             });
         }
     }

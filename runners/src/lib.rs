@@ -38,7 +38,7 @@ mod xml;
 
 pub use controller::{Controller, Ending, Judged};
 pub use faulthandler::Dump;
-pub use findings::{Findings, Telling};
+pub use findings::{Findings, Group, Role, Sighting, is_python, short_name};
 pub use framework::{
     Detected, Framework, Preparation, Prepared, Reading, RequestSize, Runner, Scope, Wanted,
     Workers,

@@ -196,6 +196,8 @@ pub enum Event {
     /// The process has shown that the request must be served in another way, which the next one
     /// will do.
     StartOver,
+    /// Tracing has changed what the process does, so what it has not finished is to run untraced.
+    Disturbed,
     /// The process broke the protocol, in this way.
     Garbled(String),
 }

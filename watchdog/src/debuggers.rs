@@ -1,4 +1,5 @@
-//! Gets native stacks from the first debugger that is installed and answers.
+//! Gets from outside debuggers what our own unwinder could not: Python's frames in a process that
+//! runs no plugin of ours, and native stacks where the keeper was refused.
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -9,7 +10,7 @@ use regex::Regex;
 use crate::clock::Instant;
 use crate::helper::run_once;
 use crate::host::Host;
-use crate::process::ProcessId;
+use crate::process::{Process, ProcessId};
 use crate::spec::Spec;
 use crate::stack::{Frame, NativeStacks, Thread};
 use crate::stop::Stop;
@@ -27,30 +28,30 @@ struct Debugger {
 const DEBUGGERS: [Debugger; 3] = [
     Debugger {
         program: "py-spy",
-        args: &["dump", "--native", "--full-filenames", "--pid"],
+        args: &["dump", "--full-filenames", "--pid"],
         thread: r"^Thread (?<id>\d+)?",
         frame: r"^ {4}(?:0x[0-9a-f]+|(?<function>.+?)) \((?<file>[^()]*?)(?::(?<line>\d+))?\)$",
     },
     Debugger {
         program: "gdb",
-        // Without debug information gdb answers in a second or two, and it must not fetch or run
-        // anything.
+        // It must not fetch or run anything. `--readnever` would be quicker, and loses the unwind tables.
         args: &[
             "-nx",
             "-batch",
-            "--readnever",
             "-iex",
             "set auto-load off",
             "-iex",
             "set debuginfod enabled off",
             "-iex",
             "set width 0",
+            "-iex",
+            "set print frame-arguments none",
             "-ex",
             "thread apply all -ascending -c bt 100",
             "-p",
         ],
         thread: r"^Thread \d+ .*?(?:LWP|process) (?<id>\d+)",
-        frame: r"^#\d+ +(?:0x[0-9a-f]+ in )?(?:\?\?|(?<function>.+?)) \(\)(?: from (?<file>.+))?$",
+        frame: r"^#\d+ +(?:0x[0-9a-f]+ in )?(?:\?\?|(?<function>.+?)) \([^()]*\)(?: (?:from|at) (?<file>.+?)(?::(?<line>\d+))?)?$",
     },
     Debugger {
         program: "eu-stack",
@@ -60,19 +61,52 @@ const DEBUGGERS: [Debugger; 3] = [
     },
 ];
 
-/// A process's native stacks. The error says why there are none, and what to do about it.
-pub(crate) async fn stacks(
+const FOR_PYTHON: [usize; 1] = [0];
+const FOR_NATIVE_CODE: [usize; 2] = [1, 2];
+
+fn lacks_native_stacks(process: &Process) -> bool {
+    matches!(process.stacks, Some(Err(_)))
+}
+
+fn lacks_python_stacks(process: &Process) -> bool {
+    let mut frames = process.threads().iter().flat_map(|thread| &thread.frames);
+    process.python.is_empty() && frames.any(|frame| frame.function.starts_with("_PyEval_EvalFrame"))
+}
+
+pub(crate) fn could_add_to(process: &Process) -> bool {
+    lacks_native_stacks(process) || lacks_python_stacks(process)
+}
+
+pub(crate) async fn add_to(process: &mut Process, host: &Host, deadline: Instant, stop: &Stop) {
+    let pid = process.id;
+    let ask = |debuggers| first_answer(debuggers, host, pid, deadline, stop);
+    if lacks_native_stacks(process)
+        && let Some(stacks) = ask(&FOR_NATIVE_CODE[..]).await
+    {
+        process.stacks = Some(Ok(stacks));
+    }
+    if lacks_python_stacks(process)
+        && let Some(stacks) = ask(&FOR_PYTHON[..]).await
+    {
+        process.python = stacks.threads;
+        process
+            .python
+            .sort_by_key(|thread| thread.id != Some(process.id.0));
+    }
+}
+
+/// The stacks from the first of these `debuggers` that is installed and answers.
+async fn first_answer(
+    debuggers: &[usize],
     host: &Host,
     pid: ProcessId,
     deadline: Instant,
     stop: &Stop,
-) -> Result<NativeStacks, String> {
-    let installed: Vec<_> = DEBUGGERS
+) -> Option<NativeStacks> {
+    let installed: Vec<_> = debuggers
         .iter()
-        .enumerate()
-        .filter_map(|(at, tool)| Some((at, locate(tool.program)?)))
+        .filter_map(|&index| Some((index, locate(DEBUGGERS[index].program)?)))
         .collect();
-    let mut complaints = Vec::new();
     for (tried, (index, path)) in installed.iter().enumerate() {
         let debugger = &DEBUGGERS[*index];
         let left = deadline.remaining();
@@ -85,42 +119,22 @@ pub(crate) async fn stacks(
         } else {
             left
         };
-        let command =
-            Spec::new([path.to_string_lossy()], "/".as_ref()).args(debugger.args.iter().copied());
-        let complaint = match run_once(host, &command.args([pid.to_string()]), limit, stop).await {
-            Ok(ran) => match parse(*index, &ran.stdout) {
-                threads if threads.is_empty() => ran.complaint(),
-                threads => {
-                    return Ok(NativeStacks {
-                        debugger: debugger.program,
-                        threads,
-                    });
-                }
-            },
-            Err(error) => format!("{error:#}"),
-        };
-        complaints.push(format!(
-            "{} {}",
-            debugger.program,
-            complaint.lines().next().unwrap_or_default()
-        ));
-    }
-    let untried = DEBUGGERS
-        .iter()
-        .enumerate()
-        .filter(|(at, _)| installed.iter().all(|(index, _)| index != at));
-    let untried: Vec<_> = untried.map(|(_, debugger)| debugger.program).collect();
-    complaints.extend(
-        (!untried.is_empty()).then(|| format!("install {} to get them", untried.join(" or "))),
-    );
-    Err(format!(
-        "no native stacks: {}",
-        if complaints.is_empty() {
-            "no time was left".into()
-        } else {
-            complaints.join("; ")
+        let command = Spec::new([path.to_string_lossy()], "/".as_ref())
+            .args(debugger.args.iter().copied())
+            .args([pid.to_string()]);
+        let ran = run_once(host, &command, limit, stop).await;
+        let threads = ran
+            .map(|ran| parse(*index, &ran.stdout))
+            .unwrap_or_default();
+        if !threads.is_empty() {
+            return Some(NativeStacks {
+                debugger: Some(debugger.program.into()),
+                threads,
+                ..NativeStacks::default()
+            });
         }
-    ))
+    }
+    None
 }
 
 /// On the `PATH`, or beside us, where `pip install 'shardwatch[stacks]'` puts py-spy.
@@ -151,7 +165,7 @@ fn parse(debugger: usize, lines: &[String]) -> Vec<Thread> {
             threads.push(Thread {
                 title: line.trim_end_matches(':').into(),
                 id,
-                frames: Vec::new(),
+                ..Thread::default()
             });
         } else if let (Some(found), Some(thread)) = (frame.captures(line), threads.last_mut()) {
             let part = |name| found.name(name).map_or("", |part| part.as_str());
@@ -159,6 +173,7 @@ fn parse(debugger: usize, lines: &[String]) -> Vec<Thread> {
                 function: part("function").into(),
                 file: part("file").into(),
                 line: part("line").parse().ok(),
+                ..Frame::default()
             });
         }
     }

@@ -8,16 +8,35 @@ use crate::clock::{self, Instant};
 use crate::host::Host;
 use crate::process::{Process, ProcessId};
 use crate::stop::{Reason, Stop};
+use crate::sys::Tree;
 use crate::{debuggers, sys};
 
-const MOST_DEBUGGED: usize = 4;
-/// What debuggers still get once the run is stopping.
+const MOST_UNWOUND: usize = 256;
+/// How many processes outside debuggers are run on.
+const MOST_DEBUGGED: usize = 16;
+/// What the evidence still gets once the run is stopping.
 const HURRY: Duration = Duration::from_millis(1500);
-/// What a debugger then gets to end in.
-const DEBUGGER_EXIT_WAIT: Duration = Duration::from_millis(500);
+/// What a keeper or a debugger gets beyond its deadline, to answer or to end in.
+const ANSWER_WAIT: Duration = Duration::from_millis(500);
 
-/// Lists the processes in question, parents first.
-pub type Members<'a> = dyn Fn() -> Vec<ProcessId> + 'a;
+/// The processes in question.
+#[derive(Clone, Copy)]
+pub struct Scope {
+    /// Only this member of the tree and what it started.
+    pub below: Option<ProcessId>,
+    /// The one that runs the tests, where that is known.
+    pub main: Option<ProcessId>,
+}
+
+impl Scope {
+    /// Parents first.
+    pub fn members(self, tree: &Tree<'_>) -> Vec<ProcessId> {
+        let in_tree = tree.members();
+        let mut members = self.below.map_or(in_tree.clone(), sys::with_descendants);
+        members.retain(|id| in_tree.contains(id));
+        members
+    }
+}
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -26,52 +45,74 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// States and CPU use of every process, and native stacks of the telling ones, such as `main`.
-    pub async fn take(
-        host: &Host,
-        members: &Members<'_>,
-        main: Option<ProcessId>,
-        limit: Duration,
-        stop: &Stop,
-    ) -> Self {
-        let deadline = Instant::now() + limit;
+    /// The state, the CPU use and the native stacks of every process.
+    pub async fn take(tree: &mut Tree<'_>, scope: Scope, deadline: Instant, stop: &Stop) -> Self {
+        let has_time = !deadline.remaining().is_zero();
         let mut snapshot = Self {
-            processes: sys::describe_with_load(members).await,
+            processes: sys::describe_with_load(&|| scope.members(tree)).await,
         };
-        let telling = snapshot.by_interest(main).into_iter().take(MOST_DEBUGGED);
+        let telling = snapshot
+            .by_interest(scope.main)
+            .into_iter()
+            .take(MOST_UNWOUND);
         let chosen: Vec<_> = telling.map(|process| process.id).collect();
+        if !has_time || chosen.is_empty() {
+            return snapshot;
+        }
+        let longest = if stop.get().is_some() {
+            HURRY - ANSWER_WAIT
+        } else {
+            Duration::MAX
+        };
+        let limit = deadline.remaining().min(longest);
+        tree.ask_for_stacks(&chosen, limit);
+        tokio::select! {
+            () = tree.await_stacks(chosen.len()) => {}
+            () = clock::sleep(limit + ANSWER_WAIT) => {}
+            () = stop.after(HURRY) => {}
+        }
+        for process in snapshot
+            .processes
+            .iter_mut()
+            .filter(|process| chosen.contains(&process.id))
+        {
+            process.stacks = tree
+                .stacks_of(process.id)
+                .or(Some(Err("no time was left".into())));
+        }
+        snapshot
+    }
+
+    /// Has outside debuggers, where they are installed, fill in what is missing: the native stacks
+    /// that we could not take, and those of Python.
+    pub async fn ask_debuggers(&mut self, host: &Host, deadline: Instant, stop: &Stop) {
         let give_up = Stop::default();
+        let lacking = self
+            .processes
+            .iter_mut()
+            .rev()
+            .filter(|process| debuggers::could_add_to(process));
         let debugged = join_all(
-            chosen
-                .iter()
-                .map(|&id| debuggers::stacks(host, id, deadline, &give_up)),
+            lacking
+                .take(MOST_DEBUGGED)
+                .map(|process| debuggers::add_to(process, host, deadline, &give_up)),
         );
         let hurry = async {
             stop.after(HURRY).await;
             give_up.set(Reason::plain("the run is stopping"));
             // A debugger can be as stuck as its subject. Dropping it leaves it to its keeper.
-            clock::sleep(DEBUGGER_EXIT_WAIT).await;
+            clock::sleep(ANSWER_WAIT).await;
         };
-        let stacks = tokio::select! {
-            stacks = debugged => stacks,
-            () = hurry => Vec::new(),
-        };
-        for (id, stacks) in chosen.into_iter().zip(stacks) {
-            if let Some(process) = snapshot
-                .processes
-                .iter_mut()
-                .find(|process| process.id == id)
-            {
-                process.stacks = Some(stacks);
-            }
+        tokio::select! {
+            _ = debugged => {}
+            () = hurry => {}
         }
-        snapshot
     }
 
     /// Only who is there. This is quick enough for a tree that is outgrowing its limits.
-    pub async fn glance(members: &Members<'_>) -> Self {
+    pub async fn glance(tree: &Tree<'_>, scope: Scope) -> Self {
         Self {
-            processes: sys::describe_living(&members()).await,
+            processes: sys::describe_living(&scope.members(tree)).await,
         }
     }
 

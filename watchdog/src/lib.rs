@@ -22,18 +22,18 @@ mod termination;
 mod tree_event;
 
 pub use capture::Capture;
-pub use evidence::{Members, Snapshot};
+pub use evidence::{Scope, Snapshot};
 pub use helper::{End, ROOM_POLL, Ran, run_once, run_when_there_is_room};
 pub use host::{Host, on_a_thread};
 pub use limits::{Breach, Limits, Meter};
 pub use lines::Lines;
 pub use process::{Leftovers, Process, ProcessId};
-pub use spec::{Channel, Spec};
-pub use stack::{Frame, NativeStacks, Thread};
+pub use spec::{Channel, CrashPipe, Spec};
+pub use stack::{Fault, Frame, NativeStacks, Thread};
 pub use stop::{Deadline, Interrupted, Reason, Stop};
 pub use sys::{
-    OomKills, Role, Tree, host_name, is_alive, is_lack_of_room, kill, named_pipe, own_program,
-    parse_signal, play_role, shell_line, signal_and_wake, with_descendants,
+    OomKills, Role, Tree, catches_signal, host_name, is_alive, is_lack_of_room, kill, named_pipe,
+    own_program, parse_signal, play_role, shell_line, signal_and_wake, with_descendants,
 };
 pub use termination::{Signal, Termination};
-pub use tree_event::TreeEvent;
+pub use tree_event::{Tracing, TreeEvent};

@@ -5,10 +5,12 @@ use std::fmt;
 use serde::Deserialize;
 use shardwatch_text as text;
 
-use crate::stack::{NativeStacks, Thread};
+use crate::stack::{Fault, NativeStacks, Thread};
 
 /// A process that uses this much of a core is called busy.
 const BUSY_CORES: f64 = 0.1;
+
+const CRASHED: &str = "crashed";
 
 /// The system's id of a process or a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
@@ -21,52 +23,101 @@ impl fmt::Display for ProcessId {
     }
 }
 
+#[derive(Clone)]
 pub struct Process {
     pub id: ProcessId,
+    pub parent: Option<ProcessId>,
     pub(crate) command: String,
     /// Such as `sleeping`.
     pub(crate) state: &'static str,
     /// Whether the state alone explains a hang.
-    pub(crate) is_held: bool,
+    pub is_held: bool,
     /// The kernel function in which its main thread sleeps.
     pub(crate) wait_channel: Option<String>,
     /// Counts shared pages in full.
     pub resident_bytes: u64,
     /// Cores in use, if that was measured.
     pub(crate) cores: Option<f64>,
-    pub(crate) busiest_thread: Option<ProcessId>,
-    /// `None` if no debugger was asked. The error says why none answered.
+    /// The busiest first.
+    pub(crate) busy_threads: Vec<ProcessId>,
+    /// `None` if they were not asked for. The error says why there are none.
     pub stacks: Option<Result<NativeStacks, String>>,
+    /// Its Python threads, the main one first.
+    pub python: Vec<Thread>,
 }
 
 impl Process {
-    /// Its threads, if a debugger gave them.
-    pub fn threads(&self) -> &[Thread] {
-        match &self.stacks {
-            Some(Ok(stacks)) => &stacks.threads,
-            _ => &[],
+    /// A process of which no more is known than its id and its command.
+    pub(crate) fn bare(id: ProcessId, command: String) -> Self {
+        Self {
+            id,
+            parent: None,
+            command,
+            state: "in an unknown state",
+            is_held: false,
+            wait_channel: None,
+            resident_bytes: 0,
+            cores: None,
+            busy_threads: Vec::new(),
+            stacks: None,
+            python: Vec::new(),
         }
     }
 
-    pub fn main_thread(&self) -> Option<&Thread> {
-        self.thread(self.id)
+    pub fn crashed(
+        id: ProcessId,
+        command: String,
+        stacks: Option<Result<NativeStacks, String>>,
+    ) -> Self {
+        Self {
+            state: CRASHED,
+            stacks,
+            ..Self::bare(id, command)
+        }
     }
 
-    /// The thread that used most of the time, if the process is busy.
-    pub fn busiest_thread(&self) -> Option<&Thread> {
-        self.thread(self.busiest_thread?)
+    pub fn has_crashed(&self) -> bool {
+        self.state == CRASHED
     }
 
-    fn thread(&self, id: ProcessId) -> Option<&Thread> {
-        self.threads().iter().find(|thread| thread.id == Some(id.0))
+    pub fn native(&self) -> Option<&NativeStacks> {
+        self.stacks.as_ref()?.as_ref().ok()
     }
 
-    pub(crate) fn is_busy(&self) -> bool {
+    pub fn threads(&self) -> &[Thread] {
+        self.native().map_or(&[], |stacks| &stacks.threads)
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        self.native()?.fault.as_ref()
+    }
+
+    pub fn is_main_thread(&self, thread: &Thread) -> bool {
+        thread.id == Some(self.id.0)
+    }
+
+    /// The thread's place among the busy ones, from 0 for the busiest.
+    pub fn place_by_load(&self, thread: &Thread) -> Option<usize> {
+        self.busy_threads
+            .iter()
+            .position(|busy| thread.id == Some(busy.0))
+    }
+
+    pub fn is_busy(&self) -> bool {
         self.cores.is_some_and(|cores| cores >= BUSY_CORES)
     }
 
     pub fn title(&self) -> String {
-        format!("`{}` (pid {})", text::shorten(&self.command, 300), self.id)
+        self.title_within(300)
+    }
+
+    /// With no more than so many `bytes` of its command.
+    pub fn title_within(&self, bytes: usize) -> String {
+        format!(
+            "`{}` (pid {})",
+            text::shorten(&self.command, bytes),
+            self.id
+        )
     }
 
     /// As in `busy (1.0 cores)` or `idle, sleeping in futex_wait`.

@@ -1,5 +1,7 @@
 //! A command to start, with its folder, its environment and the pipes that it talks through.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
@@ -15,6 +17,21 @@ pub struct Spec {
     pub unset: Vec<String>,
     #[serde(skip)]
     pub channel: Channel,
+    /// How long the stacks of a crash may take. With `None`, none are taken.
+    pub crash_stacks: Option<Duration>,
+    /// Without one, the command is traced for those stacks.
+    pub crash_pipe: Option<CrashPipe>,
+}
+
+/// A named pipe to create, to which processes write as they crash. If they write in packets, each
+/// write waits for the one before it to be read, so their stacks can be taken meanwhile.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CrashPipe {
+    pub path: Utf8PathBuf,
+    /// The first packet of a crash.
+    pub announcement: String,
+    /// The file to which all that is written is added.
+    pub copy: Utf8PathBuf,
 }
 
 /// Where a process sends what is meant for us, apart from its output.
@@ -41,6 +58,8 @@ impl Spec {
             env: Vec::new(),
             unset: Vec::new(),
             channel: Channel::None,
+            crash_stacks: None,
+            crash_pipe: None,
         }
     }
 

@@ -1,51 +1,44 @@
-//! Stacks, in one shape whichever tool gave them.
+//! Stacks, in one shape whoever took them.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use serde::{Deserialize, Serialize};
+pub use shardwatch_unwinder::Frame;
 
 /// The threads of one process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NativeStacks {
-    /// The tool that gave them.
-    pub debugger: &'static str,
+    /// The outside tool that gave them, if they are not our own.
+    pub debugger: Option<String>,
     pub threads: Vec<Thread>,
+    /// What C's standard output still held.
+    pub unflushed: String,
+    pub fault: Option<Fault>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Thread {
     pub title: String,
-    /// The kernel's id, where the tool tells it.
+    /// The kernel's id, where that is known.
     pub id: Option<i32>,
     /// Innermost first.
     pub frames: Vec<Frame>,
+    /// It is in a wait in the kernel that nothing can interrupt.
+    pub is_held: bool,
+    /// For a native thread, the part of its stack that is in use. For one of Python's, its
+    /// `pthread_t`, which lies at the end of that part unless it is the first thread.
+    pub memory: std::ops::Range<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Frame {
-    /// Empty if the binary has no symbol for it.
-    pub function: String,
-    /// A source file, or else the library.
-    pub file: String,
-    pub line: Option<u32>,
-}
-
-impl Frame {
-    /// The function, without a C++ parameter list or Rust's hashes.
-    pub fn short_name(&self) -> String {
-        static NOISE: LazyLock<Regex> = LazyLock::new(|| {
-            let noise = r"\(anonymous namespace\)::|\[[0-9a-f]{12,16}\]|::h[0-9a-f]{16}$";
-            Regex::new(noise).expect("a fixed pattern")
-        });
-        let function = NOISE.replace_all(&self.function, "");
-        let name = function
-            .split('(')
-            .next()
-            .filter(|name| !name.is_empty())
-            .unwrap_or(&function);
-        shardwatch_text::shorten(name, 120).into_owned()
-    }
-
-    pub fn is_python(&self) -> bool {
-        self.file.ends_with(".py") || self.file.starts_with('<')
-    }
+/// What is known of a crash, apart from the stacks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Fault {
+    pub thread: i32,
+    /// Unknown if the process told of its crash itself.
+    pub signal: Option<crate::termination::Signal>,
+    /// The memory that it could not reach.
+    pub address: Option<u64>,
+    pub is_stack_overflow: bool,
+    /// A handler of the process's own has seen the signal first, so its frames may be on top.
+    pub was_handled: bool,
+    /// It is a breakpoint, in code that looks for a debugger and has taken us for one.
+    pub is_meant_for_a_debugger: bool,
 }

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 use walkdir::WalkDir;
 
-const CRATES: [&str; 7] = [
+const CRATES: [&str; 8] = [
     "gpu-probes",
     "reports",
     "runners",
     "shards",
     "text",
+    "unwinder",
     "watchdog",
     "xtask",
 ];

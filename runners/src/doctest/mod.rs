@@ -161,6 +161,8 @@ impl Launcher for DoctestLauncher {
             .executables
             .spec(batch.unit, setting)
             .args(&self.arguments.kept)
+            // It would take the tracing for a debugger, and stop at a failure.
+            .args(["--dt-no-breaks"])
             .args(range);
         if !listing.has_own_reporter.get() {
             return Ok(xml::launch(

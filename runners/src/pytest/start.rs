@@ -10,6 +10,7 @@ use shardwatch_watchdog::{Channel, Spec};
 use super::history::History;
 use super::named::Named;
 use super::plugin;
+use crate::faulthandler::Dump;
 use crate::files;
 use crate::framework::{Preparation, Scope};
 use crate::ids::UnitId;
@@ -102,6 +103,7 @@ impl Starter {
                 messages: folder.file("events"),
                 output: folder.file("output"),
             });
+        spec.crash_pipe = Some(Dump::crash_pipe(&folder.path));
         if self.suite.xdist {
             let values = [
                 format!("gw{}", setting.slot),

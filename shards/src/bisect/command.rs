@@ -82,6 +82,8 @@ impl UserCommand {
             slots: 1,
             limits: Limits::NONE,
             stream_output: false,
+            // A line of which nothing is known may not take to being traced.
+            crash_stacks: None,
         };
         let mut watch = Watch::new(lane.timeouts.test * stretch, Instant::now());
         supervise(&surroundings, &mut watch, observer).await

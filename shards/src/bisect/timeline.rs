@@ -138,6 +138,7 @@ impl Timeline {
                 phase: Phase::Call,
                 signal: None,
                 stack: Vec::new(),
+                site: None,
             }),
             ..hang
         })

@@ -33,6 +33,8 @@ pub(crate) struct Workers {
     /// `None` leaves it to the number of cores and devices.
     pub jobs: Option<usize>,
     pub split_files: bool,
+    /// Whether a crash is held for its native stacks.
+    pub crash_stacks: bool,
     pub limits: Limits,
 }
 
@@ -117,6 +119,12 @@ impl Lane {
                 .min(devices * settings.jobs_per_device),
             _ => self.workers.jobs.unwrap_or(cores.min(4)),
         }
+    }
+
+    /// How long the native stacks of a crash may take, if they are taken.
+    pub(crate) fn crash_stacks(&self) -> Option<Duration> {
+        let limit = self.timeouts.evidence;
+        (self.workers.crash_stacks && !limit.is_zero()).then_some(limit)
     }
 
     pub(crate) fn file_timeout_of(&self, unit: &UnitId, markers: &[String]) -> Duration {

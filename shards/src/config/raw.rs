@@ -39,6 +39,7 @@ pub(super) struct RawLane {
     collect: Collect,
     xdist: bool,
     split_files: bool,
+    crash_stacks: bool,
     #[serde(deserialize_with = "values::duration")]
     test_timeout: Duration,
     #[serde(deserialize_with = "values::duration")]
@@ -81,6 +82,7 @@ impl Default for RawLane {
             collect: Collect::File,
             xdist: true,
             split_files: false,
+            crash_stacks: true,
             test_timeout: 5 * MINUTE,
             file_timeout: 30 * MINUTE,
             lane_timeout: 120 * MINUTE,
@@ -204,6 +206,7 @@ impl RawLane {
             workers: Workers {
                 jobs: self.jobs,
                 split_files: self.split_files,
+                crash_stacks: self.crash_stacks,
                 limits: Limits {
                     processes: self.max_processes,
                     bytes: self.max_memory,

@@ -12,9 +12,10 @@ use shardwatch_runners::{Controller, Ending, Event, Report, Status};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{Deadline, Meter, ROOM_POLL, Reason, Stop};
 
+use super::evidence::Inquiry;
 use super::supervisor::{Surroundings, may_pass};
 use super::update::{self, Update};
-use super::worker::{Heard, Inquiry, Worker};
+use super::worker::{Heard, Worker};
 use crate::protocol::{Conclusion, DeviceIndex, Reply, SlotId};
 use crate::verdict::{self, Attempt, TimeLimit, Trouble, TroubleKind};
 

@@ -2,6 +2,7 @@
 //! decision.
 
 mod controller;
+mod evidence;
 mod lane;
 mod services;
 mod supervisor;

@@ -1,6 +1,6 @@
 //! The loop that feeds a policy what happens, and does what it says.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,15 +11,16 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use shardwatch_reports::record::Record;
 use shardwatch_reports::text;
-use shardwatch_runners::{Action, Event, Request, Runner, Status, Step, WorkerSetting};
+use shardwatch_runners::{Action, Event, Request, Runner, Status, Step, UnitId, WorkerSetting};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{
     self as watchdog, Host, Leftovers, Limits, Meter, OomKills, Reason, Stop,
 };
 
+use super::evidence::Inquiry;
 use super::services::Services;
 use super::update::{self, Observer, Update};
-use super::worker::{Heard, Inquiry, Worker};
+use super::worker::{Heard, Worker};
 use crate::config::{Lane, Variables};
 use crate::probe;
 use crate::protocol::{
@@ -40,6 +41,8 @@ pub(crate) struct Surroundings<'a> {
     /// For each worker's tree.
     pub limits: Limits,
     pub stream_output: bool,
+    /// How long the native stacks of a crash may take, if they are taken.
+    pub crash_stacks: Option<Duration>,
 }
 
 impl Surroundings<'_> {
@@ -83,6 +86,7 @@ pub(crate) async fn supervise(
         waits: FuturesUnordered::new(),
         has_told_stop: false,
         services: Services::default(),
+        untraceable: HashSet::new(),
         error: None,
     };
     loop {
@@ -108,6 +112,8 @@ struct Supervisor<'a, 'b> {
     waits: FuturesUnordered<LocalBoxFuture<'a, Completed<'a>>>,
     has_told_stop: bool,
     services: Services<'a>,
+    /// The units that tracing has disturbed.
+    untraceable: HashSet<UnitId>,
     error: Option<Error>,
 }
 
@@ -117,6 +123,8 @@ struct Slot<'a> {
     worker: Option<Box<Worker<'a>>>,
     /// The kernel's count of processes killed for want of memory, as the policy last knew it.
     oom_kills: u64,
+    /// The unit for which its process was started.
+    unit: Option<UnitId>,
 }
 
 /// The end of a wait.
@@ -174,6 +182,9 @@ impl<'a> Supervisor<'a, '_> {
     }
 
     fn reply(&mut self, slot: SlotId, reply: Reply) {
+        if let Reply::Event(Event::Disturbed) = reply {
+            self.untraceable.extend(self.slots[slot.0].unit.clone());
+        }
         let went_wrong = match &reply {
             Reply::Event(Event::Finished { report, .. }) => report.status == Status::Failed,
             Reply::Evidence(evidence) => evidence.is_some(),
@@ -387,9 +398,15 @@ impl<'a> Supervisor<'a, '_> {
         setting.own_env.extend(env.clone());
         let mut session = runner.session(setting);
         let Step { action, events } = session.request(request)?;
-        let Action::Start(spec) = action else {
+        let Action::Start(mut spec) = action else {
             return Ok(Reply::Answered(events));
         };
+        if let Request::Open { unit, .. } | Request::Run { unit, .. } = request
+            && !self.untraceable.contains(unit)
+        {
+            spec.crash_stacks = self.surroundings.crash_stacks;
+            self.slots[slot.0].unit = Some(unit.clone());
+        }
         self.slots[slot.0].oom_kills = self.oom_kills.count();
         let worker = Worker::new(
             host.spawn(&spec)?,

@@ -76,6 +76,7 @@ pub(super) fn conclude(
     }
     if let Some(ending) = &mut finished.ending {
         ending.stack = words.stack;
+        ending.site = words.site;
     }
     finished.properties = std::mem::take(&mut attempt.report.properties);
     let judged = Judged {

@@ -5,18 +5,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use shardwatch_reports::record::Phase;
-use shardwatch_runners::{Action, Dump, Event, Findings, Outlook, Request, Session, Step};
+use shardwatch_runners::{Action, Dump, Event, Outlook, Request, Session, Step};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{
-    self as watchdog, Host, Leftovers, Meter, ProcessId, Snapshot, Stop, Tree, TreeEvent,
+    self as watchdog, Leftovers, Meter, Process, ProcessId, Stop, Tracing, Tree, TreeEvent,
 };
 
+use super::evidence::{self, Inquiry};
 use crate::protocol::{Evidence, Manner, Reply};
 use crate::schedule::TEARDOWN_GRACE;
-use crate::verdict::TroubleKind;
 
 /// How long a process gets to show that it has heard an interrupt.
 const INTERRUPT_WAIT: Duration = Duration::from_millis(300);
+/// How long a process that was held in its crash gets to die.
+const DEATH_WAIT: Duration = Duration::from_secs(1);
 const IDLE_POLL: Duration = Duration::from_millis(20);
 
 pub(super) struct Worker<'a> {
@@ -32,6 +34,12 @@ pub(super) struct Worker<'a> {
     last_look: Option<Instant>,
     /// The process in the tree that can be told to break off its test, once evidence has shown it.
     interruptible: Option<Dump>,
+    /// How many of the tree's crashes came in tests that have finished.
+    old_crashes: usize,
+    /// How much of what kept the tree from being traced has been passed on.
+    told_tracing: usize,
+    /// The deadline that has been put off for a crash's stacks, and until when.
+    reprieve: Option<(Instant, Instant)>,
 }
 
 /// What a wait for a worker ends in.
@@ -58,6 +66,9 @@ impl<'a> Worker<'a> {
             has_exited: false,
             last_look: None,
             interruptible: None,
+            old_crashes: 0,
+            told_tracing: 0,
+            reprieve: None,
         }
     }
 
@@ -96,8 +107,9 @@ impl<'a> Worker<'a> {
     }
 
     /// Waits for the next event. Output is no event, so it never puts the deadline off.
-    pub(super) async fn listen(&mut self, deadline: Instant, stop: &Stop) -> Heard {
+    pub(super) async fn listen(&mut self, until: Instant, stop: &Stop) -> Heard {
         loop {
+            let deadline = self.with_reprieve(until);
             if let Some(heard) = self.heard_already() {
                 return heard;
             } else if let Some(reason) = stop.get() {
@@ -130,6 +142,20 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// A crash whose stacks are being taken at the deadline is no hang. Each deadline is put off
+    /// only once.
+    fn with_reprieve(&mut self, deadline: Instant) -> Instant {
+        match (self.reprieve, self.tree.held_until) {
+            (Some((put_off, until)), _) if put_off == deadline => until,
+            (_, Some(held_until)) if Instant::now() >= deadline => {
+                let until = deadline.max(held_until + DEATH_WAIT);
+                self.reprieve = Some((deadline, until));
+                until
+            }
+            _ => deadline,
+        }
+    }
+
     fn take_in(&mut self, happened: Vec<TreeEvent>) {
         for event in happened {
             match (&event, &mut self.unstreamed) {
@@ -137,55 +163,60 @@ impl<'a> Worker<'a> {
                 (TreeEvent::Exited(_), _) => self.has_exited = true,
                 _ => {}
             }
-            self.events.extend(self.session.feed(event));
+            let events = self.session.feed(event);
+            if events
+                .iter()
+                .any(|event| matches!(event, Event::Finished { .. }))
+            {
+                self.old_crashes = self.tree.crashes.len();
+            }
+            self.events.extend(events);
         }
+        self.take_in_tracing();
+    }
+
+    fn take_in_tracing(&mut self) {
+        for tracing in &self.tree.tracing[self.told_tracing..] {
+            match tracing {
+                Tracing::Refused(reason) => {
+                    let text =
+                        format!("tests cannot be traced, so a crash has no native stack: {reason}");
+                    self.events.push_front(Event::Note(text));
+                }
+                Tracing::Disturbed(how) => {
+                    let text = format!(
+                        "{how}, so its test was started again untraced; see `crash-stacks`"
+                    );
+                    self.events.extend([Event::Note(text), Event::Disturbed]);
+                    for member in self.tree.members() {
+                        watchdog::kill(member);
+                    }
+                }
+                Tracing::GivenUp(_) => {}
+            }
+        }
+        self.told_tracing = self.tree.tracing.len();
     }
 
     /// Takes the evidence that suits `kind`, on the whole tree or on one `member` and what it
     /// started.
     pub(super) async fn investigate(&mut self, inquiry: Inquiry<'_>) -> Option<Box<Evidence>> {
-        let Inquiry {
-            host,
-            kind,
-            member,
-            only_in_exit,
-            limit,
-            stop,
-        } = inquiry;
-        let position = self.session.position(member);
-        if only_in_exit && position.phase != Phase::Exit {
+        let mut position = self.session.position(inquiry.member);
+        if inquiry.only_in_exit && position.phase != Phase::Exit {
             return None;
         }
-        let members = || {
-            let in_tree = self.tree.members();
-            let mut members = member.map_or(in_tree.clone(), watchdog::with_descendants);
-            members.retain(|id| in_tree.contains(id));
-            members
-        };
-        let main = position.dump.as_ref().map(|dump| dump.process);
-        let snapshot = match &kind {
-            TroubleKind::Stopped(reason) if !reason.wants_evidence => Snapshot::default(),
-            TroubleKind::Hang(_) | TroubleKind::FileTimeout { .. } | TroubleKind::Stopped(_) => {
-                Snapshot::take(host, &members, main, limit, stop).await
-            }
-            TroubleKind::Breach(_) => Snapshot::glance(&members).await,
-            TroubleKind::Poisoned | TroubleKind::Died(_) | TroubleKind::Garbled(_) => {
-                Snapshot::default()
-            }
-        };
-        let python = match (&position.dump, &kind) {
-            (Some(dump), TroubleKind::Died(termination)) if termination.is_crash() => {
-                dump.last_words()
-            }
-            // Inside a container, the id that a process tells us is not one of ours.
-            (Some(dump), _)
-                if !snapshot.processes.is_empty() && members().contains(&dump.process) =>
-            {
-                dump.request().await
-            }
-            _ => Vec::new(),
-        };
-        let in_tree = members();
+        let findings = evidence::take(
+            &mut self.tree,
+            position.dump.as_ref(),
+            self.old_crashes,
+            &inquiry,
+        )
+        .await;
+        // The process will never write it now.
+        for stacks in findings.processes().into_iter().filter_map(Process::native) {
+            position.output += &stacks.unflushed;
+        }
+        let in_tree = self.tree.members();
         self.interruptible = position
             .dump
             .clone()
@@ -194,11 +225,7 @@ impl<'a> Worker<'a> {
         self.take_in(happened);
         Some(Box::new(Evidence {
             position,
-            findings: Findings {
-                snapshot,
-                main,
-                python,
-            },
+            findings,
             late_events: self.events.drain(..).collect(),
         }))
     }
@@ -284,15 +311,4 @@ impl<'a> Worker<'a> {
     pub(super) async fn end(self, grace: Duration, stop: &Stop) -> Leftovers {
         self.tree.end(grace, stop).await
     }
-}
-
-/// What to find out about a worker, and within what limits.
-pub(super) struct Inquiry<'a> {
-    pub host: &'a Host,
-    pub kind: TroubleKind,
-    pub member: Option<ProcessId>,
-    pub only_in_exit: bool,
-    /// The time that debuggers get.
-    pub limit: Duration,
-    pub stop: &'a Stop,
 }

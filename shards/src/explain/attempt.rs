@@ -8,7 +8,8 @@ use shardwatch_runners::{UnitId, sanitizers, without_appendix};
 use shardwatch_watchdog::Process;
 
 use super::paragraphs::{paragraphs, titled};
-use super::stacks::{self, TellingStack};
+use super::stacks;
+use super::telling::{TellingStack, telling};
 use crate::verdict::{Attempt, Trouble};
 
 const BRIEF_FAILURE_LINES: usize = 14;
@@ -29,6 +30,8 @@ pub(crate) struct Explanation {
     pub line: Option<u32>,
     /// The frames that `brief` starts with.
     pub stack: Vec<StackFrame>,
+    /// The one among them at which it went wrong.
+    pub site: Option<StackFrame>,
 }
 
 /// The parts of an explanation, each in full.
@@ -50,7 +53,7 @@ pub(crate) fn explain(attempt: &Attempt, root: &Utf8Path, unit: &str) -> Explana
         ..Parts::default()
     };
     if let Some(trouble) = &attempt.trouble {
-        parts.stack = stacks::telling(&trouble.findings, root, &root.join(unit_path(unit)));
+        parts.stack = telling(&trouble.findings, root, &root.join(unit_path(unit)));
         if !trouble.before.is_empty() {
             parts.history = format!(
                 "this process had run {}",
@@ -67,6 +70,7 @@ pub(crate) fn explain(attempt: &Attempt, root: &Utf8Path, unit: &str) -> Explana
         log: parts.within(256 << 10, usize::MAX, 512 << 10),
         line: parts.stack.line.or(failing_line).or(report.line),
         stack: parts.stack.frames,
+        site: parts.stack.site,
     }
 }
 

@@ -118,6 +118,8 @@ impl Schedule<'_> {
             } => self.take_listing(slot, &serving.owner, tests, module, traits),
             Event::Strays(units) => self.take_strays(units),
             Event::StartOver => return Some(End::StartOver),
+            Event::Disturbed if serving.finished.is_empty() => return Some(End::StartOver),
+            Event::Disturbed => return Some(End::Lost(Manner::AtOnce)),
             Event::Reordered(units) => serving.answer = Answer::Reordered(units),
             Event::Opened => serving.answer = Answer::Opened,
             Event::Absent(absence) => serving.answer = Answer::Absent(absence),

@@ -124,6 +124,7 @@ impl Attempt {
             phase: self.trouble.as_ref()?.phase,
             signal,
             stack: Vec::new(),
+            site: None,
         })
     }
 }

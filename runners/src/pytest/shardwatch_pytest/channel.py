@@ -48,6 +48,19 @@ def open_out_of_the_way(path: str | Path, flags: int) -> int:
     return high
 
 
+def open_crash_pipe(path: str) -> int | None:
+    """Opens the pipe in which a crash waits for its native stacks to be taken.
+
+    It holds one packet, so `faulthandler`'s second write waits for the keeper.
+    """
+    try:
+        pipe = open_out_of_the_way(path, os.O_WRONLY | os.O_NONBLOCK)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_DIRECT)
+    except OSError:
+        return None
+    return pipe
+
+
 class Channel:
     """Sends events as lines of JSON through a named pipe."""
 
@@ -63,6 +76,7 @@ class Channel:
         self._stacks = open_out_of_the_way(
             os.path.join(folder, stacks), os.O_WRONLY | os.O_CREAT | os.O_APPEND
         )
+        self._crashes = open_crash_pipe(os.path.join(folder, "crashes")) or self._stacks
         faulthandler.register(STACK_SIGNAL, self._stacks)
         self.catch_crashes()
         allow_debuggers()
@@ -72,7 +86,7 @@ class Channel:
 
         pytest points them elsewhere at times.
         """
-        faulthandler.enable(self._stacks)
+        faulthandler.enable(self._crashes)
 
     def encode(self, message: object) -> bytes:
         return self._encode(message).encode("utf-8", "replace") + b"\n"

@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
 
 use camino::Utf8Path;
 use nix::errno::Errno;
@@ -26,6 +27,14 @@ pub(super) const OWN_PROGRAM: &str = "/proc/self/exe";
 
 /// Tells a re-execution of this program what it is there for. Tests never inherit it.
 pub(super) const ROLE: &str = "SHARDWATCH_ROLE";
+
+/// This program again, in a `role`.
+pub(super) fn own_command(role: &str) -> Command {
+    let mut command = Command::new(OWN_PROGRAM);
+    // Inside a user's xtask, only the original arguments are sure to lead back to us.
+    command.args(std::env::args_os().skip(1)).env(ROLE, role);
+    command
+}
 
 /// Has the system's shell run `line`.
 pub fn shell_line(line: &str, folder: &Utf8Path) -> Spec {
@@ -128,6 +137,8 @@ pub(super) fn parent() -> Pid {
 /// What a look for an ended child found.
 pub(super) enum Reaped {
     Ended(Pid, Termination),
+    /// A traced thread, with its wait status.
+    Stopped(Pid, i32),
     NoneYet,
     NoChildren,
 }
@@ -148,7 +159,7 @@ pub(super) fn reap(only: Option<Pid>) -> Reaped {
         -1 if Errno::last() == Errno::ECHILD => Reaped::NoChildren,
         -1 => Reaped::NoneYet,
         pid => match ExitStatus::from_raw(status) {
-            status if status.stopped_signal().is_some() => Reaped::NoneYet,
+            status if status.stopped_signal().is_some() => Reaped::Stopped(pid, status.into_raw()),
             status => Reaped::Ended(pid, termination_of(status)),
         },
     }
@@ -177,10 +188,22 @@ impl ChildExits {
         )?))
     }
 
-    /// Sleeps until a child ends or `other` can be read.
-    pub(super) fn wait(&self, other: BorrowedFd<'_>) -> io::Result<()> {
-        let mut fds = [self.0.as_fd(), other].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        match poll(&mut fds, PollTimeout::NONE) {
+    /// Sleeps until a child ends or stops, one of the `others` can be read, or the time is `due`.
+    pub(super) fn wait<'a>(
+        &'a self,
+        others: impl Iterator<Item = BorrowedFd<'a>>,
+        due: Option<Instant>,
+    ) -> io::Result<()> {
+        let mut fds: Vec<_> = others
+            .chain([self.0.as_fd()])
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+            .collect();
+        let timeout = due.map_or(PollTimeout::NONE, |due| {
+            // It is rounded down to milliseconds.
+            let left = due.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
+            PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX)
+        });
+        match poll(&mut fds, timeout) {
             Ok(_) | Err(Errno::EINTR) => Ok(self.0.read_signal().map(drop)?),
             Err(error) => Err(error.into()),
         }

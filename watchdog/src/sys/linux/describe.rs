@@ -39,18 +39,29 @@ pub(crate) async fn describe_with_load(members: &dyn Fn() -> Vec<ProcessId>) -> 
         let used = info.cpu_seconds - seconds_before.get(&info.pid).unwrap_or(&0.0);
         process.cores = Some(used / elapsed);
         if process.is_busy() {
-            process.busiest_thread = busiest_thread(info.pid, &ticks_before);
+            process.busy_threads = busy_threads(info.pid, &ticks_before);
         }
     }
     processes
 }
 
-fn busiest_thread(pid: Pid, ticks_before: &HashMap<Pid, u64>) -> Option<ProcessId> {
-    let used = |(thread, ticks): &(Pid, u64)| {
-        ticks.saturating_sub(*ticks_before.get(thread).unwrap_or(&0))
-    };
-    let (thread, _) = inspect::thread_times(pid).into_iter().max_by_key(used)?;
-    Some(ProcessId(thread))
+/// The threads that have used at least a quarter as much as the busiest, which is first.
+fn busy_threads(pid: Pid, ticks_before: &HashMap<Pid, u64>) -> Vec<ProcessId> {
+    let mut used: Vec<_> = inspect::thread_times(pid)
+        .into_iter()
+        .map(|(thread, ticks)| {
+            (
+                ticks.saturating_sub(*ticks_before.get(&thread).unwrap_or(&0)),
+                thread,
+            )
+        })
+        .collect();
+    used.sort_by(|a, b| b.cmp(a));
+    let most = used.first().map_or(0, |(ticks, _)| *ticks);
+    used.retain(|(ticks, _)| *ticks > 0 && ticks * 4 >= most);
+    used.into_iter()
+        .map(|(_, thread)| ProcessId(thread))
+        .collect()
 }
 
 pub(super) async fn describe(all: &[ProcessInfo]) -> Vec<Process> {
@@ -64,19 +75,19 @@ pub(super) async fn describe(all: &[ProcessInfo]) -> Vec<Process> {
         .await
         .unwrap_or_default()
         .into_iter();
-    let describe = |info: &ProcessInfo| Process {
-        id: ProcessId(info.pid),
-        command: commands
+    let describe = |info: &ProcessInfo| {
+        let command = commands
             .next()
             .flatten()
-            .unwrap_or_else(|| info.name.clone()),
-        state: info.state(),
-        is_held: info.is_held(),
-        wait_channel: inspect::wait_channel(info.pid),
-        resident_bytes: info.resident_bytes,
-        cores: None,
-        busiest_thread: None,
-        stacks: None,
+            .unwrap_or_else(|| info.name.clone());
+        Process {
+            parent: Some(ProcessId(info.parent)),
+            state: info.state(),
+            is_held: info.is_held(),
+            wait_channel: inspect::wait_channel(info.pid),
+            resident_bytes: info.resident_bytes,
+            ..Process::bare(ProcessId(info.pid), command)
+        }
     };
     all.iter().map(describe).collect()
 }

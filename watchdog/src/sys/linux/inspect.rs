@@ -7,13 +7,16 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use procfs::process::{Process, Stat};
+use procfs::process::{Process, Stat, Status};
 use procfs::{FromRead, WithCurrentSystemInfo};
 
 use crate::process::ProcessId;
 
 /// The kernel's id of a process or a thread.
 pub(super) type Pid = i32;
+
+/// What `ps` calls a keeper.
+pub(super) const KEEPER_NAME: &std::ffi::CStr = c"sw-keeper";
 
 /// Whether `/proc` numbers processes as we do. If it does not, an id from there names some other
 /// process.
@@ -61,6 +64,11 @@ pub(super) fn pids_with_descendants(mut roots: Vec<Pid>) -> Vec<Pid> {
     roots
 }
 
+/// Everything below this process, parents first.
+pub(super) fn own_descendants() -> Vec<Pid> {
+    pids_with_descendants(children(std::process::id() as Pid))
+}
+
 /// `root` and everything below it, parents first.
 pub fn with_descendants(root: ProcessId) -> Vec<ProcessId> {
     pids_with_descendants(vec![root.0])
@@ -84,6 +92,7 @@ pub(super) fn living(pids: Vec<Pid>) -> Vec<ProcessInfo> {
 #[derive(Clone, Debug)]
 pub(super) struct ProcessInfo {
     pub pid: Pid,
+    pub parent: Pid,
     pub group: Pid,
     pub session: Pid,
     pub name: String,
@@ -101,7 +110,13 @@ impl ProcessInfo {
             pid,
             group: stat.pgrp,
             session: stat.session,
-            state: stat.state,
+            parent: stat.ppid,
+            // A traced process that a signal has stopped shows as stopped by its tracer.
+            state: if stat.state == 't' && is_traced_by_a_keeper(pid) {
+                'T'
+            } else {
+                stat.state
+            },
             threads: stat.num_threads,
             cpu_seconds: (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64,
             resident_bytes: stat.rss_bytes().get(),
@@ -111,7 +126,12 @@ impl ProcessInfo {
 
     /// A process whose main thread has exited shows as a zombie while its other threads run.
     pub(super) fn is_alive(&self) -> bool {
-        !matches!(self.state, 'Z' | 'X') || self.threads > 1
+        !self.has_exited() || self.threads > 1
+    }
+
+    /// Of this one thread.
+    pub(super) fn has_exited(&self) -> bool {
+        matches!(self.state, 'Z' | 'X')
     }
 
     pub(super) fn state(&self) -> &'static str {
@@ -135,6 +155,51 @@ impl ProcessInfo {
     pub(super) fn is_held(&self) -> bool {
         matches!(self.state, 'D' | 'T' | 't')
     }
+}
+
+pub(super) fn status(pid: Pid) -> Option<Status> {
+    Status::from_file(format!("/proc/{pid}/status")).ok()
+}
+
+fn is_traced_by_a_keeper(pid: Pid) -> bool {
+    status(pid).is_some_and(|status| name(status.tracerpid).as_bytes() == KEEPER_NAME.to_bytes())
+}
+
+/// Whether the process has a handler for the signal with this `number`.
+pub fn catches_signal(process: ProcessId, number: i32) -> bool {
+    status(process.0).is_some_and(|status| has_signal(status.sigcgt, number))
+}
+
+pub(super) fn has_signal(mask: u64, number: i32) -> bool {
+    mask >> (number - 1) & 1 == 1
+}
+
+/// What a thread or a process calls itself.
+pub(super) fn name(thread: Pid) -> String {
+    let bytes = fs::read(format!("/proc/{thread}/comm")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).trim_end().to_owned()
+}
+
+/// The ids of a process's threads, oldest first.
+pub(super) fn threads(pid: Pid) -> Vec<Pid> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+/// For a thread that waits in the kernel: its system call's number and arguments, if it is in one,
+/// and then its stack pointer and its program counter.
+pub(super) fn system_call(thread: Pid) -> Option<Vec<u64>> {
+    let text = fs::read_to_string(format!("/proc/{thread}/syscall")).ok()?;
+    let number = |word: &str| match word.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => word.parse::<i64>().ok().map(i64::cast_unsigned),
+    };
+    text.split_whitespace().map(number).collect()
 }
 
 /// The kernel function in which the main thread sleeps.

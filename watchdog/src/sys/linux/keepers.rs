@@ -5,16 +5,17 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use camino::Utf8Path;
 use tokio::io::unix::AsyncFd;
 
-use super::control::{self, ROLE, Reaped};
+use super::control::{self, Reaped};
 use super::inspect::{self, Pid};
-use super::keeper::{News, Order, ROLE_PREFIX};
+use super::keeper::ROLE_PREFIX;
+use super::news::{News, Order};
 use super::scratch::Scratch;
 use super::{pipes, signals};
 use crate::lines::Lines;
@@ -40,9 +41,7 @@ pub(crate) struct Keepers {
 impl Keepers {
     pub(crate) fn new() -> Result<Self> {
         control::adopt_orphans().context("cannot become a child subreaper")?;
-        let foreign = inspect::pids_with_descendants(inspect::children(std::process::id() as Pid))
-            .into_iter()
-            .collect();
+        let foreign = inspect::own_descendants().into_iter().collect();
         Ok(Self {
             idle: RefCell::default(),
             started: RefCell::default(),
@@ -103,7 +102,7 @@ impl Keepers {
 
     /// Has an idle keeper, or a new one, start `command`.
     pub(super) fn order(&self, command: &Spec, outputs: [RawFd; 2]) -> Result<Keeper> {
-        let mut line = serde_json::to_vec(&Order::Spawn(command.clone()))?;
+        let mut line = serde_json::to_vec(&Order::Spawn(Box::new(command.clone())))?;
         line.push(b'\n');
         let send = |keeper: Keeper| {
             pipes::send_with_fds(keeper.socket.get_ref(), &line, &outputs).map(|()| keeper)
@@ -117,11 +116,7 @@ impl Keepers {
         self.check()?;
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_write_timeout(Some(SEND_WAIT))?;
-        let mut command = Command::new(control::OWN_PROGRAM);
-        // Inside a user's xtask, only the original arguments are sure to lead back to us.
-        command
-            .args(std::env::args_os().skip(1))
-            .env(ROLE, format!("{ROLE_PREFIX}{}", self.scratch()?));
+        let mut command = control::own_command(&format!("{ROLE_PREFIX}{}", self.scratch()?));
         command
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
@@ -206,6 +201,12 @@ impl Keeper {
             .map(|mut guard| guard.clear_ready());
     }
 
+    /// A keeper that has died needs no order.
+    pub(super) fn send(&self, order: &Order) {
+        let line = serde_json::to_string(order).unwrap_or_default() + "\n";
+        let _ = self.socket.get_ref().write_all(line.as_bytes());
+    }
+
     /// What the keeper has said since the last call, and whether it still lives.
     pub(super) fn news(&mut self) -> (Vec<News>, bool) {
         let mut bytes = Vec::new();
@@ -223,7 +224,6 @@ impl Keeper {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        let line = serde_json::to_string(&Order::Leave).unwrap_or_default() + "\n";
-        let _ = self.socket.get_ref().write_all(line.as_bytes());
+        self.send(&Order::Leave);
     }
 }

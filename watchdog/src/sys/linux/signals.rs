@@ -7,7 +7,7 @@ use nix::libc;
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
-use super::inspect::{Pid, ProcessInfo};
+use super::inspect::{Pid, ProcessInfo, has_signal};
 use crate::process::ProcessId;
 use crate::termination;
 
@@ -126,5 +126,5 @@ impl Signals {
 
 fn is_ignored(signal: i32) -> bool {
     let status = procfs::process::Process::myself().and_then(|own| own.status());
-    status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 == 1)
+    status.is_ok_and(|status| has_signal(status.sigign, signal))
 }

@@ -7,16 +7,18 @@ use anyhow::{Context, Result};
 
 use super::describe::{abandonable, describe};
 use super::inspect::{self, Pid, ProcessInfo};
-use super::keeper::{KILL_WAIT, News};
+use super::keeper::KILL_WAIT;
 use super::keepers::{Keeper, Keepers};
+use super::news::{News, Order, Taken};
 use super::pipes::PipeReader;
 use super::signals::{self, SIGCONT, SIGTERM};
-use crate::clock::sleep;
+use crate::clock::{Instant, sleep};
 use crate::process::{Leftovers, Process, ProcessId};
 use crate::spec::{Channel, Spec};
+use crate::stack::NativeStacks;
 use crate::stop::Stop;
 use crate::termination::Termination;
-use crate::tree_event::TreeEvent;
+use crate::tree_event::{Tracing, TreeEvent};
 
 /// Helpers that exit on seeing their parent go, such as Python's resource tracker, are no leaks.
 const LINGER: Duration = Duration::from_millis(200);
@@ -35,6 +37,14 @@ pub struct Tree<'a> {
     /// The keeper has said that no process is left.
     is_empty: bool,
     keeper_died: bool,
+    /// The processes whose crashes have been caught, in order.
+    pub crashes: Vec<Process>,
+    /// While a process is held in its crash: when that ends at the latest.
+    pub held_until: Option<Instant>,
+    /// What has kept it from being traced.
+    pub tracing: Vec<Tracing>,
+    /// The stacks that have come since they were asked for.
+    taken: Vec<Taken>,
 }
 
 impl<'a> Tree<'a> {
@@ -66,6 +76,10 @@ impl<'a> Tree<'a> {
             has_exited: false,
             is_empty: false,
             keeper_died: false,
+            crashes: Vec::new(),
+            held_until: None,
+            tracing: Vec::new(),
+            taken: Vec::new(),
         })
     }
 
@@ -104,6 +118,18 @@ impl<'a> Tree<'a> {
             match news {
                 News::Exited(termination) => self.note_exit(termination),
                 News::Empty => self.is_empty = true,
+                News::Tracing(tracing) => self.tracing.push(tracing),
+                News::Crashing(limit) => self.held_until = Some(Instant::now() + limit),
+                News::Crashed(Taken {
+                    pid,
+                    command,
+                    stacks,
+                }) => {
+                    self.held_until = None;
+                    self.crashes
+                        .push(Process::crashed(ProcessId(pid), command, Some(stacks)));
+                }
+                News::Stacks(taken) => self.taken.push(taken),
             }
         }
         if !is_alive {
@@ -117,6 +143,35 @@ impl<'a> Tree<'a> {
             self.has_exited = true;
             self.termination = Some(termination);
         }
+    }
+
+    /// Has the keeper take the stacks of these members within `limit`.
+    pub(crate) fn ask_for_stacks(&mut self, members: &[ProcessId], limit: Duration) {
+        self.taken.clear();
+        if !self.keeper_died {
+            // A test may have stopped it.
+            signals::send(self.keeper.pid, SIGCONT);
+        }
+        self.keeper.send(&Order::TakeStacks(
+            members.iter().map(|member| member.0).collect(),
+            limit,
+        ));
+    }
+
+    /// Waits until `count` members' stacks have come, or none can.
+    pub(crate) async fn await_stacks(&mut self, count: usize) {
+        loop {
+            self.ask_keeper();
+            if self.taken.len() >= count || self.is_empty || self.keeper_died {
+                return;
+            }
+            self.keeper.ready().await;
+        }
+    }
+
+    pub(crate) fn stacks_of(&mut self, member: ProcessId) -> Option<Result<NativeStacks, String>> {
+        let position = self.taken.iter().position(|taken| taken.pid == member.0)?;
+        Some(self.taken.swap_remove(position).stacks)
     }
 
     /// Parents first, and with those that have exited and not been collected.
@@ -136,7 +191,8 @@ impl<'a> Tree<'a> {
     /// How many of its processes are alive, if that is more than `limit`.
     pub(crate) fn processes_above(&self, limit: usize) -> Option<usize> {
         let pids = self.pids();
-        if pids.len() <= limit {
+        // The keeper's helper is among them while a crash is held.
+        if pids.len() <= limit || self.held_until.is_some() {
             return None;
         }
         let count = inspect::living(pids).len();
@@ -146,7 +202,9 @@ impl<'a> Tree<'a> {
     /// How many bytes of memory its processes hold, if that is more than `limit`.
     pub(crate) async fn memory_above(&self, limit: u64) -> Option<u64> {
         let living = inspect::living(self.pids());
-        if living.iter().map(|info| info.resident_bytes).sum::<u64>() <= limit {
+        if living.iter().map(|info| info.resident_bytes).sum::<u64>() <= limit
+            || self.held_until.is_some()
+        {
             return None;
         }
         // Forked children share their parent's pages, which the cheap sum counts once for each.

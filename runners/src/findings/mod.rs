@@ -1,0 +1,51 @@
+//! The stacks of a tree that hung or died, and which of them explain it.
+//!
+//! Choosing them takes knowing each framework's own frames, which say nothing about a test.
+
+mod frames;
+mod groups;
+mod sightings;
+
+use shardwatch_watchdog::{Frame, Process, ProcessId, Snapshot};
+
+pub use self::frames::{is_python, short_name};
+pub use self::groups::Group;
+pub use self::sightings::{Role, Sighting};
+
+#[derive(Default)]
+pub struct Findings {
+    /// The processes that were still there.
+    pub snapshot: Snapshot,
+    /// Those that had crashed.
+    pub crashes: Vec<Process>,
+    /// The process that runs the tests, where that is known.
+    pub main: Option<ProcessId>,
+    /// Why a crash has no native stack.
+    pub untraced: Option<String>,
+}
+
+impl Findings {
+    /// What to call Python's threads, once `is_worth_showing` has been applied to their frames.
+    pub const PYTHON_TITLE: &str = "Python stacks, without pytest's frames";
+
+    pub fn is_worth_showing(frame: &Frame) -> bool {
+        !is_python(frame) || frames::is_the_suites(frame)
+    }
+
+    /// Every process, most telling first.
+    pub fn processes(&self) -> Vec<&Process> {
+        let living = self.snapshot.by_interest(self.main);
+        self.crashes.iter().chain(living).collect()
+    }
+
+    /// The threads that explain it, most telling first and with equal ones together.
+    pub fn telling(&self) -> Vec<Group<'_>> {
+        groups::of(&self.processes(), self.main)
+    }
+
+    /// Why the most telling process has no native frames.
+    pub fn complaint(&self) -> Option<&str> {
+        let failed = || self.processes().first()?.stacks.as_ref()?.as_ref().err();
+        self.untraced.as_ref().or_else(failed).map(String::as_str)
+    }
+}

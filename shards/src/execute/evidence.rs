@@ -1,0 +1,115 @@
+//! Takes the evidence on a tree that has hung or died, before it is ended.
+
+use std::time::Duration;
+
+use shardwatch_runners::{Dump, Findings};
+use shardwatch_watchdog::clock::Instant;
+use shardwatch_watchdog::{
+    Host, Process, ProcessId, Scope, Snapshot, Stop, Termination, Tracing, Tree,
+};
+
+use crate::verdict::TroubleKind;
+
+/// How many forked copies of a Python process are asked for their stacks, one after another.
+const MOST_COPIES: usize = 64;
+
+/// What to find out about a worker, and within what limits.
+pub(super) struct Inquiry<'a> {
+    pub host: &'a Host,
+    pub kind: TroubleKind,
+    pub member: Option<ProcessId>,
+    pub only_in_exit: bool,
+    /// The time that stacks may take.
+    pub limit: Duration,
+    pub stop: &'a Stop,
+}
+
+/// The tree's first `old_crashes` came in earlier tests.
+pub(super) async fn take(
+    tree: &mut Tree<'_>,
+    dump: Option<&Dump>,
+    old_crashes: usize,
+    inquiry: &Inquiry<'_>,
+) -> Findings {
+    let main = dump.map(|dump| dump.process);
+    let scope = Scope {
+        below: inquiry.member,
+        main,
+    };
+    let mut findings = Findings {
+        main,
+        ..Findings::default()
+    };
+    match &inquiry.kind {
+        TroubleKind::Stopped(reason) if !reason.wants_evidence => {}
+        TroubleKind::Hang(_) | TroubleKind::FileTimeout { .. } | TroubleKind::Stopped(_) => {
+            let deadline = Instant::now() + inquiry.limit;
+            // The others may be waiting for one that has crashed.
+            findings.crashes = tree.crashes[old_crashes..].to_vec();
+            findings.snapshot = Snapshot::take(tree, scope, deadline, inquiry.stop).await;
+            if let Some(dump) = dump {
+                ask_python(&mut findings.snapshot, dump, deadline, inquiry.stop).await;
+            }
+            findings
+                .snapshot
+                .ask_debuggers(inquiry.host, deadline, inquiry.stop)
+                .await;
+        }
+        TroubleKind::Breach(_) => {
+            findings.snapshot = Snapshot::glance(tree, scope).await;
+            if let Some(dump) = dump {
+                ask_python(&mut findings.snapshot, dump, Instant::now(), inquiry.stop).await;
+            }
+        }
+        TroubleKind::Died(termination) if termination.is_crash() => {
+            findings
+                .crashes
+                .extend(fatal_crash(tree, dump, termination));
+            if findings.crashes.iter().all(|crash| crash.stacks.is_none()) {
+                findings.untraced = tree.tracing.iter().find_map(|tracing| match tracing {
+                    Tracing::GivenUp(reason) => Some(reason.clone()),
+                    Tracing::Refused(_) | Tracing::Disturbed(_) => None,
+                });
+            }
+        }
+        // A wrapper may have turned a crash into a status.
+        TroubleKind::Died(_) => findings.crashes = tree.crashes[old_crashes..].to_vec(),
+        TroubleKind::Poisoned | TroubleKind::Garbled(_) => {}
+    }
+    findings
+}
+
+/// The process of `dump` is always asked, and its copies until the `deadline`. Inside a container,
+/// the id that a process tells us is not one of ours, and so is not in the snapshot.
+async fn ask_python(snapshot: &mut Snapshot, dump: &Dump, deadline: Instant, stop: &Stop) {
+    let mut copies: Vec<ProcessId> = Vec::new();
+    for process in &mut snapshot.processes {
+        let is_copy = process
+            .parent
+            .is_some_and(|parent| copies.contains(&parent))
+            && copies.len() <= MOST_COPIES
+            && Instant::now() < deadline
+            && stop.get().is_none();
+        if (process.id == dump.process || is_copy) && dump.serves(process) {
+            copies.push(process.id);
+            process.python = dump.request(process.id).await;
+        }
+    }
+}
+
+/// The crash that has ended the command.
+fn fatal_crash(tree: &Tree<'_>, dump: Option<&Dump>, termination: &Termination) -> Option<Process> {
+    let mut latest_first = tree.crashes.iter().rev();
+    let Some(dump) = dump else {
+        let is_the_one = |crash: &&Process| {
+            crash
+                .fault()
+                .is_none_or(|fault| fault.signal.as_ref() == termination.signal())
+        };
+        return latest_first.find(is_the_one).cloned();
+    };
+    let caught = latest_first.find(|crash| crash.id == dump.process).cloned();
+    let mut crash = caught.unwrap_or_else(|| Process::crashed(dump.process, String::new(), None));
+    crash.python = dump.last_words();
+    Some(crash)
+}

@@ -1,0 +1,118 @@
+//! Decides from a program's file how it is traced, so that tracing changes nothing that it does.
+
+use std::collections::HashMap;
+use std::fs::{self, Metadata};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use nix::libc;
+use shardwatch_unwinder::traits_of;
+
+use crate::sys::linux::inspect::Pid;
+
+/// They run another program as their child, and do not care who traces that.
+const WRAPPERS: [&str; 14] = [
+    "ash",
+    "bash",
+    "busybox",
+    "cargo",
+    "cmake",
+    "dash",
+    "flock",
+    "micromamba",
+    "pixi",
+    "sh",
+    "time",
+    "timeout",
+    "uv",
+    "zsh",
+];
+/// They stand between the kernel and a program, so the stacks would be theirs.
+const CHECKERS: [&str; 4] = ["compute-sanitizer", "memcheck-", "qemu-", "valgrind"];
+
+/// Those that do not call `ptrace` from their own file.
+const DEBUGGERS: [&str; 3] = ["eu-stack", "lldb", "py-spy"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Plain,
+    Wrapper,
+    /// It must not be traced. LeakSanitizer would fail a run that passes.
+    Checker,
+    /// It may want to trace a process that we do.
+    Debugger,
+    /// It would have gained privileges, and has not because it is traced.
+    Privileged,
+}
+
+/// The programs that have been looked at, by device, inode and time of change.
+#[derive(Default)]
+pub(super) struct Programs(HashMap<[i64; 4], Kind>);
+
+impl Programs {
+    /// What the program is that the process runs.
+    pub(super) fn kind_of(&mut self, pid: Pid) -> Kind {
+        let path = format!("/proc/{pid}/exe");
+        let file = match fs::metadata(&path) {
+            Ok(file) => file,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Kind::Privileged,
+            Err(_) => return Kind::Plain,
+        };
+        if preloads_a_leak_checker(pid) {
+            return Kind::Checker;
+        }
+        let identity = [
+            file.dev() as i64,
+            file.ino() as i64,
+            file.ctime(),
+            file.ctime_nsec(),
+        ];
+        *self
+            .0
+            .entry(identity)
+            .or_insert_with(|| examine(&path, &file))
+    }
+}
+
+fn examine(path: &str, file: &Metadata) -> Kind {
+    let name = name_of(path);
+    let traits = traits_of(Path::new(path)).unwrap_or_default();
+    let changes_identity = file.mode() & (libc::S_ISUID | libc::S_ISGID) != 0;
+    if !nix::unistd::geteuid().is_root() && (changes_identity || has_capabilities(path)) {
+        Kind::Privileged
+    } else if traits.checks_leaks || CHECKERS.iter().any(|start| name.starts_with(start)) {
+        Kind::Checker
+    } else if WRAPPERS.contains(&name.as_str()) {
+        Kind::Wrapper
+    } else if traits.calls_ptrace || DEBUGGERS.iter().any(|start| name.starts_with(start)) {
+        Kind::Debugger
+    } else {
+        Kind::Plain
+    }
+}
+
+/// The name of the file that a link in `/proc` leads to.
+pub(super) fn name_of(link: &str) -> String {
+    let target = fs::read_link(link).unwrap_or_default();
+    target
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}
+
+fn has_capabilities(path: &str) -> bool {
+    let path = format!("{path}\0");
+    let name = c"security.capability";
+    // SAFETY: both strings end in a NUL, and with a size of 0 nothing is written.
+    unsafe { libc::getxattr(path.as_ptr().cast(), name.as_ptr(), std::ptr::null_mut(), 0) > 0 }
+}
+
+fn preloads_a_leak_checker(pid: Pid) -> bool {
+    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let mut variables = environment.split(|byte| *byte == 0);
+    let preloaded = variables.find_map(|variable| variable.strip_prefix(b"LD_PRELOAD="));
+    let preloaded = String::from_utf8_lossy(preloaded.unwrap_or_default());
+    preloaded.contains("asan") || preloaded.contains("lsan")
+}

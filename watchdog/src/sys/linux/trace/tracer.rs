@@ -1,0 +1,274 @@
+//! The keeper's side of tracing: hears of each stop and exit, and has stacks taken one occasion at a time.
+
+use std::collections::{HashSet, VecDeque};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use super::crash_pipe::CrashListener;
+use super::follower::{Finding, Follower};
+use super::programs::Kind;
+use super::ptrace::{self, Pause};
+use super::taking::{Occasion, STOP_WAIT, Taking};
+use crate::spec::Spec;
+use crate::stack::Fault;
+use crate::sys::linux::inspect::{self, Pid};
+use crate::sys::linux::news::News;
+use crate::termination::{Signal, Termination};
+use crate::tree_event::Tracing;
+
+/// A test may have its children crash on purpose, and must not be slowed without end for that.
+const MOST_CRASHES_OF_CHILDREN: usize = 8;
+const SEARCH_POLL: Duration = Duration::from_millis(2);
+
+#[derive(Default)]
+pub(in crate::sys::linux) struct Tracer {
+    follower: Follower,
+    tree: TreeState,
+    /// What the runner has yet to be told.
+    pub news: Vec<News>,
+}
+
+/// What lasts for one command.
+#[derive(Default)]
+struct TreeState {
+    root: Pid,
+    /// How long the stacks of a crash may take.
+    limit: Duration,
+    /// Otherwise each thread that stops is let go.
+    is_following: bool,
+    listener: Option<CrashListener>,
+    taking: Option<Taking>,
+    waiting: VecDeque<Occasion>,
+    crashes_of_children: usize,
+    /// The signal that the command itself was about to die of.
+    fatal_signal: Option<Signal>,
+    handover: Option<Handover>,
+}
+
+/// A debugger that is held at its start until we have let go of every other thread.
+struct Handover {
+    debugger: Pid,
+    awaited: HashSet<Pid>,
+    deadline: Instant,
+}
+
+impl Tracer {
+    /// Called with the new process before it starts the command of `spec`.
+    pub(in crate::sys::linux) fn adopt(&mut self, root: Pid, spec: &Spec) {
+        self.tree.root = root;
+        let Some(limit) = spec.crash_stacks else {
+            return;
+        };
+        self.tree.limit = limit;
+        if let Some(pipe) = &spec.crash_pipe {
+            self.tree.listener = CrashListener::open(pipe).ok();
+            return;
+        }
+        match ptrace::seize(root, ptrace::THREADS) {
+            Ok(()) => self.tree.is_following = true,
+            Err(error) => self.tell(Tracing::Refused(ptrace::refusal(error))),
+        }
+    }
+
+    /// Called when no process is left.
+    pub(in crate::sys::linux) fn clear(&mut self) {
+        self.tree = TreeState::default();
+    }
+
+    fn tell(&mut self, tracing: Tracing) {
+        self.news.push(News::Tracing(tracing));
+    }
+
+    /// Takes the stacks of `processes`. Afterwards other debuggers can attach to them.
+    pub(in crate::sys::linux) fn take_stacks(&mut self, processes: Vec<Pid>, limit: Duration) {
+        self.tree.is_following = false;
+        self.tree.waiting.push_back(Occasion {
+            processes,
+            fault: None,
+            pause: None,
+            limit,
+        });
+    }
+
+    pub(in crate::sys::linux) fn note_stop(&mut self, thread: Pid, wait_status: i32) {
+        let pause = Pause::of(wait_status);
+        if pause == Pause::Interrupt {
+            ptrace::undo_interruption(thread, || true);
+        }
+        if let Some(handover) = &mut self.tree.handover {
+            handover.awaited.remove(&thread);
+        }
+        if self
+            .tree
+            .taking
+            .as_mut()
+            .is_some_and(|taking| taking.hold(thread, pause))
+        {
+            return;
+        }
+        if !self.tree.is_following {
+            return ptrace::detach(thread, pause);
+        }
+        match self.follower.look_at(thread, pause) {
+            Finding::Nothing => ptrace::resume(thread, pause),
+            Finding::Crash(pid, fault) => self.note_crash(pid, fault, Some(pause)),
+            Finding::Program(Kind::Privileged, name) => {
+                self.tell(Tracing::Disturbed(format!(
+                    "`{name}` cannot gain its privileges while it is traced"
+                )));
+            }
+            Finding::Program(kind, name) => {
+                self.tell(Tracing::GivenUp(format!(
+                    "`{name}` does not work if it is traced"
+                )));
+                if kind == Kind::Debugger {
+                    self.hand_over(thread);
+                } else {
+                    ptrace::detach(thread, pause);
+                }
+            }
+        }
+    }
+
+    fn note_crash(&mut self, pid: Pid, fault: Fault, pause: Option<Pause>) {
+        if pid == self.tree.root {
+            self.tree.fatal_signal = self.tree.fatal_signal.take().or(fault.signal.clone());
+        } else {
+            self.tree.crashes_of_children += 1;
+        }
+        let is_queued = self
+            .tree
+            .waiting
+            .iter()
+            .any(|occasion| occasion.processes == [pid]);
+        if is_queued {
+            // It dies with the thread that crashed first.
+            return;
+        }
+        if pid == self.tree.root || self.tree.crashes_of_children <= MOST_CRASHES_OF_CHILDREN {
+            self.tree.waiting.push_back(Occasion {
+                processes: vec![pid],
+                fault: Some(fault),
+                pause,
+                limit: self.tree.limit,
+            });
+        } else if let Some(pause) = pause {
+            ptrace::resume(fault.thread, pause);
+        }
+    }
+
+    fn hand_over(&mut self, debugger: Pid) {
+        self.tree.is_following = false;
+        let threads = inspect::own_descendants()
+            .into_iter()
+            .flat_map(inspect::threads);
+        let is_ours = |thread: &Pid| *thread != debugger && ptrace::interrupt(*thread).is_ok();
+        self.tree.handover = Some(Handover {
+            debugger,
+            awaited: threads.filter(is_ours).collect(),
+            deadline: Instant::now() + STOP_WAIT,
+        });
+    }
+
+    /// Returns how the thread or process would have ended if nobody had held it.
+    pub(in crate::sys::linux) fn note_exit(
+        &mut self,
+        thread: Pid,
+        termination: Termination,
+    ) -> Termination {
+        self.follower.forget(thread);
+        if let Some(taking) = &mut self.tree.taking {
+            taking.note_exit(thread);
+        }
+        if let Some(handover) = &mut self.tree.handover {
+            handover.awaited.remove(&thread);
+        }
+        if thread != self.tree.root {
+            return termination;
+        }
+        if let Some(listener) = &mut self.tree.listener {
+            listener.flush();
+        }
+        // Another thread may have exited in the moment before we stopped it.
+        self.tree
+            .fatal_signal
+            .take()
+            .map_or(termination, Termination::killed_by)
+    }
+
+    /// Does whatever has become possible.
+    pub(in crate::sys::linux) fn advance(&mut self) {
+        let is_ready = |handover: &mut Handover| {
+            handover.awaited.is_empty() || Instant::now() >= handover.deadline
+        };
+        if let Some(handover) = self.tree.handover.take_if(is_ready) {
+            ptrace::detach(handover.debugger, Pause::Exec);
+        }
+        if self.tree.taking.is_none()
+            && let Some((pid, fault)) = self.tree.listener.as_mut().and_then(CrashListener::listen)
+        {
+            self.note_crash(pid, fault, None);
+        }
+        loop {
+            if self.tree.taking.is_none()
+                && let Some(occasion) = self.tree.waiting.pop_front()
+            {
+                if occasion.fault.is_some() {
+                    self.news.push(News::Crashing(occasion.limit));
+                }
+                self.tree.taking = Some(Taking::begin(occasion));
+            }
+            match self.tree.taking.take_if(Taking::advance) {
+                Some(taking) => self.finish(taking),
+                None => return,
+            }
+        }
+    }
+
+    fn finish(&mut self, taking: Taking) {
+        let is_crash = taking.occasion.fault.is_some();
+        let (answers, held) = taking.finish();
+        let faults = answers
+            .iter()
+            .filter_map(|taken| taken.stacks.as_ref().ok()?.fault.as_ref());
+        let is_our_doing = faults
+            .into_iter()
+            .any(|fault| fault.is_meant_for_a_debugger);
+        self.news.extend(answers.into_iter().map(if is_crash {
+            News::Crashed
+        } else {
+            News::Stacks
+        }));
+        if is_our_doing {
+            return self.tell(Tracing::Disturbed(
+                "a program took the tracing for a debugger, and stopped at a breakpoint".into(),
+            ));
+        }
+        // The thread at fault is first, so that no other runs on without it.
+        for (thread, pause) in held {
+            if self.tree.is_following {
+                ptrace::resume(thread, pause);
+            } else {
+                ptrace::detach(thread, pause);
+            }
+        }
+    }
+
+    /// What to wait for, apart from a stop or an exit: input on a descriptor, and a time.
+    pub(in crate::sys::linux) fn wanted(&self) -> (Option<BorrowedFd<'_>>, Option<Instant>) {
+        if let Some(taking) = &self.tree.taking {
+            return (None, Some(taking.due()));
+        }
+        match self.tree.listener.as_ref().map(CrashListener::descriptor) {
+            Some(None) => (None, Some(Instant::now() + SEARCH_POLL)),
+            Some(descriptor) => (descriptor, None),
+            None => (
+                None,
+                self.tree
+                    .handover
+                    .as_ref()
+                    .map(|handover| handover.deadline),
+            ),
+        }
+    }
+}
