@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::Finished;
+use crate::record::{Ending, Finished};
 use crate::{Outcome, text};
 
 const MAX_DETAIL: usize = 96 << 10;
@@ -16,6 +16,8 @@ pub(crate) struct TestState {
     pub evidence: Option<Box<Evidence>>,
     /// Those of its latest attempt that had any.
     pub properties: Option<Box<[(String, String)]>>,
+    /// Of the attempt that decides its outcome.
+    pub place: Option<Place>,
     pub running: bool,
     /// Why a result that it had no longer counts.
     pub withdrawn: Option<Box<str>>,
@@ -37,8 +39,15 @@ pub(crate) struct Evidence {
     pub message: String,
     pub detail: String,
     pub line: Option<u32>,
-    /// The slot, and when the attempt ended.
-    pub place: (usize, f64),
+    /// How its process ended, if it did. The stack is left out.
+    pub ending: Option<Box<Ending>>,
+}
+
+/// Where and when an attempt started.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub slot: u32,
+    pub seconds: f32,
 }
 
 impl TestState {
@@ -114,13 +123,16 @@ impl TestState {
             .all(|sample| sample.outcome.gravity() <= outcome.gravity());
         if decides {
             self.device = finished.device.as_deref().map(Arc::from);
+            self.place = Some(Place {
+                slot: finished.slot as u32,
+                seconds: (finished.at - seconds).max(0.0) as f32,
+            });
         }
         let Finished {
             message,
             detail,
             line,
-            slot,
-            at,
+            ending,
             ..
         } = finished;
         let new = Evidence {
@@ -128,7 +140,12 @@ impl TestState {
             message,
             detail,
             line,
-            place: (slot, at),
+            ending: ending.map(|ending| {
+                Box::new(Ending {
+                    stack: Vec::new(),
+                    ..ending
+                })
+            }),
         };
         match &mut self.evidence {
             None if outcome == Outcome::Pass && new.message.is_empty() => {}

@@ -10,6 +10,10 @@ use crate::rows::median;
 
 const LEAST_RATIO: f64 = 1.2;
 const LEAST_SECONDS: f64 = 0.1;
+/// With this many samples on each side, a quick test counts once it has doubled and moved by
+/// `LEAST_SAMPLED_SECONDS`.
+const ENOUGH_SAMPLES: usize = 3;
+const LEAST_SAMPLED_SECONDS: f64 = 0.005;
 /// A median must move by this many standard errors.
 const STANDARD_ERRORS: f64 = 3.0;
 
@@ -83,7 +87,7 @@ pub fn compare(base: &Results, head: &Results) -> Comparison {
             ),
             (
                 &mut comparison.slower,
-                then.is_some_and(|then| is_slower(then, now)),
+                then.is_some_and(|then| has_slowed(then, now)),
             ),
             (
                 &mut comparison.flaky,
@@ -189,26 +193,38 @@ fn is_flaky(test: &TestResult<'_>) -> bool {
         || (test.outcome.is_red() && test.samples.iter().any(|sample| sample.outcome.passed()))
 }
 
-fn is_slower(then: &TestResult<'_>, now: &TestResult<'_>) -> bool {
-    let moved = now.seconds - then.seconds;
-    (then.outcome.passed() && now.outcome.passed())
-        && (now.seconds >= then.seconds * LEAST_RATIO && moved >= LEAST_SECONDS)
-        && moved > STANDARD_ERRORS * standard_error(then, 1.0).hypot(standard_error(now, -1.0))
+fn has_slowed(then: &TestResult<'_>, now: &TestResult<'_>) -> bool {
+    let times = |test: &TestResult<'_>| match &*test.samples {
+        [] => vec![test.seconds],
+        samples => samples.iter().map(|sample| sample.seconds).collect(),
+    };
+    then.outcome.passed() && now.outcome.passed() && is_slower(&times(then), &times(now))
+}
+
+/// Whether the second samples, in seconds, are slower than the first by more than noise.
+pub fn is_slower(then: &[f64], now: &[f64]) -> bool {
+    let before = median(then.iter().copied());
+    let after = median(now.iter().copied());
+    let least_seconds = if then.len().min(now.len()) >= ENOUGH_SAMPLES {
+        before.clamp(LEAST_SAMPLED_SECONDS, LEAST_SECONDS)
+    } else {
+        LEAST_SECONDS
+    };
+    let moved = after - before;
+    let noise = standard_error(then, 1.0).hypot(standard_error(now, -1.0));
+    after >= before * LEAST_RATIO && moved >= least_seconds && moved > STANDARD_ERRORS * noise
 }
 
 /// Of the median, from the samples on the side that faces the other run: above it if `towards` is
-/// 1, and below it if
-/// -1. A spike that points away from the other run is no reason to doubt the gap. With one sample it is 0.
-fn standard_error(test: &TestResult<'_>, towards: f64) -> f64 {
-    let middle = median(test.samples.iter().map(|sample| sample.seconds));
-    let count = test.samples.len().max(1) as f64;
-    let distance = test
-        .samples
+/// 1, and below it if -1. A spike that points away from the other run is no reason to doubt the
+/// gap. With one sample it is 0.
+fn standard_error(samples: &[f64], towards: f64) -> f64 {
+    let middle = median(samples.iter().copied());
+    let count = samples.len().max(1) as f64;
+    let facing = samples
         .iter()
-        .map(|sample| ((sample.seconds - middle) * towards).max(0.0))
-        .sum::<f64>()
-        * 2.0
-        / count;
+        .map(|seconds| ((seconds - middle) * towards).max(0.0));
+    let distance = facing.sum::<f64>() * 2.0 / count;
     // For normal noise, sigma is 1.25 mean distances, and a median's error is 1.25 sigma over the
     // root of the count.
     std::f64::consts::FRAC_PI_2 * distance / count.sqrt()

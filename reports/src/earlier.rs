@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::record::{Record, Start};
-use crate::{html, journal, junit, logs, results, timings};
+use crate::{journal, junit, logs, page, results, timings};
 
 pub(crate) const FOLDER: &str = ".earlier";
 /// How many of the latest runs are kept. The last run of the whole lane is kept besides.
@@ -21,7 +21,7 @@ const HIDDEN_JUNIT: &str = "junit.xml.earlier";
 const FILES: [(&str, &str); 4] = [
     (junit::FILE, HIDDEN_JUNIT),
     (results::FILE, results::FILE),
-    (html::FILE, html::FILE),
+    (page::FILE, page::FILE),
     (journal::FILE, journal::FILE),
 ];
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use same_file::Handle;
 
-use crate::{Run, html, ignored_folder, junit, logs, results, timings};
+use crate::{Run, ignored_folder, junit, logs, page, results, timings};
 
 pub struct Folder {
     path: PathBuf,
@@ -61,7 +61,7 @@ impl Folder {
         if run.shards.iter().all(|shard| !shard.start.unplanned) {
             self.replace(timings::FILE, |out| timings::write(run, out))?;
         }
-        self.replace(html::FILE, |out| html::write(run, out))
+        self.replace(page::FILE, |out| page::write(run, out))
     }
 
     /// Readers see the old file or the new one, never a part.

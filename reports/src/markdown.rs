@@ -1,8 +1,9 @@
 //! A run as Markdown, for a CI host's summary page.
 
-use crate::{Outcome, Run, text};
+use crate::{Outcome, RedGroup, Run, text};
 
 const MOST_RED: usize = 100;
+const MOST_IN_A_GROUP: usize = 20;
 const MOST_NOTES: usize = 50;
 const DETAIL_BYTES: usize = 4000;
 
@@ -27,9 +28,14 @@ pub fn summary(run: &Run, limit: usize) -> String {
             .map(|note| format!("- {}\n", code(&note.text))),
     );
     blocks.push("\n".into());
-    let mut listed = run.red_rows();
-    listed.extend(run.rows().filter(|row| row.outcome == Outcome::NotRun));
-    for row in listed.iter().take(MOST_RED) {
+    let mut listed = run.red_groups();
+    let not_run = run.rows().filter(|row| row.outcome == Outcome::NotRun);
+    listed.extend(not_run.map(|first| RedGroup {
+        first,
+        others: Vec::new(),
+    }));
+    for group in listed.iter().take(MOST_RED) {
+        let row = &group.first;
         let evidence = format!(
             "{}\n\n{}",
             row.message,
@@ -38,9 +44,10 @@ pub fn summary(run: &Run, limit: usize) -> String {
         // Markdown reads nothing inside a `pre` block, and escaping keeps the text from closing it.
         let evidence = html_escape::encode_text(&text::plain(evidence.trim_end())).into_owned();
         blocks.push(format!(
-            "**{}** {}\n\n<pre>{evidence}</pre>\n\n",
+            "**{}** {}\n\n<pre>{evidence}</pre>\n\n{}",
             row.outcome,
-            code(&row.id())
+            code(&row.id()),
+            others(group)
         ));
     }
 
@@ -58,6 +65,19 @@ pub fn summary(run: &Run, limit: usize) -> String {
     } else {
         summary + footer
     }
+}
+
+fn others(group: &RedGroup<'_>) -> String {
+    if group.others.is_empty() {
+        return String::new();
+    }
+    let ids: Vec<_> = group.others.iter().map(|row| code(&row.id())).collect();
+    format!(
+        "And {} more {}: {}\n\n",
+        ids.len(),
+        code(&group.likeness()),
+        text::some_of(&ids, MOST_IN_A_GROUP)
+    )
 }
 
 /// Text in which neither Markdown nor HTML means anything.

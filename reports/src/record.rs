@@ -195,6 +195,9 @@ pub struct Finished {
     /// How the process ended, if it hung or crashed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
+    /// It is red, and its process had run something else before it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub had_company: bool,
     /// Names and values that the test has recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<(String, String)>,
@@ -216,6 +219,7 @@ impl Finished {
             line: None,
             device: None,
             ending: None,
+            had_company: false,
             properties: Vec::new(),
         }
     }

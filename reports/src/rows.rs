@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::attempts::TestState;
-use crate::record::{is_session, test_id};
+use crate::attempts::{Place, TestState};
+use crate::record::{StackFrame, is_session, test_id};
 use crate::run::{ShardState, UnitState};
 use crate::{Counts, Outcome, Run, Sample};
 
@@ -25,8 +25,11 @@ pub struct Row<'a> {
     pub(crate) is_test: bool,
     pub(crate) shard: usize,
     pub(crate) module: Option<&'a str>,
-    /// The slot, and when the attempt that the evidence is about ended.
-    pub(crate) place: Option<(usize, f64)>,
+    pub(crate) place: Option<Place>,
+    /// Where it was stuck or has crashed.
+    pub(crate) site: Option<&'a StackFrame>,
+    /// It has no result because the run ended while it was running.
+    pub(crate) was_cut_short: bool,
 }
 
 impl Row<'_> {
@@ -140,6 +143,8 @@ fn shard_row<'a>(label: &str, shard: usize, message: &'a str) -> Row<'a> {
         shard,
         module: None,
         place: None,
+        site: None,
+        was_cut_short: false,
     }
 }
 
@@ -153,6 +158,7 @@ fn unit_rows<'a>(
     let bare = (is_one_test || !unit.bare.samples.is_empty()).then_some((None, &unit.bare));
     tests.chain(bare).map(move |(name, test)| {
         let evidence = test.evidence.as_deref();
+        let ending = evidence.and_then(|evidence| evidence.ending.as_deref());
         let gravest = test
             .samples
             .iter()
@@ -185,7 +191,9 @@ fn unit_rows<'a>(
             is_test,
             shard: unit.shard,
             module: unit.module.as_deref(),
-            place: evidence.map(|evidence| evidence.place),
+            place: test.place,
+            site: ending.and_then(|ending| ending.site.as_ref()),
+            was_cut_short: outcome == Outcome::NotRun && (test.running || ending.is_some()),
         }
     })
 }
@@ -209,7 +217,7 @@ fn why_not_run<'a>(
 }
 
 /// The median, or 0 of nothing.
-pub(crate) fn median(values: impl Iterator<Item = f64>) -> f64 {
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
     match values.len() {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::attempts::TestState;
+use crate::attempts::{Place, TestState};
 use crate::record::{Finished, Note, NoteKind, Record, Start, is_session};
 use crate::{Outcome, text};
 
@@ -18,7 +18,8 @@ const SHORT_DETAIL: usize = 120;
 pub struct Run {
     pub(crate) shards: Vec<ShardState>,
     pub(crate) units: IndexMap<String, UnitState>,
-    spans: Vec<Span>,
+    pub(crate) spans: Vec<Span>,
+    pub(crate) marks: Vec<Mark>,
     notes: IndexSet<Note>,
     matched: BTreeSet<usize>,
     detail_bytes: usize,
@@ -56,6 +57,19 @@ pub(crate) struct Span {
     pub to: f64,
     pub device: Option<String>,
     pub gravest: Option<Outcome>,
+}
+
+/// One attempt that went wrong, even if a later one passed.
+#[derive(Debug)]
+pub(crate) struct Mark {
+    pub shard: usize,
+    pub slot: usize,
+    pub from: f64,
+    pub to: f64,
+    pub outcome: Outcome,
+    /// The unit's position, and the test's in it.
+    pub unit: usize,
+    pub test: Option<usize>,
 }
 
 impl Run {
@@ -104,7 +118,12 @@ impl Run {
             }
             Record::Started { at, slot, name } => {
                 if let Some(&span) = self.shards[index].open.get(&slot) {
-                    self.units[self.spans[span].unit].test(name).running = true;
+                    let test = self.units[self.spans[span].unit].test(name);
+                    test.running = true;
+                    test.place.get_or_insert(Place {
+                        slot: slot as u32,
+                        seconds: at as f32,
+                    });
                 }
                 self.advance(at);
             }
@@ -213,6 +232,25 @@ impl Run {
             finished.message = text::shorten(&finished.message, SHORT_DETAIL).into_owned();
         }
         self.detail_bytes += finished.detail.len();
+        let went_wrong = finished.outcome.is_red() || finished.ending.is_some();
+        if went_wrong {
+            let name = finished.name.as_deref();
+            let test = name.map(|name| {
+                let entry = self.units[unit].tests.entry(name.into());
+                let position = entry.index();
+                entry.or_default();
+                position
+            });
+            self.marks.push(Mark {
+                shard: self.shards.len() - 1,
+                slot: finished.slot,
+                from: (finished.at - finished.seconds).max(0.0),
+                to: finished.at,
+                outcome: finished.outcome,
+                unit,
+                test,
+            });
+        }
         self.units[unit].test(finished.name.take()).record(finished);
     }
 
@@ -240,13 +278,6 @@ impl Run {
             .iter()
             .map(|shard| shard.seconds)
             .fold(0.0, f64::max)
-    }
-
-    /// Each span with its unit.
-    pub(crate) fn spans(&self) -> impl Iterator<Item = (&str, &Span)> {
-        self.spans
-            .iter()
-            .filter_map(|span| Some((self.units.get_index(span.unit)?.0.as_str(), span)))
     }
 
     /// Seconds for one pass over each unit that ran to its end.

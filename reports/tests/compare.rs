@@ -65,11 +65,14 @@ fn each_change_of_outcome_is_in_the_right_list() {
 }
 
 #[test]
-fn slower_needs_twenty_percent_a_tenth_of_a_second_and_more_than_noise() {
+fn slower_needs_twenty_percent_a_tenth_of_a_second_or_a_doubling_and_more_than_noise() {
     for (base, head, is_slower) in [
         ([0.2, 0.21, 0.2], [0.9, 0.91, 0.9], true),
         ([10.0, 10.0, 10.0], [11.9, 11.9, 11.9], false),
-        ([0.01, 0.01, 0.01], [0.1, 0.1, 0.1], false),
+        ([0.001, 0.001, 0.002], [0.015, 0.014, 0.016], true),
+        ([0.001, 0.001, 0.001], [0.004, 0.004, 0.004], false),
+        ([0.02, 0.02, 0.02], [0.035, 0.035, 0.035], false),
+        ([0.001, 0.001, 0.03], [0.015, 0.002, 0.016], false),
         ([1.0, 2.0, 3.0], [1.5, 2.6, 3.5], false),
         ([1.0, 1.0, 1.0], [1.0, 1.0, 9.0], false),
         ([0.2, 0.2, 3.0], [0.9, 0.9, 0.9], false),

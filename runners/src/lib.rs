@@ -53,7 +53,7 @@ pub use session::{
 };
 pub use suite::{Collect, Isolation, Suite};
 pub use ties::{Claim, Place, Pools, Resource, Ties};
-pub use tracebacks::without_appendix;
+pub use tracebacks::without_appendices;
 
 /// Every framework. The first is the default, and the first to be looked for in a project.
 pub const FRAMEWORKS: &[&dyn Framework] = &[

@@ -1,5 +1,6 @@
 //! Finds Rust panics and Python tracebacks in the output of a process that reports nothing else.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -74,13 +75,15 @@ pub(crate) fn failure(output: &str, unit: &UnitId, otherwise: impl FnOnce() -> S
     problem
 }
 
-/// Output without the long appendix that would push out all that a test said: a sanitizer's map of
-/// memory if its process `was_lost`, and otherwise a Rust backtrace.
-pub fn without_appendix(output: &str, was_lost: bool) -> &str {
-    let heading = if was_lost {
-        "\nShadow bytes around"
-    } else {
-        "\nstack backtrace:\n"
-    };
-    output.rsplit_once(heading).map_or(output, |(said, _)| said)
+/// Output without the long appendices that would push out all that a test said: Rust's backtraces,
+/// and a sanitizer's map of memory.
+pub fn without_appendices(output: &str) -> Cow<'_, str> {
+    static BACKTRACE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^stack backtrace:\n(?: .*\n)*(?:note: Some details are omitted.*\n?)?")
+            .expect("a fixed pattern")
+    });
+    let said = output
+        .rsplit_once("\nShadow bytes around")
+        .map_or(output, |(said, _)| said);
+    BACKTRACE.replace_all(said, "")
 }

@@ -104,10 +104,7 @@ pub(crate) fn typed(
     }
     let mut picks = Picks::default();
     for word in words {
-        let (path, test) = match word.split_once("::") {
-            Some((path, test)) if lane.framework.has_files() => (path, Some(test)),
-            _ => (word.as_str(), None),
-        };
+        let (path, test) = split(lane, word);
         let path = unit_of(lane, folder, path);
         // A line's hooks may find tests in a file that could not be foreseen.
         let stray = UnitId::from(path.as_str());
@@ -145,6 +142,14 @@ pub(crate) fn typed(
         }
     }
     Ok(picks.list)
+}
+
+/// A typed word's unit or folder, and the test after it.
+pub(crate) fn split<'a>(lane: &Lane, word: &'a str) -> (&'a str, Option<&'a str>) {
+    match word.split_once("::") {
+        Some((path, test)) if lane.framework.has_files() => (path, Some(test)),
+        _ => (word, None),
+    }
 }
 
 /// What to tell a user whose `path` is no unit.

@@ -3,43 +3,12 @@
 use std::path::Path;
 
 use shardwatch_reports::record::test_id;
+pub use shardwatch_reports::text::shell_line as line;
 use shardwatch_runners::{TestName, files};
 
 use crate::config::Lane;
 
 const LONGEST_NAME: usize = 500;
-
-/// One line in which each word stays one word, whatever it holds.
-pub fn line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    words
-        .into_iter()
-        .map(|word| quote(word.as_ref()))
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
-fn quote(word: &str) -> String {
-    if !word.is_empty()
-        && word
-            .chars()
-            .all(|c| c.is_alphanumeric() || "/.:_-+,=@".contains(c))
-    {
-        word.into()
-    } else if word.contains(char::is_control) {
-        // The only quoting that keeps a control character off the terminal and the line in one
-        // piece.
-        let escaped = word.bytes().map(|byte| {
-            if byte.is_ascii_alphanumeric() {
-                char::from(byte).into()
-            } else {
-                format!("\\x{byte:02x}")
-            }
-        });
-        format!("$'{}'", escaped.collect::<String>())
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
-}
 
 /// `path` as an argument to a command that is typed in `folder`.
 pub fn path_from(folder: impl AsRef<Path>, path: impl AsRef<Path>) -> String {

@@ -2,7 +2,11 @@
 //!
 //! This crate is internal to shardwatch and has no stable interface.
 
+mod shell;
+
 use std::borrow::Cow;
+
+pub use shell::shell_line;
 
 /// Output as a person would see it: colours removed, and other control characters spelled out.
 pub fn plain(text: &str) -> Cow<'_, str> {

@@ -56,6 +56,8 @@ Examples:
 Examples:
   shardwatch bisect --lane gpu
   shardwatch bisect --lane gpu --from ci-reports/gpu
+  shardwatch bisect --from ci-reports/gpu tests/test_gemm.py::test_tf32
+  shardwatch bisect --good v1.2 --build 'make -j8' tests/test_gemm.py
   shardwatch bisect --timeout 30s tests/test_*.py -- pytest -n 4 {files}")]
     Bisect(Bisect),
     /// Join shards' reports into the lane's, and give its verdict
@@ -193,9 +195,18 @@ pub(crate) enum PlanFormat {
 pub(crate) struct Bisect {
     #[command(flatten)]
     pub choice: LaneChoice,
-    /// Start from the first hang or crash in this report folder
+    /// Start from TEST in this report folder, or else from its first hang, crash or failure
     #[arg(long, value_name = "DIR")]
     pub from: Option<PathBuf>,
+    /// Look for the commit that brought it, between this revision and HEAD
+    #[arg(long, value_name = "REV", conflicts_with = "command")]
+    pub good: Option<String>,
+    /// With --good: look for a slowdown
+    #[arg(long, requires = "good")]
+    pub slower: bool,
+    /// With --good: a shell line that builds each commit; one that it fails for is skipped
+    #[arg(long, value_name = "SHELL", requires = "good")]
+    pub build: Option<String>,
     /// The longest time without progress or, where progress is not visible, for a whole trial
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -211,8 +222,8 @@ pub(crate) struct Bisect {
     /// Where bisect.json goes [default: ci-reports/bisect]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// The candidates [default: the lane's files]
-    #[arg(value_name = "FILE")]
+    /// The candidates [default: the lane's files] or, with --from or --good, what went wrong
+    #[arg(value_name = "FILE|TEST")]
     pub files: Vec<String>,
     /// The suite's own command, with {files} where the files go
     #[arg(last = true, value_name = "COMMAND")]
@@ -235,9 +246,17 @@ pub(crate) struct Compare {
     pub base: PathBuf,
     /// The report folder from after it
     pub head: PathBuf,
+    /// Exit 1 for this too, and not only for a test that broke
+    #[arg(long, value_enum, value_name = "WHAT")]
+    pub fail_on: Option<FailOn>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum FailOn {
+    Slower,
 }
 
 #[derive(Args)]

@@ -34,13 +34,13 @@ pub struct Sighting<'a> {
 }
 
 impl<'a> Sighting<'a> {
-    /// The innermost frame that is no language's own.
+    /// The innermost frame that is neither a language's own nor generated code.
     pub fn site(&self) -> Option<&'a Frame> {
         self.native
             .iter()
             .chain(&self.python)
             .copied()
-            .find(|frame| !is_system(frame))
+            .find(|frame| !is_system(frame) && !frame.file.is_empty())
     }
 
     /// What threads that are in the same place have in common. One that spins is never at quite

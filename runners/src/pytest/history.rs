@@ -53,7 +53,10 @@ impl History {
         let report = judged.report;
         let is_test = finished.name.is_some();
         let was_lost = finished.ending.is_some();
-        let is_plain_skip = outcome == Outcome::Skip && report.status == Status::Skipped;
+        // pytest knows nothing of a test that the lane has kept from running.
+        let is_plain_skip = outcome == Outcome::Skip
+            && report.status == Status::Skipped
+            && !report.transcript.is_empty();
         let is_plain_xfail = outcome == Outcome::Xfail && report.status == Status::Xfailed;
         let has_run_well = is_test && (outcome.passed() || is_plain_skip || is_plain_xfail);
         let agrees = !was_lost

@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use shardwatch_reports::folder::Folder;
 use shardwatch_reports::record::test_id;
 use shardwatch_reports::{Outcome, text};
 use shardwatch_watchdog::Host;
 
 use super::options::{Options, Progress};
-use super::report::{self, Answer, AnswerKind};
+use super::recorded::{self, Recorded, Wanted};
+use super::report::{self, Answer, AnswerKind, noun};
 use super::search::{self, Conclusion, Question};
 use super::start;
-use super::timeline::{Relation, has_place};
+use super::timeline::{Relation, has_place, is_failure};
 use super::trials::{Occurrence, TrialRunner, Trials};
 use crate::config::Lane;
 use crate::selection::{self, Pick, Tests};
@@ -25,17 +26,37 @@ pub fn run(
     options: &Options,
     show: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Answer> {
+    let (target, options) = start::take_target(lane, options)?;
+    let options = &options;
     let files = start::candidates(host, lane, options)?;
-    let mut recorded = start::Recorded::default();
+    let mut recorded = Recorded::default();
     if let Some(folder) = options.from.clone() {
-        let lane = lane.clone();
-        let files = files.clone();
-        let limit = lane.deadline(host);
-        recorded = host.interruptible("reading the journal", limit, move || {
-            start::recorded(&folder, &lane, &files)
+        let (unit, test) = target.map(|target| (target.unit, target.test)).unzip();
+        let wanted = Wanted {
+            lane: lane.name.clone(),
+            files: files.iter().cloned().collect(),
+            unit,
+            test: test.flatten(),
+            takes_failures: options.command.is_empty(),
+        };
+        let named = wanted
+            .unit
+            .as_ref()
+            .map(|unit| test_id(unit, wanted.test.as_deref()));
+        let shown = folder.display().to_string();
+        recorded = host.interruptible("reading the journal", lane.deadline(host), move || {
+            recorded::find(&folder, &wanted)
         })?;
+        if let (Some(id), None) = (named, &recorded.occurrence) {
+            let what = if options.command.is_empty() {
+                "red result"
+            } else {
+                "hang or crash"
+            };
+            bail!("{shown} has no {what} for {id}");
+        }
     }
-    let start::Recorded {
+    let Recorded {
         occurrence: recorded,
         arguments,
         earlier_run,
@@ -113,7 +134,7 @@ impl Bisection<'_> {
                 ),
                 _ if !is_fresh => Answer::new(
                     AnswerKind::NotReproduced,
-                    "nothing hung or crashed in that run",
+                    "nothing hung or crashed in that run, and no failure can be looked for",
                 ),
                 _ if self.trials.count < self.options.tries => return self.conclude(files, None),
                 (_, TrialRunner::Command(command)) => Answer::new(
@@ -156,7 +177,12 @@ impl Bisection<'_> {
             Some(seen)
         });
 
-        let kind = sought.ending.outcome;
+        let kind = noun(sought.ending.outcome);
+        // A test that fails by itself needs no other file to show that.
+        let conclusion = match conclusion {
+            Conclusion::NoControl(set) if is_failure(&sought.ending) => Conclusion::Found(set),
+            other => other,
+        };
         Ok(match conclusion {
             Conclusion::Found(set) => self.found(
                 named(&set),
@@ -251,7 +277,11 @@ impl Bisection<'_> {
             .map(within)
             .into(),
             witnessed: is_fresh.then(|| (0..involved).collect()),
-            others: (0..files.len()).collect(),
+            others: if is_failure(ending) {
+                Vec::new()
+            } else {
+                (0..files.len()).collect()
+            },
             opaque: ending.outcome == Outcome::Hang && ending.unit.is_empty(),
             tries: self.options.tries,
         };
@@ -283,7 +313,8 @@ impl Bisection<'_> {
     /// `last` is how the smallest set ended.
     fn found(&mut self, files: Vec<String>, sought: &Occurrence, last: &Occurrence) -> Answer {
         let ending = &sought.ending;
-        let kind = sought.ending.outcome;
+        let kind = noun(ending.outcome);
+        let tests = self.narrow(&files, sought, last);
         let side_by_side = files
             .iter()
             .any(|file| last.timeline.relation(file, &last.ending).is_beside());
@@ -293,6 +324,14 @@ impl Bisection<'_> {
             .find(|file| !side_by_side && Some(*file) != victim);
         let culprit = polluter.or(victim).unwrap_or(&files[0]).clone();
         let reason = match victim {
+            _ if files.len() == 1 && is_failure(ending) => match tests.len() {
+                0 | 1 => format!("the {kind} in {} comes with nothing before it", ending.id()),
+                count => format!(
+                    "the {kind} in {} needs {} of its file",
+                    ending.id(),
+                    text::counted(count - 1, "other test")
+                ),
+            },
             _ if files.len() == 1 => {
                 format!("{culprit} is enough for the {kind}, and another file alone is fine")
             }
@@ -305,7 +344,6 @@ impl Bisection<'_> {
                 text::counted(files.len(), "file")
             ),
         };
-        let tests = self.narrow(&files, sought, last);
         let quarantine = report::quarantine(&self.lane.name, &files, &culprit, ending);
         let mut report = self.with_files(AnswerKind::Found, reason, files);
         report.culprit = Some(culprit);
@@ -394,16 +432,8 @@ impl Bisection<'_> {
         report.ending = self
             .sought
             .as_ref()
-            .map(|Occurrence { ending, brief, .. }| report::Ending {
-                outcome: ending.outcome,
-                id: ending.id(),
-                message: ending.message.clone(),
-                stack: brief.clone(),
-                detail: ending.detail.clone(),
-            });
-        self.folder.replace("bisect.json", |out| {
-            Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?)
-        })?;
+            .map(|sought| report::Ending::of(&sought.ending, &sought.brief));
+        report.save(&self.folder)?;
         Ok(report)
     }
 }

@@ -1,8 +1,10 @@
-//! Reduces a hang or a crash to the files, and then the tests, that it needs.
+//! Reduces a red result to the files and tests that it needs, or to the commit that brought it.
 
 mod bisection;
 mod command;
+mod commits;
 mod options;
+mod recorded;
 mod report;
 mod search;
 #[cfg(test)]
@@ -13,5 +15,6 @@ mod trials;
 mod watch;
 
 pub use bisection::run;
-pub use options::{Options, Progress, Trial};
+pub use commits::run_over_commits;
+pub use options::{CommitOptions, Options, Progress, Trial};
 pub use report::{Answer, AnswerKind};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use camino::Utf8PathBuf;
 use shardwatch_reports::record::Finished;
 
+#[derive(Clone)]
 pub struct Options {
     pub from: Option<PathBuf>,
     pub tries: usize,
@@ -21,11 +22,28 @@ pub struct Options {
     pub program: String,
 }
 
+/// What a bisection over commits is asked as well.
+pub struct CommitOptions {
+    /// A revision at which all was well.
+    pub good: String,
+    /// Look for a slowdown, and not for a red result.
+    pub slower: bool,
+    /// A shell line that builds a commit.
+    pub build: Option<String>,
+}
+
 /// What a bisection tells whoever started it.
 pub enum Progress<'a> {
     /// The latest run in `--from` had nothing to look for, so this one before it is used.
     FromEarlierRun(&'a Path),
     Trial(&'a Trial),
+    /// A commit has been tried, with this result.
+    Commit {
+        number: usize,
+        title: &'a str,
+        result: &'a str,
+        seconds: f64,
+    },
 }
 
 /// One run of a candidate set.

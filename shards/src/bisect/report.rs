@@ -1,6 +1,8 @@
 //! What a bisection concluded, as `bisect.json` holds it.
 
+use anyhow::Result;
 use serde::Serialize;
+use shardwatch_reports::folder::Folder;
 use shardwatch_reports::record::{FORMAT, Finished};
 use shardwatch_reports::{Outcome, text};
 
@@ -29,9 +31,13 @@ pub struct Answer {
     /// Configuration that keeps the lane going until the fault is mended.
     pub quarantine: Option<String>,
     pub ending: Option<Ending>,
+    /// With `--good`: the full hash of the commit that brought it.
+    pub commit: Option<String>,
+    /// With `--good`, and no single answer: the commits that may have, newest first.
+    pub commits: Vec<String>,
 }
 
-/// The hang or crash that was sought.
+/// The result that was sought.
 #[derive(Clone, Debug, Serialize)]
 pub struct Ending {
     pub outcome: Outcome,
@@ -41,6 +47,18 @@ pub struct Ending {
     /// The telling frames.
     pub stack: String,
     pub detail: String,
+}
+
+impl Ending {
+    pub(super) fn of(result: &Finished, brief: &str) -> Self {
+        Self {
+            outcome: result.outcome,
+            id: result.id(),
+            message: result.message.clone(),
+            stack: brief.into(),
+            detail: result.detail.clone(),
+        }
+    }
 }
 
 impl Answer {
@@ -57,7 +75,22 @@ impl Answer {
             reproduce: None,
             quarantine: None,
             ending: None,
+            commit: None,
+            commits: Vec::new(),
         }
+    }
+
+    pub(super) fn save(&self, folder: &Folder) -> Result<()> {
+        folder.replace("bisect.json", |out| {
+            Ok(writeln!(out, "{}", serde_json::to_string_pretty(self)?)?)
+        })
+    }
+}
+
+pub(super) fn noun(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Fail => "failure",
+        other => other.name(),
     }
 }
 
@@ -83,9 +116,13 @@ pub(super) fn quarantine(lane: &str, files: &[String], culprit: &str, ending: &F
                 .map(|signal| format!("signal = \"{signal}\"\n"))
                 .unwrap_or_default();
             let test = quoted(&ending.id());
-            let outcome = ending.outcome;
+            let (outcome, run) = match ending.outcome {
+                outcome @ (Outcome::Hang | Outcome::Crash | Outcome::Fail) => (outcome, ""),
+                // No expectation covers the others.
+                _ => (Outcome::Fail, "run = false\n"),
+            };
             format!(
-                "[[lanes.{lane}.expect]]\ntest = {test}\noutcome = \"{outcome}\"\n{signal}reason = \"found by bisect\"\n"
+                "[[lanes.{lane}.expect]]\ntest = {test}\noutcome = \"{outcome}\"\n{signal}{run}reason = \"found by bisect\"\n"
             )
         }
         [_] => format!(

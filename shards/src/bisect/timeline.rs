@@ -1,4 +1,4 @@
-//! Follows a run's records up to its first hang or crash, and says what had run before it and
+//! Follows a run's records up to the result that is sought, and says what had run before it and
 //! beside it.
 
 use std::collections::HashMap;
@@ -33,6 +33,11 @@ pub(super) fn is_ending(finished: &Finished) -> bool {
         && !is_session(&finished.unit)
 }
 
+/// Whether it is red in another way than by a hang or a crash.
+pub(super) fn is_failure(finished: &Finished) -> bool {
+    finished.outcome.is_red() && !is_ending(finished) && !is_session(&finished.unit)
+}
+
 /// Whether the ending belongs to a file. At start-up or exit, the unit that it is filed under is
 /// only a stand-in.
 pub(super) fn has_place(ending: &Finished) -> bool {
@@ -40,7 +45,7 @@ pub(super) fn has_place(ending: &Finished) -> bool {
         && ending
             .ending
             .as_ref()
-            .is_some_and(|ending| !matches!(ending.phase, Phase::StartUp | Phase::Exit))
+            .is_none_or(|ending| !matches!(ending.phase, Phase::StartUp | Phase::Exit))
 }
 
 impl Timeline {

@@ -13,7 +13,7 @@ use shardwatch_watchdog::{Deadline, Host, Reason, Stop, run_once, shell_line};
 use super::command::UserCommand;
 use super::options::{Options, Progress, Trial};
 use super::search::Seen;
-use super::timeline::{Timeline, has_place, is_ending};
+use super::timeline::{Timeline, has_place, is_ending, is_failure};
 use crate::ci::{self, Ready, Work};
 use crate::config::Lane;
 use crate::discovery;
@@ -58,7 +58,7 @@ impl<'a> Trials<'a> {
         arguments: &[String],
         show: &'a mut dyn FnMut(Progress<'_>),
     ) -> Result<Self> {
-        let deadline = Instant::now() + options.budget.unwrap_or(Duration::from_secs(1 << 30));
+        let deadline = budget(options).at;
         host.check()?;
         let runner = if options.command.is_empty() {
             let stop = Stop::default();
@@ -123,7 +123,16 @@ impl<'a> Trials<'a> {
             beside.extend(units.filter(|unit| timeline.relation(unit, wanted).is_beside()));
         }
         let judge = |found: &Finished| {
-            if !is_ending(found) || !is_same_kind(wanted, found) {
+            // Failures are common, so only one of this very test says anything.
+            if is_failure(wanted) {
+                let is_the_test = found.unit == wanted.unit && found.name == wanted.name;
+                let seen = if found.outcome == wanted.outcome {
+                    Seen::Same
+                } else {
+                    Seen::Clean
+                };
+                is_the_test.then_some((seen, true))
+            } else if !is_ending(found) || !is_same_kind(wanted, found) {
                 let has_passed_it = has_suspect
                     && found.unit == wanted.unit
                     && found.name == wanted.name
@@ -266,6 +275,11 @@ impl<'a> Trials<'a> {
         }
         Ok((seen, occurrence))
     }
+}
+
+/// When `--budget`, counted from now, will be spent.
+pub(super) fn budget(options: &Options) -> Deadline {
+    budget_spent(Instant::now() + options.budget.unwrap_or(Duration::from_secs(1 << 30)))
 }
 
 fn budget_spent(at: Instant) -> Deadline {

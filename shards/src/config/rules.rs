@@ -85,11 +85,14 @@ pub(crate) struct Expect {
     pub signal: Option<Signal>,
     pub between: Option<[String; 2]>,
     pub reason: String,
-    #[serde(default = "is_strict_by_default")]
+    #[serde(default = "yes")]
     pub strict: bool,
+    /// Otherwise the test is skipped.
+    #[serde(default = "yes")]
+    pub run: bool,
 }
 
-fn is_strict_by_default() -> bool {
+fn yes() -> bool {
     true
 }
 
@@ -256,7 +259,14 @@ impl Rules {
     pub(crate) fn expects_to_lose_a_process(&self, unit: &UnitId) -> bool {
         self.expect
             .iter()
-            .any(|rule| rule.outcome != Expected::Fail && rule.test.reaches_into(unit))
+            .any(|rule| rule.run && rule.outcome != Expected::Fail && rule.test.reaches_into(unit))
+    }
+
+    /// Whether some test of the unit is not to be run.
+    pub(crate) fn quarantines_some_of(&self, unit: &UnitId) -> bool {
+        self.expect
+            .iter()
+            .any(|rule| !rule.run && rule.test.reaches_into(unit))
     }
 
     /// The unit's `file-timeout`, if an override sets it.

@@ -1,16 +1,18 @@
 //! Explains one attempt at three lengths: for the console, for the reports and for the log.
 
+use std::borrow::Cow;
+
 use bytesize::ByteSize;
 use camino::Utf8Path;
 use shardwatch_reports::record::{StackFrame, unit_path};
 use shardwatch_reports::text;
-use shardwatch_runners::{UnitId, sanitizers, without_appendix};
+use shardwatch_runners::{sanitizers, without_appendices};
 use shardwatch_watchdog::Process;
 
 use super::paragraphs::{paragraphs, titled};
 use super::stacks;
 use super::telling::{TellingStack, telling};
-use crate::verdict::{Attempt, Trouble};
+use crate::verdict::{Attempt, EarlierWork};
 
 const BRIEF_FAILURE_LINES: usize = 14;
 const BRIEF_OUTPUT_LINES: usize = 6;
@@ -52,15 +54,16 @@ pub(crate) fn explain(attempt: &Attempt, root: &Utf8Path, unit: &str) -> Explana
         output: text::plain(&attempt.output).into_owned(),
         ..Parts::default()
     };
+    parts.history = history(&attempt.before);
+    parts.background = earlier_work(&attempt.before, &parts.history);
     if let Some(trouble) = &attempt.trouble {
-        parts.stack = telling(&trouble.findings, root, &root.join(unit_path(unit)));
-        if !trouble.before.is_empty() {
-            parts.history = format!(
-                "this process had run {}",
-                text::counted(trouble.before.len(), "other file")
-            );
-        }
-        parts.background = background(trouble, &parts.history, root);
+        let findings = &trouble.findings;
+        parts.stack = telling(findings, root, &root.join(unit_path(unit)));
+        parts.background = paragraphs([
+            parts.background,
+            titled("processes", &processes(&findings.snapshot.processes)),
+            stacks::in_full(findings, root),
+        ]);
     }
     let report = &attempt.report;
     let failing_line = report.problems.iter().find_map(|problem| problem.line);
@@ -95,8 +98,8 @@ impl Parts {
         } else {
             BRIEF_OUTPUT_LINES
         };
-        let last_words =
-            text::last_lines(without_appendix(&self.output, had_trouble), output_lines);
+        let said = without_appendices(&self.output);
+        let last_words = text::last_lines(&said, output_lines);
         let mut lines: Vec<_> = self.stack.text.lines().map(str::to_owned).collect();
         lines.extend(
             text::last_lines(&self.failures, BRIEF_FAILURE_LINES)
@@ -133,21 +136,35 @@ fn failures(attempt: &Attempt) -> String {
     paragraphs(texts)
 }
 
-fn background(trouble: &Trouble, history: &str, root: &Utf8Path) -> String {
-    let recent: &[UnitId] =
-        &trouble.before[trouble.before.len().saturating_sub(MOST_EARLIER_UNITS)..];
-    let mut earlier_units = String::new();
-    if !recent.is_empty() {
-        earlier_units = format!("{history}, most recently last:\n  {}", recent.join("\n  "));
-    }
-    paragraphs([
-        earlier_units,
-        titled(
-            "processes",
-            &processes(&trouble.findings.snapshot.processes),
+fn history(before: &EarlierWork) -> String {
+    match (before.units.len(), before.test_count) {
+        (0, 0) => String::new(),
+        (0, tests) => format!(
+            "this process had run {}",
+            text::counted(tests, "other test")
         ),
-        stacks::in_full(&trouble.findings, root),
-    ])
+        (units, _) => format!(
+            "this process had run {}",
+            text::counted(units, "other file")
+        ),
+    }
+}
+
+/// The files that the process had run or, if there was only this one, its tests.
+fn earlier_work(before: &EarlierWork, history: &str) -> String {
+    let recent_units = &before.units[before.units.len().saturating_sub(MOST_EARLIER_UNITS)..];
+    let names: Vec<_> = match recent_units {
+        [] => before
+            .recent_tests
+            .iter()
+            .map(|name| text::shorten(name, BRIEF_LINE_BYTES))
+            .collect(),
+        units => units.iter().map(|unit| Cow::from(&**unit)).collect(),
+    };
+    if names.is_empty() {
+        return String::new();
+    }
+    format!("{history}, most recently last:\n  {}", names.join("\n  "))
 }
 
 fn processes(all: &[Process]) -> String {

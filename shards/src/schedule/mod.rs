@@ -28,6 +28,7 @@ mod order;
 mod pass;
 mod processes;
 mod proof;
+mod quarantine;
 mod queue;
 mod replay;
 mod requests;

@@ -1,10 +1,11 @@
 //! Keeps track of each slot's process, from a start that may have to wait for room to its end.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use shardwatch_reports::record::NoteKind;
 use shardwatch_reports::text;
-use shardwatch_runners::{Outlook, Request, UnitId};
+use shardwatch_runners::{Outlook, Request, TestName};
 use shardwatch_watchdog::{Leftovers, ROOM_POLL};
 
 use super::audits::Unproved;
@@ -12,18 +13,22 @@ use super::pass::Owner;
 use super::slot::{Activity, Postponed, Process, Serving, Slot};
 use super::state::Schedule;
 use crate::protocol::{Effect, Manner, Operation, SlotId};
+use crate::verdict::EarlierWork;
 
 /// How long a slot waits for room once no other slot is at work, and so none is about to make any.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A start that has lasted this long is not another false one.
 const REAL_START: Duration = Duration::from_secs(1);
 const MOST_NAMED: usize = 5;
+const MOST_RECENT_TESTS: usize = 20;
 
 impl Schedule<'_> {
     /// The slot's process, which may be new, has taken a request about `owner`.
     pub(super) fn hand_to_process(&mut self, slot: SlotId, owner: &Owner) {
         let process = self.slot(slot).process.get_or_insert_with(|| Process {
             history: Vec::new(),
+            test_count: 0,
+            recent_tests: VecDeque::new(),
             had_red: false,
             unproved: Unproved::default(),
             is_spent: false,
@@ -39,14 +44,27 @@ impl Schedule<'_> {
         }
     }
 
-    /// The units that the slot's process ran before its latest.
-    pub(super) fn earlier_units(&self, slot: SlotId) -> Vec<UnitId> {
-        let history = self.slots[slot.0]
-            .process
-            .as_ref()
-            .map_or(&[][..], |process| &process.history);
-        let earlier = &history[..history.len().saturating_sub(1)];
-        earlier.iter().map(|owner| owner.unit.clone()).collect()
+    /// What the slot's process ran before its latest unit or test.
+    pub(super) fn earlier_work(&self, slot: SlotId) -> EarlierWork {
+        let Some(process) = &self.slots[slot.0].process else {
+            return EarlierWork::default();
+        };
+        let earlier = &process.history[..process.history.len().saturating_sub(1)];
+        EarlierWork {
+            units: earlier.iter().map(|owner| owner.unit.clone()).collect(),
+            test_count: process.test_count,
+            recent_tests: process.recent_tests.iter().cloned().collect(),
+        }
+    }
+
+    pub(super) fn count_test(&mut self, slot: SlotId, name: &TestName) {
+        if let Some(process) = &mut self.slot(slot).process {
+            process.test_count += 1;
+            process.recent_tests.push_back(name.clone());
+            if process.recent_tests.len() > MOST_RECENT_TESTS {
+                process.recent_tests.pop_front();
+            }
+        }
     }
 
     /// Has the slot's process exit. In a run that is stopping, how it does so no longer counts.

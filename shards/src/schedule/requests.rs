@@ -365,13 +365,13 @@ impl Schedule<'_> {
                 in_test: current.is_some(),
                 need: position.needs.first().map(|need| need.what.clone()),
                 findings,
-                before: self.earlier_units(slot),
                 ..Trouble::new(kind, position.phase)
             };
             let attempt = Attempt {
                 report: position.report,
                 trouble: Some(trouble),
                 output: position.output,
+                before: self.earlier_work(slot),
                 ..Attempt::default()
             };
             if let Some(culprit) = position.culprit {

@@ -97,6 +97,14 @@ impl Schedule<'_> {
             attempt.report.reason = ban;
         }
         let judgement = self.judge(owner, &subject, &attempt);
+        if judgement.outcome.is_red() {
+            attempt.before = self.earlier_work(slot);
+        }
+        if let Some(name) = subject.name()
+            && judgement.outcome.ran()
+        {
+            self.count_test(slot, name);
+        }
         serving.is_poisoned |= judgement.happened.poisons_process();
         match test {
             Some(position) => {
@@ -245,6 +253,8 @@ impl Schedule<'_> {
             sample: owner.terms.sample,
             device: self.device_label(slot),
             ending: attempt.ending(),
+            had_company: outcome.is_red()
+                && (attempt.before.test_count > 0 || !attempt.before.units.is_empty()),
             ..Finished::of_unit(&owner.unit, outcome, &judgement.message)
         };
         if is_borrowed {

@@ -1,10 +1,10 @@
 //! What is known of one slot: its job, its process, and the request that is being served.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use shardwatch_runners::sanitizers::Finding;
-use shardwatch_runners::{Absence, Request, Subject, UnitId};
+use shardwatch_runners::{Absence, Request, Subject, TestName, UnitId};
 use shardwatch_watchdog::clock::Instant;
 
 use super::audits::Unproved;
@@ -88,6 +88,9 @@ pub(super) enum Stage {
 pub(super) struct Process {
     /// Every unit that it has been handed, the latest last.
     pub history: Vec<Owner>,
+    /// How many tests it has run, and the latest of them.
+    pub test_count: usize,
+    pub recent_tests: VecDeque<TestName>,
     /// It has given a red result that no retry will follow.
     pub had_red: bool,
     pub unproved: Unproved,

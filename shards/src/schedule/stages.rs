@@ -115,6 +115,9 @@ impl Schedule<'_> {
         if job.claimed.is_empty() {
             return Stage::Finish;
         }
+        if self.skip_quarantined(slot, job) {
+            return Stage::Run;
+        }
         let Some(file_deadline) = self.may_go_on(slot, job) else {
             return Stage::Finish;
         };
@@ -123,7 +126,8 @@ impl Schedule<'_> {
         let next = self
             .groups
             .first_for(slot, &self.queue, unit)
-            .filter(|_| may_go_on);
+            .filter(|_| may_go_on)
+            .and_then(|first| self.first_to_run(unit, first));
         let request = Request::Run {
             unit: job.owner.unit.clone(),
             tests: job.claimed.clone(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Ending, Phase};
-use shardwatch_runners::{Findings, Report, UnitId};
+use shardwatch_runners::{Findings, Report, TestName, UnitId};
 use shardwatch_watchdog::{Breach, Reason, Termination};
 
 /// One attempt at a test, or at what lies outside any test.
@@ -20,6 +20,8 @@ pub(crate) struct Attempt {
     pub had_proved_device: bool,
     /// A checker's finding in its output has made the process fail at its exit.
     pub has_failed_its_process: bool,
+    /// Known only if it went wrong.
+    pub before: EarlierWork,
 }
 
 /// Whether the kernel killed a process for want of memory during an attempt that went wrong.
@@ -40,8 +42,15 @@ pub(crate) struct Trouble {
     /// What was being started or set up.
     pub need: Option<String>,
     pub findings: Findings,
-    /// The other units that the process had run.
-    pub before: Vec<UnitId>,
+}
+
+/// What a process had run before an attempt.
+#[derive(Default)]
+pub(crate) struct EarlierWork {
+    /// Those other than the attempt's own.
+    pub units: Vec<UnitId>,
+    pub test_count: usize,
+    pub recent_tests: Vec<TestName>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,6 +87,7 @@ impl Attempt {
         self.report.problems.retain(|problem| !problem.expected);
         self.report.problems.extend(later.report.problems);
         self.trouble = later.trouble;
+        self.before = later.before;
     }
 
     /// Whether something failed, hung or crashed in the teardown, be it expected or not.
@@ -138,7 +148,6 @@ impl Trouble {
             in_test: false,
             need: None,
             findings: Findings::default(),
-            before: Vec::new(),
         }
     }
 }

@@ -259,7 +259,7 @@ fn is_as_declared(rule: &Expect, happened: Outcome, attempt: &Attempt, output: &
         && attempt
             .trouble
             .as_ref()
-            .is_none_or(|trouble| is_the_tests_own(trouble, &attempt.report))
+            .is_none_or(|trouble| is_the_tests_own(trouble, attempt))
         && rule
             .signal
             .as_ref()
@@ -268,12 +268,12 @@ fn is_as_declared(rule: &Expect, happened: Outcome, attempt: &Attempt, output: &
 }
 
 /// Whether the trouble is the test's own doing, and the first thing that went wrong in it.
-fn is_the_tests_own(trouble: &Trouble, report: &Report) -> bool {
+fn is_the_tests_own(trouble: &Trouble, attempt: &Attempt) -> bool {
     // Trouble at start-up, or at the exit of a shared worker, is filed under a unit that may have
     // no part in it.
     let is_borrowed = trouble.phase == Phase::StartUp
-        || (trouble.phase == Phase::Exit && !trouble.before.is_empty());
+        || (trouble.phase == Phase::Exit && !attempt.before.units.is_empty());
     // A test that merely came last in a long file has not shown the hang that is expected of it.
     let is_cut_short = matches!(trouble.kind, TroubleKind::FileTimeout { after, own_time } if own_time < after / 2);
-    !is_borrowed && !is_cut_short && !has_unexpected_failure(report)
+    !is_borrowed && !is_cut_short && !has_unexpected_failure(&attempt.report)
 }

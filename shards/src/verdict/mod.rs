@@ -7,7 +7,7 @@ mod judge;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use attempt::{Attempt, OomKill, TimeLimit, Trouble, TroubleKind};
+pub(crate) use attempt::{Attempt, EarlierWork, OomKill, TimeLimit, Trouble, TroubleKind};
 pub(crate) use classify::poisons_process;
 pub(crate) use headline::headline;
 pub(crate) use judge::{Judgement, judge};

@@ -4,7 +4,9 @@ use anyhow::Result;
 use console::style;
 use shardwatch_reports::text;
 use shardwatch_shards::LaneSource;
-use shardwatch_shards::bisect::{self, Answer, AnswerKind, Options, Progress, Trial};
+use shardwatch_shards::bisect::{
+    self, Answer, AnswerKind, CommitOptions, Options, Progress, Trial,
+};
 
 use crate::cli;
 use crate::context::Context;
@@ -40,23 +42,44 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     let console = context.console;
     console.track(None, true);
     console.busy(0, "trial 1".into());
-    let report = bisect::run(
-        context.host,
-        &lane,
-        &options,
-        &mut |progress| match progress {
-            Progress::FromEarlierRun(folder) => {
-                let folder = context.shown(folder);
-                console.say(format!(
-                    "the latest run there is partial and has no hang or crash; using {folder}\n"
-                ));
-            }
-            Progress::Trial(trial) => {
-                console.say(trial_line(trial));
-                console.busy(0, format!("trial {}", trial.number + 1));
-            }
-        },
-    );
+    let mut show = |progress: Progress<'_>| match progress {
+        Progress::FromEarlierRun(folder) => {
+            let folder = context.shown(folder);
+            console.say(format!(
+                "the latest run there is partial and has nothing to look for; using {folder}\n"
+            ));
+        }
+        Progress::Trial(trial) => {
+            console.say(trial_line(trial));
+            console.busy(0, format!("trial {}", trial.number + 1));
+        }
+        Progress::Commit {
+            number,
+            title,
+            result,
+            seconds,
+        } => {
+            let title = text::shorten(title, 80);
+            let line = format!(
+                "trial {number}: {title}: {} ({})",
+                text::shorten(result, 300),
+                text::seconds(seconds)
+            );
+            console.say(format!("{}\n", text::one_line(&line)));
+            console.busy(0, format!("trial {}", number + 1));
+        }
+    };
+    let report = match args.good {
+        Some(good) => {
+            let commits = CommitOptions {
+                good,
+                slower: args.slower,
+                build: args.build,
+            };
+            bisect::run_over_commits(context.host, &lane, &options, &commits, &mut show)
+        }
+        None => bisect::run(context.host, &lane, &options, &mut show),
+    };
     console.untrack();
     let report = report?;
     console.say(format!(
@@ -124,6 +147,8 @@ fn conclusion(report: &Answer) -> String {
         )
     };
     let parts = [
+        ("commit", report.commit.clone()),
+        ("commits", listed(&report.commits)),
         ("culprit", report.culprit.clone()),
         ("files", listed(&report.files)),
         ("tests", listed(&report.tests)),

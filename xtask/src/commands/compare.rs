@@ -16,10 +16,13 @@ pub(super) fn run(args: &cli::Compare, context: &Context<'_>) -> Result<Status> 
     let found = context.interruptible("comparing", move || {
         Ok(compare(&results::load(&base)?, &results::load(&head)?))
     })?;
-    let status = match (found.broke.is_empty(), found.head_complete) {
-        (false, _) => Status::Red,
-        (true, false) => Status::Incomplete,
-        (true, true) => Status::Success,
+    let is_too_slow = args.fail_on == Some(cli::FailOn::Slower) && !found.slower.is_empty();
+    let status = if is_too_slow || !found.broke.is_empty() {
+        Status::Red
+    } else if found.head_complete {
+        Status::Success
+    } else {
+        Status::Incomplete
     };
     if args.json {
         context
@@ -29,7 +32,10 @@ pub(super) fn run(args: &cli::Compare, context: &Context<'_>) -> Result<Status> 
         return Ok(status);
     }
     let outcome = |side: &Side| side.outcome.to_string();
-    let seconds = |side: &Side| text::seconds(side.seconds);
+    let seconds = |side: &Side| match side.seconds {
+        short if short < 0.1 => format!("{:.0}ms", short * 1000.0),
+        long => text::seconds(long),
+    };
     let rate = |side: &Side| {
         format!(
             "{:.0}% of {}",
@@ -52,7 +58,9 @@ pub(super) fn run(args: &cli::Compare, context: &Context<'_>) -> Result<Status> 
     } else {
         "one sample cannot tell slower from noise; run both with --repeat\n"
     };
-    let closing = if found.broke.is_empty() && !found.head_complete {
+    let closing = if found.broke.is_empty() && is_too_slow {
+        format!("{} slowed", text::counted(found.slower.len(), "test"))
+    } else if found.broke.is_empty() && !found.head_complete {
         format!(
             "{} is incomplete, so it does not show that nothing broke",
             context.shown(&args.head)

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use shardwatch_reports::Outcome;
-use shardwatch_reports::record::is_session;
+use shardwatch_reports::record::{Finished, is_session};
 use shardwatch_shards::{Lane, shell};
 
 use crate::context::Context;
@@ -38,6 +38,24 @@ impl Hints<'_> {
     pub(super) fn can_bisect(&self, unit: &str, outcome: Outcome) -> bool {
         let has_files = !is_session(unit) && !self.lane.is_some_and(Lane::is_one_command);
         has_files && matches!(outcome, Outcome::Hang | Outcome::Crash)
+    }
+
+    /// The line that looks for a test's polluter.
+    pub(super) fn bisect_test(&self, finished: &Finished) -> Option<String> {
+        let lane = self
+            .lane
+            .filter(|_| finished.had_company && !is_session(&finished.unit))?;
+        let test = shell::test_argument(
+            lane,
+            &self.context.folder,
+            &finished.unit,
+            finished.name.as_deref(),
+        );
+        Some(format!(
+            "{} {}",
+            self.bisect(&lane.name),
+            shell::line([test])
+        ))
     }
 
     pub(super) fn bisect(&self, lane: &str) -> String {

@@ -187,6 +187,12 @@ impl<'a> Live<'a> {
         }
         if self.hints.can_bisect(&finished.unit, outcome) && !retrying {
             lines.push(format!("bisect:  {}", self.hints.bisect(&self.lane)));
+        } else if !retrying {
+            lines.extend(
+                self.hints
+                    .bisect_test(finished)
+                    .map(|line| format!("bisect:  {line}")),
+            );
         }
         self.console
             .say(headline + &indented(lines.join("\n").trim_start_matches('\n'), 6));

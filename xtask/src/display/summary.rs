@@ -2,7 +2,7 @@
 
 use console::style;
 use shardwatch_reports::record::NoteKind;
-use shardwatch_reports::{Gap, Outcome, Run, Verdict, text};
+use shardwatch_reports::{Gap, Outcome, RedGroup, Run, Verdict, text};
 use shardwatch_shards::Lane;
 
 use super::github;
@@ -10,6 +10,7 @@ use super::hints::Hints;
 use super::lines::{headline, label};
 
 const MOST_RED: usize = 40;
+const MOST_IN_A_GROUP: usize = 10;
 const MOST_NOTES: usize = 20;
 const MOST_SLOWEST: usize = 5;
 
@@ -130,21 +131,48 @@ fn unsteady(run: &Run) -> String {
 }
 
 fn red(run: &Run, hints: &Hints<'_>) -> String {
-    let rows = run.red_rows();
-    let lines = rows.iter().take(MOST_RED).map(|row| {
+    let groups = run.red_groups();
+    let lines = groups.iter().take(MOST_RED).map(|group| {
+        let row = &group.first;
         let again = hints
             .again(&row.unit, row.name)
             .map(|line| format!("      again:   {line}\n"));
-        headline(row.outcome, &row.id(), &row.message) + &again.unwrap_or_default()
+        headline(row.outcome, &row.id(), &row.message) + &again.unwrap_or_default() + &others(group)
     });
-    let can_bisect = rows
+    let mut rows = groups
         .iter()
-        .any(|row| hints.can_bisect(&row.unit, row.outcome));
+        .flat_map(|group| group.others.iter().chain([&group.first]));
+    let can_bisect = rows.any(|row| hints.can_bisect(&row.unit, row.outcome));
     let bisect = can_bisect.then(|| format!("      bisect:  {}\n", hints.bisect(run.lane())));
+    let left_out = groups
+        .iter()
+        .skip(MOST_RED)
+        .map(|group| 1 + group.others.len());
     lines
-        .chain(more(rows.len(), MOST_RED, "report.html"))
+        .chain(more(left_out.sum(), 0, "report.html"))
         .chain(bisect)
         .collect()
+}
+
+fn others(group: &RedGroup<'_>) -> String {
+    if group.others.is_empty() {
+        return String::new();
+    }
+    let mut lines = format!(
+        "      and {} more {}:\n",
+        group.others.len(),
+        text::one_line(&group.likeness())
+    );
+    for row in group.others.iter().take(MOST_IN_A_GROUP) {
+        lines += &format!(
+            "        {}\n",
+            text::one_line(&text::shorten(&row.id(), 300))
+        );
+    }
+    if group.others.len() > MOST_IN_A_GROUP {
+        lines += "        and the rest, in report.html\n";
+    }
+    lines
 }
 
 /// One line for each reason.

@@ -1,0 +1,207 @@
+//! Builds the commit that is checked out, and runs the chosen tests in it.
+
+use anyhow::{Result, bail, ensure};
+use camino::Utf8PathBuf;
+use indexmap::IndexMap;
+use shardwatch_reports::record::{Finished, Record, is_session, session_unit};
+use shardwatch_reports::{Outcome, text};
+use shardwatch_runners::{Scope, UnitId};
+use shardwatch_watchdog::clock::Instant;
+use shardwatch_watchdog::{Deadline, Host, Reason, Stop, run_once, shell_line};
+
+use super::work_tree::GIT_VARIABLES;
+use crate::ci::{self, Ready, Work};
+use crate::config::Lane;
+use crate::discovery;
+use crate::execute::{LaneRun, Update, run_lane};
+use crate::selection::{self, Pick};
+
+/// What the tests did at one commit.
+#[derive(Default)]
+pub(super) struct Measurement {
+    /// By test, in the order of their first results.
+    pub samples: IndexMap<String, Vec<Finished>>,
+    /// The telling lines of each test's first red result.
+    pub briefs: IndexMap<String, String>,
+    /// The lane's units, and the tests of those that were listed.
+    units: Vec<UnitId>,
+    listed: IndexMap<String, Vec<String>>,
+}
+
+impl Measurement {
+    /// Whether the commit has no such test, as opposed to not getting to run it.
+    pub(super) fn lacks(&self, test: &Finished) -> bool {
+        let is_unlisted = |name| {
+            self.listed
+                .get(&test.unit)
+                .is_some_and(|names| !names.contains(name))
+        };
+        let has_other_trouble = self
+            .samples
+            .get(&test.unit)
+            .is_some_and(|outside| test.name.is_some() && !outside.is_empty());
+        !self.units.iter().any(|unit| **unit == test.unit)
+            || (test.name.as_ref().is_some_and(is_unlisted) && !has_other_trouble)
+    }
+}
+
+/// Runs tests in the lane's folder, which is in the bisection's own work tree.
+pub(super) struct Tester<'a> {
+    pub host: &'a Host,
+    pub lane: Lane,
+    /// As typed, but relative to the lane's folder. Empty for all.
+    pub tests: Vec<String>,
+    pub arguments: Vec<String>,
+    pub build: Option<&'a str>,
+    pub reset: Option<&'a str>,
+    /// Where those two lines run.
+    pub folder: Utf8PathBuf,
+    pub deadline: Deadline,
+}
+
+impl Tester<'_> {
+    pub(super) fn build(&self) -> Result<()> {
+        self.shell("--build", self.build)
+    }
+
+    fn shell(&self, option: &str, line: Option<&str>) -> Result<()> {
+        let Some(line) = line else { return Ok(()) };
+        let mut spec = shell_line(line, &self.folder).envs(&self.lane.suite.env);
+        spec.unset.extend(GIT_VARIABLES.map(String::from));
+        let stop = Stop::default();
+        let running = run_once(self.host, &spec, self.lane.suite.build_timeout, &stop);
+        let ran = self
+            .host
+            .block_on(self.host.bounded(&stop, self.deadline.clone(), running))?;
+        ensure!(ran.succeeded(), "{option} {}", ran.complaint());
+        Ok(())
+    }
+
+    /// Runs the tests `repeat` times, or until `is_settled` by a result. A test that is not there is
+    /// an error only if it `must_exist`.
+    pub(super) fn measure(
+        &self,
+        repeat: usize,
+        must_exist: bool,
+        is_settled: &dyn Fn(&Finished) -> bool,
+    ) -> Result<Measurement> {
+        self.shell("--reset", self.reset)?;
+        let mut lane = self.lane.clone();
+        // Its limit counts from the start of the invocation, and each commit is to have all of it.
+        lane.timeouts.lane += self.host.began.elapsed();
+        let (units, _) = discovery::units(self.host, &lane)?;
+        let picks = self.picks(&units, must_exist)?;
+        let mut measurement = Measurement {
+            units,
+            ..Measurement::default()
+        };
+        if !picks.is_empty() {
+            let ran = self.run(&lane, picks, repeat, is_settled, &mut measurement)?;
+            if must_exist {
+                ran?;
+            }
+        }
+        Ok(measurement)
+    }
+
+    fn picks(&self, units: &[UnitId], must_exist: bool) -> Result<Vec<Pick>> {
+        if self.tests.is_empty() {
+            return Ok(units.iter().cloned().map(Pick::whole).collect());
+        }
+        let pick = |words: &[String]| selection::typed(&self.lane, units, self.lane.root(), words);
+        let mut words = self.tests.clone();
+        words.retain(|word| must_exist || pick(std::slice::from_ref(word)).is_ok());
+        pick(&words)
+    }
+
+    /// The inner error has not stopped the run, and says that a typed test is not there.
+    fn run(
+        &self,
+        lane: &Lane,
+        picks: Vec<Pick>,
+        repeat: usize,
+        is_settled: &dyn Fn(&Finished) -> bool,
+        measurement: &mut Measurement,
+    ) -> Result<Result<()>> {
+        let host = self.host;
+        let stop = Stop::default();
+        let lane_units = measurement.units.clone();
+        let mut was_settled = false;
+        let mut observer = |update: Update<'_>| {
+            match update {
+                Update::Record(Record::Collected { unit, tests, .. }) => {
+                    drop(measurement.listed.insert(unit, tests))
+                }
+                Update::Finished {
+                    finished, brief, ..
+                } if !was_settled
+                    && !is_session(&finished.unit)
+                    && finished.outcome != Outcome::NotRun =>
+                {
+                    if is_settled(&finished) {
+                        was_settled = true;
+                        stop.set(Reason::plain("the trial's answer is known"));
+                    }
+                    if finished.outcome.is_red() {
+                        measurement
+                            .briefs
+                            .entry(finished.id())
+                            .or_insert_with(|| brief.into());
+                    }
+                    measurement
+                        .samples
+                        .entry(finished.id())
+                        .or_default()
+                        .push(finished);
+                }
+                _ => {}
+            }
+            Ok(())
+        };
+        let own_deadline = lane.deadline(host);
+        let deadline = if own_deadline.at < self.deadline.at {
+            own_deadline
+        } else {
+            self.deadline.clone()
+        };
+        let work = async {
+            let work = Work {
+                picks: &picks,
+                lane_units: &lane_units,
+                scope: Scope::Trial,
+                arguments: &self.arguments,
+            };
+            let Some(Ready { runner, devices }) =
+                ci::get_ready(host, lane, work, &stop, &mut |_| Ok(())).await?
+            else {
+                return Ok(());
+            };
+            let run = LaneRun {
+                host,
+                lane,
+                runner: &*runner,
+                devices: &devices,
+                stop: &stop,
+                origin: Instant::now(),
+                repeat,
+                fail_fast: false,
+                stream_output: false,
+                proves_green: false,
+                takes_strays: false,
+                lane_units: &[],
+                deadline: deadline.clone(),
+                session_unit: &session_unit(1, 1),
+            };
+            run_lane(&run, picks.clone(), None, &mut observer).await
+        };
+        let worked = host.block_on(host.bounded(&stop, deadline.clone(), work));
+        let was_cut_short = stop.get().filter(|_| !was_settled);
+        match was_cut_short {
+            Some(reason) => worked.and_then(|()| bail!("{}", text::shorten(&reason.text, 500))),
+            None if measurement.listed.is_empty() && measurement.samples.is_empty() => {
+                worked.map(Ok)
+            }
+            None => Ok(worked),
+        }
+    }
+}

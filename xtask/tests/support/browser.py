@@ -1,0 +1,61 @@
+"""Runs a script's checks in a report's page, in Chromium, and prints what it tells.
+
+Usage: python3 -m browser REPORT_FOLDER SCRIPT WIDTH
+"""
+
+import html
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+PRELUDE = """
+const told = [];
+const tell = (...lines) => told.push(...lines);
+const find = (selector) => document.querySelector(selector);
+const rows = () => [...document.querySelectorAll("#rows .id")].map((cell) => cell.textContent);
+function check(what, found, wanted) {
+  if (JSON.stringify(found) !== JSON.stringify(wanted)) throw new Error(`${what}: ${JSON.stringify(found)}`);
+}
+function set(id, value) {
+  Object.assign(document.getElementById(id), { value }).dispatchEvent(new Event("input"));
+}
+function navigate(step) {
+  return new Promise((arrived) => { addEventListener("hashchange", arrived, { once: true }); step(); });
+}
+"""
+ENDING = """
+.then(() => tell("all held"), (error) => tell(error.stack))
+.then(() => document.body.replaceChildren(`told:${told.join("\\n")}`));
+"""
+
+folder, script, width = sys.argv[1:]
+page = Path(folder, "driven.html").resolve()
+checks = f"{PRELUDE}(async () => {{ {Path(script).read_text()} }})(){ENDING}"
+page.write_text(f"{Path(folder, 'report.html').read_text()}<script>{checks}</script>")
+with tempfile.TemporaryDirectory() as profile:
+    options = [
+        "--headless",
+        "--disable-gpu",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        f"--user-data-dir={profile}",
+        f"--window-size={width},800",
+        "--virtual-time-budget=600000",
+        *(["--no-sandbox"] if os.getuid() == 0 else []),
+    ]
+    shown = subprocess.run(
+        ["chromium", *options, "--dump-dom", page.as_uri()],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "TMPDIR": profile},
+    )
+found = re.search(r"<body>told:(.*)</body>", shown.stdout, re.S)
+assert found, f"the script did not end: {shown.stderr}"
+told = html.unescape(found[1])
+assert told.endswith("all held"), told
+print(told)
