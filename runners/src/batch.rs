@@ -211,7 +211,7 @@ impl Session for BatchSession<'_> {
         };
         self.decoder = Some(launch.decoder);
         Ok(Step {
-            action: Action::Start(launch.spec),
+            action: Action::Start(launch.spec.into()),
             events: launch.events,
         })
     }

@@ -100,7 +100,7 @@ pub struct Step {
 }
 
 pub enum Action {
-    Start(Spec),
+    Start(Box<Spec>),
     /// The process that is running has been given the request.
     Continue,
     /// No process is needed, and the events are the whole answer.

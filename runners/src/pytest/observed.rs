@@ -256,7 +256,7 @@ impl Session for ObservedSession<'_> {
                 .env("SHARDWATCH_OBSERVER", folder.path.as_str());
         }
         Ok(Step {
-            action: Action::Start(spec.channel(Channel::Named(folder.file("events")))),
+            action: Action::Start(spec.channel(Channel::Named(folder.file("events"))).into()),
             events: Vec::new(),
         })
     }

@@ -144,7 +144,7 @@ impl<'a> PytestSession<'a> {
             .context("cannot tell pytest's controller of a new worker")?;
         self.run.history.borrow_mut().last_word = None;
         self.process = Some((conversation, node));
-        Ok(Action::Start(spec))
+        Ok(Action::Start(spec.into()))
     }
 
     fn run(&mut self, test: &Subject, next: Option<&Subject>, needs: &Needs) -> Result<Step> {

@@ -11,21 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PRELUDE = """
-const told = [];
-const tell = (...lines) => told.push(...lines);
-const find = (selector) => document.querySelector(selector);
-const rows = () => [...document.querySelectorAll("#rows .id")].map((cell) => cell.textContent);
-function check(what, found, wanted) {
-  if (JSON.stringify(found) !== JSON.stringify(wanted)) throw new Error(`${what}: ${JSON.stringify(found)}`);
-}
-function set(id, value) {
-  Object.assign(document.getElementById(id), { value }).dispatchEvent(new Event("input"));
-}
-function navigate(step) {
-  return new Promise((arrived) => { addEventListener("hashchange", arrived, { once: true }); step(); });
-}
-"""
+PRELUDE = Path(__file__).with_suffix(".js").read_text()
 ENDING = """
 .then(() => tell("all held"), (error) => tell(error.stack))
 .then(() => document.body.replaceChildren(`told:${told.join("\\n")}`));
