@@ -9,8 +9,8 @@ use std::time::Duration;
 use camino::Utf8Path;
 use regex::{Captures, Regex};
 use shardwatch_watchdog::{
-    CrashPipe, Frame, Process, ProcessId, Signal, Thread, catches_signal, clock, parse_signal,
-    signal_and_wake,
+    CrashPipe, Frame, Process, ProcessId, Signal, Termination, Thread, catches_signal, clock,
+    parse_signal, signal_and_wake,
 };
 
 const POLL: Duration = Duration::from_millis(20);
@@ -92,6 +92,15 @@ impl Dump {
             ("Floating", "FPE"),
         ];
         parse_signal(names.iter().find(|(start, _)| dump.starts_with(start))?.1)
+    }
+
+    /// How it died, if a crash has begun after the first `from` bytes of the file.
+    pub(crate) fn crash_since(&self, from: u64) -> Option<Termination> {
+        let has_crashed = self.read(from).contains(ANNOUNCEMENT);
+        has_crashed.then(|| {
+            self.fatal_signal(from)
+                .map_or(Termination::Lost, Termination::killed_by)
+        })
     }
 
     fn fatal_dump(&self, from: u64) -> String {

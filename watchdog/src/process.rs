@@ -103,6 +103,15 @@ impl Process {
             .position(|busy| thread.id == Some(busy.0))
     }
 
+    pub fn waits_for_a_child(&self) -> bool {
+        self.wait_channel.as_deref() == Some("do_wait")
+    }
+
+    /// Whether it has the same command, as a fork has.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        self.command == other.command
+    }
+
     pub fn is_busy(&self) -> bool {
         self.cores.is_some_and(|cores| cores >= BUSY_CORES)
     }

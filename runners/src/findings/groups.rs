@@ -30,11 +30,16 @@ pub(super) fn of<'a>(processes: &[&'a Process], main: Option<ProcessId>) -> Vec<
     for sightings in by_process {
         for (rank, mut sighting) in sightings.into_iter().enumerate() {
             let process = sighting.process;
-            let is_parent = processes
+            let mut children = processes
                 .iter()
-                .any(|other| other.parent == Some(process.id));
+                .filter(|other| other.parent == Some(process.id));
+            let is_parent = children.clone().next().is_some();
+            let has_work_of_its_own = sighting.site().is_some_and(|frame| frame.line.is_some())
+                || (!process.waits_for_a_child()
+                    && children.any(|child| child.is_copy_of(process)));
             // A shell or a launcher only waits for its children.
             if is_parent
+                && !has_work_of_its_own
                 && sighting.role >= Role::Main
                 && sighting.python.is_empty()
                 && Some(process.id) != main

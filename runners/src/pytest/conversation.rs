@@ -73,7 +73,6 @@ pub(super) struct Conversation {
     may_fail: bool,
     /// The session was ended early, and we have been told why.
     ended_early: bool,
-    is_piped: bool,
     status: Option<ExitStatus>,
     /// How long the file of stacks was when the worker was asked to exit.
     stacks_before_exit: u64,
@@ -109,7 +108,6 @@ impl Conversation {
             exiting: false,
             may_fail: false,
             ended_early: false,
-            is_piped: false,
             status: None,
             stacks_before_exit: 0,
         })
@@ -159,14 +157,10 @@ impl Conversation {
         if !self.exiting || !matches!(termination.code(), Some(0 | NO_TESTS)) {
             return termination;
         }
-        // A child that a fixture forked writes to the same file, so a dump counts only if there is
-        // reason to doubt.
-        let may_have_crashed = self.is_piped || self.status.is_none();
-        if may_have_crashed
-            && let Some(dump) = &self.dump
-            && let Some(signal) = dump.fatal_signal(self.stacks_before_exit)
+        if let Some(dump) = &self.dump
+            && let Some(crash) = dump.crash_since(self.stacks_before_exit)
         {
-            return Termination::killed_by(signal);
+            return crash;
         }
         match self.status.map(|status| status.code) {
             None | Some(NO_TESTS) => Termination::SUCCESS,
@@ -182,7 +176,6 @@ impl Conversation {
                     signal,
                     file: self.stacks.clone(),
                 });
-                self.is_piped = piped;
                 if piped {
                     let text = "tests' output goes straight to the reports, past the pipe or file that `command` sends it to";
                     events.push(Event::Note(text.into()));

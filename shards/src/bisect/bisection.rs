@@ -267,15 +267,19 @@ impl Bisection<'_> {
         let suspect = files
             .iter()
             .position(|file| has_place(ending) && *file == ending.unit);
+        let relations = [
+            Relation::SameProcess,
+            Relation::StillBeside,
+            Relation::Apart,
+        ];
+        let mut tiers = Vec::from(relations.map(within));
+        // A line may load every file before its first test.
+        if self.lane.line.is_some() && involved < files.len() {
+            tiers.push((0..files.len()).collect());
+        }
         let question = Question {
             suspect,
-            tiers: [
-                Relation::SameProcess,
-                Relation::StillBeside,
-                Relation::Apart,
-            ]
-            .map(within)
-            .into(),
+            tiers,
             witnessed: is_fresh.then(|| (0..involved).collect()),
             others: if is_failure(ending) {
                 Vec::new()

@@ -49,22 +49,29 @@ pub(super) struct Recorded {
 }
 
 /// The result to look for in the report folder. A run of a few tests, such as the printed `again:`
-/// line gives, stands back for the run before it if it has none. So does a run in which no test
-/// started.
+/// line gives, stands back for the run before it if it has none, or has only a failure that was
+/// not asked for. So does a run in which no test started.
 pub(super) fn find(folder: &Path, wanted: &Wanted) -> Result<Recorded> {
     let mut run = folder.to_owned();
     let mut recorded = in_one_run(&run, wanted)?;
+    let will_do = |recorded: &Recorded| {
+        let found = recorded.occurrence.as_ref();
+        found.is_some_and(|found| wanted.unit.is_some() || !is_failure(&found.ending))
+    };
     for before in earlier::runs(folder) {
         let stands_back = earlier::start_if_it_has_results(&run).is_none_or(|start| start.partial);
         let is_same_lane =
             journal::Reader::open(&before).is_ok_and(|reader| reader.split().0.lane == wanted.lane);
-        if recorded.occurrence.is_some() || !stands_back || !is_same_lane {
+        if will_do(&recorded) || !stands_back || !is_same_lane {
             break;
         }
-        recorded = Recorded {
+        let older = Recorded {
             earlier_run: Some(before.clone()),
             ..in_one_run(&before, wanted)?
         };
+        if recorded.occurrence.is_none() || will_do(&older) {
+            recorded = older;
+        }
         run = before;
     }
     Ok(recorded)

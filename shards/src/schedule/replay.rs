@@ -36,7 +36,13 @@ pub(super) enum Turn {
 }
 
 impl Replay {
-    pub(super) fn new(placements: Vec<Placement>) -> Self {
+    pub(super) fn new(mut placements: Vec<Placement>) -> Self {
+        // A unit that the earlier run has no place for starts after those before it.
+        let mut latest = 0.0;
+        for placement in &mut placements {
+            latest = placement.from.max(latest);
+            placement.from = latest;
+        }
         Self {
             placements,
             recorded_time: 0.0,

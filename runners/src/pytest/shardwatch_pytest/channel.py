@@ -24,6 +24,7 @@ Wrapper = Generator[None, Any, None]
 
 STACK_SIGNAL = signal.SIGRTMIN + 7
 PR_SET_PTRACER = 0x59616D61
+STANDARD_ERROR = 2
 HIGH_DESCRIPTOR = 700
 SPARE_DESCRIPTORS = 32
 
@@ -79,6 +80,7 @@ class Channel:
         self._crashes = open_crash_pipe(os.path.join(folder, "crashes")) or self._stacks
         faulthandler.register(STACK_SIGNAL, self._stacks)
         self.catch_crashes()
+        os.register_at_fork(after_in_child=self._leave_crash_pipe)
         allow_debuggers()
 
     def catch_crashes(self) -> None:
@@ -87,6 +89,14 @@ class Channel:
         pytest points them elsewhere at times.
         """
         faulthandler.enable(self._crashes)
+
+    def _leave_crash_pipe(self) -> None:
+        """A forked child must die at once. While it waited, another of its threads
+        could exit, and its parent would see a success.
+        """
+        self._crashes = STANDARD_ERROR
+        if faulthandler.is_enabled():
+            self.catch_crashes()
 
     def encode(self, message: object) -> bytes:
         return self._encode(message).encode("utf-8", "replace") + b"\n"

@@ -18,7 +18,7 @@ use shardwatch_watchdog::Host;
 use shardwatch_watchdog::clock::Instant;
 
 use self::measure::{Measurement, Tester};
-use self::symptom::{Finding, Mark, Symptom};
+use self::symptom::{Finding, Mark, NO_SUCH_TEST, Symptom};
 use self::work_tree::WorkTree;
 use super::options::{CommitOptions, Options, Progress};
 use super::report::{Answer, AnswerKind, Ending};
@@ -28,6 +28,10 @@ use crate::selection;
 
 /// The fewest samples of a test's time at each commit.
 const SAMPLES: usize = 5;
+/// How often the answer must be red again, and each parent not. A test that is red by chance, at
+/// whatever rate, gets through both about once in a hundred times.
+const LOOKS_AT_THE_ANSWER: usize = 2;
+const LOOKS_AT_A_PARENT: usize = 6;
 
 /// Bisects from `--good` to `HEAD`, and leaves the report in `bisect.json` however that ends.
 pub fn run_over_commits(
@@ -64,6 +68,8 @@ pub fn run_over_commits(
         tester,
         slower: commits.slower,
         repeat: options.tries.max(if commits.slower { SAMPLES } else { 1 }),
+        builds_from_nothing: false,
+        test_is_new: false,
         answer: Answer::new(AnswerKind::Inconclusive, ""),
         show,
     };
@@ -167,6 +173,10 @@ struct Search<'a> {
     tester: Tester<'a>,
     slower: bool,
     repeat: usize,
+    /// What one commit's build leaves has been seen to mislead at another.
+    builds_from_nothing: bool,
+    /// The answer's parent has no such test.
+    test_is_new: bool,
     /// All but the verdict and its reason.
     answer: Answer,
     show: &'a mut dyn FnMut(Progress<'_>),
@@ -181,9 +191,13 @@ impl Search<'_> {
             return Ok((AnswerKind::NotReproduced, "nothing is red at HEAD, without your uncommitted changes; if it comes only sometimes, raise --tries".into()));
         }
         self.tester.lane.timeouts.evidence = Duration::ZERO;
-        let at_good = self
-            .measure_end(good, false)
-            .context("the tests cannot run at --good")?;
+        let cannot_run = "the tests cannot run at --good";
+        let mut at_good = self.measure_end(good, false).context(cannot_run)?;
+        if !self.slower && self.tester.build.is_some() && Symptom::red(&at_good, &at_bad).is_none()
+        {
+            self.builds_from_nothing = true;
+            at_good = self.measure_end(good, false).context(cannot_run)?;
+        }
         let symptom = match (
             self.slower,
             Symptom::red(&at_good, &at_bad),
@@ -197,7 +211,7 @@ impl Search<'_> {
                 ));
             }
             (false, ..) => {
-                let reason = "it is red at --good too; choose an older commit, or see whether the tests use code from outside the clone, as with an editable install";
+                let reason = "it is red at --good too; choose an older commit, or see whether the tests use code from outside the clone, as with an editable install or an absolute path";
                 return Ok((AnswerKind::Inconclusive, reason.into()));
             }
         };
@@ -231,7 +245,12 @@ impl Search<'_> {
             ));
         }
         self.answer.commit = self.answer.commits.pop();
-        Ok((AnswerKind::Found, format!("{title} brought {what}")))
+        let caveat = if self.test_is_new {
+            ", or only the test: its parent has none of that name"
+        } else {
+            ""
+        };
+        Ok((AnswerKind::Found, format!("{title} brought {what}{caveat}")))
     }
 
     fn note_symptom(&mut self, symptom: &Symptom, at_bad: &Measurement) {
@@ -252,7 +271,7 @@ impl Search<'_> {
             if !marked.insert(next.clone()) {
                 return Ok(());
             }
-            let finding = self.try_commit(symptom, &next)?;
+            let finding = self.try_commit(symptom, &next, self.repeat)?;
             next = self
                 .host
                 .block_on(self.tree.mark(&next, finding.mark.word()))?;
@@ -261,12 +280,18 @@ impl Search<'_> {
 
     /// Tries the commit and its parents afresh, and says what speaks against it.
     fn doubt(&mut self, symptom: &Symptom, commit: &str) -> Result<Option<String>> {
-        let own = self.try_commit(symptom, commit)?;
-        if own.mark != Mark::Bad {
-            return Ok(Some(format!("a second look there gave {}", own.why)));
+        let mut own = self.try_commit(symptom, commit, self.repeat)?;
+        for _ in 1..LOOKS_AT_THE_ANSWER {
+            if own.mark == Mark::Bad && !self.slower {
+                own = self.try_commit(symptom, commit, self.repeat)?;
+            }
         }
+        if own.mark != Mark::Bad {
+            return Ok(Some(format!("another look there gave {}", own.why)));
+        }
+        let looks = if self.slower { 1 } else { LOOKS_AT_A_PARENT };
         for parent in self.host.block_on(self.tree.parents(commit))? {
-            let before = self.try_commit(symptom, &parent)?;
+            let before = self.try_commit(symptom, &parent, self.repeat * looks)?;
             if before.mark != Mark::Good
                 || (self.slower && !is_slower(&before.seconds, &own.seconds))
             {
@@ -275,14 +300,23 @@ impl Search<'_> {
                     before.why, own.why
                 )));
             }
+            self.test_is_new |= before.why == NO_SUCH_TEST;
         }
         Ok(None)
+    }
+
+    fn check_out(&self, commit: &str) -> Result<()> {
+        self.host.block_on(self.tree.check_out(commit))?;
+        if self.builds_from_nothing {
+            self.host.block_on(self.tree.clean())?;
+        }
+        Ok(())
     }
 
     /// The tests at one end of the range, where they must be able to run.
     fn measure_end(&mut self, commit: &str, is_head: bool) -> Result<Measurement> {
         let began = Instant::now();
-        self.host.block_on(self.tree.check_out(commit))?;
+        self.check_out(commit)?;
         self.tester.build()?;
         let measurement = self.tester.measure(self.repeat, is_head, &|_| false)?;
         let mut counts = Counts::default();
@@ -293,12 +327,12 @@ impl Search<'_> {
         Ok(measurement)
     }
 
-    fn try_commit(&mut self, symptom: &Symptom, commit: &str) -> Result<Finding> {
+    fn try_commit(&mut self, symptom: &Symptom, commit: &str, repeat: usize) -> Result<Finding> {
         let began = Instant::now();
-        self.host.block_on(self.tree.check_out(commit))?;
+        self.check_out(commit)?;
         let measured = self.tester.build().and_then(|()| {
             self.tester
-                .measure(self.repeat, false, &|result| symptom.is_shown_by(result))
+                .measure(repeat, false, &|result| symptom.is_shown_by(result))
         });
         let finding = match measured {
             Ok(measurement) => symptom.at(&measurement),

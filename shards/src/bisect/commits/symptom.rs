@@ -7,6 +7,8 @@ use shardwatch_reports::{median, text};
 use super::measure::Measurement;
 use crate::bisect::report::noun;
 
+pub(super) const NO_SUCH_TEST: &str = "it has no such test";
+
 pub(super) enum Symptom {
     Red(Finished),
     /// A test, and its median seconds at the good commit and at the bad one.
@@ -123,9 +125,7 @@ impl Symptom {
                     .any(|samples| samples[0].unit == test.unit);
             return match self {
                 Self::Red(_) if is_of_unit => Finding::new(Mark::Good, "no such trouble"),
-                Self::Red(_) if commit.lacks(test) => {
-                    Finding::new(Mark::Good, "it has no such test")
-                }
+                Self::Red(_) if commit.lacks(test) => Finding::new(Mark::Good, NO_SUCH_TEST),
                 _ => Finding::new(Mark::Skip, "the test did not run"),
             };
         };

@@ -117,6 +117,13 @@ impl<'a> WorkTree<'a> {
         .map(drop)
     }
 
+    /// Removes all that git does not track.
+    pub(super) async fn clean(&self) -> Result<()> {
+        self.lines(&self.path, &["clean", "--quiet", "--force", "-d", "-x"])
+            .await
+            .map(drop)
+    }
+
     /// The commit to try next.
     pub(super) async fn start(&self, bad: &str, good: &str) -> Result<String> {
         self.lines(

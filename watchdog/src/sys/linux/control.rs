@@ -188,7 +188,15 @@ impl ChildExits {
         )?))
     }
 
+    /// Takes the pending news of a child. If that is the stop of a traced thread, returns the
+    /// thread and its signal.
+    pub(super) fn take_trap(&self) -> Option<(Pid, i32)> {
+        let info = self.0.read_signal().ok()??;
+        (info.ssi_code == libc::CLD_TRAPPED).then_some((info.ssi_pid as Pid, info.ssi_status))
+    }
+
     /// Sleeps until a child ends or stops, one of the `others` can be read, or the time is `due`.
+    /// `take_trap` must follow.
     pub(super) fn wait<'a>(
         &'a self,
         others: impl Iterator<Item = BorrowedFd<'a>>,
@@ -204,7 +212,7 @@ impl ChildExits {
             PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX)
         });
         match poll(&mut fds, timeout) {
-            Ok(_) | Err(Errno::EINTR) => Ok(self.0.read_signal().map(drop)?),
+            Ok(_) | Err(Errno::EINTR) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }

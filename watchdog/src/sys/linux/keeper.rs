@@ -75,7 +75,7 @@ fn obey(mut socket: &UnixStream) -> io::Result<bool> {
         if !open {
             return Ok(false);
         }
-        let is_busy = charge.is_occupied && charge.attend();
+        let is_busy = charge.is_occupied && charge.attend(&alarm);
         let mut lines = String::new();
         for news in charge.tracer.news.drain(..) {
             lines += &(serde_json::to_string(&news)? + "\n");
@@ -85,6 +85,7 @@ fn obey(mut socket: &UnixStream) -> io::Result<bool> {
         if !is_busy {
             let (crash_pipe, due) = charge.tracer.wanted();
             alarm.wait([socket.as_fd()].into_iter().chain(crash_pipe), due)?;
+            charge.tracer.note_trap(alarm.take_trap());
         }
     }
 }
@@ -107,9 +108,13 @@ impl Charge {
     }
 
     /// Deals with the stops and exits that have come, and says whether more may be waiting.
-    fn attend(&mut self) -> bool {
+    fn attend(&mut self, alarm: &control::ChildExits) -> bool {
         for _ in 0..MOST_AT_ONCE {
-            match control::reap(None) {
+            let reaped = control::reap(None);
+            if matches!(reaped, Reaped::Stopped(..) | Reaped::Ended(..)) {
+                self.tracer.note_trap(alarm.take_trap());
+            }
+            match reaped {
                 Reaped::Stopped(thread, status) => self.tracer.note_stop(thread, status),
                 Reaped::Ended(pid, termination) => {
                     let termination = self.tracer.note_exit(pid, termination);

@@ -10,7 +10,7 @@ use crate::stack::Fault;
 use crate::sys::linux::inspect::{self, Pid, has_signal};
 use crate::sys::linux::signals::signal_of;
 
-const FATAL: [i32; 7] = [
+pub(super) const FATAL: [i32; 7] = [
     libc::SIGSEGV,
     libc::SIGBUS,
     libc::SIGILL,
@@ -44,10 +44,6 @@ impl Follower {
             Pause::Signal(signal) if FATAL.contains(&signal) => self
                 .look_at_fault(thread, signal)
                 .unwrap_or(Finding::Nothing),
-            Pause::Signal(signal) => {
-                ptrace::undo_interruption(thread, || is_ignored(thread, signal));
-                Finding::Nothing
-            }
             Pause::Exec => match self.programs.kind_of(thread) {
                 Kind::Plain => {
                     ptrace::set_options(thread, ptrace::THREADS);
@@ -59,7 +55,9 @@ impl Follower {
                 }
                 kind => Finding::Program(kind, programs::name_of(&format!("/proc/{thread}/exe"))),
             },
-            Pause::GroupStop | Pause::Interrupt | Pause::Birth => Finding::Nothing,
+            Pause::Signal(_) | Pause::GroupStop | Pause::Interrupt | Pause::Birth => {
+                Finding::Nothing
+            }
         }
     }
 
@@ -93,7 +91,7 @@ impl Follower {
     }
 }
 
-fn is_ignored(thread: Pid, signal: i32) -> bool {
+pub(super) fn is_ignored(thread: Pid, signal: i32) -> bool {
     inspect::status(thread).is_some_and(|status| {
         has_signal(status.sigign, signal)
             || (IGNORED_BY_DEFAULT.contains(&signal) && !has_signal(status.sigcgt, signal))

@@ -4,6 +4,7 @@
 //! reads their registers. All that can block or take long is left to a helper under a deadline.
 
 mod crash_pipe;
+mod escapes;
 mod follower;
 mod helper;
 mod programs;

@@ -28,8 +28,15 @@ const WRAPPERS: [&str; 14] = [
     "uv",
     "zsh",
 ];
-/// They stand between the kernel and a program, so the stacks would be theirs.
-const CHECKERS: [&str; 4] = ["compute-sanitizer", "memcheck-", "qemu-", "valgrind"];
+/// They stand between the kernel and a program, so the stacks would be theirs. The loader hides what it
+/// starts, which may check for leaks.
+const CHECKERS: [&str; 5] = [
+    "compute-sanitizer",
+    "ld-linux",
+    "memcheck-",
+    "qemu-",
+    "valgrind",
+];
 
 /// Those that do not call `ptrace` from their own file.
 const DEBUGGERS: [&str; 3] = ["eu-stack", "lldb", "py-spy"];

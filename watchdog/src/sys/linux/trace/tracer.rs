@@ -4,10 +4,13 @@ use std::collections::{HashSet, VecDeque};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use nix::libc;
+
 use super::crash_pipe::CrashListener;
-use super::follower::{Finding, Follower};
+use super::escapes::Escapes;
+use super::follower::{self, FATAL, Finding, Follower};
 use super::programs::Kind;
-use super::ptrace::{self, Pause};
+use super::ptrace::{self, Interruption, Pause};
 use super::taking::{Occasion, STOP_WAIT, Taking};
 use crate::spec::Spec;
 use crate::stack::Fault;
@@ -18,6 +21,12 @@ use crate::tree_event::Tracing;
 
 /// A test may have its children crash on purpose, and must not be slowed without end for that.
 const MOST_CRASHES_OF_CHILDREN: usize = 8;
+/// Each signal waits for us, and each call that is started again takes longer. Past these counts a
+/// tree is let go.
+const MOST_SIGNALS: usize = 200;
+const MOST_RESTARTED_CALLS: usize = 2;
+/// How long a crashed thread gets to end its process before the others run again.
+const DEATH_WAIT: Duration = Duration::from_millis(800);
 const SEARCH_POLL: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
@@ -42,7 +51,12 @@ struct TreeState {
     crashes_of_children: usize,
     /// The signal that the command itself was about to die of.
     fatal_signal: Option<Signal>,
+    escapes: Escapes,
     handover: Option<Handover>,
+    signals: usize,
+    restarted_calls: usize,
+    /// The other threads of processes that have crashed, and until when each is held.
+    bystanders: VecDeque<(Instant, Pid, Pause)>,
 }
 
 /// A debugger that is held at its start until we have let go of every other thread.
@@ -90,10 +104,19 @@ impl Tracer {
         });
     }
 
+    /// Takes what SIGCHLD has said of a stop.
+    pub(in crate::sys::linux) fn note_trap(&mut self, trap: Option<(Pid, i32)>) {
+        if let Some((thread, signal)) = trap {
+            self.tree.escapes.note_trap(thread, signal);
+        }
+    }
+
     pub(in crate::sys::linux) fn note_stop(&mut self, thread: Pid, wait_status: i32) {
         let pause = Pause::of(wait_status);
-        if pause == Pause::Interrupt {
-            ptrace::undo_interruption(thread, || true);
+        match pause {
+            Pause::Interrupt => drop(ptrace::undo_interruption(thread, || true)),
+            Pause::Signal(signal) => self.note_signal(thread, signal),
+            _ => {}
         }
         if let Some(handover) = &mut self.tree.handover {
             handover.awaited.remove(&thread);
@@ -130,7 +153,32 @@ impl Tracer {
         }
     }
 
+    /// Keeps a signal from doing more to a traced thread than it would to another.
+    fn note_signal(&mut self, thread: Pid, signal: i32) {
+        if FATAL.contains(&signal) {
+            self.tree.escapes.spare(thread);
+        }
+        match ptrace::undo_interruption(thread, || follower::is_ignored(thread, signal)) {
+            Interruption::None => {}
+            Interruption::Undone => self.tree.restarted_calls += 1,
+            Interruption::CutShort => self.tell(Tracing::Disturbed(
+                "tracing let an ignored signal cut a program's input or output short".into(),
+            )),
+        }
+        self.tree.signals += usize::from(signal != libc::SIGCHLD);
+        let is_too_much =
+            self.tree.signals > MOST_SIGNALS || self.tree.restarted_calls > MOST_RESTARTED_CALLS;
+        if is_too_much && std::mem::take(&mut self.tree.is_following) {
+            self.tell(Tracing::GivenUp(
+                "it gets so many signals that tracing would slow it".into(),
+            ));
+        }
+    }
+
     fn note_crash(&mut self, pid: Pid, fault: Fault, pause: Option<Pause>) {
+        if let Some(signal) = &fault.signal {
+            self.tree.escapes.doom(fault.thread, signal.clone());
+        }
         if pid == self.tree.root {
             self.tree.fatal_signal = self.tree.fatal_signal.take().or(fault.signal.clone());
         } else {
@@ -177,6 +225,8 @@ impl Tracer {
         termination: Termination,
     ) -> Termination {
         self.follower.forget(thread);
+        self.tree.escapes.note_exit(thread, &termination);
+        self.tree.bystanders.retain(|(_, held, _)| *held != thread);
         if let Some(taking) = &mut self.tree.taking {
             taking.note_exit(thread);
         }
@@ -193,11 +243,19 @@ impl Tracer {
         self.tree
             .fatal_signal
             .take()
+            .or(self.tree.escapes.signal.take())
             .map_or(termination, Termination::killed_by)
     }
 
     /// Does whatever has become possible.
     pub(in crate::sys::linux) fn advance(&mut self) {
+        while let Some((_, thread, pause)) = self
+            .tree
+            .bystanders
+            .pop_front_if(|(until, ..)| Instant::now() >= *until)
+        {
+            self.release(thread, pause);
+        }
         let is_ready = |handover: &mut Handover| {
             handover.awaited.is_empty() || Instant::now() >= handover.deadline
         };
@@ -226,7 +284,8 @@ impl Tracer {
     }
 
     fn finish(&mut self, taking: Taking) {
-        let is_crash = taking.occasion.fault.is_some();
+        let at_fault = taking.occasion.fault.as_ref().map(|fault| fault.thread);
+        let is_crash = at_fault.is_some();
         let (answers, held) = taking.finish();
         let faults = answers
             .iter()
@@ -244,13 +303,23 @@ impl Tracer {
                 "a program took the tracing for a debugger, and stopped at a breakpoint".into(),
             ));
         }
-        // The thread at fault is first, so that no other runs on without it.
         for (thread, pause) in held {
-            if self.tree.is_following {
-                ptrace::resume(thread, pause);
+            // Untraced, they would be dead by now. They must not finish their test, or exit.
+            if is_crash && at_fault != Some(thread) {
+                self.tree
+                    .bystanders
+                    .push_back((Instant::now() + DEATH_WAIT, thread, pause));
             } else {
-                ptrace::detach(thread, pause);
+                self.release(thread, pause);
             }
+        }
+    }
+
+    fn release(&self, thread: Pid, pause: Pause) {
+        if self.tree.is_following {
+            ptrace::resume(thread, pause);
+        } else {
+            ptrace::detach(thread, pause);
         }
     }
 
@@ -259,16 +328,16 @@ impl Tracer {
         if let Some(taking) = &self.tree.taking {
             return (None, Some(taking.due()));
         }
-        match self.tree.listener.as_ref().map(CrashListener::descriptor) {
-            Some(None) => (None, Some(Instant::now() + SEARCH_POLL)),
-            Some(descriptor) => (descriptor, None),
-            None => (
-                None,
-                self.tree
-                    .handover
-                    .as_ref()
-                    .map(|handover| handover.deadline),
-            ),
-        }
+        let descriptor = self.tree.listener.as_ref().map(CrashListener::descriptor);
+        let is_searching = matches!(descriptor, Some(None));
+        let times = [
+            is_searching.then(|| Instant::now() + SEARCH_POLL),
+            self.tree
+                .handover
+                .as_ref()
+                .map(|handover| handover.deadline),
+            self.tree.bystanders.front().map(|(until, ..)| *until),
+        ];
+        (descriptor.flatten(), times.into_iter().flatten().min())
     }
 }
