@@ -62,7 +62,7 @@ def race(name: str, rounds: int) -> str:
     seconds = [f"{median(pair[side][0] for pair in pairs[1:]):.2f}s" for side in (0, 1)]
     spread = f"{min(wall):.2f} to {max(wall):.2f}"
     ratios = f"wall {median(wall):.2f} ({spread})  CPU {median(cpu):.2f}"
-    return f"{name:13} {ratios}  {' against '.join(seconds)}"
+    return f"{name:15} {ratios}  {' against '.join(seconds)}"
 
 
 def main() -> None:

@@ -129,6 +129,29 @@ def long_file(folder: Path) -> Race:
     return Race(ours, [*PYTEST, "-q", "-n", "4", "tests"], folder)
 
 
+def against_untraced(race: Race) -> Race:
+    """A lane against itself with `crash-stacks = false`."""
+    config = race.folder / "ci-config.toml"
+    traced = config.read_text()
+    untraced = traced.replace("lanes.gpu", "lanes.untraced")
+    config.write_text(f"{traced}{untraced}crash-stacks = false\n")
+    return Race(
+        [*race.ours, "--lane", "gpu"], [*race.ours, "--lane", "untraced"], race.folder
+    )
+
+
+def traced_commands(folder: Path) -> Race:
+    return against_untraced(commands(folder))
+
+
+def traced_rust(folder: Path) -> Race:
+    return against_untraced(rust_tests(folder))
+
+
+def traced_pytest(folder: Path) -> Race:
+    return against_untraced(pytest_files(folder))
+
+
 RACES = {
     race.__name__: race
     for race in (
@@ -140,5 +163,8 @@ RACES = {
         commands,
         ctest_line,
         long_file,
+        traced_commands,
+        traced_rust,
+        traced_pytest,
     )
 }
