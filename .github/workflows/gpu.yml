@@ -73,6 +73,9 @@ jobs:
     runs-on: ${{ vars.GPU_RUNNER || 'ubuntu-latest' }}
     # Above the lane's lane-timeout of 20m plus the downloads, so that shardwatch ends the run and not GitHub.
     timeout-minutes: 35
+    env:
+      # With this, the probes' tests fail if they find no GPU.
+      GPU_RUNNER: ${{ vars.GPU_RUNNER }}
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}

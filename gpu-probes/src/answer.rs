@@ -8,6 +8,13 @@ use serde::{Deserialize, Serialize};
 pub struct Device {
     pub name: String,
     pub driver: String,
+    /// NVIDIA's own number for its driver.
+    pub driver_version: Option<String>,
+    /// Vulkan only. It stays the same when the device's index shifts.
+    pub uuid: Option<String>,
+    /// Whether it serves only one process at a time.
+    #[serde(rename = "exclusive")]
+    pub is_exclusive: bool,
     /// CUDA only.
     pub compute_capability: Option<String>,
     /// In bytes. CUDA tells it only to a proof, and some Vulkan drivers never.
@@ -48,6 +55,8 @@ impl fmt::Display for Health {
 pub struct Failure {
     pub health: Health,
     pub reason: String,
+    /// The device is taken or recovering, which may pass.
+    pub is_busy: bool,
 }
 
 impl Failure {
@@ -55,6 +64,7 @@ impl Failure {
         Self {
             health,
             reason: reason.into(),
+            is_busy: false,
         }
     }
 }

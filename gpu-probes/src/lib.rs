@@ -8,6 +8,8 @@
 
 mod answer;
 mod cuda;
+mod hip;
+mod library;
 mod pattern;
 mod vulkan;
 
@@ -21,14 +23,18 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "kebab-case")]
 pub enum Api {
     Cuda,
+    Hip,
     Vulkan,
 }
 
 impl Api {
+    pub const ALL: [Self; 3] = [Self::Cuda, Self::Hip, Self::Vulkan];
+
     /// The devices that this process can see. There is at least one.
     pub fn list(self) -> Result<Vec<Device>, Failure> {
         let devices = match self {
             Self::Cuda => cuda::list(),
+            Self::Hip => hip::list(),
             Self::Vulkan => vulkan::list(),
         }?;
         if devices.is_empty() {
@@ -42,6 +48,7 @@ impl Api {
     pub fn prove(self, index: usize, seed: u32) -> Result<Device, Failure> {
         match self {
             Self::Cuda => cuda::prove(index, seed),
+            Self::Hip => hip::prove(index, seed),
             Self::Vulkan => vulkan::prove(index, seed),
         }
     }
@@ -51,6 +58,7 @@ impl fmt::Display for Api {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Cuda => "CUDA",
+            Self::Hip => "HIP",
             Self::Vulkan => "Vulkan",
         })
     }

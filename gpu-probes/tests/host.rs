@@ -4,7 +4,7 @@ use shardwatch_gpu_probes::{Api, CudaCode, Health};
 
 #[test]
 fn a_device_that_is_not_there_is_never_broken() {
-    for api in [Api::Cuda, Api::Vulkan] {
+    for api in Api::ALL {
         let failure = api.prove(9999, 1).unwrap_err();
         assert!(
             matches!(failure.health, Health::Absent | Health::Refused),

@@ -7,7 +7,7 @@ use shardwatch_gpu_probes::Api;
 
 #[test]
 #[ignore = "needs a Vulkan device: run `cargo xtask ci --lane gpu`"]
-fn every_device_moves_bytes() {
+fn every_device_computes() {
     for proved in common::prove_all(Api::Vulkan) {
         assert!(!proved.name.is_empty(), "{proved:?}");
     }

@@ -80,9 +80,9 @@ impl Outcome {
         matches!(self, Self::Hang | Self::Crash) || self.poisons_process()
     }
 
-    /// Whether the device may have caused it, or been harmed by it.
+    /// Whether the device may have caused it, or be unfit for the next test.
     pub fn casts_doubt_on_device(self) -> bool {
-        matches!(self, Self::Hang | Self::Crash | Self::DeviceFault)
+        self.ends_process()
     }
 
     /// Whether nothing that the process does afterwards can be believed.

@@ -72,6 +72,8 @@ pub enum Record {
         rule: usize,
     },
     Note(Note),
+    /// A device has passed its first probe.
+    Device(DeviceFacts),
     /// No further test will run.
     Stopped {
         reason: String,
@@ -139,6 +141,16 @@ pub struct Start {
     /// take.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub narrowed: Vec<String>,
+}
+
+/// What a built-in probe has found out about a device.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceFacts {
+    pub id: String,
+    pub name: String,
+    pub driver: String,
+    pub driver_version: Option<String>,
+    pub uuid: Option<String>,
 }
 
 /// A user's own test line.

@@ -109,6 +109,7 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
             "commit": identity.and_then(Identity::commit),
             "machine": identity.map(|identity| &identity.machine),
             "selection": identity.map(|identity| &identity.selection),
+            "devices": shard.devices,
             "fingerprint": shard.start.fingerprint,
             "seconds": shard.seconds,
             "ended": shard.ended,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::attempts::{Place, TestState};
-use crate::record::{Finished, Note, NoteKind, Record, Start, is_session};
+use crate::record::{DeviceFacts, Finished, Note, NoteKind, Record, Start, is_session};
 use crate::{Outcome, text};
 
 /// Evidence kept whole in one run's reports. GitLab refuses JUnit over 30 MB.
@@ -30,6 +30,7 @@ pub(crate) struct ShardState {
     pub start: Start,
     pub stopped: Option<String>,
     pub ended: bool,
+    pub devices: Vec<DeviceFacts>,
     pub seconds: f64,
     /// The span that each slot is in.
     open: BTreeMap<usize, usize>,
@@ -156,6 +157,7 @@ impl Run {
             Record::Note(note) => {
                 self.notes.insert(note);
             }
+            Record::Device(device) => self.shards[index].devices.push(device),
             Record::Stopped { reason } => {
                 self.shards[index].stopped.get_or_insert(reason);
             }
@@ -183,6 +185,7 @@ impl Run {
             start,
             stopped: None,
             ended: false,
+            devices: Vec::new(),
             seconds: 0.0,
             open: BTreeMap::new(),
         });

@@ -34,7 +34,7 @@ pub(crate) enum Input {
     /// The time of a `WakeAt` has come.
     Wake,
     Reply(SlotId, Reply),
-    Probed(ProbeOrder, Result<(), Failure>),
+    Probed(ProbeOrder, Result<Proof, Failure>),
 }
 
 /// Effects are carried out in order, so a result is on disk before its process is ended.
@@ -133,7 +133,17 @@ pub(crate) struct ProbeOrder {
     pub device: DeviceIndex,
     /// The slot whose trouble called for it. With none, no worker is running.
     pub slot: Option<SlotId>,
+    /// Other workers are on the device, and may be holding its memory.
+    pub has_neighbours: bool,
     pub ordered_at: Instant,
+}
+
+/// How a device has passed a probe.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Proof {
+    AtOnce,
+    /// It was of no use at first, so it may not have been when tests skipped on it.
+    AfterRecovery,
 }
 
 /// A result, and the attempt that it came from.

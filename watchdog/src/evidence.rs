@@ -125,6 +125,7 @@ impl Snapshot {
                 !process.is_held,
                 !process.is_busy(),
                 Some(process.id) != main,
+                process.is_a_cleaner(),
             )
         });
         processes

@@ -56,6 +56,13 @@ impl Meter {
         breach
     }
 
+    /// Whether the tree holds more than two thirds of the memory that it may.
+    pub fn is_near_memory_limit(&self, tree: &Tree<'_>) -> bool {
+        self.limits
+            .bytes
+            .is_some_and(|limit| tree.resident_bytes() > limit / 3 * 2)
+    }
+
     async fn measure(&self, tree: &Tree<'_>) -> Option<Breach> {
         let limit = self.limits.processes;
         if let Some(found) = tree.processes_above(limit) {

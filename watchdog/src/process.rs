@@ -11,6 +11,8 @@ use crate::stack::{Fault, NativeStacks, Thread};
 const BUSY_CORES: f64 = 0.1;
 
 const CRASHED: &str = "crashed";
+/// In the command line of `multiprocessing`'s resource tracker, and of joblib's.
+pub(crate) const CLEANER_MARK: &str = ".resource_tracker import main";
 
 /// The system's id of a process or a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
@@ -101,6 +103,11 @@ impl Process {
         self.busy_threads
             .iter()
             .position(|busy| thread.id == Some(busy.0))
+    }
+
+    /// Whether it only waits to clean up after the others.
+    pub fn is_a_cleaner(&self) -> bool {
+        self.command.contains(CLEANER_MARK)
     }
 
     pub fn waits_for_a_child(&self) -> bool {

@@ -25,9 +25,14 @@ impl Code {
         matches!(self.0, 34 | 35 | 46 | 100..=102 | 209 | 221..=223 | 800..=804)
     }
 
-    /// The device is taken (46) or hidden (101), or the driver is badly installed (802 to 804).
+    /// The device is taken or hidden (101), or the driver is badly installed (802 to 804).
     pub fn is_machine_trouble(self) -> bool {
-        matches!(self.0, 46 | 101 | 802..=804)
+        self.is_busy() || matches!(self.0, 101 | 802..=804)
+    }
+
+    /// Another process has the device to itself (46), or MPS cannot take a client (805 to 809).
+    pub(crate) fn is_busy(self) -> bool {
+        matches!(self.0, 46 | 805..=809)
     }
 
     /// The machine has no driver, or no device, that could be used.
@@ -35,7 +40,7 @@ impl Code {
         matches!(self.0, 34 | 35 | 100 | 102)
     }
 
-    pub(super) fn health(self) -> Health {
+    pub(crate) fn health(self) -> Health {
         match self.0 {
             100 => Health::Absent,
             _ if self.is_out_of_memory() => Health::OutOfMemory,

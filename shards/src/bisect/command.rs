@@ -10,6 +10,7 @@ use super::options::Options;
 use super::watch::Watch;
 use crate::config::Lane;
 use crate::execute::{Observer, Surroundings, supervise};
+use crate::probe::Roster;
 use crate::selection::{Pick, Tests};
 use crate::shell;
 
@@ -77,7 +78,7 @@ impl UserCommand {
             host,
             lane,
             runner: &self.runner,
-            devices: &[],
+            devices: &Roster::default(),
             stop,
             slots: 1,
             limits: Limits::NONE,

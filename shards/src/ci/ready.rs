@@ -1,8 +1,7 @@
 //! What comes between a run's plan and its first test: the build, and the first probes.
 
 use anyhow::Result;
-use shardwatch_gpu_probes::Health;
-use shardwatch_reports::record::{Finished, Note, NoteKind, Record};
+use shardwatch_reports::record::{DeviceFacts, Finished, Note, NoteKind, Record};
 use shardwatch_reports::{Outcome, text};
 use shardwatch_runners::{Preparation, Prepared, Runner, Scope, UnitId, Wanted};
 use shardwatch_watchdog::clock::Instant;
@@ -10,7 +9,7 @@ use shardwatch_watchdog::{Host, Reason, Stop};
 
 use crate::config::Lane;
 use crate::execute::{Observer, Update};
-use crate::probe;
+use crate::probe::{Prober, Roster};
 use crate::selection::{Pick, Tests};
 
 const BRIEF_ERROR_LINES: usize = 30;
@@ -28,8 +27,7 @@ pub(crate) struct Work<'a> {
 /// A lane whose tests can be started.
 pub(crate) struct Ready {
     pub runner: Box<dyn Runner>,
-    /// The ids of the usable devices.
-    pub devices: Vec<String>,
+    pub devices: Roster,
 }
 
 /// Builds the tests and probes the devices. `None` means that no test can run, and `stop` says why.
@@ -136,25 +134,39 @@ async fn usable_devices(
     lane: &Lane,
     stop: &Stop,
     observer: &mut Observer<'_>,
-) -> Result<Vec<String>> {
-    let findings = probe::examine(host, lane, stop).await;
+) -> Result<Roster> {
     let Some(settings) = &lane.devices else {
-        return Ok(Vec::new());
+        return Ok(Roster::default());
     };
+    let prober = Prober {
+        host,
+        lane,
+        settings,
+        stop,
+    };
+    let findings = prober.examine().await;
     if stop.get().is_some() {
-        return Ok(Vec::new());
+        return Ok(Roster::default());
     }
-    let healthy = findings
-        .iter()
-        .filter(|finding| finding.health == Health::Healthy);
-    let devices: Vec<_> = healthy.filter_map(|finding| finding.id.clone()).collect();
+    for finding in &findings {
+        if let (Some(id), Some(device)) = (finding.id.clone(), finding.device.clone()) {
+            observer(Update::Record(Record::Device(DeviceFacts {
+                id,
+                name: device.name,
+                driver: device.driver,
+                driver_version: device.driver_version,
+                uuid: device.uuid,
+            })))?;
+        }
+    }
+    let devices = Roster::new(&findings);
     let mut notes: Vec<_> = findings.iter().map(ToString::to_string).collect();
-    if devices.is_empty() && settings.required {
+    if devices.ids.is_empty() && settings.required {
         stop.set(Reason::plain(format!(
             "no usable device: {}",
             text::some_of(&notes, 2)
         )));
-    } else if devices.is_empty() {
+    } else if devices.ids.is_empty() {
         notes.push(
             "no usable device; running without one, since the lane has required = false".into(),
         );

@@ -52,10 +52,11 @@ impl<'de> Deserialize<'de> for Probe {
             .map(str::to_lowercase);
         match word.as_deref() {
             Some("cuda") => Ok(Self::Api(Api::Cuda)),
+            Some("hip") => Ok(Self::Api(Api::Hip)),
             Some("vulkan") => Ok(Self::Api(Api::Vulkan)),
             Some(other) if which::which(other).is_err() => Err(serde::de::Error::custom(format!(
                 "`{other}` is no installed command and no built-in probe{}",
-                hint(other, &["cuda", "vulkan"])
+                hint(other, &["cuda", "hip", "vulkan"])
             ))),
             _ => values::command(value)
                 .map(Self::Command)

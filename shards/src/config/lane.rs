@@ -108,16 +108,15 @@ impl Lane {
         self.timeouts.test_is_forced.then_some(self.timeouts.test)
     }
 
-    /// How many workers run at once on a machine with so many cores and usable devices.
-    pub(crate) fn slots(&self, cores: usize, devices: usize) -> usize {
-        match &self.devices {
-            _ if self.has_one_job() => 1,
-            Some(settings) if devices > 0 => self
-                .workers
-                .jobs
-                .unwrap_or(cores)
-                .min(devices * settings.jobs_per_device),
-            _ => self.workers.jobs.unwrap_or(cores.min(4)),
+    /// How many workers run at once on a machine with so many cores, whose devices have room for
+    /// `most_on_devices`. That is 0 if it has none.
+    pub(crate) fn slots(&self, cores: usize, most_on_devices: usize) -> usize {
+        if self.has_one_job() {
+            1
+        } else if most_on_devices > 0 {
+            self.workers.jobs.unwrap_or(cores).min(most_on_devices)
+        } else {
+            self.workers.jobs.unwrap_or(cores.min(4))
         }
     }
 

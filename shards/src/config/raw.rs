@@ -149,7 +149,7 @@ impl RawLane {
         let in_overrides = self
             .overrides
             .iter()
-            .map(|rule| (rule.get_ref().mistake(), rule.span()));
+            .map(|rule| (rule.get_ref().mistake(self.devices.is_some()), rule.span()));
         let in_expectations = self
             .expect
             .iter()
@@ -246,7 +246,7 @@ fn mistake_in(lane: &Lane, purpose: Purpose) -> Option<&'static str> {
         .as_ref()
         .is_some_and(asks_command_for_memory)
         .then_some(
-            "`min-free-memory` needs the \"cuda\" or \"vulkan\" probe; \
+            "`min-free-memory` needs the \"cuda\", \"hip\" or \"vulkan\" probe; \
          a command does not report memory",
         );
     if purpose == Purpose::LendSettings {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer};
 use shardwatch_reports::Outcome;
-use shardwatch_runners::{TestName, UnitId, sanitizers};
+use shardwatch_runners::{TestName, UnitId, device_errors, sanitizers};
 use shardwatch_watchdog::Signal;
 
 use super::pattern::Pattern;
@@ -26,13 +26,18 @@ pub(crate) struct Override {
     #[serde(default, deserialize_with = "values::count::<_, _, 0, 1000>")]
     retries: Option<usize>,
     alone: Option<bool>,
+    #[serde(default, deserialize_with = "values::count::<_, _, 1, 1024>")]
+    pub devices: Option<usize>,
     #[serde(default, deserialize_with = "values::env")]
     env: Vec<(String, String)>,
 }
 
 impl Override {
-    pub(super) fn mistake(&self) -> Option<&'static str> {
+    pub(super) fn mistake(&self, has_devices: bool) -> Option<&'static str> {
         match (&self.test, &self.marker) {
+            _ if self.devices.is_some() && !has_devices => {
+                Some("`devices` in an override needs the lane's [devices] table")
+            }
             (None, None) => Some("an override needs `test` or `marker`"),
             (_, Some(marker)) if marker.is_empty() || marker.contains([' ', '@', '(']) => {
                 Some("`marker` is one bare name, as in marker = \"slow\"")
@@ -214,6 +219,8 @@ pub(crate) struct TestRules<'a> {
     pub test_timeout: Option<Duration>,
     pub retries: usize,
     pub alone: bool,
+    /// How many devices it gets to itself.
+    pub devices: Option<usize>,
     /// What overrides add to the lane's.
     pub env: Variables,
     pub expect: Vec<&'a Expect>,
@@ -233,6 +240,7 @@ impl Rules {
             test_timeout: None,
             retries: self.retries,
             alone: false,
+            devices: None,
             env: Variables::new(),
             expect: Vec::new(),
             matched: Vec::new(),
@@ -243,6 +251,7 @@ impl Rules {
                 rules.test_timeout = rule.test_timeout.or(rules.test_timeout);
                 rules.retries = rule.retries.unwrap_or(rules.retries);
                 rules.alone = rule.alone.unwrap_or(rules.alone);
+                rules.devices = rule.devices.or(rules.devices);
                 rules.matched.push(index);
             }
         }
@@ -326,6 +335,7 @@ impl Rules {
             .iter()
             .filter_map(|rule| rule.output.clone())
             .chain(markers)
+            .chain(Regex::new(&device_errors::fault_pattern()).ok())
             .chain(sanitizers::patterns().filter_map(|pattern| Regex::new(pattern).ok()))
             .collect()
     }

@@ -181,7 +181,7 @@ impl<'a> Attendant<'a> {
             limits,
             ..
         } = *self.surroundings;
-        let first_device = Vec::from_iter(devices.first().map(|_| DeviceIndex(0)));
+        let first_device = Vec::from_iter(devices.ids.first().map(|_| DeviceIndex(0)));
         let setting = self
             .surroundings
             .setting(SlotId(0), &first_device, Rc::new([]))?;

@@ -12,6 +12,7 @@ use super::controller::Attendant;
 use super::supervisor::{Surroundings, supervise};
 use super::update::{Observer, Update};
 use crate::config::Lane;
+use crate::probe::Roster;
 use crate::schedule::{Assignment, Placement, Schedule, Settings, borrow};
 use crate::selection::{Pick, Tests};
 
@@ -20,8 +21,7 @@ pub(crate) struct LaneRun<'a> {
     pub host: &'a Host,
     pub lane: &'a Lane,
     pub runner: &'a dyn Runner,
-    /// The ids of the usable devices. Without any, slots are not tied to devices.
-    pub devices: &'a [String],
+    pub devices: &'a Roster,
     pub stop: &'a Stop,
     /// The instant from which the journal counts.
     pub origin: Instant,
@@ -80,17 +80,22 @@ pub(crate) async fn run_lane(
         placements.resize(assignments.len(), Placement::default());
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let jobs_per_device = match &lane.devices {
+        Some(settings) if !devices.has_exclusive_device => settings.jobs_per_device,
+        _ => 1,
+    };
     let slots = match &placements {
         Some(placements) => placements
             .iter()
             .map(|placement| placement.slot + 1)
             .max()
             .unwrap_or(0),
-        None => lane.slots(cores, devices.len()),
+        None => lane.slots(cores, devices.ids.len() * jobs_per_device),
     };
     let settings = Settings {
         slots,
-        devices,
+        devices: &devices.ids,
+        jobs_per_device,
         origin: run.origin,
         repeat: run.repeat,
         fail_fast: run.fail_fast,

@@ -22,7 +22,7 @@ use super::services::Services;
 use super::update::{self, Observer, Update};
 use super::worker::{Heard, Worker};
 use crate::config::{Lane, Variables};
-use crate::probe;
+use crate::probe::{Prober, Roster};
 use crate::protocol::{
     DeviceIndex, Effect, Input, Manner, Operation, Policy, ProbeOrder, Reply, SlotId,
 };
@@ -34,8 +34,7 @@ pub(crate) struct Surroundings<'a> {
     pub host: &'a Host,
     pub lane: &'a Lane,
     pub runner: &'a dyn Runner,
-    /// The ids of the usable devices.
-    pub devices: &'a [String],
+    pub devices: &'a Roster,
     pub stop: &'a Stop,
     pub slots: usize,
     /// For each worker's tree.
@@ -53,12 +52,8 @@ impl Surroundings<'_> {
         devices: &[DeviceIndex],
         watched: Rc<[regex::bytes::Regex]>,
     ) -> Result<WorkerSetting> {
-        let ids: Vec<_> = devices
-            .iter()
-            .map(|device| self.devices[device.0].clone())
-            .collect();
         let mut own_env = vec![("SHARDWATCH_SLOT".into(), slot.0.to_string())];
-        own_env.extend(probe::device_env(self.lane, &ids));
+        own_env.extend(self.devices.env(self.lane, devices));
         Ok(WorkerSetting {
             slot: slot.0,
             slots: self.slots,
@@ -427,12 +422,18 @@ impl<'a> Supervisor<'a, '_> {
             stop,
             ..
         } = *self.surroundings;
-        let id = &devices[order.device.0];
+        let settings = lane
+            .devices
+            .as_ref()
+            .expect("only a lane with devices has probes");
+        let prober = Prober {
+            host,
+            lane,
+            settings,
+            stop,
+        };
         self.waits.push(Box::pin(async move {
-            let answer = match order.slot {
-                Some(_) => probe::prove(host, lane, id, stop).await.map(drop),
-                None => probe::prove_when_idle(host, lane, id, stop).await,
-            };
+            let answer = devices.probe_again(prober, order).await;
             Completed::Input(Input::Probed(order, answer))
         }));
     }

@@ -74,7 +74,14 @@ impl<'a> Worker<'a> {
 
     /// Hands the running process a further request.
     pub(super) fn request(&mut self, request: &Request) -> Result<Reply> {
-        let Step { action, events } = self.session.request(request)?;
+        let Step { action, events } = match *request {
+            // The next unit is not to pay for the memory that earlier ones have left in use.
+            Request::Leave { had_red, .. } if self.meter.is_near_memory_limit(&self.tree) => {
+                let outlook = Outlook::Open;
+                self.session.request(&Request::Exit { had_red, outlook })?
+            }
+            _ => self.session.request(request)?,
+        };
         if let Action::None = action {
             return Ok(Reply::Answered(events));
         }

@@ -5,7 +5,7 @@ use shardwatch_reports::record::NoteKind;
 
 use super::slot::Activity;
 use super::state::{Round, Schedule};
-use crate::protocol::{DeviceIndex, Effect, ProbeOrder, SlotId};
+use crate::protocol::{DeviceIndex, Effect, ProbeOrder, Proof, SlotId};
 
 impl Schedule<'_> {
     /// Keeps new tests off the slot's device until its process has gone and it has been probed.
@@ -30,17 +30,24 @@ impl Schedule<'_> {
         self.effects.push(Effect::Probe(ProbeOrder {
             device,
             slot,
+            has_neighbours: slot.is_some_and(|slot| self.occupancy.is_used_by_others(slot, device)),
             ordered_at: self.now,
         }));
     }
 
-    pub(super) fn take_probe_answer(&mut self, order: ProbeOrder, answer: Result<(), Failure>) {
+    pub(super) fn take_probe_answer(&mut self, order: ProbeOrder, answer: Result<Proof, Failure>) {
         match answer {
-            Ok(()) => self.skips.confirm(order.device, order.ordered_at),
+            Ok(Proof::AtOnce) => self.skips.confirm(order.device, order.ordered_at),
+            Ok(Proof::AfterRecovery) => {
+                for skip in self.skips.take_doubtful(order.device) {
+                    self.withdraw(skip, order.device);
+                }
+                self.skips.confirm(order.device, order.ordered_at);
+            }
             // A probe that was cut short says nothing.
             Err(_) if self.is_stopping => {}
             // Neighbours may be holding all the memory of a device that is fine.
-            Err(failure) if failure.health == Health::OutOfMemory && order.slot.is_some() => {}
+            Err(failure) if failure.health == Health::OutOfMemory && order.has_neighbours => {}
             Err(failure) => self.retire(order.device, &failure),
         }
         if let Some(slot) = order.slot

@@ -50,6 +50,11 @@ impl Schedule<'_> {
         {
             return Next::WaitWithProcess;
         }
+        if self.is_next_for_several_devices()
+            && let Some(unit) = self.next_solitary(slot)
+        {
+            return Next::Take(unit);
+        }
         let may_join = self.lane.workers.split_files && self.replay.is_none();
         let turn = self
             .replay
@@ -93,8 +98,31 @@ impl Schedule<'_> {
         }
     }
 
-    /// A unit that must run alone, if it can start now. Such jobs go last, because they must wait
-    /// for every other slot to empty.
+    /// A job for several devices starts whenever they are free, as they are when a run begins.
+    fn is_next_for_several_devices(&self) -> bool {
+        let next = self
+            .queue
+            .solitary
+            .front()
+            .map(|unit| self.queue.pass(*unit).terms.neighbours);
+        self.replay.is_none() && matches!(next, Some(Neighbours::NoneOnItsDevices(2..)))
+    }
+
+    /// Why a job cannot have the devices that it needs. In a lane that runs without any, it is for
+    /// the test to skip.
+    fn check_device_count(&self, neighbours: Neighbours) -> Result<(), String> {
+        let needed = neighbours.devices_needed();
+        let usable = self.occupancy.devices_in_service();
+        if needed > usable && !self.settings.devices.is_empty() {
+            return Err(format!(
+                "it needs {needed} devices, and the lane has {usable}"
+            ));
+        }
+        Ok(())
+    }
+
+    /// A unit that must have its devices or the machine to itself, if it can start now. No device is
+    /// emptied for one while there is other work, so most of them go last.
     fn next_solitary(&mut self, slot: SlotId) -> Option<UnitIndex> {
         let unit = *self.queue.solitary.front()?;
         let neighbours = self.queue.pass(unit).terms.neighbours;
@@ -133,7 +161,9 @@ impl Schedule<'_> {
             doubtful: Vec::new(),
             new_order: Vec::new(),
             working_since: self.now,
-            grants: self.meet_ties(slot, index),
+            grants: self
+                .check_device_count(terms.neighbours)
+                .and_then(|()| self.meet_ties(slot, index)),
         };
         // Claiming before importing means that no worker imports a file only to find it finished.
         self.claim(slot, &mut job);

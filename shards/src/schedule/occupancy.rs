@@ -5,9 +5,11 @@
 use super::pass::Neighbours;
 use crate::protocol::{DeviceIndex, SlotId};
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Place {
     device: Option<DeviceIndex>,
+    /// The further devices that its job has to itself.
+    extras: Vec<DeviceIndex>,
     /// What its job or its process tolerates, if it has either. An idle process still holds memory.
     occupant: Option<Neighbours>,
     /// Since its test started, another process has been on its device, or on any.
@@ -15,6 +17,20 @@ struct Place {
     had_company: bool,
     /// It has seen trouble that calls for a probe.
     doubts: bool,
+}
+
+impl Place {
+    fn devices(&self) -> impl Iterator<Item = DeviceIndex> {
+        self.device.into_iter().chain(self.extras.iter().copied())
+    }
+
+    fn has(&self, device: DeviceIndex) -> bool {
+        self.devices().any(|own| own == device)
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.devices().any(|device| other.has(device))
+    }
 }
 
 /// What a slot may think of its device.
@@ -76,26 +92,28 @@ impl Occupancy {
             .chain(&self.places[slot.0 + 1..])
     }
 
-    /// The devices that the slot's tests can see, its own first.
+    pub(super) fn devices_in_service(&self) -> usize {
+        self.in_service().count()
+    }
+
+    /// The devices that the slot's tests can see.
     pub(super) fn visible_devices(&self, slot: SlotId) -> Vec<DeviceIndex> {
-        let place = self.places[slot.0];
-        let mut devices = Vec::from_iter(place.device);
-        if place.occupant == Some(Neighbours::None) {
-            devices.extend(
-                self.in_service()
-                    .filter(|device| Some(*device) != place.device),
-            );
+        let place = &self.places[slot.0];
+        let mut devices: Vec<_> = place.devices().collect();
+        devices.sort();
+        if matches!(place.occupant, Some(Neighbours::None(_))) {
+            devices.extend(self.in_service().filter(|device| !place.has(*device)));
         }
         devices
     }
 
     pub(super) fn standing(&self, slot: SlotId) -> Standing {
-        let device = self.places[slot.0].device;
-        if device.is_none_or(|device| self.is_retired(device)) {
+        let place = &self.places[slot.0];
+        if place.device.is_none() || place.devices().any(|device| self.is_retired(device)) {
             Standing::Retired
         } else if self
             .others(slot)
-            .any(|other| other.doubts && other.device == device)
+            .any(|other| other.doubts && other.overlaps(place))
         {
             Standing::Doubted
         } else {
@@ -103,15 +121,35 @@ impl Occupancy {
         }
     }
 
+    pub(super) fn is_used_by_others(&self, slot: SlotId, device: DeviceIndex) -> bool {
+        self.others(slot)
+            .any(|other| other.occupant.is_some() && other.has(device))
+    }
+
     /// Whether a job that tolerates `neighbours` could start on the slot, given what the others do.
     pub(super) fn admits(&self, slot: SlotId, neighbours: Neighbours) -> bool {
-        self.others(slot).all(
-            |other| match other.occupant.map(|theirs| theirs.max(neighbours)) {
-                None | Some(Neighbours::Any) => true,
-                Some(Neighbours::NoneOnItsDevice) => other.device != self.places[slot.0].device,
-                Some(Neighbours::None) => false,
-            },
-        )
+        let gets_along = |other: &Place| match other.occupant.map(|theirs| theirs.max(neighbours)) {
+            None | Some(Neighbours::Any) => true,
+            Some(Neighbours::NoneOnItsDevices(_)) => !other.overlaps(&self.places[slot.0]),
+            Some(Neighbours::None(_)) => false,
+        };
+        self.others(slot).all(gets_along) && self.extras_for(slot, neighbours).is_some()
+    }
+
+    /// The further devices that such a job would get, unless it must wait for them. One that needs
+    /// more than there are gets none, since no wait would help.
+    fn extras_for(&self, slot: SlotId, neighbours: Neighbours) -> Option<Vec<DeviceIndex>> {
+        let wanted = match neighbours {
+            Neighbours::NoneOnItsDevices(count) if count <= self.devices_in_service() => count - 1,
+            _ => return Some(Vec::new()),
+        };
+        let own = self.places[slot.0].device;
+        let is_free =
+            |device: &DeviceIndex| Some(*device) != own && !self.is_used_by_others(slot, *device);
+        let mut free: Vec<_> = self.in_service().filter(is_free).collect();
+        // The fewer slots a device has, the fewer have to wait.
+        free.sort_by_key(|device| self.others(slot).filter(|other| other.has(*device)).count());
+        free.get(..wanted).map(Vec::from)
     }
 
     pub(super) fn occupy(&mut self, slot: SlotId, neighbours: Neighbours) {
@@ -120,12 +158,14 @@ impl Occupancy {
             place.had_company = true;
             place.had_neighbours |= place.device == device;
         }
+        self.places[slot.0].extras = self.extras_for(slot, neighbours).unwrap_or_default();
         self.places[slot.0].occupant = Some(neighbours);
         self.test_starts(slot);
     }
 
     /// Empties the slot, and says whether it was occupied.
     pub(super) fn vacate(&mut self, slot: SlotId) -> bool {
+        self.places[slot.0].extras.clear();
         self.places[slot.0].occupant.take().is_some()
     }
 

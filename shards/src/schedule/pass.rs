@@ -14,9 +14,19 @@ pub(super) struct UnitIndex(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Neighbours {
     Any,
-    NoneOnItsDevice,
-    /// It runs alone, and sees every device.
-    None,
+    /// It has so many devices to itself.
+    NoneOnItsDevices(usize),
+    /// It runs alone and sees every device, of which it needs so many.
+    None(usize),
+}
+
+impl Neighbours {
+    pub(super) fn devices_needed(self) -> usize {
+        match self {
+            Self::Any => 1,
+            Self::NoneOnItsDevices(count) | Self::None(count) => count,
+        }
+    }
 }
 
 /// One of the sets of variables that overrides give, as the queue has numbered them.

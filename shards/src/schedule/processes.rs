@@ -57,6 +57,13 @@ impl Schedule<'_> {
         }
     }
 
+    /// Whether other units have run in the slot's process, and may have left it short of memory.
+    /// That is just what a bisection's trial is to find out.
+    pub(super) fn may_have_inherited_memory(&self, slot: SlotId) -> bool {
+        let process = self.slots[slot.0].process.as_ref();
+        self.settings.proves_green && process.is_some_and(|process| process.history.len() > 1)
+    }
+
     pub(super) fn count_test(&mut self, slot: SlotId, name: &TestName) {
         if let Some(process) = &mut self.slot(slot).process {
             process.test_count += 1;

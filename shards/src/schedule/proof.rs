@@ -51,7 +51,7 @@ impl Schedule<'_> {
         }
     }
 
-    fn withdraw(&mut self, skip: Skip, device: DeviceIndex) {
+    pub(super) fn withdraw(&mut self, skip: Skip, device: DeviceIndex) {
         // What a test gives in an audit was never recorded.
         if !skip.owner.terms.is_audit() {
             self.record(Record::Withdrawn {

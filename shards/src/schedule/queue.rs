@@ -216,7 +216,7 @@ impl<'a> Queue<'a> {
     fn line_for(&mut self, index: UnitIndex) -> &mut VecDeque<UnitIndex> {
         match self.pass(index).terms.neighbours {
             Neighbours::Any => &mut self.ready,
-            Neighbours::NoneOnItsDevice | Neighbours::None => &mut self.solitary,
+            Neighbours::NoneOnItsDevices(_) | Neighbours::None(_) => &mut self.solitary,
         }
     }
 
@@ -234,9 +234,11 @@ impl<'a> Queue<'a> {
             .as_ref()
             .is_some_and(|ties| ties.is_serial || (has_devices && ties.claims_a_pool_twice()));
         let neighbours = if rules.alone || is_serial {
-            Neighbours::None
+            Neighbours::None(rules.devices.unwrap_or(1))
         } else {
-            Neighbours::Any
+            rules
+                .devices
+                .map_or(Neighbours::Any, Neighbours::NoneOnItsDevices)
         };
         let known = self.envs.get_index_of(&rules.env);
         let env = known.unwrap_or_else(|| self.envs.insert_full(rules.env.into()).0);

@@ -6,6 +6,7 @@ use anyhow::anyhow;
 use shardwatch_reports::record::{NoteKind, Record};
 use shardwatch_reports::text;
 use shardwatch_runners::{Event, Isolation, Request, SuiteLimit};
+use shardwatch_watchdog::Breach;
 use shardwatch_watchdog::clock::Instant;
 
 use super::occupancy::Standing;
@@ -67,6 +68,7 @@ impl Schedule<'_> {
 
     pub(super) fn follow_request(&mut self, slot: SlotId, mut serving: Box<Serving>, reply: Reply) {
         let end = match reply {
+            reply if self.is_owed_a_new_process(slot, &serving, &reply) => Some(End::StartOver),
             Reply::Underway => {
                 if self.slots[slot.0].process.is_none() {
                     self.excuse_wait(slot, &mut serving);
@@ -98,6 +100,22 @@ impl Schedule<'_> {
                 ));
                 self.slot(slot).activity = Activity::Serving(serving);
             }
+        }
+    }
+
+    /// Whether a unit has run out of memory as it was being opened after others.
+    fn is_owed_a_new_process(&self, slot: SlotId, serving: &Serving, reply: &Reply) -> bool {
+        if !matches!(serving.request, Request::Open { .. }) || !self.may_have_inherited_memory(slot)
+        {
+            return false;
+        }
+        match reply {
+            Reply::Breach(Breach::Memory { .. }) => true,
+            Reply::Event(Event::Finished { report, output, .. }) => report
+                .problems
+                .iter()
+                .any(|problem| verdict::lacks_memory(problem, output, &self.lane.rules)),
+            _ => false,
         }
     }
 

@@ -322,7 +322,9 @@ impl Schedule<'_> {
         let retry_terms = if !test.is_test() {
             return false;
         } else if may_be_the_neighbours {
-            terms.for_free_retry(Neighbours::NoneOnItsDevice)
+            terms.for_free_retry(Neighbours::NoneOnItsDevices(1))
+        } else if happened == Outcome::Oom && self.may_have_inherited_memory(slot) {
+            terms.for_free_retry(terms.neighbours)
         } else if terms.retries_used() < self.rules_for(owner.index, test.name()).retries {
             terms.for_counted_retry()
         } else {

@@ -29,6 +29,8 @@ pub(super) struct Skips {
     unconfirmed: Vec<Skip>,
     /// What is to run again, by the pass that it was in.
     withdrawn: BTreeMap<(UnitIndex, Terms), HashSet<Subject>>,
+    /// What has been taken back because its device needed time to recover.
+    doubted: HashSet<(UnitIndex, usize, Subject)>,
 }
 
 impl Skips {
@@ -57,6 +59,20 @@ impl Skips {
         self.unconfirmed
             .extract_if(.., |skip| skip.devices.contains(&device))
             .collect()
+    }
+
+    /// As `take_unconfirmed`, for a device that has recovered. Some need time after every process, so
+    /// each skip is doubted only once.
+    pub(super) fn take_doubtful(&mut self, device: DeviceIndex) -> Vec<Skip> {
+        let is_doubtful = |skip: &mut Skip| {
+            let test = (
+                skip.owner.index,
+                skip.owner.terms.sample,
+                skip.subject.clone(),
+            );
+            skip.devices.contains(&device) && self.doubted.insert(test)
+        };
+        self.unconfirmed.extract_if(.., is_doubtful).collect()
     }
 
     pub(super) fn add_withdrawn(&mut self, skip: Skip) {

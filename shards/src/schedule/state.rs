@@ -29,6 +29,7 @@ pub(crate) struct Settings<'a> {
     pub slots: usize,
     /// The ids of the usable devices. Without any, slots are not tied to devices.
     pub devices: &'a [String],
+    pub jobs_per_device: usize,
     /// The instant from which the journal counts.
     pub origin: Instant,
     pub repeat: usize,
@@ -106,11 +107,10 @@ impl<'a> Schedule<'a> {
         assignments: Vec<Assignment>,
         placements: Option<Vec<Placement>>,
     ) -> Self {
-        let slots_per_device = match &lane.devices {
-            Some(devices) if !settings.devices.is_empty() && placements.is_none() => {
-                devices.jobs_per_device
-            }
-            _ => settings.slots,
+        let slots_per_device = if settings.devices.is_empty() || placements.is_some() {
+            settings.slots
+        } else {
+            settings.jobs_per_device
         };
         Self {
             lane,
@@ -192,7 +192,7 @@ impl<'a> Schedule<'a> {
         rounded_seconds(self.now.since(self.settings.origin))
     }
 
-    /// The devices that the slot's tests can see, its own first. In a lane without devices, none.
+    /// The devices that the slot's tests can see. In a lane without devices, none.
     pub(super) fn devices_of(&self, slot: SlotId) -> Vec<DeviceIndex> {
         if self.settings.devices.is_empty() {
             return Vec::new();

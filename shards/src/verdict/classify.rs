@@ -4,13 +4,18 @@
 use std::borrow::Cow;
 
 use shardwatch_reports::{Outcome, text};
-use shardwatch_runners::{Problem, device_errors};
+use shardwatch_runners::Problem;
+use shardwatch_runners::device_errors::DeviceErrors;
 
 use crate::config::{Classify, Rules, When};
 
 /// Whether a failure leaves its process unfit to go on, whatever else the test does.
 pub(crate) fn poisons_process(problem: &Problem, output: &str, rules: &Rules) -> bool {
     failure(problem, &text::plain(output), rules, false).is_some_and(Outcome::poisons_process)
+}
+
+pub(crate) fn lacks_memory(problem: &Problem, output: &str, rules: &Rules) -> bool {
+    failure(problem, &text::plain(output), rules, false) == Some(Outcome::Oom)
 }
 
 /// What a failure stands for: by the lane's rules by type, then by the built-in ones, and then by
@@ -27,21 +32,29 @@ pub(super) fn failure(
         .filter(|rule| rule.when == When::Failed && applies(rule, problem, output));
     let (by_type, by_text): (Vec<_>, Vec<_>) =
         applying.partition(|rule| rule.exception.is_some() || rule.exit_code.is_some());
+    let status_has_a_rule = by_type.iter().any(|rule| rule.exit_code.is_some());
     let mut outcomes: Vec<_> = by_type.into_iter().map(Classify::outcome).collect();
+    let mut shows_machine_trouble = false;
     for (depth, cause) in problem.causes.iter().enumerate() {
-        if let Some(outcome) = device_errors::classify(cause)
-            && counts(outcome, problem, depth)
-        {
-            outcomes.push(outcome);
-        }
+        let errors = DeviceErrors::in_cause(cause);
+        shows_machine_trouble |= errors.show_machine_trouble(had_proved_device);
+        outcomes.extend(
+            errors
+                .outcome()
+                .filter(|outcome| counts(*outcome, problem, depth)),
+        );
     }
+    let printed = DeviceErrors::in_output(problem, output);
+    shows_machine_trouble |= printed.show_machine_trouble(had_proved_device);
+    // A command may name a lack of memory as its reason for a status that means "skipped".
+    outcomes.extend(
+        printed
+            .outcome()
+            .filter(|outcome| *outcome != Outcome::Oom || !status_has_a_rule),
+    );
     outcomes.extend(by_text.into_iter().map(Classify::outcome));
     // `refused` says that the backend cannot serve the test, which a machine in trouble does not show.
-    if problem
-        .causes
-        .iter()
-        .any(|cause| device_errors::is_machine_trouble(cause, had_proved_device))
-    {
+    if shows_machine_trouble {
         outcomes.retain(|outcome| *outcome != Outcome::Refused);
     }
     strongest(outcomes, |outcome| *outcome)

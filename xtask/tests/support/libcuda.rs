@@ -1,5 +1,5 @@
-//! A stand-in for NVIDIA's `libcuda.so`, built by the `cuda-stand-in` case. `STAND_IN` says how it
-//! behaves.
+//! A stand-in for NVIDIA's driver and for AMD's runtime, built by the `*-stand-in` cases.
+//! `STAND_IN` says how it behaves.
 //!
 //! It interprets the PTX that it is given, so the probe's kernel and its CPU twin are checked
 //! against each other. Device pointers are host pointers.
@@ -25,6 +25,11 @@ fn visible() -> Vec<String> {
         .collect()
 }
 
+/// Whether a test has asked for this trouble by making a file, which lasts for one call.
+fn has_once(trouble: &str) -> bool {
+    std::fs::remove_file(trouble).is_ok()
+}
+
 fn allocate(bytes: usize) -> u64 {
     vec![0u32; bytes / 4].leak().as_mut_ptr() as u64
 }
@@ -42,18 +47,25 @@ macro_rules! driver {
 }
 
 driver! {
-    fn cuInit(_flags: u32) { if is("no-device") || visible().is_empty() { 100 } else { 0 } }
+    fn cuInit(_flags: u32) {
+        if is("stub") && cfg!(feature = "old") { return 34 }
+        if has_once("recovering") { return 807 }
+        if is("no-device") || visible().is_empty() { 100 } else { 0 }
+    }
     fn cuDriverGetVersion(version: *mut i32) { *version = 12040; 0 }
     fn cuDeviceGetCount(count: *mut i32) { *count = visible().len() as i32; 0 }
     fn cuDeviceGet(device: *mut i32, ordinal: i32) { *device = ordinal; 0 }
     fn cuDeviceGetName(name: *mut u8, _length: i32, _device: i32) { name.copy_from(c"Stand-in".as_ptr().cast(), 9); 0 }
-    fn cuDeviceGetAttribute(value: *mut i32, which: u32, _device: i32) { *value = if which == 75 { 9 } else { 0 }; 0 }
-    fn cuDevicePrimaryCtxRetain(context: *mut u64, _device: i32) { *context = 1; 0 }
+    fn cuDeviceGetAttribute(value: *mut i32, which: u32, _device: i32) {
+        *value = match which { 75 => 9, 20 if is("exclusive") => 3, _ => 0 };
+        0
+    }
+    fn cuDevicePrimaryCtxRetain(context: *mut u64, _device: i32) { *context = 1; if has_once("busy") || is("taken") { 46 } else { 0 } }
     fn cuCtxSetCurrent(_context: u64) { if is("unknown-code") { 31337 } else { 0 } }
     fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) {
-        let is_full = is("full") || (is("full-at-first") && std::fs::File::create_new("was-full").is_ok());
+        let is_full = is("full") || has_once("full");
         *free = if is_full { 1 << 20 } else { 8 << 30 };
-*total = 8 << 30;
+        *total = 8 << 30;
         0
     }
     fn cuModuleLoadData(module: *mut u64, image: *const c_char) {
@@ -67,7 +79,7 @@ driver! {
     }
     fn cuModuleGetGlobal_v2(pointer: *mut u64, bytes: *mut usize, _module: u64, _name: *const c_char) {
         *pointer = *GLOBAL.get_or_init(|| allocate(1024));
-*bytes = 1024;
+        *bytes = 1024;
         0
     }
     fn cuMemAlloc_v2(pointer: *mut u64, bytes: usize) { *pointer = allocate(bytes); if is("out-of-memory") { 2 } else { 0 } }
@@ -90,6 +102,24 @@ driver! {
         interpret(threads.into(), **parameters, (*parameters.add(1)).cast::<u32>().read().into());
         0
     }
+}
+
+driver! {
+    fn nvmlInit_v2() { 0 }
+    fn nvmlSystemGetDriverVersion(version: *mut u8, _length: u32) { version.copy_from(c"550.1".as_ptr().cast(), 6); 0 }
+    fn hipGetDeviceCount(count: *mut i32) { cuDeviceGetCount(count); cuInit(0) }
+    fn hipDeviceGet(device: *mut i32, ordinal: i32) { cuDeviceGet(device, ordinal) }
+    fn hipDeviceGetName(name: *mut u8, length: i32, device: i32) { cuDeviceGetName(name, length, device) }
+    fn hipDriverGetVersion(version: *mut i32) { *version = 60_241_134; 0 }
+    fn hipSetDevice(_ordinal: i32) { 0 }
+    fn hipMemGetInfo(free: *mut usize, total: *mut usize) { cuMemGetInfo_v2(free, total) }
+    fn hipMalloc(pointer: *mut u64, bytes: usize) { cuMemAlloc_v2(pointer, bytes) }
+    fn hipMemcpy(to: *mut u8, from: *const u8, bytes: usize, _direction: u32) { cuMemcpyDtoH_v2(to, from, bytes) }
+    fn hipMemsetD32(to: *mut u32, word: u32, count: usize) {
+        if !is("idle") { std::slice::from_raw_parts_mut(to, count).fill(word) }
+        0
+    }
+    fn hipDeviceSynchronize() { cuCtxSynchronize() }
 }
 
 /// Runs each thread up to a barrier before any goes past it.

@@ -15,6 +15,7 @@ pub(super) struct History {
     pub finished: Vec<(usize, Nature)>,
     pub stop: Option<Reason>,
     pub lost_a_device: bool,
+    pub had_a_recovery: bool,
 }
 
 impl History {
@@ -58,6 +59,26 @@ pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
             scenario.split_files || of_its_unit.count() == 1,
             "{} is split",
             test.unit
+        );
+    }
+    for process in processes {
+        let test = &scenario.tests[process.running.expect("it is in a test")];
+        let Some(count) = test.devices else { continue };
+        assert!(
+            process.devices.len() == count || (test.runs_alone && process.devices.len() > count),
+            "{test:?} has {:?}",
+            process.devices
+        );
+        let shares_one = |other: &&&Process| {
+            other
+                .devices
+                .iter()
+                .any(|device| process.devices.contains(device))
+        };
+        assert_eq!(
+            processes.iter().filter(shares_one).count(),
+            1,
+            "{test:?} shares a device"
         );
     }
     for device in processes.iter().flat_map(|process| &process.devices) {
@@ -124,7 +145,7 @@ pub(super) fn check_finished_run(scenario: &Scenario, history: &History) {
             let possible = possible_outcomes(scenario, test);
             assert!(possible.contains(&outcome), "{test:?} gave {outcome}");
         }
-        if !was_disturbed {
+        if !was_disturbed && !history.had_a_recovery {
             let free_retries = usize::from(test.nature == Nature::NeedsWholeDevice);
             assert!(
                 results <= 1 + scenario.retries + free_retries,

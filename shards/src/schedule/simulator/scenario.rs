@@ -48,6 +48,8 @@ pub(super) struct Test {
     /// It skips on a dead device, whatever its nature.
     pub needs_device: bool,
     pub runs_alone: bool,
+    /// How many devices it is to have to itself.
+    pub devices: Option<usize>,
     pub group: Option<String>,
     /// An override gives it a variable.
     pub has_variable: bool,
@@ -112,6 +114,7 @@ fn random_tests(random: &mut Rng) -> Vec<Test> {
                 is_expected: nature.expectation().is_some() && !one_in(random, 5),
                 needs_device: random.bool(),
                 runs_alone: one_in(random, 20),
+                devices: None,
                 group: one_in(random, 6).then(|| format!("group{}", random.usize(0..2))),
                 has_variable: one_in(random, 15),
                 prints_finding: nature == Nature::SpoilsExit && random.bool(),
@@ -125,13 +128,18 @@ fn random_tests(random: &mut Rng) -> Vec<Test> {
 impl Scenario {
     pub(super) fn from_seed(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
-        let tests = random_tests(random);
+        let mut tests = random_tests(random);
         let steps = 0..tests.len() * 8;
         let maybe_a_step =
             |random: &mut Rng| one_in(random, 4).then(|| random.usize(steps.clone()));
         let device_deaths: Vec<_> = (0..random.usize(0..=3))
             .map(|_| maybe_a_step(random))
             .collect();
+        for test in &mut tests {
+            if !device_deaths.is_empty() && one_in(random, 8) {
+                test.devices = Some(random.usize(1..=device_deaths.len()));
+            }
+        }
         Self {
             seed,
             tests,
@@ -231,6 +239,11 @@ impl Scenario {
                 lines.push("[[lanes.gpu.override]]".to_owned());
                 lines.push(pattern.clone());
                 lines.push("env = { SPECIAL = '1' }".to_owned());
+            }
+            if let Some(count) = test.devices {
+                lines.push("[[lanes.gpu.override]]".to_owned());
+                lines.push(pattern.clone());
+                lines.push(format!("devices = {count}"));
             }
             if test.runs_alone {
                 lines.push("[[lanes.gpu.override]]".to_owned());

@@ -14,7 +14,7 @@ use super::oracle::{self, History};
 use super::process::{Act, Conditions, Process, nature_under};
 use super::scenario::{Nature, Scenario, TEST_TIMEOUT};
 use crate::protocol::{
-    DeviceIndex, Effect, Evidence, Input, Operation, Policy, ProbeOrder, Reply, SlotId,
+    DeviceIndex, Effect, Evidence, Input, Operation, Policy, ProbeOrder, Proof, Reply, SlotId,
 };
 use crate::schedule::{Assignment, Schedule, Settings};
 
@@ -65,11 +65,12 @@ pub(super) fn run(scenario: &Scenario) -> History {
     let devices: Vec<_> = (0..scenario.device_deaths.len())
         .map(|device| device.to_string())
         .collect();
-    let slots = lane.slots(scenario.slots, devices.len());
+    let slots = lane.slots(scenario.slots, devices.len() * scenario.jobs_per_device);
     let units = scenario.units();
     let settings = Settings {
         slots,
         devices: &devices,
+        jobs_per_device: scenario.jobs_per_device,
         origin: Instant::default(),
         repeat: 1,
         fail_fast: scenario.fail_fast,
@@ -208,7 +209,11 @@ impl<'a> World<'a> {
             Wait::Probe { order, .. } if self.has_told_stop || self.is_dead(order.device) => {
                 Input::Probed(order, Err(Failure::new(Health::Broken, "no answer")))
             }
-            Wait::Probe { order, .. } => Input::Probed(order, Ok(())),
+            Wait::Probe { order, .. } if self.random.usize(0..8) == 0 => {
+                self.history.had_a_recovery = true;
+                Input::Probed(order, Ok(Proof::AfterRecovery))
+            }
+            Wait::Probe { order, .. } => Input::Probed(order, Ok(Proof::AtOnce)),
             Wait::Wake { .. } => Input::Wake,
         }
     }

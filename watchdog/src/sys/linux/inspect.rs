@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use procfs::process::{Process, Stat, Status};
+use procfs::process::{Process, Stat};
 use procfs::{FromRead, WithCurrentSystemInfo};
 
 use crate::process::ProcessId;
@@ -45,13 +45,18 @@ pub(super) fn children(pid: Pid) -> Vec<Pid> {
         .flatten();
     let lists =
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
-    lists
-        .flat_map(|list| {
+    let mut children = Vec::new();
+    for list in lists {
+        children.extend(
             list.split_whitespace()
-                .filter_map(|pid| pid.parse().ok())
-                .collect::<Vec<_>>()
-        })
-        .collect()
+                .filter_map(|pid| pid.parse::<Pid>().ok()),
+        );
+    }
+    // gVisor lists every thread of each child.
+    if children.len() > 1 {
+        children.retain(|child| status(*child).is_some_and(|status| status.process == *child));
+    }
+    children
 }
 
 /// `roots` and everything below them, parents first.
@@ -157,17 +162,37 @@ impl ProcessInfo {
     }
 }
 
-pub(super) fn status(pid: Pid) -> Option<Status> {
-    Status::from_file(format!("/proc/{pid}/status")).ok()
+/// What `/proc` says of a thread. gVisor leaves some of it out, which is then 0.
+pub(super) struct Status {
+    pub process: Pid,
+    tracer: Pid,
+    /// Masks of signals.
+    pub caught: u64,
+    pub ignored: u64,
+}
+
+pub(super) fn status(thread: Pid) -> Option<Status> {
+    let bytes = fs::read(format!("/proc/{thread}/status")).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let number = |name: &str, radix| {
+        let value = text.lines().find_map(|line| line.strip_prefix(name))?;
+        u64::from_str_radix(value.trim(), radix).ok()
+    };
+    Some(Status {
+        process: number("Tgid:", 10)? as Pid,
+        tracer: number("TracerPid:", 10).unwrap_or(0) as Pid,
+        caught: number("SigCgt:", 16).unwrap_or(0),
+        ignored: number("SigIgn:", 16).unwrap_or(0),
+    })
 }
 
 fn is_traced_by_a_keeper(pid: Pid) -> bool {
-    status(pid).is_some_and(|status| name(status.tracerpid).as_bytes() == KEEPER_NAME.to_bytes())
+    status(pid).is_some_and(|status| name(status.tracer).as_bytes() == KEEPER_NAME.to_bytes())
 }
 
 /// Whether the process has a handler for the signal with this `number`.
 pub fn catches_signal(process: ProcessId, number: i32) -> bool {
-    status(process.0).is_some_and(|status| has_signal(status.sigcgt, number))
+    status(process.0).is_some_and(|status| has_signal(status.caught, number))
 }
 
 pub(super) fn has_signal(mask: u64, number: i32) -> bool {

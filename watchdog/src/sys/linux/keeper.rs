@@ -7,12 +7,13 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use super::cleaners::Cleaners;
 use super::control::{self, Reaped};
 use super::inspect;
 use super::launch::{Launched, launch};
 use super::news::{News, Order};
 use super::trace::Tracer;
-use super::{pipes, signals};
+use super::pipes;
 use crate::lines::Lines;
 use crate::spec::Spec;
 
@@ -31,15 +32,22 @@ pub(super) fn serve(scratch: &Path) -> io::Result<()> {
     control::adopt_orphans()?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let dismissed = obey(&socket);
-    let deadline = Instant::now() + KILL_WAIT;
-    while !is_childless() && Instant::now() < deadline {
-        signals::kill_all(&inspect::own_descendants());
-        std::thread::sleep(Duration::from_millis(2));
+    if !is_childless() {
+        kill_descendants();
     }
     if !matches!(dismissed, Ok(true)) {
         let _ = std::fs::remove_dir_all(scratch);
     }
     dismissed.map(drop)
+}
+
+fn kill_descendants() {
+    let deadline = Instant::now() + KILL_WAIT;
+    let cleaners = Cleaners::among(inspect::own_descendants());
+    while !is_childless() && Instant::now() < deadline {
+        cleaners.kill(&inspect::own_descendants());
+        std::thread::sleep(Duration::from_millis(2));
+    }
 }
 
 /// Collects every child that has ended, and says whether none is left.

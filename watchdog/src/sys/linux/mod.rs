@@ -1,5 +1,6 @@
 //! Linux: each tree lives below a keeper that is a child subreaper, and is seen through `/proc`.
 
+mod cleaners;
 mod control;
 mod describe;
 mod inspect;

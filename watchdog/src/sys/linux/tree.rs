@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::cleaners::Cleaners;
 use super::describe::{abandonable, describe};
 use super::inspect::{self, Pid, ProcessInfo};
 use super::keeper::KILL_WAIT;
@@ -199,6 +200,14 @@ impl<'a> Tree<'a> {
         (count > limit).then_some(count)
     }
 
+    /// Counts shared pages once for each process.
+    pub(crate) fn resident_bytes(&self) -> u64 {
+        inspect::living(self.pids())
+            .iter()
+            .map(|info| info.resident_bytes)
+            .sum()
+    }
+
     /// How many bytes of memory its processes hold, if that is more than `limit`.
     pub(crate) async fn memory_above(&self, limit: u64) -> Option<u64> {
         let living = inspect::living(self.pids());
@@ -252,10 +261,12 @@ impl<'a> Tree<'a> {
         for pid in pids {
             signals::send(pid, SIGCONT);
         }
-        self.empties_within(grace, stop, |_| {}).await
-            || self
-                .empties_within(KILL_WAIT, stop, |tree| signals::kill_all(&tree.pids()))
-                .await
+        if self.empties_within(grace, stop, |_| {}).await {
+            return true;
+        }
+        let cleaners = Cleaners::among(self.pids());
+        let kill = |tree: &Self| cleaners.kill(&tree.pids());
+        self.empties_within(KILL_WAIT, stop, kill).await
     }
 
     fn has_emptied(&mut self) -> bool {

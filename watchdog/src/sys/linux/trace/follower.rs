@@ -64,7 +64,7 @@ impl Follower {
     fn look_at_fault(&mut self, thread: Pid, signal: i32) -> Option<Finding> {
         let status = inspect::status(thread)?;
         let address = ptrace::fault_address(thread);
-        if has_signal(status.sigcgt | status.sigign, signal) {
+        if has_signal(status.caught | status.ignored, signal) {
             self.handled.insert(thread, (signal, address));
             return None;
         }
@@ -83,7 +83,7 @@ impl Follower {
             was_handled: earlier.is_some(),
             ..Fault::default()
         };
-        Some(Finding::Crash(status.tgid, fault))
+        Some(Finding::Crash(status.process, fault))
     }
 
     pub(super) fn forget(&mut self, thread: Pid) {
@@ -93,7 +93,7 @@ impl Follower {
 
 pub(super) fn is_ignored(thread: Pid, signal: i32) -> bool {
     inspect::status(thread).is_some_and(|status| {
-        has_signal(status.sigign, signal)
-            || (IGNORED_BY_DEFAULT.contains(&signal) && !has_signal(status.sigcgt, signal))
+        has_signal(status.ignored, signal)
+            || (IGNORED_BY_DEFAULT.contains(&signal) && !has_signal(status.caught, signal))
     })
 }
