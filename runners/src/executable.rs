@@ -5,12 +5,14 @@ use std::fs::File;
 use aho_corasick::AhoCorasick;
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
+use shardwatch_reports::text;
 use shardwatch_watchdog::{Deadline, Host, Spec};
 
 use crate::files::{self, FINDING};
 use crate::framework::{Detected, Reading};
 use crate::ids::UnitId;
 use crate::line::{self, program_name};
+use crate::ranks::launchers::is_launcher;
 use crate::session::{Absence, WorkerSetting};
 use crate::suite::Suite;
 
@@ -38,6 +40,8 @@ const WRAPPERS: [&str; 19] = [
     "valgrind",
     "xvfb-run",
 ];
+
+const CHECKERS: [&str; 3] = ["compute-sanitizer", "cuda-memcheck", "valgrind"];
 
 /// How a suite starts its executables.
 pub(crate) struct Executables {
@@ -82,17 +86,50 @@ impl Executables {
         Absence::of_file(&self.suite.root, unit)
     }
 
+    /// The words before the executable.
+    pub(crate) fn wrapper(&self) -> &[String] {
+        &self.start[..self.start.len() - 1]
+    }
+
     /// The executable with no arguments.
     pub(crate) fn spec(&self, unit: &UnitId, setting: &WorkerSetting) -> Spec {
+        self.spec_of(&self.start, unit, setting)
+    }
+
+    /// As `spec`, with a `script` that each rank runs. It comes before any checker, which would
+    /// otherwise check the script.
+    pub(crate) fn spec_through(
+        &self,
+        script: &str,
+        unit: &UnitId,
+        setting: &WorkerSetting,
+    ) -> Spec {
+        let mut words = self.start.clone();
+        let last = words.len() - 1;
+        let launcher = words.iter().position(|word| is_launcher(word)).unwrap_or(0);
+        let checker = (launcher + 1..last)
+            .find(|position| CHECKERS.contains(&program_name(&words[*position])));
+        if checker.is_some() || !words[last].contains(' ') {
+            words.splice(
+                checker.unwrap_or(last)..checker.unwrap_or(last),
+                ["sh".into(), script.into()],
+            );
+        } else {
+            words[last] = words[last].replace(
+                FILE,
+                &format!("{} {FILE}", text::shell_line(["sh", script])),
+            );
+        }
+        self.spec_of(&words, unit, setting)
+    }
+
+    fn spec_of(&self, words: &[String], unit: &UnitId, setting: &WorkerSetting) -> Spec {
         let folder = self.suite.working_folder();
         let path = format!(
             "./{}",
             files::relative(folder, self.suite.root.join(unit.path()).as_str())
         );
-        setting.spec(
-            self.start.iter().map(|word| word.replace(FILE, &path)),
-            folder,
-        )
+        setting.spec(words.iter().map(|word| word.replace(FILE, &path)), folder)
     }
 }
 
@@ -103,12 +140,24 @@ pub(crate) fn read_line(
     deadline: &Deadline,
     marks: &'static [&'static str],
 ) -> Result<Option<Reading>> {
+    read_line_behind(host, suite, deadline, marks, |_| false)
+}
+
+/// As `read_line`, also behind a program that `is_allowed`.
+pub(crate) fn read_line_behind(
+    host: &Host,
+    suite: &Suite,
+    deadline: &Deadline,
+    marks: &'static [&'static str],
+    is_allowed: fn(&str) -> bool,
+) -> Result<Option<Reading>> {
+    let is_wrapper = move |word: &str| WRAPPERS.contains(&program_name(word)) || is_allowed(word);
     let Some(line) = suite.line.clone() else {
         return Ok(None);
     };
     let mut words = line.words.clone();
     let mut env = line::take_variables(&mut words);
-    let is_wrapped = WRAPPERS.contains(&program_name(&words[0]));
+    let is_wrapped = is_wrapper(&words[0]);
     let candidates: Vec<_> = words
         .iter()
         .take(if is_wrapped { words.len() } else { 1 })
@@ -116,13 +165,12 @@ pub(crate) fn read_line(
         .collect();
     let search = move || {
         // Only the first program that is no wrapper can be the one that is started.
-        let is_wrapper = |path: &Utf8PathBuf| WRAPPERS.contains(&program_name(path.as_str()));
         let mut programs = candidates
             .into_iter()
             .enumerate()
             .filter_map(|(position, path)| Some((position, path?)));
         Ok(programs
-            .find(|(_, path)| !is_wrapper(path))
+            .find(|(_, path)| !is_wrapper(path.as_str()))
             .filter(|(_, path)| has_mark(path, marks)))
     };
     let Some((position, path)) = host.interruptible(FINDING, deadline.clone(), search)? else {

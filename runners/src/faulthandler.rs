@@ -19,6 +19,9 @@ const MOST_READ: u64 = 2 << 20;
 /// The first thing that `faulthandler` writes in a crash.
 const ANNOUNCEMENT: &str = "Fatal Python error: ";
 
+/// What `channel.py` writes before the folder of a further rank.
+const INVITATION: &str = "Listen also in ";
+
 /// A Python process that writes its stacks to `file` when it crashes or gets `signal`.
 #[derive(Clone)]
 pub struct Dump {
@@ -45,6 +48,7 @@ impl Dump {
             path: folder.join("crashes"),
             announcement: ANNOUNCEMENT.into(),
             copy: folder.join("stacks"),
+            invitation: INVITATION.into(),
         }
     }
 
@@ -78,6 +82,17 @@ impl Dump {
     /// The stacks when a fatal signal came.
     pub fn last_words(&self) -> Vec<Thread> {
         parse(&self.fatal_dump(0))
+    }
+
+    /// What is known of a process that has gone: where it crashed, or was ended by its launcher.
+    pub fn remains(&self) -> Process {
+        let mut process = Process::crashed(self.process, String::new(), None);
+        process.python = self.last_words();
+        if process.python.is_empty() {
+            process = Process::ended(self.process);
+            process.python = parse(&self.read(0));
+        }
+        process
     }
 
     /// The signal that killed it, if only its parent knows its status. The first `from` bytes of

@@ -63,6 +63,11 @@ pub trait Framework: Sync {
         false
     }
 
+    /// Whether, under a launcher, it follows each rank.
+    fn follows_ranks(&self) -> bool {
+        false
+    }
+
     /// Whether its units are files. Otherwise they are names, which only `units` can find.
     fn has_files(&self) -> bool {
         true

@@ -27,6 +27,7 @@ mod line;
 mod listing;
 mod opaque;
 mod pytest;
+mod ranks;
 mod report;
 pub mod sanitizers;
 mod session;

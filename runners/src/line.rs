@@ -5,16 +5,15 @@ use std::collections::BTreeMap;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::ids::UnitId;
+use crate::ranks::launchers::is_launcher;
 
 /// Programs that may be given a framework's name, and cannot carry a worker of ours.
-const NOT_WRAPPERS: [&str; 18] = [
+const NOT_WRAPPERS: [&str; 14] = [
     "bazel",
     "deepspeed",
     "docker",
     "just",
     "make",
-    "mpiexec",
-    "mpirun",
     "ninja",
     "nox",
     "npm",
@@ -23,8 +22,6 @@ const NOT_WRAPPERS: [&str; 18] = [
     "srun",
     "ssh",
     "task",
-    "torch.distributed.run",
-    "torchrun",
     "tox",
 ];
 /// Wrappers' options whose value is a package or an environment, as in `uv run --with pytest`.
@@ -104,6 +101,15 @@ pub(crate) fn take_variables(words: &mut Vec<String>) -> Vec<(String, String)> {
 
 /// The position of the first word that `is_program`, if only wrappers come before it.
 pub(crate) fn position_behind_wrappers(
+    words: &[String],
+    is_program: impl Fn(&str) -> bool,
+) -> Option<usize> {
+    let position = position_behind_launcher(words, is_program)?;
+    (!words[..position].iter().any(|word| is_launcher(word))).then_some(position)
+}
+
+/// As `position_behind_wrappers`, for a framework that can run as several ranks.
+pub(crate) fn position_behind_launcher(
     words: &[String],
     is_program: impl Fn(&str) -> bool,
 ) -> Option<usize> {

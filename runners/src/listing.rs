@@ -5,6 +5,7 @@ use shardwatch_watchdog::{Capture, Channel, Spec, Termination};
 
 use crate::batch::{Decoder, Launch};
 use crate::ids::TestName;
+use crate::report::{Problem, Report};
 use crate::session::{Event, Position};
 
 const MAX_LISTING_BYTES: usize = 64 << 20;
@@ -13,6 +14,8 @@ const MAX_LISTING_BYTES: usize = 64 << 20;
 pub(crate) enum Refusal {
     BadArguments(String),
     NotAListing,
+    /// The unit is at fault, in this way.
+    Faulty(String),
     /// It shows that the executable must be asked in another way, which the next listing will do.
     AskAgain,
 }
@@ -112,8 +115,16 @@ impl<Parse: Fn(&str) -> Result<Option<Vec<String>>, Refusal>> Decoder for Listin
                 return true;
             }
             Err(Refusal::BadArguments(message)) => events.push(Event::Rejected(message)),
+            Err(Refusal::Faulty(message)) if has_succeeded => {
+                events.push(Event::Finished {
+                    test: None,
+                    report: Report::failed(Problem::new(Phase::Collection, message)),
+                    output: self.stderr.take(),
+                });
+                return true;
+            }
             Err(Refusal::AskAgain) => events.push(Event::StartOver),
-            Ok(_) | Err(Refusal::NotAListing) => {}
+            Ok(_) | Err(Refusal::NotAListing | Refusal::Faulty(_)) => {}
         }
         false
     }

@@ -298,6 +298,10 @@ pub struct Position {
     /// The unit that it was loading, if that need not be the one that was asked for. Later
     /// processes leave that unit alone.
     pub culprit: Option<UnitId>,
+    /// Under a launcher, as in `on rank 0 (rank 1 had finished)`. All else is then about that rank.
+    pub on_ranks: Option<String>,
+    /// Each rank's number, and where its Python stacks are.
+    pub rank_dumps: Vec<(usize, Dump)>,
 }
 
 impl Position {
@@ -309,6 +313,8 @@ impl Position {
             needs: Vec::new(),
             dump: None,
             culprit: None,
+            on_ranks: None,
+            rank_dumps: Vec::new(),
         }
     }
 }

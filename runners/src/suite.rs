@@ -8,6 +8,7 @@ use serde::Deserialize;
 use shardwatch_watchdog::Spec;
 
 use crate::line::Line;
+use crate::ranks::launchers;
 
 #[derive(Clone, Debug)]
 pub struct Suite {
@@ -54,6 +55,11 @@ impl Suite {
     /// A command with the suite's folder and environment.
     pub fn spec(&self, words: impl IntoIterator<Item = impl Into<String>>) -> Spec {
         Spec::new(words, self.working_folder()).envs(&self.env)
+    }
+
+    /// Whether its command names a program that starts several ranks.
+    pub fn has_launcher(&self) -> bool {
+        self.command.iter().any(|word| launchers::is_launcher(word))
     }
 
     /// Where its processes start.

@@ -5,6 +5,7 @@
 mod shell;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 pub use shell::shell_line;
 
@@ -116,5 +117,23 @@ pub fn some_of(items: &[impl AsRef<str>], most: usize) -> String {
         format!("{shown} and {} more", items.len() - most)
     } else {
         shown
+    }
+}
+
+/// `rank 2`, or `ranks 0, 1 and 3–7`.
+pub fn ranks(numbers: impl IntoIterator<Item = usize>) -> String {
+    let numbers = Vec::from_iter(BTreeSet::from_iter(numbers));
+    let mut parts = Vec::new();
+    for run in numbers.chunk_by(|number, next| number + 1 == *next) {
+        match run {
+            [first, _, .., last] => parts.push(format!("{first}–{last}")),
+            _ => parts.extend(run.iter().map(ToString::to_string)),
+        }
+    }
+    let last = parts.pop().unwrap_or_default();
+    match (numbers.len(), parts.is_empty()) {
+        (1, _) => format!("rank {last}"),
+        (_, true) => format!("ranks {last}"),
+        (_, false) => format!("ranks {} and {last}", parts.join(", ")),
     }
 }

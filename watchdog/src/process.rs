@@ -30,6 +30,8 @@ pub struct Process {
     pub id: ProcessId,
     pub parent: Option<ProcessId>,
     pub(crate) command: String,
+    /// Its number under a launcher such as `mpiexec`, or that of the process that started it.
+    pub rank: Option<usize>,
     /// Such as `sleeping`.
     pub(crate) state: &'static str,
     /// Whether the state alone explains a hang.
@@ -54,6 +56,7 @@ impl Process {
         Self {
             id,
             parent: None,
+            rank: None,
             command,
             state: "in an unknown state",
             is_held: false,
@@ -75,6 +78,13 @@ impl Process {
             state: CRASHED,
             stacks,
             ..Self::bare(id, command)
+        }
+    }
+
+    pub fn ended(id: ProcessId) -> Self {
+        Self {
+            state: "ended by its launcher",
+            ..Self::bare(id, String::new())
         }
     }
 

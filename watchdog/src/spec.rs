@@ -32,6 +32,9 @@ pub struct CrashPipe {
     pub announcement: String,
     /// The file to which all that is written is added.
     pub copy: Utf8PathBuf,
+    /// A packet of this and the name of a folder beside the pipe: a process has made a pipe of its
+    /// own in there, with the same names.
+    pub invitation: String,
 }
 
 /// Where a process sends what is meant for us, apart from its output.

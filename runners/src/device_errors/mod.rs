@@ -130,9 +130,18 @@ impl Meaning {
 fn only_quotes(cause: &Cause) -> bool {
     // JAX raises a plain `ValueError` too, which starts with a status such as `INTERNAL`.
     let status = cause.message.split_once(": ").unwrap_or_default().0;
-    let has_status = !status.is_empty() && status.chars().all(|letter| letter.is_ascii_uppercase() || letter == '_');
-    let is_about_a_value = cause.classes.first().is_some_and(|class| class == "ValueError") && !has_status;
-    is_about_a_value || cause.is_assertion() || QUOTING_CLASSES.iter().any(|class| cause.is_a(class))
+    let has_status = !status.is_empty()
+        && status
+            .chars()
+            .all(|letter| letter.is_ascii_uppercase() || letter == '_');
+    let is_about_a_value = cause
+        .classes
+        .first()
+        .is_some_and(|class| class == "ValueError")
+        && !has_status;
+    is_about_a_value
+        || cause.is_assertion()
+        || QUOTING_CLASSES.iter().any(|class| cause.is_a(class))
 }
 
 /// CUDA's code from the exception's own field, or else from the very start of its text.

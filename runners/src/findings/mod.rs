@@ -40,7 +40,23 @@ impl Findings {
 
     /// The threads that explain it, most telling first and with equal ones together.
     pub fn telling(&self) -> Vec<Group<'_>> {
-        groups::of(&self.processes(), self.main)
+        let mut processes = self.processes();
+        processes.retain(|process| !process.is_a_cleaner());
+        // The rest is the launcher.
+        if self.has_ranks() {
+            processes.retain(|process| process.rank.is_some());
+        }
+        groups::of(&processes, self.main)
+    }
+
+    /// Whether its processes belong to more than one rank.
+    pub fn has_ranks(&self) -> bool {
+        let mut ranks = self
+            .processes()
+            .into_iter()
+            .filter_map(|process| process.rank);
+        let first = ranks.next();
+        ranks.any(|rank| Some(rank) != first)
     }
 
     /// Why the most telling process has no native frames.

@@ -1,5 +1,6 @@
 //! Reads the list of an executable's tests.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::BufReader;
 
@@ -55,7 +56,13 @@ pub(super) fn read(
     }
 }
 
-fn from_file(file: &Utf8Path) -> Option<Vec<String>> {
+/// Whether some test was printed twice, as it is if several ranks answer.
+pub(super) fn repeats_a_test(printed: &str) -> bool {
+    let mut seen = HashSet::new();
+    !from_text(printed).into_iter().all(|test| seen.insert(test))
+}
+
+pub(super) fn from_file(file: &Utf8Path) -> Option<Vec<String>> {
     let listing: Listing = serde_json::from_reader(BufReader::new(File::open(file).ok()?)).ok()?;
     let mut tests = Vec::new();
     for suite in listing.testsuites {

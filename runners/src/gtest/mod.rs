@@ -4,6 +4,7 @@ mod follower;
 mod listing;
 mod options;
 mod outside;
+mod ranks;
 #[cfg(test)]
 mod tests;
 mod witness;
@@ -18,12 +19,16 @@ use futures_util::future::LocalBoxFuture;
 use shardwatch_watchdog::{Deadline, Host, Spec};
 
 use self::follower::{Follower, suite_need};
+use self::ranks::{RankFolders, RankedTest};
 use self::witness::JsonWitness;
 use crate::batch::{Batch, Batches, Launch, Launcher};
 use crate::executable::{self, Executables};
 use crate::framework::{Framework, Preparation, Prepared, Reading};
 use crate::ids::{TestName, UnitId};
+use crate::line::program_name;
+use crate::listing::Refusal;
 use crate::opaque::{self, Program};
+use crate::ranks::launchers;
 use crate::report::{Report, Status};
 use crate::session::{Absence, Event, WorkerSetting};
 use crate::suite::Suite;
@@ -55,15 +60,23 @@ impl Framework for GoogleTest {
         _start_up_limit: Duration,
         deadline: &Deadline,
     ) -> Result<Option<Reading>> {
-        let Some(mut reading) = executable::read_line(host, suite, deadline, MARKS)? else {
+        let is_launcher = |word: &str| launchers::is_launcher(word) || program_name(word) == "srun";
+        let Some(mut reading) =
+            executable::read_line_behind(host, suite, deadline, MARKS, is_launcher)?
+        else {
             return Ok(None);
         };
+        launchers::check(Executables::of_reading(suite, &reading).wrapper())?;
         let command = reading.detected.command.get_or_insert_default();
         if let Some(file) = options::junit_file(command) {
             words::take_switch(command, &["--gtest_output"]);
             reading.line.junit = Some(reading.line.folder.join(file));
         }
         Ok(Some(reading))
+    }
+
+    fn follows_ranks(&self) -> bool {
+        true
     }
 
     fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
@@ -78,8 +91,15 @@ impl Framework for GoogleTest {
             let notes = options::check(&suite.spec(&suite.command).args(arguments))?;
             let mut executables = Executables::of(suite, arguments);
             words::take_switch(&mut executables.arguments, &options::OVERRULED_FLAGS);
+            launchers::check(executables.wrapper())?;
+            let ranks = match executables.wrapper() {
+                [] => RankCount::Known(1),
+                _ if suite.has_launcher() => RankCount::Suspected,
+                _ => RankCount::Unknown,
+            };
             let launcher = GoogleTestLauncher {
                 executables,
+                ranks: Rc::new(Cell::new(ranks)),
                 has_own_printer: RefCell::default(),
             };
             Ok(Prepared::Runner {
@@ -90,22 +110,95 @@ impl Framework for GoogleTest {
     }
 }
 
+/// How many times the lane's command starts an executable.
+#[derive(Clone, Copy, PartialEq)]
+enum RankCount {
+    Unknown,
+    /// The next listing is to count them.
+    Suspected,
+    Known(usize),
+}
+
 struct GoogleTestLauncher {
     executables: Executables,
+    ranks: Rc<Cell<RankCount>>,
     /// By unit: whether a process has shown that its `main` removes the default printer.
     has_own_printer: RefCell<HashMap<UnitId, Rc<Cell<bool>>>>,
 }
 
 impl GoogleTestLauncher {
-    fn spec(&self, unit: &UnitId, setting: &WorkerSetting) -> Spec {
-        let mut spec = self
-            .executables
-            .spec(unit, setting)
+    fn with_arguments(&self, executable: Spec) -> Spec {
+        let mut spec = executable
             .args(&self.executables.arguments)
             .args(options::FORCED);
         spec.unset = options::UNSET_VARIABLES.map(Into::into).into();
         spec
     }
+
+    fn spec(&self, unit: &UnitId, setting: &WorkerSetting) -> Spec {
+        self.with_arguments(self.executables.spec(unit, setting))
+    }
+
+    fn spec_for_ranks(
+        &self,
+        folders: &RankFolders,
+        unit: &UnitId,
+        setting: &WorkerSetting,
+    ) -> Spec {
+        self.with_arguments(
+            self.executables
+                .spec_through(folders.script().as_str(), unit, setting),
+        )
+    }
+
+    fn list_on_ranks(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch> {
+        let folders = RankFolders::new(setting)?;
+        let spec = self
+            .spec_for_ranks(&folders, unit, setting)
+            .args(["--gtest_list_tests"]);
+        let is_filtered = is_filtered(&spec);
+        let ranks = self.ranks.clone();
+        let read = move |printed: &str| {
+            let tests = folders.listing(printed, is_filtered)?;
+            // A listing that fails may have been cut short.
+            let most = match ranks.get() {
+                RankCount::Known(count) => count.max(folders.each().len()),
+                _ => folders.each().len(),
+            };
+            ranks.set(RankCount::Known(most));
+            Ok(tests)
+        };
+        Ok(crate::listing::launch(spec, read))
+    }
+
+    fn run_on_ranks(
+        &self,
+        batch: &Batch<'_>,
+        count: usize,
+        setting: &WorkerSetting,
+    ) -> Result<Launch> {
+        let (_, name) = batch.names().next().context("no test was asked for")?;
+        let folders = RankFolders::new(setting)?;
+        Ok(Launch {
+            spec: self
+                .spec_for_ranks(&folders, batch.unit, setting)
+                .args([filter([name])]),
+            decoder: Box::new(RankedTest {
+                name: name.clone(),
+                folders,
+                count,
+                output: setting.capture(),
+            }),
+            events: vec![Event::Started(0)],
+        })
+    }
+}
+
+fn is_filtered(spec: &Spec) -> bool {
+    spec.words
+        .iter()
+        .any(|word| word.starts_with("--gtest_filter"))
+        || spec.lookup("GTEST_FILTER").is_some()
 }
 
 impl Launcher for GoogleTestLauncher {
@@ -114,17 +207,27 @@ impl Launcher for GoogleTestLauncher {
     }
 
     fn list(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch> {
+        let may_have_ranks = match self.ranks.get() {
+            RankCount::Suspected | RankCount::Known(2..) => {
+                return self.list_on_ranks(unit, setting);
+            }
+            count => count == RankCount::Unknown,
+        };
         let folder = setting.folder()?;
         let spec = self.spec(unit, setting);
-        let is_filtered = spec
-            .words
-            .iter()
-            .any(|word| word.starts_with("--gtest_filter"))
-            || spec.lookup("GTEST_FILTER").is_some();
+        let is_filtered = is_filtered(&spec);
         let output_flag = format!("--gtest_output=json:{}", folder.file("tests.json"));
         let spec = spec.args(["--gtest_list_tests", &output_flag]);
-        let read =
-            move |printed: &str| listing::read(&folder.file("tests.json"), printed, is_filtered);
+        let ranks = self.ranks.clone();
+        let read = move |printed: &str| {
+            if may_have_ranks && listing::repeats_a_test(printed) {
+                if ranks.get() == RankCount::Unknown {
+                    ranks.set(RankCount::Suspected);
+                }
+                return Err(Refusal::AskAgain);
+            }
+            listing::read(&folder.file("tests.json"), printed, is_filtered)
+        };
         Ok(crate::listing::launch(spec, read))
     }
 
@@ -139,6 +242,9 @@ impl Launcher for GoogleTestLauncher {
     }
 
     fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+        if let RankCount::Known(count @ 2..) = self.ranks.get() {
+            return self.run_on_ranks(batch, count, setting);
+        }
         let unit = batch.unit;
         let spec = self.spec(unit, setting);
         let has_own_printer = self

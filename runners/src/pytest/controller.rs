@@ -15,9 +15,12 @@ use super::start::Starter;
 use crate::controller::{Controller, Ending, Judged};
 use crate::framework::Scope;
 use crate::ids::UnitId;
-use crate::session::{Session, WorkerSetting};
+use crate::session::{Event, Session, WorkerSetting};
 
 const CANNOT_WRITE: &str = "cannot write a temporary file for pytest's controller";
+
+pub(super) const RANKS_HAVE_NONE: &str =
+    "ranks have no controller, so no gate or plugin has seen the whole run";
 
 pub(super) struct PytestController {
     pub starter: Starter,
@@ -125,6 +128,7 @@ impl Controller for PytestController {
         Ok(match history.last_word.take() {
             _ if self.starter.suite.xdist => Ending::Told,
             Some(events) => Ending::Known(events),
+            None if history.has_ranks => Ending::Known(vec![Event::Note(RANKS_HAVE_NONE.into())]),
             None if history.a_worker_has_started && self.starter.scope != Scope::Trial => {
                 Ending::NeedsLaunch
             }

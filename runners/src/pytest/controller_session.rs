@@ -9,6 +9,7 @@ use serde::Deserialize;
 use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{Capture, Lines, ProcessId, Termination, TreeEvent};
 
+use super::controller::RANKS_HAVE_NONE;
 use super::history::History;
 use super::last_word::{self, ExitStatus};
 use super::plugin;
@@ -34,15 +35,33 @@ pub(super) struct Stage {
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 enum Message {
-    Hello { pid: ProcessId, signal: i32 },
-    Note { text: String },
+    Hello {
+        pid: ProcessId,
+        signal: i32,
+    },
+    Note {
+        text: String,
+    },
     Ready,
-    Welcome { node: Node, data: String },
-    Progress { read: u64 },
-    Stop { reason: String },
+    Welcome {
+        node: Node,
+        data: String,
+    },
+    Progress {
+        read: u64,
+    },
+    Stop {
+        reason: String,
+    },
     Problem(Sent),
-    Refusal { reason: String },
-    Unfit { reason: String },
+    Refusal {
+        reason: String,
+    },
+    Unfit {
+        reason: String,
+    },
+    /// The command has started it once for each rank, so it exits.
+    Ranks,
     Status(ExitStatus),
 }
 
@@ -131,6 +150,10 @@ impl<'a> ControllerSession<'a> {
                     "this suite does not start as pytest's controller ({reason}), \
                      so no gate or plugin sees the whole run; see xdist = false"
                 )));
+            }
+            Message::Ranks => {
+                self.is_unfit = true;
+                events.push(Event::Note(RANKS_HAVE_NONE.into()));
             }
             Message::Status(status) => self.status = Some(status),
         }

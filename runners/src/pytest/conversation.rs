@@ -9,24 +9,21 @@ use std::io::{BufRead, BufReader, Seek, Write};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use camino::Utf8Path;
 use serde::Deserialize;
 use serde_json::json;
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
-use shardwatch_watchdog::{Capture, Lines, Termination, named_pipe};
+use shardwatch_watchdog::{Capture, Termination};
 
 use super::last_word::{ExitStatus, NO_TESTS};
-use super::messages::{self, Collected, Finished, Message, Order, Prerequisite, Start};
-use super::plugin::{self, USAGE_ERROR};
+use super::messages::{self, Collected, Finished, Letter, Message, Prerequisite, Purpose, Start};
+use super::plugin::USAGE_ERROR;
 use super::problems::Problems;
-use crate::batch::Decoder;
 use crate::faulthandler::Dump;
 use crate::ids::{TestName, UnitId};
 use crate::report::{Problem, Report};
-use crate::session::{Absence, Event, Need, Position, ProcessFolder, SuiteLimit, WorkerSetting};
-
-/// The files in a worker's folder that it opens as it starts.
-const START_UP_FILES: [&str; 5] = ["events", "mail", "output", "requests", "settings"];
+use crate::session::{Absence, Event, Need, Position, SuiteLimit};
 
 /// What the worker keeps up to date in a file, which costs us no wake-up.
 #[derive(Deserialize)]
@@ -48,61 +45,48 @@ pub(super) struct Asides {
     pub output_for_controller: Option<String>,
 }
 
+/// With one pytest process. Its events have no output, since ranks share theirs.
 pub(super) struct Conversation {
     pub asides: Asides,
-    folder: ProcessFolder,
     requests: File,
     /// For texts that are too long for that pipe.
     mail: File,
     /// These two are kept open, since a test may remove them.
     position_file: Rc<File>,
     stacks: Rc<File>,
-    lines: Lines,
-    output: Capture,
     problems: Problems,
     /// The failures of the attempt before a rerun plugin's latest.
     retried: Vec<Problem>,
     /// A failure that has happened, and may not have been reported yet.
     failing: Option<String>,
-    dump: Option<Dump>,
+    pub dump: Option<Dump>,
     start_up_needs: Vec<Need>,
-    cannot_start: String,
-    ready: bool,
+    pub ready: bool,
     running: bool,
-    exiting: bool,
+    pub exiting: bool,
     may_fail: bool,
     /// The session was ended early, and we have been told why.
     ended_early: bool,
-    status: Option<ExitStatus>,
+    pub status: Option<ExitStatus>,
     /// How long the file of stacks was when the worker was asked to exit.
     stacks_before_exit: u64,
 }
 
 impl Conversation {
-    pub(super) fn new(
-        setting: &WorkerSetting,
-        start_up_needs: Vec<Need>,
-        cannot_start: String,
-    ) -> Result<Self> {
-        let folder = setting.folder()?;
-        let path = &folder.path;
+    /// `path` is the folder through which the process reaches us.
+    pub(super) fn new(path: &Utf8Path, requests: File, start_up_needs: Vec<Need>) -> Result<Self> {
         Ok(Self {
-            requests: named_pipe(&path.join("requests"))
-                .context("cannot make a pipe for pytest")?,
+            requests,
             mail: File::create(path.join("mail")).context("cannot make a file for pytest")?,
             asides: Asides::default(),
             position_file: Dump::open(&path.join("position"))
                 .context("cannot make a file for pytest")?,
             stacks: Dump::open(&path.join("stacks")).context("cannot make a file for pytest")?,
-            folder,
-            lines: Lines::default(),
-            output: setting.capture(),
             problems: Problems::default(),
             retried: Vec::new(),
             failing: None,
             dump: None,
             start_up_needs,
-            cannot_start,
             ready: false,
             running: false,
             exiting: false,
@@ -113,22 +97,17 @@ impl Conversation {
         })
     }
 
-    /// The folder through which the worker reaches us.
-    pub(super) fn folder(&self) -> &ProcessFolder {
-        &self.folder
-    }
-
-    pub(super) fn send(&mut self, order: Order<'_>) -> Result<()> {
-        self.running = matches!(order, Order::Run { .. });
-        self.exiting = matches!(order, Order::Exit { .. });
-        self.may_fail = matches!(order, Order::Exit { had_red: true, .. });
+    pub(super) fn send(&mut self, letter: &Letter) -> Result<()> {
+        self.running = letter.purpose == Purpose::Run;
+        self.exiting = matches!(letter.purpose, Purpose::Exit { .. });
+        self.may_fail = letter.purpose == Purpose::Exit { had_red: true };
         if self.exiting
             && let Some(dump) = &self.dump
         {
             self.stacks_before_exit = dump.length();
         }
         self.requests
-            .write_all(format!("{}\n", order.to_json()).as_bytes())
+            .write_all(letter.line.as_bytes())
             .context("cannot send a request to pytest")
     }
 
@@ -168,15 +147,25 @@ impl Conversation {
         }
     }
 
-    fn read(&mut self, message: Message, events: &mut Vec<Event>) -> Result<(), String> {
+    pub(super) fn read(
+        &mut self,
+        message: Message,
+        output: &Capture,
+        events: &mut Vec<Event>,
+    ) -> Result<(), String> {
         match message {
-            Message::Hello { pid, signal, piped } => {
+            Message::Hello {
+                pid,
+                signal,
+                piped,
+                ranks,
+            } => {
                 self.dump = Some(Dump {
                     process: pid,
                     signal,
                     file: self.stacks.clone(),
                 });
-                if piped {
+                if piped && ranks.is_none() {
                     let text = "tests' output goes straight to the reports, past the pipe or file that `command` sends it to";
                     events.push(Event::Note(text.into()));
                 }
@@ -186,8 +175,7 @@ impl Conversation {
             Message::Progress => events.push(Event::Progress),
             Message::Interrupted => events.push(Event::Interrupted),
             Message::Output => {
-                let output = self.output.peek();
-                self.send_mail(&output)
+                self.send_mail(&output.peek())
                     .map_err(|error| format!("could not be given its output: {error}"))?;
             }
             Message::Leavings { calls, output } => {
@@ -202,12 +190,7 @@ impl Conversation {
                     .iter()
                     .map(|need| need.what.clone())
                     .collect();
-                events.extend([
-                    Event::Ready,
-                    Event::WarmedUp,
-                    Event::Met(met),
-                    Event::Log(self.output.take()),
-                ]);
+                events.extend([Event::Ready, Event::WarmedUp, Event::Met(met)]);
             }
             Message::Collected(collected) => take_collected(collected, events),
             Message::PassedOver => events.push(Event::Listed {
@@ -234,7 +217,7 @@ impl Conversation {
                     {
                         events.push(Event::Failing {
                             problem: problem.clone(),
-                            output: self.output.peek(),
+                            output: output.peek(),
                         });
                     }
                 }
@@ -249,10 +232,7 @@ impl Conversation {
             Message::Done { last, calls } => {
                 self.asides.calls.push(calls);
                 self.ended_early |= last;
-                events.extend([
-                    Event::Log(self.output.take()),
-                    Event::Served { is_spent: last },
-                ]);
+                events.push(Event::Served { is_spent: last });
             }
         }
         Ok(())
@@ -276,7 +256,7 @@ impl Conversation {
             Event::Finished {
                 test,
                 report,
-                output: self.output.take(),
+                output: String::new(),
             },
         ]);
     }
@@ -304,7 +284,12 @@ impl Conversation {
 
     /// Says what is wrong if the process ended in a way that shows the command itself to be at
     /// fault.
-    fn rejection(&mut self, exit: &Termination) -> Option<String> {
+    pub(super) fn rejection(
+        &self,
+        exit: &Termination,
+        output: &Capture,
+        cannot_start: &str,
+    ) -> Option<String> {
         let reached_plugin = self.dump.is_some();
         if self.ready
             || self.file_being_imported().is_some()
@@ -314,7 +299,7 @@ impl Conversation {
         {
             return None;
         }
-        let output = self.output.peek();
+        let output = output.peek();
         let said = text::last_lines(&output, 8).join("\n");
         Some(match exit {
             Termination::Exited(USAGE_ERROR) => {
@@ -323,62 +308,22 @@ impl Conversation {
             _ if reached_plugin || *exit == Termination::SUCCESS => {
                 format!("pytest exited without starting a session:\n{said}")
             }
-            _ => format!("{}: {exit}\n{said}", self.cannot_start)
-                .trim_end()
-                .into(),
+            _ => format!("{cannot_start}: {exit}\n{said}").trim_end().into(),
         })
     }
-}
 
-fn take_collected(collected: Collected, events: &mut Vec<Event>) {
-    let tests = TestName::distinct(collected.tests);
-    let traits = messages::traits_of(&tests, collected.traits, collected.has_prerequisites);
-    events.extend([
-        Event::Met(collected.met),
-        Event::Listed {
-            tests,
-            module: Some(collected.module),
-            traits,
-        },
-    ]);
-}
-
-impl Decoder for Conversation {
-    fn output(&mut self, bytes: &[u8], _events: &mut Vec<Event>) {
-        self.output.push(bytes);
-    }
-
-    fn message(&mut self, bytes: &[u8], events: &mut Vec<Event>) -> Result<(), String> {
-        for line in self.lines.push(bytes)? {
-            let message = serde_json::from_slice(&line);
-            self.read(
-                message.map_err(|error| format!("sent an event that cannot be read: {error}"))?,
-                events,
-            )?;
-        }
-        Ok(())
-    }
-
-    fn lost_its_files(&self) -> bool {
-        self.dump.is_none() && !plugin::has_its_files(&self.folder.path, &START_UP_FILES)
-    }
-
-    fn exited(&mut self, exit: &Termination, events: &mut Vec<Event>) -> bool {
-        events.extend(self.rejection(exit).map(Event::Rejected));
+    /// Whether this is how the process was meant to end.
+    pub(super) fn is_ordinary(&self, exit: &Termination) -> bool {
         let explained = match exit.code() {
             Some(0) => true,
             Some(1) if self.may_fail => true,
             other => other.is_some() && self.ended_early,
         };
-        let is_ordinary = self.exiting && explained && self.has_left_in_order();
-        if is_ordinary {
-            events.push(Event::Log(self.output.take()));
-        }
-        is_ordinary
+        self.exiting && explained && self.has_left_in_order()
     }
 
-    fn position(&mut self) -> Position {
-        let mut position = Position::new(Phase::StartUp, self.output.take());
+    pub(super) fn position(&mut self) -> Position {
+        let mut position = Position::new(Phase::StartUp, String::new());
         position.report = self.take_report();
         position.dump = self.dump.clone();
         if let Some(message) = self.failing.take()
@@ -401,4 +346,17 @@ impl Decoder for Conversation {
         }
         position
     }
+}
+
+fn take_collected(collected: Collected, events: &mut Vec<Event>) {
+    let tests = TestName::distinct(collected.tests);
+    let traits = messages::traits_of(&tests, collected.traits, collected.has_prerequisites);
+    events.extend([
+        Event::Met(collected.met),
+        Event::Listed {
+            tests,
+            module: Some(collected.module),
+            traits,
+        },
+    ]);
 }

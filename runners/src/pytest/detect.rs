@@ -86,7 +86,8 @@ pub(super) async fn ask_pytest<L: DeserializeOwned>(
         .stdout
         .iter()
         .rev()
-        .find_map(|line| serde_json::from_str(line).ok());
+        // A launcher may put the rank before each line.
+        .find_map(|line| serde_json::from_str(&line[line.find('{')?..]).ok());
     answer.with_context(|| format!("{}: {}", plugin::cannot_start(&words), ran.complaint()))
 }
 

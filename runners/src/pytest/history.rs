@@ -12,6 +12,8 @@ use crate::session::Event;
 #[derive(Default)]
 pub(super) struct History {
     pub a_worker_has_started: bool,
+    /// The command starts pytest once for each of several ranks.
+    pub has_ranks: bool,
     /// Why the controller's start-up wants no test to run.
     pub refusal: Option<String>,
     /// By unit: pytest's id for it.

@@ -18,6 +18,18 @@ pub(super) struct ExitStatus {
     gate: bool,
 }
 
+impl ExitStatus {
+    /// Of several ranks' statuses, the one with the greatest stands.
+    pub(super) fn gravity(&self) -> u8 {
+        match self.code {
+            0 => 0,
+            NO_TESTS => 1,
+            TESTS_FAILED if !self.gate => 2,
+            _ => 3,
+        }
+    }
+}
+
 /// Its closing `summary`, and a result of the run if the lane's tests do not explain its status.
 pub(super) fn events(
     status: ExitStatus,

@@ -11,7 +11,9 @@ use super::detect::{self, Settings};
 use crate::files::{self, FINDING};
 use crate::framework::{Reading, Workers};
 use crate::line::{self, Line, program_name};
+use crate::ranks::launchers;
 use crate::suite::Suite;
+use crate::words;
 
 const NAMES: [&str; 3] = ["pytest", "py.test", "pytest-3"];
 /// The words that `describe.py` finds after the user's: `-p` and its own name.
@@ -42,12 +44,20 @@ pub(super) fn read(
     };
     let mut words = line.words.clone();
     let mut env = line::take_variables(&mut words);
+    if words.iter().any(|word| is_pytest(word)) {
+        check_launcher(&words)?;
+    }
     let Some(position) = position_of_pytest(&words) else {
         return Ok(None);
     };
     let mut arguments = words.split_off(position + 1);
     // Our own options must be able to follow.
     arguments.retain(|word| word != "--");
+    // Each rank would write its own outcomes over the others'.
+    let has_launcher = words.iter().any(|word| launchers::is_launcher(word));
+    let junit = has_launcher
+        .then(|| words::take_last(&mut arguments, &["--junitxml", "--junit-xml"]))
+        .flatten();
     let command = [line::adapt_wrappers(words, &mut env), arguments].concat();
     let to_ask = Suite {
         command: command.clone(),
@@ -85,15 +95,23 @@ pub(super) fn read(
             typed,
             paths,
             tests: tests.collect(),
+            junit: junit.map(|file| line.folder.join(file)),
             ..line
         },
     }))
 }
 
+fn is_pytest(word: &str) -> bool {
+    NAMES.contains(&program_name(word)) || word == "-mpytest"
+}
+
 fn position_of_pytest(words: &[String]) -> Option<usize> {
-    line::position_behind_wrappers(words, |word| {
-        NAMES.contains(&program_name(word)) || word == "-mpytest"
-    })
+    line::position_behind_launcher(words, is_pytest)
+}
+
+pub(super) fn check_launcher(command: &[String]) -> Result<()> {
+    let end = command.iter().position(|word| is_pytest(word));
+    launchers::check(&command[..end.unwrap_or(command.len())])
 }
 
 impl Meaning {
@@ -148,7 +166,7 @@ mod tests {
             ("xvfb-run -a pytest make", Some(2)),
             ("make pytest", None),
             ("uv run tox -e pytest", None),
-            ("mpiexec -n 2 python -m pytest", None),
+            ("mpiexec -n 2 python -m pytest", Some(5)),
             ("ctest -j 4", None),
         ] {
             let words: Vec<_> = line.split(' ').map(str::to_owned).collect();

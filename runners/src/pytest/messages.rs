@@ -36,8 +36,38 @@ pub(super) enum Order<'a> {
     },
 }
 
+/// An order as it is sent.
+pub(super) struct Letter {
+    pub line: String,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Purpose {
+    #[default]
+    Other,
+    Collect,
+    Run,
+    Exit {
+        had_red: bool,
+    },
+}
+
 impl Order<'_> {
-    pub(super) fn to_json(self) -> Value {
+    pub(super) fn to_letter(self) -> Letter {
+        let purpose = match self {
+            Self::Collect { .. } => Purpose::Collect,
+            Self::Run { .. } => Purpose::Run,
+            Self::Leave { .. } => Purpose::Other,
+            Self::Exit { had_red, .. } => Purpose::Exit { had_red },
+        };
+        Letter {
+            line: format!("{}\n", self.to_json()),
+            purpose,
+        }
+    }
+
+    fn to_json(self) -> Value {
         let needs_json = |needs: &Needs| {
             let latest = &needs.banned[needs.banned.len().saturating_sub(MOST_BANS_SENT)..];
             json!({"banned": latest, "watch": needs.watch})
@@ -73,6 +103,8 @@ pub(super) enum Message {
         signal: i32,
         /// A wrapper leads its output into a pipe or a file.
         piped: bool,
+        /// Under a launcher.
+        ranks: Option<RankCount>,
     },
     Note {
         text: String,
@@ -114,6 +146,12 @@ pub(super) enum Message {
         output: Option<String>,
     },
     Status(ExitStatus),
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub(super) struct RankCount {
+    pub all: usize,
+    pub on_this_machine: usize,
 }
 
 /// What a worker finds out in its start-up.

@@ -1,6 +1,7 @@
 //! The pytest runner. A worker is one pytest session, driven a test at a time by the plugin in
 //! `shardwatch_pytest`.
 
+mod answers;
 mod controller;
 mod controller_session;
 mod conversation;
@@ -16,6 +17,7 @@ mod observed;
 mod options;
 mod plugin;
 mod problems;
+mod ranks;
 mod relay;
 mod runner;
 mod session;
@@ -87,6 +89,10 @@ impl Framework for Pytest {
         true
     }
 
+    fn follows_ranks(&self) -> bool {
+        true
+    }
+
     fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
         let mut phrases = options::selecting_arguments(&suite.spec(&suite.command), arguments);
         // The files that a line selects are in the plan, and the tests that it names are not.
@@ -98,6 +104,7 @@ impl Framework for Pytest {
 
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
         Box::pin(async move {
+            line::check_launcher(&preparation.suite.command)?;
             let runner = Box::new(runner::PytestRunner::new(preparation)?);
             Ok(Prepared::Runner {
                 runner,

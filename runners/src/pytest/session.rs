@@ -9,12 +9,12 @@ use shardwatch_reports::record::{Phase, test_id};
 use shardwatch_watchdog::{ProcessId, Termination, TreeEvent};
 
 use super::controller::PytestController;
-use super::conversation::Conversation;
 use super::last_word;
 use super::matching::Collection;
 use super::messages::{Order, Start};
 use super::module_names::ModuleNames;
 use super::plugin;
+use super::ranks::Ranks;
 use super::relay::Node;
 use crate::batch;
 use crate::ids::{Subject, TestName, UnitId};
@@ -27,7 +27,7 @@ use crate::suite::{Isolation, Suite};
 pub(super) struct PytestSession<'a> {
     run: &'a PytestController,
     setting: WorkerSetting,
-    process: Option<(Conversation, Node)>,
+    process: Option<(Ranks, Node)>,
     /// It is waiting for the controller's welcome.
     is_held: bool,
     start: Option<Start>,
@@ -127,23 +127,18 @@ impl<'a> PytestSession<'a> {
         let starter = &self.run.starter;
         let setting = &self.setting;
         let mut relay = self.run.relay.borrow_mut();
-        let conversation = Conversation::new(
+        let ranks = Ranks::new(
             setting,
             start_up_needs,
             plugin::cannot_start(&starter.words),
         )?;
-        let spec = starter.worker(
-            unit,
-            conversation.folder(),
-            setting,
-            &self.run.history.borrow(),
-        )?;
+        let spec = starter.worker(unit, ranks.folder(), setting, &self.run.history.borrow())?;
         self.is_held = starter.suite.xdist;
         let node = relay
             .add_node(setting.slot, self.is_held, &setting.scratch)
             .context("cannot tell pytest's controller of a new worker")?;
         self.run.history.borrow_mut().last_word = None;
-        self.process = Some((conversation, node));
+        self.process = Some((ranks, node));
         Ok(Action::Start(spec.into()))
     }
 
@@ -200,12 +195,12 @@ impl<'a> PytestSession<'a> {
     }
 
     fn send(&mut self, order: Order<'_>) -> Result<Step> {
-        let Some((conversation, _)) = &mut self.process else {
+        let Some((ranks, _)) = &mut self.process else {
             return Ok(Step::answer([]));
         };
         self.alias = None;
         self.awaits_successor = false;
-        conversation.send(order)?;
+        ranks.send(order)?;
         Ok(Step {
             action: Action::Continue,
             events: Vec::new(),
@@ -218,7 +213,7 @@ impl<'a> PytestSession<'a> {
         }
     }
 
-    /// Adds one of the conversation's events to `events`, with all that follows from it.
+    /// Adds one of the worker's events to `events`, with all that follows from it.
     fn pass_on(&mut self, mut event: Event, events: &mut Vec<Event>) {
         match &mut event {
             Event::WarmedUp => self.take_start(events),
@@ -255,11 +250,15 @@ impl<'a> PytestSession<'a> {
         let suite = self.suite();
         let mut history = self.run.history.borrow_mut();
         history.a_worker_has_started = true;
+        history.has_ranks |= self
+            .process
+            .as_ref()
+            .is_some_and(|(ranks, _)| ranks.are_several());
         events.extend(history.refusal.clone().map(Event::Halt));
         self.start = self
             .process
             .as_mut()
-            .and_then(|(conversation, _)| conversation.asides.start.take());
+            .and_then(|(ranks, _)| ranks.first().asides.start.take());
         if let Some(Start {
             most_failures: count @ 1..,
             ..
@@ -295,7 +294,7 @@ impl<'a> PytestSession<'a> {
         let prerequisite = self
             .process
             .as_mut()
-            .and_then(|(conversation, _)| conversation.asides.prerequisite.take());
+            .and_then(|(ranks, _)| ranks.first().asides.prerequisite.take());
         if let (Some(prerequisite), Some(unit)) = (prerequisite, &self.unit)
             && !self
                 .run
@@ -310,24 +309,24 @@ impl<'a> PytestSession<'a> {
 
     /// The events of an exit. What pytest itself makes of the whole run is no result of a file.
     fn take_exit(&mut self, termination: Termination) -> Vec<Event> {
-        let Some((conversation, _)) = &mut self.process else {
+        let Some((ranks, _)) = &mut self.process else {
             return Vec::new();
         };
-        let termination = conversation.behind_wrapper(termination);
-        let status = conversation.status_after_tests().filter(|status| {
+        let termination = ranks.behind_wrapper(termination);
+        let status = ranks.status_after_tests().filter(|status| {
             termination
                 .code()
                 .is_some_and(|code| code == status.code || code == 0)
         });
         let (Some(outlook), Some(status)) = (self.last_word, status) else {
-            return batch::decode(conversation, TreeEvent::Exited(termination));
+            return batch::decode(ranks, TreeEvent::Exited(termination));
         };
-        let output = batch::Decoder::position(conversation).output;
+        let output = batch::Decoder::position(ranks).output;
         let marker = format!("{}\n", self.run.starter.run_id);
         let (log, summary) = output.split_once(&marker).unwrap_or(("", &output));
         let words = last_word::events(
             status,
-            summary.into(),
+            summary.replace(&marker, ""),
             outlook == Outlook::Green,
             Vec::new(),
         );
@@ -354,11 +353,12 @@ impl Session for PytestSession<'_> {
     }
 
     fn is_held(&mut self) -> Result<bool> {
-        if let (true, Some((conversation, node))) = (self.is_held, &mut self.process)
+        if let (true, Some((ranks, node))) = (self.is_held, &mut self.process)
             && let Some(welcome) = self.run.relay.borrow_mut().take_welcome(*node)
         {
             self.is_held = false;
-            conversation
+            ranks
+                .first()
                 .send_mail(&welcome)
                 .context("cannot write a file for pytest")?;
         }
@@ -369,7 +369,7 @@ impl Session for PytestSession<'_> {
         let shows_header = !self.suite().xdist && !self.run.history.borrow().a_worker_has_started;
         let mut decoded = match (event, &mut self.process) {
             (TreeEvent::Exited(termination), _) => self.take_exit(termination),
-            (event, Some((conversation, _))) => batch::decode(conversation, event),
+            (event, Some((ranks, _))) => batch::decode(ranks, event),
             (_, None) => Vec::new(),
         };
         if shows_header {
@@ -379,8 +379,9 @@ impl Session for PytestSession<'_> {
         for event in decoded {
             self.pass_on(event, &mut events);
         }
-        if let Some((conversation, node)) = &mut self.process {
-            for calls in conversation
+        if let Some((ranks, node)) = &mut self.process {
+            for calls in ranks
+                .first()
                 .asides
                 .calls
                 .drain(..)
@@ -395,9 +396,14 @@ impl Session for PytestSession<'_> {
         events
     }
 
+    fn look_around(&mut self) -> Vec<Event> {
+        let process = self.process.as_mut();
+        process.map_or_else(Vec::new, |(ranks, _)| batch::Decoder::look_around(ranks))
+    }
+
     fn position(&mut self, _member: Option<ProcessId>) -> Position {
         let mut position = match &mut self.process {
-            Some((conversation, _)) => batch::Decoder::position(conversation),
+            Some((ranks, _)) => batch::Decoder::position(ranks),
             None => Position::new(Phase::StartUp, String::new()),
         };
         self.mention_alias(&mut position.output);
@@ -424,8 +430,8 @@ fn show_header(events: &mut [Event]) {
 
 impl Drop for PytestSession<'_> {
     fn drop(&mut self) {
-        if let Some((conversation, node)) = &mut self.process {
-            let output = conversation.asides.output_for_controller.take();
+        if let Some((ranks, node)) = &mut self.process {
+            let output = ranks.first().asides.output_for_controller.take();
             self.run.relay.borrow_mut().remove_node(*node, output);
         }
     }

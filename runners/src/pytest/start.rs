@@ -1,6 +1,7 @@
 //! Builds the command for each pytest process of a run, and the settings that its plugin reads.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use camino::Utf8Path;
@@ -14,6 +15,7 @@ use crate::faulthandler::Dump;
 use crate::files;
 use crate::framework::{Preparation, Scope};
 use crate::ids::UnitId;
+use crate::ranks;
 use crate::session::{ProcessFolder, WorkerSetting};
 use crate::suite::{Collect, Isolation, Suite};
 
@@ -52,7 +54,11 @@ impl Starter {
         } = preparation;
 
         Ok(Self {
-            suite: suite.clone(),
+            suite: Suite {
+                // A launcher would start a controller once for each rank.
+                xdist: suite.xdist && !suite.has_launcher(),
+                ..suite.clone()
+            },
             scope,
             words: [&plugin::pytest_command(suite), arguments].concat(),
             arguments: arguments.to_vec(),
@@ -150,7 +156,10 @@ impl Starter {
                 .collect(),
         };
         let units_file = setting.scratch.join(&self.units_file.borrow().0);
-        let own_variables: Vec<_> = setting.own_env.iter().map(|(name, _)| name).collect();
+        let own_variables: BTreeMap<_, _> = setting.own_env.iter().cloned().collect();
+        let spec = setting.spec(&self.words, suite.working_folder());
+        let inherited_ranks =
+            BTreeMap::from(ranks::VARIABLES.map(|name| (name, spec.lookup(name))));
 
         let settings = json!({
             "root": suite.root,
@@ -164,6 +173,8 @@ impl Starter {
             "unimportable": history.unimportable,
             "markers": suite.markers,
             "own_variables": own_variables,
+            "has_launcher": suite.has_launcher(),
+            "inherited_ranks": inherited_ranks,
             "bases": self.bases,
             "paths": paths,
             "arguments": self.arguments,
@@ -174,7 +185,6 @@ impl Starter {
         });
         self.write_files(&units_file, &folder.file("settings"), &settings.to_string())
             .context("cannot write a file for pytest")?;
-        let spec = setting.spec(&self.words, suite.working_folder());
         let mut spec = plugin::add_to(spec, &setting.scratch)?
             .args(["-p".into(), plugin::module(module)])
             .args(paths);

@@ -1,6 +1,6 @@
 //! The pytest decoder against what a real worker said.
 
-use super::conversation::Conversation;
+use super::ranks::Ranks;
 use crate::cuts::{Recording, events_however_it_is_cut, results};
 use crate::report::Status;
 use crate::session::Event;
@@ -13,7 +13,7 @@ fn a_conversation_can_be_cut_anywhere() {
         exit_status: 1,
     };
     let events = events_however_it_is_cut(&recording, |setting| {
-        Box::new(Conversation::new(setting, Vec::new(), String::new()).unwrap())
+        Box::new(Ranks::new(setting, Vec::new(), String::new()).unwrap())
     });
     let (statuses, _) = results(&events);
     assert_eq!(statuses, [Status::Passed, Status::Failed, Status::Skipped]);

@@ -91,8 +91,15 @@ impl Lane {
         self.suite.line.as_ref()?.junit.as_deref()
     }
 
+    /// Whether its command names a launcher, each of whose ranks is followed.
+    pub(crate) fn runs_ranks(&self) -> bool {
+        self.framework.follows_ranks() && self.suite.has_launcher()
+    }
+
     pub(crate) fn has_one_job(&self) -> bool {
-        self.workers.jobs == Some(1) || !self.suite.xdist
+        self.workers.jobs == Some(1)
+            || !self.suite.xdist
+            || (self.workers.jobs.is_none() && self.runs_ranks())
     }
 
     /// Whether its line is one that no framework can read.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use shardwatch_runners::{Dump, Findings};
+use shardwatch_runners::{Dump, Findings, Position};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{
     Host, Process, ProcessId, Scope, Snapshot, Stop, Termination, Tracing, Tree,
@@ -27,10 +27,11 @@ pub(super) struct Inquiry<'a> {
 /// The tree's first `old_crashes` came in earlier tests.
 pub(super) async fn take(
     tree: &mut Tree<'_>,
-    dump: Option<&Dump>,
+    position: &Position,
     old_crashes: usize,
     inquiry: &Inquiry<'_>,
 ) -> Findings {
+    let dump = position.dump.as_ref();
     let main = dump.map(|dump| dump.process);
     let scope = Scope {
         below: inquiry.member,
@@ -76,7 +77,49 @@ pub(super) async fn take(
         TroubleKind::Died(_) => findings.crashes = tree.crashes[old_crashes..].to_vec(),
         TroubleKind::Poisoned | TroubleKind::Garbled(_) => {}
     }
+    let has_died = matches!(inquiry.kind, TroubleKind::Died(_));
+    let deadline = Instant::now() + inquiry.limit;
+    if has_died && position.on_ranks.is_some() && !tree.members().is_empty() {
+        findings.snapshot = Snapshot::take(tree, scope, deadline, inquiry.stop).await;
+    }
+    for (rank, dump) in &position.rank_dumps {
+        add_rank(&mut findings, *rank, dump, deadline, inquiry.stop).await;
+    }
     findings
+}
+
+/// Adds a rank's Python stacks, whether it lives, has crashed or has been ended.
+async fn add_rank(
+    findings: &mut Findings,
+    rank: usize,
+    dump: &Dump,
+    deadline: Instant,
+    stop: &Stop,
+) {
+    let Findings {
+        snapshot, crashes, ..
+    } = findings;
+    let mut known = crashes.iter_mut().chain(&mut snapshot.processes);
+    match known.find(|process| process.id == dump.process) {
+        Some(process) if process.python.is_empty() => {
+            if process.has_crashed() {
+                process.python = dump.last_words();
+            } else if Instant::now() < deadline && stop.get().is_none() {
+                process.python = dump.request(process.id).await;
+            }
+            process.rank = Some(rank);
+        }
+        Some(process) => process.rank = Some(rank),
+        None => {
+            let mut process = dump.remains();
+            process.rank = Some(rank);
+            if process.has_crashed() {
+                crashes.push(process);
+            } else if !process.python.is_empty() {
+                snapshot.processes.push(process);
+            }
+        }
+    }
 }
 
 /// The process of `dump` is always asked, and its copies until the `deadline`. Inside a container,

@@ -96,6 +96,7 @@ pub(crate) async fn run_lane(
         slots,
         devices: &devices.ids,
         jobs_per_device,
+        gives_every_device: slots == 1 && lane.runs_ranks(),
         origin: run.origin,
         repeat: run.repeat,
         fail_fast: run.fail_fast,

@@ -212,13 +212,7 @@ impl<'a> Worker<'a> {
         if inquiry.only_in_exit && position.phase != Phase::Exit {
             return None;
         }
-        let findings = evidence::take(
-            &mut self.tree,
-            position.dump.as_ref(),
-            self.old_crashes,
-            &inquiry,
-        )
-        .await;
+        let findings = evidence::take(&mut self.tree, &position, self.old_crashes, &inquiry).await;
         // The process will never write it now.
         for stacks in findings.processes().into_iter().filter_map(Process::native) {
             position.output += &stacks.unflushed;
@@ -227,7 +221,8 @@ impl<'a> Worker<'a> {
         self.interruptible = position
             .dump
             .clone()
-            .filter(|dump| in_tree.contains(&dump.process));
+            // One rank's teardown would wait for the others.
+            .filter(|dump| in_tree.contains(&dump.process) && position.rank_dumps.is_empty());
         let happened = self.tree.look();
         self.take_in(happened);
         Some(Box::new(Evidence {

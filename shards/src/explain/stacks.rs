@@ -12,12 +12,17 @@ pub(super) fn in_full(findings: &Findings, root: &Utf8Path) -> String {
     let processes = findings.processes();
     let python = fold(&processes, |process| &process.python);
     let native = fold(&processes, Process::threads);
+    let has_ranks = findings.has_ranks();
+    let name = |process: &Process| match process.rank {
+        Some(rank) if has_ranks => format!("pid {} (rank {rank})", process.id),
+        _ => format!("pid {}", process.id),
+    };
     let mut parts = Vec::new();
     for (process, stacks) in python {
-        let title = if Some(process.id) == findings.main {
+        let title = if Some(process.id) == findings.main && !has_ranks {
             Findings::PYTHON_TITLE.into()
         } else {
-            format!("Python stacks of pid {}", process.id)
+            format!("Python stacks of {}", name(process))
         };
         parts.push(titled(&title, &show_stacks(&stacks, root)));
     }
@@ -26,7 +31,7 @@ pub(super) fn in_full(findings: &Findings, root: &Utf8Path) -> String {
         let source = debugger
             .map(|name| format!(", from {name}"))
             .unwrap_or_default();
-        let title = format!("stacks of pid {}{source}", process.id);
+        let title = format!("stacks of {}{source}", name(process));
         parts.push(titled(&title, &show_stacks(&stacks, root)));
     }
     paragraphs(parts)

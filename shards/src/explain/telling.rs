@@ -80,7 +80,13 @@ fn heading(group: &Group<'_>, groups: &[Group<'_>], findings: &Findings) -> Opti
     let has_been_named = !std::ptr::eq(group, &groups[0])
         && groups.iter().all(|other| other.processes == [process.id]);
     let mut parts = Vec::new();
-    if group.processes.len() > 1 {
+    if findings.has_ranks() {
+        let members = findings
+            .processes()
+            .into_iter()
+            .filter(|other| group.processes.contains(&other.id));
+        parts.push(text::ranks(members.filter_map(|member| member.rank)));
+    } else if group.processes.len() > 1 {
         let mut ids = group.processes.clone();
         ids.sort();
         let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();

@@ -48,14 +48,21 @@ pub(super) struct Occupancy {
     /// By device.
     retired: Vec<bool>,
     slots_per_device: usize,
+    gives_every_device: bool,
 }
 
 impl Occupancy {
-    pub(super) fn new(slots: usize, devices: usize, slots_per_device: usize) -> Self {
+    pub(super) fn new(
+        slots: usize,
+        devices: usize,
+        slots_per_device: usize,
+        gives_every_device: bool,
+    ) -> Self {
         let mut occupancy = Self {
             places: vec![Place::default(); slots],
             retired: vec![false; devices.max(1)],
             slots_per_device,
+            gives_every_device,
         };
         for slot in 0..slots {
             occupancy.move_to_best_device(SlotId(slot));
@@ -141,6 +148,9 @@ impl Occupancy {
     fn extras_for(&self, slot: SlotId, neighbours: Neighbours) -> Option<Vec<DeviceIndex>> {
         let wanted = match neighbours {
             Neighbours::NoneOnItsDevices(count) if count <= self.devices_in_service() => count - 1,
+            Neighbours::Any if self.gives_every_device => {
+                self.devices_in_service().saturating_sub(1)
+            }
             _ => return Some(Vec::new()),
         };
         let own = self.places[slot.0].device;

@@ -382,6 +382,7 @@ impl Schedule<'_> {
             let trouble = Trouble {
                 in_test: current.is_some(),
                 need: position.needs.first().map(|need| need.what.clone()),
+                on_ranks: position.on_ranks,
                 findings,
                 ..Trouble::new(kind, position.phase)
             };

@@ -30,6 +30,8 @@ pub(crate) struct Settings<'a> {
     /// The ids of the usable devices. Without any, slots are not tied to devices.
     pub devices: &'a [String],
     pub jobs_per_device: usize,
+    /// The one slot is for all the ranks of a launcher, so its jobs see every device.
+    pub gives_every_device: bool,
     /// The instant from which the journal counts.
     pub origin: Instant,
     pub repeat: usize,
@@ -124,7 +126,12 @@ impl<'a> Schedule<'a> {
             slots: (0..settings.slots).map(|_| Slot::default()).collect(),
             queue: Queue::new(lane, assignments, settings.repeat),
             replay: placements.map(Replay::new),
-            occupancy: Occupancy::new(settings.slots, settings.devices.len(), slots_per_device),
+            occupancy: Occupancy::new(
+                settings.slots,
+                settings.devices.len(),
+                slots_per_device,
+                settings.gives_every_device,
+            ),
             groups: Groups::default(),
             claims: Claims::new(
                 settings.pools.clone(),

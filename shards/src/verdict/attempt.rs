@@ -41,6 +41,8 @@ pub(crate) struct Trouble {
     pub in_test: bool,
     /// What was being started or set up.
     pub need: Option<String>,
+    /// Under a launcher, as in `on rank 1`.
+    pub on_ranks: Option<String>,
     pub findings: Findings,
 }
 
@@ -147,6 +149,7 @@ impl Trouble {
             phase,
             in_test: false,
             need: None,
+            on_ranks: None,
             findings: Findings::default(),
         }
     }

@@ -10,11 +10,14 @@ use shardwatch_watchdog::Breach;
 use super::attempt::{Trouble, TroubleKind};
 
 pub(crate) fn headline(trouble: &Trouble) -> String {
-    let place = match (&trouble.need, trouble.phase) {
+    let mut place = match (&trouble.need, trouble.phase) {
         (Some(need), Phase::SetUp | Phase::Collection) => format!(" in {} ({need})", trouble.phase),
         (_, Phase::Exit) => " at exit".into(),
         (_, phase) => format!(" in {phase}"),
     };
+    if let Some(on_ranks) = &trouble.on_ranks {
+        place += &format!(" {on_ranks}");
+    }
     let findings = &trouble.findings;
     let condition = match findings.snapshot.by_interest(findings.main).first() {
         Some(process) => format!(", {}", process.condition()),

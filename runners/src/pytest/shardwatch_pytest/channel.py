@@ -62,10 +62,31 @@ def open_crash_pipe(path: str) -> int | None:
     return pipe
 
 
+def make_rank_folder(shared: Path, rank: int) -> Path:
+    """Makes for a further rank what shardwatch has made for the first."""
+    folder = shared / f"rank-{rank}"
+    folder.mkdir()
+    os.mkfifo(folder / "requests")
+    (folder / "mail").touch()
+    keeper = open_crash_pipe(str(shared / "crashes"))
+    if keeper is not None:
+        os.mkfifo(folder / "crashes")
+        # Nothing can open a pipe for writing before it has a reader.
+        open_out_of_the_way(folder / "crashes", os.O_RDONLY | os.O_NONBLOCK)
+        os.write(keeper, f"Listen also in {folder.name}".encode())
+        os.close(keeper)
+    return folder
+
+
 class Channel:
     """Sends events as lines of JSON through a named pipe."""
 
-    def __init__(self, folder: str | Path, stacks: str) -> None:
+    def __init__(
+        self, folder: str | Path, stacks: str, rank: int | None = None
+    ) -> None:
+        self.rank = rank
+        self.own_folder = make_rank_folder(Path(folder), rank) if rank else Path(folder)
+        self._prefix = b"" if rank is None else b"%d" % rank
         self.getpid = os.getpid
         self.exit_now = os._exit
         self._write = os.write
@@ -75,10 +96,15 @@ class Channel:
         self.pid = os.getpid()
         self._events = open_out_of_the_way(os.path.join(folder, "events"), os.O_WRONLY)
         self._stacks = open_out_of_the_way(
-            os.path.join(folder, stacks), os.O_WRONLY | os.O_CREAT | os.O_APPEND
+            self.own_folder / stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND
         )
-        self._crashes = open_crash_pipe(os.path.join(folder, "crashes")) or self._stacks
+        self._crashes = (
+            open_crash_pipe(str(self.own_folder / "crashes")) or self._stacks
+        )
         faulthandler.register(STACK_SIGNAL, self._stacks)
+        if rank is not None:
+            # With this a launcher ends the other ranks when one has died.
+            faulthandler.register(signal.SIGTERM, self._stacks, chain=True)
         self.catch_crashes()
         os.register_at_fork(after_in_child=self._leave_crash_pipe)
         allow_debuggers()
@@ -95,6 +121,8 @@ class Channel:
         could exit, and its parent would see a success.
         """
         self._crashes = STANDARD_ERROR
+        if self.rank is not None:
+            faulthandler.unregister(signal.SIGTERM)
         if faulthandler.is_enabled():
             self.catch_crashes()
 
@@ -102,10 +130,16 @@ class Channel:
         return self._encode(message).encode("utf-8", "replace") + b"\n"
 
     def send(self, *messages: Message) -> None:
-        data = b"".join([self.encode(message) for message in messages])
-        with self._lock:
-            while data:
-                data = data[self._write(self._events, data) :]
+        if self.rank is None:
+            with self._lock:
+                self._write_all(messages)
+        else:
+            self.send_shared(*messages)
+
+    def _write_all(self, messages: tuple[Message, ...]) -> None:
+        data = b"".join([self._prefix + self.encode(message) for message in messages])
+        while data:
+            data = data[self._write(self._events, data) :]
 
     def send_notes(self, notes: list[str]) -> None:
         self.send(*({"event": "note", "text": text} for text in notes))
@@ -114,15 +148,16 @@ class Channel:
         """Sends a short message from a signal's handler, which cannot wait for the
         lock.
         """
-        self._write(self._events, self.encode(message))
+        self._write_all((message,))
 
-    def send_shared(self, message: Message) -> None:
+    def send_shared(self, *messages: Message) -> None:
         """Sends where other processes write too, which only keeps short lines whole."""
-        self._flock(self._events, fcntl.LOCK_EX)
-        try:
-            self.send(message)
-        finally:
-            self._flock(self._events, fcntl.LOCK_UN)
+        with self._lock:
+            self._flock(self._events, fcntl.LOCK_EX)
+            try:
+                self._write_all(messages)
+            finally:
+                self._flock(self._events, fcntl.LOCK_UN)
 
 
 class Conversation(Channel):
@@ -130,14 +165,15 @@ class Conversation(Channel):
     is.
     """
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder, "stacks")
+    def __init__(self, shared_folder: Path, rank: int | None) -> None:
+        super().__init__(shared_folder, "stacks", rank)
+        folder = self.own_folder
         self._read = os.read
         self._pwrite = os.pwrite
         self._decode = json.JSONDecoder().decode
-        self._requests = open_out_of_the_way(
-            os.path.join(folder, "requests"), os.O_RDONLY
-        )
+        # A further rank opens its pipe before shardwatch does, and must not wait.
+        access = os.O_RDWR if rank else os.O_RDONLY
+        self._requests = open_out_of_the_way(folder / "requests", access)
         self._position = open_out_of_the_way(
             os.path.join(folder, "position"), os.O_WRONLY | os.O_CREAT
         )

@@ -23,11 +23,12 @@ from . import (
     excuses,
     options,
     problems,
+    ranks,
     snapshots,
     terminal,
     without_xdist,
 )
-from .channel import STACK_SIGNAL, Message, Wrapper, hide_from_children
+from .channel import STACK_SIGNAL, Channel, Message, Wrapper, hide_from_children
 from .inbox import Inbox
 from .last_word import LastWord
 from .nodes import Nodes
@@ -39,6 +40,9 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     settings = Settings.take("SHARDWATCH_CONTROLLER")
     if settings is None:
         return
+    if ranks.find(settings):
+        Channel(settings.folder, "stacks").send({"event": "ranks"})
+        os._exit(0)
     hide_from_children()
     gc.freeze()
     controller = Controller(settings)

@@ -16,6 +16,7 @@ from .last_word import LastWord
 from .limits import Limits
 from .state import Result, State
 from .streams import Streams
+from .visible_devices import VisibleDevices
 
 
 class Requests:
@@ -28,6 +29,7 @@ class Requests:
         self.limits = limits
         self.last_word = last_word
         self.tests_run = 0
+        self.visible_devices = VisibleDevices(state.settings)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -52,6 +54,8 @@ class Requests:
                 streams.restore()
                 answer, is_last = self.serve(session, request)
                 self.attach_transcript(answer)
+                if notes := self.visible_devices.notes():
+                    self.channel.send_notes(notes)
                 self.channel.answer(
                     *answer, last=is_last, calls=state.transcript.take()
                 )

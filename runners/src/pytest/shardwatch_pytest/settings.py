@@ -27,7 +27,11 @@ class Settings:
     # The markers that the lane's overrides name.
     markers: list[str]
     # The variables that are set for this process alone.
-    own_variables: list[str]
+    own_variables: dict[str, str]
+    # Whether the command names a launcher of ranks, and what its variables were
+    # before it started.
+    has_launcher: bool
+    inherited_ranks: dict[str, str | None]
     # Where collection starts, and what shardwatch has added to the command line.
     bases: list[str]
     paths: list[str]

@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from . import ranks
 from .channel import STACK_SIGNAL, Conversation, Message
 from .folders import WorkingFolder
 from .settings import Settings
@@ -50,9 +51,16 @@ class State:
         self.root = settings.root
         # Everything in the folder is opened before the hello, since a test may remove
         # it afterwards.
-        self.channel = Conversation(settings.folder)
+        self.rank = ranks.find(settings)
+        number = self.rank.number if self.rank else None
+        self.channel = Conversation(settings.folder, number)
         self.bypass = Bypass(str(settings.folder / "output"))
         hello = {"event": "hello", "pid": self.channel.pid, "signal": STACK_SIGNAL}
+        if self.rank:
+            hello["ranks"] = {
+                "all": self.rank.count,
+                "on_this_machine": self.rank.count_on_this_machine,
+            }
         self.channel.send({**hello, "piped": self.bypass.is_needed()})
 
         self.transcript = Transcript()

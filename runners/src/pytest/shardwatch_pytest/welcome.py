@@ -17,6 +17,8 @@ def wait(state: State, config: Any) -> None:
     If the controller has failed, the worker gets no `workerinput`. Plugins then do for
     themselves what they would have left to the controller.
     """
+    if state.rank and state.rank.number > 0:
+        return
     mail = state.channel.receive_mail()
     if not mail:
         return

@@ -71,6 +71,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         slots,
         devices: &devices,
         jobs_per_device: scenario.jobs_per_device,
+        gives_every_device: false,
         origin: Instant::default(),
         repeat: 1,
         fail_fast: scenario.fail_fast,

@@ -167,13 +167,21 @@ pub(super) fn reap(only: Option<Pid>) -> Reaped {
 
 fn termination_of(status: ExitStatus) -> Termination {
     match status.code() {
-        // This is how a shell reports that its command died of a signal.
-        Some(code @ 129..=159) => Termination::Killed {
-            signal: signal_of(code - 128),
-            shell_status: Some(code),
-        },
-        Some(code) => Termination::Exited(code),
+        Some(code) => Termination::from_shell_status(code),
         None => Termination::killed_by(signal_of(status.signal().unwrap_or(0))),
+    }
+}
+
+impl Termination {
+    pub fn from_shell_status(status: i32) -> Self {
+        match status {
+            // This is how a shell reports that its command died of a signal.
+            129..=159 => Self::Killed {
+                signal: signal_of(status - 128),
+                shell_status: Some(status),
+            },
+            _ => Self::Exited(status),
+        }
     }
 }
 

@@ -68,7 +68,7 @@ pub(super) async fn describe(all: &[ProcessInfo]) -> Vec<Process> {
     let pids: Vec<_> = all.iter().map(|info| info.pid).collect();
     let read_commands = move || {
         pids.into_iter()
-            .map(inspect::command_line)
+            .map(|pid| (inspect::command_line(pid), inspect::rank(pid)))
             .collect::<Vec<_>>()
     };
     let mut commands = abandonable(read_commands)
@@ -76,12 +76,11 @@ pub(super) async fn describe(all: &[ProcessInfo]) -> Vec<Process> {
         .unwrap_or_default()
         .into_iter();
     let describe = |info: &ProcessInfo| {
-        let command = commands
-            .next()
-            .flatten()
-            .unwrap_or_else(|| info.name.clone());
+        let (command, rank) = commands.next().unwrap_or_default();
+        let command = command.unwrap_or_else(|| info.name.clone());
         Process {
             parent: Some(ProcessId(info.parent)),
+            rank,
             state: info.state(),
             is_held: info.is_held(),
             wait_channel: inspect::wait_channel(info.pid),

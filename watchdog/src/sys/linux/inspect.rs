@@ -260,6 +260,22 @@ pub(super) fn command_line(pid: Pid) -> Option<String> {
     )
 }
 
+/// The number that a launcher such as `mpiexec` has given the process. May block.
+pub(super) fn rank(pid: Pid) -> Option<usize> {
+    let bytes = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let variables = String::from_utf8_lossy(&bytes);
+    let value_of = |start| {
+        variables
+            .split('\0')
+            .find_map(|variable| variable.strip_prefix(start))
+    };
+    ["OMPI_COMM_WORLD_RANK=", "PMI_RANK=", "RANK="]
+        .into_iter()
+        .find_map(value_of)?
+        .parse()
+        .ok()
+}
+
 /// Memory with shared pages divided among their users. May block.
 pub(super) fn proportional_bytes(pid: Pid) -> Option<u64> {
     let rollup = Process::new(pid)

@@ -12,8 +12,8 @@ use super::control::{self, Reaped};
 use super::inspect;
 use super::launch::{Launched, launch};
 use super::news::{News, Order};
-use super::trace::Tracer;
 use super::pipes;
+use super::trace::Tracer;
 use crate::lines::Lines;
 use crate::spec::Spec;
 
@@ -91,8 +91,8 @@ fn obey(mut socket: &UnixStream) -> io::Result<bool> {
         // If the runner has gone, the next read says in which way.
         let _ = socket.write_all(lines.as_bytes());
         if !is_busy {
-            let (crash_pipe, due) = charge.tracer.wanted();
-            alarm.wait([socket.as_fd()].into_iter().chain(crash_pipe), due)?;
+            let (crash_pipes, due) = charge.tracer.wanted();
+            alarm.wait([socket.as_fd()].into_iter().chain(crash_pipes), due)?;
             charge.tracer.note_trap(alarm.take_trap());
         }
     }

@@ -38,5 +38,6 @@ pub(super) enum News {
 pub(super) struct Taken {
     pub pid: Pid,
     pub command: String,
+    pub rank: Option<usize>,
     pub stacks: Result<NativeStacks, String>,
 }

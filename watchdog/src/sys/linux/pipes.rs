@@ -94,6 +94,10 @@ pub fn named_pipe(path: &Utf8Path) -> io::Result<File> {
         path.as_std_path(),
         nix::sys::stat::Mode::S_IRUSR | nix::sys::stat::Mode::S_IWUSR,
     )?;
+    open_named_pipe(path)
+}
+
+pub(super) fn open_named_pipe(path: &Utf8Path) -> io::Result<File> {
     File::options()
         .read(true)
         .write(true)

@@ -124,11 +124,14 @@ impl<'a> Tree<'a> {
                 News::Crashed(Taken {
                     pid,
                     command,
+                    rank,
                     stacks,
                 }) => {
                     self.held_until = None;
-                    self.crashes
-                        .push(Process::crashed(ProcessId(pid), command, Some(stacks)));
+                    self.crashes.push(Process {
+                        rank,
+                        ..Process::crashed(ProcessId(pid), command, Some(stacks))
+                    });
                 }
                 News::Stacks(taken) => self.taken.push(taken),
             }

@@ -6,13 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
+use camino::Utf8Path;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 use crate::spec::CrashPipe;
 use crate::stack::Fault;
 use crate::sys::linux::inspect::{self, Pid};
-use crate::sys::linux::pipes::named_pipe;
+use crate::sys::linux::pipes::{named_pipe, open_named_pipe};
 
 /// How long the writer gets to reach its next write.
 const SEARCH_LIMIT: Duration = Duration::from_millis(500);
@@ -22,24 +23,35 @@ const MOST_PACKETS: usize = 1000;
 pub(super) struct CrashListener {
     pipe: File,
     copy: File,
-    announcement: String,
+    settings: CrashPipe,
+    /// The further pipes that processes have asked to have listened to.
+    pub invitations: Vec<CrashPipe>,
     /// Until when to look for the process that has announced a crash.
     search_ends: Option<Instant>,
 }
 
 impl CrashListener {
     pub(super) fn open(settings: &CrashPipe) -> io::Result<Self> {
+        Self::with_pipe(named_pipe(&settings.path)?, settings)
+    }
+
+    /// For a pipe that a process has made.
+    pub(super) fn join(settings: &CrashPipe) -> io::Result<Self> {
+        Self::with_pipe(open_named_pipe(&settings.path)?, settings)
+    }
+
+    fn with_pipe(pipe: File, settings: &CrashPipe) -> io::Result<Self> {
         let copy = File::options()
             .append(true)
             .create(true)
             .open(&settings.copy)?;
-        let pipe = named_pipe(&settings.path)?;
         // This is rounded up to the room for one packet. Without it, no writer is ever found.
         let _ = fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(1));
         Ok(Self {
             pipe,
             copy,
-            announcement: settings.announcement.clone(),
+            settings: settings.clone(),
+            invitations: Vec::new(),
             search_ends: None,
         })
     }
@@ -76,12 +88,28 @@ impl CrashListener {
             let Ok(length @ 1..) = self.pipe.read(&mut packet) else {
                 break;
             };
+            if let Some(name) = packet[..length].strip_prefix(self.settings.invitation.as_bytes()) {
+                self.invite(&String::from_utf8_lossy(name));
+                continue;
+            }
             let _ = self.copy.write_all(&packet[..length]);
-            if packet[..length] == *self.announcement.as_bytes() {
+            if packet[..length] == *self.settings.announcement.as_bytes() {
                 return true;
             }
         }
         false
+    }
+
+    fn invite(&mut self, folder: &str) {
+        let inside = |path: &Utf8Path| {
+            path.with_file_name(folder)
+                .join(path.file_name().unwrap_or_default())
+        };
+        self.invitations.push(CrashPipe {
+            path: inside(&self.settings.path),
+            copy: inside(&self.settings.copy),
+            ..self.settings.clone()
+        });
     }
 
     fn waiting_writer(&self) -> Option<(Pid, Fault)> {

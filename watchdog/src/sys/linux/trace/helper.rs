@@ -63,6 +63,7 @@ pub(in crate::sys::linux) fn serve() -> io::Result<()> {
             Err(reason) => answer(&Taken {
                 pid,
                 command: String::new(),
+                rank: None,
                 stacks: Err(reason),
             })?,
         }
@@ -81,6 +82,7 @@ fn answer(taken: &Taken) -> io::Result<()> {
 struct Walked<'a> {
     job: Job,
     command: String,
+    rank: Option<usize>,
     space: AddressSpace<'a>,
     /// One for each of the job's threads.
     traces: Vec<Trace>,
@@ -95,6 +97,7 @@ impl<'a> Walked<'a> {
         let space = AddressSpace::new(mappings(living)?, memory, modules);
         Ok(Self {
             command: inspect::command_line(living).unwrap_or_default(),
+            rank: inspect::rank(living),
             traces: job
                 .threads
                 .iter()
@@ -139,6 +142,7 @@ impl<'a> Walked<'a> {
         Taken {
             pid: self.job.pid,
             command: self.command.clone(),
+            rank: self.rank,
             stacks: Ok(stacks),
         }
     }

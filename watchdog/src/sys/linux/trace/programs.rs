@@ -12,7 +12,7 @@ use shardwatch_unwinder::traits_of;
 use crate::sys::linux::inspect::Pid;
 
 /// They run another program as their child, and do not care who traces that.
-const WRAPPERS: [&str; 14] = [
+const WRAPPERS: [&str; 18] = [
     "ash",
     "bash",
     "busybox",
@@ -20,8 +20,12 @@ const WRAPPERS: [&str; 14] = [
     "cmake",
     "dash",
     "flock",
+    "hydra_pmi_proxy",
     "micromamba",
+    "mpiexec.hydra",
+    "orterun",
     "pixi",
+    "prte",
     "sh",
     "time",
     "timeout",

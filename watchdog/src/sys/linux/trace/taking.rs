@@ -219,6 +219,7 @@ impl Taking {
             latest.remove(&pid).unwrap_or_else(|| Taken {
                 pid,
                 command: String::new(),
+                rank: None,
                 stacks: match self.complaints.remove(&pid) {
                     Some(complaint) => Err(complaint),
                     None if inspect::is_alive(ProcessId(pid)) => {

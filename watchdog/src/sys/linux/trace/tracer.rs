@@ -45,7 +45,7 @@ struct TreeState {
     limit: Duration,
     /// Otherwise each thread that stops is let go.
     is_following: bool,
-    listener: Option<CrashListener>,
+    listeners: Vec<CrashListener>,
     taking: Option<Taking>,
     waiting: VecDeque<Occasion>,
     crashes_of_children: usize,
@@ -75,7 +75,7 @@ impl Tracer {
         };
         self.tree.limit = limit;
         if let Some(pipe) = &spec.crash_pipe {
-            self.tree.listener = CrashListener::open(pipe).ok();
+            self.tree.listeners.extend(CrashListener::open(pipe));
             return;
         }
         match ptrace::seize(root, ptrace::THREADS) {
@@ -236,7 +236,7 @@ impl Tracer {
         if thread != self.tree.root {
             return termination;
         }
-        if let Some(listener) = &mut self.tree.listener {
+        for listener in &mut self.tree.listeners {
             listener.flush();
         }
         // Another thread may have exited in the moment before we stopped it.
@@ -262,10 +262,8 @@ impl Tracer {
         if let Some(handover) = self.tree.handover.take_if(is_ready) {
             ptrace::detach(handover.debugger, Pause::Exec);
         }
-        if self.tree.taking.is_none()
-            && let Some((pid, fault)) = self.tree.listener.as_mut().and_then(CrashListener::listen)
-        {
-            self.note_crash(pid, fault, None);
+        if self.tree.taking.is_none() {
+            self.listen();
         }
         loop {
             if self.tree.taking.is_none()
@@ -280,6 +278,21 @@ impl Tracer {
                 Some(taking) => self.finish(taking),
                 None => return,
             }
+        }
+    }
+
+    fn listen(&mut self) {
+        let mut crashes = Vec::new();
+        let mut invitations = Vec::new();
+        for listener in &mut self.tree.listeners {
+            crashes.extend(listener.listen());
+            invitations.append(&mut listener.invitations);
+        }
+        self.tree
+            .listeners
+            .extend(invitations.iter().flat_map(CrashListener::join));
+        for (pid, fault) in crashes {
+            self.note_crash(pid, fault, None);
         }
     }
 
@@ -323,13 +336,17 @@ impl Tracer {
         }
     }
 
-    /// What to wait for, apart from a stop or an exit: input on a descriptor, and a time.
-    pub(in crate::sys::linux) fn wanted(&self) -> (Option<BorrowedFd<'_>>, Option<Instant>) {
+    /// What to wait for, apart from a stop or an exit: input on some descriptors, and a time.
+    pub(in crate::sys::linux) fn wanted(&self) -> (Vec<BorrowedFd<'_>>, Option<Instant>) {
         if let Some(taking) = &self.tree.taking {
-            return (None, Some(taking.due()));
+            return (Vec::new(), Some(taking.due()));
         }
-        let descriptor = self.tree.listener.as_ref().map(CrashListener::descriptor);
-        let is_searching = matches!(descriptor, Some(None));
+        let listeners = &self.tree.listeners;
+        let descriptors: Vec<_> = listeners
+            .iter()
+            .filter_map(CrashListener::descriptor)
+            .collect();
+        let is_searching = descriptors.len() < listeners.len();
         let times = [
             is_searching.then(|| Instant::now() + SEARCH_POLL),
             self.tree
@@ -338,6 +355,6 @@ impl Tracer {
                 .map(|handover| handover.deadline),
             self.tree.bystanders.front().map(|(until, ..)| *until),
         ];
-        (descriptor.flatten(), times.into_iter().flatten().min())
+        (descriptors, times.into_iter().flatten().min())
     }
 }
