@@ -28,6 +28,16 @@ word = words.get(int(sys.argv[2]), "PASS")
 print(word)
 sys.exit(word != "PASS")
 """
+TORCHRUN = """#!/bin/sh
+shift 3
+export WORLD_SIZE=2
+RANK=1 python3 "$@" & RANK=0 python3 "$@" && wait $!
+"""
+JAX_TESTS = """import os, pytest
+def test_small(): assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+@pytest.mark.multiaccelerator
+def test_pmap(): assert os.environ["CUDA_VISIBLE_DEVICES"] == "0,1"
+"""
 # By lane: the files, arguments for `ci`, and the outcomes.
 IMITATIONS = {
     "pytorch": (
@@ -38,6 +48,12 @@ IMITATIONS = {
         [],
         {"pass": 2, "device-fault": 1},
     ),
+    "distributed": (
+        {"bin/torchrun": TORCHRUN, "test/test_nccl.py": DISTRIBUTED_TEST},
+        [],
+        {"pass": 1},
+    ),
+    "jax": ({"tests/lax_test.py": JAX_TESTS}, [], {"pass": 2}),
     "cubecl": (
         {
             "Cargo.toml": '[workspace]\nmembers = ["crates/*"]\nresolver = "2"',
@@ -69,7 +85,8 @@ IMITATIONS = {
 
 
 def shardwatch(folder, *words):
-    env = {**os.environ, "LD_LIBRARY_PATH": os.getcwd()}
+    path = f"{folder.resolve()}/bin:{os.environ['PATH']}"
+    env = {**os.environ, "LD_LIBRARY_PATH": os.getcwd(), "PATH": path}
     return subprocess.run(
         ["shardwatch", *words], cwd=folder, env=env, capture_output=True, text=True
     )
