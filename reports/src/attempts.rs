@@ -1,36 +1,29 @@
 //! Folds the attempts at one test, its repeats and retries, into its samples and its evidence.
 
-use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
-
 use crate::record::{Ending, Finished};
-use crate::{Outcome, text};
+use crate::samples::{Sample, Samples};
+use crate::{Name, Outcome, text};
 
 const MAX_DETAIL: usize = 96 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct TestState {
-    pub samples: Vec<Sample>,
-    pub device: Option<Arc<str>>,
-    pub evidence: Option<Box<Evidence>>,
-    /// Those of its latest attempt that had any.
-    pub properties: Option<Box<[(String, String)]>>,
-    /// Of the attempt that decides its outcome.
+    pub samples: Samples,
+    /// Of the attempt that decides its outcome. The device is empty if it had none.
+    pub device: Name,
     pub place: Option<Place>,
     pub running: bool,
-    /// Why a result that it had no longer counts.
-    pub withdrawn: Option<Box<str>>,
+    extras: Option<Box<Extras>>,
 }
 
-/// One of a test's repeats, after any retries.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sample {
-    pub outcome: Outcome,
-    pub seconds: f64,
-    /// Which of the repeats it is. One before it may have no result.
-    #[serde(skip)]
-    number: u32,
+/// What a plain pass does not have, kept apart so that a million of those stay small.
+#[derive(Debug, Default)]
+struct Extras {
+    evidence: Option<Evidence>,
+    /// Those of its latest attempt that had any.
+    properties: Box<[(String, String)]>,
+    /// Why a result that it had no longer counts.
+    withdrawn: Option<Box<str>>,
 }
 
 #[derive(Debug)]
@@ -51,32 +44,49 @@ pub(crate) struct Place {
 }
 
 impl TestState {
+    pub(crate) fn evidence(&self) -> Option<&Evidence> {
+        self.extras.as_ref()?.evidence.as_ref()
+    }
+
+    pub(crate) fn properties(&self) -> &[(String, String)] {
+        self.extras
+            .as_ref()
+            .map_or(&[], |extras| &extras.properties)
+    }
+
+    pub(crate) fn why_withdrawn(&self) -> Option<&str> {
+        self.extras.as_ref()?.withdrawn.as_deref()
+    }
+
+    /// Whether so many samples have a result.
+    pub(crate) fn is_finished(&self, repeat: usize) -> bool {
+        let samples = self.samples.all().iter();
+        let results = samples.filter(|sample| sample.outcome != Outcome::NotRun);
+        results.count() >= repeat
+    }
+
     /// Takes back a result that was never red, which leaves that sample with no result.
     pub(crate) fn withdraw(&mut self, number: usize, reason: String) {
-        self.withdrawn = Some(reason.into());
-        let Ok(position) = self.position_of(number) else {
+        let extras = self.extras.get_or_insert_default();
+        extras.withdrawn = Some(reason.into());
+        let Some(outcome) = self.samples.outcome_of(number as u32) else {
             return;
         };
-        let outcome = self.samples[position].outcome;
         if outcome.is_red() || outcome == Outcome::Flaky {
             return;
         }
-        self.samples.remove(position);
-        if self.samples.iter().all(|sample| sample.outcome != outcome) {
-            self.evidence
+        self.samples.remove(number as u32);
+        if self.samples.outcomes().all(|other| other != outcome) {
+            extras
+                .evidence
                 .take_if(|evidence| evidence.outcome == outcome);
         }
     }
 
-    /// Where a sample is or, if it has no result yet, where it belongs.
-    fn position_of(&self, number: usize) -> Result<usize, usize> {
-        self.samples
-            .binary_search_by_key(&number, |sample| sample.number as usize)
-    }
-
     pub(crate) fn record(&mut self, mut finished: Finished) {
         if !finished.properties.is_empty() {
-            self.properties = Some(std::mem::take(&mut finished.properties).into());
+            let properties = std::mem::take(&mut finished.properties);
+            self.extras.get_or_insert_default().properties = properties.into();
         }
         let Finished {
             mut outcome,
@@ -85,48 +95,33 @@ impl TestState {
         } = finished;
         let number = finished.sample as u32;
         self.running = false;
-        let position = self.position_of(finished.sample);
-        let is_retry = position.is_ok();
-        match position {
-            Err(position) => {
-                self.samples.reserve_exact(1);
-                self.samples.insert(
-                    position,
-                    Sample {
-                        outcome,
-                        seconds,
-                        number,
-                    },
-                );
-            }
-            // Only a pass clears a red result.
-            Ok(position) if self.samples[position].outcome.is_red() && outcome.passed() => {
-                outcome = Outcome::Flaky;
-                self.samples[position] = Sample {
-                    outcome,
-                    seconds,
-                    number,
-                };
-            }
-            Ok(position) if outcome.gravity() >= self.samples[position].outcome.gravity() => {
-                self.samples[position] = Sample {
-                    outcome,
-                    seconds,
-                    number,
-                };
-            }
-            Ok(_) => {}
+        let earlier = self.samples.outcome_of(number);
+        let is_retry = earlier.is_some();
+        // Only a pass clears a red result.
+        let clears_red = earlier.is_some_and(Outcome::is_red) && outcome.passed();
+        if clears_red {
+            outcome = Outcome::Flaky;
+        }
+        if clears_red || earlier.is_none_or(|earlier| outcome.gravity() >= earlier.gravity()) {
+            self.samples.put(Sample {
+                outcome,
+                seconds,
+                number,
+            });
         }
         let decides = self
             .samples
-            .iter()
-            .all(|sample| sample.outcome.gravity() <= outcome.gravity());
+            .outcomes()
+            .all(|other| other.gravity() <= outcome.gravity());
         if decides {
-            self.device = finished.device.as_deref().map(Arc::from);
+            self.device = finished.device.as_deref().unwrap_or_default().into();
             self.place = Some(Place {
                 slot: finished.slot as u32,
                 seconds: (finished.at - seconds).max(0.0) as f32,
             });
+        }
+        if outcome == Outcome::Pass && finished.message.is_empty() && self.evidence().is_none() {
+            return;
         }
         let Finished {
             message,
@@ -147,15 +142,15 @@ impl TestState {
                 })
             }),
         };
-        match &mut self.evidence {
-            None if outcome == Outcome::Pass && new.message.is_empty() => {}
-            None => self.evidence = Some(Box::new(new)),
+        let evidence = &mut self.extras.get_or_insert_default().evidence;
+        match evidence {
+            None => *evidence = Some(new),
             Some(old) if outcome == Outcome::Flaky && is_retry && decides => {
                 old.message = format!("passed on a retry after {}: {}", old.outcome, old.message);
                 old.outcome = outcome;
             }
             Some(old) if decides && (is_retry || outcome.gravity() > old.outcome.gravity()) => {
-                let earlier = std::mem::replace(&mut **old, new);
+                let earlier = std::mem::replace(old, new);
                 old.append("earlier", &earlier);
             }
             Some(old) => old.append("later", &new),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::record::{Record, Start};
-use crate::{journal, junit, logs, page, results, timings};
+use crate::{journal, junit, logs, other_shards, page, results, timings};
 
 pub(crate) const FOLDER: &str = ".earlier";
 /// How many of the latest runs are kept. The last run of the whole lane is kept besides.
@@ -18,10 +18,11 @@ const HIDDEN_JUNIT: &str = "junit.xml.earlier";
 
 /// Each file's name in the report folder and among the earlier runs. The journal is last, so that
 /// it is still there to say which logs are ours if a kill comes in between.
-const FILES: [(&str, &str); 4] = [
+const FILES: [(&str, &str); 5] = [
     (junit::FILE, HIDDEN_JUNIT),
     (results::FILE, results::FILE),
     (page::FILE, page::FILE),
+    (other_shards::FILE, other_shards::FILE),
     (journal::FILE, journal::FILE),
 ];
 

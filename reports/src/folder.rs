@@ -2,8 +2,10 @@
 //! touched.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 use anyhow::{Context, Result, bail};
 use same_file::Handle;
@@ -51,14 +53,38 @@ impl Folder {
 
     /// Writes the reports that must be current while the run goes on.
     pub(crate) fn write_results(&self, run: &Run) -> Result<()> {
-        self.replace(junit::FILE, |out| junit::write(run, out))?;
-        self.replace(results::FILE, |out| results::write(run, out))
+        self.write_results_until(run, &AtomicBool::new(false))
     }
 
+    /// As `write_results`, but fails as soon as `is_too_late` is set, and leaves the old file.
+    pub(crate) fn write_results_until(&self, run: &Run, is_too_late: &AtomicBool) -> Result<()> {
+        self.replace(junit::FILE, |out| {
+            junit::write(run, &mut Abortable { out, is_too_late })
+        })?;
+        self.replace(results::FILE, |out| {
+            results::write(run, &mut Abortable { out, is_too_late })
+        })
+    }
+
+    /// Two threads share the work, since a cancelled job has only seconds for a million tests.
     pub fn write_reports(&self, run: &Run) -> Result<()> {
-        self.write_results(run)?;
+        let write_junit = || self.replace(junit::FILE, |out| junit::write(run, out));
+        thread::scope(|scope| {
+            let helper = thread::Builder::new().spawn_scoped(scope, write_junit);
+            let others = self.write_all_but_junit(run);
+            let junit = match helper {
+                Ok(helper) => helper.join().expect("writing JUnit does not panic"),
+                // A machine that is out of processes still gets its reports.
+                Err(_) => write_junit(),
+            };
+            junit.and(others)
+        })
+    }
+
+    fn write_all_but_junit(&self, run: &Run) -> Result<()> {
+        self.replace(results::FILE, |out| results::write(run, out))?;
         // A run with no plan knows no timings, and the earlier ones are still there.
-        if run.shards.iter().all(|shard| !shard.start.unplanned) {
+        if run.shards.iter().any(|shard| !shard.start.unplanned) {
             self.replace(timings::FILE, |out| timings::write(run, out))?;
         }
         self.replace(page::FILE, |out| page::write(run, out))
@@ -82,6 +108,24 @@ impl Folder {
         attempt()
             .inspect_err(|_| drop(fs::remove_file(&draft)))
             .with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+struct Abortable<'a> {
+    out: &'a mut dyn Write,
+    is_too_late: &'a AtomicBool,
+}
+
+impl Write for Abortable<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.is_too_late.load(Ordering::Relaxed) {
+            return Err(io::Error::other("a newer report is due"));
+        }
+        self.out.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
     }
 }
 

@@ -12,6 +12,8 @@ use crate::{Run, versioned};
 pub const FILE: &str = "journal.jsonl";
 /// The first line names every unit of the lane, so it can be long.
 const MAX_LINE_BYTES: usize = 256 << 20;
+/// Memory beyond this is given back after a long line.
+const USUAL_LINE_BYTES: usize = 1 << 20;
 /// Enough for the `stopped` and `end` records.
 const TAIL_BYTES: u64 = 8 << 10;
 
@@ -130,6 +132,7 @@ impl Reader {
     /// Leaves `line` empty at the end of the file.
     fn read_line(&mut self) -> Result<()> {
         self.line.clear();
+        self.line.shrink_to(USUAL_LINE_BYTES);
         self.number += 1;
         let read = self
             .file
@@ -142,7 +145,7 @@ impl Reader {
 
     fn read(&mut self) -> Result<Option<Record>> {
         if let Some(start) = self.first.take() {
-            return Ok(Some(Record::Start(start)));
+            return Ok(Some(Record::Start(Box::new(start))));
         }
         loop {
             self.read_line()?;
@@ -153,7 +156,13 @@ impl Reader {
                 break;
             }
         }
-        match serde_json::from_slice(&self.line) {
+        // Parsing a `Record` first copies all its fields, and a start can name a million units.
+        let parsed = if self.line.starts_with(br#"{"event":"start","#) {
+            serde_json::from_slice(&self.line).map(Record::Start)
+        } else {
+            serde_json::from_slice(&self.line)
+        };
+        match parsed {
             Ok(record) => Ok(Some(record)),
             // Only the last line can have been torn by a kill.
             Err(_) if self.file.fill_buf()?.trim_ascii().is_empty() => Ok(None),

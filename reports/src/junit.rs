@@ -8,7 +8,7 @@ use anyhow::Result;
 use quick_xml::Writer;
 use quick_xml::events::{BytesCData, BytesDecl, Event};
 
-use crate::record::unit_path;
+use crate::record::{Start, unit_path};
 use crate::{Outcome, Row, Run, text};
 
 pub(crate) const FILE: &str = "junit.xml";
@@ -24,14 +24,23 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("utf-8"), None)))?;
     xml.create_element("testsuites")
         .write_inner_content(|xml| {
-            let mut rows = run.rows().peekable();
+            // One pass over the rows adds up each suite, and a second one follows to write it.
+            let mut ahead = run.rows().peekable();
+            let mut rows = run.rows();
             let mut number = 0;
-            while let Some(first) = rows.next() {
-                let mut of_unit = vec![first];
-                while let Some(row) = rows.next_if(|row| row.unit == of_unit[0].unit) {
-                    of_unit.push(row);
+            while let Some(first) = ahead.next() {
+                let mut totals = Totals::default();
+                totals.add(&first);
+                while let Some(row) = ahead.next_if(|row| row.unit == first.unit) {
+                    totals.add(&row);
                 }
-                write_suite(xml, run, number, &of_unit)?;
+                let suite = Suite {
+                    number,
+                    name: &first.unit,
+                    start: &run.shards[first.shard].start,
+                    totals,
+                };
+                write_suite(xml, &suite, &mut rows)?;
                 number += 1;
             }
             Ok(())
@@ -49,15 +58,49 @@ fn mark(outcome: Outcome) -> Option<&'static str> {
     }
 }
 
-fn write_suite(xml: &mut Xml<'_>, run: &Run, number: usize, rows: &[Row<'_>]) -> io::Result<()> {
-    let start = &run.shards[rows[0].shard].start;
-    let name = text::one_line(&rows[0].unit);
-    let marked = |element| {
-        rows.iter()
-            .filter(|row| mark(row.outcome) == Some(element))
-            .count()
-            .to_string()
-    };
+/// One unit's element.
+struct Suite<'a> {
+    number: usize,
+    name: &'a str,
+    start: &'a Start,
+    totals: Totals,
+}
+
+#[derive(Default)]
+struct Totals {
+    tests: usize,
+    errors: usize,
+    failures: usize,
+    skipped: usize,
+    seconds: f64,
+}
+
+impl Totals {
+    fn add(&mut self, row: &Row<'_>) {
+        self.tests += 1;
+        self.seconds += row.seconds;
+        match mark(row.outcome) {
+            None => {}
+            Some("skipped") => self.skipped += 1,
+            Some("failure") => self.failures += 1,
+            Some(_) => self.errors += 1,
+        }
+    }
+}
+
+/// The suite's tests are the next ones in `rows`.
+fn write_suite<'a>(
+    xml: &mut Xml<'_>,
+    suite: &Suite<'_>,
+    rows: &mut impl Iterator<Item = Row<'a>>,
+) -> io::Result<()> {
+    let Suite {
+        number,
+        start,
+        totals,
+        ..
+    } = suite;
+    let name = text::one_line(suite.name);
     let since_1970 = Duration::from_secs(start.time.clamp(0.0, LATEST_TIME) as u64);
     let timestamp = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_1970);
     xml.create_element("testsuite")
@@ -65,17 +108,17 @@ fn write_suite(xml: &mut Xml<'_>, run: &Run, number: usize, rows: &[Row<'_>]) ->
             ("id", &*number.to_string()),
             ("name", &name),
             ("package", &format!("testsuite/{name}")),
-            ("tests", &rows.len().to_string()),
-            ("errors", &marked("error")),
-            ("failures", &marked("failure")),
-            ("skipped", &marked("skipped")),
+            ("tests", &totals.tests.to_string()),
+            ("errors", &totals.errors.to_string()),
+            ("failures", &totals.failures.to_string()),
+            ("skipped", &totals.skipped.to_string()),
             ("hostname", "localhost"),
             ("timestamp", &timestamp.to_string()),
-            ("time", &time(rows.iter().map(|row| row.seconds).sum())),
+            ("time", &time(totals.seconds)),
         ])
         .write_inner_content(|xml| {
-            for row in rows {
-                write_case(xml, row, start.line.is_some())?;
+            for row in rows.take(totals.tests) {
+                write_case(xml, &row, start.line.is_some())?;
             }
             Ok(())
         })?;

@@ -40,7 +40,7 @@ impl Opening {
     pub fn begin(path: &Path, start: Start) -> Result<Self> {
         let mut opening = Self::later(path, start);
         if earlier::holds_a_run(path) {
-            let records = [Record::Start(opening.unplanned.clone())];
+            let records = [Record::Start(Box::new(opening.unplanned.clone()))];
             write_run(opening.claim()?, &records)?;
         }
         Ok(opening)
@@ -79,7 +79,7 @@ impl Opening {
     /// Leaves reports that say why no run was planned.
     pub fn stop(self, reason: String) -> Result<Run> {
         let records = [
-            Record::Start(self.unplanned.clone()),
+            Record::Start(Box::new(self.unplanned.clone())),
             Record::Stopped { reason },
         ];
         write_run(&self.into_folder()?, &records)

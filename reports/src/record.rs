@@ -1,26 +1,26 @@
 //! The journal's records. Their serialised form is a stored format: fields may be added, never
 //! changed.
 
-use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Outcome;
 use crate::identity::Identity;
+use crate::timings::TestTimes;
+use crate::{Name, Outcome, Table, Tally};
 
 /// The version of the journal, `results.json` and `timings.json` that this release writes.
 pub const FORMAT: u32 = 1;
 
-/// Seconds by unit.
-pub type Timings = BTreeMap<String, f64>;
+/// The most shards that a lane can have.
+pub const MAX_SHARDS: usize = 4096;
 
 /// One line of the journal. Each `at` is in seconds since the last `Start`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 pub enum Record {
     /// Opens a shard. A merged journal has one for each.
-    Start(Start),
+    Start(Box<Start>),
     /// A slot takes up a unit. Units with the same `process` shared a process.
     Began {
         at: f64,
@@ -30,11 +30,18 @@ pub enum Record {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         device: Option<String>,
     },
+    /// This shard runs only a part of the unit, whose tests the next `Collected` names. `listed`
+    /// stands for those of all its parts. Without it, the unit is one test, and this part is empty.
+    Divided {
+        unit: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        listed: Option<Tally>,
+    },
     /// The tests that the unit is to run. `module` is the framework's name for the unit, where it
     /// differs.
     Collected {
         unit: String,
-        tests: Vec<String>,
+        tests: Vec<Name>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         module: Option<String>,
     },
@@ -98,11 +105,11 @@ pub struct Start {
     pub shards: usize,
     /// Equal in all shards that agree on the split.
     pub fingerprint: String,
-    pub units: Vec<String>,
+    pub units: Vec<Name>,
     /// Every shard's units, so that a shard that never reports can be named. Empty if there is one
-    /// shard.
+    /// shard, or if it is in `other-shards.json`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub plan: Vec<Vec<String>>,
+    pub plan: Vec<Vec<Name>>,
     /// Whether `merge` wrote this journal. It leaves `plan` out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub merged: bool,
@@ -131,16 +138,21 @@ pub struct Start {
     pub min_tests: usize,
     /// Earlier timings of this shard's units, selected or not. They stand for whatever this run
     /// does not measure.
-    #[serde(default, skip_serializing_if = "Timings::is_empty")]
-    pub timings: Timings,
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub timings: Table<f64>,
+    /// The same for the tests in those units.
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub test_timings: Table<TestTimes>,
     /// Earlier timings of the other shards' units, for a shard that never reports. `merge` leaves
     /// them out.
-    #[serde(default, skip_serializing_if = "Timings::is_empty")]
-    pub other_timings: Timings,
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub other_timings: Table<f64>,
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub other_test_timings: Table<TestTimes>,
     /// Units of which only some tests were asked for, so that this run does not tell how long they
     /// take.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub narrowed: Vec<String>,
+    pub narrowed: Vec<Name>,
 }
 
 /// What a built-in probe has found out about a device.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -22,6 +23,8 @@ const REFRESH_SHARE: u32 = 20;
 /// A write can fail because a test is deleting the folder at that moment, so it is tried again
 /// after this long.
 const SECOND_TRY: Duration = Duration::from_millis(100);
+/// With more units than this, tests do not wait for the reports to name them all.
+const MOST_UNITS_NAMED_FIRST: usize = 20_000;
 
 pub struct Recorder {
     path: PathBuf,
@@ -30,6 +33,8 @@ pub struct Recorder {
     /// The unit that each slot is on.
     units: HashMap<usize, String>,
     stop: mpsc::Sender<()>,
+    /// Cuts short a refresh that the final reports would have to wait for.
+    is_over: Arc<AtomicBool>,
     failures: mpsc::Receiver<anyhow::Error>,
     refresher: JoinHandle<Reports>,
 }
@@ -47,6 +52,7 @@ struct Journal {
 struct Reports {
     folder: Folder,
     journal: Arc<Mutex<Journal>>,
+    is_over: Arc<AtomicBool>,
     run: Run,
 }
 
@@ -54,23 +60,36 @@ impl Recorder {
     /// When this returns, the reports in `folder` say that nothing has run.
     pub fn start(folder: Folder, start: Start) -> Result<Self> {
         let path = folder.path().to_owned();
-        let start = Record::Start(start);
+        let stand_in = (start.units.len() > MOST_UNITS_NAMED_FIRST).then(|| Start {
+            unplanned: true,
+            ..Start::now(&start.lane, start.shard, start.shards)
+        });
+        let start = Record::Start(Box::new(start));
         folder.replace(journal::FILE, |out| Ok(journal::append(out, &start)?))?;
-        let file = open_journal(&folder)?;
-        let journal = Arc::new(Mutex::new(Journal {
-            file,
+        let mut journal = Journal {
+            file: open_journal(&folder)?,
             torn: false,
             unfolded: Vec::new(),
-        }));
+        };
         let mut run = Run::default();
-        run.apply(start);
-        folder.write_results(&run)?;
+        if let Some(stand_in) = stand_in {
+            let mut unplanned = Run::default();
+            unplanned.apply(Record::Start(Box::new(stand_in)));
+            folder.write_results(&unplanned)?;
+            journal.unfolded.push(start);
+        } else {
+            run.apply(start);
+            folder.write_results(&run)?;
+        }
+        let journal = Arc::new(Mutex::new(journal));
 
+        let is_over = Arc::new(AtomicBool::new(false));
         let (stop, stopped) = mpsc::channel();
         let (failed, failures) = mpsc::channel();
         let reports = Reports {
             folder,
             journal: journal.clone(),
+            is_over: is_over.clone(),
             run,
         };
         let refresher = thread::Builder::new()
@@ -82,6 +101,7 @@ impl Recorder {
             logs: Logs::default(),
             units: HashMap::new(),
             stop,
+            is_over,
             failures,
             refresher,
         })
@@ -113,6 +133,7 @@ impl Recorder {
 
     /// Writes every report for the last time. The run is returned even if that fails.
     pub fn finish(mut self) -> Result<(Run, Result<()>)> {
+        self.is_over.store(true, Ordering::Relaxed);
         drop(self.stop);
         let mut reports = self
             .refresher
@@ -150,7 +171,12 @@ impl Reports {
             stale |= self.fold();
             if (stale && Instant::now() >= due) || self.journal_was_removed() {
                 let began = Instant::now();
-                if let Err(error) = self.write(Folder::write_results) {
+                let is_over = self.is_over.clone();
+                let written = self.write(|folder, run| folder.write_results_until(run, &is_over));
+                if is_over.load(Ordering::Relaxed) {
+                    break;
+                }
+                if let Err(error) = written {
                     let _ = failed.send(error);
                 }
                 stale = false;
@@ -173,7 +199,7 @@ impl Reports {
         any
     }
 
-    fn write(&mut self, write: fn(&Folder, &Run) -> Result<()>) -> Result<()> {
+    fn write(&mut self, write: impl Fn(&Folder, &Run) -> Result<()>) -> Result<()> {
         let written = self
             .restore_folder()
             .and_then(|()| write(&self.folder, &self.run));

@@ -65,6 +65,11 @@ impl Results {
         matches!(&self.shards[..], [only] if only["shard"] != "1/1")
     }
 
+    /// Whether nobody knows which units some shard had.
+    pub fn has_unplanned_shard(&self) -> bool {
+        self.shards.iter().any(|shard| shard["unplanned"] == true)
+    }
+
     /// Whether the run would have been green if nothing were red.
     pub fn is_complete(&self) -> bool {
         self.complete.unwrap_or_else(|| {
@@ -112,6 +117,7 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
             "devices": shard.devices,
             "fingerprint": shard.start.fingerprint,
             "seconds": shard.seconds,
+            "unplanned": shard.start.unplanned,
             "ended": shard.ended,
             "stopped": shard.stopped,
         })

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use crate::attempts::{Place, TestState};
 use crate::record::{StackFrame, is_session, test_id};
-use crate::run::{ShardState, UnitState};
+use crate::run::ShardState;
+use crate::unit::UnitState;
 use crate::{Counts, Outcome, Run, Sample};
 
 /// A test as every report shows it.
@@ -56,9 +57,31 @@ impl Run {
     }
 
     fn test_rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.units
-            .iter()
-            .flat_map(|(name, unit)| unit_rows(name, unit, &self.shards[unit.shard]))
+        self.units.iter().flat_map(move |(unit_name, unit)| {
+            let tests = unit.parts().flat_map(move |part| {
+                let shard = &self.shards[part.shard()];
+                part.tests()
+                    .map(move |(name, test)| row(unit_name, part, shard, Some(name), test))
+            });
+            tests.chain(self.bare_row(unit_name, unit))
+        })
+    }
+
+    /// The result of the unit itself, if it has one. Of its parts' results, the gravest counts.
+    fn bare_row<'a>(&'a self, name: &'a str, unit: &'a UnitState) -> Option<Row<'a>> {
+        let gravest = unit
+            .parts()
+            .filter(|part| is_one_test(name, part) || !part.bare.samples.all().is_empty())
+            .map(|part| row(name, part, &self.shards[part.shard()], None, &part.bare))
+            .max_by_key(|row| row.outcome.gravity());
+        let is_explained = gravest
+            .as_ref()
+            .is_some_and(|row| !row.outcome.allows_green());
+        if is_explained || unit.is_whole() || !self.is_whole_lane() {
+            return gravest;
+        }
+        let message = "its parts in the shards do not add up to its list of tests";
+        Some(not_run_row(name.into(), unit.shard(), message))
     }
 
     /// A `not-run` for each shard that did not reach its end and has no test to show it. Nobody saw
@@ -128,8 +151,13 @@ impl Run {
 }
 
 fn shard_row<'a>(label: &str, shard: usize, message: &'a str) -> Row<'a> {
+    not_run_row(format!("shard {label}").into(), shard, message)
+}
+
+/// A row that stands for tests which cannot be named.
+fn not_run_row<'a>(unit: Cow<'a, str>, shard: usize, message: &'a str) -> Row<'a> {
     Row {
-        unit: format!("shard {label}").into(),
+        unit,
         name: None,
         outcome: Outcome::NotRun,
         seconds: 0.0,
@@ -148,54 +176,54 @@ fn shard_row<'a>(label: &str, shard: usize, message: &'a str) -> Row<'a> {
     }
 }
 
-fn unit_rows<'a>(
+fn is_one_test(name: &str, unit: &UnitState) -> bool {
+    !(unit.collected || is_session(name))
+}
+
+fn row<'a>(
     unit_name: &'a str,
     unit: &'a UnitState,
     shard: &'a ShardState,
-) -> impl Iterator<Item = Row<'a>> {
-    let tests = unit.tests.iter().map(|(name, test)| (Some(&**name), test));
-    let is_one_test = !(unit.collected || is_session(unit_name));
-    let bare = (is_one_test || !unit.bare.samples.is_empty()).then_some((None, &unit.bare));
-    tests.chain(bare).map(move |(name, test)| {
-        let evidence = test.evidence.as_deref();
-        let ending = evidence.and_then(|evidence| evidence.ending.as_deref());
-        let gravest = test
-            .samples
-            .iter()
-            .map(|sample| sample.outcome)
-            .max_by_key(|outcome| outcome.gravity());
-        let is_test = name.is_some() || is_one_test;
-        let wanted = if is_test {
-            shard.start.repeat.max(1)
-        } else {
-            1
-        };
-        let (outcome, message) = match gravest {
-            Some(outcome) if !outcome.allows_green() || test.samples.len() >= wanted => (
-                outcome,
-                evidence.map_or("", |evidence| &evidence.message).into(),
-            ),
-            _ => (Outcome::NotRun, why_not_run(test, unit, shard)),
-        };
-        Row {
-            unit: unit_name.into(),
-            name,
+    name: Option<&'a str>,
+    test: &'a TestState,
+) -> Row<'a> {
+    let evidence = test.evidence();
+    let ending = evidence.and_then(|evidence| evidence.ending.as_deref());
+    let samples = test.samples.all();
+    let is_test = name.is_some() || is_one_test(unit_name, unit);
+    let wanted = if is_test {
+        shard.start.repeat.max(1)
+    } else {
+        1
+    };
+    let (outcome, message) = match test.samples.gravest() {
+        Some(outcome) if !outcome.allows_green() || samples.len() >= wanted => (
             outcome,
-            seconds: median(test.samples.iter().map(|sample| sample.seconds)),
-            message,
-            detail: evidence.map_or("", |evidence| &evidence.detail),
-            line: evidence.and_then(|evidence| evidence.line),
-            device: test.device.as_deref(),
-            samples: &test.samples,
-            properties: test.properties.as_deref().unwrap_or_default(),
-            is_test,
-            shard: unit.shard,
-            module: unit.module.as_deref(),
-            place: test.place,
-            site: ending.and_then(|ending| ending.site.as_ref()),
-            was_cut_short: outcome == Outcome::NotRun && (test.running || ending.is_some()),
-        }
-    })
+            evidence.map_or("", |evidence| &evidence.message).into(),
+        ),
+        _ => (Outcome::NotRun, why_not_run(test, unit, shard)),
+    };
+    Row {
+        unit: unit_name.into(),
+        name,
+        outcome,
+        seconds: match samples {
+            [only] => only.seconds,
+            _ => median(samples.iter().map(|sample| sample.seconds)),
+        },
+        message,
+        detail: evidence.map_or("", |evidence| &evidence.detail),
+        line: evidence.and_then(|evidence| evidence.line),
+        device: Some(test.device.as_str()).filter(|device| !device.is_empty()),
+        samples,
+        properties: test.properties(),
+        is_test,
+        shard: unit.shard(),
+        module: unit.module(),
+        place: test.place,
+        site: ending.and_then(|ending| ending.site.as_ref()),
+        was_cut_short: outcome == Outcome::NotRun && (test.running || ending.is_some()),
+    }
 }
 
 fn why_not_run<'a>(
@@ -204,12 +232,11 @@ fn why_not_run<'a>(
     shard: &'a ShardState,
 ) -> Cow<'a, str> {
     let known = test
-        .withdrawn
-        .as_deref()
-        .or(unit.gave_up.as_deref())
+        .why_withdrawn()
+        .or(unit.why_given_up())
         .or(shard.stopped.as_deref());
     let reason = known.unwrap_or("the run ended before it finished");
-    match test.samples.len() {
+    match test.samples.all().len() {
         _ if test.running && !shard.ended => format!("{reason}; it was running").into(),
         0 => reason.into(),
         ran => format!("{reason}; only {ran} of {} samples ran", shard.start.repeat).into(),

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::attempts::{Place, TestState};
+use crate::attempts::Place;
+use crate::parts::Division;
 use crate::record::{DeviceFacts, Finished, Note, NoteKind, Record, Start, is_session};
-use crate::{Outcome, text};
+use crate::unit::UnitState;
+use crate::{Name, Outcome, Table, Tally, text};
 
 /// Evidence kept whole in one run's reports. GitLab refuses JUnit over 30 MB.
 const DETAIL_BUDGET: usize = 16 << 20;
@@ -17,7 +19,7 @@ const SHORT_DETAIL: usize = 120;
 #[derive(Debug, Default)]
 pub struct Run {
     pub(crate) shards: Vec<ShardState>,
-    pub(crate) units: IndexMap<String, UnitState>,
+    pub(crate) units: IndexMap<Name, UnitState>,
     pub(crate) spans: Vec<Span>,
     pub(crate) marks: Vec<Mark>,
     notes: IndexSet<Note>,
@@ -36,27 +38,16 @@ pub(crate) struct ShardState {
     open: BTreeMap<usize, usize>,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct UnitState {
-    pub shard: usize,
-    pub module: Option<String>,
-    pub collected: bool,
-    pub tests: IndexMap<Box<str>, TestState>,
-    /// The unit's own result: a command's, or trouble outside any test.
-    pub bare: TestState,
-    pub gave_up: Option<String>,
-    pub seconds: f64,
-}
-
 /// A stretch of time that one slot spent on one unit.
 #[derive(Clone, Debug)]
 pub(crate) struct Span {
-    pub shard: usize,
-    pub unit: usize,
-    pub slot: usize,
+    pub shard: u32,
+    pub unit: u32,
+    pub slot: u32,
     pub from: f64,
     pub to: f64,
-    pub device: Option<String>,
+    /// Empty if it had none.
+    pub device: Name,
     pub gravest: Option<Outcome>,
 }
 
@@ -68,15 +59,15 @@ pub(crate) struct Mark {
     pub from: f64,
     pub to: f64,
     pub outcome: Outcome,
-    /// The unit's position, and the test's in it.
+    /// The unit's position.
     pub unit: usize,
-    pub test: Option<usize>,
+    pub test: Option<Name>,
 }
 
 impl Run {
     pub fn apply(&mut self, record: Record) {
         if let Record::Start(start) = record {
-            return self.open_shard(start);
+            return self.open_shard(*start);
         }
         let Some(index) = self.shards.len().checked_sub(1) else {
             return;
@@ -89,37 +80,48 @@ impl Run {
                 device,
                 ..
             } => {
-                let unit = self.unit(unit);
+                let unit = self.position_of(&unit);
                 self.shards[index].open.insert(slot, self.spans.len());
                 self.spans.push(Span {
-                    shard: index,
-                    unit,
-                    slot,
+                    shard: index as u32,
+                    unit: unit as u32,
+                    slot: slot as u32,
                     from: at,
                     to: at,
-                    device,
+                    device: device.unwrap_or_default().into(),
                     gravest: None,
                 });
                 self.advance(at);
+            }
+            Record::Divided { unit, listed } => {
+                let unit = self.unit(&unit);
+                unit.collected |= listed.is_none();
+                unit.details().division = Some(Division {
+                    listed,
+                    own: Tally::default(),
+                });
             }
             Record::Collected {
                 unit,
                 tests,
                 module,
             } => {
-                let unit = self.unit(unit);
-                let unit = &mut self.units[unit];
+                let unit = self.unit(&unit);
                 unit.collected = true;
-                unit.module = module;
-                unit.tests
-                    .reserve_exact(tests.len().saturating_sub(unit.tests.len()));
+                let details = unit.details();
+                details.module = module;
+                if let Some(division) = &mut details.division {
+                    division.own = Tally::of(&tests);
+                }
+                let new_tests = tests.len().saturating_sub(details.tests.len());
+                details.tests.reserve_exact(new_tests);
                 for name in tests {
-                    unit.tests.entry(name.into()).or_default();
+                    details.tests.entry(name).or_default();
                 }
             }
             Record::Started { at, slot, name } => {
                 if let Some(&span) = self.shards[index].open.get(&slot) {
-                    let test = self.units[self.spans[span].unit].test(name);
+                    let test = self.unit_of_span(span).test(name.map(Name::from));
                     test.running = true;
                     test.place.get_or_insert(Place {
                         slot: slot as u32,
@@ -135,21 +137,20 @@ impl Run {
                 sample,
                 reason,
             } => {
-                let unit = self.unit(unit);
-                let unit = &mut self.units[unit];
+                let unit = self.unit(&unit);
                 // A file that skipped as a whole seemed to have no tests, which is no longer known.
-                unit.collected &= !unit.tests.is_empty();
-                unit.test(name).withdraw(sample, reason);
+                let has_tests = unit.tests().next().is_some();
+                unit.collected &= has_tests;
+                unit.test(name.map(Name::from)).withdraw(sample, reason);
             }
             Record::Left { at, slot, seconds } => {
                 self.advance(at);
                 if let Some(span) = self.shards[index].open.remove(&slot) {
-                    self.units[self.spans[span].unit].seconds += seconds;
+                    self.unit_of_span(span).seconds += seconds;
                 }
             }
             Record::GaveUp { unit, reason } => {
-                let unit = self.unit(unit);
-                self.units[unit].gave_up = Some(reason);
+                self.unit(&unit).details().gave_up = Some(reason);
             }
             Record::Matched { rule } => {
                 self.matched.insert(rule);
@@ -171,15 +172,16 @@ impl Run {
 
     fn open_shard(&mut self, mut start: Start) {
         start.plan = Vec::new();
-        start.other_timings.clear();
+        start.other_timings = Table::default();
+        start.other_test_timings = Table::default();
+        let shard = self.shards.len();
+        self.units.reserve(start.units.len());
         for name in std::mem::take(&mut start.units) {
-            self.units.insert(
-                name,
-                UnitState {
-                    shard: self.shards.len(),
-                    ..UnitState::default()
-                },
-            );
+            let unit = self.units.entry(name);
+            let unit = unit.or_insert_with(|| UnitState::in_shard(shard));
+            if unit.last_part().shard() != shard {
+                unit.details().later_parts.push(UnitState::in_shard(shard));
+            }
         }
         self.shards.push(ShardState {
             start,
@@ -191,15 +193,21 @@ impl Run {
         });
     }
 
-    fn unit(&mut self, name: String) -> usize {
-        let shard = self.shards.len() - 1;
-        let entry = self.units.entry(name);
-        let index = entry.index();
-        entry.or_insert_with(|| UnitState {
-            shard,
-            ..UnitState::default()
-        });
-        index
+    /// A unit that was not planned is added.
+    fn position_of(&mut self, name: &str) -> usize {
+        self.units.get_index_of(name).unwrap_or_else(|| {
+            let unit = UnitState::in_shard(self.shards.len() - 1);
+            self.units.insert_full(name.into(), unit).0
+        })
+    }
+
+    fn unit(&mut self, name: &str) -> &mut UnitState {
+        let position = self.position_of(name);
+        self.units[position].last_part()
+    }
+
+    fn unit_of_span(&mut self, span: usize) -> &mut UnitState {
+        self.units[self.spans[span].unit as usize].last_part()
     }
 
     /// Moves the last shard's clock. Open spans grow with it, so that a killed run shows what it
@@ -216,7 +224,8 @@ impl Run {
 
     fn finish(&mut self, mut finished: Finished) {
         self.advance(finished.at);
-        let unit = self.unit(std::mem::take(&mut finished.unit));
+        let unit = self.position_of(&finished.unit);
+        let name = finished.name.take().map(Name::from);
         if let Some(&span) = self.shards[self.shards.len() - 1].open.get(&finished.slot) {
             let gravest = &mut self.spans[span].gravest;
             if gravest.is_none_or(|gravest| finished.outcome.gravity() > gravest.gravity()) {
@@ -237,13 +246,6 @@ impl Run {
         self.detail_bytes += finished.detail.len();
         let went_wrong = finished.outcome.is_red() || finished.ending.is_some();
         if went_wrong {
-            let name = finished.name.as_deref();
-            let test = name.map(|name| {
-                let entry = self.units[unit].tests.entry(name.into());
-                let position = entry.index();
-                entry.or_default();
-                position
-            });
             self.marks.push(Mark {
                 shard: self.shards.len() - 1,
                 slot: finished.slot,
@@ -251,10 +253,10 @@ impl Run {
                 to: finished.at,
                 outcome: finished.outcome,
                 unit,
-                test,
+                test: name.clone(),
             });
         }
-        self.units[unit].test(finished.name.take()).record(finished);
+        self.units[unit].last_part().test(name).record(finished);
     }
 
     pub fn lane(&self) -> &str {
@@ -285,22 +287,26 @@ impl Run {
 
     /// Seconds for one pass over each unit that ran to its end.
     pub fn unit_seconds(&self) -> impl Iterator<Item = (&str, f64)> {
-        self.units.iter().filter_map(|(name, unit)| {
-            let repeat = self.shards[unit.shard].start.repeat.max(1);
-            let is_finished = |test: &TestState| {
-                test.samples
-                    .iter()
-                    .filter(|sample| sample.outcome != Outcome::NotRun)
-                    .count()
-                    >= repeat
-            };
-            let whole = if unit.collected {
-                unit.tests.values().all(is_finished)
-            } else {
-                is_finished(&unit.bare)
-            };
-            (whole && !is_session(name)).then(|| (name.as_str(), unit.seconds / repeat as f64))
-        })
+        let tested = self.units.iter().filter(|(name, _)| !is_session(name));
+        tested.filter_map(|(name, unit)| Some((name.as_str(), self.seconds_of(unit)?)))
+    }
+
+    /// The units that took longest, of those that ran to their end.
+    pub fn slowest_units(&self, most: usize) -> Vec<(&str, f64)> {
+        longest(self.unit_seconds(), most)
+    }
+
+    /// Seconds for one pass over the unit, if all of it ran to its end.
+    pub(crate) fn seconds_of(&self, unit: &UnitState) -> Option<f64> {
+        if !unit.is_whole() {
+            return None;
+        }
+        let seconds_of_part = |part: &UnitState| {
+            let repeat = self.shards[part.shard()].start.repeat.max(1);
+            part.is_finished(repeat)
+                .then(|| part.seconds / repeat as f64)
+        };
+        unit.parts().map(seconds_of_part).sum()
     }
 
     /// What the journal noted, and what only the whole run shows.
@@ -358,11 +364,16 @@ impl ShardState {
     }
 }
 
-impl UnitState {
-    fn test(&mut self, name: Option<String>) -> &mut TestState {
-        match name {
-            Some(name) => self.tests.entry(name.into()).or_default(),
-            None => &mut self.bare,
-        }
+/// The `most` longest of `times`, the longest first. Equal ones keep their order.
+pub(crate) fn longest<'a>(
+    times: impl Iterator<Item = (&'a str, f64)>,
+    most: usize,
+) -> Vec<(&'a str, f64)> {
+    let mut longest: Vec<(&str, f64)> = Vec::new();
+    for (name, seconds) in times {
+        let position = longest.partition_point(|(_, other)| *other >= seconds);
+        longest.insert(position, (name, seconds));
+        longest.truncate(most);
     }
+    longest
 }

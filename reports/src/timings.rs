@@ -5,20 +5,97 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::record::FORMAT;
-pub use crate::record::Timings;
-use crate::{Run, versioned};
+use crate::attempts::TestState;
+use crate::record::{FORMAT, is_session, test_id};
+use crate::unit::UnitState;
+use crate::{Name, Run, Table, versioned};
 
 pub const FILE: &str = "timings.json";
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_SECONDS: f64 = 1e9;
 
-#[derive(Serialize, Deserialize)]
-struct File {
-    format: u32,
-    seconds: Timings,
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Timings {
+    /// Seconds for one pass over each unit.
+    #[serde(rename = "seconds")]
+    pub units: Table<f64>,
+    /// By unit.
+    #[serde(default)]
+    pub tests: Table<TestTimes>,
+}
+
+/// The seconds that a unit's tests took when they last passed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "each entry of `tests` must be a number of seconds, or seconds by test name"
+)]
+pub enum TestTimes {
+    /// The unit is a single test.
+    Own(f64),
+    ByName(Table<f64>),
+}
+
+impl TestTimes {
+    /// Of a test or, with no `name`, of a unit that is a single test.
+    pub fn of(&self, name: Option<&str>) -> Option<f64> {
+        match (self, name) {
+            (Self::Own(seconds), None) => Some(*seconds),
+            (Self::ByName(tests), Some(name)) => tests.get(name).copied(),
+            _ => None,
+        }
+    }
+
+    /// Each test that has a name.
+    pub fn named(&self) -> impl Iterator<Item = (&Name, f64)> {
+        let tests = match self {
+            Self::Own(_) => None,
+            Self::ByName(tests) => Some(tests.iter()),
+        };
+        let tests = tests.into_iter().flatten();
+        tests.map(|(name, seconds)| (name, *seconds))
+    }
+}
+
+impl Timings {
+    /// Adds what `newer` knows, which outranks what is known of the same units.
+    pub fn updated_by(self, newer: &Self) -> Self {
+        Self {
+            units: Table::union([&self.units, &newer.units]),
+            tests: Table::union([&self.tests, &newer.tests]),
+        }
+    }
+
+    /// What is about one of `units`.
+    pub fn of_units(&self, units: impl Iterator<Item: AsRef<str>> + Clone) -> Self {
+        Self {
+            units: self.units.only(units.clone()),
+            tests: self.tests.only(units),
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        let check = |unit: &str, name: Option<&str>, seconds: f64| {
+            ensure!(
+                (0.0..=MAX_SECONDS).contains(&seconds),
+                "{} cannot have taken {seconds} seconds",
+                test_id(unit, name)
+            );
+            Ok(())
+        };
+        for (unit, seconds) in self.units.iter() {
+            check(unit, None, *seconds)?;
+        }
+        for (unit, times) in self.tests.iter() {
+            check(unit, None, times.of(None).unwrap_or_default())?;
+            for (name, seconds) in times.named() {
+                check(unit, Some(name), seconds)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Reads a timings file, or the one in a report folder.
@@ -29,47 +106,139 @@ pub fn load(path: &Path) -> Result<Timings> {
         path.to_owned()
     };
     let read = || {
-        let File { seconds, .. } = versioned::load(&path, MAX_BYTES)?;
-        let checked = seconds.into_iter().map(|(unit, seconds)| {
-            ensure!(
-                (0.0..=MAX_SECONDS).contains(&seconds),
-                "{unit} cannot have taken {seconds} seconds"
-            );
-            Ok((unit.trim_start_matches("./").to_owned(), seconds))
-        });
-        checked.collect::<Result<_>>()
+        let timings: Timings = versioned::load(&path, MAX_BYTES)?;
+        timings.check()?;
+        anyhow::Ok(Timings {
+            units: without_leading_dots(timings.units),
+            tests: without_leading_dots(timings.tests),
+        })
     };
     read().with_context(|| format!("cannot read timings from {}", path.display()))
 }
 
-/// Those of `timings` that are about one of `units`.
-pub fn of_units(timings: &Timings, units: impl IntoIterator<Item = impl AsRef<str>>) -> Timings {
-    units
-        .into_iter()
-        .filter_map(|unit| Some((unit.as_ref().to_owned(), *timings.get(unit.as_ref())?)))
+/// People write `./tests/a.py` for the unit `tests/a.py`.
+fn without_leading_dots<T: Clone>(by_unit: Table<T>) -> Table<T> {
+    if by_unit.iter().all(|(unit, _)| !unit.starts_with("./")) {
+        return by_unit;
+    }
+    by_unit
+        .iter()
+        .map(|(unit, value)| (unit.trim_start_matches("./").into(), value.clone()))
         .collect()
 }
 
-/// What the run measured, and the earlier timing of each unit that it did not run in full.
+/// What the run measured, and the earlier timing of whatever it did not.
 pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
-    let starts = || run.shards.iter().map(|shard| &shard.start);
-    let mut seconds: Timings = starts().flat_map(|start| start.timings.clone()).collect();
-    let narrowed: HashSet<_> = starts()
-        .flat_map(|start| &start.narrowed)
-        .map(String::as_str)
-        .collect();
-    for (unit, measured) in run.unit_seconds() {
-        if !(narrowed.contains(unit) && seconds.contains_key(unit)) {
-            seconds.insert(unit.to_owned(), (measured * 1e3).round() / 1e3);
+    #[derive(Serialize)]
+    struct File<'a> {
+        format: u32,
+        #[serde(serialize_with = "Update::write_units")]
+        seconds: &'a Update<'a>,
+        #[serde(serialize_with = "Update::write_tests")]
+        tests: &'a Update<'a>,
+    }
+    let update = Update::of(run);
+    let file = File {
+        format: FORMAT,
+        seconds: &update,
+        tests: &update,
+    };
+    serde_json::to_writer_pretty(&mut *out, &file).map_err(std::io::Error::from)?;
+    Ok(writeln!(out)?)
+}
+
+/// A run beside the timings from before it.
+struct Update<'a> {
+    run: &'a Run,
+    earlier: Timings,
+    narrowed: HashSet<&'a str>,
+    /// The units that either of them knows, sorted.
+    names: Vec<&'a str>,
+}
+
+impl<'a> Update<'a> {
+    fn of(run: &'a Run) -> Self {
+        let starts = || run.shards.iter().map(|shard| &shard.start);
+        let timed = starts().flat_map(|start| {
+            let with_tests = start.test_timings.iter().map(|(name, _)| name);
+            start.timings.iter().map(|(name, _)| name).chain(with_tests)
+        });
+        let mut names: Vec<_> = timed
+            .filter(|name| !run.units.contains_key(*name))
+            .chain(run.units.keys().filter(|name| !is_session(name)))
+            .map(Name::as_str)
+            .collect();
+        names.sort_unstable();
+        names.dedup();
+        Self {
+            run,
+            earlier: Timings {
+                units: Table::union(starts().map(|start| &start.timings)),
+                tests: Table::union(starts().map(|start| &start.test_timings)),
+            },
+            narrowed: starts()
+                .flat_map(|start| &start.narrowed)
+                .map(Name::as_str)
+                .collect(),
+            names,
         }
     }
-    serde_json::to_writer_pretty(
-        &mut *out,
-        &File {
-            format: FORMAT,
-            seconds,
-        },
-    )
-    .map_err(std::io::Error::from)?;
-    Ok(writeln!(out)?)
+
+    fn write_units<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let names = self.names.iter();
+        serializer.collect_map(names.filter_map(|name| Some((name, self.unit_seconds(name)?))))
+    }
+
+    fn write_tests<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let names = self.names.iter();
+        serializer.collect_map(names.filter_map(|name| Some((name, self.test_times(name)?))))
+    }
+
+    fn unit_seconds(&self, name: &str) -> Option<f64> {
+        let earlier = self.earlier.units.get(name).copied();
+        let unit = self.run.units.get(name);
+        let measured = unit.and_then(|unit| self.run.seconds_of(unit)).map(rounded);
+        if self.narrowed.contains(name) {
+            earlier.or(measured)
+        } else {
+            measured.or(earlier)
+        }
+    }
+
+    fn test_times(&self, name: &str) -> Option<TestTimes> {
+        let earlier = self.earlier.tests.get(name);
+        let Some(unit) = self.run.units.get(name) else {
+            return earlier.cloned();
+        };
+        if unit.parts().flat_map(UnitState::tests).next().is_none() {
+            let own = seconds_to_pass(&unit.bare).filter(|_| !unit.collected);
+            return own.map(TestTimes::Own).or_else(|| earlier.cloned());
+        }
+        let present = unit.parts().flat_map(UnitState::tests);
+        let present = present.filter_map(|(test_name, test)| {
+            let seconds = seconds_to_pass(test).or_else(|| earlier?.of(Some(test_name)))?;
+            Some((test_name.clone(), seconds))
+        });
+        // A test has vanished only if this run has seen the unit's whole list.
+        let may_be_elsewhere = self.narrowed.contains(name) || !unit.is_whole();
+        let unseen = earlier
+            .filter(|_| may_be_elsewhere)
+            .into_iter()
+            .flat_map(TestTimes::named)
+            .map(|(test_name, seconds)| (test_name.clone(), seconds));
+        let tests: Table<f64> = unseen.chain(present).collect();
+        (!tests.is_empty()).then_some(TestTimes::ByName(tests))
+    }
+}
+
+/// Its slowest pass. The time to fail, to hang or to skip says nothing of what a pass needs.
+fn seconds_to_pass(test: &TestState) -> Option<f64> {
+    let samples = test.samples.all().iter();
+    let passes = samples.filter(|sample| sample.outcome.passed());
+    let slowest = passes.map(|sample| sample.seconds).reduce(f64::max);
+    slowest.map(rounded)
+}
+
+fn rounded(seconds: f64) -> f64 {
+    (seconds * 1e3).round() / 1e3
 }

@@ -28,7 +28,7 @@ pub(crate) fn load<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
 
 /// Checks the version first, so that a file from a later release is named as such and not as
 /// malformed.
-pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
     #[derive(Deserialize)]
     struct Version {
         format: u32,

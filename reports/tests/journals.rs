@@ -60,15 +60,15 @@ fn check_reports(run: &Run, folder: &Path) -> String {
 }
 
 fn start(units: &[String]) -> Record {
-    Record::Start(Start {
+    Record::Start(Box::new(Start {
         format: FORMAT,
         lane: "gpu".into(),
         shard: 1,
         shards: 1,
         repeat: 1,
-        units: units.into(),
+        units: units.iter().map(|unit| unit.as_str().into()).collect(),
         ..Start::default()
-    })
+    }))
 }
 
 fn finished(unit: &str, name: &str, outcome: Outcome, text: &str) -> Record {
@@ -106,7 +106,7 @@ fn green_journal(random: &mut Rng) -> Vec<u8> {
         });
         records.push(Record::Collected {
             unit: unit.clone(),
-            tests: tests.clone(),
+            tests: tests.iter().map(|test| test.as_str().into()).collect(),
             module: None,
         });
         for name in tests {
@@ -289,7 +289,7 @@ fn format_1_opens_whole() {
             .collect::<Vec<_>>()
     );
     assert_eq!(
-        (rebuilt.len(), timings::load(&stored).unwrap().len()),
+        (rebuilt.len(), timings::load(&stored).unwrap().units.len()),
         (11, 3)
     );
 }

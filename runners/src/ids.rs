@@ -4,18 +4,23 @@ use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
 
 use camino::Utf8Path;
 use serde::Serialize;
+use shardwatch_reports::Name;
 use shardwatch_reports::record::{unit_path, unit_variant};
 
 macro_rules! text_id {
     ($(#[$comment:meta])* $name:ident) => {
         $(#[$comment])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-        #[serde(into = "String")]
-        pub struct $name(Arc<str>);
+        pub struct $name(Name);
+
+        impl From<&$name> for Name {
+            fn from(id: &$name) -> Self {
+                id.0.clone()
+            }
+        }
 
         impl From<&str> for $name {
             fn from(text: &str) -> Self {

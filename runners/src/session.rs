@@ -76,7 +76,7 @@ pub enum Outlook {
 }
 
 /// What the schedule must know of a unit's tests, apart from their names.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Traits {
     /// Only those that have any.
     pub of_tests: BTreeMap<TestName, TestTraits>,
@@ -84,7 +84,7 @@ pub struct Traits {
     pub is_indivisible: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct TestTraits {
     /// Those among the suite's `markers`.
     pub markers: Vec<String>,
@@ -148,6 +148,8 @@ pub enum Event {
     Met(Vec<String>),
     /// The time without progress starts afresh, as when the framework runs the test again.
     Progress,
+    /// The running test sets up something that the tests of other units share.
+    SharedSetUp,
     /// The process has broken off its stuck test, and is tearing down.
     Interrupted,
     /// The suite wants no further test after this many red ones, in the run or in each unit.

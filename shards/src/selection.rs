@@ -9,6 +9,7 @@ use shardwatch_reports::results::Results;
 use shardwatch_runners::{TestName, UnitId, files};
 
 use crate::config::{Lane, hint};
+use crate::plan::Part;
 
 /// The most units among which the nearest to a misspelt name is looked for.
 const MOST_COMPARED: usize = 20_000;
@@ -20,11 +21,14 @@ pub(crate) struct Pick {
     pub tests: Tests,
     /// It was asked for by its own name, and not as part of a folder or of the lane.
     pub is_named: bool,
+    /// Present if other shards run the rest of those tests.
+    pub part: Option<Box<Part>>,
 }
 
 /// Which of a unit's tests are wanted.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Tests {
+    #[default]
     All,
     /// As a person names them: a class or function stands for all that it holds.
     Typed(Vec<String>),
@@ -38,7 +42,13 @@ impl Pick {
             unit: unit.into(),
             tests: Tests::All,
             is_named: false,
+            part: None,
         }
+    }
+
+    /// Whether some of the unit's tests may be left out.
+    pub(crate) fn is_narrowed(&self) -> bool {
+        self.tests != Tests::All || self.part.is_some()
     }
 }
 

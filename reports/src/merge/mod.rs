@@ -2,17 +2,19 @@
 
 mod shards;
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
 
 use self::shards::Shards;
 use crate::opening::Opening;
+use crate::other_shards::OtherShards;
 use crate::record::{Record, Start};
-use crate::timings::{self, Timings};
-use crate::{Run, journal, logs, versioned};
+use crate::{Run, journal, logs, timings, versioned};
 
 /// Merges the report folders at or below `inputs` into `out`.
 pub fn merge(inputs: &[PathBuf], out: &Path) -> Result<Run> {
@@ -28,20 +30,36 @@ pub fn merge(inputs: &[PathBuf], out: &Path) -> Result<Run> {
 
 fn write_journal(inputs: &[PathBuf], out: &Path, opening: &mut Opening) -> Result<(Run, Shards)> {
     let shards = Shards::find(inputs, out)?;
-    let mut known_timings = timings::load(out).unwrap_or_default();
-    known_timings.extend(shards.model.other_timings.clone());
+    let others = what_is_known_of_missing_shards(&shards, out)?;
     let mut run = Run::default();
     opening.claim()?.replace(journal::FILE, |out| {
         let mut merged = Merged { out, run: &mut run };
         for number in 1..=shards.model.shards {
             match shards.folders.get(&number) {
                 Some(folder) => merged.add_shard(folder, &shards)?,
-                None => merged.add_missing_shard(number, &shards, &known_timings)?,
+                None => merged.add_missing_shard(number, &shards, &others)?,
             }
         }
-        Ok(())
+        run.check_that_parts_agree()
     })?;
     Ok((run, shards))
+}
+
+fn what_is_known_of_missing_shards(shards: &Shards, out: &Path) -> Result<OtherShards> {
+    if shards.folders.len() == shards.model.shards {
+        return Ok(OtherShards::default());
+    }
+    let mut others = OtherShards::load(&shards.model, &shards.folders[&shards.model.shard])?;
+    // The shard that tells of the others may share a unit with one of them.
+    let own_timings = timings::Timings {
+        units: shards.model.timings.clone(),
+        tests: shards.model.test_timings.clone(),
+    };
+    let last_merged = timings::load(out).unwrap_or_default();
+    others.timings = last_merged
+        .updated_by(&others.timings)
+        .updated_by(&own_timings);
+    Ok(others)
 }
 
 /// An earlier merge in `out` is moved aside at once, so that it cannot pass for this one if this
@@ -80,16 +98,17 @@ impl Merged<'_> {
     fn add_shard(&mut self, folder: &Path, shards: &Shards) -> Result<()> {
         let (start, mut records) = journal::Reader::open(folder)?.split();
         let label = format!("{}/{}", start.shard, start.shards);
-        let mut fields: serde_json::Map<String, Value> = versioned::parse(records.text())?;
-        fields.remove("plan");
-        fields.remove("other_timings");
-        fields.insert("merged".into(), true.into());
+        let mut fields: IndexMap<String, &RawValue> = versioned::parse(records.text())?;
+        for about_other_shards in ["plan", "other_timings", "other_test_timings"] {
+            fields.shift_remove(about_other_shards);
+        }
+        fields.insert("merged".into(), RawValue::TRUE);
         journal::append(self.out, &fields)?;
         let is_first = shards.folders.keys().next() == Some(&start.shard);
-        self.run.apply(Record::Start(Start {
+        self.run.apply(Record::Start(Box::new(Start {
             merged: true,
             ..start
-        }));
+        })));
         if is_first {
             for note in &shards.notes {
                 self.add(Record::Note(note.clone()))?;
@@ -120,12 +139,12 @@ impl Merged<'_> {
         &mut self,
         number: usize,
         shards: &Shards,
-        known_timings: &Timings,
+        others: &OtherShards,
     ) -> Result<()> {
         let model = &shards.model;
-        let units = model.plan.get(number - 1).cloned().unwrap_or_default();
-        let timings = timings::of_units(known_timings, &units);
-        self.add(Record::Start(Start {
+        let units = others.plan.get(number - 1).cloned().unwrap_or_default();
+        let timings = others.timings.of_units(units.iter());
+        self.add(Record::Start(Box::new(Start {
             time: model.time,
             fingerprint: model.fingerprint.clone(),
             units,
@@ -133,9 +152,11 @@ impl Merged<'_> {
             repeat: model.repeat,
             partial: model.partial,
             rules: model.rules.clone(),
-            timings,
+            unplanned: others.plan.is_empty(),
+            timings: timings.units,
+            test_timings: timings.tests,
             ..Start::now(&model.lane, number, model.shards)
-        }))?;
+        })))?;
         self.add(Record::Stopped {
             reason: format!(
                 "shard {number}/{} is missing: it left no report",
@@ -145,21 +166,36 @@ impl Merged<'_> {
     }
 }
 
+/// The log of a divided unit is those of its parts, one after the other.
 fn copy_logs(run: &Run, shards: &Shards, out: &Path) -> Result<()> {
     for (name, unit) in &run.units {
-        let Some(folder) = shards.folders.get(&(unit.shard + 1)) else {
-            continue;
-        };
-        let log = logs::stored_name(&run.shards[unit.shard].start, name);
-        let source = folder.join(&log);
-        let copy = out.join(&log);
-        if source.is_file() {
-            logs::create_folder_of(&copy)
-                .and_then(|()| std::fs::copy(&source, &copy))
-                .with_context(|| {
-                    format!("cannot copy {} to {}", source.display(), copy.display())
+        let mut copy = None;
+        for part in unit.parts() {
+            let Some(folder) = shards.folders.get(&(part.shard() + 1)) else {
+                continue;
+            };
+            let log = logs::stored_name(&run.shards[part.shard()].start, name);
+            let source = folder.join(&log);
+            if source.is_file() {
+                let target = out.join(&log);
+                add_to_copy(&source, &target, &mut copy).with_context(|| {
+                    format!("cannot copy {} to {}", source.display(), target.display())
                 })?;
+            }
         }
     }
+    Ok(())
+}
+
+/// `copy` is `target`, once that has been made.
+fn add_to_copy(source: &Path, target: &Path, copy: &mut Option<File>) -> io::Result<()> {
+    let copy = match copy {
+        Some(copy) => copy,
+        None => {
+            logs::create_folder_of(target)?;
+            copy.insert(File::create(target)?)
+        }
+    };
+    io::copy(&mut File::open(source)?, copy)?;
     Ok(())
 }

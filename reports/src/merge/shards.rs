@@ -7,11 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 use walkdir::WalkDir;
 
 use crate::identity::{Commits, Identity};
-use crate::record::{Note, NoteKind, Start};
+use crate::record::{MAX_SHARDS, Note, NoteKind, Start};
 use crate::{earlier, journal, text};
 
 pub(super) struct Shards {
-    /// The first record of one of the shards. It has the plan of them all.
+    /// The first record of one of the shards.
     pub model: Start,
     /// Each shard's folder, by its number.
     pub folders: BTreeMap<usize, PathBuf>,
@@ -54,7 +54,8 @@ impl Shards {
             );
             ensure!(
                 (1..=start.shards).contains(&start.shard)
-                    && start.shards == start.plan.len().max(1),
+                    && start.shards <= MAX_SHARDS
+                    && (start.plan.is_empty() || start.plan.len() == start.shards),
                 "{} claims to be shard {label}, which its plan does not have",
                 path.display(),
             );
@@ -185,13 +186,13 @@ fn add_once(notes: &mut Vec<Note>, kind: NoteKind, text: String) {
 }
 
 fn describe_plan(start: &Start) -> String {
-    let units = if start.plan.is_empty() {
-        start.units.len()
-    } else {
-        start.plan.iter().map(Vec::len).sum()
+    let units = match start.plan.iter().map(Vec::len).sum() {
+        0 if start.shards > 1 => String::new(),
+        0 => format!("{} units in ", start.units.len()),
+        planned => format!("{planned} units in "),
     };
     format!(
-        "lane {}, {units} units in {} shards, fingerprint {}",
+        "lane {}, {units}{} shards, fingerprint {}",
         start.lane, start.shards, start.fingerprint
     )
 }

@@ -12,7 +12,8 @@ const OUTCOMES = Object.keys(LOOKS);
 const isRed = (outcome) => ["bad", "stuck"].includes(LOOKS[outcome]?.[0]);
 
 const data = JSON.parse(document.getElementById("data").textContent);
-const { units, logs, shards, notes, likenesses, slowest, commands } = data.about;
+const units = data.units;
+const { logs, shards, notes, likenesses, slowest, commands } = data.about;
 const idOf = (unit, name) => (name === null ? units[unit] : `${units[unit]}::${name}`);
 
 const tests = data.tests.map(([unit, name, outcome, seconds, message, detail, device, place, trouble]) => ({

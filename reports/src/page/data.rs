@@ -10,13 +10,23 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::record::{Start, is_session};
-use crate::run::ShardState;
+use crate::run::{ShardState, longest};
 use crate::{Outcome, RedGroup, Row, Run, logs, text};
 
 const MOST_SLOWEST: usize = 10;
 
+/// What the page needs to know of a test that is not plainly green.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Trouble {
+    group: Option<usize>,
+    was_cut_short: bool,
+    flakes: Option<String>,
+    word: Option<String>,
+}
+
 /// Tests, spans and marks are arrays, in the order that `data.js` unpacks, since there can be
-/// 100,000 of them.
+/// a million of them.
 pub(super) fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
     let groups = run.red_groups();
     let mut group_numbers = HashMap::new();
@@ -25,27 +35,30 @@ pub(super) fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
             group_numbers.insert(row.id(), number);
         }
     }
-    let mut units: IndexSet<Cow<'_, str>> = run.units.keys().map(Cow::from).collect();
+    // Rows that stand for shards have names that are no unit's.
+    let mut other_names: IndexSet<Cow<'_, str>> = IndexSet::new();
     out.write_all(b"{\"tests\":")?;
     let tests = run.rows().map(|row| {
+        let position = run.units.get_index_of(&*row.unit);
         let is_notable = !row.outcome.allows_green() || row.outcome == Outcome::Flaky;
-        let trouble = is_notable.then(|| {
-            json!({
-                "group": group_numbers.get(&row.id()),
-                "wasCutShort": row.was_cut_short,
-                "flakes": row.flakes().map(|count| format!("{count} of {} samples", row.samples.len())),
-                "word": (!is_session(&row.unit) && run.units.contains_key(&*row.unit)).then(|| test_word(&row)),
-            })
+        let trouble = is_notable.then(|| Trouble {
+            group: group_numbers.get(&row.id()).copied(),
+            was_cut_short: row.was_cut_short,
+            flakes: row
+                .flakes()
+                .map(|count| format!("{count} of {} samples", row.samples.len())),
+            word: (position.is_some() && !is_session(&row.unit)).then(|| test_word(&row)),
         });
         (
-            units.insert_full(row.unit).0,
+            position.unwrap_or_else(|| run.units.len() + other_names.insert_full(row.unit).0),
             row.name.map(text::one_line),
             row.outcome,
             row.seconds,
             row.message,
             text::plain(row.detail),
             row.device,
-            row.place.map(|place| (row.shard, place.slot, place.seconds)),
+            row.place
+                .map(|place| (row.shard, place.slot, place.seconds)),
             trouble,
         )
     });
@@ -59,19 +72,15 @@ pub(super) fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
             span.from,
             span.to,
             span.gravest,
-            &span.device,
+            Some(&span.device).filter(|device| !device.is_empty()),
         )
     });
     write_list(out, spans)?;
     out.write_all(b",\"marks\":")?;
     let marks = run.marks.iter().map(|mark| {
-        let name = mark
-            .test
-            .and_then(|test| run.units[mark.unit].tests.get_index(test));
-        let name = name.map(|(name, _)| text::one_line(name));
         (
             mark.unit,
-            name,
+            mark.test.as_deref().map(text::one_line),
             mark.shard,
             mark.slot,
             mark.from,
@@ -80,9 +89,12 @@ pub(super) fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
         )
     });
     write_list(out, marks)?;
+    out.write_all(b",\"units\":")?;
+    let units = run.units.keys().map(|unit| unit.as_str());
+    let names = units.chain(other_names.iter().map(|name| &**name));
+    write_list(out, names.map(text::one_line))?;
     out.write_all(b",\"about\":")?;
     let about = json!({
-        "units": Vec::from_iter(units.iter().map(|unit| text::one_line(unit))),
         "logs": log_names(run),
         "shards": Vec::from_iter(run.shards.iter().map(shard)),
         "notes": run.notes(),
@@ -118,13 +130,14 @@ fn log_names(run: &Run) -> BTreeMap<usize, PathBuf> {
 }
 
 fn slowest(run: &Run) -> Vec<(Cow<'_, str>, f64)> {
-    let units = run.units.iter().filter(|(_, unit)| unit.seconds > 0.0);
-    let mut units: Vec<_> = units
-        .map(|(name, unit)| (text::one_line(name), unit.seconds))
-        .collect();
-    units.sort_by(|a, b| b.1.total_cmp(&a.1));
-    units.truncate(MOST_SLOWEST);
-    units
+    let times = run.units.iter().map(|(name, unit)| {
+        let seconds = unit.parts().map(|part| part.seconds).sum();
+        (name.as_str(), seconds)
+    });
+    longest(times.filter(|(_, seconds)| *seconds > 0.0), MOST_SLOWEST)
+        .into_iter()
+        .map(|(name, seconds)| (text::one_line(name), seconds))
+        .collect()
 }
 
 /// The test as an argument in the lane's folder.

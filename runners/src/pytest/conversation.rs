@@ -173,6 +173,7 @@ impl Conversation {
             Message::Note { text } => events.push(Event::Note(text)),
             Message::Status(status) => self.status = Some(status),
             Message::Progress => events.push(Event::Progress),
+            Message::SharedSetUp => events.push(Event::SharedSetUp),
             Message::Interrupted => events.push(Event::Interrupted),
             Message::Output => {
                 self.send_mail(&output.peek())

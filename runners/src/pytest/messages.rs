@@ -135,6 +135,7 @@ pub(super) enum Message {
         message: String,
     },
     Rerun,
+    SharedSetUp,
     Interrupted,
     Finished(Finished),
     Done {

@@ -242,6 +242,7 @@ impl<'a> Trials<'a> {
                         stream_output: false,
                         proves_green: false,
                         takes_strays: false,
+                        usual_times: &Default::default(),
                         lane_units: &[],
                         deadline: deadline.clone(),
                         session_unit: &session_unit(1, 1),

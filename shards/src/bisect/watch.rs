@@ -114,10 +114,7 @@ impl Watch {
                 self.read_on();
             }
             Reply::Deadline => {
-                let limit = TimeLimit {
-                    after: self.limit,
-                    name: "--timeout",
-                };
+                let limit = TimeLimit::fixed(self.limit, "--timeout");
                 self.investigate(
                     TroubleKind::Hang(limit),
                     self.first_due().map(|(_, member)| member),

@@ -1,21 +1,21 @@
 //! Works out what this shard is to run, and the journal's first record, which says so.
 
-use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::collections::HashSet;
 
-use anyhow::{Result, bail, ensure};
-use shardwatch_reports::journal;
+use anyhow::Result;
 use shardwatch_reports::opening::Opening;
-use shardwatch_reports::record::{Note, NoteKind, Start, is_session};
-use shardwatch_reports::results::{self, Results};
+use shardwatch_reports::other_shards::OtherShards;
+use shardwatch_reports::record::{Note, NoteKind, Start};
 use shardwatch_reports::timings::{self, Timings};
+use shardwatch_reports::{Name, journal, results};
 use shardwatch_runners::{Scope, UnitId};
 use shardwatch_watchdog::Host;
 
 use super::identity;
 use super::options::Options;
+use super::rerun::Rerun;
 use crate::config::Lane;
-use crate::plan::{self, Plan};
+use crate::plan;
 use crate::selection::{self, Pick, Tests};
 
 pub(super) struct Choice {
@@ -25,6 +25,8 @@ pub(super) struct Choice {
     /// Units that turn up only in a worker belong to the first shard of a whole lane.
     pub takes_strays: bool,
     pub start: Start,
+    /// Absent if there is one shard.
+    pub other_shards: Option<OtherShards>,
     pub notes: Vec<Note>,
 }
 
@@ -39,24 +41,18 @@ impl Choice {
         given_timings: Option<Timings>,
     ) -> Result<Option<Self>> {
         let mut notes = Vec::new();
-        let mut plan = Plan::new(
-            units,
-            options.shard.count,
-            given_timings.as_ref().unwrap_or(&Timings::new()),
-        );
-        if given_timings
-            .as_ref()
-            .is_some_and(|timings| !timings.is_empty())
-            && plan.seconds.is_none()
-        {
+        let given_timings = given_timings.unwrap_or_default();
+        let mut plan = super::plan_of(lane, units, options.shard.count, &given_timings);
+        if !given_timings.units.is_empty() && plan.seconds.is_none() {
             notes.push(Note::new(
                 NoteKind::Timings,
                 "the --timings file names no unit of this lane, so it has no effect",
             ));
         }
         let own_units = plan.shards[options.shard.number - 1].clone();
-        let is_own: HashSet<_> = own_units.iter().map(String::as_str).collect();
+        let is_own: HashSet<_> = own_units.iter().map(Name::as_str).collect();
 
+        let mut reruns_own_part = false;
         let mut picks = match options.selection.is_empty() {
             true => units.iter().cloned().map(Pick::whole).collect(),
             false => selection::typed(lane, units, &options.folder, &options.selection)?,
@@ -67,6 +63,7 @@ impl Choice {
                 host.interruptible("reading --rerun", lane.deadline(host), move || {
                     results::load(&path)
                 })?;
+            reruns_own_part = results.is_one_shard();
             let rerun = Rerun {
                 lane,
                 options,
@@ -100,29 +97,34 @@ impl Choice {
         )?;
 
         // A unit stays in its shard whatever else is selected.
-        let picked: HashSet<_> = picks.iter().map(|pick| &*pick.unit).collect();
-        for shard in &mut plan.shards {
-            shard.retain(|unit| picked.contains(unit.as_str()));
+        if !is_whole_lane {
+            let picked: HashSet<_> = picks.iter().map(|pick| &*pick.unit).collect();
+            for shard in &mut plan.shards {
+                shard.retain(|unit| picked.contains(unit.as_str()));
+            }
         }
         let is_stray = |pick: &Pick| pick.is_named && !units.contains(&pick.unit);
         picks.retain(|pick| {
             is_own.contains(&*pick.unit) || (options.shard.number == 1 && is_stray(pick))
         });
 
-        let mut known_timings = timings::load(&options.out).unwrap_or_default();
-        known_timings.extend(given_timings.unwrap_or_default());
+        for pick in &mut picks {
+            // What this very shard left unfinished is run here, even if the unit's list has changed.
+            if !(reruns_own_part && matches!(pick.tests, Tests::Exactly(_))) {
+                pick.part = plan.part(&pick.unit, options.shard.number).map(Box::new);
+            }
+        }
+
+        let last_timings = timings::load(&options.out).unwrap_or_default();
+        let known_timings = last_timings.updated_by(&given_timings);
+        let own_timings = known_timings.of_units(own_units.iter());
         let has_new_filter = has_new_filter(lane, options, opening);
         let narrowed = picks
             .iter()
             .filter(|pick| has_new_filter || pick.tests != Tests::All);
         let start = Start {
             fingerprint: plan.fingerprint(&lane.name),
-            units: picks.iter().map(|pick| pick.unit.to_string()).collect(),
-            plan: if options.shard.count > 1 {
-                plan.shards
-            } else {
-                Vec::new()
-            },
+            units: picks.iter().map(|pick| Name::from(&pick.unit)).collect(),
             repeat: options.repeat,
             partial: !options.selection.is_empty() || options.rerun.is_some(),
             arguments: options.arguments.clone(),
@@ -134,17 +136,20 @@ impl Choice {
             } else {
                 0
             },
-            timings: timings::of_units(&known_timings, &own_units),
-            other_timings: timings::of_units(
-                &known_timings,
-                units.iter().filter(|unit| !is_own.contains(&***unit)),
-            ),
-            narrowed: narrowed.map(|pick| pick.unit.to_string()).collect(),
+            timings: own_timings.units,
+            test_timings: own_timings.tests,
+            narrowed: narrowed.map(|pick| Name::from(&pick.unit)).collect(),
             ..Start::now(&lane.name, options.shard.number, options.shard.count)
         };
+        let other_units = units.iter().filter(|unit| !is_own.contains(&***unit));
+        let other_shards = (options.shard.count > 1).then(|| OtherShards {
+            divides_units: plan.divides_units(),
+            plan: plan.shards,
+            timings: known_timings.of_units(other_units),
+        });
         // With one job the order gains nothing, and one that the user chose is kept.
         if !lane.has_one_job() {
-            picks = plan::longest_first(picks, |pick| &pick.unit, &known_timings);
+            plan::put_longest_first(&mut picks, |pick| &pick.unit, &known_timings.units);
         }
         let scope = match options.shard.count {
             2.. => Scope::Shard,
@@ -156,6 +161,7 @@ impl Choice {
             scope,
             takes_strays: is_whole_lane && options.shard.number == 1,
             start,
+            other_shards,
             notes,
         }))
     }
@@ -177,113 +183,4 @@ fn has_new_filter(lane: &Lane, options: &Options, opening: &Opening) -> bool {
     filters
         .iter()
         .any(|filter| !earlier_filters.contains(filter))
-}
-
-/// The earlier run that `--rerun` names.
-struct Rerun<'a> {
-    lane: &'a Lane,
-    options: &'a Options,
-    folder: &'a Path,
-    results: Results,
-}
-
-impl Rerun<'_> {
-    /// What is still to do of `wanted`. `None` if the earlier run was green.
-    fn narrow(
-        &self,
-        wanted: Vec<Pick>,
-        units: &[UnitId],
-        is_own: &HashSet<&str>,
-        notes: &mut Vec<Note>,
-    ) -> Result<Option<Vec<Pick>>> {
-        let results = &self.results;
-        let folder = self.folder.display();
-        ensure!(
-            results.lane.is_empty() || results.lane == self.lane.name,
-            "{folder} holds results of lane {}, not {}",
-            results.lane,
-            self.lane.name
-        );
-        // What went wrong with the run as a whole can be mended only by a whole run.
-        if results
-            .tests
-            .iter()
-            .any(|test| is_session(&test.unit) && test.outcome.is_red())
-        {
-            return Ok(Some(wanted));
-        }
-        // So can what went wrong in a unit that only a worker found.
-        let known: HashSet<&str> = units.iter().map(|unit| &**unit).collect();
-        let is_red_stray = |test: &results::TestResult<'_>| {
-            !test.outcome.allows_green() && !known.contains(&*test.unit)
-        };
-        if self.lane.line.is_some()
-            && self.lane.framework.has_warm_workers()
-            && results.tests.iter().any(is_red_stray)
-        {
-            return Ok(Some(wanted));
-        }
-        // If a shard was killed after its last test, nobody saw how its workers would have exited.
-        let was_cut_short = results
-            .tests
-            .iter()
-            .any(|test| test.stands_for_a_shard() || is_session(&test.unit));
-        let mut picks = selection::unfinished(results, was_cut_short);
-        if picks.is_empty() {
-            // A run that only skipped, or had not found its tests, has proved nothing. All of it is
-            // still to do.
-            return Ok((!results.is_complete()).then_some(wanted));
-        }
-        if self.options.selection.is_empty() {
-            self.account_for_former_units(&picks, units, notes)?;
-        }
-        let wanted: HashMap<_, _> = wanted
-            .iter()
-            .map(|pick| (&pick.unit, &pick.tests))
-            .collect();
-        picks.retain_mut(|pick| {
-            wanted
-                .get(&pick.unit)
-                .is_some_and(|tests| pick.tests.narrow_to(tests))
-        });
-        ensure!(
-            !picks.is_empty(),
-            "nothing that is red or unfinished in {folder} is among the units to run"
-        );
-        if results.is_one_shard()
-            && let Some(stray) = picks.iter().find(|pick| !is_own.contains(&*pick.unit))
-        {
-            bail!(
-                "{} is to be run again but is not in shard {}; give the first run's --shard and --timings, or neither",
-                stray.unit,
-                self.options.shard
-            );
-        }
-        Ok(Some(picks))
-    }
-
-    /// A red unit that the settings now leave out gets a note. One that has vanished is not thereby
-    /// mended.
-    fn account_for_former_units(
-        &self,
-        picks: &[Pick],
-        units: &[UnitId],
-        notes: &mut Vec<Note>,
-    ) -> Result<()> {
-        let known: HashSet<_> = units.iter().collect();
-        for Pick { unit, .. } in picks.iter().filter(|pick| !known.contains(&pick.unit)) {
-            let was = format!("{unit} was red or unfinished in {}", self.folder.display());
-            let is_there = self.lane.suite.seeds.is_some()
-                || (self.lane.has_files() && self.lane.root().join(unit.path()).exists());
-            ensure!(
-                is_there,
-                "{was}, and is no longer there; run the whole lane, or name the units to run again"
-            );
-            notes.push(Note::new(
-                NoteKind::Ignored,
-                format!("{was}, and the lane now leaves it out"),
-            ));
-        }
-        Ok(())
-    }
 }

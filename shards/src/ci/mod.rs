@@ -3,7 +3,9 @@
 mod choice;
 mod identity;
 mod options;
+mod preview;
 mod ready;
+mod rerun;
 
 use std::path::Path;
 
@@ -18,11 +20,12 @@ use shardwatch_watchdog::{Host, Interrupted, Stop};
 
 use self::choice::Choice;
 pub use self::options::Options;
+pub use self::preview::{Preview, preview};
 pub(crate) use self::ready::{Ready, Work, get_ready};
 use crate::config::Lane;
 use crate::discovery;
 use crate::execute::{LaneRun, Update, run_lane};
-use crate::plan::Plan;
+use crate::plan::{Heavy, Plan};
 
 /// How a run has ended.
 pub enum Ended {
@@ -34,11 +37,13 @@ pub enum Ended {
     NothingToRerun,
 }
 
-/// Splits the lane into `count` shards.
-pub fn plan(host: &Host, lane: &Lane, count: usize, timings: Option<&Path>) -> Result<Plan> {
-    let timings = load_timings(host, lane, timings)?.unwrap_or_default();
-    let (units, _) = discovery::units(host, lane)?;
-    Ok(Plan::new(&units, count, &timings))
+fn plan_of(lane: &Lane, units: &[UnitId], count: usize, timings: &Timings) -> Plan {
+    let heavy = if lane.divides_units() {
+        Heavy::Divide
+    } else {
+        Heavy::KeepWhole
+    };
+    Plan::new(units, count, timings, heavy)
 }
 
 fn load_timings(host: &Host, lane: &Lane, path: Option<&Path>) -> Result<Option<Timings>> {
@@ -127,15 +132,20 @@ fn run_choice(
         picks,
         scope,
         takes_strays,
-        start,
+        mut start,
+        other_shards,
         notes,
     } = choice;
     let folder = opening.into_folder()?;
+    if let Some(other_shards) = other_shards {
+        other_shards.keep(&mut start, &folder)?;
+    }
+    let usual_times = start.test_timings.clone();
     let heading = Start {
         units: start.units.clone(),
         ..Start::now(&start.lane, start.shard, start.shards)
     };
-    show(&Update::Record(Record::Start(heading)));
+    show(&Update::Record(Record::Start(Box::new(heading))));
     let mut recorder = Recorder::start(folder, start)?;
     // An earlier copy must not pass for that of a run which is then killed.
     copy_junit(lane, options)?;
@@ -177,6 +187,7 @@ fn run_choice(
             proves_green: true,
             lane_units,
             takes_strays,
+            usual_times: &usual_times,
             deadline: lane.deadline(host),
             session_unit: &session_unit(options.shard.number, options.shard.count),
         };
@@ -216,8 +227,15 @@ fn copy_junit(lane: &Lane, options: &Options) -> Result<()> {
     let Some(copy) = lane.junit_copy() else {
         return Ok(());
     };
-    let text = std::fs::read(options.out.join("junit.xml"))?;
+    let original = options.out.join("junit.xml");
+    // Opening the copy would empty the original, if they are one file.
+    if same_file::is_same_file(&original, copy).unwrap_or(false) {
+        return Ok(());
+    }
+    let mut original = std::fs::File::open(original)?;
     let made = copy.parent().map_or(Ok(()), std::fs::create_dir_all);
-    made.and_then(|()| std::fs::write(copy, text))
-        .with_context(|| format!("cannot write {copy}"))
+    made.and_then(|()| std::fs::File::create(copy))
+        .and_then(|mut file| std::io::copy(&mut original, &mut file))
+        .with_context(|| format!("cannot write {copy}"))?;
+    Ok(())
 }

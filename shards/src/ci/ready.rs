@@ -10,7 +10,7 @@ use shardwatch_watchdog::{Host, Reason, Stop};
 use crate::config::Lane;
 use crate::execute::{Observer, Update};
 use crate::probe::{Prober, Roster};
-use crate::selection::{Pick, Tests};
+use crate::selection::Pick;
 
 const BRIEF_ERROR_LINES: usize = 30;
 
@@ -52,7 +52,7 @@ pub(crate) async fn get_ready(
         .map(|pick| Wanted {
             unit: pick.unit.clone(),
             is_named: pick.is_named,
-            is_narrowed: pick.tests != Tests::All,
+            is_narrowed: pick.is_narrowed(),
         })
         .collect();
     let preparation = Preparation {

@@ -33,6 +33,7 @@ pub(crate) struct Workers {
     /// `None` leaves it to the number of cores and devices.
     pub jobs: Option<usize>,
     pub split_files: bool,
+    pub split_shards: bool,
     /// Whether a crash is held for its native stacks.
     pub crash_stacks: bool,
     pub limits: Limits,
@@ -43,6 +44,10 @@ pub(crate) struct Timeouts {
     pub test: Duration,
     /// The command line set `test`, so a default of the suite's own does not replace it.
     pub test_is_forced: bool,
+    /// A test with a history is a hang after so many times its usual duration, but never sooner
+    /// than `least`.
+    pub relative: Option<f64>,
+    pub least: Duration,
     pub file: Duration,
     pub lane: Duration,
     pub evidence: Duration,
@@ -50,6 +55,9 @@ pub(crate) struct Timeouts {
 }
 
 impl Lane {
+    /// Without `jobs` and without devices, no more workers than this run at once.
+    pub(crate) const MOST_DEFAULT_JOBS: usize = 4;
+
     /// The configuration's folder.
     pub fn root(&self) -> &Utf8Path {
         &self.suite.root
@@ -79,6 +87,11 @@ impl Lane {
             && !self.workers.split_files
             && self.line.is_none()
             && !self.has_one_job()
+    }
+
+    /// Whether a plan may divide a unit among shards.
+    pub(crate) fn divides_units(&self) -> bool {
+        self.workers.split_shards && self.framework.has_divisible_units()
     }
 
     /// Otherwise its units are names or seeds.
@@ -123,7 +136,9 @@ impl Lane {
         } else if most_on_devices > 0 {
             self.workers.jobs.unwrap_or(cores).min(most_on_devices)
         } else {
-            self.workers.jobs.unwrap_or(cores.min(4))
+            self.workers
+                .jobs
+                .unwrap_or(cores.min(Self::MOST_DEFAULT_JOBS))
         }
     }
 

@@ -39,9 +39,14 @@ pub(super) struct RawLane {
     collect: Collect,
     xdist: bool,
     split_files: bool,
+    split_shards: bool,
     crash_stacks: bool,
     #[serde(deserialize_with = "values::duration")]
     test_timeout: Duration,
+    #[serde(deserialize_with = "values::factor")]
+    relative_timeout: Option<f64>,
+    #[serde(deserialize_with = "values::duration")]
+    min_timeout: Duration,
     #[serde(deserialize_with = "values::duration")]
     file_timeout: Duration,
     #[serde(deserialize_with = "values::duration")]
@@ -82,8 +87,11 @@ impl Default for RawLane {
             collect: Collect::File,
             xdist: true,
             split_files: false,
+            split_shards: false,
             crash_stacks: true,
             test_timeout: 5 * MINUTE,
+            relative_timeout: None,
+            min_timeout: Duration::from_secs(30),
             file_timeout: 30 * MINUTE,
             lane_timeout: 120 * MINUTE,
             build_timeout: 30 * MINUTE,
@@ -206,6 +214,7 @@ impl RawLane {
             workers: Workers {
                 jobs: self.jobs,
                 split_files: self.split_files,
+                split_shards: self.split_shards,
                 crash_stacks: self.crash_stacks,
                 limits: Limits {
                     processes: self.max_processes,
@@ -215,6 +224,8 @@ impl RawLane {
             timeouts: Timeouts {
                 test: self.test_timeout,
                 test_is_forced: false,
+                relative: self.relative_timeout,
+                least: self.min_timeout,
                 file: self.file_timeout,
                 lane: self.lane_timeout,
                 evidence: self.evidence_timeout,

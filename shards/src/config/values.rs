@@ -79,6 +79,18 @@ pub(super) fn duration_or_zero<'de, D: Deserializer<'de>>(from: D) -> Result<Dur
     parsed(from, any_duration)
 }
 
+/// How many times as long as usual.
+pub(super) fn factor<'de, D: Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
+    let value = toml::Value::deserialize(from)?;
+    let whole = value.as_integer().map(|factor| factor as f64);
+    match whole.or(value.as_float()) {
+        Some(factor) if factor > 1.0 && factor <= 1e6 => Ok(Some(factor)),
+        _ => Err(Error::custom(format!(
+            "{value} is no factor; write a plain number above 1 and up to 1000000, such as 10"
+        ))),
+    }
+}
+
 pub(super) fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
     parsed(from, |text| {
         match text.trim().parse::<bytesize::ByteSize>() {

@@ -196,10 +196,7 @@ impl<'a> Attendant<'a> {
     }
 
     async fn follow(&self, worker: &mut Worker<'a>) -> End {
-        let limit = TimeLimit {
-            after: self.surroundings.lane.timeouts.test,
-            name: "test-timeout",
-        };
+        let limit = TimeLimit::fixed(self.surroundings.lane.timeouts.test, "test-timeout");
         let never = Stop::default();
         let mut progress = Instant::now();
         let mut hurried_since = None;

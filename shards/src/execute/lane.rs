@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
+use shardwatch_reports::Table;
 use shardwatch_reports::record::{Note, NoteKind, Record};
+use shardwatch_reports::timings::TestTimes;
 use shardwatch_runners::{Runner, UnitId};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Host, Stop};
@@ -33,6 +35,8 @@ pub(crate) struct LaneRun<'a> {
     /// Every unit of the lane, and whether to run those that the framework finds beyond them.
     pub lane_units: &'a [UnitId],
     pub takes_strays: bool,
+    /// What each unit's tests took in earlier runs.
+    pub usual_times: &'a Table<TestTimes>,
     /// When `stop` will be set at the latest.
     pub deadline: Deadline,
     /// What stands for the unit in a result of the whole run.
@@ -55,27 +59,13 @@ pub(crate) async fn run_lane(
         stop,
         ..
     } = *run;
-    let units: Vec<_> = picks.iter().map(|pick| &pick.unit).collect();
     let controller_starts_first = match runner.controller() {
-        Some(controller) => controller.begin(&units)?,
+        Some(controller) => {
+            controller.begin(&Vec::from_iter(picks.iter().map(|pick| &pick.unit)))?
+        }
         None => false,
     };
-    let mut assignments = Vec::new();
-    for Pick { unit, tests, .. } in picks {
-        let has_tests = runner.has_tests(&unit);
-        ensure!(
-            has_tests || tests == Tests::All,
-            "{unit} is a single test; name it without `::`"
-        );
-        assignments.push(Assignment {
-            ties: runner.ties(&unit),
-            is_borrowed: false,
-            unit,
-            wanted: tests,
-            has_tests,
-        });
-    }
-    borrow(&mut assignments, |unit| runner.ties(unit));
+    let assignments = assign(runner, picks, observer)?;
     if let Some(placements) = &mut placements {
         placements.resize(assignments.len(), Placement::default());
     }
@@ -104,6 +94,7 @@ pub(crate) async fn run_lane(
         takes_strays: run.takes_strays,
         lane_units: run.lane_units,
         session_unit: run.session_unit,
+        usual_times: run.usual_times.clone(),
         pools: runner.pools(),
         request_size: runner.request_size(),
         failure_sets_exit_status: runner.failure_sets_exit_status(),
@@ -146,4 +137,41 @@ pub(crate) async fn run_lane(
     attendant
         .run_beside(controller_starts_first, tests, run.deadline.clone())
         .await
+}
+
+/// Adds what the runner knows of each unit, and the units that they need.
+fn assign(
+    runner: &dyn Runner,
+    picks: Vec<Pick>,
+    observer: &mut Observer<'_>,
+) -> Result<Vec<Assignment>> {
+    let mut assignments = Vec::with_capacity(picks.len());
+    for Pick {
+        unit, tests, part, ..
+    } in picks
+    {
+        let has_tests = runner.has_tests(&unit);
+        ensure!(
+            has_tests || tests == Tests::All,
+            "{unit} is a single test; name it without `::`"
+        );
+        // Only the build shows that a unit which the plan has divided is a single test.
+        if !has_tests && part.as_ref().is_some_and(|part| !part.is_first()) {
+            observer(Update::Record(Record::Divided {
+                unit: unit.to_string(),
+                listed: None,
+            }))?;
+            continue;
+        }
+        assignments.push(Assignment {
+            ties: runner.ties(&unit),
+            is_borrowed: false,
+            unit,
+            wanted: tests,
+            part,
+            has_tests,
+        });
+    }
+    borrow(&mut assignments, |unit| runner.ties(unit));
+    Ok(assignments)
 }

@@ -2,48 +2,138 @@
 //! timings.
 
 mod balance;
+mod parts;
 mod shard;
+mod shares;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
-pub use shard::Shard;
-use shardwatch_reports::timings::Timings;
+use shardwatch_reports::timings::{TestTimes, Timings};
+use shardwatch_reports::{Name, Table};
+use shardwatch_runners::UnitId;
 
+use self::parts::Division;
+pub(crate) use self::parts::Part;
+pub use self::shard::Shard;
+
+/// What each unit weighs when none has a timing.
+const EQUAL_WEIGHT: u64 = 1_000_000;
+
+#[derive(Default)]
 pub struct Plan {
-    /// Each shard's units, in the lane's order.
-    pub shards: Vec<Vec<String>>,
+    /// Each shard's units, in the lane's order. A divided unit is in several.
+    pub shards: Vec<Vec<Name>>,
     /// Each shard's estimate, if any unit has a timing.
     pub seconds: Option<Vec<f64>>,
+    divisions: BTreeMap<Name, Arc<Division>>,
+}
+
+/// Whether a unit that outweighs a shard is divided.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Heavy {
+    KeepWhole,
+    Divide,
 }
 
 impl Plan {
-    pub(crate) fn new(units: &[impl AsRef<str>], count: usize, timings: &Timings) -> Self {
-        let weights = milliseconds(units.iter().map(AsRef::as_ref), timings);
-        let homes = match &weights {
-            Some(weights) => balance::assign(weights, count),
-            // Neighbours tend to take equally long, so they are dealt out in turn.
-            None => (0..units.len()).map(|index| index % count).collect(),
+    pub(crate) fn new(units: &[UnitId], count: usize, timings: &Timings, heavy: Heavy) -> Self {
+        let measured = milliseconds(units.iter().map(AsRef::as_ref), &timings.units);
+        let has_timings = measured.is_some();
+        let weights = measured.unwrap_or_else(|| vec![EQUAL_WEIGHT; units.len()]);
+        let one_shard = weights.iter().sum::<u64>() / count as u64;
+        let is_divided = |&index: &usize| {
+            heavy == Heavy::Divide
+                && weights[index] > one_shard
+                && !matches!(timings.tests.get(&units[index]), Some(TestTimes::Own(_)))
         };
-        let mut shards = vec![Vec::new(); count];
+        let (divided, whole): (Vec<_>, Vec<_>) = (0..units.len()).partition(is_divided);
+        let weights_of = |indices: &[usize]| Vec::from_iter(indices.iter().map(|&at| weights[at]));
+
+        let homes = if has_timings && count > 1 {
+            balance::assign(&weights_of(&whole), count)
+        } else {
+            // Neighbours tend to take equally long, so they are dealt out in turn.
+            (0..whole.len()).map(|index| index % count).collect()
+        };
+        let mut members = vec![Vec::new(); count];
         let mut loads = vec![0; count];
-        for (index, &home) in homes.iter().enumerate() {
-            shards[home].push(units[index].as_ref().to_owned());
-            loads[home] += weights.as_ref().map_or(0, |weights| weights[index]);
+        for (index, home) in whole.into_iter().zip(homes) {
+            members[home].push(index);
+            loads[home] += weights[index];
         }
+        let mut divisions = BTreeMap::new();
+        let all_shares = shares::spread(&weights_of(&divided), &mut loads);
+        for (index, shares) in divided.into_iter().zip(all_shares) {
+            for share in &shares {
+                members[share.shard].push(index);
+            }
+            if shares.len() > 1 {
+                let times = timings.tests.get(&units[index]).cloned();
+                divisions.insert((&units[index]).into(), Arc::new(Division { shares, times }));
+            }
+        }
+        let names_in_order = |mut indices: Vec<usize>| {
+            indices.sort_unstable();
+            Vec::from_iter(indices.iter().map(|&index| Name::from(&units[index])))
+        };
         Self {
-            shards,
-            seconds: weights.map(|_| loads.into_iter().map(|load| load as f64 / 1e3).collect()),
+            shards: members.into_iter().map(names_in_order).collect(),
+            seconds: has_timings.then(|| loads.iter().map(|&load| load as f64 / 1e3).collect()),
+            divisions,
         }
     }
 
-    /// Equal exactly when two machines agree on the lane and on every shard's units.
+    pub(crate) fn divides_units(&self) -> bool {
+        !self.divisions.is_empty()
+    }
+
+    /// The part of `unit` that a shard, counted from 1, runs. `None` unless it has only a part.
+    pub(crate) fn part(&self, unit: &str, shard: usize) -> Option<Part> {
+        let division = self.divisions.get(unit)?;
+        let mut shares = division.shares.iter();
+        Some(Part {
+            position: shares.position(|share| share.shard + 1 == shard)?,
+            division: division.clone(),
+        })
+    }
+
+    /// How much of `unit` a shard, counted from 1, is to run. `None` unless it has only a part.
+    pub fn fraction(&self, unit: &str, shard: usize) -> Option<f64> {
+        let Part { division, position } = self.part(unit, shard)?;
+        let total: u64 = division.shares.iter().map(|share| share.weight).sum();
+        Some(division.shares[position].weight as f64 / total as f64)
+    }
+
+    /// `None` unless the unit is divided.
+    pub(crate) fn largest_fraction(&self, unit: &str) -> Option<f64> {
+        let shares = &self.divisions.get(unit)?.shares;
+        let largest = shares.iter().max_by_key(|share| share.weight)?;
+        self.fraction(unit, largest.shard + 1)
+    }
+
+    /// Equal exactly when two machines agree on the lane, on every shard's units, and on all that
+    /// decides how a unit is divided.
     pub fn fingerprint(&self, lane: &str) -> String {
         let mut hash = Sha256::new_with_prefix(lane);
         for shard in &self.shards {
             hash.update(b"\0");
             for unit in shard {
-                hash.update(format!("{unit}\n"));
+                hash.update(unit.as_bytes());
+                hash.update(b"\n");
+            }
+        }
+        for (unit, division) in &self.divisions {
+            hash.update(format!("\0{unit}\n"));
+            for share in &division.shares {
+                hash.update(format!("{} {}\n", share.shard, share.weight));
+            }
+            for (test, seconds) in division.times.iter().flat_map(TestTimes::named) {
+                hash.update(format!("{test} {}\n", to_milliseconds(seconds)));
             }
         }
         hash.finalize()
@@ -57,140 +147,43 @@ impl Plan {
 /// Puts long units first, so that none starts last. Units under a second keep their order, as does
 /// a small change in a timing: an order that is the same from run to run keeps trouble between
 /// files reproducible.
-pub(crate) fn longest_first<T>(
-    items: Vec<T>,
+pub(crate) fn put_longest_first<T>(
+    items: &mut [T],
     unit: impl Fn(&T) -> &str,
-    timings: &Timings,
-) -> Vec<T> {
-    let Some(weights) = milliseconds(items.iter().map(unit), timings) else {
-        return items;
+    timings: &Table<f64>,
+) {
+    let Some(weights) = milliseconds(items.iter().map(&unit), timings) else {
+        return;
     };
-    let mut weighed: Vec<_> = weights.into_iter().zip(items).collect();
-    weighed.sort_by_key(|(weight, _)| Reverse(weight / 1000));
-    weighed.into_iter().map(|(_, item)| item).collect()
+    if weights.is_sorted_by_key(|weight| Reverse(weight / 1000)) {
+        return;
+    }
+    let typical = median(weights);
+    items.sort_by_cached_key(|item| {
+        let weight = timings.get(unit(item)).copied().map(to_milliseconds);
+        Reverse(weight.or(typical).unwrap_or_default() / 1000)
+    });
 }
 
-/// Whole numbers, so that every machine computes the same. A unit with no timing gets the median of
-/// the others.
-fn milliseconds<'a>(units: impl Iterator<Item = &'a str>, timings: &Timings) -> Option<Vec<u64>> {
+/// A unit with no timing gets the median of the others.
+fn milliseconds<'a>(
+    units: impl Iterator<Item = &'a str>,
+    timings: &Table<f64>,
+) -> Option<Vec<u64>> {
     let known: Vec<_> = units
-        .map(|unit| {
-            timings
-                .get(unit)
-                .map(|seconds| ((seconds * 1e3).round() as u64).max(1))
-        })
+        .map(|unit| timings.get(unit).copied().map(to_milliseconds))
         .collect();
-    let mut sorted: Vec<_> = known.iter().flatten().copied().collect();
-    sorted.sort_unstable();
-    let typical = *sorted.get(sorted.len() / 2)?;
-    Some(
-        known
-            .into_iter()
-            .map(|weight| weight.unwrap_or(typical))
-            .collect(),
-    )
+    let typical = median(known.iter().flatten().copied().collect())?;
+    let weights = known.into_iter().map(|weight| weight.unwrap_or(typical));
+    Some(weights.collect())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn median(mut weights: Vec<u64>) -> Option<u64> {
+    weights.sort_unstable();
+    weights.get(weights.len() / 2).copied()
+}
 
-    fn random_lane(random: &mut fastrand::Rng, most: usize) -> (Vec<String>, Timings) {
-        let units: Vec<_> = (0..random.usize(..most))
-            .map(|index| format!("test_{index}"))
-            .collect();
-        let share = random.f64() * 1.5;
-        let skew = random.i32(1..4);
-        let timed = units.iter().filter_map(|unit| {
-            Some((unit.clone(), random.f64().powi(skew) * 90.0)).filter(|_| random.f64() < share)
-        });
-        let timings = timed.collect();
-        (units, timings)
-    }
-
-    #[test]
-    fn any_plan_is_an_exact_partition_that_ignores_timings_of_other_files() {
-        for seed in 0..300 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let (mut units, mut timings) = random_lane(&mut random, 80);
-            let count = random.usize(1..20);
-            let plan = Plan::new(&units, count, &timings);
-            timings.insert("gone".into(), 5000.0);
-            assert_eq!(
-                plan.fingerprint("gpu"),
-                Plan::new(&units, count, &timings).fingerprint("gpu"),
-                "seed {seed}"
-            );
-            let mut planned = plan.shards.concat();
-            planned.sort();
-            units.sort();
-            assert_eq!((plan.shards.len(), planned), (count, units), "seed {seed}");
-        }
-    }
-
-    /// The best possible longest shard, by trying every assignment.
-    fn optimum(weights: &[u64], loads: &mut [u64]) -> u64 {
-        let Some((weight, rest)) = weights.split_first() else {
-            return *loads.iter().max().unwrap();
-        };
-        let choices = loads
-            .len()
-            .min(loads.iter().filter(|load| **load > 0).count() + 1);
-        let try_home = |home: usize| {
-            loads[home] += weight;
-            let longest = optimum(rest, loads);
-            loads[home] -= weight;
-            longest
-        };
-        (0..choices).map(try_home).min().unwrap()
-    }
-
-    #[test]
-    fn the_longest_shard_is_within_three_percent_of_the_best() {
-        for seed in 0..400 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let small = seed % 2 == 0;
-            let count = if small {
-                random.usize(2..5)
-            } else {
-                random.usize(2..30)
-            };
-            let units = if small {
-                random.usize(count..11)
-            } else {
-                count * random.usize(4..12)
-            };
-            let weights: Vec<_> = (0..units).map(|_| random.u64(1000..90_000)).collect();
-            let best = if small {
-                optimum(&weights, &mut vec![0; count])
-            } else {
-                weights.iter().sum::<u64>() / count as u64
-            };
-            let mut loads = vec![0; count];
-            for (home, weight) in balance::assign(&weights, count).into_iter().zip(&weights) {
-                loads[home] += weight;
-            }
-            assert!(
-                *loads.iter().max().unwrap() * 100 <= best * 103,
-                "seed {seed}: {loads:?} against {best}"
-            );
-        }
-    }
-
-    #[test]
-    fn a_different_split_has_a_different_fingerprint() {
-        let plan = |shards: [&[&str]; 2]| Plan {
-            shards: shards
-                .map(|units| units.iter().map(|&unit| unit.into()).collect())
-                .into(),
-            seconds: None,
-        };
-        let prints = [
-            plan([&["a", "b"], &[]]),
-            plan([&["a"], &["b"]]),
-            plan([&["ab"], &[]]),
-        ]
-        .map(|plan| plan.fingerprint("gpu"));
-        assert_eq!(std::collections::HashSet::from(prints).len(), 3);
-    }
+/// Whole numbers, so that every machine computes the same.
+fn to_milliseconds(seconds: f64) -> u64 {
+    ((seconds * 1e3).round() as u64).max(1)
 }

@@ -17,7 +17,7 @@ impl Shard {
         number: 1,
         count: 1,
     };
-    pub const MAX_COUNT: usize = 4096;
+    pub const MAX_COUNT: usize = shardwatch_reports::record::MAX_SHARDS;
 
     fn new(number: usize, count: usize) -> Result<Self> {
         ensure!(

@@ -5,11 +5,14 @@ use std::rc::Rc;
 
 use shardwatch_runners::{Ties, UnitId};
 
+use crate::plan::Part;
 use crate::selection::Tests;
 
 pub(crate) struct Assignment {
     pub unit: UnitId,
     pub wanted: Tests,
+    /// Present if other shards run some of the wanted tests.
+    pub part: Option<Box<Part>>,
     /// Whether it has a list of tests. Otherwise it is one test itself.
     pub has_tests: bool,
     pub ties: Option<Rc<Ties>>,
@@ -24,6 +27,7 @@ impl Assignment {
         Self {
             unit,
             wanted: Tests::All,
+            part: None,
             has_tests: true,
             ties: None,
             is_borrowed: false,

@@ -217,8 +217,8 @@ impl Schedule<'_> {
 
     /// Drops what is left of the job's pass, which leaves those tests `not-run`.
     pub(super) fn give_up(&mut self, slot: SlotId, job: &mut Job, reason: String) {
-        let is_tied_test =
-            self.queue.unit(job.owner.index).ties.is_some() && job.claimed == [Subject::WholeUnit];
+        let is_tied_test = self.queue.unit(job.owner.index).ties().is_some()
+            && job.claimed == [Subject::WholeUnit];
         let pass = self.queue.pass_mut(job.owner.index);
         let any_left = !pass.is_spent() || !job.claimed.is_empty();
         pass.is_unlisted = false;

@@ -23,6 +23,7 @@ mod groups;
 mod halt;
 mod held;
 mod jobs;
+mod listings;
 mod occupancy;
 mod order;
 mod pass;
@@ -42,6 +43,8 @@ mod state;
 mod strays;
 mod strikes;
 mod tied;
+mod unit;
+mod usual;
 
 pub(crate) use assignment::{Assignment, borrow};
 pub(crate) use replay::Placement;

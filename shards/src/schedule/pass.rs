@@ -110,6 +110,7 @@ pub(super) struct Owner {
     pub terms: Terms,
 }
 
+#[derive(Clone, PartialEq)]
 pub(super) struct Pass {
     pub terms: Terms,
     /// Those that no slot has claimed.

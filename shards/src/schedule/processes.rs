@@ -9,7 +9,7 @@ use shardwatch_runners::{Outlook, Request, TestName};
 use shardwatch_watchdog::{Leftovers, ROOM_POLL};
 
 use super::audits::Unproved;
-use super::pass::Owner;
+use super::pass::{Owner, UnitIndex};
 use super::slot::{Activity, Postponed, Process, Serving, Slot};
 use super::state::Schedule;
 use crate::protocol::{Effect, Manner, Operation, SlotId};
@@ -29,6 +29,7 @@ impl Schedule<'_> {
             history: Vec::new(),
             test_count: 0,
             recent_tests: VecDeque::new(),
+            last_tested_unit: None,
             had_red: false,
             unproved: Unproved::default(),
             is_spent: false,
@@ -64,9 +65,10 @@ impl Schedule<'_> {
         self.settings.proves_green && process.is_some_and(|process| process.history.len() > 1)
     }
 
-    pub(super) fn count_test(&mut self, slot: SlotId, name: &TestName) {
+    pub(super) fn count_test(&mut self, slot: SlotId, unit: UnitIndex, name: &TestName) {
         if let Some(process) = &mut self.slot(slot).process {
             process.test_count += 1;
+            process.last_tested_unit = Some(unit);
             process.recent_tests.push_back(name.clone());
             if process.recent_tests.len() > MOST_RECENT_TESTS {
                 process.recent_tests.pop_front();

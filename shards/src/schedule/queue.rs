@@ -4,8 +4,7 @@
 //! Only one pass of a unit runs at a time, so a file's tests never meet each other unless
 //! `split-files` shares a pass out.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,58 +15,8 @@ use shardwatch_watchdog::clock::Instant;
 use super::assignment::Assignment;
 use super::order::Order;
 use super::pass::{EnvIndex, Neighbours, Pass, Terms, UnitIndex};
-use crate::config::{Lane, TestRules, Variables};
-use crate::selection::Tests;
-
-pub(super) struct QueuedUnit {
-    pub id: UnitId,
-    pub wanted: Tests,
-    has_tests: bool,
-    pub ties: Option<Rc<Ties>>,
-    pub is_borrowed: bool,
-    /// Every test in its first listing, wanted or not.
-    pub listed: Option<Rc<[TestName]>>,
-    traits: Traits,
-    /// All that its tests have.
-    pub markers: Vec<String>,
-    /// The repeats that have not begun.
-    samples_left: Range<usize>,
-    /// The first is the current one. Only a finished unit has none.
-    passes: VecDeque<Pass>,
-    /// How many slots are on it.
-    pub holders: usize,
-    /// It has been finished before, and was taken up again.
-    is_reopened: bool,
-}
-
-impl QueuedUnit {
-    /// What applies to one of its tests or, with no `name`, to the unit itself.
-    pub(super) fn rules<'a>(&self, lane: &'a Lane, name: Option<&TestName>) -> TestRules<'a> {
-        let traits = name.and_then(|name| self.traits.of_tests.get(name));
-        let markers = match (traits, &self.ties) {
-            (Some(traits), _) => &traits.markers[..],
-            (None, Some(ties)) => &ties.markers,
-            (None, None) => &[],
-        };
-        lane.rules.for_test(&self.id, name, markers)
-    }
-
-    pub(super) fn group_of(&self, test: &Subject) -> Option<&str> {
-        self.traits.of_tests.get(test.name()?)?.group.as_deref()
-    }
-    /// `tests` in the order of the listing. Some frameworks run them in no other.
-    pub(super) fn in_listed_order(&self, tests: HashSet<Subject>) -> VecDeque<Subject> {
-        match &self.listed {
-            Some(listed) => listed
-                .iter()
-                .cloned()
-                .map(Subject::Test)
-                .filter(|test| tests.contains(test))
-                .collect(),
-            None => tests.into_iter().collect(),
-        }
-    }
-}
+use super::unit::{Contents, QueuedUnit};
+use crate::config::{Lane, Variables};
 
 pub(super) struct Queue<'a> {
     lane: &'a Lane,
@@ -85,6 +34,10 @@ pub(super) struct Queue<'a> {
     /// Those that wait for others, and those that have yet to be lined up.
     order: Order,
     unplaced: Vec<UnitIndex>,
+    /// What units share until they differ.
+    plain_contents: Rc<Contents>,
+    no_passes: Rc<VecDeque<Pass>>,
+    last_first_pass: Rc<VecDeque<Pass>>,
 }
 
 impl<'a> Queue<'a> {
@@ -100,6 +53,9 @@ impl<'a> Queue<'a> {
             held: BTreeSet::new(),
             order: Order::default(),
             unplaced: Vec::new(),
+            plain_contents: Rc::default(),
+            no_passes: Rc::default(),
+            last_first_pass: Rc::default(),
         };
         for assignment in assignments {
             queue.add(assignment);
@@ -111,24 +67,8 @@ impl<'a> Queue<'a> {
     /// `line_up` must follow.
     pub(super) fn add(&mut self, assignment: Assignment) {
         let index = UnitIndex(self.units.len());
-        self.units.push(QueuedUnit {
-            id: assignment.unit,
-            wanted: assignment.wanted,
-            has_tests: assignment.has_tests,
-            listed: None,
-            traits: Traits::default(),
-            markers: assignment
-                .ties
-                .iter()
-                .flat_map(|ties| ties.markers.clone())
-                .collect(),
-            ties: assignment.ties,
-            is_borrowed: assignment.is_borrowed,
-            samples_left: 1..self.repeat,
-            passes: VecDeque::new(),
-            holders: 0,
-            is_reopened: false,
-        });
+        let unit = QueuedUnit::new(assignment, &self.plain_contents, &self.no_passes);
+        self.units.push(unit);
         self.begin_sample(index, 0);
         self.unplaced.push(index);
     }
@@ -160,7 +100,7 @@ impl<'a> Queue<'a> {
 
     /// Those in one of the lists of the unit's ties that are in this run.
     fn tied_to(&mut self, index: UnitIndex, list: fn(&Ties) -> &Vec<UnitId>) -> Vec<UnitIndex> {
-        let ties = self.unit(index).ties.clone();
+        let ties = self.unit(index).ties().cloned();
         ties.iter()
             .flat_map(|ties| list(ties))
             .filter_map(|id| self.find(id))
@@ -199,7 +139,7 @@ impl<'a> Queue<'a> {
     }
 
     pub(super) fn pass_mut(&mut self, index: UnitIndex) -> &mut Pass {
-        &mut self.units[index.0].passes[0]
+        &mut self.units[index.0].passes_mut()[0]
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -230,8 +170,7 @@ impl<'a> Queue<'a> {
         let has_devices = self.lane.devices.is_some();
         let is_serial = self
             .unit(index)
-            .ties
-            .as_ref()
+            .ties()
             .is_some_and(|ties| ties.is_serial || (has_devices && ties.claims_a_pool_twice()));
         let neighbours = if rules.alone || is_serial {
             Neighbours::None(rules.devices.unwrap_or(1))
@@ -252,31 +191,34 @@ impl<'a> Queue<'a> {
         if !unit.has_tests {
             pass.tests = [Subject::WholeUnit].into();
         }
-        unit.passes = [pass].into();
-        if let Some(listed) = unit.listed.clone() {
-            self.take_listing(index, listed);
+        if self.last_first_pass.front() != Some(&pass) {
+            self.last_first_pass = Rc::new([pass].into());
         }
+        unit.passes = self.last_first_pass.clone();
+        unit.next_sample = sample as u32 + 1;
+        self.fill_pass(index);
     }
 
-    /// This comes before the unit's first listing.
-    pub(super) fn take_traits(&mut self, index: UnitIndex, traits: Traits) {
-        let unit = &mut self.units[index.0];
-        let markers: BTreeSet<_> = traits
-            .of_tests
-            .values()
-            .flat_map(|test| &test.markers)
-            .collect();
-        unit.markers = markers.into_iter().cloned().collect();
-        unit.traits = traits;
+    pub(super) fn take_listing(
+        &mut self,
+        index: UnitIndex,
+        listed: Rc<[TestName]>,
+        traits: Traits,
+    ) {
+        self.units[index.0].learn(listed, traits);
+        self.fill_pass(index);
     }
 
-    /// Fills the current pass with the wanted tests, and sets aside those that must run alone or
-    /// with other variables.
-    pub(super) fn take_listing(&mut self, index: UnitIndex, listed: Rc<[TestName]>) {
+    /// Once the unit is listed, fills the current pass with the tests to run, and sets aside those
+    /// that must run alone or with other variables.
+    fn fill_pass(&mut self, index: UnitIndex) {
+        let Some(listed) = self.unit(index).contents.listed.clone() else {
+            return;
+        };
         let current = self.pass(index).terms;
         let mut by_terms: BTreeMap<Terms, VecDeque<Subject>> = BTreeMap::new();
         for name in listed.iter() {
-            if self.unit(index).wanted.includes(name) {
+            if self.unit(index).runs(name) {
                 let mut terms = self.first_terms(index, Some(name), current.sample);
                 terms.neighbours = terms.neighbours.max(current.neighbours);
                 by_terms
@@ -285,23 +227,22 @@ impl<'a> Queue<'a> {
                     .push_back(Subject::Test(name.clone()));
             }
         }
-        let unit = &mut self.units[index.0];
-        unit.passes[0]
+        let passes = self.units[index.0].passes_mut();
+        passes[0]
             .tests
             .extend(by_terms.remove(&current).unwrap_or_default());
-        unit.passes[0].is_unlisted = false;
-        unit.passes.extend(
+        passes[0].is_unlisted = false;
+        passes.extend(
             by_terms
                 .into_iter()
                 .map(|(terms, tests)| Pass::new(terms, tests)),
         );
-        unit.listed = Some(listed);
     }
 
     /// Adds a pass for another attempt at a test of a held unit, before those that tolerate fewer
     /// neighbours.
     pub(super) fn retry(&mut self, index: UnitIndex, test: Subject, terms: Terms) {
-        let passes = &mut self.units[index.0].passes;
+        let passes = self.units[index.0].passes_mut();
         let last_before = passes
             .iter()
             .rposition(|pass| pass.terms.neighbours <= terms.neighbours);
@@ -312,7 +253,7 @@ impl<'a> Queue<'a> {
     pub(super) fn reopen(&mut self, index: UnitIndex, pass: Pass) {
         let unit = &mut self.units[index.0];
         unit.is_reopened = true;
-        unit.passes.push_back(pass);
+        unit.passes_mut().push_back(pass);
         if unit.passes.len() == 1 {
             self.unplaced.push(index);
         }
@@ -322,6 +263,7 @@ impl<'a> Queue<'a> {
     pub(super) fn list_again(&mut self, index: UnitIndex, sample: usize) {
         let unit = &mut self.units[index.0];
         let has_known_tests = unit
+            .contents
             .listed
             .as_ref()
             .is_some_and(|listed| !listed.is_empty());
@@ -329,8 +271,7 @@ impl<'a> Queue<'a> {
             return;
         }
         unit.is_reopened = true;
-        unit.listed = None;
-        unit.samples_left = sample + 1..self.repeat;
+        unit.contents_mut().listed = None;
         self.begin_sample(index, sample);
         self.line_for(index).push_back(index);
     }
@@ -341,7 +282,7 @@ impl<'a> Queue<'a> {
             let pass = self.pass(*index);
             pass.terms.neighbours == Neighbours::Any
                 && !pass.is_closed_to_helpers
-                && !self.unit(*index).traits.is_indivisible
+                && !self.unit(*index).contents.traits.is_indivisible
                 && !pass.tests.is_empty()
                 && suits(*index)
         };
@@ -376,32 +317,33 @@ impl<'a> Queue<'a> {
         let unit = &mut self.units[index.0];
         if self.lane.workers.split_files && !unfinished.is_empty() {
             // Slots hand tests back in any order.
-            let waiting = unit.passes[0].tests.drain(..).chain(unfinished).collect();
-            unit.passes[0].tests = unit.in_listed_order(waiting);
+            let waiting = unit.passes_mut()[0].tests.drain(..);
+            let waiting = waiting.chain(unfinished).collect();
+            unit.passes_mut()[0].tests = unit.in_listed_order(waiting);
         } else {
             for test in unfinished.into_iter().rev() {
-                unit.passes[0].tests.push_front(test);
+                unit.passes_mut()[0].tests.push_front(test);
             }
         }
         unit.holders -= 1;
         if unit.holders > 0 {
             return false;
         }
-        unit.passes[0].stop_clock(now);
+        unit.passes_mut()[0].stop_clock(now);
         self.held.remove(&index);
         // What was interrupted goes on at once, while a new sample waits for the other units' turn.
         if self.has_pass_left(index) {
             self.line_for(index).push_front(index);
             return false;
         }
-        while let Some(sample) = self.units[index.0].samples_left.next() {
+        for sample in self.unit(index).next_sample as usize..self.repeat {
             self.begin_sample(index, sample);
             if self.has_pass_left(index) {
                 self.line_for(index).push_back(index);
                 return false;
             }
         }
-        self.units[index.0].passes.shrink_to_fit();
+        self.units[index.0].passes = self.no_passes.clone();
         for freed in self.order.finish(index).into_iter().rev() {
             self.line_for(freed).push_front(freed);
         }
@@ -410,7 +352,7 @@ impl<'a> Queue<'a> {
 
     /// Drops the unit's passes that are spent, and says whether any is left.
     fn has_pass_left(&mut self, index: UnitIndex) -> bool {
-        let passes = &mut self.units[index.0].passes;
+        let passes = self.units[index.0].passes_mut();
         while passes.pop_front_if(|pass| pass.is_spent()).is_some() {}
         !passes.is_empty()
     }
@@ -429,7 +371,7 @@ mod tests {
         let mut queue = Queue::new(&lane, vec![assignment], 1);
         let unit = UnitIndex(0);
         let names = ["a", "b", "c"].map(TestName::from);
-        queue.take_listing(unit, names.clone().into());
+        queue.take_listing(unit, names.clone().into(), Traits::default());
         let claims = [(); 2].map(|()| {
             queue.hold(unit);
             Vec::from_iter(queue.pass_mut(unit).tests.pop_front())

@@ -157,6 +157,11 @@ impl Schedule<'_> {
                 serving.progress = self.now;
                 serving.teardown_deadline = None;
             }
+            Event::SharedSetUp => {
+                if let Some(limits) = &mut serving.relative_limits {
+                    limits.now = limits.with_shared_set_up;
+                }
+            }
             Event::Failing { problem, output } => {
                 if verdict::poisons_process(&problem, &output, &self.lane.rules) {
                     let grace = self.lane.timeouts.kill_grace.max(TEARDOWN_GRACE);
@@ -229,11 +234,15 @@ impl Schedule<'_> {
         serving.progress = self.now;
         serving.teardown_deadline = None;
         serving.limit = self.lane_limit();
+        serving.relative_limits = None;
         if let Some(after) = own_limit {
             serving.limit.after = after;
         }
         if !subject.is_test() {
             return;
+        }
+        if own_limit.is_none() {
+            serving.relative_limits = self.relative_limits(slot, &serving.owner, &subject);
         }
         self.occupancy.test_starts(slot);
         // No result follows in an audit, so in the journal the test would seem to run for ever.
@@ -251,10 +260,7 @@ impl Schedule<'_> {
     }
 
     fn lane_limit(&self) -> TimeLimit {
-        TimeLimit {
-            after: self.lane.timeouts.test,
-            name: "test-timeout",
-        }
+        TimeLimit::fixed(self.lane.timeouts.test, "test-timeout")
     }
 
     /// An override outranks the suite's own limits, and `--test-timeout` outranks its default.
@@ -268,9 +274,12 @@ impl Schedule<'_> {
         if has_override || (self.lane.timeouts.test_is_forced && !is_own) {
             return;
         }
+        if is_own {
+            serving.relative_limits = None;
+        }
         serving.progress = self.now;
         serving.limit = match limit {
-            Some(SuiteLimit { after, name, .. }) => TimeLimit { after, name },
+            Some(SuiteLimit { after, name, .. }) => TimeLimit::fixed(after, name),
             None => self.lane_limit(),
         };
     }
@@ -285,7 +294,7 @@ impl Schedule<'_> {
                 own_time: self.now.since(serving.progress),
             }
         } else {
-            TroubleKind::Hang(serving.limit)
+            TroubleKind::Hang(serving.shortest_limit())
         }
     }
 
@@ -299,7 +308,7 @@ impl Schedule<'_> {
                 if is_clean && let Some(process) = &mut self.slot(slot).process {
                     process.unproved.take_clean_exit();
                 }
-                let ties = self.queue.unit(serving.owner.index).ties.as_ref();
+                let ties = self.queue.unit(serving.owner.index).ties();
                 let manner = if ties.is_some_and(|ties| ties.starts_services) {
                     Manner::WithTheRun
                 } else {

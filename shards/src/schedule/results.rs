@@ -1,71 +1,22 @@
-//! Takes in listings and attempts: has each attempt judged, records it, and plans any retry.
+//! Takes in attempts: has each one judged, records it, and plans any retry.
 
 use std::time::Duration;
 
-use anyhow::anyhow;
 use shardwatch_reports::record::{Finished, Record};
 use shardwatch_reports::{Outcome, text};
-use shardwatch_runners::{Report, Status, Subject, TestName, Traits};
+use shardwatch_runners::{Report, Status, Subject, TestName};
 use shardwatch_watchdog::Termination;
 
 use super::occupancy::Standing;
 use super::pass::{Neighbours, Owner, UnitIndex};
 use super::slot::Serving;
 use super::state::{Schedule, rounded_seconds};
-use crate::config;
 use crate::protocol::{Conclusion, Effect, SlotId};
-use crate::selection::Tests;
 use crate::verdict::{self, Attempt, Judgement, OomKill, TroubleKind};
 
 const IN_AN_AUDIT: &str = "(its tests ran again, without a failure that is not red)\n";
 
 impl Schedule<'_> {
-    /// Takes in a unit's tests. The first listing is the plan, which later processes must match.
-    pub(super) fn take_listing(
-        &mut self,
-        slot: SlotId,
-        owner: &Owner,
-        listed: Vec<TestName>,
-        module: Option<String>,
-        traits: Traits,
-    ) {
-        self.queue.take_traits(owner.index, traits);
-        let wanted = &self.queue.unit(owner.index).wanted;
-        let is_typed = matches!(wanted, Tests::Typed(_));
-        let missing = wanted.missing(&listed);
-        let planned: Vec<_> = listed.iter().filter(|name| wanted.includes(name)).collect();
-        for name in &planned {
-            self.note_matched_rules(owner.index, Some(name));
-        }
-        self.record(Record::Collected {
-            unit: owner.unit.to_string(),
-            tests: planned.iter().map(ToString::to_string).collect(),
-            module: module.filter(|module| !module.is_empty() && **module != *owner.unit),
-        });
-        for name in missing {
-            if is_typed && !listed.is_empty() {
-                let hint = config::hint(&name, &listed);
-                let error = anyhow!(
-                    "{} has no test `{name}`{}",
-                    owner.unit,
-                    text::shorten(&hint, 400)
-                );
-                self.effects.push(Effect::Error(error));
-            }
-            self.record_not_run(
-                slot,
-                owner,
-                Subject::Test(name),
-                "the unit has no such test".into(),
-            );
-        }
-        // A file may define its tests only if it finds a device.
-        if listed.is_empty() {
-            self.add_skip(slot, owner, Subject::Outside, Outcome::Skip);
-        }
-        self.queue.take_listing(owner.index, listed.into());
-    }
-
     pub(super) fn note_matched_rules(&mut self, unit: UnitIndex, name: Option<&TestName>) {
         for rule in self.rules_for(unit, name).matched {
             if self.matched_rules.insert(rule) {
@@ -103,7 +54,11 @@ impl Schedule<'_> {
         if let Some(name) = subject.name()
             && judgement.outcome.ran()
         {
-            self.count_test(slot, name);
+            self.count_test(slot, owner.index, name);
+        }
+        if judgement.outcome.passed() && subject.is_test() {
+            self.history
+                .take_pass(&owner.unit, subject.name(), attempt.seconds);
         }
         serving.is_poisoned |= judgement.happened.poisons_process();
         match test {
@@ -237,7 +192,7 @@ impl Schedule<'_> {
         }
         let unit = self.queue.unit(owner.index);
         let is_borrowed = unit.is_borrowed;
-        if unit.ties.is_some() && !outcome.allows_green() {
+        if unit.ties().is_some() && !outcome.allows_green() {
             self.unsuccessful.insert(owner.unit.clone());
         } else if outcome == Outcome::Flaky {
             self.unsuccessful.remove(&owner.unit);

@@ -9,7 +9,8 @@ use shardwatch_watchdog::clock::Instant;
 
 use super::audits::Unproved;
 use super::claims::Grants;
-use super::pass::{EnvIndex, Owner};
+use super::pass::{EnvIndex, Owner, UnitIndex};
+use super::usual::RelativeLimits;
 use crate::protocol::DeviceIndex;
 use crate::verdict::{Attempt, TimeLimit, TroubleKind};
 
@@ -91,6 +92,7 @@ pub(super) struct Process {
     /// How many tests it has run, and the latest of them.
     pub test_count: usize,
     pub recent_tests: VecDeque<TestName>,
+    pub last_tested_unit: Option<UnitIndex>,
     /// It has given a red result that no retry will follow.
     pub had_red: bool,
     pub unproved: Unproved,
@@ -130,6 +132,8 @@ pub(super) struct Serving {
     /// When there was last progress, and how long there may be none.
     pub progress: Instant,
     pub limit: TimeLimit,
+    /// They hold where they are shorter.
+    pub relative_limits: Option<RelativeLimits>,
     pub file_deadline: Option<Instant>,
     /// The running test has had a failure that poisons the process, and must have torn down by
     /// then.
@@ -175,6 +179,7 @@ impl Serving {
             began: now,
             progress: now,
             limit,
+            relative_limits: None,
             file_deadline,
             teardown_deadline: None,
             finished: HashSet::new(),
@@ -193,9 +198,16 @@ impl Serving {
         }
     }
 
+    pub(super) fn shortest_limit(&self) -> TimeLimit {
+        let relative = self.relative_limits.map(|limits| limits.now);
+        relative
+            .filter(|relative| relative.after < self.limit.after)
+            .unwrap_or(self.limit)
+    }
+
     /// When the process has gone too long without progress.
     pub(super) fn own_deadline(&self) -> Instant {
-        self.progress + self.limit.after
+        self.progress + self.shortest_limit().after
     }
 
     pub(super) fn deadline(&self) -> Instant {

@@ -103,7 +103,7 @@ impl Schedule<'_> {
         };
         let request = Request::Open {
             unit: job.owner.unit.clone(),
-            known: self.queue.unit(job.owner.index).listed.clone(),
+            known: self.queue.unit(job.owner.index).contents.listed.clone(),
             needs: self.strikes.needs(),
         };
         self.ask(slot, job.owner.clone(), request, Some(file_deadline));

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use shardwatch_reports::Table;
 use shardwatch_reports::record::{Note, NoteKind, Record};
+use shardwatch_reports::timings::TestTimes;
 use shardwatch_runners::sanitizers::Checker;
 use shardwatch_runners::{Pools, RequestSize, Subject, TestName, UnitId};
 use shardwatch_watchdog::Reason;
@@ -21,6 +23,7 @@ use super::replay::{Placement, Replay};
 use super::skips::Skips;
 use super::slot::Slot;
 use super::strikes::Strikes;
+use super::usual::History;
 use crate::config::{Lane, TestRules};
 use crate::protocol::{DeviceIndex, Effect, SlotId};
 
@@ -44,6 +47,8 @@ pub(crate) struct Settings<'a> {
     pub takes_strays: bool,
     /// What stands for the unit in a result of the whole run.
     pub session_unit: &'a str,
+    /// What each unit's tests took in earlier runs.
+    pub usual_times: Table<TestTimes>,
     /// These three are the runner's.
     pub pools: Option<Pools>,
     pub request_size: RequestSize,
@@ -74,6 +79,7 @@ pub(crate) struct Schedule<'a> {
     /// The checkers whose findings have been seen to let a process succeed.
     pub(super) harmless_checkers: HashSet<Checker>,
     pub(super) strikes: Strikes,
+    pub(super) history: History,
     /// The units that took a process down while it was loading them all.
     pub(super) culprits: HashSet<UnitId>,
 
@@ -142,6 +148,10 @@ impl<'a> Schedule<'a> {
             unsuccessful: HashSet::new(),
             harmless_checkers: HashSet::new(),
             strikes: Strikes::default(),
+            history: match lane.timeouts.relative {
+                Some(_) => History::new(settings.usual_times.clone()),
+                None => History::default(),
+            },
             culprits: HashSet::new(),
             red: HashSet::new(),
             has_gap: false,
@@ -165,7 +175,7 @@ impl<'a> Schedule<'a> {
 
     pub(super) fn file_timeout_of(&self, unit: UnitIndex) -> Duration {
         let unit = self.queue.unit(unit);
-        self.lane.file_timeout_of(&unit.id, &unit.markers)
+        self.lane.file_timeout_of(&unit.id, &unit.contents.markers)
     }
 
     pub(super) fn slot(&mut self, slot: SlotId) -> &mut Slot {

@@ -15,13 +15,13 @@ impl<'a> Schedule<'a> {
 
     /// Whether other slots hold something that the unit claims.
     pub(super) fn awaits_resources(&self, slot: SlotId, unit: UnitIndex) -> bool {
-        let ties = self.queue.unit(unit).ties.as_ref();
+        let ties = self.queue.unit(unit).ties();
         ties.is_some_and(|ties| self.claims.must_wait(&ties.claims, &self.visible_ids(slot)))
     }
 
     /// Gives the slot what the unit claims. The error says why the unit cannot run.
     pub(super) fn meet_ties(&mut self, slot: SlotId, unit: UnitIndex) -> Result<Grants, String> {
-        let Some(ties) = self.queue.unit(unit).ties.clone() else {
+        let Some(ties) = self.queue.unit(unit).ties().cloned() else {
             return Ok(Grants::new());
         };
         if let Some(need) = ties

@@ -80,6 +80,18 @@ pub(crate) struct TimeLimit {
     pub after: Duration,
     /// The setting that it comes from, for the report.
     pub name: &'static str,
+    /// What the test usually takes, if the limit was worked out from that.
+    pub usual_seconds: Option<f64>,
+}
+
+impl TimeLimit {
+    pub(crate) fn fixed(after: Duration, name: &'static str) -> Self {
+        Self {
+            after,
+            name,
+            usual_seconds: None,
+        }
+    }
 }
 
 impl Attempt {

@@ -25,11 +25,16 @@ pub(crate) fn headline(trouble: &Trouble) -> String {
     };
     let seconds = |duration: &Duration| text::seconds(duration.as_secs_f64());
     match &trouble.kind {
-        TroubleKind::Hang(limit) => format!(
-            "no progress for {} ({}){place}{condition}",
-            seconds(&limit.after),
-            limit.name
-        ),
+        TroubleKind::Hang(limit) => {
+            let usual = limit.usual_seconds.map_or_else(String::new, |usual| {
+                format!("; it usually takes {}", usual_time(usual))
+            });
+            let after = seconds(&limit.after);
+            format!(
+                "no progress for {after} ({}{usual}){place}{condition}",
+                limit.name
+            )
+        }
         TroubleKind::FileTimeout { after, own_time } => format!(
             "stopped at file-timeout ({}){place} after only {} of its own, \
              so it may be healthy and its file too long{condition}",
@@ -52,5 +57,14 @@ pub(crate) fn headline(trouble: &Trouble) -> String {
         TroubleKind::Stopped(reason) => {
             format!("{} while it was running{place}{condition}", reason.text)
         }
+    }
+}
+
+/// Timings are kept to the millisecond.
+fn usual_time(seconds: f64) -> String {
+    match seconds {
+        ..0.001 => "under 1ms".into(),
+        ..1.0 => format!("{:.0}ms", seconds * 1e3),
+        _ => text::seconds(seconds),
     }
 }

@@ -56,10 +56,7 @@ fn exited(status: i32, phase: Phase) -> Attempt {
 }
 
 fn hung() -> Attempt {
-    let limit = TimeLimit {
-        after: Duration::from_secs(60),
-        name: "test-timeout",
-    };
+    let limit = TimeLimit::fixed(Duration::from_secs(60), "test-timeout");
     troubled(TroubleKind::Hang(limit), Phase::Call)
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 use shardwatch_reports::text;
-use shardwatch_shards::ci;
+use shardwatch_shards::ci::{self, Preview};
 
 use crate::cli::{self, PlanFormat};
 use crate::context::Context;
@@ -13,7 +13,7 @@ const GITHUB_MATRIX_JOBS: usize = 256;
 
 pub(super) fn list(args: &cli::List, context: &Context<'_>) -> Result<Status> {
     let lane = context.lane(args.choice.lane.as_deref())?;
-    let plan = ci::plan(
+    let Preview { plan, .. } = ci::preview(
         context.host,
         &lane,
         args.part.shard.count,
@@ -31,7 +31,11 @@ pub(super) fn list(args: &cli::List, context: &Context<'_>) -> Result<Status> {
 
 pub(super) fn plan(args: &cli::Plan, context: &Context<'_>) -> Result<Status> {
     let lane = context.lane(args.choice.lane.as_deref())?;
-    let plan = ci::plan(context.host, &lane, args.shards, args.timings.as_deref())?;
+    let Preview { plan, warnings } =
+        ci::preview(context.host, &lane, args.shards, args.timings.as_deref())?;
+    for warning in warnings {
+        context.console.warn(&warning);
+    }
     let shards = plan.shards.iter().enumerate().map(|(index, units)| {
         (
             index + 1,
@@ -74,11 +78,14 @@ pub(super) fn plan(args: &cli::Plan, context: &Context<'_>) -> Result<Status> {
                     args.shards,
                     text::counted(units.len(), "unit")
                 ));
-                lines.extend(
-                    units
-                        .iter()
-                        .map(|unit| format!("  {}", text::one_line(unit))),
-                );
+                for unit in units {
+                    let part = plan
+                        .fraction(unit, index)
+                        .map_or_else(String::new, |fraction| {
+                            format!(" (a part, {:.0}%)", fraction * 100.0)
+                        });
+                    lines.push(format!("  {}{part}", text::one_line(unit)));
+                }
             }
             context.console.say(lines.join("\n") + "\n");
         }

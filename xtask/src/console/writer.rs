@@ -29,6 +29,8 @@ enum Message {
     Data(Vec<u8>),
     /// A workflow command of our own.
     Command(String),
+    /// For standard error.
+    Warning(String),
     /// The error in `Shared` is to be written now.
     Error,
     /// The activity has been started or ended.
@@ -92,6 +94,12 @@ impl Console {
         let (answer, answered) = mpsc::channel();
         self.send(0, Message::Receipt(answer));
         answered
+    }
+
+    pub(crate) fn warn(&self, warning: &str) {
+        let text = format!("warning: {}\n", text::plain(warning));
+        let text = CommandGuard::new(self.on_github).defuse(text);
+        self.send(0, Message::Warning(text));
     }
 
     pub(crate) fn error(&self, error: &anyhow::Error) {
@@ -227,6 +235,7 @@ fn write_all(messages: &mpsc::Receiver<Message>, shared: &Shared, mut guard: Com
             }),
             Ok(Message::Data(data)) => put_counted(&data),
             Ok(Message::Command(line)) => put(&[guard.lower(), line.into()].concat()),
+            Ok(Message::Warning(text)) => drop(io::stderr().write_all(text.as_bytes())),
             Ok(Message::Error) => progress.make_room(|| shared.write_error()),
             Ok(Message::Receipt(answer)) => drop(answer.send(failure.take().map_or(Ok(()), Err))),
             Ok(Message::Refresh) | Err(RecvTimeoutError::Timeout) => {}

@@ -53,12 +53,11 @@ pub(crate) fn show(run: &Run, hints: &Hints<'_>) {
 }
 
 fn slowest(run: &Run, hints: &Hints<'_>) -> String {
-    let mut units: Vec<_> = run.unit_seconds().collect();
-    units.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let units = run.slowest_units(MOST_SLOWEST);
     let Some(&(longest, seconds)) = units.first() else {
         return String::new();
     };
-    let lines = units.iter().take(MOST_SLOWEST).map(|(unit, seconds)| {
+    let lines = units.iter().map(|(unit, seconds)| {
         format!(
             "  {:>7}  {}\n",
             text::seconds(*seconds),
@@ -72,7 +71,8 @@ fn slowest(run: &Run, hints: &Hints<'_>) -> String {
             .map(|row| row.seconds)
             .fold(0.0, f64::max)
     };
-    let others: f64 = units[1..].iter().map(|(_, seconds)| seconds).sum();
+    let all: f64 = run.unit_seconds().map(|(_, seconds)| seconds).sum();
+    let others = all - seconds;
     let could_split = hints.lane.is_some_and(Lane::could_split_files);
     let dominates = could_split
         && seconds >= 2.0

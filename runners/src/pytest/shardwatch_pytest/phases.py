@@ -36,12 +36,14 @@ class Phases:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
         state = self.state
+        outlives_file = fixturedef.scope in ("session", "package")
+        if outlives_file and state.item is not None:
+            state.channel.send_shared({"event": "shared-set-up"})
         if self.is_in_fixture or state.phase != "set-up" or state.item is None:
             yield
             return
         self.is_in_fixture = True
         state.enter("set-up", needs.of_fixture(fixturedef, state.item))
-        outlives_file = fixturedef.scope in ("session", "package")
         folder_before = state.working_folder.current() if outlives_file else None
         yield
         self.is_in_fixture = False

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use camino::Utf8PathBuf;
 use indexmap::IndexMap;
 use shardwatch_reports::record::{Finished, Record, is_session, session_unit};
-use shardwatch_reports::{Outcome, text};
+use shardwatch_reports::{Name, Outcome, text};
 use shardwatch_runners::{Scope, UnitId};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Host, Reason, Stop, run_once, shell_line};
@@ -25,16 +25,16 @@ pub(super) struct Measurement {
     pub briefs: IndexMap<String, String>,
     /// The lane's units, and the tests of those that were listed.
     units: Vec<UnitId>,
-    listed: IndexMap<String, Vec<String>>,
+    listed: IndexMap<String, Vec<Name>>,
 }
 
 impl Measurement {
     /// Whether the commit has no such test, as opposed to not getting to run it.
     pub(super) fn lacks(&self, test: &Finished) -> bool {
-        let is_unlisted = |name| {
+        let is_unlisted = |name: &String| {
             self.listed
                 .get(&test.unit)
-                .is_some_and(|names| !names.contains(name))
+                .is_some_and(|names| names.iter().all(|listed| listed != name))
         };
         let has_other_trouble = self
             .samples
@@ -188,6 +188,7 @@ impl Tester<'_> {
                 stream_output: false,
                 proves_green: false,
                 takes_strays: false,
+                usual_times: &Default::default(),
                 lane_units: &[],
                 deadline: deadline.clone(),
                 session_unit: &session_unit(1, 1),

@@ -188,13 +188,13 @@ fn check_halt(scenario: &Scenario, history: &History, run: &Run) {
 /// Reads the journal as a report does. Killed at any record, the run would not be green.
 fn fold(scenario: &Scenario, history: &History) -> Run {
     let mut run = Run::default();
-    run.apply(Record::Start(Start {
+    run.apply(Record::Start(Box::new(Start {
         shard: 1,
         shards: 1,
         repeat: 1,
-        units: scenario.units().into_iter().map(String::from).collect(),
+        units: scenario.units().iter().map(Into::into).collect(),
         ..Start::default()
-    }));
+    })));
     for record in &history.journal {
         run.apply(record.clone());
         assert_ne!(run.verdict(), Verdict::Green, "green before its end");

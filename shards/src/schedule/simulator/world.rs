@@ -79,6 +79,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         takes_strays: true,
         lane_units: &units,
         session_unit: "(session)",
+        usual_times: Default::default(),
         pools: None,
         request_size: if scenario.has_warm_processes {
             RequestSize::ONE_TEST

@@ -1,0 +1,126 @@
+//! Narrows a run to what was red or unfinished in the one that `--rerun` names.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use shardwatch_reports::record::{Note, NoteKind, is_session};
+use shardwatch_reports::results::{self, Results};
+use shardwatch_runners::UnitId;
+
+use super::options::Options;
+use crate::config::Lane;
+use crate::selection::{self, Pick};
+
+/// The earlier run that `--rerun` names.
+pub(super) struct Rerun<'a> {
+    pub lane: &'a Lane,
+    pub options: &'a Options,
+    pub folder: &'a Path,
+    pub results: Results,
+}
+
+impl Rerun<'_> {
+    /// What is still to do of `wanted`. `None` if the earlier run was green.
+    pub(super) fn narrow(
+        &self,
+        wanted: Vec<Pick>,
+        units: &[UnitId],
+        is_own: &HashSet<&str>,
+        notes: &mut Vec<Note>,
+    ) -> Result<Option<Vec<Pick>>> {
+        let results = &self.results;
+        let folder = self.folder.display();
+        ensure!(
+            results.lane.is_empty() || results.lane == self.lane.name,
+            "{folder} holds results of lane {}, not {}",
+            results.lane,
+            self.lane.name
+        );
+        // What went wrong with the run as a whole can be mended only by a whole run.
+        if results
+            .tests
+            .iter()
+            .any(|test| is_session(&test.unit) && test.outcome.is_red())
+        {
+            return Ok(Some(wanted));
+        }
+        // So can a shard whose units are not known.
+        if results.has_unplanned_shard() {
+            return Ok(Some(wanted));
+        }
+        // So can what went wrong in a unit that only a worker found.
+        let known: HashSet<&str> = units.iter().map(|unit| &**unit).collect();
+        let is_red_stray = |test: &results::TestResult<'_>| {
+            !test.outcome.allows_green() && !known.contains(&*test.unit)
+        };
+        if self.lane.line.is_some()
+            && self.lane.framework.has_warm_workers()
+            && results.tests.iter().any(is_red_stray)
+        {
+            return Ok(Some(wanted));
+        }
+        // If a shard was killed after its last test, nobody saw how its workers would have exited.
+        let was_cut_short = results
+            .tests
+            .iter()
+            .any(|test| test.stands_for_a_shard() || is_session(&test.unit));
+        let mut picks = selection::unfinished(results, was_cut_short);
+        if picks.is_empty() {
+            // A run that only skipped, or had not found its tests, has proved nothing. All of it is
+            // still to do.
+            return Ok((!results.is_complete()).then_some(wanted));
+        }
+        if self.options.selection.is_empty() {
+            self.account_for_former_units(&picks, units, notes)?;
+        }
+        let wanted: HashMap<_, _> = wanted
+            .iter()
+            .map(|pick| (&pick.unit, &pick.tests))
+            .collect();
+        picks.retain_mut(|pick| {
+            wanted
+                .get(&pick.unit)
+                .is_some_and(|tests| pick.tests.narrow_to(tests))
+        });
+        ensure!(
+            !picks.is_empty(),
+            "nothing that is red or unfinished in {folder} is among the units to run"
+        );
+        if results.is_one_shard()
+            && let Some(stray) = picks.iter().find(|pick| !is_own.contains(&*pick.unit))
+        {
+            bail!(
+                "{} is to be run again but is not in shard {}; give the first run's --shard and --timings, or neither",
+                stray.unit,
+                self.options.shard
+            );
+        }
+        Ok(Some(picks))
+    }
+
+    /// A red unit that the settings now leave out gets a note. One that has vanished is not thereby
+    /// mended.
+    fn account_for_former_units(
+        &self,
+        picks: &[Pick],
+        units: &[UnitId],
+        notes: &mut Vec<Note>,
+    ) -> Result<()> {
+        let known: HashSet<_> = units.iter().collect();
+        for Pick { unit, .. } in picks.iter().filter(|pick| !known.contains(&pick.unit)) {
+            let was = format!("{unit} was red or unfinished in {}", self.folder.display());
+            let is_there = self.lane.suite.seeds.is_some()
+                || (self.lane.has_files() && self.lane.root().join(unit.path()).exists());
+            ensure!(
+                is_there,
+                "{was}, and is no longer there; run the whole lane, or name the units to run again"
+            );
+            notes.push(Note::new(
+                NoteKind::Ignored,
+                format!("{was}, and the lane now leaves it out"),
+            ));
+        }
+        Ok(())
+    }
+}

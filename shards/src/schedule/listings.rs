@@ -1,0 +1,85 @@
+//! Takes in a unit's list of tests. The first listing is the plan, which later processes must match.
+
+use std::rc::Rc;
+
+use anyhow::anyhow;
+use shardwatch_reports::record::{NoteKind, Record};
+use shardwatch_reports::{Name, Outcome, Tally, text};
+use shardwatch_runners::{Subject, TestName, Traits};
+
+use super::pass::Owner;
+use super::state::Schedule;
+use crate::config;
+use crate::protocol::{Effect, SlotId};
+use crate::selection::Tests;
+
+impl Schedule<'_> {
+    pub(super) fn take_listing(
+        &mut self,
+        slot: SlotId,
+        owner: &Owner,
+        listed: Vec<TestName>,
+        module: Option<String>,
+        traits: Traits,
+    ) {
+        let listed: Rc<[TestName]> = listed.into();
+        self.queue.take_listing(owner.index, listed.clone(), traits);
+        self.record_division(owner, &listed);
+        let unit = self.queue.unit(owner.index);
+        let planned: Vec<_> = listed.iter().filter(|name| unit.runs(name)).collect();
+        for name in &planned {
+            self.note_matched_rules(owner.index, Some(name));
+        }
+        self.record(Record::Collected {
+            unit: owner.unit.to_string(),
+            tests: planned.into_iter().map(Name::from).collect(),
+            module: module.filter(|module| !module.is_empty() && **module != *owner.unit),
+        });
+        self.record_missing_tests(slot, owner, &listed);
+        // A file may define its tests only if it finds a device.
+        if listed.is_empty() {
+            self.add_skip(slot, owner, Subject::Outside, Outcome::Skip);
+        }
+    }
+
+    /// If this run has only a part of the unit, tells `merge` what all the parts must add up to.
+    fn record_division(&mut self, owner: &Owner, listed: &[TestName]) {
+        let contents = self.queue.unit(owner.index).contents.clone();
+        if contents.part.is_none() {
+            return;
+        }
+        let wanted = listed.iter().filter(|name| contents.wanted.includes(name));
+        self.record(Record::Divided {
+            unit: owner.unit.to_string(),
+            listed: Some(Tally::of(wanted)),
+        });
+        if contents.traits.is_indivisible {
+            let text = format!(
+                "the tests of {} build on each other, so its first shard runs them all",
+                owner.unit
+            );
+            self.note(NoteKind::Option, text);
+        }
+    }
+
+    /// A test that was asked for and is not listed did not run.
+    fn record_missing_tests(&mut self, slot: SlotId, owner: &Owner, listed: &[TestName]) {
+        let contents = self.queue.unit(owner.index).contents.clone();
+        if contents.part.as_ref().is_some_and(|part| !part.is_first()) {
+            return;
+        }
+        for name in contents.wanted.missing(listed) {
+            if matches!(contents.wanted, Tests::Typed(_)) && !listed.is_empty() {
+                let hint = config::hint(&name, listed);
+                let error = anyhow!(
+                    "{} has no test `{name}`{}",
+                    owner.unit,
+                    text::shorten(&hint, 400)
+                );
+                self.effects.push(Effect::Error(error));
+            }
+            let reason = "the unit has no such test".into();
+            self.record_not_run(slot, owner, Subject::Test(name), reason);
+        }
+    }
+}
