@@ -1,56 +1,150 @@
-"""Measures how time and the runner's memory grow with a suite, and what it costs to
-watch idle workers.
+"""Measures time and the runner's memory with a million tests, thousands of shards
+and many repeats, and what it costs to watch idle workers.
 """
 
 from __future__ import annotations
 
+import argparse
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
-from workloads import REPOSITORY, SHARDWATCH, lane, trivial_files
+from workloads import REPOSITORY, SHARDWATCH, lane, write
 
+MILLION = 1_000_000
 IDLE_WORKERS = 64
 IDLE_SECONDS = 20
+#: How long a run goes on before it is cancelled.
+SECONDS_BEFORE_CANCELLING = 10
+THOUSAND_TESTS = """
+#include <gtest/gtest.h>
+class Kernel : public testing::TestWithParam<int> {};
+TEST_P(Kernel, GivesTheExpectedSum) {}
+INSTANTIATE_TEST_SUITE_P(AllSizes, Kernel, testing::Range(0, 1000));
+"""
 
 
-def measure(title: str, command: list[str], folder: Path) -> None:
-    """The memory is the runner's own high-water mark, without its workers."""
-    began, kilobytes = time.perf_counter(), 0
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as runner:
-        while runner.poll() is None:
-            status = Path(f"/proc/{runner.pid}/status").read_text().splitlines()
-            kilobytes = max(
-                [kilobytes]
-                + [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
-            )
-            time.sleep(0.01)
-    if runner.returncode:
-        sys.exit(f"{title} exited with {runner.returncode}")
-    print(
-        f"{title:44} {time.perf_counter() - began:6.2f}s  {kilobytes / 1024:4.0f} MiB",
-        flush=True,
-    )
+class Watched:
+    """A running shardwatch. Its memory is its own peak, without its workers."""
+
+    def __init__(self, command: list[str], folder: Path) -> None:
+        self.began = time.perf_counter()
+        self.kilobytes = 0
+        self.process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+
+    def seconds(self) -> float:
+        return time.perf_counter() - self.began
+
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        while self.process.poll() is None and not condition():
+            status = Path(f"/proc/{self.process.pid}/status").read_text()
+            for line in status.splitlines():
+                if line.startswith("VmHWM"):
+                    self.kilobytes = int(line.split()[1])
+            time.sleep(0.005)
+
+    def finish(self, title: str, status: int = 0) -> float:
+        self.wait_until(lambda: False)
+        seconds = self.seconds()
+        if self.process.returncode != status:
+            sys.exit(f"{title} exited with {self.process.returncode}")
+        memory = self.kilobytes / 1024
+        print(f"{title:52} {seconds:7.2f}s  {memory:4.0f} MiB", flush=True)
+        return seconds
 
 
-def grow(files: int, folder: Path) -> None:
-    ci, size = trivial_files(folder, files, 10), f"{files * 10:,} tests"
-    for shard in range(1, 65):
+def run_shards(command: list[str], folder: Path, count: int) -> None:
+    for shard in range(1, count + 1):
         subprocess.run(
-            [*ci, f"--shard={shard}/64", f"--out=shards/{shard}"],
+            [*command, f"--shard={shard}/{count}", f"--out=shards/{shard}"],
             cwd=folder,
             check=True,
             stdout=subprocess.DEVNULL,
         )
-    measure(f"ci, {size} in {files:,} files", ci, folder)
-    measure(f"report, {size}", [SHARDWATCH, "report", "ci-reports/gpu"], folder)
-    measure(
-        f"merge, {size} in 64 shards",
-        [SHARDWATCH, "merge", "shards", "--out=merged"],
-        folder,
-    )
+
+
+def merge(title: str, folder: Path) -> float:
+    command = [SHARDWATCH, "merge", "shards", "--out=merged"]
+    return Watched(command, folder).finish(title)
+
+
+def report(title: str, folder: Path, status: int = 0) -> None:
+    Watched([SHARDWATCH, "report", "ci-reports/gpu"], folder).finish(title, status)
+
+
+def seed_lane(folder: Path, seeds: int) -> list[str]:
+    command = 'command = ["/bin/true", "{seed}"]'
+    return lane(folder, f'runner = "command"\n{command}\nseeds = "0..{seeds}"')
+
+
+def marking_lane(folder: Path) -> list[str]:
+    """A million seeds, each of which leaves the file `started`."""
+    command = 'command = ["sh", "-c", ": > started", "{seed}"]'
+    return lane(folder, f'runner = "command"\n{command}\nseeds = "0..{MILLION}"')
+
+
+def cancelled_seeds(folder: Path) -> None:
+    """The second run has the first one's reports to move aside."""
+    ci = marking_lane(folder)
+    for title in ("first run", "second run"):
+        cancel(f"a million seeds, {title}", ci, folder)
+    report("a million seeds, report", folder, status=3)
+
+
+def cancel(title: str, ci: list[str], folder: Path) -> None:
+    mark = folder / "started"
+    mark.unlink(missing_ok=True)
+    run = Watched(ci, folder)
+    run.wait_until(mark.exists)
+    print(f"{title + ', to the first test':52} {run.seconds():7.2f}s")
+    run.wait_until(lambda: run.seconds() > SECONDS_BEFORE_CANCELLING)
+    run.process.terminate()
+    run.began = time.perf_counter()
+    run.finish(f"{title}, from TERM to the end", status=143)
+
+
+def all_seeds(folder: Path) -> None:
+    Watched(seed_lane(folder, MILLION), folder).finish("a million seeds, ci")
+    report("a million seeds, report", folder)
+    ci = marking_lane(folder)
+    cancel("a million timed seeds", ci, folder)
+
+
+def tests(folder: Path) -> None:
+    """A thousand GoogleTest executables with a thousand tests each."""
+    write(folder / "kernels.cc", THOUSAND_TESTS)
+    libraries = ["-lgtest", "-lgtest_main", "-pthread"]
+    subprocess.run(["g++", "-O1", "kernels.cc", *libraries], cwd=folder, check=True)
+    for number in range(1000):
+        os.link(folder / "a.out", folder / f"kernels_{number}_test")
+    ci = lane(folder, 'runner = "gtest"\ninclude = ["*_test"]')
+    Watched(ci, folder).finish("a million tests, ci")
+    Watched(ci, folder).finish("a million tests, ci with their timings")
+    report("a million tests, report", folder)
+    run_shards([*ci, "--timings=ci-reports/gpu"], folder, 4)
+    merge("a million tests, merge of 4 shards", folder)
+
+
+def shards(folder: Path) -> None:
+    """Each shard has four seeds."""
+    seconds = []
+    for count in (410, 4096):
+        lane_folder = folder / str(count)
+        run_shards(seed_lane(lane_folder, 4 * count), lane_folder, count)
+        title = f"merge of {count} shards"
+        seconds.append(min(merge(title, lane_folder) for _ in range(3)))
+    print(f"ten times the shards take {seconds[1] / seconds[0]:.1f} times as long")
+
+
+def repeats(folder: Path) -> None:
+    for count in (5000, 50_000):
+        ci = [*seed_lane(folder, 1), f"--repeat={count}"]
+        Watched(ci, folder).finish(f"one seed {count} times, ci")
+        report(f"one seed {count} times, report", folder)
 
 
 def family(pid: int) -> list[int]:
@@ -88,14 +182,24 @@ def idle(folder: Path) -> None:
     )
 
 
+MEASUREMENTS = {
+    measurement.__name__: measurement
+    for measurement in (idle, cancelled_seeds, tests, shards, repeats, all_seeds)
+}
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", help=f"of {', '.join(MEASUREMENTS)}; all by default"
+    )
+    arguments = parser.parse_args()
     subprocess.run(
         ["cargo", "build", "--quiet", "--release"], cwd=REPOSITORY, check=True
     )
-    with tempfile.TemporaryDirectory() as top:
-        idle(Path(top, "idle"))
-        for files in (1000, 10_000):
-            grow(files, Path(top, str(files)))
+    for name in arguments.names or MEASUREMENTS:
+        with tempfile.TemporaryDirectory() as folder:
+            MEASUREMENTS[name](Path(folder))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@
 //! This crate is internal to shardwatch and has no stable interface.
 
 mod answer;
+mod code;
 mod cuda;
 mod hip;
 mod library;
@@ -16,7 +17,7 @@ mod vulkan;
 use std::fmt;
 
 pub use answer::{Device, Failure, Health};
-pub use cuda::Code as CudaCode;
+pub use code::Code as CudaCode;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

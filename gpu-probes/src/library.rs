@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_char};
 
 use crate::answer::{Failure, Health};
-use crate::cuda::Code;
+use crate::code::Code;
 
 /// `call!(library, name(value => Type, …))`. Unsafe: the types must be the function's, and pointers
 /// valid for it.

@@ -1,11 +1,7 @@
 //! The CUDA probe: lists devices, and checks a kernel's result against the CPU's.
 
-mod code;
-
 use std::ffi::{CString, c_char, c_void};
 use std::ptr::null_mut;
-
-pub use code::Code;
 
 use crate::answer::{Device, Failure};
 use crate::library::{Library, call, text_in};

@@ -1,4 +1,4 @@
-//! What CUDA's result codes mean. The driver and the runtime number these alike.
+//! What CUDA's result codes mean. Its driver, its runtime and HIP number these alike.
 
 use crate::answer::Health;
 
