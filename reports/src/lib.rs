@@ -5,6 +5,7 @@
 mod attempts;
 pub mod compare;
 pub mod earlier;
+mod entries;
 pub mod folder;
 mod groups;
 pub mod identity;

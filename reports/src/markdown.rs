@@ -29,7 +29,7 @@ pub fn summary(run: &Run, limit: usize) -> String {
     );
     blocks.push("\n".into());
     let mut listed = run.red_groups();
-    let not_run = run.rows().filter(|row| row.outcome == Outcome::NotRun);
+    let not_run = run.rows_with(Outcome::NotRun);
     listed.extend(not_run.map(|first| RedGroup {
         first,
         others: Vec::new(),

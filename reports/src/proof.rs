@@ -16,7 +16,7 @@ pub enum Gap {
 
 impl Run {
     pub fn verdict(&self) -> Verdict {
-        if self.rows().any(|row| row.outcome.is_red()) {
+        if self.entries().any(|entry| entry.outcome.is_red()) {
             Verdict::Red
         } else if self.gap().is_some() {
             Verdict::Incomplete
@@ -28,7 +28,7 @@ impl Run {
     /// Why the run would not be green even if nothing were red.
     pub fn gap(&self) -> Option<Gap> {
         let was_cut_short = self.shards.iter().any(|shard| !shard.reached_its_end());
-        if was_cut_short || self.rows().any(|row| row.outcome == Outcome::NotRun) {
+        if was_cut_short || self.entries().any(|entry| entry.outcome == Outcome::NotRun) {
             return Some(Gap::Unfinished);
         }
         // One shard of several may prove nothing by itself. `merge` judges the lane.
@@ -42,13 +42,13 @@ impl Run {
             .max()
             .unwrap_or(0);
         let ran = self
-            .rows()
-            .filter(|row| row.is_test && row.outcome.ran())
+            .entries()
+            .filter(|entry| entry.is_test() && entry.outcome.ran())
             .count();
         if ran < wanted {
             return Some(Gap::TooFewTests { ran, wanted });
         }
-        if self.rows().any(|row| row.outcome.ran()) {
+        if self.entries().any(|entry| entry.outcome.ran()) {
             None
         } else {
             Some(Gap::NothingRan)

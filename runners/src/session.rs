@@ -148,6 +148,11 @@ pub enum Event {
     Met(Vec<String>),
     /// The time without progress starts afresh, as when the framework runs the test again.
     Progress,
+    /// This process has tests that the unit's first listing had not.
+    Unplanned {
+        tests: Vec<TestName>,
+        traits: Traits,
+    },
     /// The running test sets up something that the tests of other units share.
     SharedSetUp,
     /// The process has broken off its stuck test, and is tearing down.

@@ -39,10 +39,14 @@ pub(super) fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
     let mut other_names: IndexSet<Cow<'_, str>> = IndexSet::new();
     out.write_all(b"{\"tests\":")?;
     let tests = run.rows().map(|row| {
-        let position = run.units.get_index_of(&*row.unit);
+        let position = row.unit_position;
         let is_notable = !row.outcome.allows_green() || row.outcome == Outcome::Flaky;
         let trouble = is_notable.then(|| Trouble {
-            group: group_numbers.get(&row.id()).copied(),
+            group: row
+                .outcome
+                .is_red()
+                .then(|| group_numbers.get(&row.id()).copied())
+                .flatten(),
             was_cut_short: row.was_cut_short,
             flakes: row
                 .flakes()

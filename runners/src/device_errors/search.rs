@@ -31,7 +31,7 @@ fn pattern_of(row: &Row) -> String {
         ""
     };
     format!(
-        r"(?:{})(?-u:\b)|{context}{}",
+        r"(?-u:\b)(?:{})(?-u:\b)|{context}{}",
         names_of(row),
         regex::escape(row.sentence)
     )

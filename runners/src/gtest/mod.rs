@@ -68,6 +68,7 @@ impl Framework for GoogleTest {
         };
         launchers::check(Executables::of_reading(suite, &reading).wrapper())?;
         let command = reading.detected.command.get_or_insert_default();
+        launchers::check_one_program(command)?;
         if let Some(file) = options::junit_file(command) {
             words::take_switch(command, &["--gtest_output"]);
             reading.line.junit = Some(reading.line.folder.join(file));
@@ -91,6 +92,7 @@ impl Framework for GoogleTest {
             let notes = options::check(&suite.spec(&suite.command).args(arguments))?;
             let mut executables = Executables::of(suite, arguments);
             words::take_switch(&mut executables.arguments, &options::OVERRULED_FLAGS);
+            launchers::check_one_program(&suite.command)?;
             launchers::check(executables.wrapper())?;
             let ranks = match executables.wrapper() {
                 [] => RankCount::Known(1),

@@ -168,7 +168,12 @@ impl Decoder for RankedTest {
             && ranks
                 .iter()
                 .all(|rank| rank.end == Some(Termination::SUCCESS));
-        let report = ranks::merge(ranks.into_iter().filter_map(Rank::into_report).collect());
+        let mut report = ranks::merge(ranks.into_iter().filter_map(Rank::into_report).collect());
+        // GoogleTest's report leaves out a suite's failure and, in 1.10, a global environment's.
+        if report.status != Status::Failed && self.output.peek().contains("\n 0 FAILED TESTS") {
+            let message = "a rank has failed outside the test";
+            report = Report::failed(Problem::new(Phase::Teardown, message));
+        }
         let is_explained = report.status == Status::Failed
             || (all_succeeded && *termination == Termination::SUCCESS);
         if is_explained {
@@ -196,6 +201,12 @@ impl Decoder for RankedTest {
         let (done, busy): (Vec<_>, Vec<_>) = ranks.iter().partition(|rank| rank.report.is_some());
         let name = |ranks: &[&Rank]| text::ranks(ranks.iter().map(|rank| rank.number));
         let on_ranks = match dead(&ranks) {
+            Some(rank) if rank.end == Some(Termination::SUCCESS) => {
+                format!(
+                    "on rank {}, which wrote no --gtest_output report",
+                    rank.number
+                )
+            }
             Some(rank) => format!("on rank {}", rank.number),
             None if ranks.len() < self.count => {
                 format!("with {} of {} ranks started", ranks.len(), self.count)

@@ -41,9 +41,11 @@ impl Witness for JsonWitness {
 
 /// What GoogleTest's JSON `file` says of the test with this `name`, if it got to its end.
 pub(super) fn read_report(file: &Utf8Path, name: &str) -> Option<Report> {
-    let report: Value = serde_json::from_slice(&std::fs::read(file).ok()?).ok()?;
+    // GoogleTest 1.12 leaves out the comma before a global environment's failure.
+    let json = String::from_utf8_lossy(&std::fs::read(file).ok()?).replace("\n    }    {\n", "},{");
+    let report: Value = serde_json::from_str(&json).ok()?;
     let suites = report["testsuites"].as_array()?;
-    let mut tests = suites
+    let tests = suites
         .iter()
         .filter_map(|suite| suite["testsuite"].as_array())
         .flatten();
@@ -54,13 +56,20 @@ pub(super) fn read_report(file: &Utf8Path, name: &str) -> Option<Report> {
             test["name"].as_str()?
         ))
     };
-    let entry = tests.find(|test| name_of(test).as_deref() == Some(name))?;
-    if let Some(failure) = entry["failures"][0]["failure"].as_str() {
-        let (_, message) = failure.split_once('\n').unwrap_or(("", failure));
-        return Some(Report::failed(Problem {
-            detail: failure.into(),
-            ..Problem::new(Phase::Call, text::single_spaced(message))
-        }));
+    let entry = tests
+        .clone()
+        .find(|test| name_of(test).as_deref() == Some(name))?;
+    // A failure outside the tests, if it is there at all, is a test with no name.
+    let outside = tests.filter(|test| test["name"] == "");
+    let problems: Vec<_> = first_failure(entry, Phase::Call)
+        .into_iter()
+        .chain(outside.filter_map(|test| first_failure(test, Phase::Teardown)))
+        .collect();
+    if !problems.is_empty() {
+        return Some(Report {
+            problems,
+            ..Report::with_status(Status::Failed, "")
+        });
     }
     Some(if entry["result"] == "SKIPPED" {
         Report::with_status(Status::Skipped, "skipped")
@@ -68,5 +77,14 @@ pub(super) fn read_report(file: &Utf8Path, name: &str) -> Option<Report> {
         Report::with_status(Status::Skipped, "disabled")
     } else {
         Report::with_status(Status::Passed, "")
+    })
+}
+
+fn first_failure(entry: &Value, phase: Phase) -> Option<Problem> {
+    let failure = entry["failures"][0]["failure"].as_str()?;
+    let (_, message) = failure.split_once('\n').unwrap_or(("", failure));
+    Some(Problem {
+        detail: failure.into(),
+        ..Problem::new(phase, text::single_spaced(message))
     })
 }

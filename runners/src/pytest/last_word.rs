@@ -15,7 +15,7 @@ pub(super) const NO_TESTS: i32 = 5;
 pub(super) struct ExitStatus {
     pub code: i32,
     /// A plugin has counted a failure after the last test.
-    gate: bool,
+    pub gate: bool,
 }
 
 impl ExitStatus {

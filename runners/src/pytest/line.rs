@@ -110,6 +110,7 @@ fn position_of_pytest(words: &[String]) -> Option<usize> {
 }
 
 pub(super) fn check_launcher(command: &[String]) -> Result<()> {
+    launchers::check_one_program(command)?;
     let end = command.iter().position(|word| is_pytest(word));
     launchers::check(&command[..end.unwrap_or(command.len())])
 }

@@ -18,6 +18,17 @@ impl Collection {
         }
     }
 
+    /// Its tests that are none of the `planned`, in functions that have more than they had.
+    pub(super) fn beyond(&self, planned: &[TestName]) -> Vec<TestName> {
+        let before = by_function(planned);
+        let now = by_function(&self.names);
+        let known: HashSet<_> = planned.iter().collect();
+        let has_grown =
+            |function: &str| now[function].len() > before.get(function).map_or(0, Vec::len);
+        let is_new = |name: &&TestName| !known.contains(name) && has_grown(name.function());
+        self.names.iter().filter(is_new).cloned().collect()
+    }
+
     /// The planned test's position in this process, and its name there.
     pub(super) fn find(&self, planned: &TestName) -> Option<(usize, &TestName)> {
         let position = *self.positions.get(planned)?;

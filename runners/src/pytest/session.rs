@@ -175,17 +175,14 @@ impl<'a> PytestSession<'a> {
         }
     }
 
-    /// A plain pytest has the last word if it has run everything, and its own account is right.
+    /// A plain pytest has the last word if it has run everything.
     fn exit(&mut self, had_red: bool, outlook: Outlook) -> Result<Step> {
         let is_only_process = self
             .process
             .as_ref()
             .is_some_and(|(_, node)| self.run.relay.borrow().is_only_node(*node));
         let knows_verdict = outlook == Outlook::Green || (outlook == Outlook::NotGreen && had_red);
-        let has_last_word = !self.suite().xdist
-            && is_only_process
-            && knows_verdict
-            && !self.run.history.borrow().has_disagreed;
+        let has_last_word = !self.suite().xdist && is_only_process && knows_verdict;
         self.last_word = has_last_word.then_some(outlook);
         self.send(Order::Exit {
             had_red,
@@ -207,6 +204,11 @@ impl<'a> PytestSession<'a> {
         })
     }
 
+    /// The line that a process with the last word prints before its summary.
+    fn summary_marker(&self) -> String {
+        format!("{}\n", self.run.starter.run_id)
+    }
+
     fn mention_alias(&self, output: &mut String) {
         if let Some(alias) = &self.alias {
             output.insert_str(0, &format!("(in this process its id was {alias})\n"));
@@ -224,12 +226,17 @@ impl<'a> PytestSession<'a> {
                 traits,
             } => {
                 self.tell_of_listing(tests, module.as_deref(), traits.is_indivisible);
-                self.collection = Some(Collection::new(
-                    self.known.as_deref().unwrap_or(tests),
-                    tests,
-                ));
+                let planned = self.known.as_deref().unwrap_or(tests);
+                let collection = Collection::new(planned, tests);
+                let unplanned = collection.beyond(planned);
+                self.collection = Some(collection);
                 if self.known.is_none() {
                     events.push(event);
+                } else if !unplanned.is_empty() {
+                    events.push(Event::Unplanned {
+                        tests: unplanned,
+                        traits: std::mem::take(traits),
+                    });
                 }
                 events.push(Event::Opened);
                 return;
@@ -237,6 +244,9 @@ impl<'a> PytestSession<'a> {
             Event::Finished { report, output, .. } => {
                 self.mention_alias(output);
                 self.doubt_skip(report);
+            }
+            Event::Log(output) if self.last_word.is_some() => {
+                *output = output.replace(&self.summary_marker(), "");
             }
             Event::Absent(Absence::Missing(_)) => {
                 self.run.history.borrow_mut().has_missed_something = true
@@ -318,11 +328,14 @@ impl<'a> PytestSession<'a> {
                 .code()
                 .is_some_and(|code| code == status.code || code == 0)
         });
+        // Where pytest's account of the tests is not ours, only a failed gate shows in its status.
+        let has_disagreed = self.run.history.borrow().has_disagreed;
+        let status = status.filter(|status| status.gate || !has_disagreed);
         let (Some(outlook), Some(status)) = (self.last_word, status) else {
             return batch::decode(ranks, TreeEvent::Exited(termination));
         };
         let output = batch::Decoder::position(ranks).output;
-        let marker = format!("{}\n", self.run.starter.run_id);
+        let marker = self.summary_marker();
         let (log, summary) = output.split_once(&marker).unwrap_or(("", &output));
         let words = last_word::events(
             status,

@@ -5,8 +5,13 @@ use anyhow::{Result, bail};
 use crate::line::program_name;
 use crate::words::{self, Value};
 
-const MPI_HOST_OPTIONS: [&str; 5] = ["--host", "--hosts", "-host", "-hosts", "-H"];
-const MPI_FILE_OPTIONS: [&str; 5] = [
+const MPI_HOST_OPTIONS: [&str; 6] = ["--host", "--hosts", "-host", "-hosts", "-hostlist", "-H"];
+const MPI_FILE_OPTIONS: [&str; 10] = [
+    "--app",
+    "-configfile",
+    "--default-hostfile",
+    "--rankfile",
+    "-rf",
     "--hostfile",
     "-hostfile",
     "--machinefile",
@@ -39,11 +44,18 @@ pub(crate) fn check(words: &[String]) -> Result<()> {
                  use torchrun or mpiexec on one machine"
             );
         }
-        if is_mpi(word) && options.iter().any(|option| option == ":") {
-            bail!(
-                "`{name}` with `:` starts several programs, and all ranks must run the same tests"
-            );
-        }
+    }
+    check_one_program(words)
+}
+
+/// `command` is all of it, with the framework's program and its arguments.
+pub(crate) fn check_one_program(command: &[String]) -> Result<()> {
+    let mut from_launcher = command.iter().skip_while(|word| !is_mpi(word));
+    if let Some(launcher) = from_launcher.next()
+        && from_launcher.any(|word| word == ":")
+    {
+        let name = program_name(launcher);
+        bail!("`{name}` with `:` starts several programs, and all ranks must run the same tests");
     }
     Ok(())
 }
@@ -65,9 +77,9 @@ fn option_for_other_machines(launcher: &str, options: &[String]) -> Option<Strin
         "deepspeed" => first_with(&["--hostfile", "-H"], |_| true)
             .or(first_with(&["--num_nodes"], |count| count != "1")),
         "accelerate" => first_with(&["--num_machines", "--num-machines"], |count| count != "1"),
-        _ if is_torchrun(launcher) => {
-            first_with(&["--nnodes"], |count| !matches!(count, "1" | "1:1"))
-        }
+        _ if is_torchrun(launcher) => first_with(&["--nnodes", "--nnode"], |count| {
+            !matches!(count, "1" | "1:1")
+        }),
         _ if is_mpi(launcher) => first_with(&MPI_HOST_OPTIONS, names_another_host)
             .or(first_with(&MPI_FILE_OPTIONS, |_| true)),
         _ => None,

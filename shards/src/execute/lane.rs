@@ -85,6 +85,7 @@ pub(crate) async fn run_lane(
     let settings = Settings {
         slots,
         devices: &devices.ids,
+        bad_devices: devices.bad_count,
         jobs_per_device,
         gives_every_device: slots == 1 && lane.runs_ranks(),
         origin: run.origin,

@@ -15,6 +15,8 @@ use crate::protocol::{DeviceIndex, ProbeOrder, Proof};
 pub(crate) struct Roster {
     /// As the reports name them. Without any, slots are not tied to devices.
     pub ids: Vec<String>,
+    /// How many others are there and should work, but do not.
+    pub bad_count: usize,
     /// Some serve only one process at a time.
     pub has_exclusive_device: bool,
     /// A Vulkan device's id is its index, which shifts when another device vanishes.
@@ -32,6 +34,8 @@ impl Roster {
                 roster.ids.push(id.clone());
                 roster.has_exclusive_device |= device.is_exclusive;
                 roster.uuids.push(device.uuid);
+            } else if !matches!(finding.health, Health::Absent | Health::Refused) {
+                roster.bad_count += 1;
             }
         }
         roster.current_ids = roster.ids.clone().into();
@@ -69,15 +73,15 @@ impl Roster {
         let attempt = async || {
             let device = self.prove_same_device(prober, order.device).await?;
             // A dead process's memory comes back late.
-            if order.slot.is_some() && !order.has_neighbours {
+            if !order.has_neighbours {
                 prober.check_free_memory(device.as_ref())?;
             }
             Ok(())
         };
         let mut proof = Proof::AtOnce;
         let may_pass = |failure: &Failure| {
-            if failure.health == Health::OutOfMemory {
-                return !order.has_neighbours;
+            if failure.health == Health::OutOfMemory && order.has_neighbours {
+                return false;
             }
             proof = Proof::AfterRecovery;
             // A command cannot say whether its device is only busy.

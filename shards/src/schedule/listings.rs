@@ -42,6 +42,35 @@ impl Schedule<'_> {
         }
     }
 
+    /// A unit is listed on its own terms. An override that gives only some tests more devices or
+    /// other variables may make more of those tests exist, and nothing would run them.
+    pub(super) fn take_unplanned(
+        &mut self,
+        slot: SlotId,
+        owner: &Owner,
+        tests: &[TestName],
+        traits: &Traits,
+    ) {
+        let of_unit = self.rules_for(owner.index, None);
+        let wanted = &self.queue.unit(owner.index).contents.wanted;
+        let has_own_terms = |name: &&TestName| {
+            let markers = traits
+                .of_tests
+                .get(*name)
+                .map_or(&[][..], |test| &test.markers);
+            let own = self.lane.rules.for_test(&owner.unit, Some(name), markers);
+            (own.devices, own.alone, &own.env) != (of_unit.devices, of_unit.alone, &of_unit.env)
+        };
+        let mut asked_for = tests.iter().filter(|name| wanted.includes(name));
+        if let Some(name) = asked_for.find(has_own_terms) {
+            let reason = format!(
+                "tests such as {name} exist only with what an override gives them, so they were \
+                 not planned; let the override's `test` name the whole file"
+            );
+            self.record_not_run(slot, owner, Subject::Outside, reason);
+        }
+    }
+
     /// If this run has only a part of the unit, tells `merge` what all the parts must add up to.
     fn record_division(&mut self, owner: &Owner, listed: &[TestName]) {
         let contents = self.queue.unit(owner.index).contents.clone();

@@ -114,6 +114,15 @@ impl Occupancy {
         devices
     }
 
+    /// Whether the slot's job was promised all the devices that there are.
+    pub(super) fn sees_every_device(&self, slot: SlotId) -> bool {
+        match self.places[slot.0].occupant {
+            Some(Neighbours::None(_)) => true,
+            Some(Neighbours::Any) => self.gives_every_device,
+            Some(Neighbours::NoneOnItsDevices(_)) | None => false,
+        }
+    }
+
     pub(super) fn standing(&self, slot: SlotId) -> Standing {
         let place = &self.places[slot.0];
         if place.device.is_none() || place.devices().any(|device| self.is_retired(device)) {

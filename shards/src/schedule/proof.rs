@@ -27,6 +27,12 @@ impl Schedule<'_> {
         {
             return;
         }
+        let promised = self.settings.devices.len() + self.settings.bad_devices;
+        if self.occupancy.sees_every_device(slot) && devices.len() < promised {
+            let seen = devices.len();
+            let reason = format!("it gave `{outcome}` with only {seen} of its {promised} devices");
+            return self.withdraw_for_good(slot, owner, &subject, reason);
+        }
         let retired = devices
             .iter()
             .copied()
@@ -44,6 +50,30 @@ impl Schedule<'_> {
         }
     }
 
+    /// Takes back a result that no further attempt could prove.
+    fn withdraw_for_good(
+        &mut self,
+        slot: SlotId,
+        owner: &Owner,
+        subject: &Subject,
+        reason: String,
+    ) {
+        if owner.terms.is_audit() {
+            return self.fail_audit(slot, owner, &reason);
+        }
+        self.has_gap = true;
+        self.record_withdrawal(owner, subject, reason);
+    }
+
+    fn record_withdrawal(&mut self, owner: &Owner, subject: &Subject, reason: String) {
+        self.record(Record::Withdrawn {
+            unit: owner.unit.to_string(),
+            name: subject.name().map(ToString::to_string),
+            sample: owner.terms.sample,
+            reason,
+        });
+    }
+
     /// Takes back what a device that has been retired gave since its last good probe.
     pub(super) fn withdraw_skips(&mut self, device: DeviceIndex) {
         for skip in self.skips.take_unconfirmed(device) {
@@ -54,16 +84,12 @@ impl Schedule<'_> {
     pub(super) fn withdraw(&mut self, skip: Skip, device: DeviceIndex) {
         // What a test gives in an audit was never recorded.
         if !skip.owner.terms.is_audit() {
-            self.record(Record::Withdrawn {
-                unit: skip.owner.unit.to_string(),
-                name: skip.subject.name().map(ToString::to_string),
-                sample: skip.owner.terms.sample,
-                reason: format!(
-                    "it gave `{}` on device {}, which turned out bad",
-                    skip.outcome,
-                    self.device_id(device)
-                ),
-            });
+            let reason = format!(
+                "it gave `{}` on device {}, which turned out bad",
+                skip.outcome,
+                self.device_id(device)
+            );
+            self.record_withdrawal(&skip.owner, &skip.subject, reason);
         }
         self.skips.add_withdrawn(skip);
     }

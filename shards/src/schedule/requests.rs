@@ -134,6 +134,9 @@ impl Schedule<'_> {
                 module,
                 traits,
             } => self.take_listing(slot, &serving.owner, tests, module, traits),
+            Event::Unplanned { tests, traits } => {
+                self.take_unplanned(slot, &serving.owner, &tests, &traits)
+            }
             Event::Strays(units) => self.take_strays(units),
             Event::StartOver => return Some(End::StartOver),
             Event::Disturbed if serving.finished.is_empty() => return Some(End::StartOver),

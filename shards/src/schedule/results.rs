@@ -270,7 +270,9 @@ impl Schedule<'_> {
             .trouble
             .as_ref()
             .is_some_and(|trouble| matches!(trouble.kind, TroubleKind::Breach(_)));
-        let may_be_the_neighbours = happened == Outcome::Oom
+        let is_only_oom = happened == Outcome::Oom
+            && !verdict::has_failed_an_assertion(attempt, &self.lane.rules);
+        let may_be_the_neighbours = is_only_oom
             && !broke_own_limit
             && terms.neighbours == Neighbours::Any
             && self.occupancy.had_neighbours(slot);
@@ -278,7 +280,7 @@ impl Schedule<'_> {
             return false;
         } else if may_be_the_neighbours {
             terms.for_free_retry(Neighbours::NoneOnItsDevices(1))
-        } else if happened == Outcome::Oom && self.may_have_inherited_memory(slot) {
+        } else if is_only_oom && self.may_have_inherited_memory(slot) {
             terms.for_free_retry(terms.neighbours)
         } else if terms.retries_used() < self.rules_for(owner.index, test.name()).retries {
             terms.for_counted_retry()

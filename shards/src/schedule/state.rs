@@ -32,6 +32,8 @@ pub(crate) struct Settings<'a> {
     pub slots: usize,
     /// The ids of the usable devices. Without any, slots are not tied to devices.
     pub devices: &'a [String],
+    /// How many others failed their first probe, though they should work.
+    pub bad_devices: usize,
     pub jobs_per_device: usize,
     /// The one slot is for all the ranks of a launcher, so its jobs see every device.
     pub gives_every_device: bool,

@@ -7,6 +7,7 @@ use shardwatch_reports::{Outcome, text};
 use shardwatch_runners::Problem;
 use shardwatch_runners::device_errors::DeviceErrors;
 
+use super::attempt::{Attempt, OomKill};
 use crate::config::{Classify, Rules, When};
 
 /// Whether a failure leaves its process unfit to go on, whatever else the test does.
@@ -16,6 +17,20 @@ pub(crate) fn poisons_process(problem: &Problem, output: &str, rules: &Rules) ->
 
 pub(crate) fn lacks_memory(problem: &Problem, output: &str, rules: &Rules) -> bool {
     failure(problem, &text::plain(output), rules, false) == Some(Outcome::Oom)
+}
+
+/// Whether the attempt has found wrong values, which no lack of memory explains.
+pub(crate) fn has_failed_an_assertion(attempt: &Attempt, rules: &Rules) -> bool {
+    let is_assertion = |problem: &Problem| {
+        !problem.expected
+            && problem
+                .causes
+                .first()
+                .is_some_and(|cause| cause.is_assertion())
+            && !lacks_memory(problem, &attempt.output, rules)
+    };
+    // A test whose child the kernel has killed can only assert that the child failed.
+    !matches!(attempt.oom_kill, OomKill::Here) && attempt.report.problems.iter().any(is_assertion)
 }
 
 /// What a failure stands for: by the lane's rules by type, then by the built-in ones, and then by

@@ -178,7 +178,7 @@ fn others(group: &RedGroup<'_>) -> String {
 /// One line for each reason.
 fn not_run(run: &Run) -> String {
     let mut reasons: Vec<(String, String, usize)> = Vec::new();
-    for row in run.rows().filter(|row| row.outcome == Outcome::NotRun) {
+    for row in run.rows_with(Outcome::NotRun) {
         match reasons
             .iter()
             .position(|(reason, ..)| *reason == row.message)

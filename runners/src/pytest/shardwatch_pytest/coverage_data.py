@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from . import ranks
 from .settings import Settings
 
 
@@ -32,6 +33,15 @@ def before_conftests(
 
     config = coverage.Coverage(config_file=options.cov_config).config
     usual_file = os.path.abspath(config.data_file).removesuffix(suffix(settings))
+    rank = ranks.find(settings)
+    if rank and rank.number > 0:
+        # Under a name that starts with the usual one and a dot, the first rank would
+        # combine it while it is being written.
+        os.environ["COVERAGE_FILE"] = f"{usual_file}-rank-{rank.number}"
+        options.cov_append = options.cov_append or not starts_run
+        options.cov_fail_under = 0
+        options.cov_report = {}
+        return []
     if suffix(settings):
         os.environ["COVERAGE_FILE"] = usual_file + suffix(settings)
         continues = starts_run and options.cov_append and settings.scope != "shard"

@@ -52,7 +52,8 @@ class Phases:
             state.working_folder.run_tests_in(state.working_folder.current())
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_call(self) -> Wrapper:
+    def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
+        problems.keep_expected_failures(item)
         self.state.is_set_up = True
         self.state.enter("call")
         yield from self.end_forked_child()

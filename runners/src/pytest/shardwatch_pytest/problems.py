@@ -53,6 +53,20 @@ def branches(
     return [causes + branch for branch in below] or [causes]
 
 
+def keep_expected_failures(item: Any) -> None:
+    """pytest drops the exception of a test with unittest's `expectedFailure`, though
+    it may be a device's. This makes it the context of the one that pytest raises.
+    """
+    if not hasattr(item, "addExpectedFailure"):
+        return
+
+    def add_expected_failure(case: Any, raised: Any, *rest: Any, **named: Any) -> None:
+        type(item).addExpectedFailure(item, case, raised, *rest, **named)
+        item._excinfo[-1].value.__context__ = raised[1]
+
+    item.addExpectedFailure = add_expected_failure
+
+
 def cause(error: BaseException, hidden: bool) -> Message:
     """The text is whole, since the lane's rules search it."""
     classes = [

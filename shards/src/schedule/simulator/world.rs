@@ -71,6 +71,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         slots,
         devices: &devices,
         jobs_per_device: scenario.jobs_per_device,
+        bad_devices: 0,
         gives_every_device: false,
         origin: Instant::default(),
         repeat: 1,
