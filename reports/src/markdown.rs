@@ -29,7 +29,8 @@ pub fn summary(run: &Run, limit: usize) -> String {
     );
     blocks.push("\n".into());
     let mut listed = run.red_groups();
-    let not_run = run.rows_with(Outcome::NotRun);
+    // One more than is shown tells that some are left out.
+    let not_run = run.rows_with(Outcome::NotRun).take(MOST_RED + 1);
     listed.extend(not_run.map(|first| RedGroup {
         first,
         others: Vec::new(),

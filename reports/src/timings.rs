@@ -152,8 +152,8 @@ struct Update<'a> {
     run: &'a Run,
     earlier: Timings,
     narrowed: HashSet<&'a str>,
-    /// The units that either of them knows, sorted.
-    names: Vec<&'a str>,
+    /// The units that either of them knows, sorted by name.
+    units: Vec<(&'a str, Option<&'a UnitState>)>,
 }
 
 impl<'a> Update<'a> {
@@ -163,13 +163,14 @@ impl<'a> Update<'a> {
             let with_tests = start.test_timings.iter().map(|(name, _)| name);
             start.timings.iter().map(|(name, _)| name).chain(with_tests)
         });
-        let mut names: Vec<_> = timed
-            .filter(|name| !run.units.contains_key(*name))
-            .chain(run.units.keys().filter(|name| !is_session(name)))
-            .map(Name::as_str)
+        let only_timed = timed.filter(|name| !run.units.contains_key(*name));
+        let in_run = run.units.iter().filter(|(name, _)| !is_session(name));
+        let mut units: Vec<_> = only_timed
+            .map(|name| (name.as_str(), None))
+            .chain(in_run.map(|(name, unit)| (name.as_str(), Some(unit))))
             .collect();
-        names.sort_unstable();
-        names.dedup();
+        units.sort_unstable_by_key(|(name, _)| *name);
+        units.dedup_by_key(|(name, _)| *name);
         Self {
             run,
             earlier: Timings {
@@ -180,23 +181,22 @@ impl<'a> Update<'a> {
                 .flat_map(|start| &start.narrowed)
                 .map(Name::as_str)
                 .collect(),
-            names,
+            units,
         }
     }
 
     fn write_units<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let names = self.names.iter();
-        serializer.collect_map(names.filter_map(|name| Some((name, self.unit_seconds(name)?))))
+        let entry = |&(name, unit)| Some((name, self.unit_seconds(name, unit)?));
+        serializer.collect_map(self.units.iter().filter_map(entry))
     }
 
     fn write_tests<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let names = self.names.iter();
-        serializer.collect_map(names.filter_map(|name| Some((name, self.test_times(name)?))))
+        let entry = |&(name, unit)| Some((name, self.test_times(name, unit)?));
+        serializer.collect_map(self.units.iter().filter_map(entry))
     }
 
-    fn unit_seconds(&self, name: &str) -> Option<f64> {
+    fn unit_seconds(&self, name: &str, unit: Option<&UnitState>) -> Option<f64> {
         let earlier = self.earlier.units.get(name).copied();
-        let unit = self.run.units.get(name);
         let measured = unit.and_then(|unit| self.run.seconds_of(unit)).map(rounded);
         if self.narrowed.contains(name) {
             earlier.or(measured)
@@ -205,9 +205,9 @@ impl<'a> Update<'a> {
         }
     }
 
-    fn test_times(&self, name: &str) -> Option<TestTimes> {
+    fn test_times(&self, name: &str, unit: Option<&UnitState>) -> Option<TestTimes> {
         let earlier = self.earlier.tests.get(name);
-        let Some(unit) = self.run.units.get(name) else {
+        let Some(unit) = unit else {
             return earlier.cloned();
         };
         if unit.parts().flat_map(UnitState::tests).next().is_none() {
