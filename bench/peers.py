@@ -7,6 +7,7 @@ import ctypes
 import os
 import resource
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,22 +18,24 @@ from workloads import RACES, REPOSITORY
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def measure(command: list[str], folder: Path) -> tuple[float, float]:
+def measure(command: list[str], folder: Path, status: int) -> tuple[float, float]:
     """Wall and CPU seconds.
 
     The CPU time is that of every descendant, orphans included.
     """
     before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     with tempfile.TemporaryFile() as log:
-        subprocess.run(
+        ended = subprocess.run(
             command,
             cwd=folder,
-            check=True,
+            check=False,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
         )
     wall = time.perf_counter() - began
+    if ended.returncode != status:
+        sys.exit(f"{' '.join(command)} exited with {ended.returncode}")
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
@@ -50,12 +53,9 @@ def race(name: str, rounds: int) -> str:
         # alternates.
         for turn in range(rounds + 1):
             order = 1 if turn % 2 else -1
-            pairs.append(
-                [
-                    measure(command, work.folder)
-                    for command in [work.ours, work.peer][::order]
-                ][::order]
-            )
+            sides = [(work.ours, work.status), (work.peer, 0)][::order]
+            times = [measure(command, work.folder, status) for command, status in sides]
+            pairs.append(times[::order])
     wall, cpu = (
         [ours[part] / theirs[part] for ours, theirs in pairs[1:]] for part in (0, 1)
     )

@@ -1,5 +1,6 @@
 """Measures time and the runner's memory with a million tests, thousands of shards
-and many repeats, and what it costs to watch idle workers.
+and many repeats, how evenly a heavy file is divided, and what it costs to watch idle
+workers.
 """
 
 from __future__ import annotations
@@ -25,6 +26,12 @@ THOUSAND_TESTS = """
 class Kernel : public testing::TestWithParam<int> {};
 TEST_P(Kernel, GivesTheExpectedSum) {}
 INSTANTIATE_TEST_SUITE_P(AllSizes, Kernel, testing::Range(0, 1000));
+"""
+WAITING_TESTS = """
+import time, pytest
+@pytest.mark.parametrize("n", range({count}))
+def test_waits(n):
+    time.sleep([0.05, 0.1, 0.15, 0.3, 1.4][n % 5])
 """
 
 
@@ -140,6 +147,23 @@ def shards(folder: Path) -> None:
     print(f"ten times the shards take {seconds[1] / seconds[0]:.1f} times as long")
 
 
+def heavy_file(folder: Path) -> None:
+    """Tests of unequal lengths, 80% of whose time is in one file. Each shard has one
+    job, and a perfect split is a quarter of the time that the whole lane takes.
+    """
+    for name, count in [("heavy", 160), *((f"light_{n}", 5) for n in range(8))]:
+        write(folder / f"tests/test_{name}.py", WAITING_TESTS.format(count=count))
+    ci = lane(folder, 'include = ["tests/test_*.py"]\njobs = 1\nsplit-shards = true')
+    whole = Watched([*ci, "--out=whole"], folder).finish("a heavy file, whole lane")
+    seconds = []
+    for shard in range(1, 5):
+        options = ["--timings=whole", f"--shard={shard}/4", f"--out=shards/{shard}"]
+        run = Watched([*ci, *options], folder)
+        seconds.append(run.finish(f"a heavy file, shard {shard} of 4"))
+    merge("a heavy file, merge", folder)
+    print(f"the longest shard takes {max(seconds) / (whole / 4):.2f} of a perfect one")
+
+
 def repeats(folder: Path) -> None:
     for count in (5000, 50_000):
         ci = [*seed_lane(folder, 1), f"--repeat={count}"]
@@ -184,7 +208,15 @@ def idle(folder: Path) -> None:
 
 MEASUREMENTS = {
     measurement.__name__: measurement
-    for measurement in (idle, cancelled_seeds, tests, shards, repeats, all_seeds)
+    for measurement in (
+        idle,
+        heavy_file,
+        cancelled_seeds,
+        tests,
+        shards,
+        repeats,
+        all_seeds,
+    )
 }
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
+import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +20,8 @@ class Race:
     ours: list[str]
     peer: list[str]
     folder: Path
+    #: What ours is to exit with. The peer must exit with 0.
+    status: int = 0
 
 
 def write(path: Path, text: str) -> None:
@@ -38,17 +43,50 @@ def trivial_files(folder: Path, files: int, tests: int) -> list[str]:
     return lane(folder, 'include = ["tests/**/test_*.py"]\njobs = 2')
 
 
+def slangpy_subset() -> list[str]:
+    names = (SLANGPY / "subset.txt").read_text().split()
+    return [str(SLANGPY / "work/suite" / name) for name in names]
+
+
 def slangpy(folder: Path) -> Race:
-    files = [
-        str(SLANGPY / "work/suite" / name)
-        for name in (SLANGPY / "subset.txt").read_text().split()
-    ]
+    files = slangpy_subset()
     ours = [SHARDWATCH, "ci", "--lane", "slangpy", "--out", str(folder), *files]
     return Race(
         ours,
         [str(SLANGPY / "run"), *PYTEST, "-q", "-n", "2", "-k", "not cuda", *files],
         REPOSITORY,
     )
+
+
+def slangpy_hang(folder: Path) -> Race:
+    """The subset with a test that hangs the compiler, against the same without it.
+
+    The timings are those of a real run, to which that test is added as a quick one.
+    """
+    unit = "examples/slangpy/faults/test_hang_compiler.py"
+    ci = [SHARDWATCH, "ci", "--lane", "slangpy-hang", *slangpy_subset()]
+    healthy = [*ci, f"{unit}::test_before", f"{unit}::test_after"]
+    subprocess.run(
+        [*healthy, f"--out={folder}/measured"],
+        cwd=REPOSITORY,
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
+    timings = json.loads((folder / "measured/timings.json").read_text())
+    timings["tests"][unit]["test_backward_pass_compiles"] = 0.5
+    write(folder / "timings.json", json.dumps(timings))
+    options = [f"--timings={folder}/timings.json", f"--out={folder}/out"]
+    return Race([*ci, unit, *options], [*healthy, *options], REPOSITORY, status=1)
+
+
+def tinygrad(folder: Path) -> Race:
+    """Files that need no device and no network. Some of them import PyTorch."""
+    if "TINYGRAD" not in os.environ:
+        sys.exit("set TINYGRAD to a checkout of tinygrad")
+    files = (REPOSITORY / "bench/tinygrad.txt").read_text().split()
+    peer = ["env", "DEV=NULL", *PYTEST, "-q", "-n", "4", *files]
+    ours = [SHARDWATCH, "run", f"--out={folder}", "--", *peer]
+    return Race(ours, peer, Path(os.environ["TINYGRAD"]))
 
 
 def pytest_files(folder: Path) -> Race:
@@ -156,6 +194,7 @@ RACES = {
     race.__name__: race
     for race in (
         slangpy,
+        slangpy_hang,
         pytest_files,
         pytest_line,
         pytest_floor,
@@ -166,5 +205,6 @@ RACES = {
         traced_commands,
         traced_rust,
         traced_pytest,
+        tinygrad,
     )
 }

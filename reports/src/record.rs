@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::identity::Identity;
-use crate::timings::TestTimes;
+use crate::test_times::TestTimes;
 use crate::{Name, Outcome, Table, Tally};
 
 /// The version of the journal, `results.json` and `timings.json` that this release writes.

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::attempts::Place;
-use crate::parts::Division;
 use crate::record::{DeviceFacts, Finished, Note, NoteKind, Record, Start, is_session};
+use crate::tally::Division;
 use crate::unit::UnitState;
 use crate::{Name, Outcome, Table, Tally, text};
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::attempts::TestState;
 use crate::record::{FORMAT, is_session, test_id};
+pub use crate::test_times::TestTimes;
 use crate::unit::UnitState;
 use crate::{Name, Run, Table, versioned};
 
@@ -24,39 +25,6 @@ pub struct Timings {
     /// By unit.
     #[serde(default)]
     pub tests: Table<TestTimes>,
-}
-
-/// The seconds that a unit's tests took when they last passed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(
-    untagged,
-    expecting = "each entry of `tests` must be a number of seconds, or seconds by test name"
-)]
-pub enum TestTimes {
-    /// The unit is a single test.
-    Own(f64),
-    ByName(Table<f64>),
-}
-
-impl TestTimes {
-    /// Of a test or, with no `name`, of a unit that is a single test.
-    pub fn of(&self, name: Option<&str>) -> Option<f64> {
-        match (self, name) {
-            (Self::Own(seconds), None) => Some(*seconds),
-            (Self::ByName(tests), Some(name)) => tests.get(name).copied(),
-            _ => None,
-        }
-    }
-
-    /// Each test that has a name.
-    pub fn named(&self) -> impl Iterator<Item = (&Name, f64)> {
-        let tests = match self {
-            Self::Own(_) => None,
-            Self::ByName(tests) => Some(tests.iter()),
-        };
-        let tests = tests.into_iter().flatten();
-        tests.map(|(name, seconds)| (name, *seconds))
-    }
 }
 
 impl Timings {

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use crate::Name;
 use crate::attempts::TestState;
-use crate::parts::Division;
+use crate::tally::Division;
 
 #[derive(Debug, Default)]
 pub(crate) struct UnitState {

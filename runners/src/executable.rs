@@ -11,10 +11,11 @@ use shardwatch_watchdog::{Deadline, Host, Spec};
 use crate::files::{self, FINDING};
 use crate::framework::{Detected, Reading};
 use crate::ids::UnitId;
-use crate::line::{self, program_name};
+use crate::line;
 use crate::ranks::launchers::is_launcher;
 use crate::session::{Absence, WorkerSetting};
 use crate::suite::Suite;
+use crate::words::program_name;
 
 const FILE: &str = "{file}";
 /// Programs that run the executable which they are given, with the words that follow it. Any other

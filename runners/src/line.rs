@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 
 use crate::ids::UnitId;
 use crate::ranks::launchers::is_launcher;
+use crate::words::program_name;
 
 /// Programs that may be given a framework's name, and cannot carry a worker of ours.
 const NOT_WRAPPERS: [&str; 14] = [
@@ -61,11 +62,6 @@ impl Line {
         let covers = |path: &String| path == "." || unit.path().starts_with(path);
         self.paths.iter().position(covers)
     }
-}
-
-/// The name of the program that `word` would start.
-pub(crate) fn program_name(word: &str) -> &str {
-    Utf8Path::new(word).file_name().unwrap_or(word)
 }
 
 /// A word such as `NAME=value`, as a shell or `env` reads it.

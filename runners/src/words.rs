@@ -1,4 +1,6 @@
-//! Takes options out of a command line whose other words are to stay as they are.
+//! Reads a command line's words, and takes options out while the others stay as they are.
+
+use camino::Utf8Path;
 
 /// What follows an option's name.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,6 +52,11 @@ pub(crate) fn take_switch(words: &mut Vec<String>, names: &[&str]) -> bool {
 /// The values that `take` would return.
 pub(crate) fn values(words: &[String], names: &[&str], kind: Value) -> Vec<String> {
     take(&mut words.to_vec(), names, kind)
+}
+
+/// The name of the program that `word` would start.
+pub(crate) fn program_name(word: &str) -> &str {
+    Utf8Path::new(word).file_name().unwrap_or(word)
 }
 
 #[cfg(test)]

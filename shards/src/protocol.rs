@@ -38,10 +38,6 @@ pub(crate) enum Input {
 }
 
 /// Effects are carried out in order, so a result is on disk before its process is ended.
-#[expect(
-    clippy::large_enum_variant,
-    reason = "effects are few, and are carried out at once"
-)]
 pub(crate) enum Effect {
     Record(Record),
     /// Put a result into words, and record it.

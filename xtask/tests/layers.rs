@@ -79,10 +79,11 @@ fn no_two_modules_import_each_other() {
             }
         }
     }
-    for (from, to) in &imports {
-        let is_mutual = from != to && imports.contains(&(to.clone(), from.clone()));
-        assert!(!is_mutual, "{from:?} and {to:?} import each other");
-    }
+    let mutual: Vec<_> = imports
+        .iter()
+        .filter(|(from, to)| from < to && imports.contains(&(to.clone(), from.clone())))
+        .collect();
+    assert!(mutual.is_empty(), "these import each other: {mutual:?}");
 }
 
 #[test]

@@ -11,8 +11,9 @@ use super::archive::Archive;
 use super::nextest::Nextest;
 use super::options::{FLAGS_WITH_A_VALUE, TARGET_FLAGS};
 use crate::files;
-use crate::line::{self, program_name};
+use crate::line;
 use crate::suite::Suite;
+use crate::words::program_name;
 use crate::words::{self, Value};
 
 pub(super) struct Invocation<'a> {

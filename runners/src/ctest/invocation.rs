@@ -8,8 +8,9 @@ use super::presets::{self, Preset};
 use super::project;
 use crate::arguments::Options;
 use crate::files;
-use crate::line::{self, program_name};
+use crate::line;
 use crate::suite::Suite;
+use crate::words::program_name;
 use crate::words::{self, Value};
 
 pub(super) const OPTIONS: Options = Options {

@@ -35,7 +35,7 @@ pub(super) fn without_quotations(output: &str) -> String {
             r"\[[ A-Z=-]{10}\]|Note: Google Test filter|Expected|Value of:",
             // Those of C, Rust, pytest and doctest.
             r".*[Aa]ssertion `|assertion failed: |E +(assert|\+|-) |FAILED |.*: (FATAL )?ERROR: (CHECK|REQUIRE)|TEST CASE:",
-            &format!(r"(E +)?({})(?-u:\b)", QUOTING_CLASSES.join("|")),
+            &format!(r"(E +)?({})(:|$)", QUOTING_CLASSES.join("|")),
         ];
         Regex::new(&format!("^({})", starts.join("|"))).expect("a fixed pattern")
     });

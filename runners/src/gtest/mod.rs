@@ -25,7 +25,6 @@ use crate::batch::{Batch, Batches, Launch, Launcher};
 use crate::executable::{self, Executables};
 use crate::framework::{Framework, Preparation, Prepared, Reading};
 use crate::ids::{TestName, UnitId};
-use crate::line::program_name;
 use crate::listing::Refusal;
 use crate::opaque::{self, Program};
 use crate::ranks::launchers;
@@ -33,6 +32,7 @@ use crate::report::{Report, Status};
 use crate::session::{Absence, Event, WorkerSetting};
 use crate::suite::Suite;
 use crate::words;
+use crate::words::program_name;
 
 /// Texts in a program that has GoogleTest, or has it as a shared library.
 const MARKS: &[&str] = &[

@@ -8,7 +8,7 @@ use shardwatch_reports::Outcome;
 use shardwatch_reports::record::test_id;
 use shardwatch_watchdog::Spec;
 
-use super::controller_session::{ControllerSession, Stage};
+use super::controller_session::{ControllerSession, RANKS_HAVE_NONE, Stage};
 use super::history::History;
 use super::relay::Relay;
 use super::start::Starter;
@@ -18,9 +18,6 @@ use crate::ids::UnitId;
 use crate::session::{Event, Session, WorkerSetting};
 
 const CANNOT_WRITE: &str = "cannot write a temporary file for pytest's controller";
-
-pub(super) const RANKS_HAVE_NONE: &str =
-    "ranks have no controller, so no gate or plugin has seen the whole run";
 
 pub(super) struct PytestController {
     pub starter: Starter,

@@ -9,7 +9,6 @@ use serde::Deserialize;
 use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{Capture, Lines, ProcessId, Termination, TreeEvent};
 
-use super::controller::RANKS_HAVE_NONE;
 use super::history::History;
 use super::last_word::{self, ExitStatus};
 use super::plugin;
@@ -22,6 +21,9 @@ use crate::session::{Event, Position, ProcessFolder, Request, Session, Step};
 
 const SANITIZER_SAW_NO_GPU: i32 = 255;
 const START_UP_FILES: [&str; 4] = ["settings", "events", "requests", "results"];
+
+pub(super) const RANKS_HAVE_NONE: &str =
+    "ranks have no controller, so no gate or plugin has seen the whole run";
 
 /// How far the controller has come.
 #[derive(Clone, Copy, Default)]

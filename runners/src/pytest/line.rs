@@ -10,10 +10,11 @@ use shardwatch_watchdog::{Deadline, Host};
 use super::detect::{self, Settings};
 use crate::files::{self, FINDING};
 use crate::framework::{Reading, Workers};
-use crate::line::{self, Line, program_name};
+use crate::line::{self, Line};
 use crate::ranks::launchers;
 use crate::suite::Suite;
 use crate::words;
+use crate::words::program_name;
 
 const NAMES: [&str; 3] = ["pytest", "py.test", "pytest-3"];
 /// The words that `describe.py` finds after the user's: `-p` and its own name.

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use crate::line::program_name;
+use crate::words::program_name;
 use crate::words::{self, Value};
 
 const MPI_HOST_OPTIONS: [&str; 6] = ["--host", "--hosts", "-host", "-hosts", "-hostlist", "-H"];

@@ -31,6 +31,7 @@ mod processes;
 mod proof;
 mod quarantine;
 mod queue;
+mod relative;
 mod replay;
 mod requests;
 mod results;

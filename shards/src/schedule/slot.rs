@@ -10,7 +10,6 @@ use shardwatch_watchdog::clock::Instant;
 use super::audits::Unproved;
 use super::claims::Grants;
 use super::pass::{EnvIndex, Owner, UnitIndex};
-use super::usual::RelativeLimits;
 use crate::protocol::DeviceIndex;
 use crate::verdict::{Attempt, TimeLimit, TroubleKind};
 
@@ -225,4 +224,12 @@ impl Serving {
             .unwrap_or("the process never started it");
         format!("its unit did not get that far: {cause}")
     }
+}
+
+/// What `relative-timeout` allows a running test.
+#[derive(Clone, Copy)]
+pub(super) struct RelativeLimits {
+    pub now: TimeLimit,
+    /// Takes its place once the test sets up something that other tests share.
+    pub with_shared_set_up: TimeLimit,
 }

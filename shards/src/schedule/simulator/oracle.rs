@@ -102,8 +102,10 @@ pub(super) fn check_order(scenario: &Scenario, history: &History, test: &Test) {
         .iter()
         .filter(|other| scenario.number_of(&other.unit) == earlier)
     {
+        // With a device gone, a test that needs several may never have a result.
+        let is_given_up = history.lost_a_device && other.devices.is_some_and(|count| count > 1);
         assert!(
-            results_of(history, other) > 0,
+            results_of(history, other) > 0 || is_given_up,
             "{test:?} starts before {other:?}"
         );
     }
