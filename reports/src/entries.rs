@@ -2,6 +2,9 @@
 //!
 //! An entry is small, so that counting a million is quick. `rows` adds what reports show.
 
+use either::Either;
+use indexmap::IndexMap;
+
 use crate::attempts::TestState;
 use crate::record::is_session;
 use crate::unit::UnitState;
@@ -70,6 +73,12 @@ impl Run {
                     let tests = part.tests();
                     tests.map(move |(name, test)| self.entry(position, part, Some(name), test))
                 });
+                let may_overlap = unit.parts().nth(1).is_some() && !unit.is_whole();
+                let tests = if may_overlap {
+                    Either::Left(gravest_of_each(tests))
+                } else {
+                    Either::Right(tests)
+                };
                 tests.chain(self.bare_entry(position))
             })
     }
@@ -152,4 +161,20 @@ impl Run {
         let (name, _) = self.units.get_index(position).expect("a unit's position");
         name
     }
+}
+
+/// One entry for each test, where several parts may have run it.
+fn gravest_of_each<'a>(
+    entries: impl Iterator<Item = Entry<'a>>,
+) -> impl Iterator<Item = Entry<'a>> {
+    let mut by_name: IndexMap<Option<&Name>, Entry<'a>> = IndexMap::new();
+    for entry in entries {
+        if let About::Test { name, .. } = entry.about {
+            let kept = by_name.entry(name).or_insert(entry);
+            if entry.outcome.gravity() > kept.outcome.gravity() {
+                *kept = entry;
+            }
+        }
+    }
+    by_name.into_values()
 }

@@ -42,4 +42,4 @@ pub use run::Run;
 pub use samples::Sample;
 pub use shardwatch_text as text;
 pub use table::{Name, Table};
-pub use tally::Tally;
+pub use tally::{Parameters, Tally};

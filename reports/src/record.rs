@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::identity::Identity;
 use crate::test_times::TestTimes;
-use crate::{Name, Outcome, Table, Tally};
+use crate::{Name, Outcome, Parameters, Table, Tally};
 
 /// The version of the journal, `results.json` and `timings.json` that this release writes.
 pub const FORMAT: u32 = 1;
@@ -36,6 +36,9 @@ pub enum Record {
         unit: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         listed: Option<Tally>,
+        /// By function.
+        #[serde(default, skip_serializing_if = "Table::is_empty")]
+        parameters: Table<Parameters>,
     },
     /// The tests that the unit is to run. `module` is the framework's name for the unit, where it
     /// differs.

@@ -65,6 +65,11 @@ impl Results {
         matches!(&self.shards[..], [only] if only["shard"] != "1/1")
     }
 
+    /// Whether these are the results of the shard `K/N` in the plan with that `fingerprint`.
+    pub fn is_of_shard(&self, label: &str, fingerprint: &str) -> bool {
+        matches!(&self.shards[..], [only] if only["shard"] == label && only["fingerprint"] == fingerprint)
+    }
+
     /// Whether nobody knows which units some shard had.
     pub fn has_unplanned_shard(&self) -> bool {
         self.shards.iter().any(|shard| shard["unplanned"] == true)

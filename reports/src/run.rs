@@ -93,12 +93,17 @@ impl Run {
                 });
                 self.advance(at);
             }
-            Record::Divided { unit, listed } => {
+            Record::Divided {
+                unit,
+                listed,
+                parameters,
+            } => {
                 let unit = self.unit(&unit);
                 unit.collected |= listed.is_none();
                 unit.details().division = Some(Division {
                     listed,
                     own: Tally::default(),
+                    parameters,
                 });
             }
             Record::Collected {

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::{Name, Table};
+
 /// Stands for a list of names, whatever their order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
@@ -35,10 +37,40 @@ impl Tally {
     }
 }
 
+/// The parameters of one function's tests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Parameters {
+    /// Stands for the values, whichever test has which.
+    values: Tally,
+    /// Stands for each test's name together with its value.
+    by_name: Tally,
+}
+
+impl Parameters {
+    /// Adds a test, and the digest of its `values`.
+    pub fn add(&mut self, name: &str, values: u32) {
+        self.values = self.values.plus(Tally::of([values.to_string()]));
+        self.by_name = self.by_name.plus(Tally::of([format!("{name} {values}")]));
+    }
+}
+
 /// What one part knows of how its unit was divided.
 #[derive(Debug)]
 pub(crate) struct Division {
     /// The whole unit's tests. `None` if it is a single test, which is left to the first part.
     pub listed: Option<Tally>,
     pub own: Tally,
+    /// By function.
+    pub parameters: Table<Parameters>,
+}
+
+impl Division {
+    /// A function that has the same values in both, but under other names. Values that differ
+    /// altogether prove nothing, since they may be random.
+    pub(crate) fn function_reordered_in(&self, other: &Self) -> Option<&Name> {
+        self.parameters.iter().find_map(|(function, own)| {
+            let theirs = other.parameters.get(function)?;
+            (own.values == theirs.values && own.by_name != theirs.by_name).then_some(function)
+        })
+    }
 }

@@ -11,11 +11,14 @@ use crate::attempts::TestState;
 use crate::record::{FORMAT, is_session, test_id};
 pub use crate::test_times::TestTimes;
 use crate::unit::UnitState;
-use crate::{Name, Run, Table, versioned};
+use crate::{Name, Outcome, Run, Table, versioned};
 
 pub const FILE: &str = "timings.json";
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_SECONDS: f64 = 1e9;
+/// Stands among a unit's tests for the slowest that did not pass, if that took at least so long.
+const WITHOUT_PASS: &str = "(did not pass)";
+const LEAST_SHARED_WORK: f64 = 0.5;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timings {
@@ -120,6 +123,8 @@ struct Update<'a> {
     run: &'a Run,
     earlier: Timings,
     narrowed: HashSet<&'a str>,
+    /// The run had a filter such as `-k`.
+    has_filter: bool,
     /// The units that either of them knows, sorted by name.
     units: Vec<(&'a str, Option<&'a UnitState>)>,
 }
@@ -149,6 +154,9 @@ impl<'a> Update<'a> {
                 .flat_map(|start| &start.narrowed)
                 .map(Name::as_str)
                 .collect(),
+            has_filter: starts()
+                .flat_map(|start| &start.identity)
+                .any(|identity| !identity.selection.is_empty()),
             units,
         }
     }
@@ -166,7 +174,7 @@ impl<'a> Update<'a> {
     fn unit_seconds(&self, name: &str, unit: Option<&UnitState>) -> Option<f64> {
         let earlier = self.earlier.units.get(name).copied();
         let measured = unit.and_then(|unit| self.run.seconds_of(unit)).map(rounded);
-        if self.narrowed.contains(name) {
+        if self.narrowed.contains(name) || unit.is_some_and(was_disturbed) {
             earlier.or(measured)
         } else {
             measured.or(earlier)
@@ -187,16 +195,56 @@ impl<'a> Update<'a> {
             let seconds = seconds_to_pass(test).or_else(|| earlier?.of(Some(test_name)))?;
             Some((test_name.clone(), seconds))
         });
-        // A test has vanished only if this run has seen the unit's whole list.
-        let may_be_elsewhere = self.narrowed.contains(name) || !unit.is_whole();
-        let unseen = earlier
-            .filter(|_| may_be_elsewhere)
+        let present: Table<f64> = present.chain(slowest_without_pass(unit)).collect();
+        let mut unseen: Vec<_> = earlier
             .into_iter()
             .flat_map(TestTimes::named)
-            .map(|(test_name, seconds)| (test_name.clone(), seconds));
-        let tests: Table<f64> = unseen.chain(present).collect();
+            .filter(|(test_name, _)| present.get(test_name).is_none())
+            .map(|(test_name, seconds)| (test_name.clone(), seconds))
+            .collect();
+        if !self.narrowed.contains(name) && unit.is_whole() && !unit.has_own_trouble() {
+            // They have vanished, unless a filter has left them out. Even then each new name takes
+            // an old one's place, or names that change in every run would pile up.
+            let is_new = |test_name| {
+                earlier
+                    .and_then(|times| times.of(Some(test_name)))
+                    .is_none()
+            };
+            let new = present.iter().filter(|(test_name, _)| is_new(test_name));
+            let kept = unseen.len().saturating_sub(new.count());
+            unseen.truncate(if self.has_filter { kept } else { 0 });
+        }
+        let tests = Table::union([&unseen.into_iter().collect(), &present]);
         (!tests.is_empty()).then_some(TestTimes::ByName(tests))
     }
+}
+
+/// Whether its time was spent on a hang, or cut short by trouble such as a failed import.
+fn was_disturbed(unit: &UnitState) -> bool {
+    unit.parts().any(|part| {
+        let mut tests = part.tests().map(|(_, test)| test).chain([&part.bare]);
+        let has_hung = |test: &TestState| test.samples.outcomes().any(|one| one == Outcome::Hang);
+        (part.collected && part.has_own_trouble()) || tests.any(has_hung)
+    })
+}
+
+/// A test that skips or fails may still have paid for work that others share, such as a fixture.
+fn slowest_without_pass(unit: &UnitState) -> Option<(Name, f64)> {
+    let tests = unit
+        .parts()
+        .flat_map(UnitState::tests)
+        .map(|(_, test)| test);
+    let ended_by_itself = |test: &&TestState| {
+        test.evidence()
+            .is_none_or(|evidence| evidence.ending.is_none())
+    };
+    let samples = tests
+        .filter(ended_by_itself)
+        .flat_map(|test| test.samples.all());
+    let others =
+        samples.filter(|sample| !sample.outcome.passed() && !sample.outcome.ends_process());
+    let slowest = others.map(|sample| sample.seconds).reduce(f64::max)?;
+    (slowest >= LEAST_SHARED_WORK).then(|| (WITHOUT_PASS.into(), rounded(slowest)))
 }
 
 /// Its slowest pass. The time to fail, to hang or to skip says nothing of what a pass needs.

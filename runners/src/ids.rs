@@ -123,6 +123,14 @@ impl TestName {
             .is_some_and(|rest| rest.is_empty() || rest.starts_with("::") || rest.starts_with('['))
     }
 
+    /// Without the number that tells it from another test of the same name.
+    pub fn unnumbered(&self) -> &str {
+        match self.rsplit_once(" #") {
+            Some((name, number)) if number.parse::<usize>().is_ok() => name,
+            _ => self,
+        }
+    }
+
     /// Numbers repeated names, so that each test has an id of its own.
     pub(crate) fn distinct(names: Vec<String>) -> Vec<Self> {
         let mut seen = HashSet::with_capacity(names.len());

@@ -80,6 +80,9 @@ pub enum Outlook {
 pub struct Traits {
     /// Only those that have any.
     pub of_tests: BTreeMap<TestName, TestTraits>,
+    /// In the order of the listing: a digest of each test's parameters, or 0. A name may stand for
+    /// other values in another process. Empty where that cannot be told.
+    pub values: Rc<[u32]>,
     /// Its tests build on each other, so processes must not share them out.
     pub is_indivisible: bool,
 }

@@ -25,6 +25,8 @@ pub fn merge(inputs: &[PathBuf], out: &Path) -> Result<Run> {
     };
     opening.into_folder()?.write_reports(&run)?;
     copy_logs(&run, &shards, out)?;
+    // What such parts did run is in the reports, which are not green.
+    run.check_that_parts_agree()?;
     Ok(run)
 }
 
@@ -40,7 +42,7 @@ fn write_journal(inputs: &[PathBuf], out: &Path, opening: &mut Opening) -> Resul
                 None => merged.add_missing_shard(number, &shards, &others)?,
             }
         }
-        run.check_that_parts_agree()
+        Ok(())
     })?;
     Ok((run, shards))
 }

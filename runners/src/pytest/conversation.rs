@@ -351,7 +351,12 @@ impl Conversation {
 
 fn take_collected(collected: Collected, events: &mut Vec<Event>) {
     let tests = TestName::distinct(collected.tests);
-    let traits = messages::traits_of(&tests, collected.traits, collected.has_prerequisites);
+    let traits = messages::traits_of(
+        &tests,
+        collected.traits,
+        collected.values,
+        collected.has_prerequisites,
+    );
     events.extend([
         Event::Met(collected.met),
         Event::Listed {

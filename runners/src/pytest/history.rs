@@ -1,6 +1,7 @@
 //! What has happened in a run so far, as far as a later process or the controller must know.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
 
 use shardwatch_reports::Outcome;
 
@@ -18,6 +19,8 @@ pub(super) struct History {
     pub refusal: Option<String>,
     /// By unit: pytest's id for it.
     modules: HashMap<UnitId, String>,
+    /// By unit: the digests of its planned tests' parameters.
+    pub planned_values: HashMap<UnitId, Rc<[u32]>>,
     /// For each unit whose tests depend on each other: those that ran and did not pass.
     unsuccessful: HashMap<UnitId, HashSet<String>>,
     has_lost_a_process: bool,

@@ -18,6 +18,33 @@ impl Collection {
         }
     }
 
+    /// Where a function has the values that it had in the `planned` listing, but under other ids,
+    /// pairs its tests by their values.
+    pub(super) fn follow_values(&mut self, planned: &[TestName], before: &[u32], now: &[u32]) {
+        if before.len() != planned.len() || now.len() != self.names.len() {
+            return;
+        }
+        let groups_now = by_function(&self.names);
+        for (function, mut old) in by_function(planned) {
+            let has_kept_its_value = |&old: &usize| {
+                let new = self.positions.get(&planned[old]);
+                new.is_some_and(|&new| before[old] == now[new])
+            };
+            if old.iter().all(has_kept_its_value) {
+                continue;
+            }
+            let mut new = groups_now.get(function).cloned().unwrap_or_default();
+            old.sort_by_key(|&old| before[old]);
+            new.sort_by_key(|&new| now[new]);
+            let old_values = old.iter().map(|&old| before[old]);
+            let can_tell_apart = before[old[0]] != before[old[old.len() - 1]];
+            if can_tell_apart && old_values.eq(new.iter().map(|&new| now[new])) {
+                let old_names = old.iter().map(|&old| planned[old].clone());
+                self.positions.extend(old_names.zip(new));
+            }
+        }
+    }
+
     /// Its tests that are none of the `planned`, in functions that have more than they had.
     pub(super) fn beyond(&self, planned: &[TestName]) -> Vec<TestName> {
         let before = by_function(planned);

@@ -170,6 +170,8 @@ pub(super) struct Collected {
     pub module: String,
     pub met: Vec<String>,
     pub traits: Vec<IndexedTraits>,
+    #[serde(default)]
+    pub values: Vec<u32>,
     pub has_prerequisites: bool,
 }
 
@@ -184,6 +186,7 @@ pub(super) struct IndexedTraits {
 pub(super) fn traits_of(
     names: &[TestName],
     traits: Vec<IndexedTraits>,
+    values: Vec<u32>,
     is_indivisible: bool,
 ) -> Traits {
     let named =
@@ -194,6 +197,7 @@ pub(super) fn traits_of(
          }| Some((names.get(index)?.clone(), TestTraits { markers, group }));
     Traits {
         of_tests: traits.into_iter().filter_map(named).collect(),
+        values: values.into(),
         is_indivisible,
     }
 }

@@ -62,6 +62,7 @@ const MODULES: &[(&str, &str)] = modules!(
     "terminal",
     "traits",
     "transcript",
+    "values",
     "visible_devices",
     "welcome",
     "whole_lane",

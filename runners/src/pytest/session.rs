@@ -227,7 +227,10 @@ impl<'a> PytestSession<'a> {
             } => {
                 self.tell_of_listing(tests, module.as_deref(), traits.is_indivisible);
                 let planned = self.known.as_deref().unwrap_or(tests);
-                let collection = Collection::new(planned, tests);
+                let mut collection = Collection::new(planned, tests);
+                if let Some(planned_values) = self.planned_values(&traits.values) {
+                    collection.follow_values(planned, &planned_values, &traits.values);
+                }
                 let unplanned = collection.beyond(planned);
                 self.collection = Some(collection);
                 if self.known.is_none() {
@@ -254,6 +257,17 @@ impl<'a> PytestSession<'a> {
             _ => {}
         }
         events.push(event);
+    }
+
+    /// Those of the listing that is the plan. If this one is, its `values` are kept for later ones.
+    fn planned_values(&self, values: &Rc<[u32]>) -> Option<Rc<[u32]>> {
+        let unit = self.unit.as_ref()?;
+        let by_unit = &mut self.run.history.borrow_mut().planned_values;
+        if self.known.is_some() {
+            return by_unit.get(unit).cloned();
+        }
+        by_unit.insert(unit.clone(), values.clone());
+        None
     }
 
     fn take_start(&mut self, events: &mut Vec<Event>) {

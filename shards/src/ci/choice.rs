@@ -69,6 +69,7 @@ impl Choice {
                 options,
                 folder,
                 results,
+                plan: &plan,
             };
             let Some(unfinished) = rerun.narrow(picks, units, &is_own, &mut notes)? else {
                 return Ok(None);

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
+use shardwatch_reports::record::test_id;
 use shardwatch_reports::text;
-use shardwatch_reports::timings::Timings;
+use shardwatch_reports::timings::{TestTimes, Timings};
 use shardwatch_runners::UnitId;
 use shardwatch_watchdog::Host;
 
@@ -41,6 +42,20 @@ fn warning(lane: &Lane, plan: &Plan, timings: &Timings, unit: &UnitId) -> Option
         1
     };
     let limit = lane.file_timeout_of(unit, &[]).as_secs_f64();
+    let tests = timings
+        .tests
+        .get(unit)
+        .into_iter()
+        .flat_map(TestTimes::named);
+    let longest_test = tests.max_by(|one, other| one.1.total_cmp(&other.1));
+    if let Some((name, seconds)) = longest_test.filter(|(_, seconds)| *seconds > limit) {
+        return Some(format!(
+            "{} alone takes about {}, which does not fit its file-timeout ({}); raise that",
+            text::one_line(&test_id(unit, Some(name))),
+            text::seconds(seconds),
+            text::seconds(limit),
+        ));
+    }
     if seconds / workers as f64 <= limit {
         return None;
     }

@@ -10,7 +10,10 @@ use shardwatch_runners::UnitId;
 
 use super::options::Options;
 use crate::config::Lane;
+use crate::plan::Plan;
 use crate::selection::{self, Pick};
+
+const REMEDY: &str = "give the first run's --shard and --timings, or neither";
 
 /// The earlier run that `--rerun` names.
 pub(super) struct Rerun<'a> {
@@ -18,11 +21,43 @@ pub(super) struct Rerun<'a> {
     pub options: &'a Options,
     pub folder: &'a Path,
     pub results: Results,
+    pub plan: &'a Plan,
 }
 
 impl Rerun<'_> {
     /// What is still to do of `wanted`. `None` if the earlier run was green.
     pub(super) fn narrow(
+        &self,
+        wanted: Vec<Pick>,
+        units: &[UnitId],
+        is_own: &HashSet<&str>,
+        notes: &mut Vec<Note>,
+    ) -> Result<Option<Vec<Pick>>> {
+        let picks = self.unfinished(wanted, units, is_own, notes)?;
+        self.check_parts(picks.as_deref().unwrap_or_default())?;
+        Ok(picks)
+    }
+
+    /// In another shard or plan, a part of a unit holds other tests than those that went wrong.
+    fn check_parts(&self, picks: &[Pick]) -> Result<()> {
+        let shard = self.options.shard;
+        let fingerprint = self.plan.fingerprint(&self.lane.name);
+        if !self.results.is_one_shard()
+            || self.results.is_of_shard(&shard.to_string(), &fingerprint)
+        {
+            return Ok(());
+        }
+        let is_divided = |pick: &&Pick| self.plan.part(&pick.unit, shard.number).is_some();
+        match picks.iter().find(is_divided) {
+            Some(pick) => bail!(
+                "{} is to be run again but shard {shard} has another part of it; {REMEDY}",
+                pick.unit
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn unfinished(
         &self,
         wanted: Vec<Pick>,
         units: &[UnitId],
@@ -91,7 +126,7 @@ impl Rerun<'_> {
             && let Some(stray) = picks.iter().find(|pick| !is_own.contains(&*pick.unit))
         {
             bail!(
-                "{} is to be run again but is not in shard {}; give the first run's --shard and --timings, or neither",
+                "{} is to be run again but is not in shard {}; {REMEDY}",
                 stray.unit,
                 self.options.shard
             );

@@ -161,6 +161,7 @@ fn assign(
             observer(Update::Record(Record::Divided {
                 unit: unit.to_string(),
                 listed: None,
+                parameters: Table::default(),
             }))?;
             continue;
         }

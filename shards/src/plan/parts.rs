@@ -27,7 +27,7 @@ pub(crate) struct Part {
     pub(super) position: usize,
 }
 
-/// Tests that stay together: a group's, or a single one.
+/// Tests that stay together: a group's, or those of one name, which machines may number otherwise.
 #[derive(Default)]
 struct Bundle<'a> {
     tests: Vec<&'a TestName>,
@@ -77,7 +77,7 @@ impl Part {
         for test in listed {
             let test_traits = traits.of_tests.get(test);
             let group = test_traits.and_then(|traits| traits.group.as_deref());
-            let name = group.map_or(BundleName::Test(test), BundleName::Group);
+            let name = group.map_or(BundleName::Test(test.unnumbered()), BundleName::Group);
             let bundle = bundles.entry(name).or_default();
             bundle.tests.push(test);
             let times = self.division.times.as_ref();

@@ -154,6 +154,15 @@ fn a_divided_unit_leaves_the_longest_of_four_shards_within_three_percent_of_a_pe
 }
 
 #[test]
+fn tests_of_one_name_stay_together_since_each_machine_may_number_them_otherwise() {
+    let plan = Plan::new(&["big".into()], 2, &Timings::default(), Heavy::Divide);
+    let tests = ["a", "a #2", "a #3", "b", "b #2", "c #x"].map(TestName::from);
+    let first = plan.part("big", 1).unwrap();
+    let first = first.tests(&tests, &Traits::default());
+    assert_eq!(first, tests[..3].iter().cloned().collect());
+}
+
+#[test]
 fn parts_hold_each_test_once_and_keep_groups_whole_in_whatever_order_machines_list_them() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);

@@ -1,10 +1,11 @@
 //! Takes in a unit's list of tests. The first listing is the plan, which later processes must match.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::anyhow;
 use shardwatch_reports::record::{NoteKind, Record};
-use shardwatch_reports::{Name, Outcome, Tally, text};
+use shardwatch_reports::{Name, Outcome, Parameters, Tally, text};
 use shardwatch_runners::{Subject, TestName, Traits};
 
 use super::pass::Owner;
@@ -78,9 +79,17 @@ impl Schedule<'_> {
             return;
         }
         let wanted = listed.iter().filter(|name| contents.wanted.includes(name));
+        let mut parameters: BTreeMap<Name, Parameters> = BTreeMap::new();
+        for (name, &values) in listed.iter().zip(contents.traits.values.iter()) {
+            if values != 0 {
+                let of_function = parameters.entry(name.function().into()).or_default();
+                of_function.add(name, values);
+            }
+        }
         self.record(Record::Divided {
             unit: owner.unit.to_string(),
             listed: Some(Tally::of(wanted)),
+            parameters: parameters.into_iter().collect(),
         });
         if contents.traits.is_indivisible {
             let text = format!(

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from . import filters, named, prerequisites, reports, traits
+from . import filters, named, prerequisites, reports, traits, values
 from .channel import Message, Wrapper
 from .collection import Tree, is_ignored, name_of
 from .conftests import SkippedFolders
@@ -84,6 +84,7 @@ class Files:
             "module": file.nodes[0].nodeid,
             "met": file.needs_met,
             "traits": traits.of_tests(self.items, self.settings.markers),
+            "values": values.digests(self.items),
             "has_prerequisites": prerequisites.are_declared(self.items),
         }
         # A skipped class leaves the file's other tests to speak for it.
