@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -83,10 +84,17 @@ def tinygrad(folder: Path) -> Race:
     """Files that need no device and no network. Some of them import PyTorch."""
     if "TINYGRAD" not in os.environ:
         sys.exit("set TINYGRAD to a checkout of tinygrad")
+    checkout = folder / "tinygrad"
+    shutil.copytree(os.environ["TINYGRAD"], checkout)
     files = (REPOSITORY / "bench/tinygrad.txt").read_text().split()
-    peer = ["env", "DEV=NULL", *PYTEST, "-q", "-n", "4", *files]
-    ours = [SHARDWATCH, "run", f"--out={folder}", "--", *peer]
-    return Race(ours, peer, Path(os.environ["TINYGRAD"]))
+    settings = f"include = {json.dumps(files)}\njobs = 4\nsplit-files = true"
+    ours = lane(checkout, f'{settings}\nenv = {{ DEV = "NULL" }}')
+    return Race(ours, ["env", "DEV=NULL", *PYTEST, "-q", "-n", "4", *files], checkout)
+
+
+def tinygrad_line(folder: Path) -> Race:
+    race = tinygrad(folder)
+    return Race([SHARDWATCH, "run", "--", *race.peer], race.peer, race.folder)
 
 
 def pytest_files(folder: Path) -> Race:
@@ -206,5 +214,6 @@ RACES = {
         traced_rust,
         traced_pytest,
         tinygrad,
+        tinygrad_line,
     )
 }
