@@ -1,4 +1,4 @@
-# Builds the wheel and the binary for a tag, and attaches them to a draft release. It publishes to no registry.
+# Builds each system's wheel and binary for a tag, and attaches them to a draft release. It publishes to no registry.
 name: Release
 
 on:
@@ -11,27 +11,46 @@ permissions:
 jobs:
   build:
     strategy:
+      fail-fast: false
       matrix:
-        runner: [ubuntu-latest, ubuntu-24.04-arm]
+        include:
+          # Linked against an old glibc and not statically, since the probes load the system's GPU drivers.
+          - {name: x86_64-linux, runner: ubuntu-latest, options: --zig --compatibility manylinux2014}
+          - {name: aarch64-linux, runner: ubuntu-24.04-arm, options: --zig --compatibility manylinux2014}
+          - {name: aarch64-macos, runner: macos-latest}
+          - {name: x86_64-windows, runner: windows-latest, suffix: .exe}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 30
+    defaults:
+      run:
+        shell: bash
+    env:
+      NAME: shardwatch-${{ matrix.name }}
+      SUFFIX: ${{ matrix.suffix }}
+      # So that it needs no Visual C++ runtime to be installed.
+      CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -Ctarget-feature=+crt-static
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      # Linked against an old glibc and not statically, since the probes load the system's GPU drivers.
-      - run: |
-          python3 -m venv "$RUNNER_TEMP/build"
-          "$RUNNER_TEMP/build/bin/pip" install 'maturin[zig]'
-          PATH="$RUNNER_TEMP/build/bin:$PATH" maturin build --release --locked --zig --compatibility manylinux2014 --out dist
-      - run: |
-          python3 -m venv "$RUNNER_TEMP/try"
-          "$RUNNER_TEMP/try/bin/pip" install dist/*.whl
-          "$RUNNER_TEMP/try/bin/shardwatch" --version
-          tar -czf "dist/shardwatch-$(uname -m)-linux.tar.gz" LICENSE -C "$RUNNER_TEMP/try/bin" shardwatch
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install 'maturin[zig]'
+      - run: maturin build --release --locked --out dist ${{ matrix.options }}
+      - name: Try the wheel, and take its binary
+        run: |
+          pip install dist/*.whl
+          shardwatch --version
+          mkdir "$NAME"
+          cp LICENSE "$(command -v "shardwatch$SUFFIX")" "$NAME"
+      - if: runner.os != 'Windows'
+        run: cd "$NAME" && tar -czf "../dist/$NAME.tar.gz" -- *
+      - if: runner.os == 'Windows'
+        run: cd "$NAME" && python -m zipfile --create "../dist/$NAME.zip" ./*
       - uses: actions/upload-artifact@v7
         with:
-          name: dist-${{ matrix.runner }}
+          name: dist-${{ matrix.name }}
           path: dist
 
   release:

@@ -10,13 +10,17 @@ use crate::library::{Library, call, text_in};
 use crate::pattern::{compare, pattern};
 
 /// The runtime's file has ROCm's major version, and its folder may be unknown to the loader.
-const FILES: [&str; 5] = [
-    "libamdhip64.so",
-    "libamdhip64.so.7",
-    "libamdhip64.so.6",
-    "libamdhip64.so.5",
-    "/opt/rocm/lib/libamdhip64.so",
-];
+const FILES: &[&str] = if cfg!(windows) {
+    &["amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"]
+} else {
+    &[
+        "libamdhip64.so",
+        "libamdhip64.so.7",
+        "libamdhip64.so.6",
+        "libamdhip64.so.5",
+        "/opt/rocm/lib/libamdhip64.so",
+    ]
+};
 const WORDS: usize = 4096;
 const BYTES: usize = WORDS * size_of::<u32>();
 // The directions of a copy.
@@ -53,7 +57,7 @@ pub(crate) fn prove(index: usize, seed: u32) -> Result<Device, Failure> {
 
 /// The runtime, and how many devices it has.
 fn initialise() -> Result<(Library, i32), Failure> {
-    let runtime = Library::load("HIP", &FILES, name_of_code)?;
+    let runtime = Library::load("HIP", FILES, name_of_code)?;
     let mut count = 0;
     // SAFETY: the signature is hip_runtime_api.h's, and the pointer is to a live integer.
     unsafe { call!(runtime, hipGetDeviceCount(&raw mut count => *mut i32)) }?;

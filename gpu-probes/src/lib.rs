@@ -11,6 +11,8 @@ mod code;
 mod cuda;
 mod hip;
 mod library;
+#[cfg(target_os = "macos")]
+mod metal;
 mod pattern;
 mod vulkan;
 
@@ -25,17 +27,26 @@ use serde::{Deserialize, Serialize};
 pub enum Api {
     Cuda,
     Hip,
+    Metal,
     Vulkan,
 }
 
 impl Api {
-    pub const ALL: [Self; 3] = [Self::Cuda, Self::Hip, Self::Vulkan];
+    pub const ALL: [Self; 4] = [Self::Cuda, Self::Hip, Self::Metal, Self::Vulkan];
+
+    /// Those that this system can have.
+    pub const HERE: &[Self] = if cfg!(target_os = "macos") {
+        &[Self::Metal, Self::Vulkan]
+    } else {
+        &[Self::Cuda, Self::Hip, Self::Vulkan]
+    };
 
     /// The devices that this process can see. There is at least one.
     pub fn list(self) -> Result<Vec<Device>, Failure> {
         let devices = match self {
             Self::Cuda => cuda::list(),
             Self::Hip => hip::list(),
+            Self::Metal => metal::list(),
             Self::Vulkan => vulkan::list(),
         }?;
         if devices.is_empty() {
@@ -50,8 +61,26 @@ impl Api {
         match self {
             Self::Cuda => cuda::prove(index, seed),
             Self::Hip => hip::prove(index, seed),
+            Self::Metal => metal::prove(index, seed),
             Self::Vulkan => vulkan::prove(index, seed),
         }
+    }
+}
+
+#[cfg(not(target_os = "macos"))]
+mod metal {
+    use super::{Device, Failure, Health};
+
+    pub(super) fn list() -> Result<Vec<Device>, Failure> {
+        Err(absent())
+    }
+
+    pub(super) fn prove(_index: usize, _seed: u32) -> Result<Device, Failure> {
+        Err(absent())
+    }
+
+    fn absent() -> Failure {
+        Failure::new(Health::Absent, "only macOS has Metal")
     }
 }
 
@@ -60,6 +89,7 @@ impl fmt::Display for Api {
         f.write_str(match self {
             Self::Cuda => "CUDA",
             Self::Hip => "HIP",
+            Self::Metal => "Metal",
             Self::Vulkan => "Vulkan",
         })
     }

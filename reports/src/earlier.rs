@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::moving::move_file;
 use crate::record::{Record, Start};
 use crate::{journal, junit, logs, other_shards, page, results, timings};
 
@@ -148,7 +149,7 @@ fn move_logs(from: &Path, to: &Path) -> io::Result<()> {
             let log = from.join(&name);
             if log.is_file() {
                 logs::create_folder_of(&to.join(&name))?;
-                fs::rename(&log, to.join(&name))?;
+                move_file(&log, &to.join(&name))?;
                 // This stops at the first folder that still holds something.
                 let _ = log
                     .ancestors()
@@ -165,7 +166,7 @@ fn move_logs(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 fn move_if_there(from: &Path, to: &Path) -> io::Result<()> {
-    ignore_absence(fs::rename(from, to))
+    ignore_absence(move_file(from, to))
 }
 
 fn ignore_absence(result: io::Result<()>) -> io::Result<()> {

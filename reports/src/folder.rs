@@ -10,11 +10,12 @@ use std::thread;
 use anyhow::{Context, Result, bail};
 use same_file::Handle;
 
+use crate::moving::move_file;
 use crate::{Run, ignored_folder, junit, logs, page, results, timings};
 
 pub struct Folder {
     path: PathBuf,
-    /// The folder itself, locked for as long as this process lives.
+    /// Locked for as long as this process lives.
     lock: Handle,
 }
 
@@ -23,7 +24,13 @@ impl Folder {
     pub fn claim(path: &Path) -> Result<Self> {
         let open = || {
             ignored_folder::create(path)?;
-            Handle::from_path(path)
+            if cfg!(windows) {
+                File::options()
+                    .create(true)
+                    .append(true)
+                    .open(lock_path(path))?;
+            }
+            Handle::from_path(lock_path(path))
         };
         let lock = open().with_context(|| format!("cannot write reports to {}", path.display()))?;
         // Network file systems that cannot lock a folder still get their reports.
@@ -41,7 +48,7 @@ impl Folder {
 
     /// Takes the folder that is at this path now, if the one that was claimed has been removed.
     pub(crate) fn claim_again(&mut self) -> Result<()> {
-        if !Handle::from_path(&self.path).is_ok_and(|present| present == self.lock) {
+        if !Handle::from_path(lock_path(&self.path)).is_ok_and(|present| present == self.lock) {
             *self = Self::claim(&self.path)?;
         }
         Ok(())
@@ -103,11 +110,20 @@ impl Folder {
             let mut out = BufWriter::with_capacity(1 << 16, File::create(&draft)?);
             write(&mut out)?;
             out.flush()?;
-            anyhow::Ok(fs::rename(&draft, &path)?)
+            anyhow::Ok(move_file(&draft, &path)?)
         };
         attempt()
             .inspect_err(|_| drop(fs::remove_file(&draft)))
             .with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// What is locked to claim `folder`. Windows cannot lock a folder itself.
+fn lock_path(folder: &Path) -> PathBuf {
+    if cfg!(windows) {
+        folder.join(".lock")
+    } else {
+        folder.to_owned()
     }
 }
 

@@ -15,6 +15,7 @@ mod junit;
 mod logs;
 pub mod markdown;
 pub mod merge;
+mod moving;
 pub mod opening;
 pub mod other_shards;
 mod outcome;

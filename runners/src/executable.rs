@@ -118,7 +118,7 @@ impl Executables {
         } else {
             words[last] = words[last].replace(
                 FILE,
-                &format!("{} {FILE}", text::shell_line(["sh", script])),
+                &format!("{} {FILE}", text::posix_words(["sh", script])),
             );
         }
         self.spec_of(&words, unit, setting)
@@ -128,7 +128,10 @@ impl Executables {
         let folder = self.suite.working_folder();
         let path = format!(
             "./{}",
-            files::relative(folder, self.suite.root.join(unit.path()).as_str())
+            files::relative(
+                folder,
+                files::on_disk(&self.suite.root, unit.path().as_str()).as_str()
+            )
         );
         setting.spec(words.iter().map(|word| word.replace(FILE, &path)), folder)
     }

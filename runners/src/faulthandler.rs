@@ -9,9 +9,11 @@ use std::time::Duration;
 use camino::Utf8Path;
 use regex::{Captures, Regex};
 use shardwatch_watchdog::{
-    CrashPipe, Frame, Process, ProcessId, Signal, Termination, Thread, catches_signal, clock,
-    parse_signal, signal_and_wake,
+    CrashPipe, Frame, Process, ProcessId, Signal, Termination, Thread, ask_for_python_stacks,
+    catches_signal, clock, parse_signal, signal_and_wake,
 };
+
+use crate::files;
 
 const POLL: Duration = Duration::from_millis(20);
 const POLLS: usize = 20;
@@ -19,7 +21,24 @@ const MOST_READ: u64 = 2 << 20;
 /// The first thing that `faulthandler` writes in a crash.
 const ANNOUNCEMENT: &str = "Fatal Python error: ";
 
-/// What `channel.py` writes before the folder of a further rank.
+/// What it writes on Windows in place of that, at an exception that may yet be dealt with.
+const EXCEPTION: &str = "Windows fatal exception: ";
+/// How C's `abort` and `raise` end a process on Windows.
+const ABORT_STATUS: i32 = 3;
+/// How each announcement of a crash goes on, and what it means.
+const CAUSES: [(&str, &str); 9] = [
+    ("Segmentation", "SIGSEGV"),
+    ("Aborted", "SIGABRT"),
+    ("Illegal", "SIGILL"),
+    ("Bus", "SIGBUS"),
+    ("Floating", "SIGFPE"),
+    ("access violation", "STATUS_ACCESS_VIOLATION"),
+    ("stack overflow", "STATUS_STACK_OVERFLOW"),
+    ("int divide by zero", "STATUS_INTEGER_DIVIDE_BY_ZERO"),
+    ("page error", "STATUS_IN_PAGE_ERROR"),
+];
+
+/// What `unix.py` writes before the folder of a further rank.
 const INVITATION: &str = "Listen also in ";
 
 /// A Python process that writes its stacks to `file` when it crashes or gets `signal`.
@@ -27,6 +46,8 @@ const INVITATION: &str = "Listen also in ";
 pub struct Dump {
     pub process: ProcessId,
     pub(crate) signal: i32,
+    /// The signal that has it break off a test.
+    pub(crate) interrupt: Option<i32>,
     pub(crate) file: Rc<File>,
 }
 
@@ -62,7 +83,7 @@ impl Dump {
     pub async fn request(&self, process: ProcessId) -> Vec<Thread> {
         let before = self.length();
         let mut seen = 0;
-        signal_and_wake(process, self.signal);
+        ask_for_python_stacks(process, self.signal);
         for _ in 0..POLLS {
             clock::sleep(POLL).await;
             let length = self.length();
@@ -73,10 +94,12 @@ impl Dump {
         parse(&self.read(before))
     }
 
-    /// Has a worker break off the test that it is stuck in. The plugin listens to the signal after
-    /// the one for its stacks.
-    pub fn interrupt(&self) {
-        signal_and_wake(self.process, self.signal + 1);
+    /// Has a worker break off the test that it is stuck in, and says whether it could be told to.
+    pub fn interrupt(&self) -> bool {
+        if let Some(signal) = self.interrupt {
+            signal_and_wake(self.process, signal);
+        }
+        self.interrupt.is_some()
     }
 
     /// The stacks when a fatal signal came.
@@ -99,30 +122,35 @@ impl Dump {
     /// the file are passed over.
     pub(crate) fn fatal_signal(&self, from: u64) -> Option<Signal> {
         let dump = self.fatal_dump(from);
-        let names = [
-            ("Segmentation", "SEGV"),
-            ("Aborted", "ABRT"),
-            ("Illegal", "ILL"),
-            ("Bus", "BUS"),
-            ("Floating", "FPE"),
-        ];
-        parse_signal(names.iter().find(|(start, _)| dump.starts_with(start))?.1)
+        parse_signal(CAUSES.iter().find(|(start, _)| dump.starts_with(start))?.1)
     }
 
     /// How it died, if a crash has begun after the first `from` bytes of the file.
     pub(crate) fn crash_since(&self, from: u64) -> Option<Termination> {
-        let has_crashed = self.read(from).contains(ANNOUNCEMENT);
-        has_crashed.then(|| {
-            self.fatal_signal(from)
-                .map_or(Termination::Lost, Termination::killed_by)
-        })
+        match self.fatal_signal(from) {
+            Some(signal) => Some(Termination::killed_by(signal)),
+            None => self
+                .read(from)
+                .contains(ANNOUNCEMENT)
+                .then_some(Termination::Lost),
+        }
+    }
+
+    /// The abort that looks like this plain exit, if it was one.
+    pub(crate) fn abort_behind(&self, termination: &Termination) -> Option<Termination> {
+        let may_be_one = cfg!(windows) && termination.code() == Some(ABORT_STATUS);
+        if may_be_one && self.read(0).contains(ANNOUNCEMENT) {
+            self.crash_since(0)
+        } else {
+            None
+        }
     }
 
     fn fatal_dump(&self, from: u64) -> String {
         let text = self.read(self.length().saturating_sub(MOST_READ).max(from));
-        text.rsplit_once(ANNOUNCEMENT)
-            .map(|(_, dump)| dump.to_owned())
-            .unwrap_or_default()
+        let after = |mark: &str| Some(text.rfind(mark)? + mark.len());
+        let start = after(ANNOUNCEMENT).max(after(EXCEPTION));
+        start.map_or(String::new(), |start| text[start..].to_owned())
     }
 
     pub(crate) fn length(&self) -> u64 {
@@ -161,7 +189,7 @@ fn parse(dump: &str) -> Vec<Thread> {
         } else if let (Some(found), Some(thread)) = (FRAME.captures(line), threads.last_mut()) {
             thread.frames.push(Frame {
                 function: unescape(&found[3]),
-                file: unescape(&found[1]),
+                file: files::with_slashes(&unescape(&found[1])),
                 line: found[2].parse().ok(),
                 ..Frame::default()
             });
@@ -171,10 +199,11 @@ fn parse(dump: &str) -> Vec<Thread> {
     threads
 }
 
-/// The dump is ASCII, with other characters as `\xfc` or `\u4e2d`.
+/// The dump is ASCII, with other characters as `\xfc` or `\u4e2d`. A backslash stands for itself
+/// too, as in `build\x64`.
 fn unescape(text: &str) -> String {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})").expect("a fixed pattern")
+        Regex::new(r"\\(?:x[0189a-f][0-9a-f]|u[0-9a-f]{4}|U[0-9a-f]{8})").expect("a fixed pattern")
     });
     let character = |found: &Captures<'_>| {
         u32::from_str_radix(&found[0][2..], 16)

@@ -1,7 +1,8 @@
 //! Finds the files that a suite's patterns match.
 
+use std::env::consts::EXE_SUFFIX;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path};
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -37,13 +38,18 @@ pub struct Found {
 pub fn search(root: &Utf8Path, pattern: &str) -> Result<Found> {
     let mut pattern = relative(root, pattern);
     let mut found = Found::default();
-    if root.join(&pattern).is_file() {
-        found.files.push(pattern);
+    if on_disk(root, &pattern).is_file() {
+        found.files.push(without_program_suffix(root, pattern));
         return Ok(found);
     } else if root.join(&pattern).is_dir() {
         pattern = relative(root, &format!("{}/**", globset::escape(&pattern)));
     }
     let matcher = glob(&pattern)?.compile_matcher();
+    let is_match = |path: &Path| {
+        let bare = path.to_str().and_then(|path| path.strip_suffix(EXE_SUFFIX));
+        matcher.is_match(path)
+            || bare.is_some_and(|bare| Path::new(bare) != path && matcher.is_match(bare))
+    };
     let base = base_folder(root, &pattern);
     let start = root.join(&base);
     if !start.is_dir() {
@@ -75,8 +81,10 @@ pub fn search(root: &Utf8Path, pattern: &str) -> Result<Found> {
         match entry {
             Ok(entry) => {
                 let path = from_root(entry.path());
-                if entry.file_type().is_file() && matcher.is_match(&path) {
-                    found.files.push(unit_name(&path)?);
+                if entry.file_type().is_file() && is_match(&path) {
+                    found
+                        .files
+                        .push(without_program_suffix(root, unit_name(&path)?));
                 }
             }
             // What a link back to a folder above holds is found there.
@@ -84,7 +92,7 @@ pub fn search(root: &Utf8Path, pattern: &str) -> Result<Found> {
             Err(error) => {
                 let place = error.path().unwrap_or(start.as_ref());
                 let path = from_root(place);
-                let shown = path.to_string_lossy().into_owned();
+                let shown = with_slashes(&path.to_string_lossy());
                 let is_dead_link = place.is_symlink() && !place.exists();
                 let may_hold_tests = error.depth() < depth;
                 let cause = error.io_error();
@@ -114,14 +122,42 @@ pub fn search(root: &Utf8Path, pattern: &str) -> Result<Found> {
 
 fn unit_name(path: &Path) -> Result<String> {
     let name = path.to_str().filter(|name| !name.contains(['\n', '\r']));
-    Ok(name
-        .with_context(|| format!("the name {path:?} is not one line of UTF-8; rename the file"))?
-        .to_owned())
+    let name = name
+        .with_context(|| format!("the name {path:?} is not one line of UTF-8; rename the file"))?;
+    Ok(with_slashes(name))
+}
+
+/// The path with `/` between its parts, which every system reads.
+pub fn with_slashes(path: &str) -> String {
+    path.replace(MAIN_SEPARATOR, "/")
+}
+
+/// A program's unit has no `.exe`, so that it has one name on every system.
+pub fn without_program_suffix(root: &Utf8Path, name: String) -> String {
+    match name.strip_suffix(EXE_SUFFIX) {
+        Some(bare) if bare != name && !root.join(bare).is_file() => bare.into(),
+        _ => name,
+    }
+}
+
+/// What the file of the unit called `name` has after that name: `.exe`, or nothing.
+pub(crate) fn program_suffix(root: &Utf8Path, name: &str) -> &'static str {
+    let has_suffix = || root.join(format!("{name}{EXE_SUFFIX}")).is_file();
+    if cfg!(windows) && !root.join(name).is_file() && has_suffix() {
+        EXE_SUFFIX
+    } else {
+        ""
+    }
+}
+
+/// The file of the unit called `name`.
+pub fn on_disk(root: &Utf8Path, name: &str) -> Utf8PathBuf {
+    root.join(format!("{name}{}", program_suffix(root, name)))
 }
 
 /// Whether the pattern is a file's own name.
 pub(crate) fn names_a_file(root: &Utf8Path, pattern: &str) -> bool {
-    root.join(relative(root, pattern)).is_file()
+    on_disk(root, &relative(root, pattern)).is_file()
 }
 
 /// Whether it is a hidden file, a virtual environment or build output. These are entered only by a
@@ -161,7 +197,7 @@ pub fn relative(root: &Utf8Path, typed: &str) -> String {
     let through_link = || {
         let alias = path
             .ancestors()
-            .find(|above| above.canonicalize().is_ok_and(|real| real == root))?;
+            .find(|above| same_file::is_same_file(above, root).unwrap_or(false))?;
         Some(path.strip_prefix(alias).ok()?.to_owned())
     };
     let inside = path
@@ -169,8 +205,12 @@ pub fn relative(root: &Utf8Path, typed: &str) -> String {
         .ok()
         .map(Utf8Path::to_owned)
         .or_else(through_link);
-    let relative = inside.or_else(|| pathdiff::diff_utf8_paths(&path, root));
-    clean(&relative.unwrap_or(path)).into_string()
+    let is_on_the_same_drive = path.components().next() == root.components().next();
+    let relative = match inside {
+        None if is_on_the_same_drive => pathdiff::diff_utf8_paths(&path, root),
+        other => other,
+    };
+    with_slashes(clean(&relative.unwrap_or(path)).as_str())
 }
 
 /// The path without `.` and `..`, as far as its text allows.
@@ -201,13 +241,17 @@ pub(crate) fn matcher(root: &Utf8Path, pattern: &str) -> Result<impl Fn(&str) ->
     } else {
         Some(glob(&pattern)?.compile_matcher())
     };
-    Ok(move |unit: &str| {
+    let root = root.to_owned();
+    let matches = move |unit: &str| {
         literal
             .as_ref()
             .is_some_and(|path| path == "." || Utf8Path::new(unit).starts_with(path))
             || wildcards
                 .as_ref()
                 .is_some_and(|wildcards| wildcards.is_match(unit))
+    };
+    Ok(move |unit: &str| {
+        matches(unit) || matches(&format!("{unit}{}", program_suffix(&root, unit)))
     })
 }
 
@@ -237,8 +281,10 @@ impl Exclusions {
 
     /// Whether the unit is excluded. Excluding a folder excludes all that is in it.
     pub fn covers(&self, unit: &str) -> bool {
-        Path::new(unit)
-            .ancestors()
-            .any(|path| !path.as_os_str().is_empty() && self.0.is_match(path))
+        let is_excluded_program = cfg!(windows) && self.0.is_match(format!("{unit}{EXE_SUFFIX}"));
+        is_excluded_program
+            || Path::new(unit)
+                .ancestors()
+                .any(|path| !path.as_os_str().is_empty() && self.0.is_match(path))
     }
 }

@@ -250,11 +250,11 @@ impl RequestSize {
         bytes_per_name: 0,
     };
 
-    /// A command line may hold no more than 128 KiB on some systems. Each word also takes a
-    /// pointer and a NUL.
+    /// A command line may hold no more than 128 KiB on some systems, and 8 KiB on Windows behind a batch file. Each
+    /// word also takes a pointer and a NUL, or quotation marks.
     pub const COMMAND_LINE: Self = Self {
         tests: usize::MAX,
-        bytes: 64 << 10,
+        bytes: if cfg!(windows) { 6 << 10 } else { 64 << 10 },
         bytes_per_name: 9,
     };
 }

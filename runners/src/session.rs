@@ -15,6 +15,7 @@ use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{Capture, ProcessId, Spec, Termination, TreeEvent};
 
 use crate::faulthandler::Dump;
+use crate::files;
 use crate::ids::{Subject, TestName, UnitId};
 use crate::report::{Problem, Report};
 use crate::ties::{Place, Pools};
@@ -267,7 +268,7 @@ pub enum Absence {
 impl Absence {
     /// Checks that the unit's file is still there.
     pub(crate) fn of_file(root: &Utf8Path, unit: &UnitId) -> Option<Self> {
-        let path = root.join(unit.path());
+        let path = files::on_disk(root, unit.path().as_str());
         let error = path.metadata().err()?;
         Some(Self::Missing(match error.kind() {
             std::io::ErrorKind::NotFound if path.is_symlink() => "it is a link to nothing".into(),

@@ -7,6 +7,7 @@ use regex::Regex;
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 
+use crate::files;
 use crate::ids::UnitId;
 use crate::report::{Cause, Problem};
 
@@ -27,7 +28,8 @@ pub(crate) fn failure(output: &str, unit: &UnitId, otherwise: impl FnOnce() -> S
             .then(|| PANIC.captures(line))
             .flatten()
         {
-            let in_unit = unit.ends_with(&place["file"]) || place["file"].ends_with(unit.as_str());
+            let file = files::with_slashes(&place["file"]);
+            let in_unit = unit.ends_with(&file) || file.ends_with(unit.as_str());
             problem.line = place["line"]
                 .parse()
                 .ok()

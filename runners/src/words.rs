@@ -56,7 +56,13 @@ pub(crate) fn values(words: &[String], names: &[&str], kind: Value) -> Vec<Strin
 
 /// The name of the program that `word` would start.
 pub(crate) fn program_name(word: &str) -> &str {
-    Utf8Path::new(word).file_name().unwrap_or(word)
+    let path = Utf8Path::new(word);
+    let is_suffix = |end: &str| ["exe", "bat", "cmd"].contains(&&*end.to_lowercase());
+    if cfg!(windows) && path.extension().is_some_and(is_suffix) {
+        path.file_stem().unwrap_or(word)
+    } else {
+        path.file_name().unwrap_or(word)
+    }
 }
 
 #[cfg(test)]

@@ -120,7 +120,7 @@ pub(crate) fn typed(
         let stray = UnitId::from(path.as_str());
         let may_be_stray = lane.line.is_some()
             && lane.framework.has_warm_workers()
-            && lane.root().join(&path).is_file();
+            && files::on_disk(lane.root(), &path).is_file();
         let named = by_name
             .get(path.as_str())
             .cloned()
@@ -175,7 +175,8 @@ pub(crate) fn unit_of(lane: &Lane, folder: &Utf8Path, typed: &str) -> String {
     if !lane.has_files() {
         return typed.into();
     }
-    files::relative(lane.root(), folder.join(typed).as_str())
+    let path = files::relative(lane.root(), folder.join(typed).as_str());
+    files::without_program_suffix(lane.root(), path)
 }
 
 /// What was red or did not run in `earlier`. With `everything`, each of its units as a whole.

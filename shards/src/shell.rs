@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use shardwatch_reports::record::test_id;
-pub use shardwatch_reports::text::shell_line as line;
+pub use shardwatch_reports::text::{shell_command as line, shell_words as words};
 use shardwatch_runners::{TestName, files};
 
 use crate::config::Lane;
@@ -14,12 +14,15 @@ const LONGEST_NAME: usize = 500;
 pub fn path_from(folder: impl AsRef<Path>, path: impl AsRef<Path>) -> String {
     let folder = folder.as_ref();
     let path = path.as_ref();
-    let near = pathdiff::diff_paths(folder.join(path), folder)
+    let whole = folder.join(path);
+    let is_on_the_same_drive = whole.components().next() == folder.components().next();
+    let near = pathdiff::diff_paths(whole, folder)
+        .filter(|_| is_on_the_same_drive)
         .filter(|near| path.is_relative() || !near.starts_with("../../.."));
     match near.as_deref().unwrap_or(path).to_string_lossy() {
         text if text.is_empty() => ".".into(),
-        text if text.starts_with('-') => format!("./{text}"),
-        text => text.into(),
+        text if text.starts_with('-') => format!("./{}", files::with_slashes(&text)),
+        text => files::with_slashes(&text),
     }
 }
 

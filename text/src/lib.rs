@@ -2,12 +2,13 @@
 //!
 //! This crate is internal to shardwatch and has no stable interface.
 
+mod powershell;
 mod shell;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-pub use shell::shell_line;
+pub use shell::{posix_words, shell_command, shell_command_with, shell_words};
 
 /// Output as a person would see it: colours removed, and other control characters spelled out.
 pub fn plain(text: &str) -> Cow<'_, str> {

@@ -1,7 +1,42 @@
-//! Quotes words for a shell.
+//! Quotes words for the shell that a person on this system types in: PowerShell on Windows, and
+//! elsewhere one like `sh`.
 
-/// One line in which each word stays one word, whatever it holds.
-pub fn shell_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+use crate::powershell;
+
+/// A part of a line, in which each word stays one word, whatever it holds.
+pub fn shell_words(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    if cfg!(windows) {
+        powershell::words(words)
+    } else {
+        posix_words(words)
+    }
+}
+
+/// A whole line, whose first word is the program.
+pub fn shell_command(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    shell_command_with(&[], words)
+}
+
+/// As `shell_command`, with these `variables` set for it.
+pub fn shell_command_with(
+    variables: &[(String, String)],
+    words: impl IntoIterator<Item = impl AsRef<str>>,
+) -> String {
+    if cfg!(windows) {
+        return powershell::command(variables, words);
+    }
+    let command = posix_words(words);
+    if variables.is_empty() {
+        return command;
+    }
+    let assignments = variables
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"));
+    format!("env {} {command}", posix_words(assignments))
+}
+
+/// As `shell_words`, for `sh` on any system.
+pub fn posix_words(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     words
         .into_iter()
         .map(|word| quote(word.as_ref()))

@@ -18,6 +18,6 @@ pub use frame::Frame;
 pub use machine::Registers;
 pub use memory::Memory;
 pub use module::{Traits, traits_of};
-pub use names::Detail;
+pub use names::{Detail, readable_name};
 pub use space::{AddressSpace, Mapping, Modules, Source};
 pub use walk::Trace;

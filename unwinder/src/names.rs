@@ -92,6 +92,15 @@ fn with_lines(outer: &Frame, place: &Place<'_>) -> Option<Vec<Frame>> {
     Some(frames)
 }
 
+/// A name from another tool, which may have left it mangled.
+pub fn readable_name(name: &str) -> String {
+    if name.starts_with("_R") || name.starts_with("_Z") {
+        demangle(name)
+    } else {
+        name[..name.floor_char_boundary(LONGEST_NAME)].to_owned()
+    }
+}
+
 /// The name as the source has it, without parameters, hashes or the suffix of a compiler's copy.
 fn demangle(symbol: &str) -> String {
     let original = symbol

@@ -1,6 +1,7 @@
 //! Gets from outside debuggers what our own unwinder could not: Python's frames in a process that
 //! runs no plugin of ours, and native stacks where the keeper was refused.
 
+use std::env::consts::EXE_SUFFIX;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -64,8 +65,9 @@ const DEBUGGERS: [Debugger; 3] = [
 const FOR_PYTHON: [usize; 1] = [0];
 const FOR_NATIVE_CODE: [usize; 2] = [1, 2];
 
+/// These debuggers read only what Linux has.
 fn lacks_native_stacks(process: &Process) -> bool {
-    matches!(process.stacks, Some(Err(_)))
+    cfg!(target_os = "linux") && matches!(process.stacks, Some(Err(_)))
 }
 
 fn lacks_python_stacks(process: &Process) -> bool {
@@ -142,7 +144,7 @@ fn locate(program: &str) -> Option<PathBuf> {
     let beside = || {
         std::env::current_exe()
             .ok()
-            .map(|own| own.with_file_name(program))
+            .map(|own| own.with_file_name(format!("{program}{EXE_SUFFIX}")))
             .filter(|path| path.is_file())
     };
     which::which(program).ok().or_else(beside)

@@ -11,8 +11,8 @@ use tokio::sync::oneshot;
 use crate::clock::{self, Instant};
 use crate::spec::Spec;
 use crate::stop::{Deadline, Interrupted, Reason, Stop};
-use crate::sys::{self, Keepers, SignalRequest, Signals, Tree};
-use crate::termination::Signal;
+use crate::sys::{self, Keepers, Signals, Tree};
+use crate::termination::{Signal, SignalRequest};
 
 /// `timeout` and some CI hosts signal a process and then its group. That is one request, not two.
 const ECHO: Duration = Duration::from_millis(50);
@@ -21,7 +21,7 @@ const ECHO: Duration = Duration::from_millis(50);
 pub struct Host {
     // Declared before the runtime, since keepers' sockets are registered with it.
     keepers: Keepers,
-    /// Set by the first INT, TERM or HUP.
+    /// Set by the first INT, TERM or HUP, or by what Windows has in their place.
     pub cancelled: Stop,
     /// When the invocation began.
     pub began: Instant,

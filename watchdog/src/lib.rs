@@ -13,7 +13,9 @@ mod helper;
 mod host;
 mod limits;
 mod lines;
+mod nt_status;
 mod process;
+mod signal_names;
 mod spec;
 mod stack;
 mod stop;
@@ -28,12 +30,13 @@ pub use host::{Host, on_a_thread};
 pub use limits::{Breach, Limits, Meter};
 pub use lines::Lines;
 pub use process::{Leftovers, Process, ProcessId};
+pub use signal_names::parse_signal;
 pub use spec::{Channel, CrashPipe, Spec};
 pub use stack::{Fault, Frame, NativeStacks, Thread};
 pub use stop::{Deadline, Interrupted, Reason, Stop};
 pub use sys::{
-    OomKills, Role, Tree, catches_signal, host_name, is_alive, is_lack_of_room, kill, named_pipe,
-    own_program, parse_signal, play_role, shell_line, signal_and_wake, with_descendants,
+    OomKills, RequestPipe, Role, Tree, ask_for_python_stacks, catches_signal, host_name, is_alive,
+    is_lack_of_room, kill, own_program, play_role, shell_line, signal_and_wake, with_descendants,
 };
 pub use termination::{Signal, Termination};
 pub use tree_event::{Tracing, TreeEvent};

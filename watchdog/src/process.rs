@@ -19,6 +19,24 @@ pub(crate) const CLEANER_MARK: &str = ".resource_tracker import main";
 #[serde(transparent)]
 pub struct ProcessId(pub(crate) i32);
 
+impl ProcessId {
+    /// It and everything below it, parents first. `parents` has each process with its parent.
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) fn with_descendants_among(self, parents: &[(Self, Self)]) -> Vec<Self> {
+        let mut found = vec![self];
+        let mut next = 0;
+        while let Some(&above) = found.get(next) {
+            for &(child, parent) in parents {
+                if parent == above && !found.contains(&child) {
+                    found.push(child);
+                }
+            }
+            next += 1;
+        }
+        found
+    }
+}
+
 impl fmt::Display for ProcessId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -32,7 +50,7 @@ pub struct Process {
     pub(crate) command: String,
     /// Its number under a launcher such as `mpiexec`, or that of the process that started it.
     pub rank: Option<usize>,
-    /// Such as `sleeping`.
+    /// Such as `sleeping`. Empty where the system does not say.
     pub(crate) state: &'static str,
     /// Whether the state alone explains a hang.
     pub is_held: bool,
@@ -105,7 +123,7 @@ impl Process {
     }
 
     pub fn is_main_thread(&self, thread: &Thread) -> bool {
-        thread.id == Some(self.id.0)
+        thread.is_first || thread.id == Some(self.id.0)
     }
 
     /// The thread's place among the busy ones, from 0 for the busiest.
@@ -152,12 +170,33 @@ impl Process {
             Some(channel) => format!("{} in {channel}", self.state),
             None => self.state.to_owned(),
         };
-        match self.cores {
-            Some(cores) if self.is_busy() => format!("busy ({cores:.1} cores), {state}"),
-            Some(_) => format!("idle, {state}"),
-            None => state,
+        let load = match self.cores {
+            Some(cores) if self.is_busy() => format!("busy ({cores:.1} cores)"),
+            Some(_) => "idle".into(),
+            None => String::new(),
+        };
+        match (load.is_empty(), state.is_empty()) {
+            (true, true) => "alive".into(),
+            (true, false) => state,
+            (false, true) => load,
+            (false, false) => format!("{load}, {state}"),
         }
     }
+}
+
+/// The number that a launcher such as `mpiexec` has put among a process's `variables`.
+#[cfg(unix)]
+pub(crate) fn rank_among(variables: &[String]) -> Option<usize> {
+    let value_of = |start| {
+        variables
+            .iter()
+            .find_map(|variable| variable.strip_prefix(start))
+    };
+    ["OMPI_COMM_WORLD_RANK=", "PMI_RANK=", "RANK="]
+        .into_iter()
+        .find_map(value_of)?
+        .parse()
+        .ok()
 }
 
 /// Descriptions of the processes that were left when a tree was ended.

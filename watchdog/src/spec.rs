@@ -6,6 +6,12 @@ use anyhow::{Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
+const PATH_SEPARATOR: (&str, &str) = if cfg!(windows) {
+    (";", "semicolon")
+} else {
+    (":", "colon")
+};
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
     /// The program, then its arguments.
@@ -19,7 +25,7 @@ pub struct Spec {
     pub channel: Channel,
     /// How long the stacks of a crash may take. With `None`, none are taken.
     pub crash_stacks: Option<Duration>,
-    /// Without one, the command is traced for those stacks.
+    /// Only Linux makes it. Without one, the command is traced for those stacks.
     pub crash_pipe: Option<CrashPipe>,
 }
 
@@ -37,7 +43,8 @@ pub struct CrashPipe {
     pub invitation: String,
 }
 
-/// Where a process sends what is meant for us, apart from its output.
+/// Where a process sends what is meant for us, apart from its output. On Windows a plain file
+/// stands in for each named pipe.
 #[derive(Clone, Debug, Default)]
 pub enum Channel {
     #[default]
@@ -88,10 +95,11 @@ impl Spec {
     /// Puts `folders` at the front of a search path such as `PYTHONPATH`.
     pub fn prepend(self, name: &str, folders: impl IntoIterator<Item = String>) -> Result<Self> {
         let mut folders: Vec<_> = folders.into_iter().collect();
+        let (separator, its_name) = PATH_SEPARATOR;
         for folder in &folders {
             ensure!(
-                !folder.contains(':'),
-                "{folder} cannot be put on {name}, since it has a colon"
+                !folder.contains(separator),
+                "{folder} cannot be put on {name}, since it has a {its_name}"
             );
         }
         match (self.lookup(name), std::env::var_os(name)) {
@@ -99,12 +107,13 @@ impl Spec {
             (None, Some(old)) => bail!("{name} is {old:?}, which is not UTF-8"),
             _ => {}
         }
-        Ok(self.env(name, folders.join(":")))
+        Ok(self.env(name, folders.join(separator)))
     }
 
     /// The value that the command would see.
     pub fn lookup(&self, name: &str) -> Option<String> {
-        match self.env.iter().rfind(|(key, _)| key == name) {
+        let is_it = |key: &str| key == name || (cfg!(windows) && key.eq_ignore_ascii_case(name));
+        match self.env.iter().rfind(|(key, _)| is_it(key)) {
             Some((_, value)) => Some(value.clone()),
             None => std::env::var(name).ok(),
         }

@@ -19,12 +19,15 @@ pub struct Thread {
     pub title: String,
     /// The kernel's id, where that is known.
     pub id: Option<i32>,
+    /// It is its process's first. On Linux the id says so, and this is not set.
+    pub is_first: bool,
     /// Innermost first.
     pub frames: Vec<Frame>,
     /// It is in a wait in the kernel that nothing can interrupt.
     pub is_held: bool,
     /// For a native thread, the part of its stack that is in use. For one of Python's, its
-    /// `pthread_t`, which lies at the end of that part unless it is the first thread.
+    /// `pthread_t`, which lies at the end of that part unless it is the first thread. On Windows,
+    /// where Python knows a thread by its id, both start at that.
     pub memory: std::ops::Range<u64>,
 }
 

@@ -4,6 +4,15 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::nt_status;
+
+/// Linux's signals, from number 1. Windows has none, and so borrows these numbers.
+pub(crate) const LINUX_SIGNALS: [&str; 31] = [
+    "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+    "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
+    "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
+];
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Termination {
     /// With a status of its own choice.
@@ -23,14 +32,39 @@ pub enum Termination {
     Lost,
 }
 
-/// Made by `parse_signal`, or by the system.
+/// What a process can die of: a signal or, on Windows, an exception. Made by `parse_signal`, or by
+/// the system.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Signal {
     pub(crate) number: i32,
     pub(crate) name: String,
 }
 
+/// What a signal asks of us.
+#[derive(Clone)]
+pub(crate) enum SignalRequest {
+    Cancel(Signal),
+    /// Ctrl-Z.
+    #[cfg_attr(windows, allow(dead_code))]
+    Pause,
+}
+
 impl Signal {
+    /// The exception of Windows that has this NTSTATUS, unless that is a plain exit status.
+    pub(crate) fn of_nt_status(status: u32) -> Option<Self> {
+        Some(Self {
+            number: status.cast_signed(),
+            name: nt_status::name(status)?,
+        })
+    }
+
+    /// Whether a death by this is what a rule means that names `wanted`. A signal also stands for
+    /// the exceptions that Windows has in its place.
+    pub fn is_meant_by(&self, wanted: &Self) -> bool {
+        let kin = nt_status::signal_for(self.number.cast_unsigned());
+        self.name == wanted.name || kin == Some(&wanted.name)
+    }
+
     /// The status with which a shell reports a death by this signal.
     pub fn shell_status(&self) -> u8 {
         128 + self.number as u8
@@ -44,6 +78,15 @@ impl Termination {
         Self::Killed {
             signal,
             shell_status: None,
+        }
+    }
+
+    pub(crate) fn not_started(program: &str, error: &str, had_no_room: bool) -> Self {
+        let message = format!("cannot run `{program}`: {error}");
+        if had_no_room {
+            Self::NoRoom(message)
+        } else {
+            Self::NotStarted(message)
         }
     }
 

@@ -261,7 +261,7 @@ pub(crate) enum FailOn {
 
 #[derive(Args)]
 pub(crate) struct Probe {
-    /// Use this lane's probe and devices [default: the only lane's, or else CUDA and Vulkan]
+    /// Use this lane's probe and devices [default: the only lane's, or else each built-in probe]
     #[arg(long, value_name = "L")]
     pub lane: Option<String>,
     /// Print JSON

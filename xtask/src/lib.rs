@@ -18,6 +18,7 @@ mod status;
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
+use std::thread::JoinHandle;
 
 use anyhow::{Context as _, Result};
 use clap::Parser;
@@ -28,14 +29,34 @@ use crate::console::Console;
 use crate::context::Context;
 use crate::status::Status;
 
+const STACK_BYTES: usize = 8 << 20;
+
 /// Runs the command line `args`, whose first item is the program's name, and returns its exit
 /// status.
 ///
 /// shardwatch starts the calling program again, with its original arguments, for each keeper and
 /// probe. So the way from the program's start to this call must have no effect that should happen
-/// only once. The process becomes a child subreaper, and its handling of SIGINT, SIGTERM, SIGHUP
-/// and SIGTSTP stays replaced after the call. It must not be called from within an async runtime.
+/// only once. The process's handling of SIGINT, SIGTERM, SIGHUP and SIGTSTP, or of Ctrl-C, stays
+/// replaced after the call, and on Linux it becomes a child subreaper. It must
+/// not be called from within an async runtime.
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+    let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+    if !cfg!(windows) {
+        return start(&args);
+    }
+    // Windows gives a program's first thread an eighth of the stack that other systems do.
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+    match thread.spawn(move || start(&args)).map(JoinHandle::join) {
+        Ok(Ok(status)) => status,
+        Ok(Err(panic)) => std::panic::resume_unwind(panic),
+        Err(error) => {
+            let _ = writeln!(std::io::stderr(), "error: cannot start a thread: {error}");
+            ExitCode::from(Status::Usage.code())
+        }
+    }
+}
+
+fn start(args: &[OsString]) -> ExitCode {
     let helper_status = play_role().and_then(|role| match role {
         Role::Played(status) => Some(status),
         Role::Task(task) => probe::serve(&task),
@@ -44,8 +65,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
         // The caller's code after this call is meant for the real run.
         std::process::exit(status);
     }
-    let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
-    let command = match cli::Cli::try_parse_from(&args) {
+    let command = match cli::Cli::try_parse_from(args) {
         Ok(cli) => cli.command,
         Err(error) => {
             let _ = error.print();

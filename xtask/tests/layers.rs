@@ -87,10 +87,10 @@ fn no_two_modules_import_each_other() {
 }
 
 #[test]
-fn only_the_system_layer_names_unix() {
+fn only_the_system_layer_names_a_system() {
     for name in CRATES {
-        let unix = r"\b(nix|libc|procfs)::|os::(unix|fd)";
-        assert_never_named(&format!("{name}/src"), unix, Some("watchdog/src/sys"));
+        let system = r"\b(nix|libc|procfs|windows_sys)::|os::(unix|fd|windows)";
+        assert_never_named(&format!("{name}/src"), system, Some("watchdog/src/sys"));
     }
 }
 

@@ -32,7 +32,7 @@ runs:
           cd "$GITHUB_ACTION_PATH/../../.."
           unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS CARGO_BUILD_TARGET CARGO_TARGET_DIR
           if command -v rustup >/dev/null; then
-            RUSTUP_TOOLCHAIN=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+            RUSTUP_TOOLCHAIN=$(sed -n 's/^rust-version = "\(.*\)".*/\1/p' Cargo.toml)
             export RUSTUP_TOOLCHAIN
             rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
           fi
@@ -50,6 +50,8 @@ runs:
         INPUT_SHARD: ${{ inputs.shard }}
         INPUT_TIMINGS: ${{ inputs.timings }}
         INPUT_ARGUMENTS: ${{ inputs.arguments }}
+        # On Windows, bash would rewrite each argument that looks like a Unix path.
+        MSYS2_ARG_CONV_EXCL: "*"
       run: |
         words=("$INPUT_COMMAND")
         if [ -n "$INPUT_LANE" ]; then words+=("--lane=$INPUT_LANE"); fi

@@ -26,8 +26,19 @@ const THREADS: usize = 256;
 const BYTES: usize = THREADS * size_of::<u32>();
 
 /// `libcuda.so`, with no version, may be the toolkit's stub.
+const DRIVER_FILES: &[&str] = if cfg!(windows) {
+    &["nvcuda.dll"]
+} else {
+    &["libcuda.so.1", "libcuda.so"]
+};
+const MANAGEMENT_FILE: &str = if cfg!(windows) {
+    "nvml.dll"
+} else {
+    "libnvidia-ml.so.1"
+};
+
 fn initialise() -> Result<Library, Failure> {
-    let driver = Library::load("CUDA", &["libcuda.so.1", "libcuda.so"], name_of_code)?;
+    let driver = Library::load("CUDA", DRIVER_FILES, name_of_code)?;
     // SAFETY: the signature is cuda.h's, and takes no pointer.
     unsafe { call!(driver, cuInit(0 => u32)) }?;
     Ok(driver)
@@ -43,7 +54,7 @@ fn name_of_code(driver: &Library, code: u32) -> Option<*const c_char> {
 
 /// Such as `570.86.15`. CUDA itself tells only which of its versions the driver serves.
 fn driver_version() -> Result<String, Failure> {
-    let management = Library::load("NVML", &["libnvidia-ml.so.1"], |_, _| None)?;
+    let management = Library::load("NVML", &[MANAGEMENT_FILE], |_, _| None)?;
     let mut version = [0u8; 81];
     // SAFETY: the signatures are nvml.h's, and the buffer's last byte stays 0.
     unsafe {

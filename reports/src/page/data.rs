@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::MAIN_SEPARATOR;
 
 use indexmap::IndexSet;
 use serde::Serialize;
@@ -121,13 +121,14 @@ fn shard(shard: &ShardState) -> Value {
 }
 
 /// By the unit's position. Only a unit in which something went wrong is sure to have a log.
-fn log_names(run: &Run) -> BTreeMap<usize, PathBuf> {
+fn log_names(run: &Run) -> BTreeMap<usize, String> {
     let mut names = BTreeMap::new();
     for mark in &run.marks {
         if let Some((unit, _)) = run.units.get_index(mark.unit) {
-            names
-                .entry(mark.unit)
-                .or_insert_with(|| logs::stored_name(&run.shards[mark.shard].start, unit));
+            names.entry(mark.unit).or_insert_with(|| {
+                let path = logs::stored_name(&run.shards[mark.shard].start, unit);
+                path.to_string_lossy().replace(MAIN_SEPARATOR, "/")
+            });
         }
     }
     names
@@ -147,7 +148,7 @@ fn slowest(run: &Run) -> Vec<(Cow<'_, str>, f64)> {
 /// The test as an argument in the lane's folder.
 fn test_word(row: &Row<'_>) -> String {
     let id = row.id();
-    text::shell_line([if id.starts_with('-') {
+    text::shell_words([if id.starts_with('-') {
         format!("./{id}")
     } else {
         id
@@ -158,7 +159,7 @@ fn test_word(row: &Row<'_>) -> String {
 fn commands(start: &Start) -> Value {
     let uses_lane = start.line.as_ref().is_none_or(|line| line.uses_lane);
     let lane = if uses_lane {
-        format!(" --lane {}", text::shell_line([&start.lane]))
+        format!(" --lane {}", text::shell_words([&start.lane]))
     } else {
         String::new()
     };
@@ -169,7 +170,7 @@ fn commands(start: &Start) -> Value {
     let after = if last_words.is_empty() {
         String::new()
     } else {
-        format!(" -- {}", text::shell_line(last_words))
+        format!(" -- {}", text::shell_words(last_words))
     };
     json!({
         "again": format!("shardwatch {command}{lane}"),

@@ -9,7 +9,7 @@ use camino::Utf8PathBuf;
 use shardwatch_watchdog::Spec;
 
 use super::nextest::{self, Selection};
-use super::{doctests, libtest, single};
+use super::{doctests, libraries, libtest, single};
 use crate::batch::{Batch, Launch, Launcher};
 use crate::ids::UnitId;
 use crate::opaque::{self, Program};
@@ -65,7 +65,7 @@ impl Executables {
             .envs(&setting.env)
             .envs(&setting.own_env)
             .prepend(
-                "LD_LIBRARY_PATH",
+                libraries::VARIABLE,
                 executable.libraries.iter().map(ToString::to_string),
             )
     }

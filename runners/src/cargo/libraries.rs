@@ -3,6 +3,14 @@
 use camino::{Utf8Path, Utf8PathBuf};
 use cargo_metadata::Message;
 
+pub(super) const VARIABLE: &str = if cfg!(windows) {
+    "PATH"
+} else if cfg!(target_os = "macos") {
+    "DYLD_FALLBACK_LIBRARY_PATH"
+} else {
+    "LD_LIBRARY_PATH"
+};
+
 /// In cargo's order: what build scripts put below the profile's folder, that folder, the folders of
 /// dynamic libraries, and the toolchain's.
 pub(super) fn folders(

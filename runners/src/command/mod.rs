@@ -8,6 +8,7 @@ use shardwatch_watchdog::{Deadline, Host};
 
 use crate::arguments::Options;
 use crate::batch::{Batch, Batches, Launch, Launcher};
+use crate::files;
 use crate::framework::{Detected, Framework, Preparation, Prepared, Reading};
 use crate::ids::UnitId;
 use crate::line;
@@ -115,16 +116,18 @@ impl Launcher for CommandLauncher {
     fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
         let unit = batch.unit;
         let command = &self.suite.command;
+        let suffix = files::program_suffix(&self.suite.root, unit);
+        let file = UnitId::from(format!("{unit}{suffix}"));
         let words = command
             .iter()
             .enumerate()
             .map(|(position, word)| match word.as_str() {
                 _ if self.suite.line.is_some() => word.clone(),
                 // Without a slash, the program would be looked for on the PATH.
-                "{file}" if position == 0 => format!("./{unit}"),
-                "{file}" => unit.as_argument(),
+                "{file}" if position == 0 => format!("./{file}"),
+                "{file}" => file.as_argument(),
                 _ if word.contains("{seed}") => word.replace("{seed}", unit.seed()),
-                _ => word.replace("{file}", unit),
+                _ => word.replace("{file}", &file),
             });
         let spec = setting
             .spec(words, self.suite.working_folder())

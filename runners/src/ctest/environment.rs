@@ -45,6 +45,7 @@ fn extended(old: &str, operation: &str, value: &str) -> Option<String> {
     let (kind, end) = operation.rsplit_once('_')?;
     let separator = match kind {
         "string" => "",
+        "path_list" if cfg!(windows) => ";",
         "path_list" => ":",
         "cmake_list" => ";",
         _ => return None,

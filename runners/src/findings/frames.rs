@@ -8,7 +8,7 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Frame, Thread};
 
 /// Parts of the paths of Python files that run tests and are no part of them.
-const PYTHON_MACHINERY: [&str; 9] = [
+const PYTHON_MACHINERY: [&str; 10] = [
     "/_pytest/",
     "/pluggy/",
     "/shardwatch_pytest/",
@@ -18,12 +18,17 @@ const PYTHON_MACHINERY: [&str; 9] = [
     "/execnet/",
     "<frozen ",
     "/bin/pytest",
+    "/pytest.exe/",
 ];
 /// Parts of the names of native functions above which a stack holds only a runtime or a harness.
-const RUNTIME_FUNCTIONS: [&str; 9] = [
+const RUNTIME_FUNCTIONS: [&str; 13] = [
     "__rust_begin_short_backtrace",
     "__libc_start",
     "start_thread",
+    "_pthread_start",
+    "BaseThreadInitThunk",
+    "RtlUserThreadStart",
+    "invoke_main",
     "HandleExceptionsInMethod",
     "HandleSehExceptionsInMethod",
     "testing::Test::Run",
@@ -34,8 +39,9 @@ const RUNTIME_FUNCTIONS: [&str; 9] = [
 /// How the functions start that lead from Python into native code.
 const BINDING_FUNCTIONS: [&str; 4] = ["nanobind::", "nb_", "pybind11::", "ffi_"];
 /// How the names of the libraries start that do so.
-const BINDING_LIBRARIES: [&str; 2] = ["libffi", "_ctypes."];
-const SYSTEM_LIBRARIES: [&str; 10] = [
+const BINDING_LIBRARIES: [&str; 3] = ["libffi", "ffi-", "_ctypes."];
+/// In small letters.
+const SYSTEM_LIBRARIES: [&str; 19] = [
     "libc.",
     "libc-",
     "libc++",
@@ -46,6 +52,15 @@ const SYSTEM_LIBRARIES: [&str; 10] = [
     "ld-linux",
     "ld-musl",
     "[vdso]",
+    "libsystem_",
+    "dyld",
+    "ntdll.",
+    "kernel32.",
+    "kernelbase.",
+    "ucrtbase",
+    "msvcrt.",
+    "msvcp",
+    "vcruntime",
 ];
 /// How the functions of standard libraries start, which may be compiled into any binary.
 const SYSTEM_FUNCTIONS: [&str; 9] = [
@@ -60,7 +75,7 @@ const SYSTEM_FUNCTIONS: [&str; 9] = [
     "__rustc::",
 ];
 /// Parts of the names of functions that wait for a lock, as opposed to an event.
-const LOCK_FUNCTIONS: [&str; 9] = [
+const LOCK_FUNCTIONS: [&str; 12] = [
     "pthread_mutex_lock",
     "pthread_mutex_timedlock",
     "pthread_rwlock_",
@@ -70,6 +85,9 @@ const LOCK_FUNCTIONS: [&str; 9] = [
     "mtx_lock",
     "flock",
     "lockf",
+    "psynch_mutexwait",
+    "EnterCriticalSection",
+    "AcquireSRWLock",
 ];
 const LONGEST_NAME: usize = 120;
 
@@ -135,7 +153,7 @@ fn library(frame: &Frame) -> &str {
 
 /// Whether the frame is a language's own, and so only ever does what it is told.
 pub(super) fn is_system(frame: &Frame) -> bool {
-    starts_with_any(library(frame), &SYSTEM_LIBRARIES)
+    starts_with_any(&library(frame).to_lowercase(), &SYSTEM_LIBRARIES)
         || starts_with_any(&frame.function, &SYSTEM_FUNCTIONS)
         || ["/include/c++/", "/rustc/", "/rustlib/src/"]
             .iter()
@@ -158,8 +176,10 @@ pub(super) fn waits_for_a_lock(thread: &Thread) -> bool {
 /// The telling frames below the interpreter or the runtime, with each function once.
 pub(super) fn native(frames: &[Frame]) -> Vec<&Frame> {
     let is_interpreter = |frame: &Frame| {
-        starts_with_any(library(frame), &["libpython", "python3"])
-            || starts_with_any(&frame.function, &["Py", "_Py"])
+        starts_with_any(
+            library(frame),
+            &["libpython", "python3", "python.exe", "Python"],
+        ) || starts_with_any(&frame.function, &["Py", "_Py"])
     };
     let is_runtime = |frame: &Frame| {
         frame.function == "_start"

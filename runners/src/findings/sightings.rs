@@ -161,19 +161,18 @@ fn main_position(process: &Process, pairs: &[Pair<'_>]) -> usize {
         .and_then(|_| {
             threads()
                 .filter(|(_, thread)| !is_harness(thread))
-                .min_by_key(|(_, thread)| thread.id)
+                .min_by_key(|(_, thread)| (!calls(thread, "run_test_in_process"), thread.id))
         });
     of_libtest.or(first).map_or(0, |(position, _)| position)
 }
 
 fn is_harness(thread: &Thread) -> bool {
-    let has = |name| {
-        thread
-            .frames
-            .iter()
-            .any(|frame| frame.function.contains(name))
-    };
-    has("run_tests_console") && !has("run_test_in_process")
+    calls(thread, "run_tests_console") && !calls(thread, "run_test_in_process")
+}
+
+fn calls(thread: &Thread, name: &str) -> bool {
+    let mut frames = thread.frames.iter();
+    frames.any(|frame| frame.function.contains(name))
 }
 
 fn strong_role(process: &Process, pair: &Pair<'_>, is_main: bool) -> Option<Role> {

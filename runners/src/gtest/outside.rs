@@ -26,6 +26,9 @@ pub(super) enum Heading {
 
 impl Heading {
     pub(super) fn of(line: &str) -> Option<Self> {
+        if let Some((heading, _)) = Self::of_microsofts(line) {
+            return Some(heading);
+        }
         static HEADING: LazyLock<Regex> = LazyLock::new(|| {
             let own = r"(?:unknown file|\.[A-Za-z][\w+]*:[0-9]+): (?:(?<failure>Failure)|(?<skipped>Skipped))$";
             Regex::new(&format!("{own}|==[0-9]+==ERROR: LeakSanitizer")).expect("a fixed pattern")
@@ -38,14 +41,37 @@ impl Heading {
         })
     }
 
+    /// Built by Microsoft's compiler, GoogleTest writes `file.cc(7): error: ` and goes on with its
+    /// message, which is returned too. Elsewhere only a shader's compiler would write so.
+    fn of_microsofts(line: &str) -> Option<(Self, &str)> {
+        static HEADING: LazyLock<Regex> = LazyLock::new(|| {
+            let own =
+                r"(?:unknown file|\.[A-Za-z][\w+]*\([0-9]+\)): (?:error: ?(?<message>.*)|Skipped)$";
+            Regex::new(own).expect("a fixed pattern")
+        });
+        if !cfg!(windows) {
+            return None;
+        }
+        Some(match HEADING.captures(line.trim_end())?.name("message") {
+            Some(message) => (Self::Failure, message.as_str()),
+            None => (Self::Skipped, ""),
+        })
+    }
+
     /// The message below the first such heading in `output`.
     pub(super) fn message_in(self, output: &str) -> String {
-        let below = output
+        let mut lines = output
             .lines()
-            .skip_while(|line| Self::of(line) != Some(self))
-            .skip(1);
-        let message = below.take_while(|line| !line.trim().is_empty() && Self::of(line).is_none());
-        message
+            .skip_while(|line| Self::of(line) != Some(self));
+        let beside = lines
+            .next()
+            .and_then(Self::of_microsofts)
+            .map(|(_, text)| text);
+        let below = lines.take_while(|line| !line.trim().is_empty() && Self::of(line).is_none());
+        beside
+            .into_iter()
+            .chain(below)
+            .filter(|line| !line.is_empty())
             .take(MESSAGE_LINES)
             .map(str::trim)
             .collect::<Vec<_>>()

@@ -113,6 +113,7 @@ impl<'a> ControllerSession<'a> {
                 self.dump = Some(Dump {
                     process: pid,
                     signal,
+                    interrupt: None,
                     file: self.stacks.clone(),
                 });
             }

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::json;
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
-use shardwatch_watchdog::{Capture, Termination};
+use shardwatch_watchdog::{Capture, RequestPipe, Termination};
 
 use super::last_word::{ExitStatus, NO_TESTS};
 use super::messages::{self, Collected, Finished, Letter, Message, Prerequisite, Purpose, Start};
@@ -48,7 +48,7 @@ pub(super) struct Asides {
 /// With one pytest process. Its events have no output, since ranks share theirs.
 pub(super) struct Conversation {
     pub asides: Asides,
-    requests: File,
+    requests: RequestPipe,
     /// For texts that are too long for that pipe.
     mail: File,
     /// These two are kept open, since a test may remove them.
@@ -74,7 +74,11 @@ pub(super) struct Conversation {
 
 impl Conversation {
     /// `path` is the folder through which the process reaches us.
-    pub(super) fn new(path: &Utf8Path, requests: File, start_up_needs: Vec<Need>) -> Result<Self> {
+    pub(super) fn new(
+        path: &Utf8Path,
+        requests: RequestPipe,
+        start_up_needs: Vec<Need>,
+    ) -> Result<Self> {
         Ok(Self {
             requests,
             mail: File::create(path.join("mail")).context("cannot make a file for pytest")?,
@@ -107,7 +111,7 @@ impl Conversation {
             self.stacks_before_exit = dump.length();
         }
         self.requests
-            .write_all(letter.line.as_bytes())
+            .send(&letter.line)
             .context("cannot send a request to pytest")
     }
 
@@ -116,7 +120,7 @@ impl Conversation {
         self.mail.rewind()?;
         self.mail.write_all(text.as_bytes())?;
         let request = json!({"do": "read", "bytes": text.len()});
-        self.requests.write_all(format!("{request}\n").as_bytes())
+        self.requests.send(&format!("{request}\n"))
     }
 
     /// What pytest has said that it exits with, if it has left its tests in good order.
@@ -133,6 +137,13 @@ impl Conversation {
     /// How pytest itself ended, given how the command did. A wrapper such as `pytest | tee log`
     /// exits 0 whatever happens.
     pub(super) fn behind_wrapper(&self, termination: Termination) -> Termination {
+        if let Some(abort) = self
+            .dump
+            .as_ref()
+            .and_then(|dump| dump.abort_behind(&termination))
+        {
+            return abort;
+        }
         if !self.exiting || !matches!(termination.code(), Some(0 | NO_TESTS)) {
             return termination;
         }
@@ -157,12 +168,14 @@ impl Conversation {
             Message::Hello {
                 pid,
                 signal,
+                interrupt,
                 piped,
                 ranks,
             } => {
                 self.dump = Some(Dump {
                     process: pid,
                     signal,
+                    interrupt,
                     file: self.stacks.clone(),
                 });
                 if piped && ranks.is_none() {

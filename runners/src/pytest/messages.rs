@@ -101,6 +101,8 @@ pub(super) enum Message {
     Hello {
         pid: ProcessId,
         signal: i32,
+        /// The signal that breaks off a test, where there is one.
+        interrupt: Option<i32>,
         /// A wrapper leads its output into a pipe or a file.
         piped: bool,
         /// Under a launcher.

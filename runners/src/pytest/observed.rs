@@ -146,6 +146,7 @@ impl ObservedSession<'_> {
                 let dump = Dump {
                     process: message.pid,
                     signal,
+                    interrupt: None,
                     file,
                 };
                 self.members.push(Member {
@@ -194,6 +195,11 @@ impl ObservedSession<'_> {
     fn conclude(&mut self, termination: Termination) -> Vec<Event> {
         let output = self.output.peek();
         let command = self.command;
+        let abort = self
+            .members
+            .iter()
+            .find_map(|member| member.dump.abort_behind(&termination));
+        let termination = abort.unwrap_or(termination);
         if let Termination::NotStarted(error) | Termination::NoRoom(error) = termination {
             return vec![Event::Rejected(error), Event::Exited { is_clean: false }];
         }

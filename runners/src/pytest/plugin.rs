@@ -1,5 +1,7 @@
 //! Our pytest plugin, which ships inside the binary, and how pytest is started with it.
 
+use std::env::consts::EXE_SUFFIX;
+
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_watchdog::Spec;
@@ -7,6 +9,8 @@ use shardwatch_watchdog::Spec;
 use crate::suite::Suite;
 
 const PACKAGE: &str = "shardwatch_pytest";
+/// On Windows, `python3` is mostly an advertisement for a shop.
+const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 
 /// pytest's exit status for arguments that it rejects.
 pub(super) const USAGE_ERROR: i32 = 4;
@@ -59,13 +63,16 @@ const MODULES: &[(&str, &str)] = modules!(
     "start_up",
     "state",
     "streams",
+    "system",
     "terminal",
     "traits",
     "transcript",
+    "unix",
     "values",
     "visible_devices",
     "welcome",
     "whole_lane",
+    "windows",
     "wire",
     "without_xdist",
     "worker"
@@ -82,7 +89,7 @@ pub(super) fn pytest_command(suite: &Suite) -> Vec<String> {
         return suite.command.clone();
     }
     vec![
-        python_beside_us().unwrap_or("python3".into()),
+        python_beside_us().unwrap_or(PYTHON.into()),
         "-m".into(),
         "pytest".into(),
     ]
@@ -93,9 +100,9 @@ fn python_beside_us() -> Option<String> {
     let own = Utf8PathBuf::try_from(std::env::current_exe().ok()?).ok()?;
     let is_in_environment = own.parent()?.with_file_name("pyvenv.cfg").exists();
     let is_usable = is_in_environment
-        && own.with_file_name("pytest").exists()
+        && own.with_file_name(format!("pytest{EXE_SUFFIX}")).exists()
         && std::env::var_os("VIRTUAL_ENV").is_none();
-    is_usable.then(|| own.with_file_name("python3").into_string())
+    is_usable.then(|| own.with_file_name(PYTHON).into_string())
 }
 
 /// Has `spec` find the plugin, which is written into `scratch` unless it is still there.

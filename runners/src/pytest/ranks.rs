@@ -5,11 +5,10 @@
 //! files, and each other rank makes one of its own in there.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 
 use anyhow::{Context, Result};
 use shardwatch_reports::text;
-use shardwatch_watchdog::{Capture, Lines, Termination, is_alive, named_pipe};
+use shardwatch_watchdog::{Capture, Lines, RequestPipe, Termination, is_alive};
 
 use super::answers::Answers;
 use super::conversation::{Asides, Conversation};
@@ -49,8 +48,8 @@ impl Ranks {
         cannot_start: String,
     ) -> Result<Self> {
         let folder = setting.folder()?;
-        let requests =
-            named_pipe(&folder.file("requests")).context("cannot make a pipe for pytest")?;
+        let requests = RequestPipe::create(&folder.file("requests"))
+            .context("cannot make a pipe for pytest")?;
         let first = Conversation::new(&folder.path, requests, start_up_needs.clone())?;
         Ok(Self {
             folder,
@@ -216,10 +215,7 @@ impl Ranks {
 
     fn join(&mut self, rank: usize) -> Result<()> {
         let folder = self.folder.file(&format!("rank-{rank}"));
-        let requests = File::options()
-            .read(true)
-            .write(true)
-            .open(folder.join("requests"))?;
+        let requests = RequestPipe::join(&folder.join("requests"))?;
         let mut conversation = Conversation::new(&folder, requests, self.start_up_needs.clone())?;
         if let Some(letter) = &self.latest_letter {
             conversation.send(letter)?;

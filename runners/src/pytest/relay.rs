@@ -9,7 +9,7 @@ use std::io::{self, Seek, Write};
 use camino::Utf8Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use shardwatch_watchdog::named_pipe;
+use shardwatch_watchdog::RequestPipe;
 
 /// The number of a worker process, which xdist calls a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub(super) struct Relay {
     bytes_written: u64,
     pub bytes_read: u64,
     /// The pipe to the controller, while there is one.
-    requests: Option<File>,
+    requests: Option<RequestPipe>,
     is_given_up: bool,
     node_count: u64,
     /// By slot: its latest process.
@@ -63,11 +63,11 @@ impl Relay {
     }
 
     fn ask_for_welcome(&self, node: Node, slot: usize) -> io::Result<()> {
-        let Some(mut requests) = self.requests.as_ref() else {
+        let Some(requests) = self.requests.as_ref() else {
             return Ok(());
         };
         let request = json!({"do": "welcome", "node": node, "slot": slot});
-        requests.write_all(format!("{request}\n").as_bytes())
+        requests.send(&format!("{request}\n"))
     }
 
     pub(super) fn put_welcome(&mut self, node: Node, welcome: String) {
@@ -100,7 +100,7 @@ impl Relay {
             io::copy(earlier, &mut named)?;
         }
         self.results = Some(named);
-        self.requests = Some(named_pipe(&folder.join("requests"))?);
+        self.requests = Some(RequestPipe::create(&folder.join("requests"))?);
         for (node, slot) in &self.unwelcomed {
             self.ask_for_welcome(*node, *slot)?;
         }
@@ -132,15 +132,15 @@ impl Relay {
 
     /// Answers the controller's `ready`.
     pub(super) fn let_controller_begin(&self) {
-        if let Some(mut requests) = self.requests.as_ref() {
-            let _ = requests.write_all(b"begin\n");
+        if let Some(requests) = self.requests.as_ref() {
+            let _ = requests.send("begin\n");
         }
     }
 
     /// Has the controller look at its results now, and not after its usual pause.
     pub(super) fn wake_controller(&self) {
-        if let Some(mut requests) = self.requests.as_ref() {
-            let _ = requests.write_all(b"\n");
+        if let Some(requests) = self.requests.as_ref() {
+            let _ = requests.send("\n");
         }
     }
 

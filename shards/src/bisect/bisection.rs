@@ -411,16 +411,7 @@ impl Bisection<'_> {
         let lane = self.lane;
         let options = self.options;
         if let TrialRunner::Command(command) = &self.trials.runner {
-            let env = lane
-                .suite
-                .env
-                .iter()
-                .map(|(name, value)| format!("{name}={value}"));
-            let env = (!lane.suite.env.is_empty())
-                .then(|| "env".to_owned())
-                .into_iter()
-                .chain(env);
-            return shell::line(env.chain(command.words(files)));
+            return text::shell_command_with(&lane.suite.env, command.words(files));
         }
         let flags = ["--jobs".into(), jobs.to_string()].into_iter();
         let units = flags.chain(

@@ -41,13 +41,18 @@ impl UserCommand {
 
     /// The command for `units`. Inside a longer word, such as a shell's script, they are quoted.
     pub(super) fn words(&self, units: &[impl AsRef<str>]) -> Vec<String> {
-        let path = |unit: &str| shell::path_from(&self.folder, files::clean(&self.root.join(unit)));
+        let path = |unit: &str| {
+            shell::path_from(
+                &self.folder,
+                files::clean(&files::on_disk(&self.root, unit)),
+            )
+        };
         let paths: Vec<_> = units.iter().map(|unit| path(unit.as_ref())).collect();
         let expand = |word: &String| {
             if word == FILES {
                 paths.clone()
             } else {
-                vec![word.replace(FILES, &shell::line(&paths))]
+                vec![word.replace(FILES, &shell::words(&paths))]
             }
         };
         self.words.iter().flat_map(expand).collect()

@@ -5,6 +5,7 @@ use serde::Serialize;
 use shardwatch_reports::folder::Folder;
 use shardwatch_reports::record::{FORMAT, Finished};
 use shardwatch_reports::{Outcome, text};
+use shardwatch_watchdog::parse_signal;
 
 use crate::selection::{Pick, Tests};
 
@@ -111,7 +112,7 @@ pub(super) fn quarantine(lane: &str, files: &[String], culprit: &str, ending: &F
                 .ending
                 .as_ref()
                 .and_then(|ending| ending.signal.as_deref())
-                .filter(|signal| signal.starts_with("SIG"));
+                .filter(|signal| parse_signal(signal).is_some());
             let signal = signal
                 .map(|signal| format!("signal = \"{signal}\"\n"))
                 .unwrap_or_default();

@@ -67,6 +67,7 @@ fn files_for_command(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<
         let path = options.folder.join(typed);
         ensure!(path.exists(), "there is no file `{typed}`");
         let name = files::relative(lane.root(), path.as_str());
+        let name = files::without_program_suffix(lane.root(), name);
         let mut inside = Vec::new();
         if path.is_dir() {
             let root = lane.root().to_owned();

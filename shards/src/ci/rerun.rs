@@ -146,7 +146,9 @@ impl Rerun<'_> {
         for Pick { unit, .. } in picks.iter().filter(|pick| !known.contains(&pick.unit)) {
             let was = format!("{unit} was red or unfinished in {}", self.folder.display());
             let is_there = self.lane.suite.seeds.is_some()
-                || (self.lane.has_files() && self.lane.root().join(unit.path()).exists());
+                || (self.lane.has_files()
+                    && shardwatch_runners::files::on_disk(self.lane.root(), unit.path().as_str())
+                        .exists());
             ensure!(
                 is_there,
                 "{was}, and is no longer there; run the whole lane, or name the units to run again"

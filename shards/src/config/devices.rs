@@ -1,5 +1,6 @@
 //! A lane's `[devices]` table.
 
+use std::path::MAIN_SEPARATOR;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
@@ -48,15 +49,16 @@ impl<'de> Deserialize<'de> for Probe {
         let value = toml::Value::deserialize(from)?;
         let word = value
             .as_str()
-            .filter(|text| !text.contains([' ', '/']))
+            .filter(|text| !text.contains([' ', '/', MAIN_SEPARATOR]))
             .map(str::to_lowercase);
         match word.as_deref() {
             Some("cuda") => Ok(Self::Api(Api::Cuda)),
             Some("hip") => Ok(Self::Api(Api::Hip)),
+            Some("metal") => Ok(Self::Api(Api::Metal)),
             Some("vulkan") => Ok(Self::Api(Api::Vulkan)),
             Some(other) if which::which(other).is_err() => Err(serde::de::Error::custom(format!(
                 "`{other}` is no installed command and no built-in probe{}",
-                hint(other, &["cuda", "hip", "vulkan"])
+                hint(other, &["cuda", "hip", "metal", "vulkan"])
             ))),
             _ => values::command(value)
                 .map(Self::Command)

@@ -246,7 +246,9 @@ impl RawLane {
 }
 
 fn mistake_in(lane: &Lane, purpose: Purpose) -> Option<&'static str> {
-    if matches!(&*lane.name, "" | "." | "..") || lane.name.contains(['/', '\0']) {
+    if matches!(&*lane.name, "" | "." | "..")
+        || lane.name.contains(['/', std::path::MAIN_SEPARATOR, '\0'])
+    {
         return Some("its name must be usable as a folder's");
     }
     let asks_command_for_memory = |devices: &Devices| {

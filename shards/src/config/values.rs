@@ -125,10 +125,22 @@ pub(super) fn count<
 
 pub(super) fn signal<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Signal>, D::Error> {
     parsed(from, |text| {
-        parse_signal(text)
-            .map(Some)
-            .ok_or(format!("`{text}` is not a signal such as \"SIGSEGV\""))
+        parse_signal(text).map(Some).ok_or(format!(
+            "`{text}` is not a signal such as \"SIGSEGV\" or \"STATUS_ACCESS_VIOLATION\""
+        ))
     })
+}
+
+/// Splits a line as `sh` would. On Windows a backslash belongs to a path, unless it is before a
+/// quotation mark.
+fn split_words(line: &str) -> Option<Vec<String>> {
+    if !cfg!(windows) {
+        return shlex::split(line);
+    }
+    // No word of a command can hold a NUL, so it can stand in.
+    let hidden = line.replace('\\', "\0").replace("\0\"", "\\\"");
+    let words = shlex::split(&hidden)?;
+    Some(words.iter().map(|word| word.replace('\0', "\\")).collect())
 }
 
 /// A list, or one value that stands for a list of one.
@@ -147,7 +159,7 @@ pub(super) fn command<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>,
             .map(scalar)
             .collect::<Result<_, D::Error>>()?,
         one => {
-            let words = shlex::split(&scalar::<D::Error>(one)?)
+            let words = split_words(&scalar::<D::Error>(one)?)
                 .ok_or(Error::custom("the command has an unclosed quote"))?;
             if words
                 .iter()

@@ -263,7 +263,9 @@ impl<'a> Worker<'a> {
         let Some(dump) = &self.interruptible else {
             return false;
         };
-        dump.interrupt();
+        if !dump.interrupt() {
+            return false;
+        }
         self.wait_for(
             |event| matches!(event, Event::Interrupted),
             INTERRUPT_WAIT,

@@ -14,15 +14,15 @@ const MOST_SOURCE_BYTES: u64 = 16 << 20;
 /// The frame without what differs from one machine to the next.
 pub(super) fn portable(frame: &Frame, root: &Utf8Path) -> StackFrame {
     let path = files::clean(Utf8Path::new(&frame.file));
-    let mut file = match path.strip_prefix(root) {
+    let file = match path.strip_prefix(root) {
         _ if frame.file.is_empty() && frame.address.is_some() => {
             "(no library: generated code, or a bad address)"
         }
         Ok(inside) if frame.line.is_some() => inside.as_str(),
         _ if is_python(frame) => &frame.file,
         _ => path.file_name().unwrap_or_default(),
-    }
-    .to_owned();
+    };
+    let mut file = files::with_slashes(file);
     let mut function = short_name(frame);
     if function.is_empty() {
         function = "?".into();

@@ -30,7 +30,7 @@ pub fn survey(host: &Host, lane: &Lane) -> anyhow::Result<Vec<Finding>> {
     };
     let lanes = match lane.devices {
         Some(_) => vec![lane.clone()],
-        None => Api::ALL.map(with).into(),
+        None => Api::HERE.iter().copied().map(with).collect(),
     };
     let probers = lanes.iter().filter_map(|lane| {
         Some(Prober {

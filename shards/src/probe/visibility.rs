@@ -9,7 +9,7 @@ pub(super) fn masking_variables(api: Api) -> &'static [&'static str] {
     match api {
         Api::Cuda => &["CUDA_VISIBLE_DEVICES"],
         Api::Hip => &["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"],
-        Api::Vulkan => &[],
+        Api::Metal | Api::Vulkan => &[],
     }
 }
 

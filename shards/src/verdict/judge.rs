@@ -263,7 +263,7 @@ fn is_as_declared(rule: &Expect, happened: Outcome, attempt: &Attempt, output: &
         && rule
             .signal
             .as_ref()
-            .is_none_or(|wanted| signal == Some(wanted))
+            .is_none_or(|wanted| signal.is_some_and(|signal| signal.is_meant_by(wanted)))
         && rule.between.as_ref().is_none_or(is_between)
 }
 

@@ -1,14 +1,64 @@
-//! Everything that depends on the operating system. Each system's folder offers these same items.
+//! Everything that depends on the operating system.
+//!
+//! The files here are the same on every system. They use two parts that each system has its own of:
+//!
+//! | | `family`: keepers, pipes and signals | `inspect`: what a process is doing |
+//! | --- | --- | --- |
+//! | Linux | `unix`, with `linux` as its keeper | `linux` |
+//! | macOS | `unix`, with `macos` as its keeper | `macos` |
+//! | Windows | `windows` | `windows` |
+//!
+//! The feature `macos-keeper` puts macOS's keeper on Linux, so that tests can run it there.
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("shardwatch runs on Linux only");
+#[cfg(not(any(
+    target_os = "linux",
+    target_os = "macos",
+    all(windows, target_arch = "x86_64")
+)))]
+compile_error!("shardwatch runs on Linux, on macOS, and on Windows for x86-64");
 
+mod describe;
+#[cfg(target_os = "linux")]
+#[cfg_attr(feature = "macos-keeper", allow(dead_code, unused_imports))]
 mod linux;
+#[cfg(all(unix, any(target_os = "macos", feature = "macos-keeper", test)))]
+#[cfg_attr(test, allow(dead_code, unused_imports))]
+mod macos;
+mod news;
+mod roles;
+mod scratch;
+mod tree;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
 
-pub(crate) use linux::{
-    Keepers, SignalRequest, Signals, describe_living, describe_with_load, pause_self,
-};
-pub use linux::{
-    OomKills, Role, Tree, catches_signal, host_name, is_alive, is_lack_of_room, kill, named_pipe,
-    own_program, parse_signal, play_role, shell_line, signal_and_wake, with_descendants,
-};
+pub(crate) use describe::{describe_living, describe_with_load};
+pub(crate) use family::{Keepers, Signals, known_signal, pause_self, signal_of};
+pub use family::{RequestPipe, ask_for_python_stacks, kill, shell_line, signal_and_wake};
+pub use inspect::{OomKills, catches_signal, is_alive, with_descendants};
+#[cfg(target_os = "linux")]
+use linux::inspect;
+#[cfg(target_os = "macos")]
+use macos::inspect;
+pub use roles::{Role, own_program, play_role};
+pub use tree::Tree;
+#[cfg(unix)]
+use unix as family;
+#[cfg(windows)]
+use windows::{self as family, inspect};
+
+/// The system's id of a process or a thread.
+type Pid = i32;
+
+/// Tells a re-execution of this program what it is there for. Tests never inherit it.
+const ROLE: &str = "SHARDWATCH_ROLE";
+
+pub fn host_name() -> String {
+    gethostname::gethostname().to_string_lossy().into_owned()
+}
+
+/// Whether a process could not be started only because the system has no room for it just now.
+pub fn is_lack_of_room(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(family::means_no_room)
+}

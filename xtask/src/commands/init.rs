@@ -11,7 +11,7 @@ pub(super) fn run(line: Vec<String>, context: &Context<'_>) -> Result<Status> {
     let path = context.shown(&written.path);
     let mut text = format!("wrote {path}; run it with: {} ci\n", context.program);
     if !written.tests.is_empty() {
-        let tests = shell::line(&written.tests);
+        let tests = shell::words(&written.tests);
         text += &format!("note: a lane has whole files, so it runs more of them than {tests}\n");
     }
     context.console.say(text);

@@ -1,7 +1,7 @@
 //! GitHub Actions: annotations, groups and the step summary.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path};
 
 use shardwatch_reports::record::{NoteKind, unit_path};
 use shardwatch_reports::{Run, Verdict, markdown, text};
@@ -95,12 +95,12 @@ fn in_repository(hints: &Hints<'_>, unit: &str) -> Option<String> {
     let root = hints
         .lane
         .map_or(&*hints.context.folder, |lane| lane.root().as_std_path());
-    let top =
-        std::env::var_os("GITHUB_WORKSPACE").and_then(|top| PathBuf::from(top).canonicalize().ok());
+    let top = std::env::var_os("GITHUB_WORKSPACE").and_then(|top| dunce::canonicalize(top).ok());
     let below = top
         .and_then(|top| root.strip_prefix(top).ok())
         .unwrap_or(Path::new(""));
-    (!unit.starts_with("seed=")).then(|| below.join(unit_path(unit)).to_string_lossy().into_owned())
+    let path = below.join(unit_path(unit));
+    (!unit.starts_with("seed=")).then(|| path.to_string_lossy().replace(MAIN_SEPARATOR, "/"))
 }
 
 fn data(text: &str) -> String {

@@ -54,7 +54,7 @@ impl Hints<'_> {
         Some(format!(
             "{} {}",
             self.bisect(&lane.name),
-            shell::line([test])
+            shell::words([test])
         ))
     }
 

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::python::Pytest;
 use crate::report;
 use crate::shell::{Ran, Shell};
+use crate::system::System;
 
 const LANE_DEFAULTS: [&str; 5] = [
     "runner = \"pytest\"",
@@ -22,6 +23,7 @@ const LANE_DEFAULTS: [&str; 5] = [
 pub(crate) struct Case {
     files: Vec<(String, String)>,
     script: Vec<String>,
+    systems: Vec<System>,
 }
 
 impl Case {
@@ -45,6 +47,7 @@ impl Case {
                 .map(|at| files.remove(at).1)
         };
         let script = take("script").expect("a case has a script");
+        let systems = take("systems").unwrap_or("linux".into());
         let lane = take("lane").unwrap_or_default();
         if lane.trim() != "none" {
             let own_keys: Vec<_> = lane
@@ -65,6 +68,7 @@ impl Case {
         }
         Self {
             files,
+            systems: systems.split_whitespace().map(System::named).collect(),
             script: script
                 .lines()
                 .filter(|line| !line.is_empty() && !line.starts_with('#'))
@@ -73,16 +77,30 @@ impl Case {
         }
     }
 
+    pub(crate) fn runs_on(&self, system: System) -> bool {
+        self.systems.contains(&system)
+    }
+
+    /// A case that runs where there is no shell uses none anywhere.
+    fn uses_bash(&self) -> bool {
+        self.systems.iter().all(|system| system.has_a_shell())
+    }
+
     pub(crate) fn has_what_it_needs(&self) -> bool {
         self.script
             .iter()
             .filter_map(|line| line.strip_prefix("needs "))
-            .all(is_true)
+            .all(|condition| is_true(condition, self.uses_bash()))
     }
 
-    pub(crate) fn play(&self, pytest: Pytest) -> Result<()> {
+    pub(crate) fn play(&self, pytest: Pytest, system: System) -> Result<()> {
         let top = tempfile::Builder::new().prefix("case-").tempdir()?;
-        let shell = Shell::new(top.path(), pytest.install()?)?;
+        let shell = Shell::new(
+            top.path(),
+            pytest.install()?,
+            &system.program()?,
+            self.uses_bash(),
+        )?;
         let folder = shell.top.join("case");
         for (name, text) in &self.files {
             std::fs::create_dir_all(folder.join(name).parent().unwrap())?;
@@ -112,7 +130,11 @@ impl Case {
     }
 }
 
-fn is_true(condition: &str) -> bool {
+/// Without bash, the `condition` is the name of a program.
+fn is_true(condition: &str, uses_bash: bool) -> bool {
+    if !uses_bash {
+        return which::which(condition).is_ok();
+    }
     let mut command = Command::new("bash");
     command
         .args(["-c", condition])
@@ -143,7 +165,9 @@ impl Stage {
                     self.ran.status
                 );
             }
-            ("needs", condition) => ensure!(is_true(condition), "it is missing"),
+            ("needs", condition) => {
+                ensure!(is_true(condition, self.shell.uses_bash), "it is missing")
+            }
             ("patience", seconds) => self.shell.limit = Duration::from_secs(seconds.parse()?),
             ("exit", status) => ensure!(
                 status.parse() == Ok(self.ran.status),

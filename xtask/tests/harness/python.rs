@@ -68,48 +68,65 @@ impl Pytest {
         }
     }
 
-    /// The environment's `bin` folder.
+    /// The environment's folder of programs. `SHARDWATCH_TEST_PYTHON_FOLDER` names one that is
+    /// ready.
     pub(crate) fn install(self) -> Result<PathBuf> {
+        if let Some(ready) = std::env::var_os("SHARDWATCH_TEST_PYTHON_FOLDER") {
+            return Ok(ready.into());
+        }
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("pytest-{self}"));
-        let recipe = self.recipe();
+        let programs = folder.join(if cfg!(windows) { "Scripts" } else { "bin" });
+        let steps = self.steps(&folder, &programs);
+        let recipe = format!("{steps:?}");
         std::fs::create_dir_all(&folder)?;
-        let lock = File::open(&folder)?;
+        let lock = File::create(folder.with_added_extension("lock"))?;
         lock.lock()?;
         if std::fs::read_to_string(folder.join("recipe")).ok().as_ref() != Some(&recipe) {
-            let made = Command::new("sh")
-                .args(["-c", &recipe])
-                .current_dir(&folder)
-                .output()
-                .context("cannot run sh")?;
-            ensure!(
-                made.status.success(),
-                "`{recipe}` failed: {}",
-                String::from_utf8_lossy(&made.stderr)
-            );
+            for mut step in steps {
+                let made = step
+                    .output()
+                    .with_context(|| format!("cannot run {step:?}"))?;
+                let said = String::from_utf8_lossy(&made.stderr);
+                ensure!(made.status.success(), "{step:?} failed: {said}");
+            }
+            if cfg!(windows) {
+                // Cases say `python3` on every system.
+                std::fs::copy(programs.join("python.exe"), programs.join("python3.exe"))?;
+            }
             std::fs::write(folder.join("recipe"), recipe)?;
         }
-        Ok(folder.join("bin"))
+        Ok(programs)
     }
 
-    fn recipe(self) -> String {
+    fn steps(self, folder: &Path, programs: &Path) -> Vec<Command> {
+        let usual_python = if cfg!(windows) { "python" } else { "python3" };
         let python = std::env::var("SHARDWATCH_TEST_OLD_PYTHON")
             .ok()
             .filter(|_| self.old_python)
-            .unwrap_or("python3".into());
+            .unwrap_or(usual_python.into());
+        let mut make = Command::new(python);
+        make.args(["-m", "venv", "--clear"]).arg(folder);
+        let install = |words: String| {
+            let mut pip = Command::new(programs.join("pip"));
+            pip.args(["install", "--quiet"])
+                .args(words.split_whitespace())
+                .current_dir(folder);
+            pip
+        };
         let Self {
             version, packages, ..
         } = self;
         let xdist = if self.has_xdist { "pytest-xdist" } else { "" };
         let mut steps = vec![
-            format!("'{python}' -m venv --clear ."),
-            format!("bin/pip install --quiet pytest=={version} {xdist} {PLUGINS} {packages}"),
+            make,
+            install(format!("pytest=={version} {xdist} {PLUGINS} {packages}")),
         ];
         for (name, packages) in EXTRAS {
-            steps.push(format!(
-                "bin/pip install --quiet --no-deps --target extras/{name} {packages}"
-            ));
+            steps.push(install(format!(
+                "--no-deps --target extras/{name} {packages}"
+            )));
         }
-        steps.join(" && ")
+        steps
     }
 }
 

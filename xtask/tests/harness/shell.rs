@@ -1,14 +1,13 @@
 //! Runs a case's command, and checks that it leaves no process and no temporary file.
 
 use std::io::{Read, Seek};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use anyhow::{Context, Result, ensure};
+
+use crate::family::{self, Pen};
 
 /// Fixtures that hang do so for 120 s, so a command that ends within this was ended by the product.
 const LIMIT: Duration = Duration::from_secs(100);
@@ -17,7 +16,11 @@ const PRELUDE: &str = include_str!("../support/prelude.sh");
 pub(crate) struct Shell {
     /// Holds `case`, where commands run, and `bin` and `tmp`.
     pub top: PathBuf,
-    pub python: PathBuf,
+    python: PathBuf,
+    /// The folder that holds shardwatch.
+    programs: PathBuf,
+    /// Without it, a command is only a program and its words.
+    pub uses_bash: bool,
     pub limit: Duration,
 }
 
@@ -28,28 +31,47 @@ pub(crate) struct Ran {
 }
 
 impl Shell {
-    pub(crate) fn new(top: &Path, python: PathBuf) -> Result<Self> {
+    pub(crate) fn new(
+        top: &Path,
+        python: PathBuf,
+        program: &Path,
+        uses_bash: bool,
+    ) -> Result<Self> {
+        let top = dunce::canonicalize(top)?;
         ["case", "bin", "tmp"]
             .iter()
             .try_for_each(|name| std::fs::create_dir(top.join(name)))?;
-        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_shardwatch"), top.join("bin/shardwatch"))?;
         Ok(Self {
-            top: top.canonicalize()?,
+            programs: family::install(program, &top.join("bin"))?,
+            top,
             python,
+            uses_bash,
             limit: LIMIT,
         })
     }
 
-    pub(crate) fn run(&self, line: &str) -> Result<Ran> {
-        let mut log = tempfile::tempfile()?;
-        let repository = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-        let mut command = Command::new("bash");
+    fn command(&self, line: &str) -> Result<Command> {
+        // Under Wine, the paths that cargo gives have no drive.
+        let xtask = std::path::absolute(env!("CARGO_MANIFEST_DIR"))?;
+        let repository = xtask.parent().unwrap();
+        let folder = self.top.join("case");
+        let mut folders = vec![self.programs.clone(), self.python.clone()];
+        folders.extend(std::env::split_paths(&std::env::var("PATH")?));
+        let path = std::env::join_paths(folders)?;
+        let words = if self.uses_bash {
+            vec!["bash".into(), "-c".into(), format!("{PRELUDE}\n{line}")]
+        } else {
+            shlex::split(line).context("it has an unclosed quote")?
+        };
+        let mut command = Command::new(which::which_in(&words[0], Some(&path), &folder)?);
         let inherited = [
             "GITHUB_",
             "SHARDWATCH_",
             "CARGO_TARGET_DIR",
             "CUDA_VISIBLE",
             "PYTEST_",
+            // With it, each pytest would compile every plugin again.
+            "PYTHONDONTWRITEBYTECODE",
             "RUST_BACKTRACE",
             "NO_COLOR",
             "VIRTUAL_ENV",
@@ -59,37 +81,43 @@ impl Shell {
         {
             command.env_remove(name);
         }
-        let path = format!(
-            "{}/bin:{}:{}",
-            self.top.display(),
-            self.python.display(),
-            std::env::var("PATH")?
-        );
+        let temporary: &[_] = if cfg!(windows) {
+            &["TMP", "TEMP"]
+        } else {
+            &["TMPDIR"]
+        };
+        for name in temporary {
+            command.env(name, self.top.join("tmp"));
+        }
         command
-            .args(["-c", &format!("{PRELUDE}\n{line}")])
-            .current_dir(self.top.join("case"))
-            .process_group(0);
-        command
+            .args(&words[1..])
+            .current_dir(&folder)
             .env("PATH", path)
-            .env("TMPDIR", self.top.join("tmp"))
-            .env("CASE", self.top.join("case"));
-        command
+            .env("CASE", folder)
             .env("REPOSITORY", repository)
             .env("PYTHONPATH", repository.join("xtask/tests/support"))
             .env("EXTRAS", self.python.with_file_name("extras"));
+        Ok(command)
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Result<Ran> {
+        let mut log = tempfile::tempfile()?;
+        let mut command = self.command(line)?;
         // Standard input stays open and silent, as on many CI hosts.
-        let mut child = command
+        command
             .stdin(Stdio::piped())
             .stdout(log.try_clone()?)
-            .stderr(log.try_clone()?)
-            .spawn()?;
+            .stderr(log.try_clone()?);
+        let (pen, mut child) = Pen::spawn(&mut command, &self.top)?;
         let ended = until(self.limit, || {
             child.try_wait().is_ok_and(|status| status.is_some())
         });
-        let tidy = ended && until(Duration::from_secs(6), || self.processes().is_empty());
-        let left = self.processes();
-        left.iter()
-            .for_each(|(pid, _)| _ = kill(Pid::from_raw(*pid), Signal::SIGKILL));
+        let tidy = ended && until(Duration::from_secs(6), || pen.processes().is_empty());
+        let mut left = Vec::new();
+        if !tidy {
+            left = pen.processes();
+            pen.kill();
+        }
         let status = child.wait()?;
         let mut bytes = Vec::new();
         log.rewind().and_then(|()| log.read_to_end(&mut bytes))?;
@@ -108,32 +136,9 @@ impl Shell {
             "it left a temporary folder"
         );
         Ok(Ran {
-            status: status
-                .code()
-                .or(status.signal().map(|signal| 128 + signal))
-                .unwrap_or(-1),
+            status: family::status_of(status).unwrap_or(-1),
             output,
         })
-    }
-
-    /// Whatever a case starts has its folder or its variable, even with a new session, so it can be
-    /// told from the processes of other cases.
-    fn processes(&self) -> Vec<(i32, String)> {
-        let all = procfs::process::all_processes()
-            .into_iter()
-            .flatten()
-            .flatten();
-        let ours = all.filter(|process| {
-            let has_variable = |env: std::collections::HashMap<_, std::ffi::OsString>| {
-                env.values().any(|value| *value == self.top.join("case"))
-            };
-            process
-                .cwd()
-                .is_ok_and(|folder| folder.starts_with(&self.top))
-                || process.environ().is_ok_and(has_variable)
-        });
-        ours.map(|process| (process.pid, process.cmdline().unwrap_or_default().join(" ")))
-            .collect()
     }
 }
 

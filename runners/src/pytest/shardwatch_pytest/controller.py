@@ -28,12 +28,13 @@ from . import (
     terminal,
     without_xdist,
 )
-from .channel import STACK_SIGNAL, Channel, Message, Wrapper, hide_from_children
+from .channel import Channel, Message, Wrapper, hide_from_children
 from .inbox import Inbox
 from .last_word import LastWord
 from .nodes import Nodes
 from .replay import Replay
 from .settings import Settings
+from .system import system
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -57,7 +58,7 @@ class Controller:
         self.settings = settings
         self.channel = Inbox(settings.folder)
         self.channel.send(
-            {"event": "hello", "pid": self.channel.pid, "signal": STACK_SIGNAL}
+            {"event": "hello", "pid": self.channel.pid, "signal": system.STACK_SIGNAL}
         )
         self.environment = dict(os.environ)
         self.last_word = LastWord(self.channel, settings)

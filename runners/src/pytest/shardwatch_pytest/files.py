@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import pytest
@@ -121,7 +120,7 @@ class Files:
         """
         state = self.state
         for folder in self.tree.unlisted_above(state.path):
-            need = f"loading {os.path.relpath(folder, state.root)}/conftest.py"
+            need = f"loading {state.settings.name_of(folder)}/conftest.py"
             if need in banned:
                 state.result.reason = need
                 return False

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import json
 import os
-import select
 import time
 from pathlib import Path
 
-from .channel import Channel, Message, open_out_of_the_way
+from .channel import Channel, Message
+from .system import system
 
 # Reading results in batches saves waking up for each.
-PAUSE_MILLISECONDS = 100
+PAUSE_SECONDS = 0.1
 PROGRESS_SECONDS = 0.1
 BEGIN = b"begin\n"
 
@@ -24,11 +24,9 @@ class Inbox(Channel):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, "stacks")
         self._results = os.fdopen(
-            open_out_of_the_way(folder / "results", os.O_RDONLY), "rb"
+            system.open_out_of_the_way(folder / "results", os.O_RDONLY), "rb"
         )
-        self._requests = open_out_of_the_way(folder / "requests", os.O_RDONLY)
-        self._poll = select.poll()
-        self._poll.register(self._requests, select.POLLIN)
+        self._requests = system.RequestPipe(folder / "requests", False)
         self._unread_requests = b""
         self._partial_result = b""
         self._bytes_read = 0
@@ -42,13 +40,13 @@ class Inbox(Channel):
         self._unread_requests = self._unread_requests.replace(BEGIN, b"")
 
     def _read_requests(self) -> None:
-        more = os.read(self._requests, 1 << 16)
+        more = self._requests.read()
         if not more:
             self.exit_now(1)
         self._unread_requests += more
 
     def receive(self) -> Message:
-        pause = 0
+        pause = 0.0
         while True:
             if pause or time.monotonic() > self._told_at + PROGRESS_SECONDS:
                 self._tell_progress()
@@ -56,11 +54,11 @@ class Inbox(Channel):
             if line:
                 message: Message = json.loads(line)
                 return message
-            pause = PAUSE_MILLISECONDS
+            pause = PAUSE_SECONDS
 
-    def _next_request(self, pause: int) -> bytes:
+    def _next_request(self, pause: float) -> bytes:
         """An empty line only says that there is a result to read."""
-        if b"\n" not in self._unread_requests and self._poll.poll(pause):
+        if b"\n" not in self._unread_requests and self._requests.has_more_within(pause):
             self._read_requests()
         line, end, rest = self._unread_requests.partition(b"\n")
         if not end:
@@ -71,6 +69,8 @@ class Inbox(Channel):
     def _next_result(self) -> bytes:
         line = self._partial_result + self._results.readline()
         if not line.endswith(b"\n"):
+            # Some C libraries read no further, once at a file's end, until they seek.
+            os.lseek(self._results.fileno(), 0, os.SEEK_CUR)
             self._partial_result = line
             return b""
         self._partial_result = b""

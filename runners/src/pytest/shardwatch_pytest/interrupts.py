@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import signal
 
-from .channel import STACK_SIGNAL
 from .state import State
-
-INTERRUPT_SIGNAL = STACK_SIGNAL + 1
+from .system import system
 
 
 class Hung(KeyboardInterrupt):
@@ -24,4 +22,5 @@ def allow(state: State) -> None:
         if state.is_serving:
             raise Hung("the test has reached its time limit")
 
-    signal.signal(INTERRUPT_SIGNAL, interrupt)
+    if system.INTERRUPT_SIGNAL is not None:
+        signal.signal(system.INTERRUPT_SIGNAL, interrupt)

@@ -12,9 +12,10 @@ from typing import Any
 
 import pytest
 
-from .channel import STACK_SIGNAL, Channel, Wrapper, hide_from_children
+from .channel import Channel, Wrapper, hide_from_children
 from .collection import name_of
 from .options import marked_limit
+from .system import system
 
 FOLDER = "SHARDWATCH_OBSERVER"
 NO_LIMIT = 1e9
@@ -32,7 +33,7 @@ class Observer:
         with open(os.path.join(folder, "keep"), encoding="utf-8") as file:
             # The tests to keep by file, or null for all.
             self.keep: dict[str, list[str]] | None = json.load(file)
-        self.tell("start-up", signal=STACK_SIGNAL)
+        self.tell("start-up", signal=system.STACK_SIGNAL)
 
     def tell(self, doing: str, node: Any = None, **fields: object) -> None:
         if node is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import traceback
 from pathlib import Path
 from typing import Any
@@ -178,7 +179,8 @@ def from_exception(
 
 def is_machinery(filename: str) -> bool:
     return any(
-        f"/{package}/" in filename for package in ("_pytest", "pluggy", __package__)
+        f"{os.sep}{package}{os.sep}" in filename
+        for package in ("_pytest", "pluggy", __package__)
     )
 
 

@@ -57,6 +57,12 @@ class Settings:
     def path_of(self, unit: str) -> Path:
         return Path(os.path.normpath(self.root / unit))
 
+    def name_of(self, path: Path) -> str:
+        """The path in the form that units have."""
+        is_near = path.drive.lower() == self.root.drive.lower()
+        text = os.path.relpath(path, self.root) if is_near else str(path)
+        return text.replace(os.sep, "/")
+
     def units(self, which: str) -> list[str]:
         """All of the `lane`'s units, or those `planned` for this run.
 

@@ -10,10 +10,11 @@ from typing import Any
 import pytest
 
 from . import ranks
-from .channel import STACK_SIGNAL, Conversation, Message
+from .channel import Conversation, Message
 from .folders import WorkingFolder
 from .settings import Settings
 from .streams import Bypass
+from .system import system
 from .transcript import Transcript
 
 
@@ -55,7 +56,12 @@ class State:
         number = self.rank.number if self.rank else None
         self.channel = Conversation(settings.folder, number)
         self.bypass = Bypass(str(settings.folder / "output"))
-        hello = {"event": "hello", "pid": self.channel.pid, "signal": STACK_SIGNAL}
+        hello = {
+            "event": "hello",
+            "pid": self.channel.pid,
+            "signal": system.STACK_SIGNAL,
+            "interrupt": system.INTERRUPT_SIGNAL,
+        }
         if self.rank:
             hello["ranks"] = {
                 "all": self.rank.count,

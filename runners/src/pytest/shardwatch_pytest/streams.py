@@ -8,7 +8,7 @@ import contextlib
 import os
 import sys
 
-from .channel import copy_out_of_the_way
+from .system import system
 
 DESCRIPTORS = (1, 2)
 
@@ -26,10 +26,11 @@ class Bypass:
         diverted = [
             descriptor
             for descriptor in DESCRIPTORS
-            if not os.path.sameopenfile(descriptor, ours)
+            if system.CAN_BYPASS_WRAPPERS and not os.path.sameopenfile(descriptor, ours)
         ]
         self._originals = [
-            (copy_out_of_the_way(descriptor), descriptor) for descriptor in diverted
+            (system.copy_out_of_the_way(descriptor), descriptor)
+            for descriptor in diverted
         ]
         for descriptor in diverted:
             os.dup2(ours, descriptor)
@@ -58,7 +59,8 @@ class Streams:
         self._dup2 = os.dup2
         self._objects = (sys.stdout, sys.stderr)
         self._copies = [
-            (copy_out_of_the_way(descriptor), descriptor) for descriptor in DESCRIPTORS
+            (system.copy_out_of_the_way(descriptor), descriptor)
+            for descriptor in DESCRIPTORS
         ]
 
     def restore(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from .channel import open_out_of_the_way
+from .system import system
 
 DEFAULT_REPORT_CHARACTERS = "fE"
 
@@ -31,7 +31,7 @@ def quietened(config: pytest.Config) -> Iterator[None]:
     skip_progress(config)
     real = reporter._tw._file
     with open(
-        open_out_of_the_way(os.devnull, os.O_WRONLY),
+        system.open_out_of_the_way(os.devnull, os.O_WRONLY),
         "w",
         encoding="utf-8",
         errors="replace",

@@ -49,7 +49,7 @@ class WholeLane:
         return self.real_paths.get(os.path.realpath(path), path)
 
     def unit_of(self, path: Path) -> str:
-        return self.units.get(path) or os.path.relpath(path, self.settings.root)
+        return self.units.get(path) or self.settings.name_of(path)
 
     def is_unwanted(self, path: Path) -> bool:
         if path in self.unimportable or self.skipped_folders.reason_for(path):

@@ -124,7 +124,7 @@ fn tester<'a>(
         }
     }
     let moved = |path: &Utf8Path| {
-        let real = path.canonicalize_utf8()?;
+        let real = camino::Utf8PathBuf::try_from(dunce::canonicalize(path)?)?;
         let inside = real
             .strip_prefix(&tree.original)
             .with_context(|| format!("{path} is not in the repository {}", tree.original))?;

@@ -10,22 +10,21 @@ use std::sync::LazyLock;
 use procfs::process::{Process, Stat};
 use procfs::{FromRead, WithCurrentSystemInfo};
 
-use crate::process::ProcessId;
-
-/// The kernel's id of a process or a thread.
-pub(super) type Pid = i32;
+pub use super::memory::OomKills;
+use crate::process::{ProcessId, rank_among};
+use crate::sys::Pid;
 
 /// What `ps` calls a keeper.
-pub(super) const KEEPER_NAME: &std::ffi::CStr = c"sw-keeper";
+pub(in crate::sys) const KEEPER_NAME: &std::ffi::CStr = c"sw-keeper";
 
 /// Whether `/proc` numbers processes as we do. If it does not, an id from there names some other
 /// process.
-pub(super) fn proc_is_ours() -> bool {
+pub(in crate::sys) fn proc_is_ours() -> bool {
     fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&std::process::id().to_string()))
 }
 
 /// The direct children of all of a process's threads.
-pub(super) fn children(pid: Pid) -> Vec<Pid> {
+pub(in crate::sys) fn children(pid: Pid) -> Vec<Pid> {
     static KERNEL_LISTS_THEM: LazyLock<bool> =
         LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
     if !*KERNEL_LISTS_THEM {
@@ -60,7 +59,7 @@ pub(super) fn children(pid: Pid) -> Vec<Pid> {
 }
 
 /// `roots` and everything below them, parents first.
-pub(super) fn pids_with_descendants(mut roots: Vec<Pid>) -> Vec<Pid> {
+pub(in crate::sys) fn pids_with_descendants(mut roots: Vec<Pid>) -> Vec<Pid> {
     let mut next = 0;
     while let Some(&pid) = roots.get(next) {
         roots.extend(children(pid));
@@ -70,7 +69,7 @@ pub(super) fn pids_with_descendants(mut roots: Vec<Pid>) -> Vec<Pid> {
 }
 
 /// Everything below this process, parents first.
-pub(super) fn own_descendants() -> Vec<Pid> {
+pub(in crate::sys) fn own_descendants() -> Vec<Pid> {
     pids_with_descendants(children(std::process::id() as Pid))
 }
 
@@ -87,7 +86,7 @@ pub fn is_alive(process: ProcessId) -> bool {
 }
 
 /// Those of `pids` that are alive.
-pub(super) fn living(pids: Vec<Pid>) -> Vec<ProcessInfo> {
+pub(in crate::sys) fn living(pids: Vec<Pid>) -> Vec<ProcessInfo> {
     pids.into_iter()
         .filter_map(ProcessInfo::of)
         .filter(ProcessInfo::is_alive)
@@ -95,21 +94,22 @@ pub(super) fn living(pids: Vec<Pid>) -> Vec<ProcessInfo> {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct ProcessInfo {
+pub(in crate::sys) struct ProcessInfo {
     pub pid: Pid,
     pub parent: Pid,
     pub group: Pid,
     pub session: Pid,
     pub name: String,
     state: char,
-    threads: i64,
-    pub cpu_seconds: f64,
+    pub threads: i64,
+    #[cfg_attr(not(feature = "macos-keeper"), allow(dead_code))]
+    pub start_ticks: u64,
     /// Counts shared pages in full.
     pub resident_bytes: u64,
 }
 
 impl ProcessInfo {
-    pub(super) fn of(pid: Pid) -> Option<Self> {
+    pub(in crate::sys) fn of(pid: Pid) -> Option<Self> {
         let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
         Some(Self {
             pid,
@@ -123,23 +123,23 @@ impl ProcessInfo {
                 stat.state
             },
             threads: stat.num_threads,
-            cpu_seconds: (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64,
+            start_ticks: stat.starttime,
             resident_bytes: stat.rss_bytes().get(),
             name: stat.comm,
         })
     }
 
     /// A process whose main thread has exited shows as a zombie while its other threads run.
-    pub(super) fn is_alive(&self) -> bool {
+    pub(in crate::sys) fn is_alive(&self) -> bool {
         !self.has_exited() || self.threads > 1
     }
 
     /// Of this one thread.
-    pub(super) fn has_exited(&self) -> bool {
+    pub(in crate::sys) fn has_exited(&self) -> bool {
         matches!(self.state, 'Z' | 'X')
     }
 
-    pub(super) fn state(&self) -> &'static str {
+    pub(in crate::sys) fn state(&self) -> &'static str {
         match self.state {
             'R' => "running",
             'S' | 'I' => "sleeping",
@@ -152,18 +152,18 @@ impl ProcessInfo {
         }
     }
 
-    pub(super) fn is_stopped(&self) -> bool {
+    pub(in crate::sys) fn is_stopped(&self) -> bool {
         self.state == 'T'
     }
 
     /// Whether the state alone explains a hang.
-    pub(super) fn is_held(&self) -> bool {
+    pub(in crate::sys) fn is_held(&self) -> bool {
         matches!(self.state, 'D' | 'T' | 't')
     }
 }
 
 /// What `/proc` says of a thread. gVisor leaves some of it out, which is then 0.
-pub(super) struct Status {
+pub(in crate::sys) struct Status {
     pub process: Pid,
     tracer: Pid,
     /// Masks of signals.
@@ -171,7 +171,7 @@ pub(super) struct Status {
     pub ignored: u64,
 }
 
-pub(super) fn status(thread: Pid) -> Option<Status> {
+pub(in crate::sys) fn status(thread: Pid) -> Option<Status> {
     let bytes = fs::read(format!("/proc/{thread}/status")).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     let number = |name: &str, radix| {
@@ -195,18 +195,22 @@ pub fn catches_signal(process: ProcessId, number: i32) -> bool {
     status(process.0).is_some_and(|status| has_signal(status.caught, number))
 }
 
-pub(super) fn has_signal(mask: u64, number: i32) -> bool {
+pub(in crate::sys) fn last_signal() -> i32 {
+    nix::libc::SIGRTMAX()
+}
+
+pub(in crate::sys) fn has_signal(mask: u64, number: i32) -> bool {
     mask >> (number - 1) & 1 == 1
 }
 
 /// What a thread or a process calls itself.
-pub(super) fn name(thread: Pid) -> String {
+pub(in crate::sys) fn name(thread: Pid) -> String {
     let bytes = fs::read(format!("/proc/{thread}/comm")).unwrap_or_default();
     String::from_utf8_lossy(&bytes).trim_end().to_owned()
 }
 
 /// The ids of a process's threads, oldest first.
-pub(super) fn threads(pid: Pid) -> Vec<Pid> {
+pub(in crate::sys) fn threads(pid: Pid) -> Vec<Pid> {
     let entries = fs::read_dir(format!("/proc/{pid}/task"))
         .into_iter()
         .flatten()
@@ -218,7 +222,7 @@ pub(super) fn threads(pid: Pid) -> Vec<Pid> {
 
 /// For a thread that waits in the kernel: its system call's number and arguments, if it is in one,
 /// and then its stack pointer and its program counter.
-pub(super) fn system_call(thread: Pid) -> Option<Vec<u64>> {
+pub(in crate::sys) fn system_call(thread: Pid) -> Option<Vec<u64>> {
     let text = fs::read_to_string(format!("/proc/{thread}/syscall")).ok()?;
     let number = |word: &str| match word.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
@@ -228,15 +232,20 @@ pub(super) fn system_call(thread: Pid) -> Option<Vec<u64>> {
 }
 
 /// The kernel function in which the main thread sleeps.
-pub(super) fn wait_channel(pid: Pid) -> Option<String> {
+pub(in crate::sys) fn wait_channel(pid: Pid) -> Option<String> {
     Process::new(pid)
         .and_then(|process| process.wchan())
         .ok()
         .filter(|name| !name.is_empty() && name != "0")
 }
 
+pub(in crate::sys) fn cpu_seconds(pid: Pid) -> Option<f64> {
+    let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
+    Some((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
+}
+
 /// Each thread's id and CPU time, in ticks.
-pub(super) fn thread_times(pid: Pid) -> Vec<(Pid, u64)> {
+pub(in crate::sys) fn thread_times(pid: Pid) -> Vec<(Pid, u64)> {
     let threads = Process::new(pid)
         .and_then(|process| process.tasks())
         .into_iter()
@@ -249,7 +258,7 @@ pub(super) fn thread_times(pid: Pid) -> Vec<(Pid, u64)> {
 }
 
 /// May block.
-pub(super) fn command_line(pid: Pid) -> Option<String> {
+pub(in crate::sys) fn command_line(pid: Pid) -> Option<String> {
     let bytes = fs::read(format!("/proc/{pid}/cmdline"))
         .ok()
         .filter(|bytes| !bytes.is_empty())?;
@@ -260,24 +269,20 @@ pub(super) fn command_line(pid: Pid) -> Option<String> {
     )
 }
 
+/// Its variables, each as `NAME=value`. May block.
+pub(in crate::sys) fn variables(pid: Pid) -> Vec<String> {
+    let bytes = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    text.split('\0').map(str::to_owned).collect()
+}
+
 /// The number that a launcher such as `mpiexec` has given the process. May block.
-pub(super) fn rank(pid: Pid) -> Option<usize> {
-    let bytes = fs::read(format!("/proc/{pid}/environ")).ok()?;
-    let variables = String::from_utf8_lossy(&bytes);
-    let value_of = |start| {
-        variables
-            .split('\0')
-            .find_map(|variable| variable.strip_prefix(start))
-    };
-    ["OMPI_COMM_WORLD_RANK=", "PMI_RANK=", "RANK="]
-        .into_iter()
-        .find_map(value_of)?
-        .parse()
-        .ok()
+pub(in crate::sys) fn rank(pid: Pid) -> Option<usize> {
+    rank_among(&variables(pid))
 }
 
 /// Memory with shared pages divided among their users. May block.
-pub(super) fn proportional_bytes(pid: Pid) -> Option<u64> {
+pub(in crate::sys) fn proportional_bytes(pid: Pid) -> Option<u64> {
     let rollup = Process::new(pid)
         .and_then(|process| process.smaps_rollup())
         .ok()?;
@@ -289,4 +294,20 @@ pub(super) fn proportional_bytes(pid: Pid) -> Option<u64> {
         .map
         .get("Pss")
         .copied()
+}
+
+#[cfg(any(feature = "macos-keeper", test))]
+pub(in crate::sys) fn all_pids() -> Vec<Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+/// Stands in for the numbers that macOS gives no other process: its own, and its parent's.
+#[cfg(any(feature = "macos-keeper", test))]
+pub(in crate::sys) fn identities(process: &ProcessInfo) -> Option<(u64, u64)> {
+    let identity = |info: &ProcessInfo| info.start_ticks << 32 | info.pid as u64;
+    let parent = ProcessInfo::of(process.parent);
+    Some((identity(process), parent.as_ref().map_or(0, identity)))
 }

@@ -7,27 +7,24 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::cleaners::Cleaners;
-use super::control::{self, Reaped};
+use super::control::{self, ChildExits};
 use super::inspect;
 use super::launch::{Launched, launch};
-use super::news::{News, Order};
-use super::pipes;
 use super::trace::Tracer;
 use crate::lines::Lines;
 use crate::spec::Spec;
-
-/// In a keeper's role, this comes before the runner's temporary folder.
-pub(super) const ROLE_PREFIX: &str = "keeper ";
-
-/// How long a process gets to die of SIGKILL before it is abandoned.
-pub(super) const KILL_WAIT: Duration = Duration::from_secs(5);
+use crate::sys::news::News;
+use crate::sys::tree::KILL_WAIT;
+use crate::sys::unix::cleaners::Cleaners;
+use crate::sys::unix::control::{Reaped, reap};
+use crate::sys::unix::pipes;
+use crate::sys::unix::talk::{Answer, Order};
 
 /// After this many stops and exits, the runner gets a hearing.
 const MOST_AT_ONCE: usize = 256;
 
 /// Serves the socket that is our standard input. `scratch` is the runner's temporary folder.
-pub(super) fn serve(scratch: &Path) -> io::Result<()> {
+pub(in crate::sys) fn serve(scratch: &Path) -> io::Result<()> {
     control::name_self(inspect::KEEPER_NAME);
     control::adopt_orphans()?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -53,7 +50,7 @@ fn kill_descendants() {
 /// Collects every child that has ended, and says whether none is left.
 fn is_childless() -> bool {
     loop {
-        match control::reap(None) {
+        match reap(None) {
             Reaped::Ended(..) | Reaped::Stopped(..) => {}
             Reaped::NoneYet => return false,
             Reaped::NoChildren => return true,
@@ -63,7 +60,7 @@ fn is_childless() -> bool {
 
 /// Returns whether the runner dismissed us, as opposed to vanishing.
 fn obey(mut socket: &UnixStream) -> io::Result<bool> {
-    let alarm = control::ChildExits::new()?;
+    let alarm = ChildExits::new()?;
     let mut orders = Lines::default();
     let mut fds = Vec::new();
     let mut charge = Charge::default();
@@ -83,10 +80,14 @@ fn obey(mut socket: &UnixStream) -> io::Result<bool> {
         if !open {
             return Ok(false);
         }
-        let is_busy = charge.is_occupied && charge.attend(&alarm);
+        let was_occupied = charge.is_occupied;
+        let is_busy = was_occupied && charge.attend(&alarm);
         let mut lines = String::new();
         for news in charge.tracer.news.drain(..) {
-            lines += &(serde_json::to_string(&news)? + "\n");
+            lines += &Answer::News(news).line();
+        }
+        if was_occupied && !charge.is_occupied {
+            lines += &Answer::Empty.line();
         }
         // If the runner has gone, the next read says in which way.
         let _ = socket.write_all(lines.as_bytes());
@@ -116,9 +117,9 @@ impl Charge {
     }
 
     /// Deals with the stops and exits that have come, and says whether more may be waiting.
-    fn attend(&mut self, alarm: &control::ChildExits) -> bool {
+    fn attend(&mut self, alarm: &ChildExits) -> bool {
         for _ in 0..MOST_AT_ONCE {
-            let reaped = control::reap(None);
+            let reaped = reap(None);
             if matches!(reaped, Reaped::Stopped(..) | Reaped::Ended(..)) {
                 self.tracer.note_trap(alarm.take_trap());
             }
@@ -139,7 +140,6 @@ impl Charge {
                 Reaped::NoChildren => {
                     self.is_occupied = false;
                     self.tracer.clear();
-                    self.tracer.news.push(News::Empty);
                     return false;
                 }
             }

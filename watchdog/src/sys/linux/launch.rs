@@ -4,15 +4,15 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 
 use nix::fcntl::OFlag;
 use nix::libc;
 use nix::unistd::{ForkResult, fork, pipe2};
 
-use super::control::{self, ROLE};
-use super::inspect::Pid;
+use super::control::confine;
 use crate::spec::Spec;
+use crate::sys::Pid;
+use crate::sys::unix::control::{command_of, means_no_room};
 use crate::termination::Termination;
 
 /// A process that is to become the command.
@@ -31,28 +31,13 @@ pub(super) fn launch(
     adopt: impl FnOnce(Pid),
 ) -> Result<Launched, Termination> {
     try_to_launch(spec, fds, adopt).map_err(|error| {
-        why_not_started(
-            &spec.words[0],
-            &error.to_string(),
-            control::means_no_room(&error),
-        )
+        Termination::not_started(&spec.words[0], &error.to_string(), means_no_room(&error))
     })
 }
 
 fn try_to_launch(spec: &Spec, fds: Vec<OwnedFd>, adopt: impl FnOnce(Pid)) -> io::Result<Launched> {
-    let [stdout, stderr] =
-        <[OwnedFd; 2]>::try_from(fds).map_err(|_| io::Error::other("too many open files"))?;
-    let mut command = Command::new(&spec.words[0]);
-    command
-        .args(&spec.words[1..])
-        .current_dir(&spec.folder)
-        .env_remove(ROLE)
-        .envs(spec.env.iter().cloned());
-    for name in &spec.unset {
-        command.env_remove(name);
-    }
-    command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-    control::confine(&mut command, control::parent());
+    let mut command = command_of(spec, fds)?;
+    confine(&mut command);
     let (gate, gate_holder) = pipe2(OFlag::O_CLOEXEC)?;
     let (complaint, complainer) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
     // SAFETY: a keeper starts no thread, so no lock can be held in the child.
@@ -70,7 +55,7 @@ fn try_to_launch(spec: &Spec, fds: Vec<OwnedFd>, adopt: impl FnOnce(Pid)) -> io:
             // This returns once the keeper has closed its end too.
             let _ = File::from(gate).read(&mut [0]);
             let error = command.exec();
-            let words = serde_json::to_vec(&(error.to_string(), control::means_no_room(&error)));
+            let words = serde_json::to_vec(&(error.to_string(), means_no_room(&error)));
             let _ = File::from(complainer).write_all(&words.unwrap_or_default());
             // SAFETY: it only ends this process, without the keeper's own clearing up.
             unsafe { libc::_exit(127) }
@@ -84,17 +69,10 @@ impl Launched {
         let mut words = Vec::new();
         let _ = self.complaint.read_to_end(&mut words);
         match serde_json::from_slice::<(String, bool)>(&words) {
-            Ok((error, had_no_room)) => why_not_started(&self.program, &error, had_no_room),
+            Ok((error, had_no_room)) => {
+                Termination::not_started(&self.program, &error, had_no_room)
+            }
             Err(_) => termination,
         }
-    }
-}
-
-fn why_not_started(program: &str, error: &str, had_no_room: bool) -> Termination {
-    let message = format!("cannot run `{program}`: {error}");
-    if had_no_room {
-        Termination::NoRoom(message)
-    } else {
-        Termination::NotStarted(message)
     }
 }

@@ -12,8 +12,9 @@ use nix::libc;
 
 use crate::spec::CrashPipe;
 use crate::stack::Fault;
-use crate::sys::linux::inspect::{self, Pid};
-use crate::sys::linux::pipes::{named_pipe, open_named_pipe};
+use crate::sys::Pid;
+use crate::sys::linux::inspect;
+use crate::sys::unix::pipes::{named_pipe, open_named_pipe};
 
 /// How long the writer gets to reach its next write.
 const SEARCH_LIMIT: Duration = Duration::from_millis(500);

@@ -9,8 +9,8 @@ use std::collections::{HashMap, HashSet};
 use nix::libc;
 
 use super::follower::FATAL;
-use crate::sys::linux::inspect::Pid;
-use crate::sys::linux::signals::signal_of;
+use crate::sys::Pid;
+use crate::sys::unix::signals::signal_of;
 use crate::termination::{Signal, Termination};
 
 #[derive(Default)]

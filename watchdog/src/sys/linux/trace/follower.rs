@@ -7,8 +7,9 @@ use nix::libc;
 use super::programs::{self, Kind, Programs};
 use super::ptrace::{self, Pause};
 use crate::stack::Fault;
-use crate::sys::linux::inspect::{self, Pid, has_signal};
-use crate::sys::linux::signals::signal_of;
+use crate::sys::Pid;
+use crate::sys::linux::inspect::{self, has_signal};
+use crate::sys::unix::signals::signal_of;
 
 pub(super) const FATAL: [i32; 7] = [
     libc::SIGSEGV,

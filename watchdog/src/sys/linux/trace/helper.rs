@@ -20,8 +20,9 @@ use shardwatch_unwinder::{
 };
 
 use crate::stack::{Fault, NativeStacks, Thread};
-use crate::sys::linux::inspect::{self, Pid};
-use crate::sys::linux::news::Taken;
+use crate::sys::Pid;
+use crate::sys::linux::inspect;
+use crate::sys::news::Taken;
 
 pub(in crate::sys::linux) const ROLE: &str = "unwinder";
 
@@ -128,6 +129,7 @@ impl<'a> Walked<'a> {
                 frames: self.space.name(trace, detail),
                 is_held: held.is_in_kernel,
                 memory: start..end,
+                ..Thread::default()
             };
             if let Some(fault) = self
                 .job

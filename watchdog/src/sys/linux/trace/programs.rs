@@ -9,7 +9,7 @@ use std::path::Path;
 use nix::libc;
 use shardwatch_unwinder::traits_of;
 
-use crate::sys::linux::inspect::Pid;
+use crate::sys::Pid;
 
 /// They run another program as their child, and do not care who traces that.
 const WRAPPERS: [&str; 18] = [

@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use nix::libc;
 use shardwatch_unwinder::Registers;
 
-use crate::sys::linux::inspect::Pid;
+use crate::sys::Pid;
 
 /// `TRACEEXIT` is never used, since a killed process would wait for us.
 pub(super) const THREADS: i32 = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEEXEC;

@@ -15,9 +15,11 @@ use super::helper::{self, HeldThread, Job};
 use super::ptrace::{self, Pause};
 use crate::process::ProcessId;
 use crate::stack::{Fault, NativeStacks};
-use crate::sys::linux::inspect::{self, Pid, ProcessInfo};
-use crate::sys::linux::news::Taken;
-use crate::sys::linux::{control, signals};
+use crate::sys::Pid;
+use crate::sys::linux::control::confine;
+use crate::sys::linux::inspect::{self, ProcessInfo};
+use crate::sys::news::Taken;
+use crate::sys::unix::{control, signals};
 
 /// A thread in an uninterruptible wait never stops.
 pub(super) const STOP_WAIT: Duration = Duration::from_millis(500);
@@ -196,7 +198,7 @@ impl Taking {
             .stdin(input)
             .stdout(answers.try_clone()?)
             .stderr(Stdio::null());
-        control::confine(&mut command, control::parent());
+        confine(&mut command);
         self.answers = Some(answers);
         Ok(Stage::Unwinding {
             helper: command.spawn()?.id() as Pid,

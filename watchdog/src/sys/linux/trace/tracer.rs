@@ -14,8 +14,9 @@ use super::ptrace::{self, Interruption, Pause};
 use super::taking::{Occasion, STOP_WAIT, Taking};
 use crate::spec::Spec;
 use crate::stack::Fault;
-use crate::sys::linux::inspect::{self, Pid};
-use crate::sys::linux::news::News;
+use crate::sys::Pid;
+use crate::sys::linux::inspect;
+use crate::sys::news::News;
 use crate::termination::{Signal, Termination};
 use crate::tree_event::Tracing;
 

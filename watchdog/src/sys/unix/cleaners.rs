@@ -5,22 +5,22 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use super::inspect::{self, Pid};
 use super::signals;
 use crate::process::CLEANER_MARK;
+use crate::sys::{Pid, inspect};
 
 const MOMENT: Duration = Duration::from_millis(500);
 /// A stuck driver can block the reading of a command line for ever.
 const SEARCH_LIMIT: Duration = Duration::from_millis(100);
 
-pub(super) struct Cleaners {
+pub(in crate::sys) struct Cleaners {
     pids: Vec<Pid>,
     spared_until: Instant,
 }
 
 impl Cleaners {
-    pub(super) fn among(mut pids: Vec<Pid>) -> Self {
-        pids.retain(|pid| inspect::threads(*pid).len() == 1);
+    pub(in crate::sys) fn among(mut pids: Vec<Pid>) -> Self {
+        pids.retain(|pid| inspect::ProcessInfo::of(*pid).is_some_and(|info| info.threads == 1));
         let (sender, found) = mpsc::channel();
         // The youngest come first, since a cleaner is a child of the process that may be stuck.
         let search = move || {
@@ -45,7 +45,7 @@ impl Cleaners {
     }
 
     /// Kills a tree's `members`, at first without these and so without their process groups.
-    pub(super) fn kill(&self, members: &[Pid]) {
+    pub(in crate::sys) fn kill(&self, members: &[Pid]) {
         if self.pids.is_empty() || Instant::now() >= self.spared_until {
             return signals::kill_all(members);
         }

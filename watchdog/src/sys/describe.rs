@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::inspect::{self, Pid, ProcessInfo};
+use super::Pid;
+use super::inspect::{self, ProcessInfo};
 use crate::clock::{self, Instant};
 use crate::process::{Process, ProcessId};
 
@@ -11,7 +12,7 @@ use crate::process::{Process, ProcessId};
 const SAMPLE: Duration = Duration::from_millis(200);
 const BLOCKING_READ: Duration = Duration::from_millis(500);
 
-fn living(ids: &[ProcessId]) -> Vec<ProcessInfo> {
+pub(super) fn living(ids: &[ProcessId]) -> Vec<ProcessInfo> {
     inspect::living(ids.iter().map(|id| id.0).collect())
 }
 
@@ -24,7 +25,7 @@ pub(crate) async fn describe_with_load(members: &dyn Fn() -> Vec<ProcessId>) -> 
     let before = living(&members());
     let seconds_before: HashMap<_, _> = before
         .iter()
-        .map(|info| (info.pid, info.cpu_seconds))
+        .filter_map(|info| Some((info.pid, inspect::cpu_seconds(info.pid)?)))
         .collect();
     let ticks_before: HashMap<_, _> = before
         .iter()
@@ -33,13 +34,18 @@ pub(crate) async fn describe_with_load(members: &dyn Fn() -> Vec<ProcessId>) -> 
     let began = Instant::now();
     clock::sleep(SAMPLE).await;
     let after = living(&members());
+    let seconds_after: Vec<_> = after
+        .iter()
+        .map(|info| inspect::cpu_seconds(info.pid).unwrap_or(0.0))
+        .collect();
     let elapsed = began.elapsed().as_secs_f64();
     let mut processes = describe(&after).await;
-    for (process, info) in processes.iter_mut().zip(&after) {
-        let used = info.cpu_seconds - seconds_before.get(&info.pid).unwrap_or(&0.0);
+    for (process, seconds) in processes.iter_mut().zip(seconds_after) {
+        let pid = process.id.0;
+        let used = seconds - seconds_before.get(&pid).unwrap_or(&0.0);
         process.cores = Some(used / elapsed);
         if process.is_busy() {
-            process.busy_threads = busy_threads(info.pid, &ticks_before);
+            process.busy_threads = busy_threads(pid, &ticks_before);
         }
     }
     processes

@@ -2,13 +2,12 @@
 
 use camino::Utf8Path;
 
-use super::control::{OWN_PROGRAM, ROLE};
-use super::{keeper, trace};
+use super::{ROLE, family};
 use crate::spec::Spec;
 
 /// Why this process was started, if it was not by a user.
 pub enum Role {
-    /// It was a keeper or its helper, and is to exit with this status.
+    /// It was a keeper or a helper, and is to exit with this status.
     Played(i32),
     /// The caller is to do the task that was given to `own_program`.
     Task(String),
@@ -20,19 +19,16 @@ pub fn own_program(task: &str, folder: &Utf8Path) -> Spec {
     let arguments = std::env::args_os()
         .skip(1)
         .map(|argument| argument.to_string_lossy().into_owned());
-    Spec::new([OWN_PROGRAM], folder)
+    Spec::new([family::own_path().to_string_lossy()], folder)
         .args(arguments)
         .env(ROLE, task)
 }
 
-/// If this process was started as a keeper or its helper, does that job.
+/// If this process was started as a keeper or a helper, does that job.
 pub fn play_role() -> Option<Role> {
     let role = std::env::var(ROLE).ok()?;
-    Some(match role.strip_prefix(keeper::ROLE_PREFIX) {
-        Some(scratch) => Role::Played(i32::from(keeper::serve(scratch.as_ref()).is_err())),
-        None if role == trace::HELPER_ROLE => {
-            Role::Played(i32::from(trace::serve_as_helper().is_err()))
-        }
+    Some(match family::play(&role) {
+        Some(ending) => Role::Played(i32::from(ending.is_err())),
         None => Role::Task(role),
     })
 }

@@ -1,21 +1,16 @@
 //! One command and everything that it starts: what it says, and how it is ended.
 
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::cleaners::Cleaners;
-use super::describe::{abandonable, describe};
-use super::inspect::{self, Pid, ProcessInfo};
-use super::keeper::KILL_WAIT;
-use super::keepers::{Keeper, Keepers};
-use super::news::{News, Order, Taken};
-use super::pipes::PipeReader;
-use super::signals::{self, SIGCONT, SIGTERM};
+use super::describe::{abandonable, describe, living};
+use super::family::{Keeper, Keepers, Pipes};
+use super::inspect::{self, ProcessInfo};
+use super::news::{News, Taken};
 use crate::clock::{Instant, sleep};
 use crate::process::{Leftovers, Process, ProcessId};
-use crate::spec::{Channel, Spec};
+use crate::spec::Spec;
 use crate::stack::NativeStacks;
 use crate::stop::Stop;
 use crate::termination::Termination;
@@ -25,19 +20,16 @@ use crate::tree_event::{Tracing, TreeEvent};
 const LINGER: Duration = Duration::from_millis(200);
 /// Once the run is stopping, each wait lasts at most this much longer.
 const HURRY: Duration = Duration::from_millis(1200);
+/// How long a process gets to die of a kill before it is abandoned.
+pub(super) const KILL_WAIT: Duration = Duration::from_secs(5);
 
 /// Made by `Host::spawn`. Dropping it kills the tree.
 pub struct Tree<'a> {
-    keepers: &'a Keepers,
-    keeper: Keeper,
-    output: PipeReader,
-    messages: PipeReader,
+    keeper: Keeper<'a>,
+    pipes: Pipes,
     /// How the command ended, until that has been told.
     termination: Option<Termination>,
     has_exited: bool,
-    /// The keeper has said that no process is left.
-    is_empty: bool,
-    keeper_died: bool,
     /// The processes whose crashes have been caught, in order.
     pub crashes: Vec<Process>,
     /// While a process is held in its crash: when that ends at the latest.
@@ -50,33 +42,13 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub(crate) fn spawn(keepers: &'a Keepers, spec: &Spec) -> Result<Self> {
-        Self::try_to_spawn(keepers, spec)
-            .with_context(|| format!("cannot start `{}`", spec.words[0]))
-    }
-
-    fn try_to_spawn(keepers: &'a Keepers, spec: &Spec) -> Result<Self> {
-        let (output, stderr) = match &spec.channel {
-            Channel::NamedWithOutput { output, .. } => PipeReader::named_with_writer(output)?,
-            _ => PipeReader::pipe()?,
-        };
-        let (messages, stdout) = match &spec.channel {
-            Channel::None => (PipeReader::closed(), None),
-            Channel::Stdout => PipeReader::pipe().map(|(reader, stdout)| (reader, Some(stdout)))?,
-            Channel::Named(path) | Channel::NamedWithOutput { messages: path, .. } => {
-                (PipeReader::named(path)?, None)
-            }
-        };
-        let stdout = stdout.as_ref().unwrap_or(&stderr);
-        let keeper = keepers.order(spec, [stdout.as_raw_fd(), stderr.as_raw_fd()])?;
+        let (keeper, pipes) = Keeper::start(keepers, spec)
+            .with_context(|| format!("cannot start `{}`", spec.words[0]))?;
         Ok(Self {
-            keepers,
             keeper,
-            output,
-            messages,
+            pipes,
             termination: None,
             has_exited: false,
-            is_empty: false,
-            keeper_died: false,
             crashes: Vec::new(),
             held_until: None,
             tracing: Vec::new(),
@@ -88,8 +60,7 @@ impl<'a> Tree<'a> {
     pub async fn next(&mut self) -> Vec<TreeEvent> {
         if !self.has_exited {
             tokio::select! {
-                () = self.messages.ready() => {}
-                () = self.output.ready() => {}
+                () = self.pipes.ready() => {}
                 () = self.keeper.ready() => {}
             }
         }
@@ -100,8 +71,8 @@ impl<'a> Tree<'a> {
     pub fn look(&mut self) -> Vec<TreeEvent> {
         // Read against the order of writing, so that nothing that came earlier can be missed.
         self.ask_keeper();
-        let messages = self.messages.drain();
-        let output = self.output.drain();
+        let messages = self.pipes.messages.drain();
+        let output = self.pipes.output.drain();
         let mut events = Vec::new();
         if !output.is_empty() {
             events.push(TreeEvent::Output(output));
@@ -114,11 +85,9 @@ impl<'a> Tree<'a> {
     }
 
     fn ask_keeper(&mut self) {
-        let (all_news, is_alive) = self.keeper.news();
-        for news in all_news {
+        for news in self.keeper.news() {
             match news {
                 News::Exited(termination) => self.note_exit(termination),
-                News::Empty => self.is_empty = true,
                 News::Tracing(tracing) => self.tracing.push(tracing),
                 News::Crashing(limit) => self.held_until = Some(Instant::now() + limit),
                 News::Crashed(Taken {
@@ -136,10 +105,6 @@ impl<'a> Tree<'a> {
                 News::Stacks(taken) => self.taken.push(taken),
             }
         }
-        if !is_alive {
-            self.keeper_died = true;
-            self.note_exit(Termination::KeeperDied);
-        }
     }
 
     fn note_exit(&mut self, termination: Termination) {
@@ -152,21 +117,14 @@ impl<'a> Tree<'a> {
     /// Has the keeper take the stacks of these members within `limit`.
     pub(crate) fn ask_for_stacks(&mut self, members: &[ProcessId], limit: Duration) {
         self.taken.clear();
-        if !self.keeper_died {
-            // A test may have stopped it.
-            signals::send(self.keeper.pid, SIGCONT);
-        }
-        self.keeper.send(&Order::TakeStacks(
-            members.iter().map(|member| member.0).collect(),
-            limit,
-        ));
+        self.keeper.ask_for_stacks(members, limit);
     }
 
     /// Waits until `count` members' stacks have come, or none can.
     pub(crate) async fn await_stacks(&mut self, count: usize) {
         loop {
             self.ask_keeper();
-            if self.taken.len() >= count || self.is_empty || self.keeper_died {
+            if self.taken.len() >= count || self.keeper.is_empty() || self.keeper.has_died() {
                 return;
             }
             self.keeper.ready().await;
@@ -180,32 +138,23 @@ impl<'a> Tree<'a> {
 
     /// Parents first, and with those that have exited and not been collected.
     pub fn members(&self) -> Vec<ProcessId> {
-        self.pids().into_iter().map(ProcessId).collect()
-    }
-
-    fn pids(&self) -> Vec<Pid> {
-        let roots = if self.keeper_died {
-            self.keepers.strays()
-        } else {
-            inspect::children(self.keeper.pid)
-        };
-        inspect::pids_with_descendants(roots)
+        self.keeper.members()
     }
 
     /// How many of its processes are alive, if that is more than `limit`.
     pub(crate) fn processes_above(&self, limit: usize) -> Option<usize> {
-        let pids = self.pids();
+        let members = self.members();
         // The keeper's helper is among them while a crash is held.
-        if pids.len() <= limit || self.held_until.is_some() {
+        if members.len() <= limit || self.held_until.is_some() {
             return None;
         }
-        let count = inspect::living(pids).len();
+        let count = living(&members).len();
         (count > limit).then_some(count)
     }
 
     /// Counts shared pages once for each process.
     pub(crate) fn resident_bytes(&self) -> u64 {
-        inspect::living(self.pids())
+        living(&self.members())
             .iter()
             .map(|info| info.resident_bytes)
             .sum()
@@ -213,7 +162,7 @@ impl<'a> Tree<'a> {
 
     /// How many bytes of memory its processes hold, if that is more than `limit`.
     pub(crate) async fn memory_above(&self, limit: u64) -> Option<u64> {
-        let living = inspect::living(self.pids());
+        let living = living(&self.members());
         if living.iter().map(|info| info.resident_bytes).sum::<u64>() <= limit
             || self.held_until.is_some()
         {
@@ -228,74 +177,57 @@ impl<'a> Tree<'a> {
         (bytes > limit).then_some(bytes)
     }
 
-    /// Ends every process: SIGTERM, `grace`, SIGKILL, and a bounded wait.
+    /// Ends every process: a request to end, `grace`, a kill, and a bounded wait.
     pub async fn end(mut self, grace: Duration, stop: &Stop) -> Leftovers {
         let mut leftovers = Leftovers::default();
         if self.has_exited && !self.empties_within(LINGER, stop, |_| {}).await {
-            let leaks = describe(&inspect::living(self.pids())).await;
+            let leaks = describe(&living(&self.members())).await;
             leftovers.leaks = leaks.iter().map(Process::title).collect();
         }
         if !self.has_emptied() && !self.terminate(grace, stop).await {
-            let pids = self.pids();
-            self.keepers.abandon(&pids);
-            let survivors: Vec<_> = pids.into_iter().filter_map(ProcessInfo::of).collect();
+            let survivors: Vec<_> = self
+                .members()
+                .iter()
+                .filter_map(|member| ProcessInfo::of(member.0))
+                .collect();
             for process in describe(&survivors).await {
                 leftovers
                     .survivors
                     .push(format!("{}, {}", process.title(), process.condition()));
             }
         }
-        if self.is_empty && !self.keeper_died {
-            self.keepers.put_back(self.keeper);
-        }
+        self.keeper.dismiss();
         leftovers
     }
 
     /// Says whether every process has gone.
     async fn terminate(&mut self, grace: Duration, stop: &Stop) -> bool {
-        let mut pids = self.pids();
-        for &pid in &pids {
-            signals::send(pid, SIGTERM);
-        }
-        // A stopped process, the keeper included, acts on nothing until it is continued.
-        if !self.keeper_died {
-            pids.push(self.keeper.pid);
-        }
-        for pid in pids {
-            signals::send(pid, SIGCONT);
-        }
-        if self.empties_within(grace, stop, |_| {}).await {
+        if self.keeper.ask_all_to_end() && self.empties_within(grace, stop, |_| {}).await {
             return true;
         }
-        let cleaners = Cleaners::among(self.pids());
-        let kill = |tree: &Self| cleaners.kill(&tree.pids());
+        let kill = self.keeper.killer();
         self.empties_within(KILL_WAIT, stop, kill).await
     }
 
     fn has_emptied(&mut self) -> bool {
-        if !self.is_empty {
-            self.ask_keeper();
-        }
-        self.is_empty
-            || (self.keeper_died
-                && self.keepers.has_gone(self.keeper.pid)
-                && self.keepers.strays().is_empty())
+        self.ask_keeper();
+        self.keeper.is_empty()
     }
 
     async fn empties_within(
         &mut self,
         limit: Duration,
         stop: &Stop,
-        each_round: impl Fn(&Self),
+        each_round: impl Fn(&Keeper<'_>),
     ) -> bool {
         let emptied = async {
             let mut pause = Duration::from_millis(2);
             while !self.has_emptied() {
-                each_round(self);
+                each_round(&self.keeper);
                 // A process that writes as it shuts down must not block on a full pipe.
-                self.output.drain();
+                self.pipes.output.drain();
                 tokio::select! {
-                    () = self.keeper.ready(), if !self.keeper_died => {}
+                    () = self.keeper.ready(), if !self.keeper.has_died() => {}
                     () = sleep(pause) => pause = (pause * 2).min(Duration::from_millis(50)),
                 }
             }

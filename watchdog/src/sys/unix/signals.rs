@@ -7,17 +7,18 @@ use nix::libc;
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
-use super::inspect::{Pid, ProcessInfo, has_signal};
 use crate::process::ProcessId;
-use crate::termination;
+use crate::sys::Pid;
+use crate::sys::inspect::{self, ProcessInfo};
+use crate::termination::{self, SignalRequest};
 
-pub(super) const SIGTERM: i32 = libc::SIGTERM;
-pub(super) const SIGKILL: i32 = libc::SIGKILL;
-pub(super) const SIGSTOP: i32 = libc::SIGSTOP;
-pub(super) const SIGCONT: i32 = libc::SIGCONT;
+pub(in crate::sys) const SIGTERM: i32 = libc::SIGTERM;
+pub(in crate::sys) const SIGKILL: i32 = libc::SIGKILL;
+pub(in crate::sys) const SIGSTOP: i32 = libc::SIGSTOP;
+pub(in crate::sys) const SIGCONT: i32 = libc::SIGCONT;
 
 /// Signals one process. One that has already gone needs nothing more.
-pub(super) fn send(pid: Pid, signal: i32) {
+pub(in crate::sys) fn send(pid: Pid, signal: i32) {
     if pid > 1 {
         // SAFETY: takes no pointer. nix's wrapper cannot send real-time signals.
         unsafe { libc::kill(pid, signal) };
@@ -37,7 +38,7 @@ pub fn signal_and_wake(process: ProcessId, number: i32) {
 
 /// Kills the members of a tree, and their process groups. A process that keeps forking and exiting
 /// can outrun a signal to itself, but not one to its group.
-pub(super) fn kill_all(members: &[Pid]) {
+pub(in crate::sys) fn kill_all(members: &[Pid]) {
     for info in members.iter().copied().filter_map(ProcessInfo::of) {
         // A group lies within one session, and a tree shares its sessions with nothing but its
         // keeper.
@@ -50,7 +51,14 @@ pub(super) fn kill_all(members: &[Pid]) {
     }
 }
 
-pub(super) fn signal_of(number: i32) -> termination::Signal {
+/// The signal that has this number on this system, if one has.
+pub(crate) fn known_signal(number: i32) -> Option<termination::Signal> {
+    (1..=inspect::last_signal())
+        .contains(&number)
+        .then(|| signal_of(number))
+}
+
+pub(crate) fn signal_of(number: i32) -> termination::Signal {
     let name = match Signal::try_from(number) {
         Ok(signal) => signal.to_string(),
         Err(_) => format!("signal {number}"),
@@ -58,31 +66,9 @@ pub(super) fn signal_of(number: i32) -> termination::Signal {
     termination::Signal { number, name }
 }
 
-/// Reads `SIGSEGV`, `segv` or `11`.
-pub fn parse_signal(text: &str) -> Option<termination::Signal> {
-    let text = text.trim().to_uppercase();
-    if let Ok(number) = text.parse() {
-        return (1..=libc::SIGRTMAX())
-            .contains(&number)
-            .then(|| signal_of(number));
-    }
-    let signal: Signal = format!("SIG{}", text.trim_start_matches("SIG"))
-        .parse()
-        .ok()?;
-    Some(signal_of(signal as i32))
-}
-
 /// Stops this process, and returns when it is continued.
 pub(crate) fn pause_self() {
     let _ = nix::sys::signal::raise(Signal::SIGSTOP);
-}
-
-/// What a signal asks of us.
-#[derive(Clone)]
-pub(crate) enum SignalRequest {
-    Cancel(termination::Signal),
-    /// Ctrl-Z.
-    Pause,
 }
 
 /// The signals that cancel or pause a run.
@@ -125,6 +111,10 @@ impl Signals {
 }
 
 fn is_ignored(signal: i32) -> bool {
-    let status = procfs::process::Process::myself().and_then(|own| own.status());
-    status.is_ok_and(|status| has_signal(status.sigign, signal))
+    // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
 }

@@ -8,18 +8,17 @@ use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use camino::Utf8Path;
 use tokio::io::unix::AsyncFd;
 
-use super::control::{self, Reaped};
-use super::inspect::{self, Pid};
-use super::keeper::ROLE_PREFIX;
-use super::news::{News, Order};
-use super::scratch::Scratch;
-use super::{pipes, signals};
+use super::keeping::Census;
+use super::talk::{Answer, Order};
+use super::{KEEPER_ROLE, control, pipes, signals};
 use crate::lines::Lines;
 use crate::spec::Spec;
+use crate::sys::scratch::Scratch;
+use crate::sys::{Pid, inspect};
 
 /// A keeper needs milliseconds to kill its tree. One that takes longer has an unkillable process,
 /// and ends by itself.
@@ -28,35 +27,28 @@ const SEND_WAIT: Duration = Duration::from_secs(5);
 const PAUSE_ROUNDS: usize = 20;
 
 pub(crate) struct Keepers {
-    idle: RefCell<Vec<Keeper>>,
+    idle: RefCell<Vec<Link>>,
     /// Every keeper that has not been reaped.
     started: RefCell<Vec<Pid>>,
-    /// Processes that are ours no more: abandoned ones, and children that this program had before
-    /// it called us.
-    foreign: RefCell<HashSet<Pid>>,
+    /// Knows who is in each keeper's tree.
+    pub(super) census: Census,
     /// Made when it is first needed, so that a command which starts no process can do without one.
     scratch: OnceCell<Scratch>,
 }
 
 impl Keepers {
     pub(crate) fn new() -> Result<Self> {
-        control::adopt_orphans().context("cannot become a child subreaper")?;
-        let foreign = inspect::own_descendants().into_iter().collect();
         Ok(Self {
             idle: RefCell::default(),
             started: RefCell::default(),
-            foreign: RefCell::new(foreign),
+            census: Census::new()?,
             scratch: OnceCell::new(),
         })
     }
 
     /// Fails if no process can be watched here.
     pub(crate) fn check(&self) -> Result<()> {
-        ensure!(
-            inspect::proc_is_ours(),
-            "/proc is missing or belongs to another PID namespace, so tests could be neither watched nor ended; \
-             mount this namespace's own, as `unshare --mount-proc` does"
-        );
+        self.census.check()?;
         self.scratch().map(drop)
     }
 
@@ -76,13 +68,13 @@ impl Keepers {
         let mut stopped = Vec::new();
         // A process can start another before its own signal arrives.
         for _ in 0..PAUSE_ROUNDS {
-            let roots = self
+            let pids = self
                 .started
                 .borrow()
                 .iter()
-                .flat_map(|keeper| inspect::children(*keeper))
+                .flat_map(|keeper| self.census.members(*keeper))
                 .collect();
-            let mut members = inspect::living(inspect::pids_with_descendants(roots));
+            let mut members = inspect::living(pids);
             members.retain(|member| seen.insert(member.pid));
             if members.is_empty() {
                 break;
@@ -101,10 +93,10 @@ impl Keepers {
     }
 
     /// Has an idle keeper, or a new one, start `command`.
-    pub(super) fn order(&self, command: &Spec, outputs: [RawFd; 2]) -> Result<Keeper> {
+    pub(super) fn order(&self, command: &Spec, outputs: [RawFd; 2]) -> Result<Link> {
         let mut line = serde_json::to_vec(&Order::Spawn(Box::new(command.clone())))?;
         line.push(b'\n');
-        let send = |keeper: Keeper| {
+        let send = |keeper: Link| {
             pipes::send_with_fds(keeper.socket.get_ref(), &line, &outputs).map(|()| keeper)
         };
         let idle = self.idle.borrow_mut().pop();
@@ -112,11 +104,11 @@ impl Keepers {
             .map_or_else(|| Ok(send(self.start()?)?), anyhow::Ok)
     }
 
-    fn start(&self) -> Result<Keeper> {
+    fn start(&self) -> Result<Link> {
         self.check()?;
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_write_timeout(Some(SEND_WAIT))?;
-        let mut command = control::own_command(&format!("{ROLE_PREFIX}{}", self.scratch()?));
+        let mut command = control::own_command(&format!("{KEEPER_ROLE}{}", self.scratch()?));
         command
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
@@ -124,37 +116,22 @@ impl Keepers {
         control::detach(&mut command);
         let pid = command.spawn().context("cannot start a keeper")?.id() as Pid;
         self.started.borrow_mut().push(pid);
-        Ok(Keeper {
+        self.census.add_keeper(pid);
+        Ok(Link {
             pid,
             socket: pipes::readable(ours)?,
             lines: Lines::default(),
         })
     }
 
-    pub(super) fn put_back(&self, keeper: Keeper) {
+    pub(super) fn put_back(&self, keeper: Link) {
         self.idle.borrow_mut().push(keeper);
     }
 
-    pub(super) fn abandon(&self, pids: &[Pid]) {
-        self.foreign.borrow_mut().extend(pids);
-    }
-
-    /// The children of dead keepers, which have fallen to us. Those that have ended are reaped.
-    pub(super) fn strays(&self) -> Vec<Pid> {
+    /// What is left of the tree of a keeper that has died.
+    pub(super) fn orphans_of(&self, keeper: Pid) -> Vec<Pid> {
         self.reap();
-        let keepers = self.started.borrow();
-        let foreign = self.foreign.borrow();
-        let own = std::process::id() as Pid;
-        let session = |pid| inspect::ProcessInfo::of(pid).map(|info| info.session);
-        let mut strays = inspect::children(own);
-        // No test is ever in our session.
-        strays.retain(|&pid| {
-            !keepers.contains(&pid)
-                && !foreign.contains(&pid)
-                && session(pid) != session(own)
-                && is_running(pid)
-        });
-        strays
+        self.census.orphans(keeper, &self.started.borrow())
     }
 
     /// Says whether the keeper has been reaped, after which its children are certainly ours.
@@ -164,12 +141,10 @@ impl Keepers {
     }
 
     fn reap(&self) {
-        self.started.borrow_mut().retain(|pid| is_running(*pid));
+        self.started
+            .borrow_mut()
+            .retain(|pid| control::is_running(*pid));
     }
-}
-
-fn is_running(child: Pid) -> bool {
-    matches!(control::reap(Some(child)), Reaped::NoneYet)
 }
 
 impl Drop for Keepers {
@@ -185,14 +160,14 @@ impl Drop for Keepers {
     }
 }
 
-/// Dropping it makes the keeper kill its tree and exit.
-pub(super) struct Keeper {
+/// The socket to one keeper. Dropping it makes the keeper kill its tree and exit.
+pub(super) struct Link {
     pub pid: Pid,
     socket: AsyncFd<UnixStream>,
     lines: Lines,
 }
 
-impl Keeper {
+impl Link {
     pub(super) async fn ready(&self) {
         let _ = self
             .socket
@@ -208,7 +183,7 @@ impl Keeper {
     }
 
     /// What the keeper has said since the last call, and whether it still lives.
-    pub(super) fn news(&mut self) -> (Vec<News>, bool) {
+    pub(super) fn answers(&mut self) -> (Vec<Answer>, bool) {
         let mut bytes = Vec::new();
         let open = pipes::receive_with_fds(self.socket.get_ref(), &mut bytes, &mut Vec::new());
         let lines = self.lines.push(&bytes).unwrap_or_default();
@@ -222,7 +197,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Link {
     fn drop(&mut self) {
         self.send(&Order::Leave);
     }

@@ -8,23 +8,75 @@ use std::os::unix::net::UnixStream;
 
 use camino::Utf8Path;
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use crate::spec::Channel;
+
 /// The most that a pipe can hold, so one drain sees all that was written before it.
 const DRAIN_LIMIT: u64 = 1 << 20;
 
+/// Our ends of the pipes through which a tree speaks.
+pub(in crate::sys) struct Pipes {
+    pub output: PipeReader,
+    pub messages: PipeReader,
+}
+
+impl Pipes {
+    /// Also returns the ends for standard output and standard error.
+    pub(super) fn open(channel: &Channel) -> io::Result<(Self, [OwnedFd; 2])> {
+        let (output, stderr) = match channel {
+            Channel::NamedWithOutput { output, .. } => PipeReader::named_with_writer(output)?,
+            _ => PipeReader::pipe()?,
+        };
+        let (messages, stdout) = match channel {
+            Channel::None => (PipeReader::closed(), stderr.try_clone()?),
+            Channel::Stdout => PipeReader::pipe()?,
+            Channel::Named(path) | Channel::NamedWithOutput { messages: path, .. } => {
+                (PipeReader::named(path)?, stderr.try_clone()?)
+            }
+        };
+        Ok((Self { output, messages }, [stdout, stderr]))
+    }
+
+    /// Resolves when a drain may find something. Both must then be drained.
+    pub(in crate::sys) async fn ready(&self) {
+        tokio::select! {
+            () = self.messages.ready() => {}
+            () = self.output.ready() => {}
+        }
+    }
+}
+
+/// Our end of the named pipe from which a process reads our requests.
+pub struct RequestPipe(File);
+
+impl RequestPipe {
+    pub fn create(path: &Utf8Path) -> io::Result<Self> {
+        named_pipe(path).map(Self)
+    }
+
+    /// For one that the process has made.
+    pub fn join(path: &Utf8Path) -> io::Result<Self> {
+        File::options().read(true).write(true).open(path).map(Self)
+    }
+
+    pub fn send(&self, text: &str) -> io::Result<()> {
+        (&self.0).write_all(text.as_bytes())
+    }
+}
+
 /// Our end of a pipe.
-pub(super) struct PipeReader {
+pub(in crate::sys) struct PipeReader {
     file: Option<AsyncFd<File>>,
     /// The last drain stopped at its limit.
     more: bool,
 }
 
 impl PipeReader {
-    pub(super) fn closed() -> Self {
+    fn closed() -> Self {
         Self {
             file: None,
             more: false,
@@ -32,20 +84,20 @@ impl PipeReader {
     }
 
     /// A new pipe, and the end for a child to write to.
-    pub(super) fn pipe() -> io::Result<(Self, OwnedFd)> {
-        let (read, write) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
+    fn pipe() -> io::Result<(Self, OwnedFd)> {
+        let (read, write) = io::pipe()?;
         fcntl(&read, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok((Self::new(read.into())?, write))
+        Ok((Self::new(OwnedFd::from(read).into())?, write.into()))
     }
 
     /// A new named pipe, which reaches a child through any wrapper that closes descriptors.
-    pub(super) fn named(path: &Utf8Path) -> io::Result<Self> {
+    fn named(path: &Utf8Path) -> io::Result<Self> {
         Self::new(named_pipe(path)?)
     }
 
     /// A new named pipe, and an end for a child to write to. Others can join the child by opening
     /// `path`.
-    pub(super) fn named_with_writer(path: &Utf8Path) -> io::Result<(Self, OwnedFd)> {
+    fn named_with_writer(path: &Utf8Path) -> io::Result<(Self, OwnedFd)> {
         let reader = Self::named(path)?;
         Ok((reader, File::options().write(true).open(path)?.into()))
     }
@@ -58,7 +110,7 @@ impl PipeReader {
     }
 
     /// Resolves when a drain may find something. It must be followed by one.
-    pub(super) async fn ready(&self) {
+    async fn ready(&self) {
         match &self.file {
             None => std::future::pending().await,
             // Let deadlines and other workers have their turn in a flood.
@@ -68,7 +120,7 @@ impl PipeReader {
     }
 
     /// What is in the pipe now.
-    pub(super) fn drain(&mut self) -> Vec<u8> {
+    pub(in crate::sys) fn drain(&mut self) -> Vec<u8> {
         let mut bytes = Vec::new();
         let Some(file) = &self.file else { return bytes };
         let read = file.get_ref().take(DRAIN_LIMIT).read_to_end(&mut bytes);
@@ -89,7 +141,7 @@ pub(super) fn readable<T: AsRawFd + Into<OwnedFd>>(owner: T) -> io::Result<Async
 
 /// Creates a named pipe and opens both its ends, so that neither side ever waits for the other to
 /// open it.
-pub fn named_pipe(path: &Utf8Path) -> io::Result<File> {
+pub(in crate::sys) fn named_pipe(path: &Utf8Path) -> io::Result<File> {
     nix::unistd::mkfifo(
         path.as_std_path(),
         nix::sys::stat::Mode::S_IRUSR | nix::sys::stat::Mode::S_IWUSR,
@@ -97,7 +149,7 @@ pub fn named_pipe(path: &Utf8Path) -> io::Result<File> {
     open_named_pipe(path)
 }
 
-pub(super) fn open_named_pipe(path: &Utf8Path) -> io::Result<File> {
+pub(in crate::sys) fn open_named_pipe(path: &Utf8Path) -> io::Result<File> {
     File::options()
         .read(true)
         .write(true)
@@ -123,7 +175,7 @@ pub(super) fn send_with_fds(
 }
 
 /// Appends what the socket holds now, and says whether it is still open.
-pub(super) fn receive_with_fds(
+pub(in crate::sys) fn receive_with_fds(
     socket: &UnixStream,
     bytes: &mut Vec<u8>,
     fds: &mut Vec<OwnedFd>,
@@ -132,20 +184,19 @@ pub(super) fn receive_with_fds(
     let mut space = nix::cmsg_space!([RawFd; 2]);
     loop {
         let mut data = [IoSliceMut::new(&mut buffer)];
-        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
+        let flags = MsgFlags::MSG_DONTWAIT;
         let message = match recvmsg::<()>(socket.as_raw_fd(), &mut data, Some(&mut space), flags) {
             Ok(message) if message.bytes > 0 => message,
             other => return matches!(other, Err(Errno::EAGAIN)),
         };
         for control in message.cmsgs().into_iter().flatten() {
             if let ControlMessageOwned::ScmRights(received) = control {
-                // SAFETY: the kernel has just made these descriptors for us, so nothing else owns
-                // them.
-                fds.extend(
-                    received
-                        .into_iter()
-                        .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }),
-                );
+                for number in received {
+                    // SAFETY: the kernel has just made it for us, so nothing else owns it.
+                    let fd = unsafe { OwnedFd::from_raw_fd(number) };
+                    let _ = fcntl(&fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC));
+                    fds.push(fd);
+                }
             }
         }
         let count = message.bytes;

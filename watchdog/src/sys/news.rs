@@ -1,0 +1,30 @@
+//! What a keeper tells its runner.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Pid;
+use crate::stack::NativeStacks;
+use crate::termination::Termination;
+use crate::tree_event::Tracing;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum News {
+    Exited(Termination),
+    Tracing(Tracing),
+    /// A process has crashed, and its stacks take this long at the most. `Crashed` follows.
+    Crashing(Duration),
+    Crashed(Taken),
+    /// One for each process whose stacks were asked for.
+    Stacks(Taken),
+}
+
+/// One process's stacks, or why there are none.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Taken {
+    pub pid: Pid,
+    pub command: String,
+    pub rank: Option<usize>,
+    pub stacks: Result<NativeStacks, String>,
+}
