@@ -27,6 +27,7 @@ mod macos;
 mod news;
 mod roles;
 mod scratch;
+mod signal_names;
 mod tree;
 #[cfg(unix)]
 mod unix;
@@ -42,6 +43,7 @@ use linux::inspect;
 #[cfg(target_os = "macos")]
 use macos::inspect;
 pub use roles::{Role, own_program, play_role};
+pub use signal_names::parse_signal;
 pub use tree::Tree;
 #[cfg(unix)]
 use unix as family;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::Deserialize;
 use shardwatch_unwinder::readable_name;
 
-use crate::signal_names::parse_signal;
+use crate::sys::parse_signal;
 use crate::stack::{Fault, Frame, NativeStacks, Thread};
 use crate::sys::Pid;
 use crate::sys::news::Taken;

@@ -14,6 +14,8 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
     CREATE_PROCESS_DEBUG_EVENT, ContinueDebugEvent, DEBUG_EVENT, EXCEPTION_DEBUG_EVENT,
     EXCEPTION_DEBUG_INFO, LOAD_DLL_DEBUG_EVENT, WaitForDebugEvent,
 };
+use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
+use windows_sys::{s, w};
 
 use super::handles::own;
 use super::stacks;
@@ -24,6 +26,8 @@ use crate::tree_event::Tracing;
 
 /// How often to ask, in milliseconds, whether the tree has ended.
 const POLL: u32 = 100;
+/// Rust's panics have this code too.
+const CPP_EXCEPTION: NTSTATUS = 0xE06D_7363_u32.cast_signed();
 
 /// Serves the processes that this thread has started, until the tree `has_ended`. A crash's stacks
 /// may take `limit`.
@@ -82,13 +86,21 @@ impl Debugger<'_> {
             // only under a debugger.
             STATUS_WX86_BREAKPOINT | STATUS_INVALID_HANDLE if !is_crash => return DBG_CONTINUE,
             // The code may have asked whether it has a debugger, and stopped only for that.
-            STATUS_BREAKPOINT if is_crash => (self.tell)(News::Tracing(Tracing::Disturbed(
-                "a process stopped at a breakpoint, which may be meant for a debugger".into(),
-            ))),
+            STATUS_BREAKPOINT if is_crash => {
+                self.give_way("a process stopped at a breakpoint, which may be meant for a debugger");
+            }
+            CPP_EXCEPTION if is_wine() => self.give_way(
+                "a process threw an exception, which Wine cannot unwind from under a debugger",
+            ),
             _ if is_crash => self.take_stacks(event, info),
             _ => {}
         }
         DBG_EXCEPTION_NOT_HANDLED
+    }
+
+    /// Has the test run again with no debugger.
+    fn give_way(&self, reason: &str) {
+        (self.tell)(News::Tracing(Tracing::Disturbed(reason.into())));
     }
 
     fn take_stacks(&self, event: &DEBUG_EVENT, info: &EXCEPTION_DEBUG_INFO) {
@@ -107,4 +119,9 @@ impl Debugger<'_> {
             (self.tell)(News::Crashed(taken));
         }
     }
+}
+
+fn is_wine() -> bool {
+    // SAFETY: both names end in a zero, and every process has that library.
+    unsafe { GetProcAddress(GetModuleHandleW(w!("ntdll.dll")), s!("wine_get_version")).is_some() }
 }
