@@ -29,10 +29,10 @@ pub use host::{Host, on_a_thread};
 pub use limits::{Breach, Limits, Meter};
 pub use lines::Lines;
 pub use process::{Leftovers, Process, ProcessId};
-pub use sys::parse_signal;
 pub use spec::{Channel, CrashPipe, Spec};
 pub use stack::{Fault, Frame, NativeStacks, Thread};
 pub use stop::{Deadline, Interrupted, Reason, Stop};
+pub use sys::parse_signal;
 pub use sys::{
     OomKills, RequestPipe, Role, Tree, ask_for_python_stacks, catches_signal, host_name, is_alive,
     is_lack_of_room, kill, own_program, play_role, shell_line, signal_and_wake, with_descendants,

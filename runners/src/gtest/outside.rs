@@ -155,3 +155,17 @@ impl Outside {
         failures.into_iter().map(finished).collect()
     }
 }
+
+#[cfg(all(test, windows))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_starts_beside_microsofts_heading() {
+        let output = "noise\nC:\\src\\tiles.cc(7): error: Value of: done\n  Actual: false\n\nmore";
+        let message = Heading::Failure.message_in(output);
+        assert_eq!(message, "Value of: done Actual: false");
+        assert!(Heading::of(r"C:\src\tiles.cc(9): Skipped") == Some(Heading::Skipped));
+        assert!(Heading::of(r"tiles.hlsl(7,3): error: undeclared").is_none());
+    }
+}

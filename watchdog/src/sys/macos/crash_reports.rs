@@ -7,10 +7,10 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::Deserialize;
 use shardwatch_unwinder::readable_name;
 
-use crate::sys::parse_signal;
 use crate::stack::{Fault, Frame, NativeStacks, Thread};
 use crate::sys::Pid;
 use crate::sys::news::Taken;
+use crate::sys::parse_signal;
 use crate::termination::{Signal, Termination};
 
 /// Below the user's home.

@@ -130,6 +130,10 @@ pub(in crate::sys) fn ensure_private_folder(path: &Path) -> io::Result<()> {
 }
 
 /// What a look for an ended child found.
+#[cfg_attr(
+    target_os = "macos",
+    expect(dead_code, reason = "only Linux's keeper reads the details")
+)]
 pub(in crate::sys) enum Reaped {
     Ended(Pid, Termination),
     /// A traced thread, with its wait status.

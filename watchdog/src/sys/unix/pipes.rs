@@ -164,13 +164,7 @@ pub(super) fn send_with_fds(
 ) -> io::Result<()> {
     let data = [IoSlice::new(bytes)];
     let rights = [ControlMessage::ScmRights(fds)];
-    let sent = sendmsg::<()>(
-        socket.as_raw_fd(),
-        &data,
-        &rights,
-        MsgFlags::MSG_NOSIGNAL,
-        None,
-    )?;
+    let sent = sendmsg::<()>(socket.as_raw_fd(), &data, &rights, MsgFlags::empty(), None)?;
     socket.write_all(&bytes[sent..])
 }
 

@@ -87,7 +87,9 @@ impl Debugger<'_> {
             STATUS_WX86_BREAKPOINT | STATUS_INVALID_HANDLE if !is_crash => return DBG_CONTINUE,
             // The code may have asked whether it has a debugger, and stopped only for that.
             STATUS_BREAKPOINT if is_crash => {
-                self.give_way("a process stopped at a breakpoint, which may be meant for a debugger");
+                self.give_way(
+                    "a process stopped at a breakpoint, which may be meant for a debugger",
+                );
             }
             CPP_EXCEPTION if is_wine() => self.give_way(
                 "a process threw an exception, which Wine cannot unwind from under a debugger",
