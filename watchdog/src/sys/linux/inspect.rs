@@ -311,3 +311,12 @@ pub(in crate::sys) fn identities(process: &ProcessInfo) -> Option<(u64, u64)> {
     let parent = ProcessInfo::of(process.parent);
     Some((identity(process), parent.as_ref().map_or(0, identity)))
 }
+
+/// The same numbers for each descriptor, in any process, of one file or pipe.
+#[cfg(any(feature = "macos-keeper", test))]
+pub(in crate::sys) fn file_identity(pid: Pid, descriptor: i32) -> Option<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+
+    let file = fs::metadata(format!("/proc/{pid}/fd/{descriptor}")).ok()?;
+    Some((file.dev(), file.ino()))
+}

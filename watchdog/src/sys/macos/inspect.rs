@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use nix::libc;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
+pub(in crate::sys) use super::descriptors::file_identity;
 use crate::process::{ProcessId, rank_among};
 use crate::sys::Pid;
 

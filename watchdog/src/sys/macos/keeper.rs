@@ -4,7 +4,7 @@
 //! All that can wait is done on a thread of its own, so the tracking never stops.
 
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -19,12 +19,12 @@ use super::table::SystemTable;
 use super::tracker::Tracker;
 use crate::lines::Lines;
 use crate::spec::Spec;
-use crate::sys::Pid;
 use crate::sys::news::News;
 use crate::sys::tree::KILL_WAIT;
 use crate::sys::unix::cleaners::Cleaners;
 use crate::sys::unix::talk::{Answer, Order};
 use crate::sys::unix::{control, pipes};
+use crate::sys::{Pid, inspect};
 use crate::termination::Termination;
 
 /// How often the table of processes is looked at.
@@ -113,6 +113,8 @@ struct Charge {
     pids: Vec<Pid>,
     /// The runner has been told how the command ended.
     has_ended: bool,
+    /// While this is open, no other pipe can be taken for it.
+    _output: Option<OwnedFd>,
 }
 
 impl Keeper<'_> {
@@ -137,6 +139,7 @@ impl Keeper<'_> {
             }
             let has_ended = self.charge.as_ref().is_some_and(|charge| charge.has_ended);
             if has_ended && self.is_empty() {
+                self.tracker.output = None;
                 self.charge = None;
                 self.tell(Answer::Empty);
             }
@@ -165,11 +168,16 @@ impl Keeper<'_> {
     }
 
     fn start(&mut self, spec: &Spec, fds: Vec<OwnedFd>) {
+        let output = fds.last().and_then(|stderr| stderr.try_clone().ok());
+        self.tracker.output = output.as_ref().and_then(|output| {
+            inspect::file_identity(std::process::id() as Pid, output.as_raw_fd())
+        });
         let mut charge = Charge {
             began: SystemTime::now(),
             crash_stacks: spec.crash_stacks,
             pids: Vec::new(),
             has_ended: false,
+            _output: output,
         };
         let launched = self.launch(spec, fds);
         charge.pids.extend(launched.as_ref().ok());

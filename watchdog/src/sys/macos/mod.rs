@@ -1,9 +1,12 @@
 //! macOS: nothing keeps an orphan below its keeper, so the keeper tracks who descends from it.
 //!
-//! Only `inspect` needs macOS. All else runs on Linux too, under the feature `macos-keeper`.
+//! Only `inspect` and `descriptors` need macOS. All else runs on Linux too, under the feature
+//! `macos-keeper`.
 
 mod census;
 mod crash_reports;
+#[cfg(target_os = "macos")]
+mod descriptors;
 #[cfg(target_os = "macos")]
 pub(super) mod inspect;
 mod keeper;

@@ -1,6 +1,8 @@
 //! The table of processes that a tracker reads.
 
-use super::tracker::{Row, Table};
+use nix::libc::{STDERR_FILENO, STDOUT_FILENO};
+
+use super::tracker::{PipeId, Row, Table};
 use crate::sys::Pid;
 use crate::sys::inspect::{self, ProcessInfo};
 
@@ -24,5 +26,11 @@ impl Table for SystemTable {
 
     fn has_variable(&self, pid: Pid, variable: &str) -> bool {
         inspect::variables(pid).iter().any(|own| own == variable)
+    }
+
+    fn writes_to(&self, pid: Pid, pipe: PipeId) -> bool {
+        [STDOUT_FILENO, STDERR_FILENO]
+            .into_iter()
+            .any(|descriptor| inspect::file_identity(pid, descriptor) == Some(pipe))
     }
 }

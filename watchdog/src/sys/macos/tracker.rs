@@ -1,8 +1,8 @@
 //! Works out which processes descend from a keeper, by looking at the system's table now and then.
 //!
 //! A process is a member if its parent was one, if it is in a member's session, or if it has
-//! inherited the keeper's variable. So it escapes only if it starts a session, has a parent that
-//! no look has seen, and has dropped or hidden its variables.
+//! inherited the keeper's variable or the tree's output. So it escapes only if it starts a session,
+//! has a parent that no look has seen, has dropped or hidden its variables, and writes elsewhere.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -15,7 +15,12 @@ pub(super) trait Table {
     fn row(&self, pid: Pid) -> Option<Row>;
     /// `variable` is a name with its value.
     fn has_variable(&self, pid: Pid, variable: &str) -> bool;
+    /// Whether `pipe` is its standard output or standard error.
+    fn writes_to(&self, pid: Pid, pipe: PipeId) -> bool;
 }
+
+/// No two pipes that are open have the same.
+pub(super) type PipeId = (u64, u64);
 
 #[derive(Clone, Copy)]
 pub(super) struct Row {
@@ -37,6 +42,8 @@ pub(super) struct Tracker {
     sessions: HashSet<Pid>,
     /// Processes that were found to be no members. They are not looked at again.
     strangers: HashMap<Pid, Row>,
+    /// The tree's output. Whoever sets it must hold that pipe open.
+    pub output: Option<PipeId>,
 }
 
 impl Tracker {
@@ -52,6 +59,7 @@ impl Tracker {
             ever: HashSet::from([identity]),
             sessions: HashSet::from([keeper]),
             strangers: HashMap::new(),
+            output: None,
         })
     }
 
@@ -122,11 +130,15 @@ impl Tracker {
         self.ever.contains(&row.identity)
             || self.ever.contains(&row.parent_identity)
             || joins_a_session
-            || (!self.is_in_an_older_session(row)
-                && table.has_variable(row.pid, &format!("{}=1", self.variable())))
+            || (!self.is_in_an_older_session(row) && self.has_inherited(row.pid, table))
     }
 
-    /// A server such as a compiler's cache gives its own children its clients' variables.
+    fn has_inherited(&self, pid: Pid, table: &impl Table) -> bool {
+        self.output.is_some_and(|pipe| table.writes_to(pid, pipe))
+            || table.has_variable(pid, &format!("{}=1", self.variable()))
+    }
+
+    /// A server such as a compiler's cache gives its own children its clients' variables and output.
     fn is_in_an_older_session(&self, row: Row) -> bool {
         let mut strangers = self.strangers.values();
         strangers.any(|other| other.session == row.session && other.identity < self.keeper.identity)
@@ -167,6 +179,10 @@ mod tests {
         fn has_variable(&self, pid: Pid, _variable: &str) -> bool {
             let mut processes = self.processes.iter();
             processes.any(|one| one.row.pid == pid && one.has_variable)
+        }
+
+        fn writes_to(&self, _pid: Pid, _pipe: PipeId) -> bool {
+            false
         }
     }
 
