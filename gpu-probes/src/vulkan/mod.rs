@@ -1,9 +1,10 @@
 //! The Vulkan probe: lists devices, and checks a compute shader's result against the CPU's.
 
+mod loader;
 mod shader;
 mod submission;
 
-use ash::{Entry, Instance, vk};
+use ash::{Instance, vk};
 
 use self::submission::WORDS;
 use crate::answer::{Device, Failure, Health};
@@ -32,17 +33,9 @@ pub(crate) fn prove(index: usize, seed: u32) -> Result<Device, Failure> {
 }
 
 fn connect() -> Result<(Instance, Vec<vk::PhysicalDevice>), Failure> {
-    let absent = |error| Failure::new(Health::Absent, format!("no Vulkan loader: {error}"));
-    // SAFETY: loading the loader runs its initialisers, as in any Vulkan program. It is leaked, so
-    // never unloaded.
-    let entry = Box::leak(Box::new(unsafe { Entry::load() }.map_err(absent)?));
-    let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_1);
-    // SAFETY: the description outlives the call, and the instance is never destroyed.
+    let instance = loader::create_instance()?;
+    // SAFETY: the instance is never destroyed.
     unsafe {
-        let instance = entry.create_instance(
-            &vk::InstanceCreateInfo::default().application_info(&application),
-            None,
-        )?;
         let devices = instance
             .enumerate_physical_devices()
             .map_err(|error| match error {

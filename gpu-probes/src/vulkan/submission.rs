@@ -3,8 +3,9 @@
 //! Nothing is destroyed, since the process is about to end.
 
 use ash::vk::{AccessFlags as Access, MemoryPropertyFlags as Memory, PipelineStageFlags as Stage};
-use ash::{Instance, vk};
+use ash::{Instance, khr, vk};
 
+use super::loader::has_extension;
 use super::shader;
 use crate::answer::{Failure, Health};
 
@@ -67,7 +68,13 @@ impl Session {
             let queues = [vk::DeviceQueueCreateInfo::default()
                 .queue_family_index(family)
                 .queue_priorities(&[1.0])];
-            let request = vk::DeviceCreateInfo::default().queue_create_infos(&queues);
+            let mut request = vk::DeviceCreateInfo::default().queue_create_infos(&queues);
+            // Where a device offers this, it must be asked for.
+            let subset = [khr::portability_subset::NAME.as_ptr()];
+            let offered = instance.enumerate_device_extension_properties(physical)?;
+            if has_extension(&offered, khr::portability_subset::NAME) {
+                request = request.enabled_extension_names(&subset);
+            }
             Ok(Self {
                 device: instance.create_device(physical, &request, None)?,
                 family,

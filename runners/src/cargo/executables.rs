@@ -58,16 +58,13 @@ impl Executables {
     }
 
     fn spec(&self, executable: &Executable, setting: &WorkerSetting) -> Result<Spec> {
-        Spec::new(&self.before, &executable.folder)
+        let spec = Spec::new(&self.before, &executable.folder)
             .args([executable.path.as_str()])
             .envs(&self.env)
             .envs(&executable.env)
             .envs(&setting.env)
-            .envs(&setting.own_env)
-            .prepend(
-                libraries::VARIABLE,
-                executable.libraries.iter().map(ToString::to_string),
-            )
+            .envs(&setting.own_env);
+        libraries::put_first(&executable.libraries, spec)
     }
 
     fn doctests(&self, unit: &UnitId, setting: &WorkerSetting) -> Option<Spec> {

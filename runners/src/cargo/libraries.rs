@@ -1,15 +1,28 @@
 //! Works out the library path as cargo sets it for a test executable.
 
+use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 use cargo_metadata::Message;
+use shardwatch_watchdog::Spec;
 
-pub(super) const VARIABLE: &str = if cfg!(windows) {
+const VARIABLE: &str = if cfg!(windows) {
     "PATH"
 } else if cfg!(target_os = "macos") {
     "DYLD_FALLBACK_LIBRARY_PATH"
 } else {
     "LD_LIBRARY_PATH"
 };
+
+/// Has `spec` look for libraries in `folders`, and then where it would have.
+pub(super) fn put_first(folders: &[Utf8PathBuf], spec: Spec) -> Result<Spec> {
+    let mut folders: Vec<_> = folders.iter().map(ToString::to_string).collect();
+    // There the variable replaces the loader's defaults.
+    if cfg!(target_os = "macos") && spec.lookup(VARIABLE).unwrap_or_default().is_empty() {
+        folders.extend(spec.lookup("HOME").map(|home| format!("{home}/lib")));
+        folders.extend(["/usr/local/lib".into(), "/usr/lib".into()]);
+    }
+    spec.prepend(VARIABLE, folders)
+}
 
 /// In cargo's order: what build scripts put below the profile's folder, that folder, the folders of
 /// dynamic libraries, and the toolchain's.

@@ -141,7 +141,10 @@ impl<'a> Worker<'a> {
             };
             // We may be the ones who were held up, so the pipes get a last look before anyone is
             // blamed.
-            if Instant::now() >= deadline || stop.get().is_some() {
+            if stop.get().is_some() {
+                let last = self.tree.look_in_haste();
+                happened.get_or_insert_default().extend(last);
+            } else if Instant::now() >= deadline {
                 happened.get_or_insert_with(|| self.tree.look());
                 self.last_look = Some(deadline);
             }

@@ -12,6 +12,8 @@ use crate::tree_event::Tracing;
 #[derive(Serialize, Deserialize)]
 pub(super) enum News {
     Exited(Termination),
+    /// The command has ended so, and `Exited` will say it once its stacks have been found.
+    WillTell(Termination),
     Tracing(Tracing),
     /// A process has crashed, and its stacks take this long at the most. `Crashed` follows.
     Crashing(Duration),

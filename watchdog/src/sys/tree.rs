@@ -30,6 +30,8 @@ pub struct Tree<'a> {
     /// How the command ended, until that has been told.
     termination: Option<Termination>,
     has_exited: bool,
+    /// How it ended, while the keeper still looks for the stacks.
+    held_back: Option<Termination>,
     /// The processes whose crashes have been caught, in order.
     pub crashes: Vec<Process>,
     /// While a process is held in its crash: when that ends at the latest.
@@ -49,6 +51,7 @@ impl<'a> Tree<'a> {
             pipes,
             termination: None,
             has_exited: false,
+            held_back: None,
             crashes: Vec::new(),
             held_until: None,
             tracing: Vec::new(),
@@ -84,10 +87,20 @@ impl<'a> Tree<'a> {
         events
     }
 
+    /// As `look`, for a run that cannot wait for a crash's stacks.
+    pub fn look_in_haste(&mut self) -> Vec<TreeEvent> {
+        self.ask_keeper();
+        if let Some(termination) = self.held_back.take() {
+            self.note_exit(termination);
+        }
+        self.look()
+    }
+
     fn ask_keeper(&mut self) {
         for news in self.keeper.news() {
             match news {
                 News::Exited(termination) => self.note_exit(termination),
+                News::WillTell(termination) => self.held_back = Some(termination),
                 News::Tracing(tracing) => self.tracing.push(tracing),
                 News::Crashing(limit) => self.held_until = Some(Instant::now() + limit),
                 News::Crashed(Taken {

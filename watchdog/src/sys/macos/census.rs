@@ -5,12 +5,17 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
+use nix::libc::rlim_t;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::table::SystemTable;
 use super::tracker::{Table, Tracker};
 use crate::sys::Pid;
 use crate::sys::unix::control::keep_exit_statuses;
 use crate::sys::unix::talk::Member;
+
+/// The most that every version of macOS grants.
+const DESCRIPTORS: rlim_t = 10240;
 
 pub(in crate::sys) struct Census {
     /// By keeper.
@@ -20,6 +25,7 @@ pub(in crate::sys) struct Census {
 impl Census {
     pub(in crate::sys) fn new() -> Result<Self> {
         keep_exit_statuses()?;
+        allow_more_descriptors();
         Ok(Self {
             trackers: RefCell::default(),
         })
@@ -65,4 +71,13 @@ impl Census {
 
     /// A keeper whose tree could not be ended is not used again, so nothing need be forgotten.
     pub(in crate::sys) fn abandon(&self, _pids: &[Pid]) {}
+}
+
+/// The usual 256 are too few for many workers, and for a worker to keep its own out of a test's way.
+fn allow_more_descriptors() {
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
+        && soft < DESCRIPTORS
+    {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(DESCRIPTORS), hard);
+    }
 }

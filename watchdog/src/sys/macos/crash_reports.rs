@@ -18,8 +18,6 @@ const FOLDER: &str = "Library/Logs/DiagnosticReports";
 const REPORTED_SIGNALS: [&str; 7] = [
     "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGSYS", "SIGTRAP",
 ];
-/// Where reports are turned off, each crash costs this long.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
 /// Files are stamped by a coarser clock than ours.
 const STAMP_ERROR: Duration = Duration::from_secs(1);
@@ -46,7 +44,7 @@ impl Search {
             signal: signal.clone(),
             pids: pids.to_vec(),
             since: began - STAMP_ERROR,
-            limit: limit.min(LONGEST_WAIT),
+            limit,
         })
     }
 

@@ -226,6 +226,7 @@ impl Keeper<'_> {
         let Some(search) = search else {
             return self.tell_exit(termination);
         };
+        self.tell(Answer::News(News::WillTell(termination.clone())));
         let answer = self.answer.clone();
         let input = self.input.clone();
         let reported = Input::Reported(termination.clone());

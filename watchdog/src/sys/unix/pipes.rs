@@ -5,6 +5,7 @@ use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use camino::Utf8Path;
 use nix::errno::Errno;
@@ -13,10 +14,16 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use crate::clock::sleep;
 use crate::spec::Channel;
 
 /// The most that a pipe can hold, so one drain sees all that was written before it.
 const DRAIN_LIMIT: u64 = 1 << 20;
+/// kqueue tells of a write to a named pipe only when it has returned, which one of more than 8 KiB
+/// does not until we read. So such a pipe is also looked at now and then.
+const NAMED_PIPES_ARE_POLLED: bool = cfg!(any(target_os = "macos", feature = "macos-keeper"));
+const POLL_WHEN_BUSY: Duration = Duration::from_millis(1);
+const POLL_WHEN_IDLE: Duration = Duration::from_millis(20);
 
 /// Our ends of the pipes through which a tree speaks.
 pub(in crate::sys) struct Pipes {
@@ -73,6 +80,8 @@ pub(in crate::sys) struct PipeReader {
     file: Option<AsyncFd<File>>,
     /// The last drain stopped at its limit.
     more: bool,
+    /// How long to wait before looking anyway, if an event may not come.
+    poll: Option<Duration>,
 }
 
 impl PipeReader {
@@ -80,6 +89,7 @@ impl PipeReader {
         Self {
             file: None,
             more: false,
+            poll: None,
         }
     }
 
@@ -92,7 +102,10 @@ impl PipeReader {
 
     /// A new named pipe, which reaches a child through any wrapper that closes descriptors.
     fn named(path: &Utf8Path) -> io::Result<Self> {
-        Self::new(named_pipe(path)?)
+        Ok(Self {
+            poll: NAMED_PIPES_ARE_POLLED.then_some(POLL_WHEN_IDLE),
+            ..Self::new(named_pipe(path)?)?
+        })
     }
 
     /// A new named pipe, and an end for a child to write to. Others can join the child by opening
@@ -106,6 +119,7 @@ impl PipeReader {
         Ok(Self {
             file: Some(readable(file)?),
             more: false,
+            poll: None,
         })
     }
 
@@ -115,7 +129,10 @@ impl PipeReader {
             None => std::future::pending().await,
             // Let deadlines and other workers have their turn in a flood.
             Some(_) if self.more => tokio::task::yield_now().await,
-            Some(file) => drop(file.readable().await.map(|mut guard| guard.clear_ready())),
+            Some(file) => tokio::select! {
+                event = file.readable() => drop(event.map(|mut guard| guard.clear_ready())),
+                () = async { sleep(self.poll.unwrap_or_default()).await }, if self.poll.is_some() => {}
+            },
         }
     }
 
@@ -125,6 +142,13 @@ impl PipeReader {
         let Some(file) = &self.file else { return bytes };
         let read = file.get_ref().take(DRAIN_LIMIT).read_to_end(&mut bytes);
         self.more = bytes.len() as u64 == DRAIN_LIMIT;
+        if let Some(poll) = &mut self.poll {
+            *poll = if bytes.is_empty() {
+                (*poll * 2).min(POLL_WHEN_IDLE)
+            } else {
+                POLL_WHEN_BUSY
+            };
+        }
         if !self.more && !read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
             self.file = None;
         }
