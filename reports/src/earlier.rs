@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::moving::move_file;
 use crate::record::{Record, Start};
-use crate::{journal, junit, logs, other_shards, page, results, timings};
+use crate::{journal, junit, log_names, logs, other_shards, page, results, timings};
 
 pub(crate) const FOLDER: &str = ".earlier";
 /// How many of the latest runs are kept. The last run of the whole lane is kept besides.
@@ -133,7 +133,7 @@ fn path_of(folder: &Path, number: u64) -> PathBuf {
 
 /// Only the journal in `from` knows which of the logs there are ours.
 fn move_logs(from: &Path, to: &Path) -> io::Result<()> {
-    if !from.join(logs::FOLDER).is_dir() || !from.join(journal::FILE).is_file() {
+    if !from.join(log_names::FOLDER).is_dir() || !from.join(journal::FILE).is_file() {
         return Ok(());
     }
     for record in journal::Reader::open(from)
@@ -145,7 +145,7 @@ fn move_logs(from: &Path, to: &Path) -> io::Result<()> {
             continue;
         };
         for unit in &start.units {
-            let name = logs::stored_name(&start, unit);
+            let name = log_names::stored_name(&start, unit);
             let log = from.join(&name);
             if log.is_file() {
                 logs::create_folder_of(&to.join(&name))?;

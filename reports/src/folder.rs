@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use same_file::Handle;
 
 use crate::moving::move_file;
-use crate::{Run, ignored_folder, junit, logs, page, results, timings};
+use crate::{Run, ignored_folder, junit, log_names, page, results, timings};
 
 pub struct Folder {
     path: PathBuf,
@@ -147,5 +147,5 @@ impl Write for Abortable<'_> {
 
 /// Where a unit's log is, within a report folder.
 pub fn log_path(folder: &Path, unit: &str) -> PathBuf {
-    folder.join(logs::name(unit))
+    folder.join(log_names::name(unit))
 }

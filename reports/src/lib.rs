@@ -12,6 +12,7 @@ pub mod identity;
 mod ignored_folder;
 pub mod journal;
 mod junit;
+mod log_names;
 mod logs;
 pub mod markdown;
 pub mod merge;

@@ -10,6 +10,8 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use path_clean::PathClean;
 use walkdir::WalkDir;
 
+use crate::spelling::{as_on_disk, bare_program};
+
 /// What makes a pattern more than a path.
 pub const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
@@ -46,9 +48,8 @@ pub fn search(root: &Utf8Path, pattern: &str) -> Result<Found> {
     }
     let matcher = glob(&pattern)?.compile_matcher();
     let is_match = |path: &Path| {
-        let bare = path.to_str().and_then(|path| path.strip_suffix(EXE_SUFFIX));
-        matcher.is_match(path)
-            || bare.is_some_and(|bare| Path::new(bare) != path && matcher.is_match(bare))
+        let bare = path.to_str().and_then(bare_program);
+        matcher.is_match(path) || bare.is_some_and(|bare| matcher.is_match(bare))
     };
     let base = base_folder(root, &pattern);
     let start = root.join(&base);
@@ -134,8 +135,8 @@ pub fn with_slashes(path: &str) -> String {
 
 /// A program's unit has no `.exe`, so that it has one name on every system.
 pub fn without_program_suffix(root: &Utf8Path, name: String) -> String {
-    match name.strip_suffix(EXE_SUFFIX) {
-        Some(bare) if bare != name && !root.join(bare).is_file() => bare.into(),
+    match bare_program(&name) {
+        Some(bare) if !root.join(bare).is_file() => bare.into(),
         _ => name,
     }
 }
@@ -192,7 +193,8 @@ pub fn base_folder(root: &Utf8Path, pattern: &str) -> String {
 
 /// A path or pattern as typed, such as `./tests/` or an absolute one, in the form that units have.
 pub fn relative(root: &Utf8Path, typed: &str) -> String {
-    let path = clean(&root.join(typed.trim()));
+    let typed = dunce::simplified(Path::new(typed.trim())).to_string_lossy();
+    let path = clean(&root.join(&*typed));
     // The root is a real path, while a typed one may reach it through a link.
     let through_link = || {
         let alias = path
@@ -210,7 +212,8 @@ pub fn relative(root: &Utf8Path, typed: &str) -> String {
         None if is_on_the_same_drive => pathdiff::diff_utf8_paths(&path, root),
         other => other,
     };
-    with_slashes(clean(&relative.unwrap_or(path)).as_str())
+    let relative = clean(&relative.unwrap_or(path));
+    as_on_disk(root, with_slashes(relative.as_str()))
 }
 
 /// The path without `.` and `..`, as far as its text allows.
@@ -222,9 +225,11 @@ pub fn clean(path: &Utf8Path) -> Utf8PathBuf {
         .into()
 }
 
+/// On Windows it ignores case, as pytest's patterns and the shells' do there.
 fn glob(pattern: &str) -> Result<globset::Glob> {
     GlobBuilder::new(pattern)
         .literal_separator(true)
+        .case_insensitive(cfg!(windows))
         .build()
         .with_context(|| format!("`{pattern}` is not a valid pattern"))
 }

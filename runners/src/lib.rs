@@ -31,6 +31,7 @@ mod ranks;
 mod report;
 pub mod sanitizers;
 mod session;
+mod spelling;
 mod suite;
 mod ties;
 mod tracebacks;

@@ -80,8 +80,9 @@ fn included(suite: &Suite, exclusions: &Exclusions, notes: &mut Vec<Note>) -> Re
         }
         if found.files.is_empty() {
             let complaint = format!("include `{pattern}` matches no file in {root}");
+            // Within double quotes, TOML reads the `\t` of `tests\test_a.py` as a tab.
             ensure!(
-                !pattern.contains('\\'),
+                !pattern.contains(|c: char| c == '\\' || c.is_control()),
                 "{complaint}; separate folders with /"
             );
             // With a misspelt folder, a part of the suite would silently never run.

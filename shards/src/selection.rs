@@ -165,7 +165,10 @@ pub(crate) fn split<'a>(lane: &Lane, word: &'a str) -> (&'a str, Option<&'a str>
 /// What to tell a user whose `path` is no unit.
 fn advice(lane: &Lane, units: &[UnitId], path: &str) -> String {
     if lane.root().join(path).exists() {
-        return "; see its `include` and `exclude`".into();
+        return match lane.line {
+            Some(_) => "; the test line selects no test there".into(),
+            None => "; see its `include` and `exclude`".into(),
+        };
     }
     hint(path, &units[..units.len().min(MOST_COMPARED)])
 }

@@ -2,6 +2,9 @@
 //!
 //! Every system knows them, so that one configuration can name the crashes of all.
 
+/// Despite its name, this is how `abort` ends a process, in Rust and mostly in C.
+pub(crate) const ABORTED: u32 = 0xC000_0409;
+
 /// Each code, its name, and the signal that the same fault gives on Unix.
 #[rustfmt::skip]
 const KNOWN: [(u32, &str, Option<&str>); 27] = [
@@ -27,8 +30,7 @@ const KNOWN: [(u32, &str, Option<&str>); 27] = [
     (0xC000_013A, "STATUS_CONTROL_C_EXIT", Some("SIGINT")),
     (0xC000_0142, "STATUS_DLL_INIT_FAILED", None),
     (0xC000_0374, "STATUS_HEAP_CORRUPTION", Some("SIGABRT")),
-    // Despite its name, this is how `abort` ends a process, in Rust and mostly in C.
-    (0xC000_0409, "STATUS_STACK_BUFFER_OVERRUN", Some("SIGABRT")),
+    (ABORTED, "STATUS_STACK_BUFFER_OVERRUN", Some("SIGABRT")),
     (0xC000_0417, "STATUS_INVALID_CRUNTIME_PARAMETER", Some("SIGABRT")),
     (0xC000_0420, "STATUS_ASSERTION_FAILURE", Some("SIGABRT")),
     (0xC000_0602, "STATUS_FAIL_FAST_EXCEPTION", Some("SIGABRT")),

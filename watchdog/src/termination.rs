@@ -132,7 +132,12 @@ impl fmt::Display for Signal {
 impl fmt::Display for Termination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            // Such a status is Windows', where it is known by its hexadecimal digits.
+            Self::Exited(code @ ..-255) => write!(f, "exited with status 0x{code:08X}"),
             Self::Exited(code) => write!(f, "exited with status {code}"),
+            Self::Killed { signal, .. } if signal.number == nt_status::ABORTED.cast_signed() => {
+                write!(f, "killed by {signal}, which `abort` gives too")
+            }
             Self::Killed {
                 signal,
                 shell_status: None,

@@ -14,6 +14,7 @@ mod console;
 mod context;
 mod display;
 mod status;
+mod wildcards;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -65,7 +66,7 @@ fn start(args: &[OsString]) -> ExitCode {
         // The caller's code after this call is meant for the real run.
         std::process::exit(status);
     }
-    let command = match cli::Cli::try_parse_from(args) {
+    let mut command = match cli::Cli::try_parse_from(args) {
         Ok(cli) => cli.command,
         Err(error) => {
             let _ = error.print();
@@ -79,6 +80,9 @@ fn start(args: &[OsString]) -> ExitCode {
             );
         }
     };
+    if cfg!(windows) {
+        wildcards::expand_in(&mut command);
+    }
     let console = match Console::start() {
         Ok(console) => console,
         Err(error) => {

@@ -14,7 +14,7 @@ use self::shards::Shards;
 use crate::opening::Opening;
 use crate::other_shards::OtherShards;
 use crate::record::{Record, Start};
-use crate::{Run, journal, logs, timings, versioned};
+use crate::{Run, journal, log_names, logs, timings, versioned};
 
 /// Merges the report folders at or below `inputs` into `out`.
 pub fn merge(inputs: &[PathBuf], out: &Path) -> Result<Run> {
@@ -170,17 +170,17 @@ impl Merged<'_> {
 
 /// The log of a divided unit is those of its parts, one after the other.
 fn copy_logs(run: &Run, shards: &Shards, out: &Path) -> Result<()> {
+    let mut begun = logs::Begun::default();
     for (name, unit) in &run.units {
-        let mut copy = None;
         for part in unit.parts() {
             let Some(folder) = shards.folders.get(&(part.shard() + 1)) else {
                 continue;
             };
-            let log = logs::stored_name(&run.shards[part.shard()].start, name);
+            let log = log_names::stored_name(&run.shards[part.shard()].start, name);
             let source = folder.join(&log);
             if source.is_file() {
                 let target = out.join(&log);
-                add_to_copy(&source, &target, &mut copy).with_context(|| {
+                add_to_copy(&source, &target, begun.insert(&log)).with_context(|| {
                     format!("cannot copy {} to {}", source.display(), target.display())
                 })?;
             }
@@ -189,15 +189,9 @@ fn copy_logs(run: &Run, shards: &Shards, out: &Path) -> Result<()> {
     Ok(())
 }
 
-/// `copy` is `target`, once that has been made.
-fn add_to_copy(source: &Path, target: &Path, copy: &mut Option<File>) -> io::Result<()> {
-    let copy = match copy {
-        Some(copy) => copy,
-        None => {
-            logs::create_folder_of(target)?;
-            copy.insert(File::create(target)?)
-        }
-    };
-    io::copy(&mut File::open(source)?, copy)?;
+fn add_to_copy(source: &Path, target: &Path, is_first: bool) -> io::Result<()> {
+    logs::create_folder_of(target)?;
+    let mut copy = logs::open_to_write(target, is_first)?;
+    io::copy(&mut File::open(source)?, &mut copy)?;
     Ok(())
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::record::{Start, is_session};
 use crate::run::{ShardState, longest};
-use crate::{Outcome, RedGroup, Row, Run, logs, text};
+use crate::{Outcome, RedGroup, Row, Run, log_names, text};
 
 const MOST_SLOWEST: usize = 10;
 
@@ -126,7 +126,7 @@ fn log_names(run: &Run) -> BTreeMap<usize, String> {
     for mark in &run.marks {
         if let Some((unit, _)) = run.units.get_index(mark.unit) {
             names.entry(mark.unit).or_insert_with(|| {
-                let path = logs::stored_name(&run.shards[mark.shard].start, unit);
+                let path = log_names::stored_name(&run.shards[mark.shard].start, unit);
                 path.to_string_lossy().replace(MAIN_SEPARATOR, "/")
             });
         }

@@ -29,7 +29,7 @@ impl<'a> Named<'a> {
         for pattern in &suite.include {
             if files::names_a_file(&suite.root, pattern) {
                 literal.insert(files::relative(&suite.root, pattern));
-            } else if describes_a_name(pattern) {
+            } else if describes_a_name(&files::with_slashes(pattern)) {
                 patterns.push(files::matcher(&suite.root, pattern)?);
             }
         }

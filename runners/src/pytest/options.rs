@@ -3,6 +3,8 @@
 use shardwatch_watchdog::Spec;
 
 use crate::arguments::Options;
+use crate::files::with_slashes;
+use crate::words::program_name;
 
 const OPTIONS: Options = Options {
     selecting: &[
@@ -70,7 +72,7 @@ pub(super) fn selecting_arguments(command: &Spec, arguments: &[String]) -> Vec<S
         command
             .words
             .iter()
-            .skip_while(|word| !word.ends_with("pytest"))
+            .skip_while(|word| !program_name(word).ends_with("pytest"))
             .skip(1)
             .cloned(),
     );
@@ -84,7 +86,9 @@ pub(super) fn selecting_arguments(command: &Spec, arguments: &[String]) -> Vec<S
         _ => vec![word],
     };
     let words: Vec<_> = words.into_iter().flat_map(expand).collect();
-    let mut phrases = OPTIONS.selection(&words);
+    // A shard on Windows may have `\` in the paths that another has `/` in.
+    let selection = OPTIONS.selection(&words);
+    let mut phrases = Vec::from_iter(selection.iter().map(|phrase| with_slashes(phrase)));
     // The values of `-o` that choose tests.
     let settings = [
         "addopts=",

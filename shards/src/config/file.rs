@@ -114,6 +114,9 @@ impl Source<'_> {
             |c: &char| (c.is_whitespace() && !c.is_ascii()) || "\u{200b}“”‘’".contains(*c);
         let remark = match line.chars().find(is_pasted).map(u32::from) {
             Some(code) => format!(" (the line has U+{code:04X}, which is no plain space or quote)"),
+            None if message.contains("escape") || message.contains("unicode") => {
+                " (separate folders with /, or put a text that has \\ in single quotes)".into()
+            }
             None => String::new(),
         };
         anyhow!("{}:{number}: {message}{remark}\n    {line}", self.file)

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Deserialize;
 use shardwatch_reports::record::{test_id, unit_path};
+use shardwatch_runners::files::with_slashes;
 
 /// A unit or a test id, in which `*` is the only wildcard.
 #[derive(Clone, Debug, Deserialize)]
@@ -12,7 +13,11 @@ pub(super) struct Pattern(String);
 
 impl From<String> for Pattern {
     fn from(text: String) -> Self {
-        Self(text.trim().trim_start_matches("./").into())
+        let text = text.trim();
+        // In a test's own name, a backslash is no separator.
+        let (path, test) = text.split_at(text.find("::").unwrap_or(text.len()));
+        let path = with_slashes(path);
+        Self(format!("{}{test}", path.trim_start_matches("./")))
     }
 }
 
@@ -27,6 +32,10 @@ impl Pattern {
     /// folder above it, matches all of its tests. A source file stands for each target that is
     /// built from it.
     pub(super) fn matches(&self, unit: &str, name: Option<&str>) -> bool {
+        if cfg!(windows) && unit.contains('\\') {
+            // A CTest name may have backslashes, which the pattern no longer has.
+            return self.matches(&with_slashes(unit), name);
+        }
         self.matches_id(unit, name)
             || (unit_path(unit) != unit && self.matches_id(unit_path(unit), name))
     }

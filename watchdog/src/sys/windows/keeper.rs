@@ -72,7 +72,8 @@ impl<'a> Keeper<'a> {
             if let Err(error) = started.and_then(|child| watch(child, &spec, &job, &herald)) {
                 herald.tell(News::Exited(Termination::not_started(
                     &spec.words[0],
-                    &error.to_string(),
+                    // Windows leaves this mark in a message where the program's name belongs.
+                    &error.to_string().replace("%1", &spec.words[0]),
                     means_no_room(&error),
                 )));
             }
