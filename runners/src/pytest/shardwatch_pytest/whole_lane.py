@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,15 @@ from .file import PASSED_OVER, File
 from .state import State
 
 ORDER_NOTE = "the suite mixes the tests of its files; here each file's run together"
+
+
+def real_path(path: Path) -> str:
+    """One text for all the ways to spell a file's path."""
+    real = os.path.realpath(path)
+    if sys.platform == "win32":
+        return real.removeprefix("\\\\?\\")
+    # On macOS, `realpath` leaves the case of letters as it was typed.
+    return real.lower() if sys.platform == "darwin" else real
 
 
 class WholeLane:
@@ -41,12 +51,12 @@ class WholeLane:
         self.obstacles: dict[Path, list[pytest.CollectReport]] = {}
 
     def known_as(self, path: Path) -> Path:
-        """The path that shardwatch has for a file which pytest reached by a link."""
+        """The path that shardwatch has for a file which pytest knows by another."""
         if path in self.units:
             return path
         if not self.real_paths:
-            self.real_paths = {os.path.realpath(known): known for known in self.units}
-        return self.real_paths.get(os.path.realpath(path), path)
+            self.real_paths = {real_path(known): known for known in self.units}
+        return self.real_paths.get(real_path(path), path)
 
     def unit_of(self, path: Path) -> str:
         return self.units.get(path) or self.settings.name_of(path)
