@@ -10,7 +10,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use path_clean::PathClean;
 use walkdir::WalkDir;
 
-use crate::spelling::{as_on_disk, bare_program};
+use crate::spelling::{as_on_disk, bare_program, program_suffix};
 
 /// What makes a pattern more than a path.
 pub const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
@@ -138,16 +138,6 @@ pub fn without_program_suffix(root: &Utf8Path, name: String) -> String {
     match bare_program(&name) {
         Some(bare) if !root.join(bare).is_file() => bare.into(),
         _ => name,
-    }
-}
-
-/// What the file of the unit called `name` has after that name: `.exe`, or nothing.
-pub(crate) fn program_suffix(root: &Utf8Path, name: &str) -> &'static str {
-    let has_suffix = || root.join(format!("{name}{EXE_SUFFIX}")).is_file();
-    if cfg!(windows) && !root.join(name).is_file() && has_suffix() {
-        EXE_SUFFIX
-    } else {
-        ""
     }
 }
 

@@ -4,8 +4,6 @@ use std::env::consts::EXE_SUFFIX;
 
 use camino::Utf8Path;
 
-use crate::files::program_suffix;
-
 /// Whether the system's usual file system takes `Tests` and `tests` for one name.
 const IGNORES_CASE: bool = cfg!(any(windows, target_os = "macos"));
 
@@ -39,6 +37,16 @@ fn stored_name(folder: &Utf8Path, name: &str) -> Option<String> {
         real.file_stem()?
     };
     (stored.to_lowercase() == name.to_lowercase()).then(|| stored.to_owned())
+}
+
+/// What the file of the unit called `name` has after that name: `.exe`, or nothing.
+pub(crate) fn program_suffix(root: &Utf8Path, name: &str) -> &'static str {
+    let has_suffix = || root.join(format!("{name}{EXE_SUFFIX}")).is_file();
+    if cfg!(windows) && !root.join(name).is_file() && has_suffix() {
+        EXE_SUFFIX
+    } else {
+        ""
+    }
 }
 
 /// `name` without its `.exe` or `.EXE`, if it has one and this is Windows.

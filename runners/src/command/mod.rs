@@ -8,12 +8,12 @@ use shardwatch_watchdog::{Deadline, Host};
 
 use crate::arguments::Options;
 use crate::batch::{Batch, Batches, Launch, Launcher};
-use crate::files;
 use crate::framework::{Detected, Framework, Preparation, Prepared, Reading};
 use crate::ids::UnitId;
 use crate::line;
 use crate::opaque::{self, Program};
 use crate::session::{Absence, WorkerSetting};
+use crate::spelling;
 use crate::suite::Suite;
 
 const SINGLE_UNIT: &str = "command";
@@ -116,7 +116,7 @@ impl Launcher for CommandLauncher {
     fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
         let unit = batch.unit;
         let command = &self.suite.command;
-        let suffix = files::program_suffix(&self.suite.root, unit);
+        let suffix = spelling::program_suffix(&self.suite.root, unit);
         let file = UnitId::from(format!("{unit}{suffix}"));
         let words = command
             .iter()
