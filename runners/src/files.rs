@@ -10,7 +10,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use path_clean::PathClean;
 use walkdir::WalkDir;
 
-use crate::spelling::{as_on_disk, bare_program, program_suffix};
+use crate::spelling::{as_on_disk, bare_program, for_matching, program_suffix};
 
 /// What makes a pattern more than a path.
 pub const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
@@ -48,8 +48,10 @@ pub fn search(root: &Utf8Path, pattern: &str) -> Result<Found> {
     }
     let matcher = glob(&pattern)?.compile_matcher();
     let is_match = |path: &Path| {
-        let bare = path.to_str().and_then(bare_program);
-        matcher.is_match(path) || bare.is_some_and(|bare| matcher.is_match(bare))
+        let path = path.to_string_lossy();
+        let path = for_matching(&path);
+        let bare = bare_program(&path);
+        matcher.is_match(&*path) || bare.is_some_and(|bare| matcher.is_match(bare))
     };
     let base = base_folder(root, &pattern);
     let start = root.join(&base);
@@ -62,9 +64,10 @@ pub fn search(root: &Utf8Path, pattern: &str) -> Result<Found> {
         pattern.split('/').count() - Path::new(&base).iter().filter(|part| *part != ".").count()
     };
     let is_spelt_out = |path: &Path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         pattern
             .split('/')
-            .any(|part| path.file_name().is_some_and(|name| name == part))
+            .any(|part| for_matching(part) == for_matching(&name))
     };
     let is_wanted = |path: &Path, is_folder| {
         path == start || is_spelt_out(path) || !is_clutter(path, is_folder)
@@ -99,7 +102,7 @@ pub fn search(root: &Utf8Path, pattern: &str) -> Result<Found> {
                 let cause = error.io_error();
                 if !is_wanted(place, true) {
                     continue;
-                } else if is_dead_link && matcher.is_match(&path) {
+                } else if is_dead_link && is_match(&path) {
                     found.files.push(unit_name(&path)?);
                 } else if is_dead_link && may_hold_tests {
                     found.dead_links.push(shown);
@@ -215,11 +218,10 @@ pub fn clean(path: &Utf8Path) -> Utf8PathBuf {
         .into()
 }
 
-/// On Windows it ignores case, as pytest's patterns and the shells' do there.
+/// Give it paths that have been through `for_matching`.
 fn glob(pattern: &str) -> Result<globset::Glob> {
-    GlobBuilder::new(pattern)
+    GlobBuilder::new(&for_matching(pattern))
         .literal_separator(true)
-        .case_insensitive(cfg!(windows))
         .build()
         .with_context(|| format!("`{pattern}` is not a valid pattern"))
 }
@@ -243,7 +245,7 @@ pub(crate) fn matcher(root: &Utf8Path, pattern: &str) -> Result<impl Fn(&str) ->
             .is_some_and(|path| path == "." || Utf8Path::new(unit).starts_with(path))
             || wildcards
                 .as_ref()
-                .is_some_and(|wildcards| wildcards.is_match(unit))
+                .is_some_and(|wildcards| wildcards.is_match(&*for_matching(unit)))
     };
     Ok(move |unit: &str| {
         matches(unit) || matches(&format!("{unit}{}", program_suffix(&root, unit)))
@@ -276,6 +278,7 @@ impl Exclusions {
 
     /// Whether the unit is excluded. Excluding a folder excludes all that is in it.
     pub fn covers(&self, unit: &str) -> bool {
+        let unit = &*for_matching(unit);
         let is_excluded_program = cfg!(windows) && self.0.is_match(format!("{unit}{EXE_SUFFIX}"));
         is_excluded_program
             || Path::new(unit)

@@ -31,7 +31,7 @@ mod ranks;
 mod report;
 pub mod sanitizers;
 mod session;
-mod spelling;
+pub mod spelling;
 mod suite;
 mod ties;
 mod tracebacks;

@@ -1,5 +1,6 @@
 //! Gives a file one name where the file system takes several.
 
+use std::borrow::Cow;
 use std::env::consts::EXE_SUFFIX;
 
 use camino::Utf8Path;
@@ -9,7 +10,7 @@ const IGNORES_CASE: bool = cfg!(any(windows, target_os = "macos"));
 
 /// `path`, with each part that exists in the case that it has on disk. Its parts are separated by
 /// `/`, and it starts from `root`.
-pub(crate) fn as_on_disk(root: &Utf8Path, path: String) -> String {
+pub fn as_on_disk(root: &Utf8Path, path: String) -> String {
     if !IGNORES_CASE {
         return path;
     }
@@ -39,6 +40,16 @@ fn stored_name(folder: &Utf8Path, name: &str) -> Option<String> {
     (stored.to_lowercase() == name.to_lowercase()).then(|| stored.to_owned())
 }
 
+/// A pattern or a path in the form in which the two are compared. On Windows patterns ignore case,
+/// as pytest's and the shells' do there.
+pub(crate) fn for_matching(text: &str) -> Cow<'_, str> {
+    if cfg!(windows) {
+        text.to_lowercase().into()
+    } else {
+        text.into()
+    }
+}
+
 /// What the file of the unit called `name` has after that name: `.exe`, or nothing.
 pub(crate) fn program_suffix(root: &Utf8Path, name: &str) -> &'static str {
     let has_suffix = || root.join(format!("{name}{EXE_SUFFIX}")).is_file();
@@ -50,7 +61,7 @@ pub(crate) fn program_suffix(root: &Utf8Path, name: &str) -> &'static str {
 }
 
 /// `name` without its `.exe` or `.EXE`, if it has one and this is Windows.
-pub(crate) fn bare_program(name: &str) -> Option<&str> {
+pub fn bare_program(name: &str) -> Option<&str> {
     let (bare, end) = name.split_at_checked(name.len().checked_sub(EXE_SUFFIX.len())?)?;
     (cfg!(windows) && end.eq_ignore_ascii_case(EXE_SUFFIX)).then_some(bare)
 }

@@ -1,6 +1,7 @@
 //! Finds a lane's units.
 
 use std::collections::BTreeSet;
+use std::path::MAIN_SEPARATOR;
 
 use anyhow::{Context, Result, bail, ensure};
 use shardwatch_reports::record::{Note, NoteKind};
@@ -81,8 +82,9 @@ fn included(suite: &Suite, exclusions: &Exclusions, notes: &mut Vec<Note>) -> Re
         if found.files.is_empty() {
             let complaint = format!("include `{pattern}` matches no file in {root}");
             // Within double quotes, TOML reads the `\t` of `tests\test_a.py` as a tab.
+            let is_mistaken = |c: char| c.is_control() || (c == '\\' && c != MAIN_SEPARATOR);
             ensure!(
-                !pattern.contains(|c: char| c == '\\' || c.is_control()),
+                !pattern.contains(is_mistaken),
                 "{complaint}; separate folders with /"
             );
             // With a misspelt folder, a part of the suite would silently never run.

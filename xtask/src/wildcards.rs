@@ -1,17 +1,15 @@
 //! Expands the wildcards in typed paths, which Windows' shells leave to a program.
 
 use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
 
-use glob::MatchOptions;
+use regex::Regex;
 
 use crate::cli::Command;
 
-/// As a Unix shell does, except that case is ignored.
-const MATCHING: MatchOptions = MatchOptions {
-    case_sensitive: false,
-    require_literal_separator: true,
-    require_literal_leading_dot: true,
-};
+/// Brackets are ordinary characters, as they are to `cmd`.
+const WILDCARDS: [char; 2] = ['*', '?'];
 
 /// What follows `--` is another program's, and stays as it is.
 pub(crate) fn expand_in(command: &mut Command) {
@@ -24,26 +22,59 @@ pub(crate) fn expand_in(command: &mut Command) {
     }
 }
 
-/// A word that matches nothing stays, so that it is refused by its own name.
+/// A word stays if it matches nothing or a folder cannot be read, so that it is refused by its own
+/// name.
 fn expand<Word: From<String> + AsRef<OsStr>>(words: &mut Vec<Word>) {
     for word in std::mem::take(words) {
-        let paths = matching_paths(&word.as_ref().to_string_lossy());
-        if paths.is_empty() {
-            words.push(word);
-        } else {
-            words.extend(paths.into_iter().map(Word::from));
+        let has_wildcard = word.as_ref().to_string_lossy().contains(WILDCARDS);
+        let matching = has_wildcard.then(|| matching_paths(Path::new(&word)));
+        match matching {
+            Some(Ok(paths)) if !paths.is_empty() => {
+                words.extend(paths.iter().map(|path| path.display().to_string().into()));
+            }
+            _ => words.push(word),
         }
     }
 }
 
-/// Nothing if a folder could not be read, since some of what was meant would be left out.
-fn matching_paths(word: &str) -> Vec<String> {
-    if !word.contains(['*', '?']) {
-        return Vec::new();
+fn matching_paths(pattern: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = vec![PathBuf::new()];
+    for part in pattern.components() {
+        let text = part.as_os_str().to_string_lossy();
+        let is_pattern = matches!(part, Component::Normal(_)) && text.contains(WILDCARDS);
+        for folder in std::mem::take(&mut paths) {
+            if is_pattern {
+                paths.extend(matching_entries(&folder, &text)?);
+            } else {
+                paths.push(folder.join(part));
+            }
+        }
     }
-    let Ok(paths) = glob::glob_with(word, MATCHING) else {
-        return Vec::new();
+    paths.retain(|path| path.exists() || path.with_added_extension("exe").exists());
+    paths.sort();
+    Ok(paths)
+}
+
+/// Case is ignored, and a program matches with or without its `.exe`.
+fn matching_entries(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
+    let expression = regex::escape(pattern)
+        .replace(r"\*", ".*")
+        .replace(r"\?", ".");
+    let matcher = Regex::new(&format!(r"(?i)^{expression}(\.exe)?$")).map_err(io::Error::other)?;
+    let is_no_folder =
+        |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+    let entries = match Path::new(".").join(folder).read_dir() {
+        Err(error) if is_no_folder(&error) => return Ok(Vec::new()),
+        other => other?,
     };
-    let paths = paths.map(|path| path.ok()?.into_os_string().into_string().ok());
-    paths.collect::<Option<_>>().unwrap_or_default()
+    let mut paths = Vec::new();
+    for entry in entries {
+        let name = entry?.file_name();
+        let text = name.to_string_lossy();
+        let is_hidden = text.starts_with('.') && !pattern.starts_with('.');
+        if !is_hidden && matcher.is_match(&text) {
+            paths.push(folder.join(&name));
+        }
+    }
+    Ok(paths)
 }

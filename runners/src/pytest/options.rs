@@ -6,6 +6,9 @@ use crate::arguments::Options;
 use crate::files::with_slashes;
 use crate::words::program_name;
 
+/// How the selecting options start whose values are paths. That of `--deselect` is an id.
+const PATH_OPTIONS: [&str; 3] = ["--ignore", "-c ", "--config-file "];
+
 const OPTIONS: Options = Options {
     selecting: &[
         "-k",
@@ -86,9 +89,13 @@ pub(super) fn selecting_arguments(command: &Spec, arguments: &[String]) -> Vec<S
         _ => vec![word],
     };
     let words: Vec<_> = words.into_iter().flat_map(expand).collect();
+    let mut phrases = OPTIONS.selection(&words);
     // A shard on Windows may have `\` in the paths that another has `/` in.
-    let selection = OPTIONS.selection(&words);
-    let mut phrases = Vec::from_iter(selection.iter().map(|phrase| with_slashes(phrase)));
+    for phrase in &mut phrases {
+        if PATH_OPTIONS.iter().any(|name| phrase.starts_with(name)) {
+            *phrase = with_slashes(phrase);
+        }
+    }
     // The values of `-o` that choose tests.
     let settings = [
         "addopts=",

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use shardwatch_reports::record::{Note, NoteKind, is_session};
 use shardwatch_reports::results::{self, Results};
-use shardwatch_runners::UnitId;
+use shardwatch_runners::{UnitId, files, spelling};
 
 use super::options::Options;
 use crate::config::Lane;
@@ -145,10 +145,15 @@ impl Rerun<'_> {
         let known: HashSet<_> = units.iter().collect();
         for Pick { unit, .. } in picks.iter().filter(|pick| !known.contains(&pick.unit)) {
             let was = format!("{unit} was red or unfinished in {}", self.folder.display());
-            let is_there = self.lane.suite.seeds.is_some()
-                || (self.lane.has_files()
-                    && shardwatch_runners::files::on_disk(self.lane.root(), unit.path().as_str())
-                        .exists());
+            let root = self.lane.root();
+            let path = unit.path().as_str();
+            // A file whose name has changed only in case may be found, but is another unit now.
+            let has_its_file = || {
+                files::on_disk(root, path).exists()
+                    && spelling::as_on_disk(root, path.into()) == path
+            };
+            let is_there =
+                self.lane.suite.seeds.is_some() || (self.lane.has_files() && has_its_file());
             ensure!(
                 is_there,
                 "{was}, and is no longer there; run the whole lane, or name the units to run again"

@@ -5,25 +5,38 @@ use std::fmt;
 use serde::Deserialize;
 use shardwatch_reports::record::{test_id, unit_path};
 use shardwatch_runners::files::with_slashes;
+use shardwatch_runners::spelling::bare_program;
 
 /// A unit or a test id, in which `*` is the only wildcard.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "String")]
-pub(super) struct Pattern(String);
+pub(super) struct Pattern {
+    typed: Spelling,
+    /// The same with `/` and without `.exe`, if on Windows that differs. The typed one still
+    /// counts, since a unit's name need not be a path.
+    as_an_id: Option<Spelling>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Spelling(String);
 
 impl From<String> for Pattern {
     fn from(text: String) -> Self {
         let text = text.trim();
-        // In a test's own name, a backslash is no separator.
+        let typed = Spelling(text.trim_start_matches("./").into());
         let (path, test) = text.split_at(text.find("::").unwrap_or(text.len()));
-        let path = with_slashes(path);
-        Self(format!("{}{test}", path.trim_start_matches("./")))
+        let path = with_slashes(bare_program(path).unwrap_or(path));
+        let as_an_id = Spelling(format!("{}{test}", path.trim_start_matches("./")));
+        Self {
+            as_an_id: (as_an_id != typed).then_some(as_an_id),
+            typed,
+        }
     }
 }
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.typed.0)
     }
 }
 
@@ -32,10 +45,22 @@ impl Pattern {
     /// folder above it, matches all of its tests. A source file stands for each target that is
     /// built from it.
     pub(super) fn matches(&self, unit: &str, name: Option<&str>) -> bool {
-        if cfg!(windows) && unit.contains('\\') {
-            // A CTest name may have backslashes, which the pattern no longer has.
-            return self.matches(&with_slashes(unit), name);
-        }
+        self.spellings()
+            .any(|spelling| spelling.matches(unit, name))
+    }
+
+    /// Whether the unit could hold a matching test.
+    pub(super) fn reaches_into(&self, unit: &str) -> bool {
+        self.spellings().any(|spelling| spelling.reaches_into(unit))
+    }
+
+    fn spellings(&self) -> impl Iterator<Item = &Spelling> {
+        std::iter::once(&self.typed).chain(&self.as_an_id)
+    }
+}
+
+impl Spelling {
+    fn matches(&self, unit: &str, name: Option<&str>) -> bool {
         self.matches_id(unit, name)
             || (unit_path(unit) != unit && self.matches_id(unit_path(unit), name))
     }
@@ -50,8 +75,7 @@ impl Pattern {
             || (name.is_some() && wildcard(&self.0, &test_id(unit, name)))
     }
 
-    /// Whether the unit could hold a matching test.
-    pub(super) fn reaches_into(&self, unit: &str) -> bool {
+    fn reaches_into(&self, unit: &str) -> bool {
         let names_it = |(file, _)| wildcard(file, unit) || wildcard(file, unit_path(unit));
         self.matches(unit, None) || self.0.split_once("::").is_some_and(names_it)
     }

@@ -26,8 +26,8 @@ use crate::tree_event::Tracing;
 
 /// How often to ask, in milliseconds, whether the tree has ended.
 const POLL: u32 = 100;
-/// Rust's panics have this code too.
-const CPP_EXCEPTION: NTSTATUS = 0xE06D_7363_u32.cast_signed();
+/// Set in the codes that a language throws with, such as MSVC's and GCC's for C++, and Rust's.
+const THROWN_BIT: NTSTATUS = 0x2000_0000;
 
 /// Serves the processes that this thread has started, until the tree `has_ended`. A crash's stacks
 /// may take `limit`.
@@ -91,7 +91,7 @@ impl Debugger<'_> {
                     "a process stopped at a breakpoint, which may be meant for a debugger",
                 );
             }
-            CPP_EXCEPTION if is_wine() => self.give_way(
+            code if code & THROWN_BIT != 0 && is_wine() => self.give_way(
                 "a process threw an exception, which Wine cannot unwind from under a debugger",
             ),
             _ if is_crash => self.take_stacks(event, info),
