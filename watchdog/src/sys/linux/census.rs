@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::os::fd::RawFd;
 
 use anyhow::{Context, Result, ensure};
 
@@ -37,6 +38,8 @@ impl Census {
 
     /// Nothing needs remembering where the kernel knows it.
     pub(in crate::sys) fn add_keeper(&self, _keeper: Pid) {}
+
+    pub(in crate::sys) fn set_output(&self, _keeper: Pid, _output: Option<RawFd>) {}
 
     pub(in crate::sys) fn add_member(&self, _keeper: Pid, _member: Member) {}
 

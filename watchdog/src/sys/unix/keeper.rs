@@ -28,9 +28,12 @@ pub(in crate::sys) struct Keeper<'a> {
 impl<'a> Keeper<'a> {
     pub(in crate::sys) fn start(keepers: &'a Keepers, spec: &Spec) -> Result<(Self, Pipes)> {
         let (pipes, outputs) = Pipes::open(&spec.channel)?;
+        let [stdout, stderr] = outputs.each_ref().map(AsRawFd::as_raw_fd);
+        let link = keepers.order(spec, [stdout, stderr])?;
+        keepers.census.set_output(link.pid, Some(stderr));
         let keeper = Self {
             keepers,
-            link: keepers.order(spec, outputs.each_ref().map(AsRawFd::as_raw_fd))?,
+            link,
             has_said_empty: false,
             has_died: false,
         };
@@ -117,6 +120,7 @@ impl<'a> Keeper<'a> {
 
     /// Frees it for another tree. Whatever could not be killed is ours no more.
     pub(in crate::sys) fn dismiss(self) {
+        self.keepers.census.set_output(self.link.pid, None);
         if !self.has_said_empty {
             self.keepers.census.abandon(&self.pids());
         } else if !self.has_died {
