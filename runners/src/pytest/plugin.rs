@@ -144,5 +144,15 @@ pub(super) fn cannot_start(words: &[String]) -> String {
 
 /// Whether a process still has the plugin, and the files with these `names` in its own `folder`.
 pub(super) fn has_its_files(folder: &Utf8Path, names: &[&str]) -> bool {
-    names.iter().all(|name| folder.join(name).exists()) && folder.parent().is_some_and(is_installed)
+    let Some(scratch) = folder.parent() else {
+        return false;
+    };
+    let written = |path: Utf8PathBuf| path.metadata().and_then(|file| file.modified()).ok();
+    // A plugin that is newer than the process's settings was gone for a while, and has been written
+    // again for another process.
+    let plugin_written = written(scratch.join("python").join(PACKAGE).join("__init__.py"));
+    let was_written_again = plugin_written > written(folder.join("settings"));
+    names.iter().all(|name| folder.join(name).exists())
+        && is_installed(scratch)
+        && !was_written_again
 }

@@ -183,11 +183,12 @@ impl Starter {
             "scope": self.scope,
             "units_file": units_file,
         });
-        self.write_files(&units_file, &folder.file("settings"), &settings.to_string())
-            .context("cannot write a file for pytest")?;
         let mut spec = plugin::add_to(spec, &setting.scratch)?
             .args(["-p".into(), plugin::module(module)])
             .args(paths);
+        // These come after the plugin, since `has_its_files` compares their ages.
+        self.write_files(&units_file, &folder.file("settings"), &settings.to_string())
+            .context("cannot write a file for pytest")?;
         spec.unset.extend(WORKER_VARIABLES.map(String::from));
         Ok(spec)
     }
