@@ -4,12 +4,13 @@ use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle, RawHandle};
 use std::ptr::without_provenance_mut;
 
-use shardwatch_unwinder::readable_name;
+use shardwatch_unwinder::{Detail, readable_name};
 use windows_sys::Win32::System::Diagnostics::Debug::{
     IMAGEHLP_LINEW64, SYMBOL_INFOW, SYMFLAG_EXPORT, SYMOPT_DEFERRED_LOADS,
-    SYMOPT_FAIL_CRITICAL_ERRORS, SYMOPT_LOAD_LINES, SYMOPT_NO_PROMPTS, SYMOPT_UNDNAME, SymCleanup,
-    SymFromAddrW, SymFunctionTableAccess64, SymGetLineFromAddrW64, SymGetModuleBase64,
-    SymInitializeW, SymSetOptions,
+    SYMOPT_FAIL_CRITICAL_ERRORS, SYMOPT_IGNORE_CVREC, SYMOPT_IGNORE_IMAGEDIR, SYMOPT_LOAD_LINES,
+    SYMOPT_NO_PROMPTS, SYMOPT_PUBLICS_ONLY, SYMOPT_UNDNAME, SymCleanup, SymFromAddrW,
+    SymFunctionTableAccess64, SymGetLineFromAddrW64, SymGetModuleBase64, SymInitializeW,
+    SymSetOptions,
 };
 use windows_sys::Win32::System::ProcessStatus::K32GetModuleFileNameExW;
 use windows_sys::Win32::System::Threading::{PROCESS_QUERY_INFORMATION, PROCESS_VM_READ};
@@ -32,24 +33,40 @@ struct NamedSymbol {
     rest_of_name: [u16; LONGEST_NAME],
 }
 
+struct Symbol {
+    name: String,
+    is_export: bool,
+    /// In bytes, up to the address that was asked about.
+    distance: u64,
+}
+
 impl Symbols {
-    pub(super) fn of(pid: Pid) -> io::Result<Self> {
+    /// Only `Detail::Lines` reads `.pdb` files.
+    pub(super) fn of(pid: Pid, detail: Detail) -> io::Result<Self> {
         let symbols = Self(inspect::open(
             pid,
             PROCESS_QUERY_INFORMATION | PROCESS_VM_READ,
         )?);
         // A path of our own keeps it from the symbol servers in `_NT_SYMBOL_PATH`.
         let program = symbols.library_at(0);
-        let folder = wide(program.rsplit_once('/').map_or(".", |(folder, _)| folder));
-        let options = SYMOPT_DEFERRED_LOADS
+        let folder = program.rsplit_once('/').map_or(".", |(folder, _)| folder);
+        let (search_path, mut options) = match detail {
+            // Microsoft's `dbghelp` must be left no place to look, and the program is no folder.
+            // Wine's heeds only the last option.
+            Detail::Symbols => (
+                wide(&program),
+                SYMOPT_IGNORE_CVREC | SYMOPT_IGNORE_IMAGEDIR | SYMOPT_PUBLICS_ONLY,
+            ),
+            Detail::Lines => (wide(folder), SYMOPT_LOAD_LINES),
+        };
+        options |= SYMOPT_DEFERRED_LOADS
             | SYMOPT_FAIL_CRITICAL_ERRORS
-            | SYMOPT_LOAD_LINES
             | SYMOPT_NO_PROMPTS
             | SYMOPT_UNDNAME;
         // SAFETY: the handle is open, the path ends in a zero, and the helper has one thread.
         unsafe {
             SymSetOptions(options);
-            check(SymInitializeW(symbols.process(), folder.as_ptr(), 1))?;
+            check(SymInitializeW(symbols.process(), search_path.as_ptr(), 1))?;
         }
         Ok(symbols)
     }
@@ -99,7 +116,22 @@ impl Symbols {
         text_in(&path).replace('\\', "/")
     }
 
+    /// With no debug information the nearest symbol is an export, which is mostly another
+    /// function's. So that counts only if the function starts there.
     fn function_at(&self, instruction: u64, base: u64) -> Option<String> {
+        let nearest = self.symbol_before(instruction);
+        let symbol = match (nearest, self.start_of_function(instruction)) {
+            (Some(symbol), _) if !symbol.is_export => Some(symbol),
+            (_, Some(start)) => self
+                .symbol_before(base + start)
+                .filter(|symbol| symbol.distance == 0),
+            (nearest, None) => nearest.filter(|symbol| symbol.distance < LONGEST_LEAF),
+        };
+        symbol.map(|symbol| readable_name(&symbol.name))
+    }
+
+    /// Wine 8 finds an export only at its very first byte.
+    fn symbol_before(&self, address: u64) -> Option<Symbol> {
         let mut symbol = NamedSymbol {
             info: SYMBOL_INFOW {
                 SizeOfStruct: size_of::<SYMBOL_INFOW>() as u32,
@@ -114,21 +146,18 @@ impl Symbols {
         let name = unsafe {
             check(SymFromAddrW(
                 self.process(),
-                instruction,
+                address,
                 &raw mut distance,
                 whole,
             ))
             .ok()?;
             text_at((&raw const (*whole).Name).cast())
         };
-        // With no debug information it gives the nearest exported name, which is mostly another
-        // function's.
-        let is_certain = symbol.info.Flags & SYMFLAG_EXPORT == 0;
-        let is_right = match self.start_of_function(instruction) {
-            Some(start) => base + start == symbol.info.Address,
-            None => distance < LONGEST_LEAF,
-        };
-        (is_certain || is_right).then(|| readable_name(&name))
+        Some(Symbol {
+            name,
+            is_export: symbol.info.Flags & SYMFLAG_EXPORT != 0,
+            distance,
+        })
     }
 
     /// From its library's start, as the unwind table has it.

@@ -1,9 +1,14 @@
 //! The helper process, which walks the stacks of other processes' threads.
+//!
+//! It writes each process's stacks twice: with exported names alone, and then with what `.pdb`
+//! files add. So there is an answer even if such a file is too large to read in time, or is damaged
+//! and ends this process.
 
 use std::io::{self, Write};
 use std::os::windows::io::RawHandle;
 
 use serde::{Deserialize, Serialize};
+use shardwatch_unwinder::Detail;
 use windows_sys::Win32::System::Diagnostics::Debug::{
     AddrModeFlat, CONTEXT, CONTEXT_FULL_AMD64, GetThreadContext, STACKFRAME64, StackWalk64,
     SymFunctionTableAccess64, SymGetModuleBase64,
@@ -21,6 +26,8 @@ use crate::sys::news::Taken;
 pub(super) const ROLE: &str = "unwinder";
 const MOST_THREADS: usize = 1024;
 const MOST_FRAMES: usize = 256;
+/// Tells the reader of a first answer why it has few names.
+const FIRST_SOURCE: &str = "dbghelp without .pdb files";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Task {
@@ -29,9 +36,10 @@ pub(super) struct Task {
     pub fault: Option<Fault>,
 }
 
-/// Reads the task from standard input, and writes a line for each process.
+/// Reads the task from standard input, and writes a line for each answer.
 pub(super) fn serve() -> io::Result<()> {
     let task: Task = serde_json::from_reader(io::stdin().lock())?;
+    let mut walked = Vec::new();
     for pid in task.pids {
         let stacks = match stacks_of(pid, task.fault.clone()) {
             Ok(stacks) => Ok(stacks),
@@ -44,14 +52,43 @@ pub(super) fn serve() -> io::Result<()> {
             rank: None,
             stacks,
         };
-        let line = serde_json::to_string(&taken)? + "\n";
-        io::stdout().write_all(line.as_bytes())?;
+        answer(&taken)?;
+        walked.push(taken);
+    }
+    for mut taken in walked {
+        if let Ok(stacks) = &mut taken.stacks
+            && let Ok(symbols) = Symbols::of(taken.pid, Detail::Lines)
+        {
+            add_names_and_lines(stacks, &symbols);
+            answer(&taken)?;
+        }
     }
     Ok(())
 }
 
+fn answer(taken: &Taken) -> io::Result<()> {
+    let line = serde_json::to_string(taken)? + "\n";
+    io::stdout().write_all(line.as_bytes())
+}
+
+fn add_names_and_lines(stacks: &mut NativeStacks, symbols: &Symbols) {
+    for thread in &mut stacks.threads {
+        for (depth, frame) in thread.frames.iter_mut().enumerate() {
+            let Some(address) = frame.address else {
+                continue;
+            };
+            let named = symbols.frame(address, depth > 0);
+            // The process has gone on meanwhile, and may have unloaded the library.
+            if !named.function.is_empty() && named.library == frame.library {
+                *frame = named;
+            }
+        }
+    }
+    stacks.debugger = None;
+}
+
 fn stacks_of(pid: Pid, fault: Option<Fault>) -> io::Result<NativeStacks> {
-    let symbols = Symbols::of(pid)?;
+    let symbols = Symbols::of(pid, Detail::Symbols)?;
     let mut threads = Vec::new();
     for (position, handle) in ThreadHandle::all_of(pid).into_iter().enumerate() {
         let is_at_fault = fault
@@ -76,6 +113,7 @@ fn stacks_of(pid: Pid, fault: Option<Fault>) -> io::Result<NativeStacks> {
         });
     }
     Ok(NativeStacks {
+        debugger: Some(FIRST_SOURCE.into()),
         threads,
         fault,
         ..NativeStacks::default()
