@@ -10,8 +10,13 @@ use crate::ids::{TestName, UnitId};
 use crate::report::Status;
 use crate::session::{Needs, TestTraits, Traits};
 
-/// A request must fit a pipe, so it names only the latest bans.
-const MOST_BANS_SENT: usize = 50;
+/// A request must fit a pipe, which holds 8 KiB on macOS and 64 KiB on Linux. So it names only the
+/// latest bans.
+const MOST_BYTES_OF_BANS: usize = if cfg!(target_os = "macos") {
+    6 << 10
+} else {
+    48 << 10
+};
 
 /// What the worker is told to do. Tests are given by their position in what it collected.
 #[derive(Clone, Copy)]
@@ -68,10 +73,8 @@ impl Order<'_> {
     }
 
     fn to_json(self) -> Value {
-        let needs_json = |needs: &Needs| {
-            let latest = &needs.banned[needs.banned.len().saturating_sub(MOST_BANS_SENT)..];
-            json!({"banned": latest, "watch": needs.watch})
-        };
+        let needs_json =
+            |needs: &Needs| json!({"banned": latest_bans(needs), "watch": needs.watch});
         match self {
             Self::Collect { unit, needs } => {
                 json!({"do": "collect", "unit": unit, "needs": needs_json(needs)})
@@ -92,6 +95,15 @@ impl Order<'_> {
             }),
         }
     }
+}
+
+fn latest_bans(needs: &Needs) -> &[String] {
+    let mut bytes = 0;
+    let first_too_many = needs.banned.iter().rposition(|ban| {
+        bytes += json!(ban).to_string().len() + ",".len();
+        bytes > MOST_BYTES_OF_BANS
+    });
+    &needs.banned[first_too_many.map_or(0, |position| position + 1)..]
 }
 
 /// What the worker says.
@@ -223,4 +235,32 @@ pub(super) struct Finished {
 pub(super) struct Prerequisite {
     /// Only if it is in the same file.
     pub name: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_with_many_long_bans_fits_a_pipe_and_has_the_latest() {
+        let pipe_bytes = if cfg!(target_os = "macos") {
+            8 << 10
+        } else {
+            64 << 10
+        };
+        let long_parameter = "\u{1}".repeat(590);
+        let ban = |number| format!("fixture {number} {long_parameter}");
+        let needs = Needs {
+            banned: (1..=100).map(ban).collect(),
+            watch: true,
+        };
+        let order = Order::Run {
+            index: 0,
+            next: None,
+            needs: &needs,
+        };
+        let line = order.to_letter().line;
+        assert!(line.len() <= pipe_bytes, "{} bytes", line.len());
+        assert!(line.contains("fixture 100 "));
+    }
 }
