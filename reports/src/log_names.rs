@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use sha2::{Digest, Sha256};
-
 use crate::record::Start;
+use crate::text::short_hash;
 
 pub(crate) const FOLDER: &str = "logs";
 
@@ -81,15 +80,8 @@ fn suits_windows(part: &str) -> bool {
 
 /// `shown`, made acceptable, and then the hash of `original`.
 fn with_hash(shown: &str, original: &str) -> String {
-    let hash: String = Sha256::digest(original)
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
-    format!(
-        "{}~{}",
-        acceptable(shown, LONGEST_PART - HASH_DIGITS - 1),
-        &hash[..HASH_DIGITS]
-    )
+    let start = acceptable(shown, LONGEST_PART - HASH_DIGITS - 1);
+    format!("{start}~{}", short_hash(original))
 }
 
 fn acceptable(part: &str, longest: usize) -> String {

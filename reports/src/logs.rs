@@ -39,8 +39,8 @@ impl Begun {
 
 #[derive(Default)]
 struct Log {
-    /// What its file holds is not of this run.
-    is_stale: bool,
+    /// Its next write is this run's first to the file, and replaces what that holds.
+    is_first: bool,
     written: usize,
     dropped: usize,
     tail: VecDeque<u8>,
@@ -49,7 +49,7 @@ struct Log {
 impl Logs {
     pub(crate) fn add(&mut self, folder: &Path, unit: &str, entry: &str, red: bool) -> Result<()> {
         let log = self.units.entry(unit.to_owned()).or_insert_with(|| Log {
-            is_stale: self.begun.insert(&name(unit)),
+            is_first: self.begun.insert(&name(unit)),
             ..Log::default()
         });
         if log.written < if red { HEAD_IF_RED } else { HEAD } {
@@ -103,7 +103,7 @@ impl Log {
 
     fn write(&mut self, folder: &Path, unit: &str, bytes: &[u8]) -> Result<()> {
         let path = folder.join(name(unit));
-        let is_first = std::mem::take(&mut self.is_stale);
+        let is_first = std::mem::take(&mut self.is_first);
         self.written += bytes.len();
         let written = open(folder, &path, is_first).and_then(|mut file| file.write_all(bytes));
         written.with_context(|| format!("cannot write {}", path.display()))

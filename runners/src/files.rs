@@ -63,11 +63,10 @@ pub fn search(root: &Utf8Path, pattern: &str) -> Result<Found> {
     } else {
         pattern.split('/').count() - Path::new(&base).iter().filter(|part| *part != ".").count()
     };
+    let parts: Vec<_> = pattern.split('/').map(for_matching).collect();
     let is_spelt_out = |path: &Path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        pattern
-            .split('/')
-            .any(|part| for_matching(part) == for_matching(&name))
+        parts.contains(&for_matching(&name))
     };
     let is_wanted = |path: &Path, is_folder| {
         path == start || is_spelt_out(path) || !is_clutter(path, is_folder)

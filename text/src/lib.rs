@@ -8,6 +8,8 @@ mod shell;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use sha2::{Digest, Sha256};
+
 pub use shell::{posix_words, shell_command, shell_command_with, shell_words};
 
 /// Output as a person would see it: colours removed, and other control characters spelled out.
@@ -90,6 +92,12 @@ pub fn last_lines(text: &str, count: usize) -> Vec<&str> {
         .collect();
     lines.reverse();
     lines
+}
+
+/// 16 hexadecimal digits that stand for `text`. Reports store them, so they must never change.
+pub fn short_hash(text: &str) -> String {
+    let hash = Sha256::digest(text);
+    hash[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A duration for people: `0.25s`, `12s`, `3m 20s`.

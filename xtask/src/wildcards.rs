@@ -1,6 +1,6 @@
 //! Expands the wildcards in typed paths, which Windows' shells leave to a program.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
@@ -42,12 +42,10 @@ fn matching_paths(pattern: &Path) -> io::Result<Vec<PathBuf>> {
     for part in pattern.components() {
         let text = part.as_os_str().to_string_lossy();
         let is_pattern = matches!(part, Component::Normal(_)) && text.contains(WILDCARDS);
-        for folder in std::mem::take(&mut paths) {
-            if is_pattern {
-                paths.extend(matching_entries(&folder, &text)?);
-            } else {
-                paths.push(folder.join(part));
-            }
+        if is_pattern {
+            paths = matching_entries(&paths, &text)?;
+        } else {
+            paths.iter_mut().for_each(|path| path.push(part));
         }
     }
     paths.retain(|path| path.exists() || path.with_added_extension("exe").exists());
@@ -56,25 +54,30 @@ fn matching_paths(pattern: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Case is ignored, and a program matches with or without its `.exe`.
-fn matching_entries(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
+fn matching_entries(folders: &[PathBuf], pattern: &str) -> io::Result<Vec<PathBuf>> {
     let expression = regex::escape(pattern)
         .replace(r"\*", ".*")
         .replace(r"\?", ".");
     let matcher = Regex::new(&format!(r"(?i)^{expression}(\.exe)?$")).map_err(io::Error::other)?;
-    let is_no_folder =
-        |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
-    let entries = match Path::new(".").join(folder).read_dir() {
-        Err(error) if is_no_folder(&error) => return Ok(Vec::new()),
-        other => other?,
-    };
     let mut paths = Vec::new();
-    for entry in entries {
-        let name = entry?.file_name();
-        let text = name.to_string_lossy();
-        let is_hidden = text.starts_with('.') && !pattern.starts_with('.');
-        if !is_hidden && matcher.is_match(&text) {
-            paths.push(folder.join(&name));
+    for folder in folders {
+        for name in names_in(folder)? {
+            let text = name.to_string_lossy();
+            let is_hidden = text.starts_with('.') && !pattern.starts_with('.');
+            if !is_hidden && matcher.is_match(&text) {
+                paths.push(folder.join(&name));
+            }
         }
     }
     Ok(paths)
+}
+
+/// What is no folder has none.
+fn names_in(folder: &Path) -> io::Result<Vec<OsString>> {
+    let is_no_folder =
+        |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+    match Path::new(".").join(folder).read_dir() {
+        Err(error) if is_no_folder(&error) => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.file_name())).collect(),
+    }
 }

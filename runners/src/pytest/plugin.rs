@@ -9,6 +9,8 @@ use shardwatch_watchdog::Spec;
 use crate::suite::Suite;
 
 const PACKAGE: &str = "shardwatch_pytest";
+/// Holds the package, within the run's temporary folder.
+const FOLDER: &str = "python";
 /// On Windows, `python3` is mostly an advertisement for a shop.
 const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 
@@ -107,18 +109,21 @@ fn python_beside_us() -> Option<String> {
 
 /// Has `spec` find the plugin, which is written into `scratch` unless it is still there.
 pub(super) fn add_to(spec: Spec, scratch: &Utf8Path) -> Result<Spec> {
-    let folder = scratch.join("python");
     if !is_installed(scratch) {
-        let package = folder.join(PACKAGE);
+        let package = package_in(scratch);
         install(&package)
             .with_context(|| format!("cannot write the pytest plugin to {package}"))?;
     }
     let spec = spec
-        .prepend("PYTHONPATH", [folder.into_string()])
+        .prepend("PYTHONPATH", [scratch.join(FOLDER).into_string()])
         .context("cannot give pytest its plugin from TMPDIR")?;
     Ok(spec
         .env("PYTHONUNBUFFERED", "1")
         .env("SHARDWATCH_RUNNER_PID", std::process::id().to_string()))
+}
+
+fn package_in(scratch: &Utf8Path) -> Utf8PathBuf {
+    scratch.join(FOLDER).join(PACKAGE)
 }
 
 fn install(package: &Utf8Path) -> std::io::Result<()> {
@@ -130,7 +135,7 @@ fn install(package: &Utf8Path) -> std::io::Result<()> {
 }
 
 fn is_installed(scratch: &Utf8Path) -> bool {
-    let package = scratch.join("python").join(PACKAGE);
+    let package = package_in(scratch);
     MODULES.iter().all(|(name, _)| package.join(name).exists())
 }
 
@@ -150,7 +155,7 @@ pub(super) fn has_its_files(folder: &Utf8Path, names: &[&str]) -> bool {
     let written = |path: Utf8PathBuf| path.metadata().and_then(|file| file.modified()).ok();
     // A plugin that is newer than the process's settings was gone for a while, and has been written
     // again for another process.
-    let plugin_written = written(scratch.join("python").join(PACKAGE).join("__init__.py"));
+    let plugin_written = written(package_in(scratch).join("__init__.py"));
     let was_written_again = plugin_written > written(folder.join("settings"));
     names.iter().all(|name| folder.join(name).exists())
         && is_installed(scratch)

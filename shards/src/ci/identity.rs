@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use sha2::{Digest, Sha256};
 use shardwatch_reports::identity::Identity;
 use shardwatch_reports::record::test_id;
+use shardwatch_reports::text;
 use shardwatch_watchdog::{Host, Spec, Stop, host_name, run_once};
 
 use crate::config::Lane;
@@ -83,10 +83,6 @@ fn describe(picks: &[Pick]) -> Vec<String> {
     if ids.len() <= MOST_LISTED {
         return ids;
     }
-    let hash: String = Sha256::digest(ids.join("\0"))
-        .iter()
-        .take(8)
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
+    let hash = text::short_hash(&ids.join("\0"));
     vec![format!("{} units or tests with the hash {hash}", ids.len())]
 }

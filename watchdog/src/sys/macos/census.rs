@@ -11,9 +11,9 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::table::SystemTable;
 use super::tracker::{Table, Tracker};
+use crate::sys::Pid;
 use crate::sys::unix::control::keep_exit_statuses;
 use crate::sys::unix::talk::Member;
-use crate::sys::{Pid, inspect};
 
 /// The most that every version of macOS grants.
 const DESCRIPTORS: rlim_t = 10240;
@@ -50,12 +50,10 @@ impl Census {
         };
     }
 
-    /// `output` is our descriptor for the end that the keeper's tree writes to. It must be taken
-    /// back before the other end is closed, since a later pipe may then be mistaken for it.
+    /// See `Tracker::set_output`.
     pub(in crate::sys) fn set_output(&self, keeper: Pid, output: Option<RawFd>) {
-        let own = std::process::id() as Pid;
         if let Some(tracker) = self.trackers.borrow_mut().get_mut(&keeper) {
-            tracker.output = output.and_then(|output| inspect::file_identity(own, output));
+            tracker.set_output(output);
         }
     }
 

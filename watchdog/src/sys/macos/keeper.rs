@@ -19,12 +19,12 @@ use super::table::SystemTable;
 use super::tracker::Tracker;
 use crate::lines::Lines;
 use crate::spec::Spec;
+use crate::sys::Pid;
 use crate::sys::news::News;
 use crate::sys::tree::KILL_WAIT;
 use crate::sys::unix::cleaners::Cleaners;
 use crate::sys::unix::talk::{Answer, Order};
 use crate::sys::unix::{control, pipes};
-use crate::sys::{Pid, inspect};
 use crate::termination::Termination;
 
 /// How often the table of processes is looked at.
@@ -139,7 +139,7 @@ impl Keeper<'_> {
             }
             let has_ended = self.charge.as_ref().is_some_and(|charge| charge.has_ended);
             if has_ended && self.is_empty() {
-                self.tracker.output = None;
+                self.tracker.set_output(None);
                 self.charge = None;
                 self.tell(Answer::Empty);
             }
@@ -169,9 +169,8 @@ impl Keeper<'_> {
 
     fn start(&mut self, spec: &Spec, fds: Vec<OwnedFd>) {
         let output = fds.last().and_then(|stderr| stderr.try_clone().ok());
-        self.tracker.output = output.as_ref().and_then(|output| {
-            inspect::file_identity(std::process::id() as Pid, output.as_raw_fd())
-        });
+        self.tracker
+            .set_output(output.as_ref().map(AsRawFd::as_raw_fd));
         let mut charge = Charge {
             began: SystemTime::now(),
             crash_stacks: spec.crash_stacks,

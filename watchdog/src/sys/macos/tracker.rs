@@ -5,9 +5,10 @@
 //! has a parent that no look has seen, has dropped or hidden its variables, and writes elsewhere.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::os::fd::RawFd;
 
-use crate::sys::Pid;
 use crate::sys::unix::talk::Member;
+use crate::sys::{Pid, inspect};
 
 pub(super) trait Table {
     fn pids(&self) -> Vec<Pid>;
@@ -42,8 +43,7 @@ pub(super) struct Tracker {
     sessions: HashSet<Pid>,
     /// Processes that were found to be no members. They are not looked at again.
     strangers: HashMap<Pid, Row>,
-    /// The tree's output. Whoever sets it must hold that pipe open.
-    pub output: Option<PipeId>,
+    output: Option<PipeId>,
 }
 
 impl Tracker {
@@ -61,6 +61,13 @@ impl Tracker {
             strangers: HashMap::new(),
             output: None,
         })
+    }
+
+    /// `output` is our descriptor for the end that the tree writes to. It must be taken back before
+    /// the pipe is closed, since a later pipe may then be mistaken for it.
+    pub(super) fn set_output(&mut self, output: Option<RawFd>) {
+        let own = std::process::id() as Pid;
+        self.output = output.and_then(|output| inspect::file_identity(own, output));
     }
 
     /// The variable that the keeper gives its commands, with the value 1. Each keeper's has another
