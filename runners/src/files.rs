@@ -6,10 +6,11 @@ use std::path::{MAIN_SEPARATOR, Path};
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use globset::GlobBuilder;
 use path_clean::PathClean;
 use walkdir::WalkDir;
 
+use crate::globs::Globs;
 use crate::spelling::{as_on_disk, bare_program, for_matching, program_suffix};
 
 /// What makes a pattern more than a path.
@@ -46,12 +47,12 @@ pub fn search(root: &Utf8Path, pattern: &str) -> Result<Found> {
     } else if root.join(&pattern).is_dir() {
         pattern = relative(root, &format!("{}/**", globset::escape(&pattern)));
     }
-    let matcher = glob(&pattern)?.compile_matcher();
+    let matcher = Globs::new([glob(&pattern)?])?;
     let is_match = |path: &Path| {
         let path = path.to_string_lossy();
         let path = for_matching(&path);
         let bare = bare_program(&path);
-        matcher.is_match(&*path) || bare.is_some_and(|bare| matcher.is_match(bare))
+        matcher.is_match(&path) || bare.is_some_and(|bare| matcher.is_match(bare))
     };
     let base = base_folder(root, &pattern);
     let start = root.join(&base);
@@ -235,7 +236,7 @@ pub(crate) fn matcher(root: &Utf8Path, pattern: &str) -> Result<impl Fn(&str) ->
     let wildcards = if literal.is_some() {
         None
     } else {
-        Some(glob(&pattern)?.compile_matcher())
+        Some(Globs::new([glob(&pattern)?])?)
     };
     let root = root.to_owned();
     let matches = move |unit: &str| {
@@ -244,7 +245,7 @@ pub(crate) fn matcher(root: &Utf8Path, pattern: &str) -> Result<impl Fn(&str) ->
             .is_some_and(|path| path == "." || Utf8Path::new(unit).starts_with(path))
             || wildcards
                 .as_ref()
-                .is_some_and(|wildcards| wildcards.is_match(&*for_matching(unit)))
+                .is_some_and(|wildcards| wildcards.is_match(&for_matching(unit)))
     };
     Ok(move |unit: &str| {
         matches(unit) || matches(&format!("{unit}{}", program_suffix(&root, unit)))
@@ -252,11 +253,11 @@ pub(crate) fn matcher(root: &Utf8Path, pattern: &str) -> Result<impl Fn(&str) ->
 }
 
 /// The `exclude` patterns of a suite.
-pub struct Exclusions(GlobSet);
+pub struct Exclusions(Globs);
 
 impl Exclusions {
     pub fn new(root: &Utf8Path, patterns: &[String]) -> Result<Self> {
-        let mut set = GlobSetBuilder::new();
+        let mut globs = Vec::new();
         for pattern in patterns.iter().map(|pattern| relative(root, pattern)) {
             ensure!(
                 !pattern.contains('\\') || pattern.contains('/'),
@@ -266,22 +267,22 @@ impl Exclusions {
                 !pattern.contains("::"),
                 "exclude `{pattern}` names a test, and `exclude` takes files; use [[expect]] or a skip"
             );
-            set.add(glob(&if root.join(&pattern).exists() {
+            globs.push(glob(&if root.join(&pattern).exists() {
                 globset::escape(&pattern)
             } else {
                 pattern
             })?);
         }
-        Ok(Self(set.build()?))
+        Ok(Self(Globs::new(globs)?))
     }
 
     /// Whether the unit is excluded. Excluding a folder excludes all that is in it.
     pub fn covers(&self, unit: &str) -> bool {
         let unit = &*for_matching(unit);
-        let is_excluded_program = cfg!(windows) && self.0.is_match(format!("{unit}{EXE_SUFFIX}"));
+        let is_excluded_program = cfg!(windows) && self.0.is_match(&format!("{unit}{EXE_SUFFIX}"));
         is_excluded_program
-            || Path::new(unit)
+            || Utf8Path::new(unit)
                 .ancestors()
-                .any(|path| !path.as_os_str().is_empty() && self.0.is_match(path))
+                .any(|path| !path.as_str().is_empty() && self.0.is_match(path.as_str()))
     }
 }

@@ -21,6 +21,7 @@ mod faulthandler;
 pub mod files;
 mod findings;
 mod framework;
+mod globs;
 mod gtest;
 mod ids;
 mod line;

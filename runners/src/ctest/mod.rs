@@ -18,13 +18,14 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
-use globset::{Glob, GlobSet};
+use globset::Glob;
 use shardwatch_reports::record::Note;
 use shardwatch_watchdog::{Deadline, Host};
 
 use self::invocation::Invocation;
 use crate::files::FINDING;
 use crate::framework::{Detected, Framework, Preparation, Prepared, Reading, Workers};
+use crate::globs::Globs;
 use crate::ids::UnitId;
 use crate::line::{self, Line};
 use crate::suite::Suite;
@@ -149,15 +150,15 @@ impl Framework for CTest {
         let include = name_patterns(&suite.include)?;
         let exclude = name_patterns(&suite.exclude)?;
         let mut units: Vec<_> = tests.into_iter().map(|(unit, _)| unit).collect();
-        for (position, pattern) in suite.include.iter().enumerate() {
-            let matches = |unit: &UnitId| include.matches(&**unit).contains(&position);
+        for pattern in &suite.include {
+            let alone = name_patterns(std::slice::from_ref(pattern))?;
             ensure!(
-                units.iter().any(matches),
+                units.iter().any(|unit| alone.is_match(unit)),
                 "{place}: include `{pattern}` matches the name of no test that ctest lists"
             );
         }
         units.retain(|unit| {
-            (include.is_empty() || include.is_match(&**unit)) && !exclude.is_match(&**unit)
+            (suite.include.is_empty() || include.is_match(unit)) && !exclude.is_match(unit)
         });
         ensure!(
             !units.is_empty(),
@@ -184,7 +185,7 @@ fn lane_of(command: Vec<String>) -> Detected {
     }
 }
 
-fn name_patterns(patterns: &[String]) -> Result<GlobSet> {
+fn name_patterns(patterns: &[String]) -> Result<Globs> {
     let globs: Result<Vec<_>, _> = patterns.iter().map(|pattern| Glob::new(pattern)).collect();
-    Ok(GlobSet::new(globs?)?)
+    Globs::new(globs?)
 }
