@@ -4,6 +4,7 @@ crashing is tried only a few times.
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from .channel import Message
 
 LONGEST = 300
+LONGEST_VALUE = 60
 
 
 def of_hooks(unit: str) -> list[Message]:
@@ -29,28 +31,55 @@ def of_fixture(fixture: Any, item: pytest.Item) -> list[Message]:
         :LONGEST
     ]
     parameters = getattr(getattr(item, "callspec", None), "params", {})
-    # A fixture usually varies through those that it asks for.
-    varying = [key for key in (fixture.argname, *fixture.argnames) if key in parameters]
+    varying = [key for key in names_behind(fixture, item) if key in parameters]
     if not varying:
         return [{"what": name}]
     values = ", ".join(label(item, key, parameters[key]) for key in varying)
     return [
-        {"what": f"{name} with {values}"[: 2 * LONGEST]},
+        {"what": f"{name} with {shortened(values, LONGEST)}"},
         {"what": name, "wide": True},
     ]
 
 
+def definitions_of(item: pytest.Item) -> dict[str, Any]:
+    """For each name, the fixtures that have it. The last overrides the rest."""
+    return getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+
+
+def names_behind(fixture: Any, item: pytest.Item) -> list[str]:
+    """The fixture and all that it asks for, directly or not. It varies with each."""
+    definitions = definitions_of(item)
+    names = [fixture.argname]
+    names += [name for name in fixture.argnames if name != fixture.argname]
+    # The list grows while it is walked.
+    for name in names:
+        for definition in definitions.get(name, ()):
+            names += [other for other in definition.argnames if other not in names]
+    return names
+
+
 def label(item: Any, key: str, value: object) -> str:
     """The same in every process, which the `repr` of an object is not."""
-    plain = isinstance(value, (str, int, float, type(None)))
-    return f"{key}={value}" if plain else f"{key} #{item.callspec.indices.get(key)}"
+    # Python refuses to write out a very large number.
+    is_huge = isinstance(value, int) and value.bit_length() > 128
+    if isinstance(value, (str, int, float, type(None))) and not is_huge:
+        return f"{key}={shortened(f'{value}', LONGEST_VALUE)}"
+    return f"{key} #{item.callspec.indices.get(key)}"
+
+
+def shortened(text: str, longest: int) -> str:
+    """One short line, which differs for texts that differ anywhere."""
+    if len(text) <= longest and text.isprintable():
+        return text
+    start = "".join(each if each.isprintable() else " " for each in text[:longest])
+    checksum = zlib.crc32(text.encode("utf-8", "backslashreplace"))
+    return f"{start}... ({checksum:08x})"
 
 
 def of_test(item: pytest.Item, unit: str) -> list[str]:
-    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     needs = [
         need
-        for overrides in definitions.values()
+        for overrides in definitions_of(item).values()
         for fixture in overrides
         for need in of_fixture(fixture, item)
     ]
