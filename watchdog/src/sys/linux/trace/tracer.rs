@@ -114,9 +114,10 @@ impl Tracer {
 
     pub(in crate::sys::linux) fn note_stop(&mut self, thread: Pid, wait_status: i32) {
         let pause = Pause::of(wait_status);
+        let mut is_disturbed = false;
         match pause {
             Pause::Interrupt => drop(ptrace::undo_interruption(thread, || true)),
-            Pause::Signal(signal) => self.note_signal(thread, signal),
+            Pause::Signal(signal) => is_disturbed = self.note_signal(thread, signal),
             _ => {}
         }
         if let Some(handover) = &mut self.tree.handover {
@@ -128,6 +129,10 @@ impl Tracer {
             .as_mut()
             .is_some_and(|taking| taking.hold(thread, pause))
         {
+            return;
+        }
+        if is_disturbed {
+            // If it went on, its test's result could reach the runner before our news does.
             return;
         }
         if !self.tree.is_following {
@@ -154,12 +159,15 @@ impl Tracer {
         }
     }
 
-    /// Keeps a signal from doing more to a traced thread than it would to another.
-    fn note_signal(&mut self, thread: Pid, signal: i32) {
+    /// Keeps a signal from doing more to a traced thread than it would to another. Returns
+    /// whether it is too late for that.
+    fn note_signal(&mut self, thread: Pid, signal: i32) -> bool {
         if FATAL.contains(&signal) {
             self.tree.escapes.spare(thread);
         }
-        match ptrace::undo_interruption(thread, || follower::is_ignored(thread, signal)) {
+        let interruption =
+            ptrace::undo_interruption(thread, || follower::is_ignored(thread, signal));
+        match interruption {
             Interruption::None => {}
             Interruption::Undone => self.tree.restarted_calls += 1,
             Interruption::CutShort => self.tell(Tracing::Disturbed(
@@ -174,6 +182,7 @@ impl Tracer {
                 "it gets so many signals that tracing would slow it".into(),
             ));
         }
+        matches!(interruption, Interruption::CutShort)
     }
 
     fn note_crash(&mut self, pid: Pid, fault: Fault, pause: Option<Pause>) {
