@@ -18,7 +18,8 @@ use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress
 use windows_sys::{s, w};
 
 use super::handles::own;
-use super::stacks;
+use super::threads::ThreadHandle;
+use super::{signals, stacks};
 use crate::stack::Fault;
 use crate::sys::news::News;
 use crate::termination::Signal;
@@ -38,6 +39,7 @@ pub(super) fn follow(limit: Duration, tell: &dyn Fn(News), has_ended: &dyn Fn() 
         limit,
         tell,
         loading: HashSet::new(),
+        crashed: HashSet::new(),
     };
     let mut event = DEBUG_EVENT::default();
     loop {
@@ -57,6 +59,8 @@ struct Debugger<'a> {
     tell: &'a dyn Fn(News),
     /// The processes whose loader has yet to stop at its breakpoint for us.
     loading: HashSet<u32>,
+    /// Those that we have ended. Their other threads may have crashed too, and have yet to say so.
+    crashed: HashSet<u32>,
 }
 
 impl Debugger<'_> {
@@ -69,6 +73,7 @@ impl Debugger<'_> {
                 CREATE_PROCESS_DEBUG_EVENT => {
                     drop(own(event.u.CreateProcessInfo.hFile));
                     self.loading.insert(process);
+                    self.crashed.remove(&process);
                 }
                 LOAD_DLL_DEBUG_EVENT => drop(own(event.u.LoadDll.hFile)),
                 EXCEPTION_DEBUG_EVENT => return self.handle_exception(event, &event.u.Exception),
@@ -85,24 +90,42 @@ impl Debugger<'_> {
             // A 32-bit process's second loader stops too, and closing a bad handle is an exception
             // only under a debugger.
             STATUS_WX86_BREAKPOINT | STATUS_INVALID_HANDLE if !is_crash => return DBG_CONTINUE,
+            _ if self.crashed.contains(&event.dwProcessId) => {}
             // The code may have asked whether it has a debugger, and stopped only for that.
             STATUS_BREAKPOINT if is_crash => {
-                self.give_way(
-                    "a process stopped at a breakpoint, which may be meant for a debugger",
-                );
+                let reason = "a process stopped at a breakpoint, which may be meant for a debugger";
+                return self.give_way(event, reason);
             }
-            code if code & THROWN_BIT != 0 && is_wine() => self.give_way(
-                "a process threw an exception, which Wine cannot unwind from under a debugger",
-            ),
-            _ if is_crash => self.take_stacks(event, info),
+            code if code & THROWN_BIT != 0 && is_wine() => {
+                let reason =
+                    "a process threw an exception, which Wine cannot unwind from under a debugger";
+                return self.give_way(event, reason);
+            }
+            // Wine mostly has no stack left for the handlers. It then drops the thread in silence,
+            // and the process hangs or exits with 0.
+            STATUS_STACK_OVERFLOW if is_wine() => self.end_in_crash(event, info),
+            _ if is_crash => self.end_in_crash(event, info),
             _ => {}
         }
         DBG_EXCEPTION_NOT_HANDLED
     }
 
-    /// Has the test run again with no debugger.
-    fn give_way(&self, reason: &str) {
+    /// Has the test run again with no debugger. The process is held until it is ended, or its
+    /// result could reach the runner before our news does.
+    fn give_way(&self, event: &DEBUG_EVENT, reason: &str) -> NTSTATUS {
+        for thread in ThreadHandle::all_of(event.dwProcessId.cast_signed()) {
+            let _ = thread.suspend();
+        }
         (self.tell)(News::Tracing(Tracing::Disturbed(reason.into())));
+        DBG_CONTINUE
+    }
+
+    /// The process would not die by itself if the unwinder was killed with its threads suspended.
+    fn end_in_crash(&mut self, event: &DEBUG_EVENT, info: &EXCEPTION_DEBUG_INFO) {
+        self.take_stacks(event, info);
+        self.crashed.insert(event.dwProcessId);
+        let status = info.ExceptionRecord.ExceptionCode.cast_unsigned();
+        signals::end_with(event.dwProcessId.cast_signed(), status);
     }
 
     fn take_stacks(&self, event: &DEBUG_EVENT, info: &EXCEPTION_DEBUG_INFO) {

@@ -1,6 +1,7 @@
 //! Windows: each tree lives in a Job Object, which no process can leave and which kills its
 //! processes when the runner's handle closes. So a keeper is only a thread of the runner's.
 
+mod calls;
 mod debugger;
 mod handles;
 pub(super) mod inspect;
@@ -11,6 +12,7 @@ mod keepers;
 mod launch;
 mod line_ends;
 mod pipes;
+mod registers;
 mod signals;
 mod stacks;
 mod symbols;

@@ -16,6 +16,7 @@ use super::handles::own;
 use super::inspect::open;
 use super::job::KILLED;
 use crate::process::ProcessId;
+use crate::sys::Pid;
 use crate::termination::{LINUX_SIGNALS, Signal, SignalRequest};
 
 const SIGHUP: i32 = 1;
@@ -25,9 +26,13 @@ const SIGTERM: i32 = 15;
 const SIGBREAK: i32 = 21;
 
 pub fn kill(process: ProcessId) {
-    if let Ok(handle) = open(process.0, PROCESS_TERMINATE) {
+    end_with(process.0, KILLED);
+}
+
+pub(super) fn end_with(pid: Pid, status: u32) {
+    if let Ok(handle) = open(pid, PROCESS_TERMINATE) {
         // SAFETY: the handle is open.
-        unsafe { TerminateProcess(handle.as_raw_handle(), KILLED) };
+        unsafe { TerminateProcess(handle.as_raw_handle(), status) };
     }
 }
 

@@ -63,7 +63,7 @@ impl Symbols {
             | SYMOPT_FAIL_CRITICAL_ERRORS
             | SYMOPT_NO_PROMPTS
             | SYMOPT_UNDNAME;
-        // SAFETY: the handle is open, the path ends in a zero, and the helper has one thread.
+        // SAFETY: the handle is open, the path ends in a zero, and only this thread uses `dbghelp`.
         unsafe {
             SymSetOptions(options);
             check(SymInitializeW(symbols.process(), search_path.as_ptr(), 1))?;

@@ -5,18 +5,14 @@
 //! and ends this process.
 
 use std::io::{self, Write};
-use std::os::windows::io::RawHandle;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use shardwatch_unwinder::Detail;
-use windows_sys::Win32::System::Diagnostics::Debug::{
-    AddrModeFlat, CONTEXT, CONTEXT_FULL_AMD64, GetThreadContext, STACKFRAME64, StackWalk64,
-    SymFunctionTableAccess64, SymGetModuleBase64,
-};
-use windows_sys::Win32::System::SystemInformation::IMAGE_FILE_MACHINE_AMD64;
 
-use super::handles::check;
+use super::calls::walk;
 use super::inspect;
+use super::registers;
 use super::symbols::Symbols;
 use super::threads::ThreadHandle;
 use crate::stack::{Fault, NativeStacks, Thread};
@@ -25,7 +21,6 @@ use crate::sys::news::Taken;
 
 pub(super) const ROLE: &str = "unwinder";
 const MOST_THREADS: usize = 1024;
-const MOST_FRAMES: usize = 256;
 /// Tells the reader of a first answer why it has few names.
 const FIRST_SOURCE: &str = "dbghelp without .pdb files";
 
@@ -89,26 +84,36 @@ fn add_names_and_lines(stacks: &mut NativeStacks, symbols: &Symbols) {
 
 fn stacks_of(pid: Pid, fault: Option<Fault>) -> io::Result<NativeStacks> {
     let symbols = Symbols::of(pid, Detail::Symbols)?;
-    let mut threads = Vec::new();
-    for (position, handle) in ThreadHandle::all_of(pid).into_iter().enumerate() {
-        let is_at_fault = fault
-            .as_ref()
-            .is_some_and(|fault| fault.thread == handle.id);
-        if (position >= MOST_THREADS && !is_at_fault) || handle.suspend().is_err() {
-            continue;
+    let at_fault = fault.as_ref().map(|fault| fault.thread);
+    let all_threads = ThreadHandle::all_of(pid);
+    let first = all_threads.first().map(|handle| handle.id);
+    let mut suspended = Vec::new();
+    for (position, handle) in all_threads.into_iter().enumerate() {
+        let is_wanted = position < MOST_THREADS || at_fault == Some(handle.id);
+        if is_wanted && handle.suspend().is_ok() {
+            suspended.push(Arc::new(handle));
         }
-        let addresses = walk(symbols.process(), &handle).unwrap_or_default();
+    }
+    let mut all_registers = registers::of_all(&suspended);
+    let mut threads = Vec::new();
+    for handle in suspended {
+        let answer = all_registers.remove(&handle.id);
+        let is_held = answer.is_none();
+        let addresses = match answer {
+            Some(Ok(registers)) => walk(&symbols, &handle, registers),
+            _ => Vec::new(),
+        };
         let _ = handle.resume();
         let frames = addresses.iter().enumerate();
         let id = handle.id as u64;
         threads.push(Thread {
             title: format!("thread {id} \"{}\"", handle.name()),
             id: Some(handle.id),
-            is_first: position == 0,
+            is_first: first == Some(handle.id),
             frames: frames
                 .map(|(depth, address)| symbols.frame(*address, depth > 0))
                 .collect(),
-            is_held: false,
+            is_held,
             memory: id..id + 1,
         });
     }
@@ -118,51 +123,4 @@ fn stacks_of(pid: Pid, fault: Option<Fault>) -> io::Result<NativeStacks> {
         fault,
         ..NativeStacks::default()
     })
-}
-
-/// Windows needs this alignment, which the bindings do not state.
-#[derive(Default)]
-#[repr(C, align(16))]
-struct Registers(CONTEXT);
-
-/// Where each call of a suspended thread will go on, innermost first.
-fn walk(process: RawHandle, thread: &ThreadHandle) -> io::Result<Vec<u64>> {
-    let mut registers = Registers::default();
-    registers.0.ContextFlags = CONTEXT_FULL_AMD64;
-    // SAFETY: the pointer is to a live, aligned local.
-    check(unsafe { GetThreadContext(thread.raw(), &raw mut registers.0) })?;
-    let mut frame = STACKFRAME64::default();
-    let places = [
-        &mut frame.AddrPC,
-        &mut frame.AddrStack,
-        &mut frame.AddrFrame,
-    ];
-    let values = [registers.0.Rip, registers.0.Rsp, registers.0.Rbp];
-    for (place, value) in places.into_iter().zip(values) {
-        place.Offset = value;
-        place.Mode = AddrModeFlat;
-    }
-    let mut addresses = Vec::new();
-    while addresses.len() < MOST_FRAMES {
-        // SAFETY: the pointers are to live locals, and `process` has its symbols loaded.
-        let has_frame = unsafe {
-            StackWalk64(
-                IMAGE_FILE_MACHINE_AMD64.into(),
-                process,
-                thread.raw(),
-                &raw mut frame,
-                (&raw mut registers.0).cast(),
-                None,
-                Some(SymFunctionTableAccess64),
-                Some(SymGetModuleBase64),
-                None,
-            )
-        } != 0;
-        // The first is 0 after a call through a null pointer.
-        if !has_frame || (frame.AddrPC.Offset == 0 && !addresses.is_empty()) {
-            break;
-        }
-        addresses.push(frame.AddrPC.Offset);
-    }
-    Ok(addresses)
 }
