@@ -4,6 +4,7 @@ crashing is tried only a few times.
 
 from __future__ import annotations
 
+import enum
 import zlib
 from typing import Any
 
@@ -58,13 +59,23 @@ def names_behind(fixture: Any, item: pytest.Item) -> list[str]:
     return names
 
 
-def label(item: Any, key: str, value: object) -> str:
-    """The same in every process, which the `repr` of an object is not."""
+def label(item: Any, key: str, value: Any) -> str:
+    """The same in every process, which the `repr` of an object is not. It calls none of
+    the value's own methods, since those may raise.
+    """
+    kind = type(value)
     # Python refuses to write out a very large number.
-    is_huge = isinstance(value, int) and value.bit_length() > 128
-    if isinstance(value, (str, int, float, type(None))) and not is_huge:
-        return f"{key}={shortened(f'{value}', LONGEST_VALUE)}"
-    return f"{key} #{item.callspec.indices.get(key)}"
+    is_huge = kind is int and value.bit_length() > 128
+    if kind in (str, int, float, bool, type(None)) and not is_huge:
+        return f"{key}={shortened(str(value), LONGEST_VALUE)}"
+    if issubclass(kind, enum.Enum):
+        return f"{key}={kind.__name__}.{value._name_}"
+    index = item.callspec.indices.get(key)
+    for definition in definitions_of(item).get(key, ()):
+        if any(own is value for own in definition.params or ()):
+            return f"{key} #{index}"
+    # The test has given the value, and another test's at that index may differ.
+    return f"{key} #{index} of {item.nodeid.partition('[')[0]}"
 
 
 def shortened(text: str, longest: int) -> str:
