@@ -207,8 +207,9 @@ pub enum Event {
     /// The process has shown that the request must be served in another way, which the next one
     /// will do.
     StartOver,
-    /// Tracing has changed what the process does, so what it has not finished is to run untraced.
-    Disturbed,
+    /// Tracing has changed what the process does, in this way. So what it has not finished is to
+    /// run untraced.
+    Disturbed(String),
     /// The process broke the protocol, in this way.
     Garbled(String),
 }

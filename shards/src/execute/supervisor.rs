@@ -118,8 +118,8 @@ struct Slot<'a> {
     worker: Option<Box<Worker<'a>>>,
     /// The kernel's count of processes killed for want of memory, as the policy last knew it.
     oom_kills: u64,
-    /// The unit for which its process was started.
-    unit: Option<UnitId>,
+    /// The units that its process has been given.
+    units: HashSet<UnitId>,
 }
 
 /// The end of a wait.
@@ -177,8 +177,8 @@ impl<'a> Supervisor<'a, '_> {
     }
 
     fn reply(&mut self, slot: SlotId, reply: Reply) {
-        if let Reply::Event(Event::Disturbed) = reply {
-            self.untraceable.extend(self.slots[slot.0].unit.clone());
+        if let Reply::Event(Event::Disturbed(_)) = reply {
+            self.untraceable.extend(self.slots[slot.0].units.drain());
         }
         let went_wrong = match &reply {
             Reply::Event(Event::Finished { report, .. }) => report.status == Status::Failed,
@@ -353,6 +353,12 @@ impl<'a> Supervisor<'a, '_> {
         env: &Variables,
     ) -> Reply {
         let state = &mut self.slots[slot.0];
+        if state.worker.is_none() {
+            state.units.clear();
+        }
+        if let Request::Open { unit, .. } | Request::Run { unit, .. } = request {
+            state.units.insert(unit.clone());
+        }
         let reply = match &mut state.worker {
             Some(worker) => {
                 state.oom_kills = self.oom_kills.count();
@@ -400,7 +406,6 @@ impl<'a> Supervisor<'a, '_> {
             && !self.untraceable.contains(unit)
         {
             spec.crash_stacks = self.surroundings.crash_stacks;
-            self.slots[slot.0].unit = Some(unit.clone());
         }
         self.slots[slot.0].oom_kills = self.oom_kills.count();
         let worker = Worker::new(

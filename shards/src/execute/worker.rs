@@ -194,10 +194,7 @@ impl<'a> Worker<'a> {
                     self.events.push_front(Event::Note(text));
                 }
                 Tracing::Disturbed(how) => {
-                    let text = format!(
-                        "{how}, so its test was started again untraced; see `crash-stacks`"
-                    );
-                    self.events.extend([Event::Note(text), Event::Disturbed]);
+                    self.events.push_back(Event::Disturbed(how.clone()));
                     for member in self.tree.members() {
                         watchdog::kill(member);
                     }

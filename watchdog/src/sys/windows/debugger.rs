@@ -19,7 +19,7 @@ use windows_sys::{s, w};
 
 use super::handles::own;
 use super::threads::ThreadHandle;
-use super::{signals, stacks};
+use super::{disguise, signals, stacks};
 use crate::stack::Fault;
 use crate::sys::news::News;
 use crate::termination::Signal;
@@ -39,6 +39,7 @@ pub(super) fn follow(limit: Duration, tell: &dyn Fn(News), has_ended: &dyn Fn() 
         limit,
         tell,
         loading: HashSet::new(),
+        aware: HashSet::new(),
         crashed: HashSet::new(),
     };
     let mut event = DEBUG_EVENT::default();
@@ -59,6 +60,8 @@ struct Debugger<'a> {
     tell: &'a dyn Fn(News),
     /// The processes whose loader has yet to stop at its breakpoint for us.
     loading: HashSet<u32>,
+    /// Those in which `IsDebuggerPresent` is still true.
+    aware: HashSet<u32>,
     /// Those that we have ended. Their other threads may have crashed too, and have yet to say so.
     crashed: HashSet<u32>,
 }
@@ -73,6 +76,7 @@ impl Debugger<'_> {
                 CREATE_PROCESS_DEBUG_EVENT => {
                     drop(own(event.u.CreateProcessInfo.hFile));
                     self.loading.insert(process);
+                    self.aware.insert(process);
                     self.crashed.remove(&process);
                 }
                 LOAD_DLL_DEBUG_EVENT => drop(own(event.u.LoadDll.hFile)),
@@ -86,13 +90,18 @@ impl Debugger<'_> {
     fn handle_exception(&mut self, event: &DEBUG_EVENT, info: &EXCEPTION_DEBUG_INFO) -> NTSTATUS {
         let is_crash = info.dwFirstChance == 0;
         match info.ExceptionRecord.ExceptionCode {
-            STATUS_BREAKPOINT if self.loading.remove(&event.dwProcessId) => return DBG_CONTINUE,
+            STATUS_BREAKPOINT if self.loading.remove(&event.dwProcessId) => {
+                if disguise::hide_debugger(event.dwProcessId.cast_signed()).is_ok() {
+                    self.aware.remove(&event.dwProcessId);
+                }
+                return DBG_CONTINUE;
+            }
             // A 32-bit process's second loader stops too, and closing a bad handle is an exception
             // only under a debugger.
             STATUS_WX86_BREAKPOINT | STATUS_INVALID_HANDLE if !is_crash => return DBG_CONTINUE,
             _ if self.crashed.contains(&event.dwProcessId) => {}
             // The code may have asked whether it has a debugger, and stopped only for that.
-            STATUS_BREAKPOINT if is_crash => {
+            STATUS_BREAKPOINT if is_crash && self.aware.contains(&event.dwProcessId) => {
                 let reason = "a process stopped at a breakpoint, which may be meant for a debugger";
                 return self.give_way(event, reason);
             }

@@ -3,6 +3,7 @@
 
 mod calls;
 mod debugger;
+mod disguise;
 mod handles;
 pub(super) mod inspect;
 mod janitor;
