@@ -1,12 +1,11 @@
 //! Matches names against patterns, in which `?` and a class stand for one character.
 
+use std::path::MAIN_SEPARATOR;
 use std::sync::LazyLock;
 
 use anyhow::Result;
 use globset::{Glob, GlobSet};
 use regex::{Captures, Regex};
-
-use crate::files::with_slashes;
 
 /// `globset` is quick with many patterns, but compares bytes. So it gets only those patterns to
 /// which that makes no difference.
@@ -28,8 +27,9 @@ impl Globs {
     /// Whether any of them matches.
     pub(crate) fn is_match(&self, name: &str) -> bool {
         let mut expressions = self.by_characters.iter();
-        self.by_bytes.is_match(name)
-            || expressions.any(|expression| expression.is_match(&with_slashes(name)))
+        // `globset` does the same to a name.
+        let name = name.replace(MAIN_SEPARATOR, "/");
+        self.by_bytes.is_match(&name) || expressions.any(|expression| expression.is_match(&name))
     }
 }
 
