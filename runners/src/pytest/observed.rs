@@ -123,6 +123,13 @@ impl Member {
     fn is_in_a_file(&self) -> bool {
         matches!(self.doing, Doing::Collection | Doing::Test)
     }
+
+    /// Its death by the signal that it wrote down, or else by `otherwise`.
+    fn death(&self, otherwise: Termination) -> Event {
+        let signal = self.dump.fatal_signal(0);
+        let termination = signal.map_or(otherwise, Termination::killed_by);
+        Event::Member(self.dump.process, MemberChange::Died(termination))
+    }
 }
 
 struct ObservedSession<'a> {
@@ -225,20 +232,44 @@ impl ObservedSession<'_> {
             )));
         }
         let is_clean = termination == Termination::SUCCESS;
-        match self
-            .members
-            .iter()
-            .find(|member| member.is_in_a_file())
-            .map(|member| member.dump.process)
-        {
-            Some(victim) if termination.is_crash() || !is_alive(victim) => {
-                events.push(Event::Member(victim, MemberChange::Died(termination)));
-                events.push(Event::Exited { is_clean });
-            }
-            _ if termination.is_crash() => events.push(Event::Died(termination)),
-            _ => events.push(Event::Exited { is_clean }),
+        let deaths = self.unreported_deaths(&termination);
+        if deaths.is_empty() && termination.is_crash() {
+            events.push(Event::Died(termination));
+        } else {
+            events.extend(deaths);
+            events.push(Event::Exited { is_clean });
         }
         events
+    }
+
+    /// The deaths of the members that were in a file when the command ended in this way. It may
+    /// end before `look_around` has seen them.
+    fn unreported_deaths(&self, command: &Termination) -> Vec<Event> {
+        let mut victims = self
+            .members
+            .iter()
+            .filter(|member| member.is_in_a_file())
+            .filter(|member| command.is_crash() || !is_alive(member.dump.process));
+        // A pytest that came to its end, such as xdist's controller, has chosen the command's
+        // status, which then says nothing of how the others died.
+        let has_survivor = self
+            .members
+            .iter()
+            .any(|member| member.doing == Doing::Exit);
+        if has_survivor && !command.is_crash() {
+            return victims
+                .map(|victim| victim.death(Termination::Lost))
+                .collect();
+        }
+        match victims.next() {
+            None => Vec::new(),
+            Some(victim) if command.is_crash() => {
+                let change = MemberChange::Died(command.clone());
+                vec![Event::Member(victim.dump.process, change)]
+            }
+            // A wrapper may have put a status of its own in place of the signal.
+            Some(victim) => vec![victim.death(command.clone())],
+        }
     }
 }
 
@@ -296,11 +327,7 @@ impl Session for ObservedSession<'_> {
                 return false;
             } else if !is_alone {
                 // The command's own process is left to be reported with its exit, which says more.
-                let termination = member
-                    .dump
-                    .fatal_signal(0)
-                    .map_or(Termination::Lost, Termination::killed_by);
-                events.push(Event::Member(id, MemberChange::Died(termination)));
+                events.push(member.death(Termination::Lost));
             }
             true
         });
