@@ -120,7 +120,7 @@ impl Dump {
 
     /// The signal that killed it, if only its parent knows its status. The first `from` bytes of
     /// the file are passed over.
-    pub(crate) fn fatal_signal(&self, from: u64) -> Option<Signal> {
+    fn fatal_signal(&self, from: u64) -> Option<Signal> {
         let dump = self.fatal_dump(from);
         parse_signal(CAUSES.iter().find(|(start, _)| dump.starts_with(start))?.1)
     }

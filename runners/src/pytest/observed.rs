@@ -124,10 +124,9 @@ impl Member {
         matches!(self.doing, Doing::Collection | Doing::Test)
     }
 
-    /// Its death by the signal that it wrote down, or else by `otherwise`.
+    /// Its death by the crash that it wrote down, or else by `otherwise`.
     fn death(&self, otherwise: Termination) -> Event {
-        let signal = self.dump.fatal_signal(0);
-        let termination = signal.map_or(otherwise, Termination::killed_by);
+        let termination = self.dump.crash_since(0).unwrap_or(otherwise);
         Event::Member(self.dump.process, MemberChange::Died(termination))
     }
 }
@@ -232,43 +231,40 @@ impl ObservedSession<'_> {
             )));
         }
         let is_clean = termination == Termination::SUCCESS;
-        let deaths = self.unreported_deaths(&termination);
-        if deaths.is_empty() && termination.is_crash() {
-            events.push(Event::Died(termination));
-        } else {
-            events.extend(deaths);
+        if !termination.is_crash() {
+            events.extend(self.unreported_deaths(&termination));
             events.push(Event::Exited { is_clean });
+        } else if let Some(victim) = self.members.iter().find(|member| member.is_in_a_file()) {
+            let death = MemberChange::Died(termination);
+            events.push(Event::Member(victim.dump.process, death));
+            events.push(Event::Exited { is_clean });
+        } else {
+            events.push(Event::Died(termination));
         }
         events
     }
 
-    /// The deaths of the members that were in a file when the command ended in this way. It may
-    /// end before `look_around` has seen them.
-    fn unreported_deaths(&self, command: &Termination) -> Vec<Event> {
+    /// The members that died in a file, once the command has exited with `status`. It may exit
+    /// before `look_around` has seen them.
+    fn unreported_deaths(&self, status: &Termination) -> Vec<Event> {
         let mut victims = self
             .members
             .iter()
-            .filter(|member| member.is_in_a_file())
-            .filter(|member| command.is_crash() || !is_alive(member.dump.process));
-        // A pytest that came to its end, such as xdist's controller, has chosen the command's
-        // status, which then says nothing of how the others died.
+            .filter(|member| member.is_in_a_file() && !is_alive(member.dump.process));
         let has_survivor = self
             .members
             .iter()
             .any(|member| member.doing == Doing::Exit);
-        if has_survivor && !command.is_crash() {
-            return victims
+        if has_survivor {
+            // A pytest that came to its end, such as xdist's controller, has chosen the status,
+            // which then says nothing of how the others died.
+            victims
                 .map(|victim| victim.death(Termination::Lost))
-                .collect();
-        }
-        match victims.next() {
-            None => Vec::new(),
-            Some(victim) if command.is_crash() => {
-                let change = MemberChange::Died(command.clone());
-                vec![Event::Member(victim.dump.process, change)]
-            }
-            // A wrapper may have put a status of its own in place of the signal.
-            Some(victim) => vec![victim.death(command.clone())],
+                .collect()
+        } else {
+            // The status is the victim's own, unless a wrapper has put it in place of a signal.
+            let death = victims.next().map(|victim| victim.death(status.clone()));
+            Vec::from_iter(death)
         }
     }
 }
