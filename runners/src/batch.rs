@@ -54,6 +54,8 @@ pub(crate) trait Launcher {
 pub(crate) struct Batch<'a> {
     pub unit: &'a UnitId,
     pub tests: &'a [Subject],
+    /// The executable needs no names to run just these, so one process serves however many.
+    pub is_whole_unit: bool,
     pub needs: &'a Needs,
     pub grants: &'a [Option<Place>],
 }
@@ -65,6 +67,18 @@ impl Batch<'_> {
             .iter()
             .enumerate()
             .filter_map(|(position, test)| Some((position, test.name()?)))
+    }
+
+    /// Those that one process can be given: all of a whole unit, or else the first few whose
+    /// names fit a command line.
+    pub(crate) fn names_for_one_process(&self) -> impl Iterator<Item = (usize, &TestName)> {
+        let size = RequestSize::COMMAND_LINE;
+        let mut bytes = 0;
+        self.names().take_while(move |(_, name)| {
+            let has_room = bytes < size.bytes;
+            bytes += name.len() + size.bytes_per_name;
+            has_room || self.is_whole_unit
+        })
     }
 }
 
@@ -183,6 +197,7 @@ impl Session for BatchSession<'_> {
             Request::Run {
                 unit,
                 tests,
+                is_whole_unit,
                 needs,
                 grants,
                 ..
@@ -190,6 +205,7 @@ impl Session for BatchSession<'_> {
                 let batch = Batch {
                     unit,
                     tests,
+                    is_whole_unit: *is_whole_unit,
                     needs,
                     grants,
                 };

@@ -90,7 +90,10 @@ pub(crate) fn xml_results(
             name: (*name).into(),
             line: None,
         };
-        let told = names.iter().map(identity).enumerate().collect();
+        let told = xml::Told {
+            tests: names.iter().map(identity).enumerate().collect(),
+            may_match_others: false,
+        };
         let spec = setting.spec(["tests"], &setting.scratch);
         xml::launch(spec, dialect, told, setting.capture(), Rc::default()).decoder
     });

@@ -53,6 +53,8 @@ pub enum Request {
     Run {
         unit: UnitId,
         tests: Vec<Subject>,
+        /// They are all that the unit has listed.
+        is_whole_unit: bool,
         next: Option<Subject>,
         needs: Needs,
         /// For each of the unit's claims: what it has been given, unless there is no such resource.
@@ -168,8 +170,11 @@ pub enum Event {
     },
     /// These are what the run has from now on.
     Pools(Pools),
-    /// No further test is to start, for this reason.
-    Halt(String),
+    /// No further test is to start, for this reason: in the run, or in the unit.
+    Halt {
+        reason: String,
+        is_per_unit: bool,
+    },
     /// What the framework has to say about the whole run, for the console.
     Said(String),
     /// The running test has had a failure, and has yet to tear down.
@@ -207,6 +212,12 @@ pub enum Event {
     /// The process has shown that the request must be served in another way, which the next one
     /// will do.
     StartOver,
+    /// The process has run its tests where they could not be followed, and has ended so. The next
+    /// ones will run them one by one.
+    Unfollowed {
+        termination: Termination,
+        output: String,
+    },
     /// Tracing has changed what the process does, in this way. So what it has not finished is to
     /// run untraced.
     Disturbed(String),
@@ -217,7 +228,8 @@ pub enum Event {
 /// A time limit that the suite itself sets.
 #[derive(Clone, Copy, Debug)]
 pub struct SuiteLimit {
-    pub after: Duration,
+    /// `None` if the suite wants no limit.
+    pub after: Option<Duration>,
     /// What a report calls it.
     pub name: &'static str,
     /// It is this test's own, and not a default for all.
@@ -225,18 +237,13 @@ pub struct SuiteLimit {
 }
 
 impl SuiteLimit {
-    /// The longest limit, in seconds, and what stands for none.
-    const NONE: f64 = 1e9;
+    const MOST_SECONDS: f64 = 1e9;
 
     /// 0 `seconds` means no limit.
     pub(crate) fn new(seconds: f64, name: &'static str, is_own: bool) -> Self {
-        let seconds = if seconds > 0.0 {
-            seconds.min(Self::NONE)
-        } else {
-            Self::NONE
-        };
+        let is_a_limit = seconds > 0.0 && seconds < Self::MOST_SECONDS;
         Self {
-            after: Duration::from_secs_f64(seconds),
+            after: is_a_limit.then(|| Duration::from_secs_f64(seconds)),
             name,
             is_own,
         }

@@ -20,9 +20,9 @@ pub(crate) fn units(host: &Host, lane: &Lane) -> Result<(Vec<UnitId>, Vec<Note>)
         .as_ref()
         .and_then(|line| line.single_unit.clone())
     {
-        let limit = text::seconds(lane.timeouts.test.as_secs_f64());
+        let limit = text::seconds(lane.timeouts.test.after.as_secs_f64());
         let text = format!(
-            "no runner knows the line, so it is one test, and a hang after {limit}; see --test-timeout"
+            "no runner knows the line, so it is one test, and a hang after {limit} with no output; see --test-timeout"
         );
         return Ok((vec![unit], vec![Note::new(NoteKind::Option, text)]));
     }

@@ -20,7 +20,7 @@ mod selection;
 pub mod shell;
 mod verdict;
 
-pub use config::{Lane, MAX_JOBS, lane_deadline, parse_duration};
+pub use config::{Adjustments, Lane, MAX_JOBS, MAX_RETRIES, lane_deadline, parse_duration};
 pub use execute::Update;
 pub use plan::{Plan, Shard};
 pub use project::{LaneSource, find_lane, init, longest_lane_timeout, only_lane};

@@ -31,6 +31,8 @@ pub(crate) enum Input {
     Begin,
     /// The run must wind up. This comes before any reply that the stop has caused.
     Stop,
+    /// The framework's controller wants no further test, for this reason.
+    Halt(String),
     /// The time of a `WakeAt` has come.
     Wake,
     Reply(SlotId, Reply),
@@ -52,6 +54,8 @@ pub(crate) enum Effect {
     Do(SlotId, Operation),
     Probe(ProbeOrder),
     WakeAt(Instant),
+    /// The suite has given a test a limit that the default `lane-timeout` would undercut.
+    LiftLaneTimeout,
     /// Cut every wait short.
     Stop(Reason),
     /// Trouble of ours or the user's. The run is to end with the first such error.

@@ -150,7 +150,7 @@ impl Host {
         tokio::select! {
             biased;
             cancelled = self.cancelled.wait() => cancelled,
-            () = clock::sleep_until(deadline.at) => deadline.reason,
+            reason = deadline.reached() => reason,
         }
     }
 }

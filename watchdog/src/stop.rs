@@ -1,6 +1,8 @@
 //! How work is told to stop early, and why.
 
+use std::cell::Cell;
 use std::fmt;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -38,6 +40,31 @@ impl Reason {
 pub struct Deadline {
     pub at: Instant,
     pub reason: Reason,
+    /// Shared with its copies.
+    is_lifted: Rc<Cell<bool>>,
+}
+
+impl Deadline {
+    pub fn new(at: Instant, reason: Reason) -> Self {
+        Self {
+            at,
+            reason,
+            is_lifted: Rc::default(),
+        }
+    }
+
+    /// From now on it stops nothing, and nor does any copy of it.
+    pub fn lift(&self) {
+        self.is_lifted.set(true);
+    }
+
+    pub(crate) async fn reached(self) -> Reason {
+        clock::sleep_until(self.at).await;
+        if self.is_lifted.get() {
+            std::future::pending().await
+        }
+        self.reason
+    }
 }
 
 /// Set once; the first reason stands.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use shardwatch_shards::{MAX_JOBS, Shard, parse_duration};
+use shardwatch_shards::{MAX_JOBS, MAX_RETRIES, Shard, parse_duration};
 
 /// Runs GPU test suites in CI so that a lane can never wedge in silence.
 #[derive(Parser)]
@@ -162,6 +162,18 @@ pub(crate) struct RunOptions {
     /// The longest time without progress, in place of the lane's
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub test_timeout: Option<Duration>,
+    /// The longest time for one file or executable [default: 30m for ci, none for run]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    pub file_timeout: Option<Duration>,
+    /// The longest time for everything [default: 2h for ci, none for run]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    pub lane_timeout: Option<Duration>,
+    /// Run a red test up to N times more, each in a new process
+    #[arg(long, value_name = "N", value_parser = from_zero_to(MAX_RETRIES))]
+    pub retries: Option<usize>,
+    /// Divide a file or executable that outweighs a shard among several
+    #[arg(long)]
+    pub split_shards: bool,
     /// Show tests' output as it comes, with one job
     #[arg(long)]
     pub no_capture: bool,
@@ -267,6 +279,10 @@ pub(crate) struct Probe {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+fn from_zero_to(most: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(0..=most as u64)
 }
 
 fn up_to(most: usize) -> RangedU64ValueParser<usize> {

@@ -147,8 +147,7 @@ impl Launcher for Executables {
             Some(_) => libtest::run(
                 spec,
                 &self.arguments,
-                unit,
-                batch.tests,
+                batch,
                 setting,
                 self.runs_singly.clone(),
             ),

@@ -16,8 +16,8 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Channel, Lines, Spec, Termination};
 
 use super::options::LIBTEST;
-use crate::batch::{Decoder, Launch};
-use crate::ids::{Subject, TestName, UnitId};
+use crate::batch::{Batch, Decoder, Launch};
+use crate::ids::{TestName, UnitId};
 use crate::listing::{self, Refusal};
 use crate::report::{Report, Status};
 use crate::session::{Event, Position, ProcessFolder, WorkerSetting};
@@ -36,12 +36,8 @@ pub(super) fn kept_flags(arguments: &[String]) -> impl Iterator<Item = &String> 
         .filter(|word| KEPT_FLAGS.contains(&word.as_str()))
 }
 
-/// A process that lists the tests that `arguments` choose and that `is_wanted`.
-pub(super) fn list(
-    command: Spec,
-    arguments: &[String],
-    is_wanted: impl Fn(&str) -> bool + 'static,
-) -> Launch {
+/// The `arguments` that choose tests.
+fn filters(arguments: &[String]) -> Vec<&String> {
     let mut words = arguments.iter();
     let mut filters = Vec::new();
     while let Some(word) = words.next() {
@@ -58,8 +54,19 @@ pub(super) fn list(
             None => filters.push(word),
         }
     }
+    filters
+}
+
+/// A process that lists the tests that `arguments` choose and that `is_wanted`.
+pub(super) fn list(
+    command: Spec,
+    arguments: &[String],
+    is_wanted: impl Fn(&str) -> bool + 'static,
+) -> Launch {
     listing::launch(
-        command.args(["--list", "--format", "terse"]).args(filters),
+        command
+            .args(["--list", "--format", "terse"])
+            .args(filters(arguments)),
         move |text| {
             let is_about_flags = |line: &&str| {
                 line.starts_with("error: ")
@@ -89,35 +96,37 @@ pub(super) fn list(
     )
 }
 
-/// A process that runs `tests`, which must be in the order of the listing. If it writes no results,
-/// `lacks_log` is set and the request is made again.
+/// A process that runs the batch's tests. If it writes no results, `lacks_log` is set and the
+/// request is made again.
 pub(super) fn run(
     command: Spec,
     arguments: &[String],
-    unit: &UnitId,
-    tests: &[Subject],
+    batch: &Batch<'_>,
     setting: &WorkerSetting,
     lacks_log: Rc<Cell<bool>>,
 ) -> Result<Launch> {
     let folder = setting.folder()?;
     let log = folder.file(RESULTS);
-    let names = tests
-        .iter()
-        .filter_map(|test| test.name().cloned())
-        .collect::<Vec<_>>();
-    let command = command
-        .args([
-            "--test-threads=1",
-            "--nocapture",
-            "--color=never",
-            "--exact",
-            "--logfile",
-            log.as_str(),
-        ])
-        .args(kept_flags(arguments))
-        .args(names.iter().map(|name| &**name));
+    let names = batch.names_for_one_process();
+    let names: Vec<_> = names.map(|(_, name)| name.clone()).collect();
+    let command = command.args([
+        "--test-threads=1",
+        "--nocapture",
+        "--color=never",
+        "--logfile",
+        log.as_str(),
+    ]);
+    let command = if batch.is_whole_unit {
+        command.args(filters(arguments))
+    } else {
+        command
+            .args(["--exact"])
+            .args(kept_flags(arguments))
+            .args(names.iter().map(|name| &**name))
+    };
     let decoder = Follower {
-        unit: unit.clone(),
+        unit: batch.unit.clone(),
+        outside: String::new(),
         names,
         finished: 0,
         headings: 0,
@@ -150,6 +159,8 @@ struct Follower {
     unread: Vec<u8>,
     /// The output of tests whose successor has started and whose result has not been read.
     closed: VecDeque<String>,
+    /// What was printed before the first test and after libtest's summary.
+    outside: String,
     open: Capture,
     lines: Lines,
     /// A result so far: its message can span lines.
@@ -186,6 +197,8 @@ impl Follower {
             let output = self.open.take();
             if self.headings > self.finished {
                 self.closed.push_back(output);
+            } else if self.headings == 0 {
+                self.outside = output;
             }
             read = read + at + length;
             self.headings += 1;
@@ -238,7 +251,11 @@ impl Follower {
         self.entry.clear();
         self.start(events);
         let (word, message) = result.split_once(": ").unwrap_or((&result, ""));
-        let output = without_verdict(self.take_output());
+        let output = self.take_output();
+        if self.finished + 1 == self.names.len() {
+            self.outside += after_summary(&output).unwrap_or_default();
+        }
+        let output = without_verdict(output);
         let report = match word {
             "ok" => Report::with_status(Status::Passed, ""),
             "ignored" => Report::with_status(
@@ -276,6 +293,19 @@ impl Follower {
             self.start(events);
         }
     }
+}
+
+/// What follows the last line of libtest's summary, if `output` has that.
+fn after_summary(output: &str) -> Option<&str> {
+    let (_, summary) = output.rsplit_once("\ntest result: ")?;
+    Some(summary.split_once('\n').map_or("", |(_, rest)| rest))
+}
+
+/// `output` without libtest's line on how many tests it is about to run.
+fn without_count(output: &str) -> String {
+    let lines = output.split_inclusive('\n');
+    let is_count = |line: &str| line.starts_with("running ") && line.contains(" test");
+    lines.filter(|line| !is_count(line)).collect()
 }
 
 /// Removes what libtest itself printed after a test: its verdict and, after the last test, the
@@ -343,7 +373,13 @@ impl Decoder for Follower {
                 && (output.contains("error: ") && termination.code() == Some(TESTS_FAILED));
             if self.headings > 1 || complains || output.contains("\ntest result: ") {
                 self.lacks_log.set(true);
-                events.push(Event::StartOver);
+                events.push(match complains {
+                    true => Event::StartOver,
+                    false => Event::Unfollowed {
+                        termination: termination.clone(),
+                        output,
+                    },
+                });
                 return false;
             }
         }
@@ -352,7 +388,14 @@ impl Decoder for Follower {
             Some(TESTS_FAILED) => self.any_failed,
             _ => false,
         };
-        is_explained && self.finished == self.names.len()
+        let is_ordinary = is_explained && self.finished == self.names.len();
+        if is_ordinary {
+            self.open.push(&std::mem::take(&mut self.unread));
+            let last_words = self.open.take();
+            let last_words = after_summary(&last_words).unwrap_or(&last_words);
+            events.push(Event::Log(without_count(&self.outside) + last_words));
+        }
+        is_ordinary
     }
 
     fn position(&mut self) -> Position {

@@ -40,14 +40,14 @@ fn a_run_can_be_cut_anywhere() {
     };
     let tests = TESTS.map(|name| Subject::Test(name.into()));
     let events = events_however_it_is_cut(&recording, |setting| {
-        let launch = libtest::run(
-            command(),
-            &[],
-            &"a.rs".into(),
-            &tests,
-            setting,
-            Default::default(),
-        );
+        let batch = crate::batch::Batch {
+            unit: &"a.rs".into(),
+            tests: &tests,
+            is_whole_unit: false,
+            needs: &Default::default(),
+            grants: &[],
+        };
+        let launch = libtest::run(command(), &[], &batch, setting, Default::default());
         launch.unwrap().decoder
     });
     let (statuses, outputs) = results(&events);

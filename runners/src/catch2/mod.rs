@@ -137,20 +137,26 @@ impl Launcher for Catch2Launcher {
         let listings = self.listings.borrow();
         let listing = &listings[batch.unit];
         let identities = batch
-            .names()
+            .names_for_one_process()
             .filter_map(|(position, name)| Some((position, listing.tests.get(name)?.clone())));
         let most = if listing.has_own_reporter.get() {
             1
         } else {
             usize::MAX
         };
-        let told: Told = identities.take(most).collect();
-        let names: Vec<_> = told.iter().map(|(_, test)| quoted(&test.name)).collect();
+        let told: Vec<_> = identities.take(most).collect();
+        let is_whole_unit = batch.is_whole_unit && !listing.has_own_reporter.get();
+        let choice = if is_whole_unit {
+            self.arguments.selecting.clone()
+        } else {
+            let names: Vec<_> = told.iter().map(|(_, test)| quoted(&test.name)).collect();
+            vec![names.join(",")]
+        };
         let mut spec = self
             .executables
             .spec(batch.unit, setting)
             .args(&self.arguments.common)
-            .args([names.join(",")]);
+            .args(choice);
         if listing.has_own_reporter.get() {
             let witness = StatusWitness {
                 can_skip: listing.way != Way::Version2,
@@ -174,7 +180,10 @@ impl Launcher for Catch2Launcher {
         Ok(xml::launch(
             spec.args(["--reporter", "xml"]),
             &DIALECT,
-            told,
+            Told {
+                tests: told,
+                may_match_others: !is_whole_unit,
+            },
             setting.capture(),
             listing.has_own_reporter.clone(),
         ))

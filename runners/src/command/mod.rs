@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures_util::future::LocalBoxFuture;
-use shardwatch_watchdog::{Deadline, Host};
+use shardwatch_watchdog::{Deadline, Host, Termination};
 
 use crate::arguments::Options;
 use crate::batch::{Batch, Batches, Launch, Launcher};
 use crate::framework::{Detected, Framework, Preparation, Prepared, Reading};
 use crate::ids::UnitId;
 use crate::line;
-use crate::opaque::{self, Program};
-use crate::session::{Absence, WorkerSetting};
+use crate::opaque::{self, Program, Testimony, Witness};
+use crate::session::{Absence, Event, WorkerSetting};
 use crate::spelling;
 use crate::suite::Suite;
 
@@ -137,6 +137,23 @@ impl Launcher for CommandLauncher {
         } else {
             Program::Shared
         };
-        Ok(opaque::launch(spec, unit, program, setting.capture()))
+        let output = setting.capture();
+        Ok(match self.suite.line {
+            Some(_) => opaque::launch_with(OutputIsProgress, spec, unit, program, output),
+            None => opaque::launch(spec, unit, program, output),
+        })
+    }
+}
+
+/// A line that no runner knows may be a whole suite, of which only its output shows that it goes on.
+struct OutputIsProgress;
+
+impl Witness for OutputIsProgress {
+    fn hear(&mut self, _bytes: &[u8], events: &mut Vec<Event>) {
+        events.push(Event::Progress);
+    }
+
+    fn testify(&mut self, _: &Termination, _: &mut String, _: &mut Vec<Event>) -> Testimony {
+        Testimony::ByStatus
     }
 }

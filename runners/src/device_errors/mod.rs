@@ -47,7 +47,7 @@ impl DeviceErrors {
         Self {
             meanings,
             is_refusal: is_from(cause, "triton", "OutOfResources")
-                || code.is_some_and(CudaCode::is_refusal),
+                || code.is_some_and(|code| code.is_refusal() && !code.is_lack_of_device()),
         }
     }
 

@@ -142,7 +142,7 @@ impl Launcher for DoctestLauncher {
     fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
         let listings = self.listings.borrow();
         let listing = &listings[batch.unit];
-        let mut told = Told::new();
+        let mut told = Vec::new();
         let mut first = None;
         for (position, name) in batch.names() {
             let (number, identity) = &listing.tests[name];
@@ -161,14 +161,17 @@ impl Launcher for DoctestLauncher {
             .executables
             .spec(batch.unit, setting)
             .args(&self.arguments.kept)
-            // It would take the tracing for a debugger, and stop at a failure.
+            // In a diagnostic run it would take the tracing for a debugger, and stop at a failure.
             .args(["--dt-no-breaks"])
             .args(range);
         if !listing.has_own_reporter.get() {
             return Ok(xml::launch(
                 spec.args(["--dt-reporters=xml"]),
                 &DIALECT,
-                told,
+                Told {
+                    tests: told,
+                    may_match_others: false,
+                },
                 setting.capture(),
                 listing.has_own_reporter.clone(),
             ));

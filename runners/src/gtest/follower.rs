@@ -7,13 +7,14 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 use shardwatch_reports::record::Phase;
-use shardwatch_watchdog::{Capture, Termination};
+use shardwatch_watchdog::{Capture, Termination, parse_signal};
 
 use super::outside::{Heading, Outside};
+use super::witness::{self, REPORT};
 use crate::batch::Decoder;
 use crate::ids::{TestName, UnitId};
 use crate::report::{Problem, Report, Status};
-use crate::session::{Event, Need, Position};
+use crate::session::{Event, Need, Position, ProcessFolder};
 
 /// A line is looked at when it ends, or when it is this long.
 const LONGEST_LINE: usize = 1 << 20;
@@ -21,6 +22,12 @@ const LONGEST_LINE: usize = 1 << 20;
 pub(super) struct Follower {
     unit: UnitId,
     waiting: HashMap<TestName, usize>,
+    /// By suite: its tests, in the order in which they are likely to run.
+    suites: HashMap<String, Vec<TestName>>,
+    /// Where the process writes its JSON report, unless the user has asked for one.
+    pub report_folder: Option<ProcessFolder>,
+    /// A test has crashed, and GoogleTest has gone on. Nothing that follows is believed.
+    has_crashed: bool,
     current: Option<Current>,
     line: Vec<u8>,
     output: Capture,
@@ -58,9 +65,20 @@ impl Follower {
         output: Capture,
         has_own_printer: Rc<Cell<bool>>,
     ) -> Self {
+        let mut suites: HashMap<String, Vec<TestName>> = HashMap::new();
+        for name in waiting.keys() {
+            let tests = suites.entry(suite_of(name).into()).or_default();
+            tests.push(name.clone());
+        }
+        for tests in suites.values_mut() {
+            tests.sort_by_cached_key(|name| (is_disabled(name), waiting[name]));
+        }
         Self {
             unit: unit.clone(),
             waiting,
+            suites,
+            report_folder: None,
+            has_crashed: false,
             current: None,
             line: Vec::new(),
             output,
@@ -121,6 +139,11 @@ impl Follower {
                 self.output.push(before);
                 if mark == b"FAILED" {
                     let output = self.output.peek();
+                    if let Some(crash) = caught_crash(&output) {
+                        current.status = None;
+                        self.has_crashed = true;
+                        return events.push(Event::Died(crash));
+                    }
                     let problem = Problem::new(Phase::Call, Heading::Failure.message_in(&output));
                     events.push(Event::Failing { problem, output });
                 }
@@ -141,15 +164,15 @@ impl Follower {
                 let opened = rest
                     .split_once(" from ")
                     .filter(|_| !rest.trim_end().ends_with(" total)"));
-                let suite = opened.map(|(_, suite)| {
-                    format!("{}.", suite.split(',').next().unwrap_or(suite).trim())
-                });
-                let members = self.waiting.iter().filter(|(name, _)| {
-                    suite.as_ref().is_some_and(|suite| name.starts_with(suite))
-                });
+                let suite =
+                    opened.map(|(_, suite)| suite.split(',').next().unwrap_or(suite).trim());
+                let mut members = suite
+                    .and_then(|suite| self.suites.get(suite))
+                    .into_iter()
+                    .flatten();
                 if let Some(first) = members
-                    .min_by_key(|(name, index)| (is_disabled(name), **index))
-                    .map(|(name, _)| name.clone())
+                    .find(|name| self.waiting.contains_key(*name))
+                    .cloned()
                 {
                     self.start(&first, false, events);
                 }
@@ -167,6 +190,35 @@ impl Follower {
                 test: Some(index),
                 report,
                 output: String::new(),
+            });
+        }
+    }
+
+    /// If a test has left its output redirected, the process has got to its end unseen. Its report
+    /// then has the results that are missing.
+    fn finish_from_report(&mut self, events: &mut Vec<Event>) {
+        let file = self
+            .report_folder
+            .as_ref()
+            .map(|folder| folder.file(REPORT));
+        let Some(mut reports) = file.and_then(|file| witness::read_reports(&file)) else {
+            return;
+        };
+        let current = self.current.take();
+        self.waiting
+            .extend(current.map(|current| (current.name, current.index)));
+        let mut unfinished: Vec<_> = self.waiting.clone().into_iter().collect();
+        unfinished.sort_by_key(|(_, index)| *index);
+        for (name, index) in unfinished {
+            let Some(report) = reports.remove(&*name) else {
+                continue;
+            };
+            self.waiting.remove(&name);
+            self.any_failed |= report.status == Status::Failed;
+            events.push(Event::Finished {
+                test: Some(index),
+                report,
+                output: self.output.take(),
             });
         }
     }
@@ -231,11 +283,23 @@ impl Follower {
 
 /// The set-up of the test's suite.
 pub(super) fn suite_need(unit: &UnitId, test: &str) -> Need {
-    let suite = test.split('.').next().unwrap_or(test);
+    let suite = suite_of(test);
     Need {
         what: format!("the set-up of {unit}::{suite}"),
         wide: false,
     }
+}
+
+fn suite_of(test: &str) -> &str {
+    test.split('.').next().unwrap_or(test)
+}
+
+/// Built by Microsoft's compiler, GoogleTest catches an access violation or the like, and calls it a
+/// failure. No destructor has run, so the process is as damaged as one that dies.
+fn caught_crash(output: &str) -> Option<Termination> {
+    let (_, rest) = output.split_once("error: SEH exception with code ")?;
+    let code = rest.split(' ').next()?;
+    parse_signal(code).map(Termination::killed_by)
 }
 
 fn is_disabled(name: &str) -> bool {
@@ -246,6 +310,9 @@ fn is_disabled(name: &str) -> bool {
 impl Decoder for Follower {
     fn output(&mut self, output: &[u8], events: &mut Vec<Event>) {
         for piece in output.split_inclusive(|&byte| byte == b'\n') {
+            if self.has_crashed {
+                return;
+            }
             self.line.extend_from_slice(piece);
             if piece.ends_with(b"\n") {
                 let line = std::mem::take(&mut self.line);
@@ -258,10 +325,19 @@ impl Decoder for Follower {
     }
 
     fn exited(&mut self, exit: &Termination, events: &mut Vec<Event>) -> bool {
+        if self.has_crashed {
+            return false;
+        }
         if !self.has_seen_mark && !matches!(exit, Termination::NotStarted(_)) {
             self.has_own_printer.set(true);
-            events.push(Event::StartOver);
+            events.push(Event::Unfollowed {
+                termination: exit.clone(),
+                output: self.position().output,
+            });
             return false;
+        }
+        if self.any_started && self.outside.summary_is_clean.is_none() && exit.code().is_some() {
+            self.finish_from_report(events);
         }
         if self.current.is_none() {
             self.hold_failure_outside();
@@ -288,7 +364,13 @@ impl Decoder for Follower {
         }
         let is_expected_exit =
             *exit == Termination::SUCCESS || (*exit == Termination::Exited(1) && self.any_failed);
-        self.current.is_none() && (self.waiting.is_empty() || gave_up) && is_expected_exit
+        let is_ordinary =
+            self.current.is_none() && (self.waiting.is_empty() || gave_up) && is_expected_exit;
+        if is_ordinary {
+            self.output.push(&std::mem::take(&mut self.line));
+            events.push(Event::Log(self.output.take()));
+        }
+        is_ordinary
     }
 
     fn position(&mut self) -> Position {

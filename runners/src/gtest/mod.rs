@@ -20,7 +20,7 @@ use shardwatch_watchdog::{Deadline, Host, Spec};
 
 use self::follower::{Follower, suite_need};
 use self::ranks::{RankFolders, RankedTest};
-use self::witness::JsonWitness;
+use self::witness::{JsonWitness, REPORT};
 use crate::batch::{Batch, Batches, Launch, Launcher};
 use crate::executable::{self, Executables};
 use crate::framework::{Framework, Preparation, Prepared, Reading};
@@ -234,6 +234,9 @@ impl Launcher for GoogleTestLauncher {
     }
 
     fn settled(&self, batch: &Batch<'_>) -> Vec<(usize, Report)> {
+        if batch.needs.banned.is_empty() {
+            return Vec::new();
+        }
         let needs = batch
             .names()
             .map(|(position, name)| (position, suite_need(batch.unit, name).what));
@@ -273,17 +276,22 @@ impl Launcher for GoogleTestLauncher {
             return Ok(launch);
         }
         let waiting = batch
-            .names()
+            .names_for_one_process()
             .map(|(position, name)| (name.clone(), position))
             .collect();
+        let mut follower = Follower::new(unit, waiting, setting.capture(), has_own_printer);
+        let mut spec = spec;
+        if !batch.is_whole_unit {
+            spec = spec.args([filter(batch.names_for_one_process().map(|(_, name)| name))]);
+        }
+        if !options::asks_for_a_report(&spec) {
+            let folder = setting.folder()?;
+            spec = spec.args([format!("--gtest_output=json:{}", folder.file(REPORT))]);
+            follower.report_folder = Some(folder);
+        }
         Ok(Launch {
-            spec: spec.args([filter(batch.names().map(|(_, name)| name))]),
-            decoder: Box::new(Follower::new(
-                unit,
-                waiting,
-                setting.capture(),
-                has_own_printer,
-            )),
+            spec,
+            decoder: Box::new(follower),
             events: Vec::new(),
         })
     }

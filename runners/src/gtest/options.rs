@@ -28,9 +28,8 @@ pub(super) const UNSET_VARIABLES: [&str; 6] = [
 
 /// Settings, by the name in their flag and their variable, that do not do what the user expects,
 /// and what to say.
-const NOTED: [(&str, &str); 4] = [
+const NOTED: [(&str, &str); 3] = [
     ("total_shards", "has no effect; use --shard"),
-    ("repeat", "has no effect; use --repeat"),
     ("fail_fast", "has no effect; use --fail-fast"),
     (
         "output",
@@ -76,21 +75,31 @@ pub(super) fn check(spec: &Spec) -> Result<Vec<Note>> {
             "{word} runs no test"
         );
     }
+    ensure!(
+        spec.lookup("GTEST_REPEAT").is_none_or(|count| count == "1"),
+        "use --repeat in place of GTEST_REPEAT"
+    );
     let mut notes = Vec::new();
     for (name, remark) in NOTED {
         let flag = format!("--gtest_{name}");
         let variable = format!("GTEST_{}", name.to_uppercase());
-        if spec
-            .words
-            .iter()
-            .any(|word| word.starts_with(&flag) && word != "--gtest_repeat=1")
-        {
+        if spec.words.iter().any(|word| word.starts_with(&flag)) {
             notes.push(Note::new(NoteKind::Option, format!("{flag} {remark}")));
         } else if spec.lookup(&variable).is_some() {
             notes.push(Note::new(NoteKind::Option, format!("{variable} {remark}")));
         }
     }
     Ok(notes)
+}
+
+/// GoogleTest writes only one.
+pub(super) fn asks_for_a_report(spec: &Spec) -> bool {
+    let has_flag = spec
+        .words
+        .iter()
+        .any(|word| word.starts_with("--gtest_output"));
+    let variables = ["GTEST_OUTPUT", "XML_OUTPUT_FILE"];
+    has_flag || variables.iter().any(|name| spec.lookup(name).is_some())
 }
 
 /// The XML file that `--gtest_output` names, unless it leaves the name to GoogleTest.

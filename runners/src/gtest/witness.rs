@@ -1,4 +1,6 @@
-//! Judges the one test of a process that prints nothing that we can follow, by its JSON report.
+//! Judges tests by GoogleTest's JSON report, where its printed lines cannot be followed.
+
+use std::collections::HashMap;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::Value;
@@ -11,6 +13,9 @@ use crate::opaque::{Testimony, Witness};
 use crate::report::{Problem, Report, Status};
 use crate::session::{Event, ProcessFolder};
 
+/// The name of the report in a process's folder.
+pub(super) const REPORT: &str = "report.json";
+
 pub(super) struct JsonWitness {
     pub name: TestName,
     pub folder: ProcessFolder,
@@ -18,7 +23,7 @@ pub(super) struct JsonWitness {
 
 impl JsonWitness {
     pub(super) fn file(&self) -> Utf8PathBuf {
-        self.folder.file("report.json")
+        self.folder.file(REPORT)
     }
 }
 
@@ -41,6 +46,11 @@ impl Witness for JsonWitness {
 
 /// What GoogleTest's JSON `file` says of the test with this `name`, if it got to its end.
 pub(super) fn read_report(file: &Utf8Path, name: &str) -> Option<Report> {
+    read_reports(file)?.remove(name)
+}
+
+/// What the `file` says of each test, by name.
+pub(super) fn read_reports(file: &Utf8Path) -> Option<HashMap<String, Report>> {
     // GoogleTest 1.12 leaves out the comma before a global environment's failure.
     let json = String::from_utf8_lossy(&std::fs::read(file).ok()?).replace("\n    }    {\n", "},{");
     let report: Value = serde_json::from_str(&json).ok()?;
@@ -56,28 +66,30 @@ pub(super) fn read_report(file: &Utf8Path, name: &str) -> Option<Report> {
             test["name"].as_str()?
         ))
     };
-    let entry = tests
-        .clone()
-        .find(|test| name_of(test).as_deref() == Some(name))?;
     // A failure outside the tests, if it is there at all, is a test with no name.
-    let outside = tests.filter(|test| test["name"] == "");
-    let problems: Vec<_> = first_failure(entry, Phase::Call)
-        .into_iter()
-        .chain(outside.filter_map(|test| first_failure(test, Phase::Teardown)))
+    let outside = tests.clone().filter(|test| test["name"] == "");
+    let outside: Vec<_> = outside
+        .filter_map(|test| first_failure(test, Phase::Teardown))
         .collect();
+    let named = tests.filter_map(|test| Some((name_of(test)?, report_of(test, &outside))));
+    Some(named.collect())
+}
+
+fn report_of(entry: &Value, failures_outside: &[Problem]) -> Report {
+    let mut problems = Vec::from_iter(first_failure(entry, Phase::Call));
+    problems.extend_from_slice(failures_outside);
     if !problems.is_empty() {
-        return Some(Report {
+        Report {
             problems,
             ..Report::with_status(Status::Failed, "")
-        });
-    }
-    Some(if entry["result"] == "SKIPPED" {
+        }
+    } else if entry["result"] == "SKIPPED" {
         Report::with_status(Status::Skipped, "skipped")
     } else if entry["status"] == "NOTRUN" {
         Report::with_status(Status::Skipped, "disabled")
     } else {
         Report::with_status(Status::Passed, "")
-    })
+    }
 }
 
 fn first_failure(entry: &Value, phase: Phase) -> Option<Problem> {

@@ -139,9 +139,10 @@ impl<'a> ControllerSession<'a> {
                 self.relay.borrow_mut().bytes_read = read;
                 events.push(Event::Progress);
             }
-            Message::Stop { reason } => events.push(Event::Halt(format!(
-                "a hook stopped the pytest session: {reason}"
-            ))),
+            Message::Stop { reason } => events.push(Event::Halt {
+                reason: format!("a hook stopped the pytest session: {reason}"),
+                is_per_unit: false,
+            }),
             Message::Problem(sent) => self.problems.extend(sent.into_problems()),
             Message::Refusal { reason } => {
                 self.history.borrow_mut().refusal =

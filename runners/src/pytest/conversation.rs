@@ -184,6 +184,11 @@ impl Conversation {
                 }
             }
             Message::Note { text } => events.push(Event::Note(text)),
+            // The session knows whether a unit is a session of its own.
+            Message::Stop { reason, is_refusal } => events.push(Event::Halt {
+                reason,
+                is_per_unit: !is_refusal,
+            }),
             Message::Status(status) => self.status = Some(status),
             Message::Progress => events.push(Event::Progress),
             Message::SharedSetUp => events.push(Event::SharedSetUp),

@@ -123,6 +123,12 @@ pub(super) enum Message {
     Note {
         text: String,
     },
+    /// The suite has ended its session, and under pytest no further test would run.
+    Stop {
+        reason: String,
+        /// It has called `pytest.exit` with a failing status.
+        is_refusal: bool,
+    },
     Ready(Start),
     Progress,
     Collected(Collected),

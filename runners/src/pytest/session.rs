@@ -91,6 +91,11 @@ impl<'a> PytestSession<'a> {
         &self.run.starter.suite
     }
 
+    /// Whether `--maxfail` or a hook ends only the file that it comes in.
+    fn each_file_is_a_session(&self) -> bool {
+        self.suite().isolation == Isolation::File && self.suite().line.is_none()
+    }
+
     fn open(
         &mut self,
         unit: &UnitId,
@@ -220,6 +225,7 @@ impl<'a> PytestSession<'a> {
         match &mut event {
             Event::WarmedUp => self.take_start(events),
             Event::Reordered(_) => self.imported.clear(),
+            Event::Halt { is_per_unit, .. } => *is_per_unit &= self.each_file_is_a_session(),
             Event::Listed {
                 tests,
                 module,
@@ -271,14 +277,17 @@ impl<'a> PytestSession<'a> {
     }
 
     fn take_start(&mut self, events: &mut Vec<Event>) {
-        let suite = self.suite();
+        let is_per_unit = self.each_file_is_a_session();
         let mut history = self.run.history.borrow_mut();
         history.a_worker_has_started = true;
         history.has_ranks |= self
             .process
             .as_ref()
             .is_some_and(|(ranks, _)| ranks.are_several());
-        events.extend(history.refusal.clone().map(Event::Halt));
+        events.extend(history.refusal.clone().map(|reason| Event::Halt {
+            reason,
+            is_per_unit: false,
+        }));
         self.start = self
             .process
             .as_mut()
@@ -288,8 +297,6 @@ impl<'a> PytestSession<'a> {
             ..
         }) = self.start
         {
-            // Each file is then a pytest session of its own.
-            let is_per_unit = suite.isolation == Isolation::File && suite.line.is_none();
             events.push(Event::MostFailures { count, is_per_unit });
         }
     }
@@ -351,15 +358,13 @@ impl<'a> PytestSession<'a> {
         let output = batch::Decoder::position(ranks).output;
         let marker = self.summary_marker();
         let (log, summary) = output.split_once(&marker).unwrap_or(("", &output));
-        let words = last_word::events(
-            status,
-            summary.replace(&marker, ""),
-            outlook == Outlook::Green,
-            Vec::new(),
-        );
+        let summary = summary.replace(&marker, "");
+        // The lane's rules see what was printed at the exit, of which the summary is a part.
+        let log = format!("{log}{summary}");
+        let words = last_word::events(status, summary, outlook == Outlook::Green, Vec::new());
         self.run.history.borrow_mut().last_word = Some(words);
         vec![
-            Event::Log(log.into()),
+            Event::Log(log),
             Event::Exited {
                 is_clean: outlook == Outlook::Green,
             },

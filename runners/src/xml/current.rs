@@ -13,6 +13,7 @@ const MOST_FAILURES: usize = 50;
 pub(super) struct Current {
     /// `None` for a test that was not asked for, but that a name's wildcard has matched.
     pub position: Option<usize>,
+    pub name: String,
     pub must_fail: bool,
     /// How many tests of a process that it has started are open.
     pub nested: usize,

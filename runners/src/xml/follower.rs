@@ -1,6 +1,7 @@
 //! Turns the tags that Catch2 and doctest write into events. The two differ only in a few names.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use shardwatch_reports::record::Phase;
@@ -79,23 +80,30 @@ pub(crate) struct Identity {
     pub line: Option<String>,
 }
 
-/// Tests that the process is told to run, each with its position in the request.
-pub(crate) type Told = Vec<(usize, Identity)>;
+/// What a process is told to run.
+pub(crate) struct Told {
+    /// Each with its position in the request.
+    pub tests: Vec<(usize, Identity)>,
+    /// Their names may also match tests that have a result from another process.
+    pub may_match_others: bool,
+}
 
 /// If the process writes no XML at all, `has_own_reporter` is set and the request is made again.
 pub(crate) fn launch(
     spec: Spec,
     dialect: &'static Dialect,
-    mut waiting: Told,
+    told: Told,
     output: Capture,
     has_own_reporter: Rc<Cell<bool>>,
 ) -> Launch {
     // They are mostly taken in order, which is cheapest from the end.
-    waiting.reverse();
+    let waiting = told.tests.into_iter().rev().collect();
     let decoder = Follower {
         dialect,
         scanner: Scanner::new(TAGS),
         waiting,
+        may_match_others: told.may_match_others,
+        has_failed_by_name: HashMap::new(),
         current: None,
         text: None,
         spacing: Vec::new(),
@@ -118,7 +126,11 @@ pub(crate) fn launch(
 struct Follower {
     dialect: &'static Dialect,
     scanner: Scanner,
-    waiting: Told,
+    waiting: Vec<(usize, Identity)>,
+    may_match_others: bool,
+    /// The tests that were asked for and have ended. A `main` may run them again, once for each
+    /// device.
+    has_failed_by_name: HashMap<String, bool>,
     current: Option<Current>,
     /// The element whose text is being read, and that text so far.
     text: Option<(Tag, Capture)>,
@@ -222,6 +234,7 @@ impl Follower {
         self.has_begun |= position.is_some();
         self.current = Some(Current {
             position,
+            name: tag.get("name").into(),
             must_fail: (self.dialect.must_fail)(tag),
             ..Current::default()
         });
@@ -266,15 +279,27 @@ impl Follower {
         };
         let has_failed = current.has_succeeded != Some(true);
         self.any_failed |= has_failed;
-        self.any_own_failed |= has_failed && current.position.is_some();
         let output = self.output.take();
-        events.push(match current.position {
-            Some(position) => Event::Finished {
-                test: Some(position),
-                report: current.into_report(),
-                output,
-            },
-            None => Event::Log(output),
+        let test = current.position;
+        let name = current.name.clone();
+        let earlier_failure = self.has_failed_by_name.get(&name).copied();
+        let is_foreign = test.is_none() && earlier_failure.is_none() && self.may_match_others;
+        let is_new_failure = has_failed && earlier_failure != Some(true);
+        if is_foreign || (test.is_none() && !is_new_failure) {
+            return events.push(Event::Log(output));
+        }
+        self.any_own_failed |= has_failed;
+        let mut report = current.into_report();
+        if test.is_none() {
+            for problem in &mut report.problems {
+                problem.message = format!("`{name}` failed in a further run: {}", problem.message);
+            }
+        }
+        self.has_failed_by_name.insert(name, has_failed);
+        events.push(Event::Finished {
+            test,
+            report,
+            output,
         });
     }
 }
@@ -299,7 +324,10 @@ impl Decoder for Follower {
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
         if !self.has_seen_tag && !matches!(termination, Termination::NotStarted(_)) {
             self.has_own_reporter.set(true);
-            events.push(Event::StartOver);
+            events.push(Event::Unfollowed {
+                termination: termination.clone(),
+                output: self.position().output,
+            });
             return false;
         }
         let is_explained = termination.status().is_some_and(|status| {

@@ -85,13 +85,15 @@ impl UserCommand {
             runner: &self.runner,
             devices: &Roster::default(),
             stop,
+            halt: &Stop::default(),
+            deadline: None,
             slots: 1,
             limits: Limits::NONE,
             stream_output: false,
             // A line of which nothing is known may not take to being traced.
             crash_stacks: None,
         };
-        let mut watch = Watch::new(lane.timeouts.test * stretch, Instant::now());
+        let mut watch = Watch::new(lane.timeouts.test.after * stretch, Instant::now());
         supervise(&surroundings, &mut watch, observer).await
     }
 }

@@ -198,21 +198,18 @@ impl<'a> Trials<'a> {
             }
             Ok(())
         };
-        let limit = origin + lane.timeouts.lane * stretch;
-        let deadline = if limit < self.deadline {
-            Deadline {
-                at: limit,
-                reason: Reason::plain("a trial reached lane-timeout"),
+        let deadline = match lane.run_timeout().map(|limit| origin + limit * stretch) {
+            Some(at) if at < self.deadline => {
+                Deadline::new(at, Reason::plain("a trial reached lane-timeout"))
             }
-        } else {
-            budget_spent(self.deadline)
+            _ => budget_spent(self.deadline),
         };
         let work = async {
             if let Some(reset) = &self.options.reset {
                 let ran = run_once(
                     host,
                     &shell_line(reset, &self.options.folder),
-                    lane.timeouts.file,
+                    lane.timeouts.file.after,
                     &stop,
                 )
                 .await?;
@@ -284,10 +281,7 @@ pub(super) fn budget(options: &Options) -> Deadline {
 }
 
 fn budget_spent(at: Instant) -> Deadline {
-    Deadline {
-        at,
-        reason: Reason::plain("--budget was spent"),
-    }
+    Deadline::new(at, Reason::plain("--budget was spent"))
 }
 
 /// Whether two endings have the same outcome and signal. A signal that is not known matches any.

@@ -57,7 +57,7 @@ impl Policy for Watch {
             Input::Begin => self.start(),
             Input::Reply(_, reply) => self.take_reply(reply),
             // A stop ends the wait that is under way, and so comes as a reply too.
-            Input::Stop | Input::Wake | Input::Probed(..) => {}
+            Input::Stop | Input::Halt(_) | Input::Wake | Input::Probed(..) => {}
         }
         std::mem::take(&mut self.effects)
     }
@@ -88,6 +88,7 @@ impl Watch {
         self.deadline = self.now + self.limit;
         // The command names its own files.
         let request = Request::Run {
+            is_whole_unit: true,
             unit: "".into(),
             tests: Vec::new(),
             next: None,

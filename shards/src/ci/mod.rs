@@ -159,6 +159,7 @@ fn run_choice(
         }
     };
     let stop = Stop::default();
+    let deadline = lane.run_deadline(host);
     let work = async {
         for note in notes {
             observer(Update::Record(Record::Note(note)))?;
@@ -188,12 +189,12 @@ fn run_choice(
             lane_units,
             takes_strays,
             usual_times: &usual_times,
-            deadline: lane.deadline(host),
+            deadline: deadline.clone(),
             session_unit: &session_unit(options.shard.number, options.shard.count),
         };
         run_lane(&run, picks, None, &mut observer).await
     };
-    let worked = host.block_on(host.bounded(&stop, lane.deadline(host), work));
+    let worked = host.block_on(host.bounded(&stop, deadline.clone(), work));
 
     let mut closing = Vec::new();
     if let Some(reason) = stop.get() {

@@ -41,7 +41,7 @@ fn warning(lane: &Lane, plan: &Plan, timings: &Timings, unit: &UnitId) -> Option
     } else {
         1
     };
-    let limit = lane.file_timeout_of(unit, &[]).as_secs_f64();
+    let limit = lane.file_timeout_of(unit, &[])?.after.as_secs_f64();
     let tests = timings
         .tests
         .get(unit)

@@ -11,6 +11,7 @@ use shardwatch_watchdog::{Deadline, Host, Limits, Reason};
 
 use super::devices::Devices;
 use super::rules::Rules;
+use super::timeouts::{Limit, Timeouts};
 
 #[derive(Clone)]
 pub struct Lane {
@@ -39,21 +40,6 @@ pub(crate) struct Workers {
     pub limits: Limits,
 }
 
-#[derive(Clone)]
-pub(crate) struct Timeouts {
-    pub test: Duration,
-    /// The command line set `test`, so a default of the suite's own does not replace it.
-    pub test_is_forced: bool,
-    /// A test with a history is a hang after so many times its usual duration, but never sooner
-    /// than `least`.
-    pub relative: Option<f64>,
-    pub least: Duration,
-    pub file: Duration,
-    pub lane: Duration,
-    pub evidence: Duration,
-    pub kill_grace: Duration,
-}
-
 impl Lane {
     /// Without `jobs` and without devices, no more workers than this run at once.
     pub(crate) const MOST_DEFAULT_JOBS: usize = 4;
@@ -66,19 +52,6 @@ impl Lane {
     /// Where reports go unless `--out` says otherwise.
     pub fn default_out(&self) -> PathBuf {
         self.root().join("ci-reports").join(&self.name).into()
-    }
-
-    /// More than one job for a line is asked for as its own `-n` would be.
-    pub fn set_jobs(&mut self, jobs: usize) {
-        if self.line.is_some() && jobs > 1 && !self.suite.xdist {
-            self.suite.xdist = true;
-        }
-        self.workers.jobs = Some(jobs);
-    }
-
-    pub fn force_test_timeout(&mut self, limit: Duration) {
-        self.timeouts.test = limit;
-        self.timeouts.test_is_forced = true;
     }
 
     /// Whether turning `split-files` on would change anything.
@@ -125,7 +98,8 @@ impl Lane {
 
     /// The limit that the command line has set, if any.
     pub fn forced_test_timeout(&self) -> Option<Duration> {
-        self.timeouts.test_is_forced.then_some(self.timeouts.test)
+        let timeouts = &self.timeouts;
+        timeouts.test_is_forced.then_some(timeouts.test.after)
     }
 
     /// How many workers run at once on a machine with so many cores, whose devices have room for
@@ -148,15 +122,66 @@ impl Lane {
         (self.workers.crash_stacks && !limit.is_zero()).then_some(limit)
     }
 
-    pub(crate) fn file_timeout_of(&self, unit: &UnitId, markers: &[String]) -> Duration {
-        self.rules
-            .file_timeout_of(unit, markers)
-            .unwrap_or(self.timeouts.file)
+    /// The limit of a unit whose tests have these `markers` between them. A line has one only if it
+    /// is asked for.
+    pub(crate) fn file_timeout_of(&self, unit: &UnitId, markers: &[String]) -> Option<Limit> {
+        if let Some(limit) = self.rules.file_timeout_of(unit, markers) {
+            return Some(limit.into());
+        }
+        let limit = self.timeouts.file;
+        let mut inner_limits = self
+            .rules
+            .test_timeouts_in(unit, markers)
+            .chain(self.timeouts.test.given());
+        let is_lifted =
+            self.line.is_some() || inner_limits.any(|inner| limit.would_undercut(inner));
+        (limit.is_given || !is_lifted).then_some(limit)
     }
 
-    /// When this invocation has used up the lane's `lane-timeout`.
+    /// The limit of the whole run. A line whose tests are seen has one only if it is asked for.
+    pub(crate) fn run_timeout(&self) -> Option<Duration> {
+        let Timeouts {
+            test,
+            file,
+            build,
+            lane: limit,
+            ..
+        } = self.timeouts;
+        let own_limits = [test, file, build].into_iter().filter_map(Limit::given);
+        let mut inner_limits = own_limits.chain(self.rules.timeouts());
+        let is_lifted = match self.line {
+            // Output is progress there, so nothing else would end a command that prints for ever.
+            Some(_) if self.is_one_command() => false,
+            Some(_) => true,
+            None => inner_limits.any(|inner| limit.would_undercut(inner)),
+        };
+        (limit.is_given || !is_lifted).then(|| self.unbounded_wait())
+    }
+
+    /// How long to wait for what has no limit of its own.
+    pub(crate) fn unbounded_wait(&self) -> Duration {
+        let Timeouts {
+            test, file, lane, ..
+        } = self.timeouts;
+        let longest_given = [test, file].into_iter().filter_map(Limit::given).max();
+        match longest_given {
+            Some(inner) if lane.would_undercut(inner) => inner + lane.after,
+            _ => lane.after,
+        }
+    }
+
+    /// When the tests must be over.
+    pub(crate) fn run_deadline(&self, host: &Host) -> Deadline {
+        let deadline = self.deadline(host);
+        if self.run_timeout().is_none() {
+            deadline.lift();
+        }
+        deadline
+    }
+
+    /// For a step that has no limit of its own, such as the search for tests.
     pub(crate) fn deadline(&self, host: &Host) -> Deadline {
-        lane_deadline(host, self.timeouts.lane)
+        lane_deadline(host, self.unbounded_wait())
     }
 }
 
@@ -166,8 +191,5 @@ pub fn lane_deadline(host: &Host, limit: Duration) -> Deadline {
         "lane-timeout ({}) was reached",
         text::seconds(limit.as_secs_f64())
     );
-    Deadline {
-        at: host.began + limit,
-        reason: Reason::explained(text),
-    }
+    Deadline::new(host.began + limit, Reason::explained(text))
 }

@@ -1,5 +1,6 @@
 //! Reads `ci-config.toml` into a raw form, and resolves that once into a validated `Lane`.
 
+mod adjustments;
 mod devices;
 mod file;
 mod hint;
@@ -7,8 +8,10 @@ mod lane;
 mod pattern;
 mod raw;
 mod rules;
+mod timeouts;
 mod values;
 
+pub use adjustments::Adjustments;
 pub(crate) use devices::{Devices, Probe};
 pub(crate) use file::{FILE, choose, find_file, load, parse};
 pub(crate) use hint::hint;
@@ -17,4 +20,5 @@ pub(crate) use raw::{Purpose, default_lane};
 pub(crate) use rules::{
     Classify, Expect, Expected, RefusedPolicy, Rules, TestRules, Variables, When,
 };
-pub use values::{MAX_JOBS, parse_duration};
+pub(crate) use timeouts::Limit;
+pub use values::{MAX_JOBS, MAX_RETRIES, parse_duration};

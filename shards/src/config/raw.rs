@@ -12,11 +12,14 @@ use toml::Spanned;
 
 use super::devices::{Devices, Probe};
 use super::hint::hint;
-use super::lane::{Lane, Timeouts, Workers};
+use super::lane::{Lane, Workers};
 use super::rules::{Classify, Expect, Override, RefusedPolicy, Rules};
-use super::values::{self, MAX_JOBS, Seeds};
+use super::timeouts::{Limit, Timeouts};
+use super::values::{self, MAX_JOBS, MAX_RETRIES, Seeds};
 
-const MINUTE: Duration = Duration::from_secs(60);
+/// A build with a job for each of 512 cores, and a shell, a driver and a compiler in each, stays
+/// well below this.
+const DEFAULT_MAX_PROCESSES: usize = 4096;
 
 /// The keys of a `[lanes.NAME]` table. `docs/configuration.md` describes each.
 #[derive(Deserialize)]
@@ -42,17 +45,17 @@ pub(super) struct RawLane {
     split_shards: bool,
     crash_stacks: bool,
     #[serde(deserialize_with = "values::duration")]
-    test_timeout: Duration,
+    test_timeout: Limit,
     #[serde(deserialize_with = "values::factor")]
     relative_timeout: Option<f64>,
     #[serde(deserialize_with = "values::duration")]
     min_timeout: Duration,
     #[serde(deserialize_with = "values::duration")]
-    file_timeout: Duration,
+    file_timeout: Limit,
     #[serde(deserialize_with = "values::duration")]
-    lane_timeout: Duration,
+    lane_timeout: Limit,
     #[serde(deserialize_with = "values::duration")]
-    build_timeout: Duration,
+    build_timeout: Limit,
     #[serde(deserialize_with = "values::duration_or_zero")]
     evidence_timeout: Duration,
     #[serde(deserialize_with = "values::duration_or_zero")]
@@ -61,9 +64,9 @@ pub(super) struct RawLane {
     max_processes: usize,
     #[serde(deserialize_with = "values::size")]
     max_memory: Option<u64>,
-    #[serde(deserialize_with = "values::count::<_, _, 0, 1000>")]
+    #[serde(deserialize_with = "values::count::<_, _, 0, MAX_RETRIES>")]
     retries: usize,
-    refused: RefusedPolicy,
+    refused: Option<RefusedPolicy>,
     #[serde(deserialize_with = "values::count::<_, _, 0, 1_000_000_000>")]
     min_tests: usize,
     #[serde(rename = "override")]
@@ -89,18 +92,18 @@ impl Default for RawLane {
             split_files: false,
             split_shards: false,
             crash_stacks: true,
-            test_timeout: 5 * MINUTE,
+            test_timeout: Limit::TEST,
             relative_timeout: None,
             min_timeout: Duration::from_secs(30),
-            file_timeout: 30 * MINUTE,
-            lane_timeout: 120 * MINUTE,
-            build_timeout: 30 * MINUTE,
+            file_timeout: Limit::FILE,
+            lane_timeout: Limit::LANE,
+            build_timeout: Limit::BUILD,
             evidence_timeout: Duration::from_secs(10),
             kill_grace: Duration::from_secs(2),
-            max_processes: 256,
+            max_processes: DEFAULT_MAX_PROCESSES,
             max_memory: None,
             retries: 0,
-            refused: RefusedPolicy::Skip,
+            refused: None,
             min_tests: 0,
             overrides: Vec::new(),
             expect: Vec::new(),
@@ -207,7 +210,7 @@ impl RawLane {
                 isolation: self.isolation,
                 collect: self.collect,
                 xdist: self.xdist,
-                build_timeout: self.build_timeout,
+                build_timeout: self.build_timeout.after,
                 markers,
                 line: None,
             },
@@ -228,6 +231,7 @@ impl RawLane {
                 least: self.min_timeout,
                 file: self.file_timeout,
                 lane: self.lane_timeout,
+                build: self.build_timeout,
                 evidence: self.evidence_timeout,
                 kill_grace: self.kill_grace,
             },

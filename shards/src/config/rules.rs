@@ -11,7 +11,7 @@ use shardwatch_runners::{TestName, UnitId, device_errors, sanitizers};
 use shardwatch_watchdog::Signal;
 
 use super::pattern::Pattern;
-use super::values;
+use super::values::{self, MAX_RETRIES};
 
 /// An `[[override]]` table.
 #[derive(Clone, Debug, Deserialize)]
@@ -23,7 +23,7 @@ pub(crate) struct Override {
     test_timeout: Option<Duration>,
     #[serde(default, deserialize_with = "values::duration")]
     file_timeout: Option<Duration>,
-    #[serde(default, deserialize_with = "values::count::<_, _, 0, 1000>")]
+    #[serde(default, deserialize_with = "values::count::<_, _, 0, MAX_RETRIES>")]
     retries: Option<usize>,
     alone: Option<bool>,
     #[serde(default, deserialize_with = "values::count::<_, _, 1, 1024>")]
@@ -203,7 +203,8 @@ pub(crate) enum RefusedPolicy {
 #[derive(Clone)]
 pub(crate) struct Rules {
     pub retries: usize,
-    pub refused: RefusedPolicy,
+    /// With `None`, only the lane's own rules give `refused`.
+    pub refused: Option<RefusedPolicy>,
     pub min_tests: usize,
     pub(super) overrides: Vec<Override>,
     pub(super) expect: Vec<Expect>,
@@ -287,6 +288,26 @@ impl Rules {
         applying.rev().find_map(|rule| rule.file_timeout)
     }
 
+    /// Each `test-timeout` that an override may give to a test of the unit.
+    pub(super) fn test_timeouts_in(
+        &self,
+        unit: &UnitId,
+        markers: &[String],
+    ) -> impl Iterator<Item = Duration> {
+        self.overrides
+            .iter()
+            .filter(move |rule| rule.reaches_into(unit, markers))
+            .filter_map(|rule| rule.test_timeout)
+    }
+
+    /// Each limit that an override gives.
+    pub(super) fn timeouts(&self) -> impl Iterator<Item = Duration> {
+        self.overrides
+            .iter()
+            .flat_map(|rule| [rule.test_timeout, rule.file_timeout])
+            .flatten()
+    }
+
     /// The outcome of the first rule that names this exit status and has no other condition.
     pub(crate) fn for_status_alone(&self, status: i32) -> Option<Outcome> {
         let names_it = |rule: &&Classify| {
@@ -301,7 +322,7 @@ impl Rules {
     pub(crate) fn without_classification(&self) -> Self {
         Self {
             classify: Vec::new(),
-            refused: RefusedPolicy::Fail,
+            refused: None,
             ..self.clone()
         }
     }

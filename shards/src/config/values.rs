@@ -9,6 +9,7 @@ use shardwatch_watchdog::{Signal, parse_signal};
 use toml::Value;
 
 pub const MAX_JOBS: usize = 1024;
+pub const MAX_RETRIES: usize = 1000;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_SEEDS: u64 = 1_000_000;
 

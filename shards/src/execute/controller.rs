@@ -196,7 +196,7 @@ impl<'a> Attendant<'a> {
     }
 
     async fn follow(&self, worker: &mut Worker<'a>) -> End {
-        let limit = TimeLimit::fixed(self.surroundings.lane.timeouts.test, "test-timeout");
+        let limit = TimeLimit::fixed(self.surroundings.lane.timeouts.test.after, "test-timeout");
         let never = Stop::default();
         let mut progress = Instant::now();
         let mut hurried_since = None;
@@ -240,9 +240,7 @@ impl<'a> Attendant<'a> {
         match event {
             Event::Said(words) => self.say(&words),
             Event::Note(text) => self.note(NoteKind::Option, text),
-            Event::Halt(reason) if self.tests_ended.get().is_none() => {
-                self.surroundings.stop.set(Reason::plain(reason))
-            }
+            Event::Halt { reason, .. } => self.surroundings.halt.set(Reason::plain(reason)),
             Event::Finished { report, output, .. } => self.record(Attempt {
                 report,
                 output,

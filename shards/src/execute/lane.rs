@@ -107,6 +107,8 @@ pub(crate) async fn run_lane(
         runner,
         devices,
         stop,
+        halt: &Stop::default(),
+        deadline: Some(&run.deadline),
         slots,
         limits: lane.workers.limits,
         stream_output: run.stream_output,

@@ -14,7 +14,7 @@ use shardwatch_reports::text;
 use shardwatch_runners::{Action, Event, Request, Runner, Status, Step, UnitId, WorkerSetting};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{
-    self as watchdog, Host, Leftovers, Limits, Meter, OomKills, Reason, Stop,
+    self as watchdog, Deadline, Host, Leftovers, Limits, Meter, OomKills, Reason, Stop,
 };
 
 use super::evidence::Inquiry;
@@ -36,6 +36,10 @@ pub(crate) struct Surroundings<'a> {
     pub runner: &'a dyn Runner,
     pub devices: &'a Roster,
     pub stop: &'a Stop,
+    /// Set if the framework's controller wants no further test.
+    pub halt: &'a Stop,
+    /// The lane's, for a policy that may lift it.
+    pub deadline: Option<&'a Deadline>,
     pub slots: usize,
     /// For each worker's tree.
     pub limits: Limits,
@@ -80,6 +84,7 @@ pub(crate) async fn supervise(
         inputs: VecDeque::from([Input::Begin]),
         waits: FuturesUnordered::new(),
         has_told_stop: false,
+        has_told_halt: false,
         services: Services::default(),
         untraceable: HashSet::new(),
         error: None,
@@ -106,6 +111,7 @@ struct Supervisor<'a, 'b> {
     /// The operations, probes and timers that are under way.
     waits: FuturesUnordered<LocalBoxFuture<'a, Completed<'a>>>,
     has_told_stop: bool,
+    has_told_halt: bool,
     services: Services<'a>,
     /// The units that tracing has disturbed.
     untraceable: HashSet<UnitId>,
@@ -144,7 +150,7 @@ impl<'a> Supervisor<'a, '_> {
     }
 
     async fn next_input(&mut self) -> Input {
-        let stop = self.surroundings.stop;
+        let Surroundings { stop, halt, .. } = *self.surroundings;
         loop {
             if !self.has_told_stop && stop.get().is_some() {
                 self.has_told_stop = true;
@@ -156,6 +162,10 @@ impl<'a> Supervisor<'a, '_> {
             tokio::select! {
                 biased;
                 _ = stop.wait(), if !self.has_told_stop => {}
+                reason = halt.wait(), if !self.has_told_halt => {
+                    self.has_told_halt = true;
+                    return Input::Halt(reason.text);
+                }
                 Some(completed) = self.waits.next() => self.complete(completed),
                 () = self.services.attend() => {}
             }
@@ -224,6 +234,7 @@ impl<'a> Supervisor<'a, '_> {
                 clock::sleep_until(time).await;
                 Completed::Input(Input::Wake)
             })),
+            Effect::LiftLaneTimeout => self.surroundings.deadline.map_or((), Deadline::lift),
             Effect::Stop(reason) => self.surroundings.stop.set(reason),
             Effect::Error(error) => {
                 self.error.get_or_insert(error);

@@ -27,7 +27,7 @@ pub(super) fn configuration(host: &Host, outline: &Lane) -> Result<String> {
             host,
             &outline.suite,
             has_rival,
-            outline.timeouts.test,
+            outline.timeouts.test.after,
             &deadline,
         )? {
             return Ok(from_template(&lane_keys(framework.name(), detected)));

@@ -22,7 +22,8 @@ pub(super) fn attach(outline: &mut Lane, folder: &Utf8Path, line: TestLine) {
 pub(super) fn read(host: &Host, outline: &Lane) -> Result<(&'static dyn Framework, Reading)> {
     let deadline = outline.deadline(host);
     let read_by = |framework: &&'static dyn Framework| {
-        let reading = framework.read_line(host, &outline.suite, outline.timeouts.test, &deadline);
+        let reading =
+            framework.read_line(host, &outline.suite, outline.timeouts.test.after, &deadline);
         Some(reading.transpose()?.map(|reading| (*framework, reading)))
     };
     let (framework, reading) = FRAMEWORKS
@@ -41,6 +42,8 @@ pub(super) fn read(host: &Host, outline: &Lane) -> Result<(&'static dyn Framewor
 
 /// The line decides what the tests are and how many run at once. All else stays the lane's.
 pub(super) fn into_lane(host: &Host, mut lane: Lane) -> Result<Lane> {
+    // The line's own build has no limit, and no option of ours gives it one.
+    lane.suite.build_timeout = lane.timeouts.build.given().unwrap_or(lane.unbounded_wait());
     let (framework, reading) = read(host, &lane)?;
     let Reading {
         detected,

@@ -10,7 +10,7 @@ use shardwatch_reports::record::TestLine;
 use shardwatch_watchdog::Host;
 
 use super::{detect, line};
-use crate::config::{self, FILE, Lane, Purpose};
+use crate::config::{self, Adjustments, FILE, Lane, Purpose};
 
 /// Where a lane comes from. Its name and its folder are known before the rest is, which can take
 /// long.
@@ -91,15 +91,19 @@ impl LaneSource {
     }
 
     /// The whole lane. Without a configuration, this asks the project's test framework.
-    pub fn into_lane(self, host: &Host) -> Result<Lane> {
-        match self {
-            Self::Configured(lane) => Ok(lane),
-            Self::Line(outline) => line::into_lane(host, outline),
+    pub fn into_lane(mut self, host: &Host, adjustments: &Adjustments) -> Result<Lane> {
+        let (Self::Configured(outline) | Self::Project(outline) | Self::Line(outline)) = &mut self;
+        adjustments.apply_limits(outline);
+        let mut lane = match self {
+            Self::Configured(lane) => lane,
+            Self::Line(outline) => line::into_lane(host, outline)?,
             Self::Project(outline) => {
                 let text = detect::configuration(host, &outline)?;
-                config::choose(config::parse(&text, outline.root(), FILE)?, None)
+                config::choose(config::parse(&text, outline.root(), FILE)?, None)?
             }
-        }
+        };
+        adjustments.apply(&mut lane);
+        Ok(lane)
     }
 }
 
@@ -119,7 +123,7 @@ fn configured(
 /// The lane called `name`, or the only one, from the configuration at or above `folder`. Without a
 /// configuration, the lane is worked out from the project.
 pub fn find_lane(host: &Host, folder: &Utf8Path, name: Option<&str>) -> Result<Lane> {
-    LaneSource::find(host, folder, name)?.into_lane(host)
+    LaneSource::find(host, folder, name)?.into_lane(host, &Adjustments::default())
 }
 
 /// The lane of a configuration that has just one, or else a lane with every default.
@@ -144,6 +148,6 @@ pub fn longest_lane_timeout(folder: Option<&Utf8Path>) -> Duration {
     let lanes = file
         .and_then(|path| config::load(&path, Purpose::LendSettings).ok())
         .unwrap_or_default();
-    let longest = lanes.iter().map(|lane| lane.timeouts.lane).max();
-    longest.unwrap_or_else(|| config::default_lane(".".as_ref()).timeouts.lane)
+    let longest = lanes.iter().map(Lane::unbounded_wait).max();
+    longest.unwrap_or_else(|| config::default_lane(".".as_ref()).unbounded_wait())
 }

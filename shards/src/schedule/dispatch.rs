@@ -15,6 +15,7 @@ impl Policy for Schedule<'_> {
                 self.is_stopping = true;
                 self.has_changed = true;
             }
+            Input::Halt(reason) => self.halt(reason),
             Input::Reply(slot, reply) => {
                 self.take_reply(slot, reply);
                 self.advance(slot);

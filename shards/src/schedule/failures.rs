@@ -12,6 +12,8 @@ pub(super) struct Failures {
     pub are_counted_per_unit: bool,
     in_run: usize,
     in_unit: HashMap<UnitIndex, usize>,
+    /// The units that the suite has ended outright, and why.
+    pub ended_units: HashMap<UnitIndex, String>,
 }
 
 impl Failures {
@@ -27,6 +29,9 @@ impl Failures {
 
     /// Why no more of the unit's tests are to run, if that is so.
     pub(super) fn end_unit(&self, unit: UnitIndex) -> Option<String> {
+        if let Some(reason) = self.ended_units.get(&unit) {
+            return Some(reason.clone());
+        }
         let count = *self.in_unit.get(&unit)?;
         (count >= self.most?).then(|| reason("its file", count))
     }

@@ -183,14 +183,16 @@ impl Schedule<'_> {
         } else {
             size.tests
         };
-        if self.lane.workers.split_files {
+        if self.lane.workers.split_files && self.settings.slots > 1 {
             // Shares shrink towards the end, so that all slots finish together at the cost of few
             // processes.
             most = most.min(waiting.div_ceil(2 * self.settings.slots));
         }
+        // A whole unit needs no names on a command line, so that it can have one process.
+        let is_whole_unit = most >= waiting && self.queue.unit(unit).is_all_listed(waiting);
         let mut bytes = 0;
         while job.claimed.len() < most
-            && bytes < size.bytes
+            && (bytes < size.bytes || is_whole_unit)
             && let Some(position) = self.groups.first_for(slot, &self.queue, unit)
             && let Some(test) = self.queue.pass_mut(unit).tests.remove(position)
         {
@@ -274,6 +276,9 @@ impl Schedule<'_> {
         );
         let is_done = self.queue.release(owner.index, claimed, self.now);
         self.queue.put_first(&new_order);
+        if is_done {
+            self.record_unexplained_end(slot, owner.index);
+        }
         if is_done && !self.queue.unit(owner.index).is_borrowed {
             self.effects.push(Effect::UnitDone(owner.unit));
         }

@@ -209,7 +209,9 @@ impl Schedule<'_> {
     /// its limits.
     pub(super) fn excuse_wait(&mut self, slot: SlotId, serving: &mut Serving) {
         let waited = self.now.since(serving.made_at);
-        serving.file_deadline = serving.file_deadline.map(|deadline| deadline + waited);
+        if let Some(deadline) = &mut serving.file_deadline {
+            deadline.at += waited;
+        }
         self.queue.put_off_deadline(serving.owner.index, waited);
         if let Some(job) = &mut self.slot(slot).job {
             job.working_since += waited;

@@ -1,11 +1,12 @@
 //! Runs what a green verdict needs beyond the tests: withdrawn skips again, and audits.
 
-use shardwatch_reports::record::{NoteKind, Record, test_id};
+use shardwatch_reports::record::{NoteKind, Phase, Record, test_id};
 use shardwatch_reports::{Outcome, text};
-use shardwatch_runners::Subject;
+use shardwatch_runners::{Problem, Report, Subject};
+use shardwatch_watchdog::Termination;
 
 use super::audits::MOST_AUDITS;
-use super::pass::{Owner, Pass};
+use super::pass::{Owner, Pass, UnitIndex};
 use super::skips::Skip;
 use super::state::Schedule;
 use crate::protocol::{DeviceIndex, SlotId};
@@ -101,6 +102,33 @@ impl Schedule<'_> {
             self.order_probe(*device, None);
         }
         devices.len()
+    }
+
+    /// Keeps the failing end of a process whose tests are about to run again, one by one.
+    pub(super) fn keep_unexplained_end(
+        &mut self,
+        owner: &Owner,
+        termination: Termination,
+        output: String,
+    ) {
+        if termination == Termination::SUCCESS {
+            return;
+        }
+        let message = format!("its tests pass one by one, but together it {termination}");
+        let attempt = Attempt {
+            report: Report::failed(Problem::new(Phase::Exit, message)),
+            output,
+            ..Attempt::default()
+        };
+        self.unexplained_ends
+            .insert(owner.index, (owner.clone(), attempt));
+    }
+
+    /// For a unit that has no more to run.
+    pub(super) fn record_unexplained_end(&mut self, slot: SlotId, unit: UnitIndex) {
+        if let Some((owner, attempt)) = self.unexplained_ends.remove(&unit) {
+            self.settle(slot, &owner, Subject::Outside, attempt);
+        }
     }
 
     /// Queues what is still unproved once every worker has gone, and says whether there is any.

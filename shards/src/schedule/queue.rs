@@ -118,6 +118,10 @@ impl<'a> Queue<'a> {
         &self.units[index.0]
     }
 
+    pub(super) fn lift_file_timeout(&mut self, index: UnitIndex) {
+        self.units[index.0].is_file_timeout_lifted = true;
+    }
+
     /// Moves these units to the front of those that are ready.
     pub(super) fn put_first(&mut self, units: &[UnitId]) {
         if units.is_empty() {
@@ -294,7 +298,9 @@ impl<'a> Queue<'a> {
     }
 
     pub(super) fn hold(&mut self, index: UnitIndex) {
-        self.units[index.0].holders += 1;
+        let unit = &mut self.units[index.0];
+        unit.holders += 1;
+        unit.may_be_out_of_order |= unit.holders > 1;
         self.held.insert(index);
     }
 
@@ -306,16 +312,10 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// Takes back the tests that a slot did not finish, and says whether the unit is now done for
-    /// the first time.
-    pub(super) fn release(
-        &mut self,
-        index: UnitIndex,
-        unfinished: Vec<Subject>,
-        now: Instant,
-    ) -> bool {
+    /// Takes back tests that a slot has claimed and not finished.
+    pub(super) fn hand_back(&mut self, index: UnitIndex, unfinished: Vec<Subject>) {
         let unit = &mut self.units[index.0];
-        if self.lane.workers.split_files && !unfinished.is_empty() {
+        if unit.may_be_out_of_order && !unfinished.is_empty() {
             // Slots hand tests back in any order.
             let waiting = unit.passes_mut()[0].tests.drain(..);
             let waiting = waiting.chain(unfinished).collect();
@@ -325,6 +325,18 @@ impl<'a> Queue<'a> {
                 unit.passes_mut()[0].tests.push_front(test);
             }
         }
+    }
+
+    /// Takes back the tests that a slot did not finish, and says whether the unit is now done for
+    /// the first time.
+    pub(super) fn release(
+        &mut self,
+        index: UnitIndex,
+        unfinished: Vec<Subject>,
+        now: Instant,
+    ) -> bool {
+        self.hand_back(index, unfinished);
+        let unit = &mut self.units[index.0];
         unit.holders -= 1;
         if unit.holders > 0 {
             return false;

@@ -5,19 +5,22 @@ use std::time::Duration;
 use anyhow::anyhow;
 use shardwatch_reports::record::{NoteKind, Record, test_id};
 use shardwatch_reports::text;
-use shardwatch_runners::{Event, Isolation, Request, SuiteLimit};
+use shardwatch_runners::{Event, Isolation, Report, Request, Status, Subject, SuiteLimit};
 use shardwatch_watchdog::Breach;
-use shardwatch_watchdog::clock::Instant;
 
 use super::occupancy::Standing;
 use super::pass::Owner;
-use super::slot::{Activity, Answer, Serving, Stage};
+use super::slot::{Activity, Answer, FileDeadline, Serving, Stage};
 use super::state::Schedule;
+use crate::config::Limit;
 use crate::protocol::{Effect, Evidence, Manner, Operation, Reply, SlotId};
 use crate::verdict::{self, Attempt, TimeLimit, Trouble, TroubleKind};
 
 /// The least that a process gets to tear down in once its word no longer counts.
 pub(crate) const TEARDOWN_GRACE: Duration = Duration::from_secs(1);
+
+/// Each restart follows something new that a process has shown, of which there are only a few kinds.
+const MOST_RESTARTS: usize = 8;
 
 /// How a request has ended.
 enum End {
@@ -41,7 +44,7 @@ impl Schedule<'_> {
         slot: SlotId,
         owner: Owner,
         request: Request,
-        file_deadline: Option<Instant>,
+        file_deadline: Option<FileDeadline>,
     ) {
         let serving = Serving::new(owner, request, self.lane_limit(), file_deadline, self.now);
         self.make_request(slot, serving);
@@ -70,6 +73,7 @@ impl Schedule<'_> {
         let end = match reply {
             reply if self.is_owed_a_new_process(slot, &serving, &reply) => Some(End::StartOver),
             Reply::Underway => {
+                serving.had_a_process = true;
                 if self.slots[slot.0].process.is_none() {
                     self.excuse_wait(slot, &mut serving);
                 }
@@ -138,7 +142,14 @@ impl Schedule<'_> {
                 self.take_unplanned(slot, &serving.owner, &tests, &traits)
             }
             Event::Strays(units) => self.take_strays(units),
-            Event::StartOver => return Some(End::StartOver),
+            Event::StartOver => return Some(self.restart(serving)),
+            Event::Unfollowed {
+                termination,
+                output,
+            } => {
+                self.keep_unexplained_end(&serving.owner, termination, output);
+                return Some(self.restart(serving));
+            }
             Event::Disturbed(how) => return Some(self.take_disturbance(serving, &how)),
             Event::Reordered(units) => serving.answer = Answer::Reordered(units),
             Event::Opened => serving.answer = Answer::Opened,
@@ -153,8 +164,19 @@ impl Schedule<'_> {
                 self.failures.are_counted_per_unit = is_per_unit;
             }
             Event::Pools(pools) => self.claims.pools = Some(pools),
-            Event::Halt(reason) => self.halt(reason),
-            Event::Said(words) => self.effects.push(Effect::Say(words)),
+            Event::Halt {
+                reason,
+                is_per_unit: true,
+            } => {
+                self.failures
+                    .ended_units
+                    .insert(serving.owner.index, reason);
+            }
+            Event::Halt { reason, .. } => self.halt(reason),
+            Event::Said(words) => {
+                self.judge_output_outside(slot, serving, &words);
+                self.effects.push(Effect::Say(words));
+            }
             Event::Progress => {
                 serving.progress = self.now;
                 serving.teardown_deadline = None;
@@ -198,9 +220,12 @@ impl Schedule<'_> {
                 self.start_clock(slot, serving, None);
             }
             Event::Log(output) if output.trim().is_empty() => {}
-            Event::Log(output) => self
-                .effects
-                .push(Effect::Log(serving.owner.unit.clone(), output)),
+            Event::Log(output) => {
+                if !self.judge_output_outside(slot, serving, &output) {
+                    let unit = serving.owner.unit.clone();
+                    self.effects.push(Effect::Log(unit, output));
+                }
+            }
             Event::Note(text) => self.note(NoteKind::Option, text),
             Event::Rejected(why) if !self.command_is_sound => {
                 self.stop(text::single_spaced(&why));
@@ -225,6 +250,30 @@ impl Schedule<'_> {
         None
     }
 
+    /// Gives the unit a result if one of the lane's rules condemns what was printed outside its
+    /// tests, and says whether one does.
+    fn judge_output_outside(&mut self, slot: SlotId, serving: &mut Serving, output: &str) -> bool {
+        let is_condemned = verdict::condemns(output, &self.lane.rules);
+        if is_condemned {
+            let attempt = Attempt {
+                report: Report::with_status(Status::Passed, ""),
+                output: output.into(),
+                ..Attempt::default()
+            };
+            self.take_attempt(slot, serving, None, attempt, Duration::ZERO);
+        }
+        is_condemned
+    }
+
+    fn restart(&mut self, serving: &mut Serving) -> End {
+        serving.restarts += 1;
+        if serving.restarts <= MOST_RESTARTS {
+            return End::StartOver;
+        }
+        serving.outside = Some(format!("{MOST_RESTARTS} processes could not serve it"));
+        End::Lost(Manner::AtOnce)
+    }
+
     /// Starts the clock for a test or, with `None`, for whatever the process does between tests.
     fn start_clock(&mut self, slot: SlotId, serving: &mut Serving, test: Option<usize>) {
         let subject = serving.subject(test);
@@ -242,6 +291,9 @@ impl Schedule<'_> {
         }
         if !subject.is_test() {
             return;
+        }
+        if subject == Subject::WholeUnit && own_limit.is_none() {
+            self.allow_whole_file_timeout(serving);
         }
         if own_limit.is_none() {
             serving.relative_limits = self.relative_limits(slot, &serving.owner, &subject);
@@ -262,11 +314,22 @@ impl Schedule<'_> {
     }
 
     fn lane_limit(&self) -> TimeLimit {
-        TimeLimit::fixed(self.lane.timeouts.test, "test-timeout")
+        TimeLimit::fixed(self.lane.timeouts.test.after, "test-timeout")
+    }
+
+    /// For a unit that is one test, the default `test-timeout` would undercut a longer
+    /// `file-timeout` that the user has given.
+    fn allow_whole_file_timeout(&self, serving: &mut Serving) {
+        let file_timeout = self.file_timeout_of(serving.owner.index);
+        if let Some(after) = file_timeout.and_then(Limit::given)
+            && self.lane.timeouts.test.would_undercut(after)
+        {
+            serving.limit = TimeLimit::fixed(after, "file-timeout");
+        }
     }
 
     /// An override outranks the suite's own limits, and `--test-timeout` outranks its default.
-    fn take_suite_limit(&self, serving: &mut Serving, limit: Option<SuiteLimit>) {
+    fn take_suite_limit(&mut self, serving: &mut Serving, limit: Option<SuiteLimit>) {
         let subject = serving.subject(serving.current);
         let has_override = self
             .rules_for(serving.owner.index, subject.name())
@@ -280,19 +343,41 @@ impl Schedule<'_> {
             serving.relative_limits = None;
         }
         serving.progress = self.now;
-        serving.limit = match limit {
-            Some(SuiteLimit { after, name, .. }) => TimeLimit::fixed(after, name),
-            None => self.lane_limit(),
+        let Some(SuiteLimit { after, name, .. }) = limit else {
+            serving.limit = self.lane_limit();
+            if subject == Subject::WholeUnit {
+                self.allow_whole_file_timeout(serving);
+            }
+            return;
         };
+        // Every wait has a deadline, also where the suite wants none.
+        serving.limit = match after {
+            Some(after) => TimeLimit::fixed(after, name),
+            None => TimeLimit::fixed(self.lane.unbounded_wait(), "lane-timeout"),
+        };
+        let unit = serving.owner.index;
+        let file_timeout = self.file_timeout_of(unit);
+        if file_timeout.is_some_and(|limit| limit.would_undercut(serving.limit.after)) {
+            self.queue.lift_file_timeout(unit);
+            serving.file_deadline = None;
+        }
+        // A trial's deadline may be that of `--budget`.
+        if self.settings.proves_green
+            && after.is_some_and(|after| self.lane.timeouts.lane.would_undercut(after))
+        {
+            self.effects.push(Effect::LiftLaneTimeout);
+        }
     }
 
     /// The trouble of a request whose earliest deadline has passed.
     fn passed_deadline(&self, serving: &Serving) -> TroubleKind {
         if serving.teardown_deadline.is_some() {
             TroubleKind::Poisoned
-        } else if serving.deadline() < serving.own_deadline() {
+        } else if let Some(deadline) = serving.file_deadline
+            && deadline.at < serving.own_deadline()
+        {
             TroubleKind::FileTimeout {
-                after: self.file_timeout_of(serving.owner.index),
+                after: deadline.limit,
                 own_time: self.now.since(serving.progress),
             }
         } else {
@@ -419,8 +504,15 @@ impl Schedule<'_> {
                 ..Attempt::default()
             };
             if let Some(culprit) = position.culprit {
+                if !serving.culprits.insert(culprit.clone()) {
+                    let reason = format!(
+                        "a hook loads {culprit} in every process, and that hangs or crashes"
+                    );
+                    serving.outside = Some(reason.clone());
+                    self.halt(reason);
+                }
                 self.blame(slot, &serving.owner, culprit, attempt);
-                let end = if is_stopped {
+                let end = if is_stopped || self.is_halted {
                     End::Lost(manner)
                 } else {
                     End::StartOver

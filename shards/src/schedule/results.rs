@@ -116,6 +116,9 @@ impl Schedule<'_> {
                 failure_sets_status,
             );
         }
+        if attempt.trouble.is_some() || !attempt.report.status.lets_process_succeed() {
+            self.unexplained_ends.remove(&owner.index);
+        }
         let outcome = judgement.outcome;
         if owner.terms.is_audit() && subject.is_test() {
             self.take_audited_test(slot, owner, subject, attempt, judgement);
@@ -180,8 +183,11 @@ impl Schedule<'_> {
             judgement.outcome
         };
         let retrying = outcome.is_red()
+            && !self.is_halted
             && self.plan_retry(slot, owner, &subject, &attempt, judgement.happened);
-        let stays_red = outcome.is_red() && !retrying;
+        // Only a pass clears a red result, so a retry that skips leaves it standing.
+        let stays_red = (outcome.is_red() && !retrying)
+            || (follows_red && outcome.allows_green() && outcome != Outcome::Flaky);
         let key = (owner.index, owner.terms.sample, subject.clone());
         // Several processes may each have trouble outside a unit's tests, which is one result.
         let is_counted = !subject.is_test() && self.red.contains(&key);
@@ -230,10 +236,10 @@ impl Schedule<'_> {
             self.stop(reason);
         }
         self.has_gap |= outcome == Outcome::NotRun;
-        if stays_red {
-            if !is_counted {
-                self.count_failure(owner.index);
-            }
+        if stays_red && !is_counted {
+            self.count_failure(owner.index);
+        }
+        if stays_red && outcome.is_red() {
             self.take_lasting_red(slot, subject);
         } else if may_have_lacked_a_device {
             self.add_skip(slot, owner, subject, outcome);

@@ -124,6 +124,12 @@ pub(super) struct Serving {
     pub made_at: Instant,
     /// If it has had a false start: since when no other slot has been at work to make room.
     pub hopeless_since: Option<Instant>,
+    /// How many processes have had to leave it to a new one, apart from those with a culprit.
+    pub restarts: usize,
+    /// The units that have taken one of its processes down as they were loaded.
+    pub culprits: HashSet<UnitId>,
+    /// Some process has taken it.
+    pub had_a_process: bool,
 
     /// The position of the running test, and when it or the time outside any test began.
     pub current: Option<usize>,
@@ -133,7 +139,7 @@ pub(super) struct Serving {
     pub limit: TimeLimit,
     /// They hold where they are shorter.
     pub relative_limits: Option<RelativeLimits>,
-    pub file_deadline: Option<Instant>,
+    pub file_deadline: Option<FileDeadline>,
     /// The running test has had a failure that poisons the process, and must have torn down by
     /// then.
     pub teardown_deadline: Option<Instant>,
@@ -168,7 +174,7 @@ impl Serving {
         owner: Owner,
         request: Request,
         limit: TimeLimit,
-        file_deadline: Option<Instant>,
+        file_deadline: Option<FileDeadline>,
         now: Instant,
     ) -> Box<Self> {
         Box::new(Self {
@@ -176,6 +182,9 @@ impl Serving {
             request,
             made_at: now,
             hopeless_since: None,
+            restarts: 0,
+            culprits: HashSet::new(),
+            had_a_process: false,
             current: None,
             began: now,
             progress: now,
@@ -212,7 +221,8 @@ impl Serving {
     }
 
     pub(super) fn deadline(&self) -> Instant {
-        let others = [self.file_deadline, self.teardown_deadline];
+        let file_deadline = self.file_deadline.map(|deadline| deadline.at);
+        let others = [file_deadline, self.teardown_deadline];
         others
             .into_iter()
             .flatten()
@@ -226,6 +236,13 @@ impl Serving {
             .unwrap_or("the process never started it");
         format!("its unit did not get that far: {cause}")
     }
+}
+
+/// When a unit will have used up its `file-timeout`.
+#[derive(Clone, Copy)]
+pub(super) struct FileDeadline {
+    pub at: Instant,
+    pub limit: Duration,
 }
 
 /// What `relative-timeout` allows a running test.

@@ -3,10 +3,10 @@
 use shardwatch_reports::record::{NoteKind, Record};
 use shardwatch_reports::text;
 use shardwatch_runners::{Absence, Isolation, Request, Traits};
-use shardwatch_watchdog::clock::Instant;
 
 use super::occupancy::Standing;
-use super::slot::{Answer, Job, Serving, Stage};
+use super::pass::UnitIndex;
+use super::slot::{Answer, FileDeadline, Job, Serving, Stage};
 use super::state::Schedule;
 use crate::protocol::{Manner, SlotId};
 
@@ -98,15 +98,16 @@ impl Schedule<'_> {
     }
 
     fn open(&mut self, slot: SlotId, job: &mut Job) -> Stage {
-        let Some(file_deadline) = self.may_go_on(slot, job) else {
+        if !self.may_go_on(slot, job) {
             return Stage::Finish;
-        };
+        }
         let request = Request::Open {
             unit: job.owner.unit.clone(),
             known: self.queue.unit(job.owner.index).contents.listed.clone(),
             needs: self.strikes.needs(),
         };
-        self.ask(slot, job.owner.clone(), request, Some(file_deadline));
+        let file_deadline = self.file_deadline(job.owner.index);
+        self.ask(slot, job.owner.clone(), request, file_deadline);
         Stage::Requested
     }
 
@@ -118,9 +119,9 @@ impl Schedule<'_> {
         if self.skip_quarantined(slot, job) {
             return Stage::Run;
         }
-        let Some(file_deadline) = self.may_go_on(slot, job) else {
+        if !self.may_go_on(slot, job) {
             return Stage::Finish;
-        };
+        }
         let unit = job.owner.index;
         let may_go_on = self.lane.suite.isolation != Isolation::Test;
         let next = self
@@ -131,40 +132,45 @@ impl Schedule<'_> {
         let request = Request::Run {
             unit: job.owner.unit.clone(),
             tests: job.claimed.clone(),
+            is_whole_unit: self.queue.unit(unit).is_all_listed(job.claimed.len()),
             next: next.map(|position| self.queue.pass(unit).tests[position].clone()),
             needs: self.strikes.needs(),
             grants: job.grants.clone().unwrap_or_default(),
         };
-        self.ask(slot, job.owner.clone(), request, Some(file_deadline));
+        let file_deadline = self.file_deadline(job.owner.index);
+        self.ask(slot, job.owner.clone(), request, file_deadline);
         Stage::Requested
     }
 
-    /// The job's file deadline, if it may make another request.
-    fn may_go_on(&mut self, slot: SlotId, job: &mut Job) -> Option<Instant> {
+    /// When the unit's current pass will have used up its `file-timeout`, if it has one.
+    fn file_deadline(&mut self, unit: UnitIndex) -> Option<FileDeadline> {
+        let limit = self.file_timeout_of(unit)?.after;
+        let at = self.queue.pass_mut(unit).deadline(limit, self.now);
+        Some(FileDeadline { at, limit })
+    }
+
+    /// Whether the job may make another request.
+    fn may_go_on(&mut self, slot: SlotId, job: &mut Job) -> bool {
         if let Some(reason) = self
             .failures
             .end_unit(job.owner.index)
             .or(job.grants.clone().err())
         {
             self.give_up(slot, job, reason);
-            return None;
+            return false;
         }
-        let limit = self.file_timeout_of(job.owner.index);
-        let deadline = self
-            .queue
-            .pass_mut(job.owner.index)
-            .deadline(limit, self.now);
-        if self.now >= deadline {
+        if let Some(FileDeadline { at, limit }) = self.file_deadline(job.owner.index)
+            && self.now >= at
+        {
             let limit = text::seconds(limit.as_secs_f64());
             self.give_up(
                 slot,
                 job,
                 format!("its file had used up its file-timeout ({limit})"),
             );
-            return None;
+            return false;
         }
-        (!self.is_winding_up() && self.occupancy.standing(slot) != Standing::Retired)
-            .then_some(deadline)
+        !self.is_winding_up() && self.occupancy.standing(slot) != Standing::Retired
     }
 
     /// Takes in how a request to open or to run has ended.
@@ -209,7 +215,14 @@ impl Schedule<'_> {
             Answer::NotFound => return self.pass_over_claimed(slot, job),
             Answer::Nothing if serving.finished.is_empty() => serving.why_nothing_ran(),
             Answer::Nothing if serving.cannot_go_on => return Stage::Finish,
-            Answer::Nothing => return Stage::Run,
+            Answer::Nothing => {
+                // A framework that takes a few at a time is not to be sent a long list for each.
+                if serving.had_a_process {
+                    let unfinished = std::mem::take(&mut job.claimed);
+                    self.queue.hand_back(job.owner.index, unfinished);
+                }
+                return Stage::Run;
+            }
         };
         // Another process would do no better.
         if !self.is_stopping && !self.leave_to_others(job) {

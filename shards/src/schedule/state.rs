@@ -1,6 +1,6 @@
 //! All that is true of a run, and the small steps that every concern shares.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use shardwatch_reports::Table;
@@ -17,15 +17,16 @@ use super::claims::Claims;
 use super::failures::Failures;
 use super::groups::Groups;
 use super::occupancy::Occupancy;
-use super::pass::UnitIndex;
+use super::pass::{Owner, UnitIndex};
 use super::queue::Queue;
 use super::replay::{Placement, Replay};
 use super::skips::Skips;
 use super::slot::Slot;
 use super::strikes::Strikes;
 use super::usual::History;
-use crate::config::{Lane, TestRules};
+use crate::config::{Lane, Limit, TestRules};
 use crate::protocol::{DeviceIndex, Effect, SlotId};
+use crate::verdict::Attempt;
 
 /// What a run is given besides its lane and its units.
 pub(crate) struct Settings<'a> {
@@ -92,6 +93,9 @@ pub(crate) struct Schedule<'a> {
     pub(super) skips: Skips,
     /// For each process that did not exit cleanly, the tests that it had run without trouble.
     pub(super) unproved: Vec<Unproved>,
+    /// By unit: the failing end of a process whose tests could not be followed, until a failure of
+    /// one of them explains it.
+    pub(super) unexplained_ends: HashMap<UnitIndex, (Owner, Attempt)>,
     /// The overrides and expectations that have applied to some test.
     pub(super) matched_rules: HashSet<usize>,
     /// How many processes have been given a number for the journal.
@@ -159,6 +163,7 @@ impl<'a> Schedule<'a> {
             has_gap: false,
             skips: Skips::default(),
             unproved: Vec::new(),
+            unexplained_ends: HashMap::new(),
             matched_rules: HashSet::new(),
             process_count: 0,
             command_is_sound: false,
@@ -175,9 +180,10 @@ impl<'a> Schedule<'a> {
         self.queue.unit(unit).rules(self.lane, name)
     }
 
-    pub(super) fn file_timeout_of(&self, unit: UnitIndex) -> Duration {
+    pub(super) fn file_timeout_of(&self, unit: UnitIndex) -> Option<Limit> {
         let unit = self.queue.unit(unit);
-        self.lane.file_timeout_of(&unit.id, &unit.contents.markers)
+        let limit = self.lane.file_timeout_of(&unit.id, &unit.contents.markers);
+        limit.filter(|_| !unit.is_file_timeout_lifted)
     }
 
     pub(super) fn slot(&mut self, slot: SlotId) -> &mut Slot {

@@ -25,8 +25,12 @@ pub(super) struct QueuedUnit {
     pub passes: Rc<VecDeque<Pass>>,
     /// How many slots are on it.
     pub holders: u32,
+    /// Several slots have been on it at once.
+    pub may_be_out_of_order: bool,
     /// It has been finished before, and was taken up again.
     pub is_reopened: bool,
+    /// The suite has given one of its tests a limit that the default `file-timeout` would undercut.
+    pub is_file_timeout_lifted: bool,
 }
 
 #[derive(Clone, Default)]
@@ -77,7 +81,9 @@ impl QueuedUnit {
             next_sample: 0,
             passes: no_passes.clone(),
             holders: 0,
+            may_be_out_of_order: false,
             is_reopened: false,
+            is_file_timeout_lifted: false,
         }
     }
 
@@ -104,6 +110,12 @@ impl QueuedUnit {
         }
         contents.traits = traits;
         contents.listed = Some(listed);
+    }
+
+    /// Whether so many of its tests are all that it has listed.
+    pub(super) fn is_all_listed(&self, count: usize) -> bool {
+        let listed = self.contents.listed.as_ref();
+        listed.is_some_and(|listed| listed.len() == count)
     }
 
     /// Whether this run is to run one of its listed tests.

@@ -53,9 +53,12 @@ pub(super) fn failure(
     for (depth, cause) in problem.causes.iter().enumerate() {
         let errors = DeviceErrors::in_cause(cause);
         shows_machine_trouble |= errors.show_machine_trouble(had_proved_device);
+        // Only the user makes a failure green, so a built-in refusal needs the lane's `refused`.
+        let is_allowed = |outcome: &Outcome| outcome.is_red() || rules.refused.is_some();
         outcomes.extend(
             errors
                 .outcome()
+                .filter(is_allowed)
                 .filter(|outcome| counts(*outcome, problem, depth)),
         );
     }
@@ -84,6 +87,12 @@ pub(super) fn output_of_a_pass(output: &str, rules: &Rules) -> Option<(Outcome, 
     let matching =
         for_passes.filter_map(|rule| Some((rule.outcome(), matched_line(rule, output)?)));
     strongest(matching.collect(), |(outcome, _)| *outcome)
+}
+
+/// Whether a rule makes `output` red although nothing has failed.
+pub(crate) fn condemns(output: &str, rules: &Rules) -> bool {
+    let found = output_of_a_pass(&text::plain(output), rules);
+    found.is_some_and(|(outcome, _)| outcome.is_red())
 }
 
 /// A `device-fault`, or else an `oom`, or else the first.

@@ -50,7 +50,7 @@ pub(crate) fn judge(attempt: &Attempt, expectations: &[&Expect], rules: &Rules) 
             outcome,
             format!("passed, so its [[expect]] can go: {}", rule.reason),
         )
-    } else if happened == Outcome::Refused && rules.refused == RefusedPolicy::Fail {
+    } else if happened == Outcome::Refused && rules.refused == Some(RefusedPolicy::Fail) {
         (
             Outcome::Fail,
             format!("refused, and this lane has refused = \"fail\": {message}"),

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use console::style;
 use shardwatch_reports::text;
-use shardwatch_shards::LaneSource;
 use shardwatch_shards::bisect::{
     self, Answer, AnswerKind, CommitOptions, Options, Progress, Trial,
 };
+use shardwatch_shards::{Adjustments, LaneSource};
 
 use crate::cli;
 use crate::context::Context;
@@ -15,17 +15,19 @@ use crate::status::Status;
 
 pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     let name = args.choice.lane.as_deref();
+    let adjustments = Adjustments {
+        test_timeout: args.timeout,
+        ..Adjustments::default()
+    };
     let mut lane = if let Some(reports) = args.from.as_ref().filter(|_| args.command.is_empty()) {
         LaneSource::of_earlier_run(context.host, context.utf8_folder()?, name, reports)?
-            .into_lane(context.host)
+            .into_lane(context.host, &adjustments)
     } else if args.command.is_empty() || args.files.is_empty() {
         context.lane(name)
     } else {
         context.lane_or_defaults(name)
     }?;
-    if let Some(limit) = args.timeout {
-        lane.force_test_timeout(limit);
-    }
+    adjustments.apply(&mut lane);
     let options = Options {
         from: args.from,
         tries: args.tries,

@@ -1,8 +1,8 @@
 //! `ci` and `run`: run a configured lane, or a user's own line.
 
 use anyhow::Result;
-use shardwatch_shards::LaneSource;
 use shardwatch_shards::ci::{self, Ended, Options};
+use shardwatch_shards::{Adjustments, LaneSource};
 
 use crate::cli;
 use crate::context::Context;
@@ -17,10 +17,7 @@ pub(super) fn ci(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
 
 pub(super) fn run(args: cli::Run, context: &Context<'_>) -> Result<Status> {
     let name = args.lane.as_deref();
-    let mut source = LaneSource::for_line(context.host, context.utf8_folder()?, name, args.line)?;
-    if let (LaneSource::Line(outline), Some(limit)) = (&mut source, args.options.test_timeout) {
-        outline.force_test_timeout(limit);
-    }
+    let source = LaneSource::for_line(context.host, context.utf8_folder()?, name, args.line)?;
     run_lane(source, args.options, Vec::new(), context)
 }
 
@@ -42,19 +39,21 @@ fn run_lane(
         stream_output: args.no_capture,
         arguments,
     };
+    let adjustments = Adjustments {
+        jobs: args.no_capture.then_some(1).or(args.jobs),
+        retries: args.retries,
+        split_shards: args.split_shards,
+        test_timeout: args.test_timeout,
+        file_timeout: args.file_timeout,
+        lane_timeout: args.lane_timeout,
+    };
     let is_line = matches!(source, LaneSource::Line(_));
     let opening = ci::open(&source.outline().name, &options)?;
-    let mut lane = match source.into_lane(context.host) {
+    let lane = match source.into_lane(context.host, &adjustments) {
         Ok(lane) => lane,
         Err(error) if is_line => return Err(ci::refuse(opening, &options, error)),
         Err(error) => return Err(ci::abandon(opening, error)),
     };
-    if let Some(jobs) = args.no_capture.then_some(1).or(args.jobs) {
-        lane.set_jobs(jobs);
-    }
-    if let Some(limit) = args.test_timeout {
-        lane.force_test_timeout(limit);
-    }
     // One test with nothing beside it may as well be heard as it runs.
     options.stream_output |= lane.is_one_command();
     let hints = Hints {

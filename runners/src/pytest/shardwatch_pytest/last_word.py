@@ -36,7 +36,7 @@ class LastWord:
     def leave_to_another(self, config: pytest.Config) -> None:
         coverage_data.withhold_report(config)
         config.option.max_warnings = sys.maxsize
-        config.option.tbstyle = "no"
+        terminal.shorten_summary(config)
         if self.settings.has_workers:
             return
         snapshots.spare_unused(config)

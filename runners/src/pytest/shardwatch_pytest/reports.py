@@ -47,6 +47,7 @@ class Reports:
     ) -> None:
         if call.when == "collect" and call.excinfo:
             problems.annotate(report, call.excinfo.value)
+            self.state.obey(call.excinfo.value)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:

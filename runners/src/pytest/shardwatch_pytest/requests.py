@@ -91,11 +91,14 @@ class Requests:
             state.is_serving = False
         except BaseException as error:
             state.is_serving = False
+            state.obey(error)
             state.fail(
                 problems.from_exception(error, state.phase, stopped_session=True)
             )
             return [state.result.message(line=state.line)], True
         is_stopped = bool(session.shouldfail or session.shouldstop)
+        if is_stopped:
+            state.stop_run(reason_to_stop(session))
         # Under pytest itself a stop fails the run, so some result must show it.
         leaves_tests_unrun = request["do"] == "collect" and self.files.items
         follows_failure = state.result.failed and not session.shouldfail
@@ -107,8 +110,7 @@ class Requests:
         """An error of the file, for a session that a hook or a fixture has stopped."""
         self.state.result = Result()
         self.state.result.failed = True
-        reason = session.shouldfail or session.shouldstop
-        message = f"a hook stopped the pytest session: {reason}"
+        message = reason_to_stop(session)
         problem = problems.problem(self.state.phase, message, "", stopped_session=True)
         return [problem, self.state.result.message()]
 
@@ -179,9 +181,15 @@ class Requests:
             with filters.applied(session.config, "runtest"):
                 session._setupstate.teardown_exact(kept_node)
         except BaseException as error:
+            self.state.obey(error)
             self.state.fail(problems.from_exception(error, "teardown"))
             return [self.state.result.message()]
         return []
+
+
+def reason_to_stop(session: pytest.Session) -> str:
+    reason = session.shouldfail or session.shouldstop
+    return f"a hook stopped the pytest session: {reason}"
 
 
 def defining_line(item: pytest.Item, file_name: str) -> int | None:

@@ -43,6 +43,7 @@ class StartUp:
         without_xdist.add_options(early_config)
         error = outcome.excinfo and outcome.excinfo[1]
         if isinstance(error, ConftestImportFailure):
+            self.state.obey(error.__cause__ or error)
             self.state.fail(
                 problems.from_exception(error.__cause__ or error, "start-up")
             )
@@ -102,4 +103,6 @@ class StartUp:
     def pytest_keyboard_interrupt(
         self, excinfo: pytest.ExceptionInfo[BaseException]
     ) -> None:
+        if self.state.phase == "start-up":
+            self.state.obey(excinfo.value)
         self.pytest_internalerror(excinfo)

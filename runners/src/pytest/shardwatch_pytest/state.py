@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from . import ranks
+from . import problems, ranks
 from .channel import Conversation, Message
 from .folders import WorkingFolder
 from .settings import Settings
@@ -110,6 +110,17 @@ class State:
         """Records where the worker is, in case it hangs or crashes there."""
         self.phase = phase
         self.channel.write_position(phase, self.line, needs)
+
+    def stop_run(self, reason: str, *, is_refusal: bool = False) -> None:
+        self.channel.send({"event": "stop", "reason": reason, "is_refusal": is_refusal})
+
+    def obey(self, error: BaseException) -> None:
+        """Stops the run if `error` is one of the suite's ways to ask for that."""
+        if isinstance(error, pytest.exit.Exception):
+            reason = f"the suite called pytest.exit: {error.msg}"
+            self.stop_run(reason, is_refusal=error.returncode != 0)
+        elif isinstance(error, KeyboardInterrupt):
+            self.stop_run(f"the suite raised {problems.summary(error)}")
 
     def fail(self, problem: Message) -> None:
         """Sends a failure at once, so that a crash later in the test does not lose

@@ -85,7 +85,11 @@ class WholeLane:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        """Keeps the `conftest.py` files of other lanes from being loaded."""
+        """Keeps the `conftest.py` files of other lanes from being loaded, and a file
+        whose import has hung or crashed from every hook that might import it.
+        """
+        if self.unimportable and self.known_as(collection_path) in self.unimportable:
+            return True
         is_foreign = self.only is not None and collection_path not in self.folders
         return True if is_foreign and collection_path.is_dir() else None
 

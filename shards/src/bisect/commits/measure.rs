@@ -88,7 +88,7 @@ impl Tester<'_> {
         self.shell("--reset", self.reset)?;
         let mut lane = self.lane.clone();
         // Its limit counts from the start of the invocation, and each commit is to have all of it.
-        lane.timeouts.lane += self.host.began.elapsed();
+        lane.timeouts.lane.after += self.host.began.elapsed();
         let (units, _) = discovery::units(self.host, &lane)?;
         let picks = self.picks(&units, must_exist)?;
         let mut measurement = Measurement {
@@ -159,7 +159,7 @@ impl Tester<'_> {
             Ok(())
         };
         let own_deadline = lane.deadline(host);
-        let deadline = if own_deadline.at < self.deadline.at {
+        let deadline = if lane.run_timeout().is_some() && own_deadline.at < self.deadline.at {
             own_deadline
         } else {
             self.deadline.clone()

@@ -307,7 +307,11 @@ impl<'a> World<'a> {
                 self.history.stop.get_or_insert(reason);
             }
             Effect::Error(error) => panic!("the lane is sound, but: {error}"),
-            Effect::Log(..) | Effect::Say(_) | Effect::UnitDone(_) | Effect::Over => {}
+            Effect::Log(..)
+            | Effect::Say(_)
+            | Effect::UnitDone(_)
+            | Effect::LiftLaneTimeout
+            | Effect::Over => {}
         }
     }
 

@@ -1,0 +1,43 @@
+//! What the command line sets in place of a lane's own keys.
+
+use std::time::Duration;
+
+use super::lane::Lane;
+
+#[derive(Default)]
+pub struct Adjustments {
+    pub jobs: Option<usize>,
+    pub retries: Option<usize>,
+    pub split_shards: bool,
+    pub test_timeout: Option<Duration>,
+    pub file_timeout: Option<Duration>,
+    pub lane_timeout: Option<Duration>,
+}
+
+impl Adjustments {
+    /// The limits hold from the start, while the tests are still being found.
+    pub(crate) fn apply_limits(&self, lane: &mut Lane) {
+        let timeouts = &mut lane.timeouts;
+        if let Some(limit) = self.test_timeout {
+            timeouts.test = limit.into();
+            timeouts.test_is_forced = true;
+        }
+        if let Some(limit) = self.file_timeout {
+            timeouts.file = limit.into();
+        }
+        if let Some(limit) = self.lane_timeout {
+            timeouts.lane = limit.into();
+        }
+    }
+
+    pub fn apply(&self, lane: &mut Lane) {
+        self.apply_limits(lane);
+        lane.rules.retries = self.retries.unwrap_or(lane.rules.retries);
+        lane.workers.split_shards |= self.split_shards;
+        if let Some(jobs) = self.jobs {
+            // More than one job for a line is asked for as its own `-n` would be.
+            lane.suite.xdist |= lane.line.is_some() && jobs > 1;
+            lane.workers.jobs = Some(jobs);
+        }
+    }
+}
