@@ -1,6 +1,6 @@
 //! Folds the attempts at one test, its repeats and retries, into its samples and its evidence.
 
-use crate::record::{Ending, Finished};
+use crate::record::{Diagnosis, Ending, Finished};
 use crate::samples::{Sample, Samples};
 use crate::{Name, Outcome, text};
 
@@ -80,6 +80,28 @@ impl TestState {
             extras
                 .evidence
                 .take_if(|evidence| evidence.outcome == outcome);
+        }
+    }
+
+    /// Adds to the evidence on its crash. A stack goes first, since it tells most.
+    pub(crate) fn diagnose(&mut self, diagnosis: Diagnosis) {
+        let extras = self.extras.as_mut();
+        let Some(evidence) = extras.and_then(|extras| extras.evidence.as_mut()) else {
+            return;
+        };
+        let summary = diagnosis.summary();
+        let detail = if diagnosis.came_again {
+            format!(
+                "{summary}:\n{}\n\n--- the test's own attempt ---\n{}",
+                diagnosis.detail, evidence.detail
+            )
+        } else {
+            format!("{summary}\n\n{}", evidence.detail)
+        };
+        evidence.detail = text::clip(detail.trim_end(), MAX_DETAIL).into_owned();
+        evidence.line = diagnosis.line.or(evidence.line);
+        if let Some(ending) = &mut evidence.ending {
+            ending.site = diagnosis.site.or(ending.site.take());
         }
     }
 

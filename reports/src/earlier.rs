@@ -150,12 +150,7 @@ fn move_logs(from: &Path, to: &Path) -> io::Result<()> {
             if log.is_file() {
                 logs::create_folder_of(&to.join(&name))?;
                 move_file(&log, &to.join(&name))?;
-                // This stops at the first folder that still holds something.
-                let _ = log
-                    .ancestors()
-                    .skip(1)
-                    .take_while(|above| *above != from)
-                    .try_for_each(fs::remove_dir);
+                logs::remove_empty_folders_above(&log, from);
             }
         }
         if !start.merged {

@@ -10,7 +10,7 @@ use std::thread;
 use anyhow::{Context, Result, bail};
 use same_file::Handle;
 
-use crate::moving::move_file;
+use crate::moving::{move_and_keep_name, move_file};
 use crate::{Run, ignored_folder, junit, log_names, page, results, timings};
 
 pub struct Folder {
@@ -60,15 +60,19 @@ impl Folder {
 
     /// Writes the reports that must be current while the run goes on.
     pub(crate) fn write_results(&self, run: &Run) -> Result<()> {
-        self.write_results_until(run, &AtomicBool::new(false))
+        self.replace(junit::FILE, |out| junit::write(run, out))?;
+        self.replace(results::FILE, |out| results::write(run, out))
     }
 
-    /// As `write_results`, but fails as soon as `is_too_late` is set, and leaves the old file.
-    pub(crate) fn write_results_until(&self, run: &Run, is_too_late: &AtomicBool) -> Result<()> {
-        self.replace(junit::FILE, |out| {
+    /// As `write_results`, while tests run. Some suites fail a test during which a new name appears
+    /// in the checkout, so the drafts stay until `write_reports`.
+    ///
+    /// This fails as soon as `is_too_late` is set, and leaves the old file.
+    pub(crate) fn refresh_results(&self, run: &Run, is_too_late: &AtomicBool) -> Result<()> {
+        self.replace_by(move_and_keep_name, junit::FILE, |out| {
             junit::write(run, &mut Abortable { out, is_too_late })
         })?;
-        self.replace(results::FILE, |out| {
+        self.replace_by(move_and_keep_name, results::FILE, |out| {
             results::write(run, &mut Abortable { out, is_too_late })
         })
     }
@@ -103,6 +107,15 @@ impl Folder {
         name: &str,
         write: impl FnOnce(&mut dyn Write) -> Result<()>,
     ) -> Result<()> {
+        self.replace_by(move_file, name, write)
+    }
+
+    fn replace_by(
+        &self,
+        put_in_place: fn(&Path, &Path) -> io::Result<()>,
+        name: &str,
+        write: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
         // A fixed name, so that the next run overwrites a draft that a kill left behind.
         let path = self.path.join(name);
         let draft = self.path.join(format!(".{name}.part"));
@@ -110,7 +123,7 @@ impl Folder {
             let mut out = BufWriter::with_capacity(1 << 16, File::create(&draft)?);
             write(&mut out)?;
             out.flush()?;
-            anyhow::Ok(move_file(&draft, &path)?)
+            anyhow::Ok(put_in_place(&draft, &path)?)
         };
         attempt()
             .inspect_err(|_| drop(fs::remove_file(&draft)))

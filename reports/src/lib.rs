@@ -20,6 +20,7 @@ mod moving;
 pub mod opening;
 pub mod other_shards;
 mod outcome;
+pub mod ownership;
 mod page;
 mod parts;
 mod proof;

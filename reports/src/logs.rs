@@ -3,11 +3,13 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use crate::log_names::name;
+use crate::ownership;
+use crate::record::{Start, session_unit};
 
 /// Written as it comes. Red tests are written at once for a while longer.
 const HEAD: usize = 2 << 20;
@@ -18,11 +20,14 @@ const TAIL: usize = 256 << 10;
 const MOST: usize = 16 << 20;
 /// How often a log is opened before it is clear that its folder cannot be made.
 const OPENINGS: usize = 5;
+/// In a larger run, making every log beforehand would take longer than many of its tests.
+const MOST_RESERVED: usize = 5000;
 
 #[derive(Default)]
 pub(crate) struct Logs {
     units: HashMap<String, Log>,
     begun: Begun,
+    reserved: Vec<PathBuf>,
 }
 
 /// The logs that have been begun. Where the file system ignores case, the units `Gemm` and `gemm`
@@ -47,6 +52,31 @@ struct Log {
 }
 
 impl Logs {
+    /// Makes the run's logs, empty. Some suites fail a test during which a new name appears in the
+    /// checkout.
+    pub(crate) fn reserve_names(&mut self, folder: &Path, start: &Start) {
+        if start.units.len() > MOST_RESERVED {
+            return;
+        }
+        let session = session_unit(start.shard, start.shards);
+        for unit in start.units.iter().map(|unit| &**unit).chain([&*session]) {
+            let path = folder.join(name(unit));
+            // A log that cannot be made is an error only once there is something to put in it.
+            if open(folder, &path, false).is_ok() {
+                self.reserved.push(path);
+            }
+        }
+    }
+
+    /// Removes the reserved logs that have stayed empty.
+    pub(crate) fn remove_unused(&self, folder: &Path) {
+        for log in &self.reserved {
+            if fs::metadata(log).is_ok_and(|file| file.len() == 0) && fs::remove_file(log).is_ok() {
+                remove_empty_folders_above(log, folder);
+            }
+        }
+    }
+
     pub(crate) fn add(&mut self, folder: &Path, unit: &str, entry: &str, red: bool) -> Result<()> {
         let log = self.units.entry(unit.to_owned()).or_insert_with(|| Log {
             is_first: self.begun.insert(&name(unit)),
@@ -104,6 +134,9 @@ impl Log {
     fn write(&mut self, folder: &Path, unit: &str, bytes: &[u8]) -> Result<()> {
         let path = folder.join(name(unit));
         let is_first = std::mem::take(&mut self.is_first);
+        if is_first {
+            ownership::check(&path)?;
+        }
         self.written += bytes.len();
         let written = open(folder, &path, is_first).and_then(|mut file| file.write_all(bytes));
         written.with_context(|| format!("cannot write {}", path.display()))
@@ -134,6 +167,12 @@ pub(crate) fn open_to_write(log: &Path, is_first: bool) -> io::Result<File> {
     } else {
         File::options().create(true).append(true).open(log)
     }
+}
+
+/// This stops at the first folder that still holds something, or at `top`.
+pub(crate) fn remove_empty_folders_above(log: &Path, top: &Path) {
+    let mut folders = log.ancestors().skip(1).take_while(|above| *above != top);
+    let _ = folders.try_for_each(fs::remove_dir);
 }
 
 pub(crate) fn create_folder_of(log: &Path) -> io::Result<()> {

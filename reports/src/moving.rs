@@ -27,6 +27,21 @@ pub(crate) fn move_file(from: &Path, to: &Path) -> io::Result<()> {
     fs::remove_file(from).or_else(|_| File::create(from).map(drop))
 }
 
+/// As `move_file`, but a file stays at `from`, so that neither name is ever new. Where the two
+/// cannot change places, that name is gone for a moment.
+pub(crate) fn move_and_keep_name(from: &Path, to: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use rustix::fs::{CWD, RenameFlags, renameat_with};
+        let is_plain_file = fs::symlink_metadata(to).is_ok_and(|file| file.is_file());
+        if is_plain_file && renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE).is_ok() {
+            return Ok(());
+        }
+    }
+    move_file(from, to)?;
+    File::create(from).map(drop)
+}
+
 fn is_open_elsewhere(error: &io::Error) -> bool {
     cfg!(windows)
         && (error.kind() == ErrorKind::PermissionDenied

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::folder::Folder;
+use crate::folder::{Folder, log_path};
 use crate::record::{Record, Start};
-use crate::{Run, earlier, journal, results};
+use crate::text::Secrets;
+use crate::{Name, Run, earlier, journal, log_names, ownership, results};
 
 pub struct Opening {
     path: PathBuf,
@@ -19,6 +20,7 @@ pub struct Opening {
     folder: Option<Folder>,
     /// Where the run that was in the folder has gone.
     earlier: Option<PathBuf>,
+    secrets: Secrets,
 }
 
 impl Opening {
@@ -32,13 +34,17 @@ impl Opening {
             },
             folder: None,
             earlier: None,
+            secrets: Secrets::default(),
         }
     }
 
     /// When this returns, no earlier run in the folder can be taken for the new one. `start` needs
     /// no units.
-    pub fn begin(path: &Path, start: Start) -> Result<Self> {
-        let mut opening = Self::later(path, start);
+    pub fn begin(path: &Path, start: Start, secrets: Secrets) -> Result<Self> {
+        let mut opening = Self {
+            secrets,
+            ..Self::later(path, start)
+        };
         if earlier::holds_a_run(path) {
             let records = [Record::Start(Box::new(opening.unplanned.clone()))];
             write_run(opening.claim()?, &records)?;
@@ -68,6 +74,15 @@ impl Opening {
         }
     }
 
+    /// Fails if another tool's file stands where the log of one of these `units` belongs.
+    pub fn check_logs(&self, units: &[Name]) -> Result<()> {
+        if !self.path.join(log_names::FOLDER).is_dir() {
+            return Ok(());
+        }
+        let mut logs = units.iter().map(|unit| log_path(&self.path, unit));
+        logs.try_for_each(|log| ownership::check(&log))
+    }
+
     /// Brings the earlier run back, for a command that is refused or has nothing to run.
     pub fn undo(self) -> Result<()> {
         match &self.earlier {
@@ -77,7 +92,8 @@ impl Opening {
     }
 
     /// Leaves reports that say why no run was planned.
-    pub fn stop(self, reason: String) -> Result<Run> {
+    pub fn stop(self, mut reason: String) -> Result<Run> {
+        self.secrets.mask_in_place(&mut reason);
         let records = [
             Record::Start(Box::new(self.unplanned.clone())),
             Record::Stopped { reason },
@@ -98,6 +114,7 @@ impl Opening {
             Some(folder) => folder,
             None => {
                 let folder = Folder::claim(&self.path)?;
+                ownership::check_reports(&self.path)?;
                 self.earlier = earlier::set_aside(&self.path)?;
                 folder
             }

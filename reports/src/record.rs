@@ -56,6 +56,7 @@ pub enum Record {
         name: Option<String>,
     },
     Finished(Finished),
+    Diagnosed(Diagnosis),
     /// A result such as `skip` no longer counts, because the device that gave it has turned out to
     /// be bad.
     Withdrawn {
@@ -95,6 +96,30 @@ pub enum Record {
     /// An event that a later release added.
     #[serde(other)]
     Unknown,
+}
+
+impl Record {
+    /// What may quote a process's output or its command line, and so a secret.
+    pub(crate) fn free_texts(&mut self) -> Vec<&mut String> {
+        match self {
+            Self::Finished(finished) => finished.free_texts(),
+            Self::Diagnosed(diagnosis) => vec![&mut diagnosis.brief, &mut diagnosis.detail],
+            Self::Withdrawn { reason, .. }
+            | Self::GaveUp { reason, .. }
+            | Self::Stopped { reason } => vec![reason],
+            Self::Note(note) => vec![&mut note.text],
+            Self::Start(_)
+            | Self::Began { .. }
+            | Self::Divided { .. }
+            | Self::Collected { .. }
+            | Self::Started { .. }
+            | Self::Left { .. }
+            | Self::Matched { .. }
+            | Self::Device(_)
+            | Self::End { .. }
+            | Self::Unknown => Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -171,6 +196,7 @@ pub struct DeviceFacts {
 /// A user's own test line.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TestLine {
+    /// With a mark in the place of each secret.
     pub words: Vec<String>,
     /// Whether it took a configured lane's limits, rules and devices.
     pub uses_lane: bool,
@@ -231,6 +257,15 @@ pub struct Finished {
 }
 
 impl Finished {
+    /// What may quote a process's output or its command line, and so a secret.
+    pub fn free_texts(&mut self) -> Vec<&mut String> {
+        let mut texts = vec![&mut self.message, &mut self.detail];
+        for (name, value) in &mut self.properties {
+            texts.extend([name, value]);
+        }
+        texts
+    }
+
     /// A result of the bare unit that no worker produced.
     pub fn of_unit(unit: &str, outcome: Outcome, message: &str) -> Self {
         Self {
@@ -253,6 +288,43 @@ impl Finished {
 
     pub fn id(&self) -> String {
         test_id(&self.unit, self.name.as_deref())
+    }
+}
+
+/// What a diagnostic run has shown of a test's crash. It changes no outcome.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Diagnosis {
+    pub unit: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Otherwise all that follows is empty.
+    pub came_again: bool,
+    /// The few lines that tell most.
+    pub brief: String,
+    pub detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    pub stack: Vec<StackFrame>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: Option<StackFrame>,
+}
+
+impl Diagnosis {
+    pub fn id(&self) -> String {
+        test_id(&self.unit, self.name.as_deref())
+    }
+
+    pub fn summary(&self) -> &'static str {
+        if self.came_again {
+            "the crash came again in a diagnostic run"
+        } else {
+            "no native stack: the crash did not come again in a diagnostic run, alone and traced"
+        }
+    }
+
+    pub fn log_entry(&self) -> String {
+        format!("=== {}: {}\n{}\n\n", self.id(), self.summary(), self.detail)
     }
 }
 
@@ -328,8 +400,6 @@ pub enum NoteKind {
     /// Shards passed different arguments to the framework.
     Arguments,
     Audit,
-    /// Shards' commits could not be compared.
-    Commit,
     Device,
     Doctests,
     /// The user's settings leave a unit out.
@@ -341,8 +411,6 @@ pub enum NoteKind {
     MinTests,
     /// An option has no effect.
     Option,
-    /// Shards come from different releases.
-    Releases,
     /// Shards were repeated a different number of times.
     Repeat,
     /// A checker has found something in a test that did not fail.
@@ -355,7 +423,7 @@ pub enum NoteKind {
     Unreadable,
     /// A pattern or a rule matches nothing.
     Unused,
-    /// A kind that a later release added.
+    /// A kind that only another release gives.
     #[serde(untagged)]
     Other(String),
 }

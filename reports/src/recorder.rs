@@ -15,6 +15,7 @@ use same_file::Handle;
 use crate::folder::Folder;
 use crate::logs::Logs;
 use crate::record::{Record, Start};
+use crate::text::Secrets;
 use crate::{Run, journal};
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -30,6 +31,7 @@ pub struct Recorder {
     path: PathBuf,
     journal: Arc<Mutex<Journal>>,
     logs: Logs,
+    secrets: Secrets,
     /// The unit that each slot is on.
     units: HashMap<usize, String>,
     stop: mpsc::Sender<()>,
@@ -58,12 +60,14 @@ struct Reports {
 
 impl Recorder {
     /// When this returns, the reports in `folder` say that nothing has run.
-    pub fn start(folder: Folder, start: Start) -> Result<Self> {
+    pub fn start(folder: Folder, start: Start, secrets: Secrets) -> Result<Self> {
         let path = folder.path().to_owned();
         let stand_in = (start.units.len() > MOST_UNITS_NAMED_FIRST).then(|| Start {
             unplanned: true,
             ..Start::now(&start.lane, start.shard, start.shards)
         });
+        let mut logs = Logs::default();
+        logs.reserve_names(&path, &start);
         let start = Record::Start(Box::new(start));
         folder.replace(journal::FILE, |out| Ok(journal::append(out, &start)?))?;
         let mut journal = Journal {
@@ -71,19 +75,19 @@ impl Recorder {
             torn: false,
             unfolded: Vec::new(),
         };
+        let is_over = Arc::new(AtomicBool::new(false));
         let mut run = Run::default();
         if let Some(stand_in) = stand_in {
             let mut unplanned = Run::default();
             unplanned.apply(Record::Start(Box::new(stand_in)));
-            folder.write_results(&unplanned)?;
+            folder.refresh_results(&unplanned, &is_over)?;
             journal.unfolded.push(start);
         } else {
             run.apply(start);
-            folder.write_results(&run)?;
+            folder.refresh_results(&run, &is_over)?;
         }
         let journal = Arc::new(Mutex::new(journal));
 
-        let is_over = Arc::new(AtomicBool::new(false));
         let (stop, stopped) = mpsc::channel();
         let (failed, failures) = mpsc::channel();
         let reports = Reports {
@@ -98,7 +102,8 @@ impl Recorder {
         Ok(Self {
             path,
             journal,
-            logs: Logs::default(),
+            logs,
+            secrets,
             units: HashMap::new(),
             stop,
             is_over,
@@ -108,7 +113,10 @@ impl Recorder {
     }
 
     /// An error means that results can no longer be kept, so the run must stop.
-    pub fn record(&mut self, record: Record) -> Result<()> {
+    pub fn record(&mut self, mut record: Record) -> Result<()> {
+        for text in record.free_texts() {
+            self.secrets.mask_in_place(text);
+        }
         let mut finished_unit = None;
         match &record {
             Record::Began { slot, unit, .. } => {
@@ -128,7 +136,8 @@ impl Recorder {
 
     /// Adds to a unit's log.
     pub fn log(&mut self, unit: &str, entry: &str, red: bool) -> Result<()> {
-        self.logs.add(&self.path, unit, entry, red)
+        self.logs
+            .add(&self.path, unit, &self.secrets.mask(entry), red)
     }
 
     /// Writes every report for the last time. The run is returned even if that fails.
@@ -142,6 +151,7 @@ impl Recorder {
         reports.fold();
         let written = reports.write(Folder::write_reports);
         let logged = self.logs.flush_all(&self.path);
+        self.logs.remove_unused(&self.path);
         Ok((reports.run, written.and(logged)))
     }
 }
@@ -172,7 +182,7 @@ impl Reports {
             if (stale && Instant::now() >= due) || self.journal_was_removed() {
                 let began = Instant::now();
                 let is_over = self.is_over.clone();
-                let written = self.write(|folder, run| folder.write_results_until(run, &is_over));
+                let written = self.write(|folder, run| folder.refresh_results(run, &is_over));
                 if is_over.load(Ordering::Relaxed) {
                     break;
                 }

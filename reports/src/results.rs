@@ -55,24 +55,45 @@ pub struct Results {
     /// Absent in files from before it was added.
     complete: Option<bool>,
     #[serde(default)]
-    shards: Vec<serde_json::Value>,
+    pub shards: Vec<ShardResult>,
     pub tests: Vec<TestResult<'static>>,
+}
+
+/// What is read of one entry of `shards`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ShardResult {
+    shard: String,
+    fingerprint: String,
+    pub unplanned: bool,
+    pub commit: Option<String>,
+    /// Absent for a shard that left no report, and in files from before it was added.
+    pub command: Option<Command>,
+}
+
+/// What a shard was asked to run, with a mark in the place of each secret.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Command {
+    /// What `run` was given.
+    pub line: Option<Vec<String>>,
+    /// What `ci` has passed on to the framework.
+    pub arguments: Vec<String>,
 }
 
 impl Results {
     /// Whether these are the results of one shard among several.
     pub fn is_one_shard(&self) -> bool {
-        matches!(&self.shards[..], [only] if only["shard"] != "1/1")
+        matches!(&self.shards[..], [only] if only.shard != "1/1")
     }
 
     /// Whether these are the results of the shard `K/N` in the plan with that `fingerprint`.
     pub fn is_of_shard(&self, label: &str, fingerprint: &str) -> bool {
-        matches!(&self.shards[..], [only] if only["shard"] == label && only["fingerprint"] == fingerprint)
+        matches!(&self.shards[..], [only] if only.shard == label && only.fingerprint == fingerprint)
     }
 
     /// Whether nobody knows which units some shard had.
     pub fn has_unplanned_shard(&self) -> bool {
-        self.shards.iter().any(|shard| shard["unplanned"] == true)
+        self.shards.iter().any(|shard| shard.unplanned)
     }
 
     /// Whether the run would have been green if nothing were red.
@@ -119,6 +140,10 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
             "commit": identity.and_then(Identity::commit),
             "machine": identity.map(|identity| &identity.machine),
             "selection": identity.map(|identity| &identity.selection),
+            "command": identity.map(|_| Command {
+                line: shard.start.line.as_ref().map(|line| line.words.clone()),
+                arguments: shard.start.arguments.clone(),
+            }),
             "devices": shard.devices,
             "fingerprint": shard.start.fingerprint,
             "seconds": shard.seconds,

@@ -136,6 +136,10 @@ impl Run {
                 self.advance(at);
             }
             Record::Finished(finished) => self.finish(finished),
+            Record::Diagnosed(mut diagnosis) => {
+                let name = diagnosis.name.take().map(Name::from);
+                self.unit(&diagnosis.unit).test(name).diagnose(diagnosis);
+            }
             Record::Withdrawn {
                 unit,
                 name,

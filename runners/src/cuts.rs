@@ -29,6 +29,7 @@ pub(crate) fn events_however_it_is_cut(
 ) -> Vec<Event> {
     let scratch = tempfile::tempdir().unwrap();
     let setting = WorkerSetting {
+        secrets: Default::default(),
         slot: 0,
         slots: 1,
         scratch: Utf8PathBuf::try_from(scratch.path().to_owned()).unwrap(),

@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 use shardwatch_reports::record::Phase;
+use shardwatch_reports::text::Secrets;
 use shardwatch_watchdog::{Capture, ProcessId, Spec, Termination, TreeEvent};
 
 use crate::faulthandler::Dump;
@@ -218,9 +219,6 @@ pub enum Event {
         termination: Termination,
         output: String,
     },
-    /// Tracing has changed what the process does, in this way. So what it has not finished is to
-    /// run untraced.
-    Disturbed(String),
     /// The process broke the protocol, in this way.
     Garbled(String),
 }
@@ -351,6 +349,7 @@ pub struct WorkerSetting {
     pub own_env: Vec<(String, String)>,
     /// What must be noticed in a test's output even if it is too long to keep.
     pub watched: Rc<[regex::bytes::Regex]>,
+    pub secrets: Secrets,
 }
 
 impl WorkerSetting {

@@ -19,6 +19,8 @@ pub struct Suite {
     /// Empty for the framework's default.
     pub command: Vec<String>,
     pub env: Vec<(String, String)>,
+    /// The variables that are secret whatever they are called.
+    pub mask: Vec<String>,
     pub include: Vec<String>,
     pub exclude: Vec<String>,
     /// With these, the units are seeds and not files.
@@ -32,6 +34,8 @@ pub struct Suite {
     pub markers: Vec<String>,
     /// The line that the suite was read from, if it was not configured.
     pub line: Option<Line>,
+    /// In a bisection over commits: the user's checkout, whose code the tests must not load.
+    pub forbidden_checkout: Option<Utf8PathBuf>,
 }
 
 /// How much a process collects at once.

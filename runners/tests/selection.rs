@@ -6,6 +6,8 @@ use shardwatch_runners::{Collect, FRAMEWORKS, Isolation, Suite};
 
 fn selection(runner: &str, line: &str) -> Vec<String> {
     let suite = Suite {
+        mask: Vec::new(),
+        forbidden_checkout: None,
         origin: String::new(),
         root: "/".into(),
         command: Vec::new(),

@@ -3,6 +3,7 @@
 //! This crate is internal to shardwatch and has no stable interface.
 
 mod powershell;
+mod secrets;
 mod shell;
 
 use std::borrow::Cow;
@@ -10,6 +11,7 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 
+pub use secrets::{MaskRequests, MaskedStream, Secrets};
 pub use shell::{posix_words, shell_command, shell_command_with, shell_words};
 
 /// Output as a person would see it: colours removed, and other control characters spelled out.

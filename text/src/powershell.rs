@@ -1,5 +1,7 @@
 //! Quotes words for PowerShell.
 
+use crate::secrets::marks::{Piece, pieces};
+
 /// PowerShell takes each of these for an apostrophe.
 const APOSTROPHES: [char; 5] = ['\'', '‘', '’', '‚', '‛'];
 
@@ -44,16 +46,14 @@ fn is_plain(word: &str) -> bool {
 
 fn quote(word: &str) -> String {
     let mut quoted = String::new();
-    if word.contains(char::is_control) {
+    let pieces = pieces(word);
+    if word.contains(char::is_control) || !matches!(pieces[..], [Piece::Text(_)]) {
         // The only quoting that keeps a control character off the terminal and the line in one
-        // piece.
-        for character in word.chars() {
-            if character.is_alphanumeric() {
-                quoted.push(character);
-                continue;
-            }
-            for unit in character.encode_utf16(&mut [0; 2]) {
-                quoted += &format!("$([char]{unit})");
+        // piece, and that can name a secret variable.
+        for piece in pieces {
+            match piece {
+                Piece::Text(text) => quoted.extend(text.chars().map(between_double_quotes)),
+                Piece::Variable(name) => quoted += &format!("${{env:{name}}}"),
             }
         }
         return format!("\"{quoted}\"");
@@ -65,6 +65,15 @@ fn quote(word: &str) -> String {
         }
     }
     format!("'{quoted}'")
+}
+
+fn between_double_quotes(character: char) -> String {
+    if character.is_alphanumeric() || " /.:_-+=".contains(character) {
+        return character.into();
+    }
+    let mut buffer = [0; 2];
+    let units = character.encode_utf16(&mut buffer).iter();
+    units.map(|unit| format!("$([char]{unit})")).collect()
 }
 
 #[cfg(test)]
@@ -80,6 +89,7 @@ mod tests {
             ("a,b", "'a,b'"),
             ("@list", "'@list'"),
             ("", "''"),
+            ("KEY=***$KEY***", "\"KEY=${env:KEY}\""),
             ("t[$(rm x); `y`]", "'t[$(rm x); `y`]'"),
             ("it's ‘so’", "'it''s ‘‘so’’'"),
             ("a\n$b", "\"a$([char]10)$([char]36)b\""),

@@ -2,6 +2,7 @@
 //! elsewhere one like `sh`.
 
 use crate::powershell;
+use crate::secrets::marks::{Piece, pieces};
 
 /// A part of a line, in which each word stays one word, whatever it holds.
 pub fn shell_words(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
@@ -44,7 +45,16 @@ pub fn posix_words(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
         .join(" ")
 }
 
+/// The mark of a secret variable becomes that variable.
 fn quote(word: &str) -> String {
+    let quote_piece = |piece| match piece {
+        Piece::Text(text) => quote_text(text),
+        Piece::Variable(name) => format!("\"${name}\""),
+    };
+    pieces(word).into_iter().map(quote_piece).collect()
+}
+
+fn quote_text(word: &str) -> String {
     if !word.is_empty()
         && word
             .chars()

@@ -159,11 +159,6 @@ impl Module {
         let linked = object::File::parse(&*bytes).ok()?;
         (linked.build_id() == file.build_id()).then_some(path)
     }
-
-    pub(crate) fn has_text(&self, text: &str) -> bool {
-        self.file()
-            .is_some_and(|file| section_has(&file, ".rodata", text))
-    }
 }
 
 /// What a program's file says about how it would take to being traced.

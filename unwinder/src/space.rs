@@ -114,12 +114,6 @@ impl<'a> AddressSpace<'a> {
         }
     }
 
-    /// Whether the module at `address` has `text` among its constants.
-    pub fn has_text_near(&self, address: u64, text: &str) -> bool {
-        self.place_of(address)
-            .is_some_and(|place| place.module.has_text(text))
-    }
-
     /// What C's standard output has been given, and has not written yet.
     pub fn unflushed_output(&self) -> Option<Vec<u8>> {
         let mappings = self.mappings.iter().map(|(mapping, _)| mapping);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
 use camino::Utf8Path;
+use shardwatch_text::{MaskRequests, Secrets};
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 
@@ -23,15 +24,18 @@ pub struct Host {
     keepers: Keepers,
     /// Set by the first INT, TERM or HUP, or by what Windows has in their place.
     pub cancelled: Stop,
+    /// It learns those that each process is given or asks to have masked.
+    pub secrets: Secrets,
     /// When the invocation began.
     pub began: Instant,
     first_signal: OnceCell<(Signal, Instant)>,
+    withheld: RefCell<Vec<String>>,
     signals: RefCell<Signals>,
     runtime: Runtime,
 }
 
 impl Host {
-    pub fn new() -> Result<Self> {
+    pub fn new(secrets: Secrets) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();
@@ -43,8 +47,10 @@ impl Host {
         Ok(Self {
             keepers,
             cancelled: Stop::default(),
+            secrets,
             began: Instant::now(),
             first_signal: OnceCell::new(),
+            withheld: RefCell::default(),
             signals: RefCell::new(signals),
             runtime,
         })
@@ -57,7 +63,28 @@ impl Host {
 
     /// Starts a command, with all that it goes on to start, under a keeper.
     pub fn spawn(&self, spec: &Spec) -> Result<Tree<'_>> {
-        Tree::spawn(&self.keepers, spec)
+        for (name, value) in &spec.env {
+            self.secrets.learn_variable(name, value);
+        }
+        self.secrets.learn_words(&spec.words);
+        let mut spec = spec.clone();
+        spec.unset.extend_from_slice(&self.withheld.borrow());
+        Tree::spawn(
+            &self.keepers,
+            &spec,
+            MaskRequests::new(self.secrets.clone()),
+        )
+    }
+
+    /// No process sees these variables from now on.
+    pub fn withhold_variables(&self, names: &[&str]) {
+        let names = names.iter().map(ToString::to_string);
+        self.withheld.borrow_mut().extend(names);
+    }
+
+    /// No process leaves a core file from now on.
+    pub fn forbid_core_files(&self) {
+        self.keepers.forbid_core_files();
     }
 
     /// Fails if no process can be watched here.

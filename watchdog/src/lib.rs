@@ -38,4 +38,4 @@ pub use sys::{
     is_lack_of_room, kill, own_program, play_role, shell_line, signal_and_wake, with_descendants,
 };
 pub use termination::{Signal, Termination};
-pub use tree_event::{Tracing, TreeEvent};
+pub use tree_event::TreeEvent;

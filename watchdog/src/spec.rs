@@ -25,7 +25,9 @@ pub struct Spec {
     pub channel: Channel,
     /// How long the stacks of a crash may take. With `None`, none are taken.
     pub crash_stacks: Option<Duration>,
-    /// Only Linux makes it. Without one, the command is traced for those stacks.
+    /// Whether it may be traced for those stacks, which can change what it does.
+    pub may_be_traced: bool,
+    /// Only Linux makes it. With one, those stacks need no tracing.
     pub crash_pipe: Option<CrashPipe>,
 }
 
@@ -69,8 +71,22 @@ impl Spec {
             unset: Vec::new(),
             channel: Channel::None,
             crash_stacks: None,
+            may_be_traced: false,
             crash_pipe: None,
         }
+    }
+
+    /// Whether only tracing would give the stacks of a crash. macOS has the system's crash reports.
+    pub(crate) fn needs_tracing(&self) -> bool {
+        let has_crash_pipe = cfg!(target_os = "linux") && self.crash_pipe.is_some();
+        self.crash_stacks.is_some() && !has_crash_pipe && !cfg!(target_os = "macos")
+    }
+
+    /// How long the stacks of a crash may take, if the command is traced for them.
+    #[cfg(not(target_os = "macos"))]
+    pub(crate) fn tracing_limit(&self) -> Option<Duration> {
+        self.crash_stacks
+            .filter(|_| self.may_be_traced && self.needs_tracing())
     }
 
     pub fn args(mut self, words: impl IntoIterator<Item = impl Into<String>>) -> Self {

@@ -42,6 +42,4 @@ pub struct Fault {
     pub is_stack_overflow: bool,
     /// A handler of the process's own has seen the signal first, so its frames may be on top.
     pub was_handled: bool,
-    /// It is a breakpoint, in code that looks for a debugger and has taken us for one.
-    pub is_meant_for_a_debugger: bool,
 }

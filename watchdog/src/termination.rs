@@ -97,6 +97,17 @@ impl Termination {
         }
     }
 
+    /// Whether the process's own code has caused its death, so that its stack would explain it.
+    pub fn is_a_fault(&self) -> bool {
+        const FAULTS: [&str; 7] = [
+            "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGSYS", "SIGTRAP",
+        ];
+        self.signal().is_some_and(|signal| {
+            let is_an_exception = nt_status::name(signal.number.cast_unsigned()).is_some();
+            is_an_exception || FAULTS.contains(&signal.name.as_str())
+        })
+    }
+
     /// The status, if the process chose it.
     pub fn code(&self) -> Option<i32> {
         match self {

@@ -34,7 +34,8 @@ impl Context<'_> {
     pub(crate) fn lane_or_defaults(&self, name: Option<&str>) -> Result<Lane> {
         match name {
             Some(_) => self.lane(name),
-            None => only_lane(self.utf8_folder()?),
+            None => only_lane(self.utf8_folder()?)
+                .inspect(|lane| lane.tell_of_secrets(&self.host.secrets)),
         }
     }
 

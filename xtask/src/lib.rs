@@ -23,6 +23,7 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context as _, Result};
 use clap::Parser;
+use shardwatch_reports::text::Secrets;
 use shardwatch_shards::probe;
 use shardwatch_watchdog::{Host, Interrupted, Role, Signal, play_role};
 
@@ -83,7 +84,7 @@ fn start(args: &[OsString]) -> ExitCode {
     if cfg!(windows) {
         wildcards::expand_in(&mut command);
     }
-    let console = match Console::start() {
+    let console = match Console::start(Secrets::of_environment()) {
         Ok(console) => console,
         Err(error) => {
             let _ = writeln!(std::io::stderr(), "error: {error:#}");
@@ -113,7 +114,7 @@ fn run(
     program: String,
     signal: &mut Option<Signal>,
 ) -> Result<Status> {
-    let host = Host::new()?;
+    let host = Host::new(console.secrets.clone())?;
     let folder = std::env::current_dir().context("cannot find the current folder")?;
     // A cancelled bisection still has an answer, which is its best set so far.
     let is_bisect = matches!(command, cli::Command::Bisect(_));

@@ -14,7 +14,8 @@ use self::shards::Shards;
 use crate::opening::Opening;
 use crate::other_shards::OtherShards;
 use crate::record::{Record, Start};
-use crate::{Run, journal, log_names, logs, timings, versioned};
+use crate::text::Secrets;
+use crate::{Run, journal, log_names, logs, ownership, timings, versioned};
 
 /// Merges the report folders at or below `inputs` into `out`.
 pub fn merge(inputs: &[PathBuf], out: &Path) -> Result<Run> {
@@ -77,7 +78,7 @@ fn open(out: &Path) -> Result<Opening> {
         ..Start::now(lane, 1, 1)
     };
     if earlier.is_ok_and(|start| start.merged) {
-        Opening::begin(out, start)
+        Opening::begin(out, start, Secrets::default())
     } else {
         Ok(Opening::later(out, start))
     }
@@ -180,6 +181,7 @@ fn copy_logs(run: &Run, shards: &Shards, out: &Path) -> Result<()> {
             let source = folder.join(&log);
             if source.is_file() {
                 let target = out.join(&log);
+                ownership::check(&target)?;
                 add_to_copy(&source, &target, begun.insert(&log)).with_context(|| {
                     format!("cannot copy {} to {}", source.display(), target.display())
                 })?;

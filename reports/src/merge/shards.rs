@@ -66,7 +66,7 @@ impl Shards {
                     ..identity.clone()
                 };
                 for (known, known_path) in &identities {
-                    check_same_tests((known, known_path), (&identity, path), &mut notes)?;
+                    check_same_tests((known, known_path), (&identity, path))?;
                 }
                 if identities.iter().all(|(known, _)| *known != identity) {
                     identities.push((identity, path));
@@ -117,13 +117,11 @@ fn check_same_plan(
         describe_plan(first),
         describe_plan(second),
     );
-    if first.identity.is_some() != second.identity.is_some() {
-        add_once(
-            notes,
-            NoteKind::Releases,
-            format!("{both} come from different releases, so their commits were not compared"),
-        );
-    }
+    ensure!(
+        first.identity.is_some() == second.identity.is_some(),
+        "{both} come from different releases, so their commits cannot be compared; \
+         run every shard with the same release"
+    );
     if first.repeat != second.repeat {
         add_once(
             notes,
@@ -146,11 +144,7 @@ fn check_same_plan(
     Ok(())
 }
 
-fn check_same_tests(
-    first: (&Identity, &Path),
-    second: (&Identity, &Path),
-    notes: &mut Vec<Note>,
-) -> Result<()> {
+fn check_same_tests(first: (&Identity, &Path), second: (&Identity, &Path)) -> Result<()> {
     let both = format!("{} and {}", first.1.display(), second.1.display());
     let first = first.0;
     let second = second.0;
@@ -162,11 +156,10 @@ fn check_same_tests(
             )
         }
         Commits::Unknown => {
-            add_once(
-                notes,
-                NoteKind::Commit,
-                format!("only one of {both} knows its commit, so the two were not compared"),
-            );
+            bail!(
+                "only one of {both} knows its commit, so they may come from different ones; \
+                 give every shard git, or the commit in GIT_COMMIT"
+            )
         }
     }
     ensure!(

@@ -22,6 +22,8 @@ pub struct Findings {
     pub main: Option<ProcessId>,
     /// Why a crash has no native stack.
     pub untraced: Option<String>,
+    /// A crash would have had a native stack if it had been traced.
+    pub needs_tracing: bool,
 }
 
 impl Findings {

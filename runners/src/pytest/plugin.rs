@@ -31,6 +31,7 @@ const MODULES: &[(&str, &str)] = modules!(
     "__init__",
     "captured",
     "channel",
+    "checkout",
     "collection",
     "conftests",
     "controller",

@@ -20,7 +20,8 @@ use crate::batch;
 use crate::ids::{Subject, TestName, UnitId};
 use crate::report::{Report, Status};
 use crate::session::{
-    Absence, Action, Event, Need, Needs, Outlook, Position, Request, Session, Step, WorkerSetting,
+    Absence, Action, Event, Need, Needs, Outlook, Position, Request, Session, Step, Traits,
+    WorkerSetting,
 };
 use crate::suite::{Isolation, Suite};
 
@@ -231,6 +232,7 @@ impl<'a> PytestSession<'a> {
                 module,
                 traits,
             } => {
+                self.mark_secrets(tests, traits);
                 self.tell_of_listing(tests, module.as_deref(), traits.is_indivisible);
                 let planned = self.known.as_deref().unwrap_or(tests);
                 let mut collection = Collection::new(planned, tests);
@@ -263,6 +265,19 @@ impl<'a> PytestSession<'a> {
             _ => {}
         }
         events.push(event);
+    }
+
+    /// A test's parameter may come from a secret variable. Tests are run by their position, so
+    /// nothing else needs their true ids.
+    fn mark_secrets(&self, tests: &mut [TestName], traits: &mut Traits) {
+        let mark = |name: &TestName| self.setting.secrets.mark_parameters(name).as_str().into();
+        for name in tests {
+            *name = mark(name);
+        }
+        traits.of_tests = std::mem::take(&mut traits.of_tests)
+            .into_iter()
+            .map(|(name, traits)| (mark(&name), traits))
+            .collect();
     }
 
     /// Those of the listing that is the plan. If this one is, its `values` are kept for later ones.

@@ -181,6 +181,7 @@ impl Starter {
             "named": self.named,
             "is_line": suite.line.is_some(),
             "scope": self.scope,
+            "forbidden_checkout": suite.forbidden_checkout,
             "units_file": units_file,
         });
         let mut spec = plugin::add_to(spec, &setting.scratch)?

@@ -3,14 +3,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::{Result, bail};
-use shardwatch_reports::folder::Folder;
 use shardwatch_reports::record::test_id;
 use shardwatch_reports::{Outcome, text};
 use shardwatch_watchdog::Host;
 
 use super::options::{Options, Progress};
 use super::recorded::{self, Recorded, Wanted};
-use super::report::{self, Answer, AnswerKind, noun};
+use super::report::{self, Answer, AnswerFile, AnswerKind, noun};
 use super::search::{self, Conclusion, Question};
 use super::start;
 use super::timeline::{Relation, has_place, is_failure};
@@ -83,12 +82,20 @@ pub fn run(
             ..Pick::whole(unit.clone())
         })
         .collect();
-    let trials = Trials::new(host, lane, options, &picks, &arguments, show)?;
+    let trials = Trials::new(
+        host,
+        lane,
+        options,
+        &picks,
+        &host.secrets.restore(&arguments),
+        show,
+    )?;
     let mut bisection = Bisection {
         lane,
         options,
         arguments,
-        folder: Folder::claim(&options.out)?,
+        secrets: &host.secrets,
+        folder: AnswerFile::claim(&options.out, &host.secrets)?,
         trials,
         error: None,
         sought: None,
@@ -109,8 +116,10 @@ struct Bisection<'a> {
     lane: &'a Lane,
     options: &'a Options,
     /// For the test framework, as in the run that is replayed.
+    /// With a mark in the place of each secret.
     arguments: Vec<String>,
-    folder: Folder,
+    secrets: &'a text::Secrets,
+    folder: AnswerFile,
     trials: Trials<'a>,
     sought: Option<Occurrence>,
     /// What halted the search, if it was trouble of ours.
@@ -411,7 +420,12 @@ impl Bisection<'_> {
         let lane = self.lane;
         let options = self.options;
         if let TrialRunner::Command(command) = &self.trials.runner {
-            return text::shell_command_with(&lane.suite.env, command.words(files));
+            let mut variables = lane.suite.env.clone();
+            for (_, value) in &mut variables {
+                *value = self.secrets.mark_variables(value);
+            }
+            let words = self.secrets.mark_words(&command.words(files));
+            return text::shell_command_with(&variables, words);
         }
         let flags = ["--jobs".into(), jobs.to_string()].into_iter();
         let units = flags.chain(
@@ -427,7 +441,7 @@ impl Bisection<'_> {
         report.ending = self
             .sought
             .as_ref()
-            .map(|sought| report::Ending::of(&sought.ending, &sought.brief));
+            .map(|sought| report::Ending::of(&sought.ending, &sought.brief, self.secrets));
         report.save(&self.folder)?;
         Ok(report)
     }

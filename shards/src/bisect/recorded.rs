@@ -91,7 +91,8 @@ fn in_one_run(folder: &Path, wanted: &Wanted) -> Result<Recorded> {
         let ending = timeline.longest_running().filter(will_do)?;
         Some(occurrence(&ending, timeline))
     };
-    for record in journal::Reader::open(folder)? {
+    let mut records = journal::Reader::open(folder)?;
+    while let Some(record) = records.next() {
         let record = record?;
         match &record {
             Record::Start(start) => {
@@ -106,7 +107,13 @@ fn in_one_run(folder: &Path, wanted: &Wanted) -> Result<Recorded> {
                 recorded.arguments = start.arguments.clone();
             }
             Record::Finished(ending) if is_ending(ending) && will_do(ending) => {
-                recorded.occurrence = Some(occurrence(ending, &timeline));
+                let mut found = occurrence(ending, &timeline);
+                for later in records.map_while(Result::ok) {
+                    if let Record::Diagnosed(diagnosis) = later {
+                        found.take_diagnosis(diagnosis);
+                    }
+                }
+                recorded.occurrence = Some(found);
                 return Ok(recorded);
             }
             Record::Finished(ending) if is_ending(ending) && wanted.covers(ending) => {

@@ -1,13 +1,18 @@
 //! What a bisection concluded, as `bisect.json` holds it.
 
+use std::path::Path;
+
 use anyhow::Result;
 use serde::Serialize;
 use shardwatch_reports::folder::Folder;
 use shardwatch_reports::record::{FORMAT, Finished};
-use shardwatch_reports::{Outcome, text};
+use shardwatch_reports::text::{self, Secrets};
+use shardwatch_reports::{Outcome, ownership};
 use shardwatch_watchdog::parse_signal;
 
 use crate::selection::{Pick, Tests};
+
+const FILE: &str = "bisect.json";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -51,12 +56,12 @@ pub struct Ending {
 }
 
 impl Ending {
-    pub(super) fn of(result: &Finished, brief: &str) -> Self {
+    pub(super) fn of(result: &Finished, brief: &str, secrets: &Secrets) -> Self {
         Self {
             outcome: result.outcome,
             id: result.id(),
             message: result.message.clone(),
-            stack: brief.into(),
+            stack: secrets.mask(brief).into(),
             detail: result.detail.clone(),
         }
     }
@@ -81,9 +86,29 @@ impl Answer {
         }
     }
 
-    pub(super) fn save(&self, folder: &Folder) -> Result<()> {
-        folder.replace("bisect.json", |out| {
-            Ok(writeln!(out, "{}", serde_json::to_string_pretty(self)?)?)
+    pub(super) fn save(&self, file: &AnswerFile) -> Result<()> {
+        let masked = Self {
+            reason: file.secrets.mask(&self.reason).into(),
+            ..self.clone()
+        };
+        let json = serde_json::to_string_pretty(&masked)?;
+        file.folder
+            .replace(FILE, |out| Ok(writeln!(out, "{json}")?))
+    }
+}
+
+/// Where the answer goes.
+pub(super) struct AnswerFile {
+    folder: Folder,
+    secrets: Secrets,
+}
+
+impl AnswerFile {
+    pub(super) fn claim(folder: &Path, secrets: &Secrets) -> Result<Self> {
+        ownership::check(&folder.join(FILE))?;
+        Ok(Self {
+            folder: Folder::claim(folder)?,
+            secrets: secrets.clone(),
         })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use shardwatch_reports::Outcome;
-use shardwatch_reports::record::{Finished, Record, is_session, session_unit};
+use shardwatch_reports::record::{Diagnosis, Finished, Record, is_session, session_unit};
 use shardwatch_runners::{Scope, TestName};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Host, Reason, Stop, run_once, shell_line};
@@ -17,7 +17,7 @@ use super::timeline::{Timeline, has_place, is_ending, is_failure};
 use crate::ci::{self, Ready, Work};
 use crate::config::Lane;
 use crate::discovery;
-use crate::execute::{LaneRun, Update, run_lane};
+use crate::execute::{Crashes, LaneRun, Update, run_lane};
 use crate::schedule::Placement;
 use crate::selection::Pick;
 
@@ -35,7 +35,18 @@ pub(super) struct Occurrence {
     pub timeline: Timeline,
 }
 
+impl Occurrence {
+    /// Takes the stack from a diagnostic run, if that has seen this crash again.
+    pub(super) fn take_diagnosis(&mut self, diagnosis: Diagnosis) {
+        if diagnosis.came_again && diagnosis.id() == self.ending.id() {
+            self.brief = diagnosis.brief;
+        }
+    }
+}
+
 pub(super) struct Trials<'a> {
+    /// For the test framework.
+    arguments: Vec<String>,
     host: &'a Host,
     /// For the first run, and with no evidence taken for the others.
     lanes: [Lane; 2],
@@ -86,6 +97,7 @@ impl<'a> Trials<'a> {
         let mut later = first.clone();
         later.timeouts.evidence = Duration::ZERO;
         Ok(Self {
+            arguments: arguments.to_vec(),
             host,
             lanes: [first, later],
             options,
@@ -173,6 +185,11 @@ impl<'a> Trials<'a> {
         let mut settled = false;
         let mut observer = |update: Update<'_>| {
             match update {
+                Update::Record(Record::Diagnosed(diagnosis)) => {
+                    if let Some(occurrence) = &mut occurrence {
+                        Occurrence::take_diagnosis(occurrence, diagnosis);
+                    }
+                }
                 _ if settled => {}
                 Update::Record(record) => timeline.apply(&record),
                 Update::Finished { finished, .. } if is_session(&finished.unit) => {}
@@ -244,7 +261,13 @@ impl<'a> Trials<'a> {
                         deadline: deadline.clone(),
                         session_unit: &session_unit(1, 1),
                     };
-                    run_lane(&run, picks, placements, &mut observer).await
+                    let mut crashes = Crashes::default();
+                    let mut note_crashes = |update: Update<'_>| {
+                        crashes.note(&update);
+                        observer(update)
+                    };
+                    run_lane(&run, picks, placements, &mut note_crashes).await?;
+                    crashes.diagnose(&run, &self.arguments, &mut observer).await
                 }
             }
         };

@@ -11,9 +11,9 @@ use shardwatch_reports::{Name, journal, results};
 use shardwatch_runners::{Scope, UnitId};
 use shardwatch_watchdog::Host;
 
-use super::identity;
 use super::options::Options;
 use super::rerun::Rerun;
+use super::{identity, own_shards};
 use crate::config::Lane;
 use crate::plan;
 use crate::selection::{self, Pick, Tests};
@@ -40,6 +40,7 @@ impl Choice {
         units: &[UnitId],
         given_timings: Option<Timings>,
     ) -> Result<Option<Self>> {
+        own_shards::check(lane, options)?;
         let mut notes = Vec::new();
         let given_timings = given_timings.unwrap_or_default();
         let mut plan = super::plan_of(lane, units, options.shard.count, &given_timings);
@@ -55,7 +56,7 @@ impl Choice {
         let mut reruns_own_part = false;
         let mut picks = match options.selection.is_empty() {
             true => units.iter().cloned().map(Pick::whole).collect(),
-            false => selection::typed(lane, units, &options.folder, &options.selection)?,
+            false => selection::typed(lane, units, &options.folder, &typed(host, lane, options))?,
         };
         if let Some(folder) = &options.rerun {
             let path = opening.follow(folder);
@@ -71,6 +72,7 @@ impl Choice {
                 results,
                 plan: &plan,
             };
+            rerun.check_identity(host, &identity::of_run(host, lane, &[], &[])?)?;
             let Some(unfinished) = rerun.narrow(picks, units, &is_own, &mut notes)? else {
                 return Ok(None);
             };
@@ -128,7 +130,7 @@ impl Choice {
             units: picks.iter().map(|pick| Name::from(&pick.unit)).collect(),
             repeat: options.repeat,
             partial: !options.selection.is_empty() || options.rerun.is_some(),
-            arguments: options.arguments.clone(),
+            arguments: host.secrets.mark_words(&options.arguments),
             line: lane.line.clone(),
             rules: lane.rules.names(),
             identity: Some(identity),
@@ -142,6 +144,7 @@ impl Choice {
             narrowed: narrowed.map(|pick| Name::from(&pick.unit)).collect(),
             ..Start::now(&lane.name, options.shard.number, options.shard.count)
         };
+        opening.check_logs(&start.units)?;
         let other_units = units.iter().filter(|unit| !is_own.contains(&***unit));
         let other_shards = (options.shard.count > 1).then(|| OtherShards {
             divides_units: plan.divides_units(),
@@ -166,6 +169,15 @@ impl Choice {
             notes,
         }))
     }
+}
+
+/// The typed units and tests, with the marks for secrets that a warm worker's listing has.
+fn typed(host: &Host, lane: &Lane, options: &Options) -> Vec<String> {
+    if !lane.framework.has_warm_workers() {
+        return options.selection.clone();
+    }
+    let mark = |word: &String| host.secrets.mark_parameters(word);
+    options.selection.iter().map(mark).collect()
 }
 
 /// Whether the command line has a filter such as `-k` that the previous run in the folder did not

@@ -48,7 +48,7 @@ pub(super) fn of_run(
         )?,
         // Buildkite says `HEAD` for a build that was started without one.
         ci_commit: ci_commits.find(|commit| !commit.is_empty() && commit != "HEAD"),
-        selection,
+        selection: host.secrets.mark_words(&selection),
     })
 }
 

@@ -3,6 +3,7 @@
 mod choice;
 mod identity;
 mod options;
+mod own_shards;
 mod preview;
 mod ready;
 mod rerun;
@@ -24,7 +25,7 @@ pub use self::preview::{Preview, preview};
 pub(crate) use self::ready::{Ready, Work, get_ready};
 use crate::config::Lane;
 use crate::discovery;
-use crate::execute::{LaneRun, Update, run_lane};
+use crate::execute::{Crashes, LaneRun, Update, run_lane};
 use crate::plan::{Heavy, Plan};
 
 /// How a run has ended.
@@ -58,10 +59,11 @@ fn load_timings(host: &Host, lane: &Lane, path: Option<&Path>) -> Result<Option<
 
 /// Moves any earlier run in the report folder aside. This comes before everything that can take
 /// long.
-pub fn open(lane: &str, options: &Options) -> Result<Opening> {
+pub fn open(host: &Host, lane: &str, options: &Options) -> Result<Opening> {
     Opening::begin(
         &options.out,
         Start::now(lane, options.shard.number, options.shard.count),
+        host.secrets.clone(),
     )
 }
 
@@ -146,12 +148,16 @@ fn run_choice(
         ..Start::now(&start.lane, start.shard, start.shards)
     };
     show(&Update::Record(Record::Start(Box::new(heading))));
-    let mut recorder = Recorder::start(folder, start)?;
+    let mut recorder = Recorder::start(folder, start, host.secrets.clone())?;
     // An earlier copy must not pass for that of a run which is then killed.
     copy_junit(lane, options)?;
     let mut observer = |update: Update<'_>| {
         show(&update);
         match update {
+            Update::Record(Record::Diagnosed(diagnosis)) => {
+                let logged = recorder.log(&diagnosis.unit, &diagnosis.log_entry(), true);
+                recorder.record(Record::Diagnosed(diagnosis)).and(logged)
+            }
             Update::Record(record) => recorder.record(record),
             Update::Finished { finished, .. } => recorder.record(Record::Finished(finished)),
             Update::Log { unit, text, red } => recorder.log(unit, text, red),
@@ -160,6 +166,8 @@ fn run_choice(
     };
     let stop = Stop::default();
     let deadline = lane.run_deadline(host);
+    // What stops the run after its last test takes nothing from its results.
+    let mut stopped_tests = None;
     let work = async {
         for note in notes {
             observer(Update::Record(Record::Note(note)))?;
@@ -192,12 +200,21 @@ fn run_choice(
             deadline: deadline.clone(),
             session_unit: &session_unit(options.shard.number, options.shard.count),
         };
-        run_lane(&run, picks, None, &mut observer).await
+        let mut crashes = Crashes::default();
+        let mut note_crashes = |update: Update<'_>| {
+            crashes.note(&update);
+            observer(update)
+        };
+        run_lane(&run, picks, None, &mut note_crashes).await?;
+        stopped_tests = Some(stop.get());
+        crashes
+            .diagnose(&run, &options.arguments, &mut observer)
+            .await
     };
     let worked = host.block_on(host.bounded(&stop, deadline.clone(), work));
 
     let mut closing = Vec::new();
-    if let Some(reason) = stop.get() {
+    if let Some(reason) = stopped_tests.unwrap_or_else(|| stop.get()) {
         closing.push(Record::Stopped {
             reason: text::shorten(&reason.text, 500).into(),
         });

@@ -105,13 +105,14 @@ async fn build(
                 .join("\n");
             observer(Update::Log {
                 unit,
-                text: &output,
+                text: &format!("=== the build\n{output}"),
                 red: true,
             })?;
             observer(Update::Finished {
                 finished,
                 brief: &brief,
                 retrying: false,
+                needs_tracing: false,
             })?;
             preparation.stop.set(Reason::plain(message));
             Ok(None)

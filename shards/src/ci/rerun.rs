@@ -4,9 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
+use shardwatch_reports::identity::Identity;
 use shardwatch_reports::record::{Note, NoteKind, is_session};
-use shardwatch_reports::results::{self, Results};
+use shardwatch_reports::results::{self, Command, Results};
+use shardwatch_reports::text;
 use shardwatch_runners::{UnitId, files, spelling};
+use shardwatch_watchdog::Host;
 
 use super::options::Options;
 use crate::config::Lane;
@@ -25,6 +28,45 @@ pub(super) struct Rerun<'a> {
 }
 
 impl Rerun<'_> {
+    /// Fails unless the earlier run was of this line, with these filters, at this commit.
+    pub(super) fn check_identity(&self, host: &Host, own: &Identity) -> Result<()> {
+        let folder = self.folder.display();
+        let own_line = self.lane.line.as_ref().map(|line| &line.words[..]);
+        let filters_in = |arguments: &[String]| {
+            let framework = self.lane.framework;
+            framework.selecting_arguments(&self.lane.suite, arguments)
+        };
+        let own_filters = filters_in(&host.secrets.mark_words(&self.options.arguments));
+        for shard in self.results.shards.iter().filter(|shard| !shard.unplanned) {
+            if let Some((earlier, now)) = shard.commit.as_deref().zip(own.commit()) {
+                ensure!(
+                    earlier == now,
+                    "{folder} holds a run of commit {earlier}, and this is {now}; \
+                     run the whole lane, or name the tests to run"
+                );
+            }
+            let Some(Command { line, arguments }) = &shard.command else {
+                continue;
+            };
+            ensure!(
+                line.as_deref() == own_line,
+                "{folder} holds a run of {}; --rerun needs the same line, \
+                 so give each line its own --out",
+                line.as_ref().map_or("a configured lane".into(), |words| {
+                    format!("`{}`", text::shorten(&text::shell_words(words), 300))
+                })
+            );
+            // With no filter on one side, the other only narrows what is run again.
+            let filters = filters_in(arguments);
+            ensure!(
+                filters == own_filters || [&filters, &own_filters].contains(&&filters_in(&[])),
+                "{folder} holds a run that selected its tests with {}; --rerun needs the same",
+                text::some_of(&filters, 8)
+            );
+        }
+        Ok(())
+    }
+
     /// What is still to do of `wanted`. `None` if the earlier run was green.
     pub(super) fn narrow(
         &self,

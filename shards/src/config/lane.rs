@@ -35,9 +35,19 @@ pub(crate) struct Workers {
     pub jobs: Option<usize>,
     pub split_files: bool,
     pub split_shards: bool,
-    /// Whether a crash is held for its native stacks.
-    pub crash_stacks: bool,
+    pub crash_stacks: CrashStacks,
     pub limits: Limits,
+}
+
+/// How the native stacks of a crash are taken where that needs tracing.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum CrashStacks {
+    /// Nor are they taken where it needs none.
+    Never,
+    /// In a diagnostic run.
+    Diagnosed,
+    /// Every test is traced from its start.
+    Always,
 }
 
 impl Lane {
@@ -47,6 +57,15 @@ impl Lane {
     /// The configuration's folder.
     pub fn root(&self) -> &Utf8Path {
         &self.suite.root
+    }
+
+    /// Its variables may be quoted before any process has been given them.
+    pub fn tell_of_secrets(&self, secrets: &text::Secrets) {
+        secrets.add_names(&self.suite.mask);
+        for (name, value) in &self.suite.env {
+            secrets.learn_variable(name, value);
+        }
+        secrets.learn_words(&self.suite.command);
     }
 
     /// Where reports go unless `--out` says otherwise.
@@ -119,7 +138,7 @@ impl Lane {
     /// How long the native stacks of a crash may take, if they are taken.
     pub(crate) fn crash_stacks(&self) -> Option<Duration> {
         let limit = self.timeouts.evidence;
-        (self.workers.crash_stacks && !limit.is_zero()).then_some(limit)
+        (self.workers.crash_stacks != CrashStacks::Never && !limit.is_zero()).then_some(limit)
     }
 
     /// The limit of a unit whose tests have these `markers` between them. A line has one only if it

@@ -15,6 +15,7 @@ pub use adjustments::Adjustments;
 pub(crate) use devices::{Devices, Probe};
 pub(crate) use file::{FILE, choose, find_file, load, parse};
 pub(crate) use hint::hint;
+pub(crate) use lane::CrashStacks;
 pub use lane::{Lane, lane_deadline};
 pub(crate) use raw::{Purpose, default_lane};
 pub(crate) use rules::{

@@ -12,7 +12,7 @@ use toml::Spanned;
 
 use super::devices::{Devices, Probe};
 use super::hint::hint;
-use super::lane::{Lane, Workers};
+use super::lane::{CrashStacks, Lane, Workers};
 use super::rules::{Classify, Expect, Override, RefusedPolicy, Rules};
 use super::timeouts::{Limit, Timeouts};
 use super::values::{self, MAX_JOBS, MAX_RETRIES, Seeds};
@@ -36,6 +36,8 @@ pub(super) struct RawLane {
     seeds: Option<Seeds>,
     #[serde(deserialize_with = "values::env")]
     env: Vec<(String, String)>,
+    #[serde(deserialize_with = "values::list")]
+    mask: Vec<String>,
     #[serde(deserialize_with = "values::count::<_, _, 1, MAX_JOBS>")]
     jobs: Option<usize>,
     isolation: Isolation,
@@ -43,7 +45,8 @@ pub(super) struct RawLane {
     xdist: bool,
     split_files: bool,
     split_shards: bool,
-    crash_stacks: bool,
+    #[serde(deserialize_with = "crash_stacks")]
+    crash_stacks: CrashStacks,
     #[serde(deserialize_with = "values::duration")]
     test_timeout: Limit,
     #[serde(deserialize_with = "values::factor")]
@@ -85,13 +88,14 @@ impl Default for RawLane {
             exclude: Vec::new(),
             seeds: None,
             env: Vec::new(),
+            mask: Vec::new(),
             jobs: None,
             isolation: Isolation::Worker,
             collect: Collect::File,
             xdist: true,
             split_files: false,
             split_shards: false,
-            crash_stacks: true,
+            crash_stacks: CrashStacks::Diagnosed,
             test_timeout: Limit::TEST,
             relative_timeout: None,
             min_timeout: Duration::from_secs(30),
@@ -124,6 +128,17 @@ fn framework<'de, D: Deserializer<'de>>(from: D) -> Result<&'static dyn Framewor
         None => Err(Error::custom(format!(
             "unknown value `{name}`{}",
             hint(&name, &names)
+        ))),
+    }
+}
+
+fn crash_stacks<'de, D: Deserializer<'de>>(from: D) -> Result<CrashStacks, D::Error> {
+    match toml::Value::deserialize(from)? {
+        toml::Value::Boolean(false) => Ok(CrashStacks::Never),
+        toml::Value::Boolean(true) => Ok(CrashStacks::Diagnosed),
+        toml::Value::String(word) if word == "always" => Ok(CrashStacks::Always),
+        other => Err(Error::custom(format!(
+            "expected true, false or \"always\", found {other}"
         ))),
     }
 }
@@ -204,6 +219,7 @@ impl RawLane {
                 root: root.to_owned(),
                 command: self.command,
                 env: self.env,
+                mask: self.mask,
                 include: self.include,
                 exclude: self.exclude,
                 seeds: self.seeds.map(|Seeds(range)| range),
@@ -213,6 +229,7 @@ impl RawLane {
                 build_timeout: self.build_timeout.after,
                 markers,
                 line: None,
+                forbidden_checkout: None,
             },
             workers: Workers {
                 jobs: self.jobs,

@@ -300,7 +300,10 @@ impl<'a> Attendant<'a> {
             attempt,
             retrying: false,
         };
-        if let Err(error) = update::conclude(conclusion, lane.root(), None, &mut &*self.tell) {
+        let secrets = &self.surroundings.host.secrets;
+        if let Err(error) =
+            update::conclude(conclusion, lane.root(), secrets, None, &mut &*self.tell)
+        {
             self.abort(error);
         }
     }
@@ -309,7 +312,7 @@ impl<'a> Attendant<'a> {
         if words.len() > MOST_SAID {
             self.tell(Update::Log {
                 unit: self.unit,
-                text: &text::plain(words),
+                text: &format!("=== the session\n{}", text::plain(words)),
                 red: false,
             });
         }

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use shardwatch_runners::{Dump, Findings, Position};
 use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{
-    Host, Process, ProcessId, Scope, Snapshot, Stop, Termination, Tracing, Tree,
-};
+use shardwatch_watchdog::{Host, Process, ProcessId, Scope, Snapshot, Stop, Termination, Tree};
 
 use crate::verdict::TroubleKind;
 
@@ -63,14 +61,12 @@ pub(super) async fn take(
             }
         }
         TroubleKind::Died(termination) if termination.is_crash() => {
+            findings.needs_tracing = tree.needs_tracing && termination.is_a_fault();
             findings
                 .crashes
                 .extend(fatal_crash(tree, dump, termination));
             if findings.crashes.iter().all(|crash| crash.stacks.is_none()) {
-                findings.untraced = tree.tracing.iter().find_map(|tracing| match tracing {
-                    Tracing::GivenUp(reason) => Some(reason.clone()),
-                    Tracing::Refused(_) | Tracing::Disturbed(_) => None,
-                });
+                findings.untraced = tree.untraced.clone();
             }
         }
         // A wrapper may have turned a crash into a status.

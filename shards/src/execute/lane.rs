@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
 use shardwatch_reports::Table;
-use shardwatch_reports::record::{Note, NoteKind, Record};
+use shardwatch_reports::record::Record;
 use shardwatch_reports::timings::TestTimes;
 use shardwatch_runners::{Runner, UnitId};
 use shardwatch_watchdog::clock::Instant;
@@ -114,13 +114,6 @@ pub(crate) async fn run_lane(
         stream_output: run.stream_output,
         crash_stacks: lane.crash_stacks(),
     };
-    if !lane.workers.crash_stacks {
-        let text = "crash-stacks = false, so tests run untraced and a crash has no native stack";
-        observer(Update::Record(Record::Note(Note::new(
-            NoteKind::Option,
-            text,
-        ))))?;
-    }
     let Some(controller) = runner.controller() else {
         return supervise(&surroundings, &mut schedule, observer).await;
     };

@@ -2,6 +2,7 @@
 //! decision.
 
 mod controller;
+mod diagnosis;
 mod evidence;
 mod lane;
 mod services;
@@ -9,6 +10,7 @@ mod supervisor;
 mod update;
 mod worker;
 
+pub(crate) use diagnosis::Crashes;
 pub(crate) use lane::{LaneRun, run_lane};
 pub(crate) use supervisor::{Surroundings, supervise};
 pub(crate) use update::Observer;

@@ -1,6 +1,6 @@
 //! The loop that feeds a policy what happens, and does what it says.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use shardwatch_reports::record::Record;
 use shardwatch_reports::text;
-use shardwatch_runners::{Action, Event, Request, Runner, Status, Step, UnitId, WorkerSetting};
+use shardwatch_runners::{Action, Event, Request, Runner, Status, Step, WorkerSetting};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{
     self as watchdog, Deadline, Host, Leftovers, Limits, Meter, OomKills, Reason, Stop,
@@ -21,7 +21,7 @@ use super::evidence::Inquiry;
 use super::services::Services;
 use super::update::{self, Observer, Update};
 use super::worker::{Heard, Worker};
-use crate::config::{Lane, Variables};
+use crate::config::{CrashStacks, Lane, Variables};
 use crate::probe::{Prober, Roster};
 use crate::protocol::{
     DeviceIndex, Effect, Input, Manner, Operation, Policy, ProbeOrder, Reply, SlotId,
@@ -65,6 +65,7 @@ impl Surroundings<'_> {
             env: self.lane.suite.env.clone(),
             own_env,
             watched,
+            secrets: self.host.secrets.clone(),
         })
     }
 }
@@ -86,7 +87,6 @@ pub(crate) async fn supervise(
         has_told_stop: false,
         has_told_halt: false,
         services: Services::default(),
-        untraceable: HashSet::new(),
         error: None,
     };
     loop {
@@ -113,8 +113,6 @@ struct Supervisor<'a, 'b> {
     has_told_stop: bool,
     has_told_halt: bool,
     services: Services<'a>,
-    /// The units that tracing has disturbed.
-    untraceable: HashSet<UnitId>,
     error: Option<Error>,
 }
 
@@ -124,8 +122,6 @@ struct Slot<'a> {
     worker: Option<Box<Worker<'a>>>,
     /// The kernel's count of processes killed for want of memory, as the policy last knew it.
     oom_kills: u64,
-    /// The units that its process has been given.
-    units: HashSet<UnitId>,
 }
 
 /// The end of a wait.
@@ -187,9 +183,6 @@ impl<'a> Supervisor<'a, '_> {
     }
 
     fn reply(&mut self, slot: SlotId, reply: Reply) {
-        if let Reply::Event(Event::Disturbed(_)) = reply {
-            self.untraceable.extend(self.slots[slot.0].units.drain());
-        }
         let went_wrong = match &reply {
             Reply::Event(Event::Finished { report, .. }) => report.status == Status::Failed,
             Reply::Evidence(evidence) => evidence.is_some(),
@@ -208,10 +201,16 @@ impl<'a> Supervisor<'a, '_> {
         match effect {
             Effect::Record(record) => self.tell(Update::Record(record)),
             Effect::Conclude(conclusion) => {
-                let Surroundings { lane, runner, .. } = *self.surroundings;
-                if let Err(error) =
-                    update::conclude(*conclusion, lane.root(), runner.controller(), self.observer)
-                {
+                let Surroundings {
+                    host, lane, runner, ..
+                } = *self.surroundings;
+                if let Err(error) = update::conclude(
+                    *conclusion,
+                    lane.root(),
+                    &host.secrets,
+                    runner.controller(),
+                    self.observer,
+                ) {
                     self.abort(error);
                 }
             }
@@ -364,12 +363,6 @@ impl<'a> Supervisor<'a, '_> {
         env: &Variables,
     ) -> Reply {
         let state = &mut self.slots[slot.0];
-        if state.worker.is_none() {
-            state.units.clear();
-        }
-        if let Request::Open { unit, .. } | Request::Run { unit, .. } = request {
-            state.units.insert(unit.clone());
-        }
         let reply = match &mut state.worker {
             Some(worker) => {
                 state.oom_kills = self.oom_kills.count();
@@ -413,11 +406,8 @@ impl<'a> Supervisor<'a, '_> {
         let Action::Start(mut spec) = action else {
             return Ok(Reply::Answered(events));
         };
-        if let Request::Open { unit, .. } | Request::Run { unit, .. } = request
-            && !self.untraceable.contains(unit)
-        {
-            spec.crash_stacks = self.surroundings.crash_stacks;
-        }
+        spec.crash_stacks = self.surroundings.crash_stacks;
+        spec.may_be_traced = self.surroundings.lane.workers.crash_stacks == CrashStacks::Always;
         self.slots[slot.0].oom_kills = self.oom_kills.count();
         let worker = Worker::new(
             host.spawn(&spec)?,

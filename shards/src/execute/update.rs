@@ -4,7 +4,7 @@ use anyhow::Result;
 use camino::Utf8Path;
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Finished, Record};
-
+use shardwatch_reports::text::Secrets;
 use shardwatch_runners::{Controller, Judged};
 
 use crate::explain::{Explanation, explain};
@@ -18,6 +18,8 @@ pub enum Update<'a> {
         finished: Finished,
         brief: &'a str,
         retrying: bool,
+        /// It is a crash whose native stack a diagnostic run could give.
+        needs_tracing: bool,
     },
     /// For a unit's log.
     Log {
@@ -41,6 +43,7 @@ pub(crate) type Observer<'a> = dyn FnMut(Update<'_>) -> Result<()> + 'a;
 pub(super) fn conclude(
     conclusion: Conclusion,
     root: &Utf8Path,
+    secrets: &Secrets,
     controller: Option<&dyn Controller>,
     observer: &mut Observer<'_>,
 ) -> Result<()> {
@@ -79,17 +82,27 @@ pub(super) fn conclude(
         ending.site = words.site;
     }
     finished.properties = std::mem::take(&mut attempt.report.properties);
+    // The controller passes a result on to the suite's own reports.
+    for text in finished.free_texts() {
+        secrets.mask_in_place(text);
+    }
     let judged = Judged {
         finished: &finished,
         report: &attempt.report,
         retrying,
     };
     let heard = controller.map_or(Ok(()), |controller| controller.hear(judged));
+    let needs_tracing = outcome == Outcome::Crash
+        && attempt
+            .trouble
+            .as_ref()
+            .is_some_and(|trouble| trouble.findings.needs_tracing);
     // The result is kept even if its log could not be.
     let recorded = observer(Update::Finished {
         finished,
         brief: &words.brief,
         retrying,
+        needs_tracing,
     });
     logged.and(recorded).and(heard)
 }

@@ -8,7 +8,7 @@ use shardwatch_reports::record::Phase;
 use shardwatch_runners::{Action, Dump, Event, Outlook, Request, Session, Step};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{
-    self as watchdog, Leftovers, Meter, Process, ProcessId, Stop, Tracing, Tree, TreeEvent,
+    self as watchdog, Leftovers, Meter, Process, ProcessId, Stop, Tree, TreeEvent,
 };
 
 use super::evidence::{self, Inquiry};
@@ -36,8 +36,6 @@ pub(super) struct Worker<'a> {
     interruptible: Option<Dump>,
     /// How many of the tree's crashes came in tests that have finished.
     old_crashes: usize,
-    /// How much of what kept the tree from being traced has been passed on.
-    told_tracing: usize,
     /// The deadline that has been put off for a crash's stacks, and until when.
     reprieve: Option<(Instant, Instant)>,
 }
@@ -67,7 +65,6 @@ impl<'a> Worker<'a> {
             last_look: None,
             interruptible: None,
             old_crashes: 0,
-            told_tracing: 0,
             reprieve: None,
         }
     }
@@ -182,27 +179,6 @@ impl<'a> Worker<'a> {
             }
             self.events.extend(events);
         }
-        self.take_in_tracing();
-    }
-
-    fn take_in_tracing(&mut self) {
-        for tracing in &self.tree.tracing[self.told_tracing..] {
-            match tracing {
-                Tracing::Refused(reason) => {
-                    let text =
-                        format!("tests cannot be traced, so a crash has no native stack: {reason}");
-                    self.events.push_front(Event::Note(text));
-                }
-                Tracing::Disturbed(how) => {
-                    self.events.push_back(Event::Disturbed(how.clone()));
-                    for member in self.tree.members() {
-                        watchdog::kill(member);
-                    }
-                }
-                Tracing::GivenUp(_) => {}
-            }
-        }
-        self.told_tracing = self.tree.tracing.len();
     }
 
     /// Takes the evidence that suits `kind`, on the whole tree or on one `member` and what it

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use shardwatch_reports::record::{TestLine, test_id};
+use shardwatch_reports::record::test_id;
 use shardwatch_runners::{Framework, Isolation, Reading};
 use shardwatch_watchdog::Host;
 
@@ -36,15 +36,12 @@ pub fn init(host: &Host, folder: &Utf8Path, words: Vec<String>) -> Result<Writte
     let text = if words.is_empty() {
         detect::configuration(host, &outline)?
     } else {
-        line::attach(
-            &mut outline,
-            folder,
-            TestLine {
-                words,
-                uses_lane: false,
-            },
-        );
-        let (framework, reading) = line::read(host, &outline)?;
+        line::attach(host, &mut outline, folder, words, false);
+        let (framework, mut reading) = line::read(host, &outline)?;
+        // The file will be committed. A lane's processes get our own variables in any case.
+        reading
+            .env
+            .retain(|(_, value)| host.secrets.mark_variables(value) == *value);
         for (unit, names) in &reading.line.tests {
             tests.extend(names.iter().map(|name| test_id(unit, Some(name))));
         }

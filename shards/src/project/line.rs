@@ -9,13 +9,22 @@ use shardwatch_watchdog::Host;
 use crate::config::{Lane, MAX_JOBS};
 
 /// Notes the line in a lane whose other settings are known.
-pub(super) fn attach(outline: &mut Lane, folder: &Utf8Path, line: TestLine) {
+pub(super) fn attach(
+    host: &Host,
+    outline: &mut Lane,
+    folder: &Utf8Path,
+    words: Vec<String>,
+    uses_lane: bool,
+) {
+    outline.line = Some(TestLine {
+        words: host.secrets.mark_words(&words),
+        uses_lane,
+    });
     outline.suite.line = Some(Line {
-        words: line.words.clone(),
+        words,
         folder: folder.to_owned(),
         ..Line::default()
     });
-    outline.line = Some(line);
 }
 
 /// What the first framework that knows the lane's line makes of it.

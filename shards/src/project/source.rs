@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::journal;
-use shardwatch_reports::record::TestLine;
 use shardwatch_watchdog::Host;
 
 use super::{detect, line};
@@ -59,7 +58,7 @@ impl LaneSource {
                 "there is no {FILE} here or above, and so no lane `{name}`"
             );
         }
-        line::attach(&mut outline, folder, TestLine { words, uses_lane });
+        line::attach(host, &mut outline, folder, words, uses_lane);
         Ok(Self::Line(outline))
     }
 
@@ -81,7 +80,7 @@ impl LaneSource {
             return Self::find(host, folder, name);
         };
         let name = line.uses_lane.then(|| name.unwrap_or(&lane));
-        Self::for_line(host, folder, name, line.words)
+        Self::for_line(host, folder, name, host.secrets.restore(&line.words))
     }
 
     /// The lane as far as it is known.
@@ -117,7 +116,9 @@ fn configured(
     let lanes = host.interruptible("reading the configuration", deadline, move || {
         config::load(&path, purpose)
     })?;
-    config::choose(lanes, name)
+    let lane = config::choose(lanes, name)?;
+    lane.tell_of_secrets(&host.secrets);
+    Ok(lane)
 }
 
 /// The lane called `name`, or the only one, from the configuration at or above `folder`. Without a

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
-use shardwatch_reports::record::{NoteKind, Record, test_id};
+use shardwatch_reports::record::{NoteKind, Record};
 use shardwatch_reports::text;
 use shardwatch_runners::{Event, Isolation, Report, Request, Status, Subject, SuiteLimit};
 use shardwatch_watchdog::Breach;
@@ -150,7 +150,6 @@ impl Schedule<'_> {
                 self.keep_unexplained_end(&serving.owner, termination, output);
                 return Some(self.restart(serving));
             }
-            Event::Disturbed(how) => return Some(self.take_disturbance(serving, &how)),
             Event::Reordered(units) => serving.answer = Answer::Reordered(units),
             Event::Opened => serving.answer = Answer::Opened,
             Event::Absent(absence) => serving.answer = Answer::Absent(absence),
@@ -383,20 +382,6 @@ impl Schedule<'_> {
         } else {
             TroubleKind::Hang(serving.shortest_limit())
         }
-    }
-
-    /// The next process for the request's unit will not be traced.
-    fn take_disturbance(&mut self, serving: &mut Serving, how: &str) -> End {
-        let subject = serving.subject(serving.current);
-        let id = test_id(&serving.owner.unit, subject.name().map(|name| &**name));
-        let text = format!("{how}, so {id} was started again untraced; see `crash-stacks`");
-        self.note(NoteKind::Option, text);
-        if !matches!(serving.request, Request::Run { .. }) && serving.finished.is_empty() {
-            return End::StartOver;
-        }
-        // A new process must open the unit before it can run a test of it.
-        serving.answer = Answer::Disturbed;
-        End::Lost(Manner::AtOnce)
     }
 
     fn end_request(&mut self, slot: SlotId, mut serving: Box<Serving>, end: End) {

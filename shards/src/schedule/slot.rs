@@ -164,8 +164,6 @@ pub(super) enum Answer {
     Banned(String),
     /// The process does not have the tests.
     NotFound,
-    /// Tracing has changed what the process does, and another is to go on.
-    Disturbed,
     Reordered(Vec<UnitId>),
 }
 

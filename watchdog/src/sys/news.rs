@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::Pid;
 use crate::stack::NativeStacks;
 use crate::termination::Termination;
-use crate::tree_event::Tracing;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum News {
     Exited(Termination),
     /// The command has ended so, and `Exited` will say it once its stacks have been found.
     WillTell(Termination),
-    Tracing(Tracing),
+    /// Why a tree that was to be traced is not, or no longer.
+    Untraced(String),
     /// A process has crashed, and its stacks take this long at the most. `Crashed` follows.
     Crashing(Duration),
     Crashed(Taken),

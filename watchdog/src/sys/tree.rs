@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use shardwatch_text::MaskRequests;
 
 use super::describe::{abandonable, describe, living};
 use super::family::{Keeper, Keepers, Pipes};
@@ -14,7 +15,7 @@ use crate::spec::Spec;
 use crate::stack::NativeStacks;
 use crate::stop::Stop;
 use crate::termination::Termination;
-use crate::tree_event::{Tracing, TreeEvent};
+use crate::tree_event::TreeEvent;
 
 /// Helpers that exit on seeing their parent go, such as Python's resource tracker, are no leaks.
 const LINGER: Duration = Duration::from_millis(200);
@@ -27,6 +28,7 @@ pub(super) const KILL_WAIT: Duration = Duration::from_secs(5);
 pub struct Tree<'a> {
     keeper: Keeper<'a>,
     pipes: Pipes,
+    mask_requests: MaskRequests,
     /// How the command ended, until that has been told.
     termination: Option<Termination>,
     has_exited: bool,
@@ -36,25 +38,33 @@ pub struct Tree<'a> {
     pub crashes: Vec<Process>,
     /// While a process is held in its crash: when that ends at the latest.
     pub held_until: Option<Instant>,
+    /// Its crashes have no stacks, and would have if it were traced.
+    pub needs_tracing: bool,
     /// What has kept it from being traced.
-    pub tracing: Vec<Tracing>,
+    pub untraced: Option<String>,
     /// The stacks that have come since they were asked for.
     taken: Vec<Taken>,
 }
 
 impl<'a> Tree<'a> {
-    pub(crate) fn spawn(keepers: &'a Keepers, spec: &Spec) -> Result<Self> {
+    pub(crate) fn spawn(
+        keepers: &'a Keepers,
+        spec: &Spec,
+        mask_requests: MaskRequests,
+    ) -> Result<Self> {
         let (keeper, pipes) = Keeper::start(keepers, spec)
             .with_context(|| format!("cannot start `{}`", spec.words[0]))?;
         Ok(Self {
             keeper,
             pipes,
+            mask_requests,
             termination: None,
             has_exited: false,
             held_back: None,
             crashes: Vec::new(),
             held_until: None,
-            tracing: Vec::new(),
+            needs_tracing: spec.needs_tracing() && !spec.may_be_traced,
+            untraced: None,
             taken: Vec::new(),
         })
     }
@@ -76,6 +86,10 @@ impl<'a> Tree<'a> {
         self.ask_keeper();
         let messages = self.pipes.messages.drain();
         let output = self.pipes.output.drain();
+        self.mask_requests.read(&output);
+        if self.termination.is_some() {
+            self.mask_requests.finish();
+        }
         let mut events = Vec::new();
         if !output.is_empty() {
             events.push(TreeEvent::Output(output));
@@ -101,7 +115,7 @@ impl<'a> Tree<'a> {
             match news {
                 News::Exited(termination) => self.note_exit(termination),
                 News::WillTell(termination) => self.held_back = Some(termination),
-                News::Tracing(tracing) => self.tracing.push(tracing),
+                News::Untraced(reason) => drop(self.untraced.get_or_insert(reason)),
                 News::Crashing(limit) => self.held_until = Some(Instant::now() + limit),
                 News::Crashed(Taken {
                     pid,

@@ -44,6 +44,14 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     let console = context.console;
     console.track(None, true);
     console.busy(0, "trial 1".into());
+    let warn_of_unset_secrets = || {
+        for name in context.host.secrets.take_unset() {
+            console.warn(&format!(
+                "that run had a secret in {name}, which its reports leave out; set {name} if the tests need it"
+            ));
+        }
+    };
+    warn_of_unset_secrets();
     let mut show = |progress: Progress<'_>| match progress {
         Progress::FromEarlierRun(folder) => {
             let folder = context.shown(folder);
@@ -52,6 +60,7 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
             ));
         }
         Progress::Trial(trial) => {
+            warn_of_unset_secrets();
             console.say(trial_line(trial));
             console.busy(0, format!("trial {}", trial.number + 1));
         }

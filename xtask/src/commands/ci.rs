@@ -48,7 +48,7 @@ fn run_lane(
         lane_timeout: args.lane_timeout,
     };
     let is_line = matches!(source, LaneSource::Line(_));
-    let opening = ci::open(&source.outline().name, &options)?;
+    let opening = ci::open(context.host, &source.outline().name, &options)?;
     let lane = match source.into_lane(context.host, &adjustments) {
         Ok(lane) => lane,
         Err(error) if is_line => return Err(ci::refuse(opening, &options, error)),
@@ -60,7 +60,7 @@ fn run_lane(
         context,
         lane: Some(&lane),
         out: &options.out,
-        arguments: &options.arguments,
+        arguments: &context.host.secrets.mark_words(&options.arguments),
     };
     let mut live = Live::new(&hints, options.stream_output);
     let ended = ci::run(context.host, &lane, &options, opening, &mut |update| {

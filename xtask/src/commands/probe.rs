@@ -23,10 +23,8 @@ pub(super) fn run(args: &cli::Probe, context: &Context<'_>) -> Result<Status> {
     });
     let health = health.unwrap_or(Health::Healthy);
     if args.json {
-        context.console.data(format!(
-            "{:#}\n",
-            json!({"health": health, "devices": findings})
-        ));
+        let answer = format!("{:#}\n", json!({"health": health, "devices": findings}));
+        context.console.data(&*context.host.secrets.mask(&answer));
         context.deliver()?;
     } else {
         context.console.say(

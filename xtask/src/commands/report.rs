@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use shardwatch_reports::folder::Folder;
-use shardwatch_reports::{Run, journal, merge};
+use shardwatch_reports::{Run, journal, merge, ownership};
 
 use crate::cli;
 use crate::context::Context;
@@ -17,6 +17,7 @@ pub(super) fn rebuild(folder: &Path, context: &Context<'_>) -> Result<Status> {
         // Opened first, so that a mistyped folder is not created.
         journal::Reader::open(&path)?;
         let folder = Folder::claim(&path)?;
+        ownership::check_reports(&path)?;
         let run = journal::load(&path)?;
         folder.write_reports(&run)?;
         Ok(run)

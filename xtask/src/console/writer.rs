@@ -1,7 +1,7 @@
 //! Writes from a thread of its own, so that a reader who stops reading, or goes away, cannot hold
 //! up a run.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use shardwatch_reports::text;
+use shardwatch_reports::text::{self, MaskedStream, Secrets};
 
 use super::guard::CommandGuard;
 use super::progress::{Activity, Progress};
@@ -45,6 +45,9 @@ pub(crate) struct Console {
     /// Disconnects when everything is written.
     written: mpsc::Receiver<()>,
     pub(crate) on_github: bool,
+    /// None of them is printed.
+    pub(crate) secrets: Secrets,
+    stream: RefCell<MaskedStream>,
 }
 
 #[derive(Default)]
@@ -57,7 +60,7 @@ struct Shared {
 }
 
 impl Console {
-    pub(crate) fn start() -> Result<Self> {
+    pub(crate) fn start(secrets: Secrets) -> Result<Self> {
         if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
             ::console::set_colors_enabled(false);
             ::console::set_colors_enabled_stderr(false);
@@ -77,11 +80,15 @@ impl Console {
             shared,
             written,
             on_github,
+            stream: RefCell::new(MaskedStream::new(secrets.clone())),
+            secrets,
         })
     }
 
     pub(crate) fn say(&self, text: String) {
-        self.send(text.len(), Message::Text(text.into()));
+        let mut bytes = self.stream.borrow_mut().flush();
+        bytes.extend(self.secrets.mask(&text).bytes());
+        self.send(bytes.len(), Message::Text(bytes));
     }
 
     pub(crate) fn data(&self, data: impl Into<Vec<u8>>) {
@@ -97,22 +104,23 @@ impl Console {
     }
 
     pub(crate) fn warn(&self, warning: &str) {
-        let text = format!("warning: {}\n", text::plain(warning));
+        let text = format!("warning: {}\n", text::plain(&self.secrets.mask(warning)));
         let text = CommandGuard::new(self.on_github).defuse(text);
         self.send(0, Message::Warning(text));
     }
 
     pub(crate) fn error(&self, error: &anyhow::Error) {
-        let text = format!("error: {}\n", text::plain(&format!("{error:#}")));
+        let error = format!("{error:#}");
+        let text = format!("error: {}\n", text::plain(&self.secrets.mask(&error)));
         *self.shared.error() = Some(CommandGuard::new(self.on_github).defuse(text));
         self.send(0, Message::Error);
     }
 
     pub(crate) fn command(&self, line: String) {
-        self.send(0, Message::Command(line));
+        self.send(0, Message::Command(self.secrets.mask(&line).into()));
     }
 
-    /// Passes a test's output on as it is.
+    /// Passes a test's output on as it is, but for its secrets.
     pub(crate) fn stream(&self, bytes: &[u8]) {
         if self.shared.queued.load(Relaxed) > MOST_QUEUED {
             self.shared.dropped.fetch_add(bytes.len(), Relaxed);
@@ -124,7 +132,8 @@ impl Console {
                 "\n[… {dropped} bytes came faster than they were read …]\n"
             )),
         }
-        self.send(bytes.len(), Message::Text(bytes.into()));
+        let bytes = self.stream.borrow_mut().push(bytes);
+        self.send(bytes.len(), Message::Text(bytes));
     }
 
     fn send(&self, size: usize, message: Message) {
@@ -144,7 +153,8 @@ impl Console {
         self.send(0, Message::Refresh);
     }
 
-    pub(crate) fn busy(&self, slot: usize, with: String) {
+    pub(crate) fn busy(&self, slot: usize, mut with: String) {
+        self.secrets.mask_in_place(&mut with);
         self.update(|activity| activity.busy(slot, with));
     }
 

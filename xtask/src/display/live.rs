@@ -57,6 +57,7 @@ impl<'a> Live<'a> {
                 finished,
                 brief,
                 retrying,
+                ..
             } => self.finished(finished, brief, *retrying),
             Update::Output(bytes) => self.console.stream(bytes),
             Update::Said(words) => {
@@ -127,6 +128,10 @@ impl<'a> Live<'a> {
                     *total += seconds;
                 }
                 self.console.update(|activity| activity.idle(*slot));
+            }
+            Record::Diagnosed(diagnosis) => {
+                let headline = headline(Outcome::Crash, &diagnosis.id(), diagnosis.summary());
+                self.console.say(headline + &indented(&diagnosis.brief, 6));
             }
             Record::Note(note)
                 if matches!(

@@ -42,6 +42,8 @@ class Settings:
     is_line: bool
     # What the run is: the `whole` lane, a `shard`, a `selection`, or bisect's `trial`.
     scope: str
+    # In a bisection over commits: the user's checkout, which no test may import from.
+    forbidden_checkout: str | None
     units_file: str
 
     @classmethod

@@ -58,5 +58,10 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     }
     if whole_lane:
         plugins["whole-lane"] = whole_lane
+    if settings.forbidden_checkout:
+        # Only here, since what it imports is slow to load.
+        from .checkout import CheckoutGuard
+
+        plugins["checkout"] = CheckoutGuard(state, settings.forbidden_checkout)
     for name, plugin in plugins.items():
         pluginmanager.register(plugin, f"shardwatch-{name}")

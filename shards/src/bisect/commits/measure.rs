@@ -9,7 +9,6 @@ use shardwatch_runners::{Scope, UnitId};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Host, Reason, Stop, run_once, shell_line};
 
-use super::work_tree::GIT_VARIABLES;
 use crate::ci::{self, Ready, Work};
 use crate::config::Lane;
 use crate::discovery;
@@ -66,8 +65,7 @@ impl Tester<'_> {
 
     fn shell(&self, option: &str, line: Option<&str>) -> Result<()> {
         let Some(line) = line else { return Ok(()) };
-        let mut spec = shell_line(line, &self.folder).envs(&self.lane.suite.env);
-        spec.unset.extend(GIT_VARIABLES.map(String::from));
+        let spec = shell_line(line, &self.folder).envs(&self.lane.suite.env);
         let stop = Stop::default();
         let running = run_once(self.host, &spec, self.lane.suite.build_timeout, &stop);
         let ran = self

@@ -1,6 +1,7 @@
 //! Finds the commit that brought a red result or a slowdown.
 
 mod measure;
+mod relocation;
 mod symptom;
 mod work_tree;
 
@@ -8,12 +9,9 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use camino::Utf8Path;
 use shardwatch_reports::compare::is_slower;
-use shardwatch_reports::folder::Folder;
 use shardwatch_reports::record::{is_session, test_id};
 use shardwatch_reports::{Counts, journal, results, text};
-use shardwatch_runners::files;
 use shardwatch_watchdog::Host;
 use shardwatch_watchdog::clock::Instant;
 
@@ -21,7 +19,7 @@ use self::measure::{Measurement, Tester};
 use self::symptom::{Finding, Mark, NO_SUCH_TEST, Symptom};
 use self::work_tree::WorkTree;
 use super::options::{CommitOptions, Options, Progress};
-use super::report::{Answer, AnswerKind, Ending};
+use super::report::{Answer, AnswerFile, AnswerKind, Ending};
 use super::trials::budget;
 use crate::config::Lane;
 use crate::selection;
@@ -55,8 +53,9 @@ pub fn run_over_commits(
         "--good {} is the commit that is checked out",
         commits.good
     );
+    host.block_on(tree.check_out(&bad))?;
     let tester = tester(host, lane, options, commits, &tree)?;
-    let folder = Folder::claim(&options.out)?;
+    let folder = AnswerFile::claim(&options.out, &host.secrets)?;
     Answer::new(
         AnswerKind::Inconclusive,
         "the bisection has not ended, or was killed",
@@ -114,7 +113,7 @@ fn tester<'a>(
         };
         let (results, start) =
             host.interruptible("reading the journal", lane.deadline(host), read)?;
-        arguments = start.arguments;
+        arguments = relocation::words(&host.secrets.restore(&start.arguments), tree);
         if tests.is_empty() && !commits.slower {
             let red = results
                 .tests
@@ -123,23 +122,8 @@ fn tester<'a>(
             tests.extend(red.map(|test| test.id.to_string()));
         }
     }
-    let moved = |path: &Utf8Path| {
-        let real = camino::Utf8PathBuf::try_from(dunce::canonicalize(path)?)?;
-        let inside = real
-            .strip_prefix(&tree.original)
-            .with_context(|| format!("{path} is not in the repository {}", tree.original))?;
-        anyhow::Ok(files::clean(&tree.path.join(inside)))
-    };
-    let mut lane = lane.clone();
-    lane.suite.root = moved(&lane.suite.root)?;
-    if let Some(line) = &mut lane.suite.line {
-        line.folder = moved(&line.folder)?;
-    }
+    let mut lane = relocation::relocate(lane, tree)?;
     lane.rules.forbid_retries();
-    // Python takes its compiled copy of a file for current if the size and the second are the same.
-    lane.suite
-        .env
-        .push(("PYTHONDONTWRITEBYTECODE".into(), "1".into()));
     // Typed tests run in their order, and none is timed beside another.
     if !tests.is_empty() || commits.slower {
         lane.workers.jobs = Some(1);
@@ -185,7 +169,7 @@ struct Search<'a> {
 impl Search<'_> {
     fn run(&mut self, good: &str, bad: &str) -> Result<(AnswerKind, String)> {
         let at_bad = self.measure_end(bad, true).context(
-            "the tests cannot run in a fresh clone of HEAD; what git does not track needs --build",
+            "the tests cannot run in a fresh clone of HEAD, which has only what git tracks and --build makes",
         )?;
         if !self.slower && at_bad.briefs.is_empty() {
             return Ok((AnswerKind::NotReproduced, "nothing is red at HEAD, without your uncommitted changes; if it comes only sometimes, raise --tries".into()));
@@ -258,7 +242,8 @@ impl Search<'_> {
         self.answer.files = vec![test.unit.clone()];
         self.answer.tests = vec![test.id()];
         if let Symptom::Red(red) = symptom {
-            self.answer.ending = Some(Ending::of(red, &at_bad.briefs[&red.id()]));
+            let brief = &at_bad.briefs[&red.id()];
+            self.answer.ending = Some(Ending::of(red, brief, &self.host.secrets));
         }
     }
 

@@ -6,12 +6,18 @@ use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_watchdog::{End, Host, Ran, Spec, Stop, Termination, run_once};
 
-/// In a git hook, these would lead every command back to the user's repository.
-pub(super) const GIT_VARIABLES: [&str; 4] = [
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
+/// In a git hook, these would lead every git command back to the user's repository: ours, the
+/// build's and the tests'.
+const GIT_VARIABLES: [&str; 9] = [
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_COMMON_DIR",
+    "GIT_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
 ];
 
 pub(super) struct WorkTree<'a> {
@@ -31,6 +37,7 @@ impl<'a> WorkTree<'a> {
         limit: Duration,
         stop: &'a Stop,
     ) -> Result<Self> {
+        host.withhold_variables(&GIT_VARIABLES);
         let mut tree = Self {
             host,
             stop,
@@ -53,12 +60,15 @@ impl<'a> WorkTree<'a> {
             tree.path.as_str(),
         ];
         tree.lines(folder, &clone).await?;
+        // A build or a test that pushes must not reach the user's repository.
+        let no_pushing = ["config", "remote.origin.pushurl", "(a bisection's clone)"];
+        tree.lines(&tree.path, &no_pushing).await?;
         Ok(tree)
     }
 
     async fn git(&self, folder: &Utf8Path, words: &[&str]) -> Result<Ran> {
-        let mut spec = Spec::new(["git"], folder).args(words.iter().copied());
-        spec.unset.extend(GIT_VARIABLES.map(String::from));
+        let no_hooks = format!("core.hooksPath={}", self.host.scratch()?.join("no-hooks"));
+        let spec = Spec::new(["git", "-c", &no_hooks], folder).args(words.iter().copied());
         run_once(self.host, &spec, self.limit, self.stop).await
     }
 

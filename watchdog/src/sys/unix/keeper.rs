@@ -56,6 +56,10 @@ impl<'a> Keeper<'a> {
                 Answer::Empty => self.has_said_empty = true,
             }
         }
+        let is_a_crash = |news: &News| matches!(news, News::Exited(end) if end.is_a_fault());
+        if all_news.iter().any(is_a_crash) {
+            self.keepers.count_crash();
+        }
         if !is_alive {
             self.has_died = true;
             all_news.push(News::Exited(Termination::KeeperDied));

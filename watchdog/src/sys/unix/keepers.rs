@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use camino::Utf8Path;
 use tokio::io::unix::AsyncFd;
 
+use super::cores::CoreFiles;
 use super::keeping::Census;
 use super::talk::{Answer, Order};
 use super::{KEEPER_ROLE, control, pipes, signals};
@@ -34,6 +35,7 @@ pub(crate) struct Keepers {
     pub(super) census: Census,
     /// Made when it is first needed, so that a command which starts no process can do without one.
     scratch: OnceCell<Scratch>,
+    core_files: CoreFiles,
 }
 
 impl Keepers {
@@ -43,6 +45,7 @@ impl Keepers {
             started: RefCell::default(),
             census: Census::new()?,
             scratch: OnceCell::new(),
+            core_files: CoreFiles::default(),
         })
     }
 
@@ -59,6 +62,23 @@ impl Keepers {
         }
         let scratch = Scratch::create()?;
         self.scratch.get_or_init(|| scratch).path()
+    }
+
+    pub(super) fn count_crash(&self) {
+        if self.core_files.count_crash() {
+            self.forbid_core_files();
+        }
+    }
+
+    /// No process leaves a core file from now on.
+    pub(crate) fn forbid_core_files(&self) {
+        let keepers = self.started.borrow();
+        let running = keepers
+            .iter()
+            .flat_map(|keeper| self.census.members(*keeper));
+        if self.core_files.forbid(running) {
+            self.idle.borrow_mut().clear();
+        }
     }
 
     /// Stops every process that the keepers hold for as long as `wait` takes. The keepers stay
@@ -121,11 +141,15 @@ impl Keepers {
             pid,
             socket: pipes::readable(ours)?,
             lines: Lines::default(),
+            forbids_core_files: self.core_files.are_forbidden(),
         })
     }
 
     pub(super) fn put_back(&self, keeper: Link) {
-        self.idle.borrow_mut().push(keeper);
+        // A keeper passes on the limits that we had when we started it.
+        if keeper.forbids_core_files == self.core_files.are_forbidden() {
+            self.idle.borrow_mut().push(keeper);
+        }
     }
 
     /// What is left of the tree of a keeper that has died.
@@ -165,6 +189,7 @@ pub(super) struct Link {
     pub pid: Pid,
     socket: AsyncFd<UnixStream>,
     lines: Lines,
+    forbids_core_files: bool,
 }
 
 impl Link {

@@ -3,6 +3,7 @@
 
 pub(super) mod cleaners;
 pub(super) mod control;
+mod cores;
 mod keeper;
 mod keepers;
 pub(super) mod pipes;

@@ -12,23 +12,18 @@ use windows_sys::Win32::Foundation::{
 };
 use windows_sys::Win32::System::Diagnostics::Debug::{
     CREATE_PROCESS_DEBUG_EVENT, ContinueDebugEvent, DEBUG_EVENT, EXCEPTION_DEBUG_EVENT,
-    EXCEPTION_DEBUG_INFO, LOAD_DLL_DEBUG_EVENT, WaitForDebugEvent,
+    EXCEPTION_DEBUG_INFO, LOAD_DLL_DEBUG_EVENT, OUTPUT_DEBUG_STRING_EVENT, RIP_EVENT,
+    WaitForDebugEvent,
 };
-use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
-use windows_sys::{s, w};
 
 use super::handles::own;
-use super::threads::ThreadHandle;
-use super::{disguise, signals, stacks};
+use super::{signals, stacks};
 use crate::stack::Fault;
 use crate::sys::news::News;
 use crate::termination::Signal;
-use crate::tree_event::Tracing;
 
 /// How often to ask, in milliseconds, whether the tree has ended.
 const POLL: u32 = 100;
-/// Set in the codes that a language throws with, such as MSVC's and GCC's for C++, and Rust's.
-const THROWN_BIT: NTSTATUS = 0x2000_0000;
 
 /// Serves the processes that this thread has started, until the tree `has_ended`. A crash's stacks
 /// may take `limit`.
@@ -39,7 +34,6 @@ pub(super) fn follow(limit: Duration, tell: &dyn Fn(News), has_ended: &dyn Fn() 
         limit,
         tell,
         loading: HashSet::new(),
-        aware: HashSet::new(),
         crashed: HashSet::new(),
     };
     let mut event = DEBUG_EVENT::default();
@@ -58,10 +52,9 @@ pub(super) fn follow(limit: Duration, tell: &dyn Fn(News), has_ended: &dyn Fn() 
 struct Debugger<'a> {
     limit: Duration,
     tell: &'a dyn Fn(News),
-    /// The processes whose loader has yet to stop at its breakpoint for us.
-    loading: HashSet<u32>,
-    /// Those in which `IsDebuggerPresent` is still true.
-    aware: HashSet<u32>,
+    /// The breakpoints at which a process's loader has yet to stop for us. A 32-bit process has a
+    /// second loader, with a breakpoint of its own.
+    loading: HashSet<(u32, NTSTATUS)>,
     /// Those that we have ended. Their other threads may have crashed too, and have yet to say so.
     crashed: HashSet<u32>,
 }
@@ -75,12 +68,14 @@ impl Debugger<'_> {
             match event.dwDebugEventCode {
                 CREATE_PROCESS_DEBUG_EVENT => {
                     drop(own(event.u.CreateProcessInfo.hFile));
-                    self.loading.insert(process);
-                    self.aware.insert(process);
+                    self.loading.insert((process, STATUS_BREAKPOINT));
+                    self.loading.insert((process, STATUS_WX86_BREAKPOINT));
                     self.crashed.remove(&process);
                 }
                 LOAD_DLL_DEBUG_EVENT => drop(own(event.u.LoadDll.hFile)),
                 EXCEPTION_DEBUG_EVENT => return self.handle_exception(event, &event.u.Exception),
+                // These are exceptions underneath, for which a program may have a handler.
+                OUTPUT_DEBUG_STRING_EVENT | RIP_EVENT => return DBG_EXCEPTION_NOT_HANDLED,
                 _ => {}
             }
         }
@@ -90,43 +85,14 @@ impl Debugger<'_> {
     fn handle_exception(&mut self, event: &DEBUG_EVENT, info: &EXCEPTION_DEBUG_INFO) -> NTSTATUS {
         let is_crash = info.dwFirstChance == 0;
         match info.ExceptionRecord.ExceptionCode {
-            STATUS_BREAKPOINT if self.loading.remove(&event.dwProcessId) => {
-                if disguise::hide_debugger(event.dwProcessId.cast_signed()).is_ok() {
-                    self.aware.remove(&event.dwProcessId);
-                }
-                return DBG_CONTINUE;
-            }
-            // A 32-bit process's second loader stops too, and closing a bad handle is an exception
-            // only under a debugger.
-            STATUS_WX86_BREAKPOINT | STATUS_INVALID_HANDLE if !is_crash => return DBG_CONTINUE,
+            code if self.loading.remove(&(event.dwProcessId, code)) => return DBG_CONTINUE,
+            // Closing a bad handle is an exception only under a debugger.
+            STATUS_INVALID_HANDLE if !is_crash => return DBG_CONTINUE,
             _ if self.crashed.contains(&event.dwProcessId) => {}
-            // The code may have asked whether it has a debugger, and stopped only for that.
-            STATUS_BREAKPOINT if is_crash && self.aware.contains(&event.dwProcessId) => {
-                let reason = "a process stopped at a breakpoint, which may be meant for a debugger";
-                return self.give_way(event, reason);
-            }
-            code if code & THROWN_BIT != 0 && is_wine() => {
-                let reason =
-                    "a process threw an exception, which Wine cannot unwind from under a debugger";
-                return self.give_way(event, reason);
-            }
-            // Wine mostly has no stack left for the handlers. It then drops the thread in silence,
-            // and the process hangs or exits with 0.
-            STATUS_STACK_OVERFLOW if is_wine() => self.end_in_crash(event, info),
             _ if is_crash => self.end_in_crash(event, info),
             _ => {}
         }
         DBG_EXCEPTION_NOT_HANDLED
-    }
-
-    /// Has the test run again with no debugger. The process is held until it is ended, or its
-    /// result could reach the runner before our news does.
-    fn give_way(&self, event: &DEBUG_EVENT, reason: &str) -> NTSTATUS {
-        for thread in ThreadHandle::all_of(event.dwProcessId.cast_signed()) {
-            let _ = thread.suspend();
-        }
-        (self.tell)(News::Tracing(Tracing::Disturbed(reason.into())));
-        DBG_CONTINUE
     }
 
     /// The process would not die by itself if the unwinder was killed with its threads suspended.
@@ -153,9 +119,4 @@ impl Debugger<'_> {
             (self.tell)(News::Crashed(taken));
         }
     }
-}
-
-fn is_wine() -> bool {
-    // SAFETY: both names end in a zero, and every process has that library.
-    unsafe { GetProcAddress(GetModuleHandleW(w!("ntdll.dll")), s!("wine_get_version")).is_some() }
 }

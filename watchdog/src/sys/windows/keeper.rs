@@ -143,7 +143,7 @@ impl<'a> Keeper<'a> {
 fn launch(mut command: Command, spec: &Spec, job: &Job) -> io::Result<Child> {
     // The tree gets a console of its own, so that Ctrl-C passes neither to it nor from it.
     let mut flags = CREATE_NO_WINDOW;
-    if spec.crash_stacks.is_some() {
+    if spec.tracing_limit().is_some() {
         flags |= DEBUG_PROCESS;
         // Under a debugger the heap would be another, and far slower.
         command.env("_NO_DEBUG_HEAP", "1");
@@ -158,7 +158,7 @@ fn watch(mut child: Child, spec: &Spec, job: &Weak<Job>, herald: &Herald) -> io:
         let termination = child.wait().map_or(Termination::Lost, termination_of);
         own_herald.tell(News::Exited(termination));
     };
-    match spec.crash_stacks {
+    match spec.tracing_limit() {
         Some(limit) => {
             thread::Builder::new().spawn(await_end)?;
             let has_ended = || job.strong_count() == 0;

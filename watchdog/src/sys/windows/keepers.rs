@@ -46,6 +46,9 @@ impl Keepers {
         self.scratch.get_or_init(|| (scratch, janitor)).0.path()
     }
 
+    /// The error mode that is set above keeps Windows from writing dumps.
+    pub(crate) fn forbid_core_files(&self) {}
+
     /// Nothing pauses a run on Windows.
     pub(crate) fn while_paused(&self, wait: impl FnOnce()) {
         wait();

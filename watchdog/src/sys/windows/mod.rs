@@ -3,7 +3,6 @@
 
 mod calls;
 mod debugger;
-mod disguise;
 mod handles;
 pub(super) mod inspect;
 mod janitor;

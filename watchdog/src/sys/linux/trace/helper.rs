@@ -11,7 +11,6 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use nix::libc;
 use procfs::FromRead;
 use procfs::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps};
 use serde::{Deserialize, Serialize};
@@ -157,19 +156,6 @@ impl<'a> Walked<'a> {
         fault.is_stack_overflow = fault
             .address
             .is_some_and(|address| address.abs_diff(thread.memory.start) < OVERFLOW_DISTANCE);
-        let is_breakpoint = fault
-            .signal
-            .as_ref()
-            .is_some_and(|signal| signal.number == libc::SIGTRAP);
-        // The first frames are `raise` and the code that called it.
-        let mut addresses = thread
-            .frames
-            .iter()
-            .filter(|frame| !frame.is_inlined)
-            .take(4)
-            .filter_map(|frame| frame.address);
-        fault.is_meant_for_a_debugger = is_breakpoint
-            && addresses.any(|address| self.space.has_text_near(address, "TracerPid"));
         fault
     }
 }

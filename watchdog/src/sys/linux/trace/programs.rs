@@ -1,12 +1,10 @@
-//! Decides from a program's file how it is traced, so that tracing changes nothing that it does.
+//! Decides from a program's file whether it and its children are traced.
 
 use std::collections::HashMap;
-use std::fs::{self, Metadata};
-use std::io::ErrorKind;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nix::libc;
 use shardwatch_unwinder::traits_of;
 
 use crate::sys::Pid;
@@ -53,8 +51,6 @@ pub(super) enum Kind {
     Checker,
     /// It may want to trace a process that we do.
     Debugger,
-    /// It would have gained privileges, and has not because it is traced.
-    Privileged,
 }
 
 /// The programs that have been looked at, by device, inode and time of change.
@@ -65,10 +61,8 @@ impl Programs {
     /// What the program is that the process runs.
     pub(super) fn kind_of(&mut self, pid: Pid) -> Kind {
         let path = format!("/proc/{pid}/exe");
-        let file = match fs::metadata(&path) {
-            Ok(file) => file,
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Kind::Privileged,
-            Err(_) => return Kind::Plain,
+        let Ok(file) = fs::metadata(&path) else {
+            return Kind::Plain;
         };
         if preloads_a_leak_checker(pid) {
             return Kind::Checker;
@@ -79,20 +73,14 @@ impl Programs {
             file.ctime(),
             file.ctime_nsec(),
         ];
-        *self
-            .0
-            .entry(identity)
-            .or_insert_with(|| examine(&path, &file))
+        *self.0.entry(identity).or_insert_with(|| examine(&path))
     }
 }
 
-fn examine(path: &str, file: &Metadata) -> Kind {
+fn examine(path: &str) -> Kind {
     let name = name_of(path);
     let traits = traits_of(Path::new(path)).unwrap_or_default();
-    let changes_identity = file.mode() & (libc::S_ISUID | libc::S_ISGID) != 0;
-    if !nix::unistd::geteuid().is_root() && (changes_identity || has_capabilities(path)) {
-        Kind::Privileged
-    } else if traits.checks_leaks || CHECKERS.iter().any(|start| name.starts_with(start)) {
+    if traits.checks_leaks || CHECKERS.iter().any(|start| name.starts_with(start)) {
         Kind::Checker
     } else if WRAPPERS.contains(&name.as_str()) {
         Kind::Wrapper
@@ -111,13 +99,6 @@ pub(super) fn name_of(link: &str) -> String {
         .unwrap_or_default()
         .to_string_lossy()
         .into_owned()
-}
-
-fn has_capabilities(path: &str) -> bool {
-    let path = format!("{path}\0");
-    let name = c"security.capability";
-    // SAFETY: both strings end in a NUL, and with a size of 0 nothing is written.
-    unsafe { libc::getxattr(path.as_ptr().cast(), name.as_ptr(), std::ptr::null_mut(), 0) > 0 }
 }
 
 fn preloads_a_leak_checker(pid: Pid) -> bool {

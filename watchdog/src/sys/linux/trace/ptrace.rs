@@ -140,51 +140,30 @@ pub(super) fn fault_address(thread: Pid) -> Option<u64> {
     }
 }
 
-/// What a stop has done to the system call that a thread was in.
-#[derive(PartialEq)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub(super) enum Interruption {
-    None,
-    /// The call would have failed with EINTR, and starts again, with its whole timeout.
-    Undone,
-    /// It has moved only some of its bytes.
-    CutShort,
-}
-
-/// Mends the thread's system call as far as it can be, if the stop `is_our_doing`. Under tracing
-/// even an ignored signal breaks off a call. On aarch64 the kernel has decided before it tells us.
+/// Has the thread's system call start again, with its whole timeout, if a stop that `is_our_doing`
+/// would make it fail with EINTR. Says whether it does. Under tracing even an ignored signal breaks
+/// off a call. On aarch64 the kernel has decided before it tells us.
 #[cfg(target_arch = "x86_64")]
-pub(super) fn undo_interruption(thread: Pid, is_our_doing: impl FnOnce() -> bool) -> Interruption {
-    const FOURTH_ARGUMENT: usize = 7;
+pub(super) fn undo_interruption(thread: Pid, is_our_doing: impl FnOnce() -> bool) -> bool {
     const RESULT: usize = 10;
-    const THIRD_ARGUMENT: usize = 12;
     const CALL_NUMBER: usize = 15;
     const RESTART_UNLESS_HANDLED: i64 = -514;
     let Some(mut words) = register_words(thread) else {
-        return Interruption::None;
+        return false;
     };
     let call = words[CALL_NUMBER] as i64;
     let has_failed = call >= 0 && words[RESULT] as i64 == -i64::from(libc::EINTR);
-    let wants_all = match call {
-        libc::SYS_write | libc::SYS_sendto => true,
-        libc::SYS_recvfrom => words[FOURTH_ARGUMENT] & libc::MSG_WAITALL as u64 != 0,
-        _ => false,
-    };
-    let is_short = wants_all && (1..words[THIRD_ARGUMENT]).contains(&words[RESULT]);
-    if !(has_failed || is_short) || !is_our_doing() {
-        return Interruption::None;
-    }
-    if is_short {
-        return Interruption::CutShort;
+    if !has_failed || !is_our_doing() {
+        return false;
     }
     words[RESULT] = RESTART_UNLESS_HANDLED as u64;
     exchange_registers(libc::PTRACE_SETREGSET, thread, &mut words);
-    Interruption::Undone
+    true
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-pub(super) fn undo_interruption(_: Pid, _: impl FnOnce() -> bool) -> Interruption {
-    Interruption::None
+pub(super) fn undo_interruption(_: Pid, _: impl FnOnce() -> bool) -> bool {
+    false
 }
 
 /// Why a thread could not be seized, with what to do about it.

@@ -10,7 +10,7 @@ use super::crash_pipe::CrashListener;
 use super::escapes::Escapes;
 use super::follower::{self, FATAL, Finding, Follower};
 use super::programs::Kind;
-use super::ptrace::{self, Interruption, Pause};
+use super::ptrace::{self, Pause};
 use super::taking::{Occasion, STOP_WAIT, Taking};
 use crate::spec::Spec;
 use crate::stack::Fault;
@@ -18,7 +18,6 @@ use crate::sys::Pid;
 use crate::sys::linux::inspect;
 use crate::sys::news::News;
 use crate::termination::{Signal, Termination};
-use crate::tree_event::Tracing;
 
 /// A test may have its children crash on purpose, and must not be slowed without end for that.
 const MOST_CRASHES_OF_CHILDREN: usize = 8;
@@ -77,11 +76,13 @@ impl Tracer {
         self.tree.limit = limit;
         if let Some(pipe) = &spec.crash_pipe {
             self.tree.listeners.extend(CrashListener::open(pipe));
+        }
+        if spec.tracing_limit().is_none() {
             return;
         }
         match ptrace::seize(root, ptrace::THREADS) {
             Ok(()) => self.tree.is_following = true,
-            Err(error) => self.tell(Tracing::Refused(ptrace::refusal(error))),
+            Err(error) => self.give_up(ptrace::refusal(error)),
         }
     }
 
@@ -90,8 +91,8 @@ impl Tracer {
         self.tree = TreeState::default();
     }
 
-    fn tell(&mut self, tracing: Tracing) {
-        self.news.push(News::Tracing(tracing));
+    fn give_up(&mut self, reason: String) {
+        self.news.push(News::Untraced(reason));
     }
 
     /// Takes the stacks of `processes`. Afterwards other debuggers can attach to them.
@@ -114,10 +115,9 @@ impl Tracer {
 
     pub(in crate::sys::linux) fn note_stop(&mut self, thread: Pid, wait_status: i32) {
         let pause = Pause::of(wait_status);
-        let mut is_disturbed = false;
         match pause {
             Pause::Interrupt => drop(ptrace::undo_interruption(thread, || true)),
-            Pause::Signal(signal) => is_disturbed = self.note_signal(thread, signal),
+            Pause::Signal(signal) => self.note_signal(thread, signal),
             _ => {}
         }
         if let Some(handover) = &mut self.tree.handover {
@@ -131,25 +131,14 @@ impl Tracer {
         {
             return;
         }
-        if is_disturbed {
-            // If it went on, its test's result could reach the runner before our news does.
-            return;
-        }
         if !self.tree.is_following {
             return ptrace::detach(thread, pause);
         }
         match self.follower.look_at(thread, pause) {
             Finding::Nothing => ptrace::resume(thread, pause),
             Finding::Crash(pid, fault) => self.note_crash(pid, fault, Some(pause)),
-            Finding::Program(Kind::Privileged, name) => {
-                self.tell(Tracing::Disturbed(format!(
-                    "`{name}` cannot gain its privileges while it is traced"
-                )));
-            }
             Finding::Program(kind, name) => {
-                self.tell(Tracing::GivenUp(format!(
-                    "`{name}` does not work if it is traced"
-                )));
+                self.give_up(format!("`{name}` does not work if it is traced"));
                 if kind == Kind::Debugger {
                     self.hand_over(thread);
                 } else {
@@ -159,30 +148,20 @@ impl Tracer {
         }
     }
 
-    /// Keeps a signal from doing more to a traced thread than it would to another. Returns
-    /// whether it is too late for that.
-    fn note_signal(&mut self, thread: Pid, signal: i32) -> bool {
+    /// Keeps a signal from doing more to a traced thread than it would to another.
+    fn note_signal(&mut self, thread: Pid, signal: i32) {
         if FATAL.contains(&signal) {
             self.tree.escapes.spare(thread);
         }
-        let interruption =
-            ptrace::undo_interruption(thread, || follower::is_ignored(thread, signal));
-        match interruption {
-            Interruption::None => {}
-            Interruption::Undone => self.tree.restarted_calls += 1,
-            Interruption::CutShort => self.tell(Tracing::Disturbed(
-                "tracing let an ignored signal cut a program's input or output short".into(),
-            )),
+        if ptrace::undo_interruption(thread, || follower::is_ignored(thread, signal)) {
+            self.tree.restarted_calls += 1;
         }
         self.tree.signals += usize::from(signal != libc::SIGCHLD);
         let is_too_much =
             self.tree.signals > MOST_SIGNALS || self.tree.restarted_calls > MOST_RESTARTED_CALLS;
         if is_too_much && std::mem::take(&mut self.tree.is_following) {
-            self.tell(Tracing::GivenUp(
-                "it gets so many signals that tracing would slow it".into(),
-            ));
+            self.give_up("it gets so many signals that tracing would slow it".into());
         }
-        matches!(interruption, Interruption::CutShort)
     }
 
     fn note_crash(&mut self, pid: Pid, fault: Fault, pause: Option<Pause>) {
@@ -310,22 +289,11 @@ impl Tracer {
         let at_fault = taking.occasion.fault.as_ref().map(|fault| fault.thread);
         let is_crash = at_fault.is_some();
         let (answers, held) = taking.finish();
-        let faults = answers
-            .iter()
-            .filter_map(|taken| taken.stacks.as_ref().ok()?.fault.as_ref());
-        let is_our_doing = faults
-            .into_iter()
-            .any(|fault| fault.is_meant_for_a_debugger);
         self.news.extend(answers.into_iter().map(if is_crash {
             News::Crashed
         } else {
             News::Stacks
         }));
-        if is_our_doing {
-            return self.tell(Tracing::Disturbed(
-                "a program took the tracing for a debugger, and stopped at a breakpoint".into(),
-            ));
-        }
         for (thread, pause) in held {
             // Untraced, they would be dead by now. They must not finish their test, or exit.
             if is_crash && at_fault != Some(thread) {
