@@ -58,6 +58,10 @@ impl TestState {
         self.extras.as_ref()?.withdrawn.as_deref()
     }
 
+    pub(crate) fn has_begun(&self) -> bool {
+        self.running || self.extras.is_some() || !self.samples.all().is_empty()
+    }
+
     /// Whether so many samples have a result.
     pub(crate) fn is_finished(&self, repeat: usize) -> bool {
         let samples = self.samples.all().iter();

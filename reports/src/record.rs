@@ -40,8 +40,12 @@ pub enum Record {
         #[serde(default, skip_serializing_if = "Table::is_empty")]
         parameters: Table<Parameters>,
     },
-    /// The tests that the unit is to run. `module` is the framework's name for the unit, where it
-    /// differs.
+    /// Stands for the tests that the suite's own options and hooks have left out of the whole lane.
+    Deselected {
+        digest: String,
+    },
+    /// The tests that the unit is to run, in the place of any earlier list. `module` is the
+    /// framework's name for the unit, where it differs.
     Collected {
         unit: String,
         tests: Vec<Name>,
@@ -111,6 +115,7 @@ impl Record {
             Self::Start(_)
             | Self::Began { .. }
             | Self::Divided { .. }
+            | Self::Deselected { .. }
             | Self::Collected { .. }
             | Self::Started { .. }
             | Self::Left { .. }
@@ -401,7 +406,8 @@ pub enum NoteKind {
     Arguments,
     Audit,
     Device,
-    Doctests,
+    /// A check of the whole run was not applied to this shard, so `merge` is not green.
+    Gate,
     /// The user's settings leave a unit out.
     Ignored,
     /// Processes outlived their worker.

@@ -33,6 +33,7 @@ pub(crate) struct ShardState {
     pub stopped: Option<String>,
     pub ended: bool,
     pub devices: Vec<DeviceFacts>,
+    pub deselected: Option<String>,
     pub seconds: f64,
     /// The span that each slot is in.
     open: BTreeMap<usize, usize>,
@@ -118,6 +119,7 @@ impl Run {
                 if let Some(division) = &mut details.division {
                     division.own = Tally::of(&tests);
                 }
+                details.tests.retain(|_, test| test.has_begun());
                 let new_tests = tests.len().saturating_sub(details.tests.len());
                 details.tests.reserve_exact(new_tests);
                 for name in tests {
@@ -136,6 +138,9 @@ impl Run {
                 self.advance(at);
             }
             Record::Finished(finished) => self.finish(finished),
+            Record::Deselected { digest } => {
+                self.shards[index].deselected.get_or_insert(digest);
+            }
             Record::Diagnosed(mut diagnosis) => {
                 let name = diagnosis.name.take().map(Name::from);
                 self.unit(&diagnosis.unit).test(name).diagnose(diagnosis);
@@ -197,6 +202,7 @@ impl Run {
             stopped: None,
             ended: false,
             devices: Vec::new(),
+            deselected: None,
             seconds: 0.0,
             open: BTreeMap::new(),
         });

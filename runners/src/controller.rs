@@ -32,6 +32,9 @@ pub trait Controller {
 
     /// Every worker has gone. `is_green` says whether the lane is green so far.
     fn end(&self, is_green: bool) -> Result<Ending>;
+
+    /// After the last word of a lane that is green so far: what nothing has checked.
+    fn unchecked(&self) -> Vec<Event>;
 }
 
 pub struct Judged<'a> {

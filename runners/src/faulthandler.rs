@@ -174,7 +174,9 @@ fn parse(dump: &str) -> Vec<Thread> {
     });
     let mut threads: Vec<Thread> = Vec::new();
     for line in dump.lines() {
-        if let Some(title) = line.strip_suffix(" (most recent call first):") {
+        // From Python 3.14 on, a dump may end in a section on the C stack, which is no thread.
+        let heading = line.strip_suffix(" (most recent call first):");
+        if let Some(title) = heading.filter(|title| !title.ends_with("C stack trace")) {
             let digits = title
                 .split_once("0x")
                 .and_then(|(_, rest)| rest.split(' ').next());

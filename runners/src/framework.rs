@@ -47,6 +47,17 @@ pub trait Framework: Sync {
         Ok(None)
     }
 
+    /// What the framework's own settings say of the keys that a configured lane may leave out.
+    fn lane_defaults(
+        &self,
+        _host: &Host,
+        _suite: &Suite,
+        _start_up_limit: Duration,
+        _deadline: &Deadline,
+    ) -> Result<LaneDefaults> {
+        Ok(LaneDefaults::default())
+    }
+
     /// Works out the settings that the line of `suite` amounts to, if it is this framework's.
     fn read_line(
         &self,
@@ -98,6 +109,16 @@ pub struct Detected {
     pub command: Option<Vec<String>>,
     pub include: Vec<String>,
     pub exclude: Option<Vec<String>>,
+}
+
+#[derive(Default)]
+pub struct LaneDefaults {
+    /// These two are for a lane that has no `include`.
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    pub jobs: Option<usize>,
+    pub retries: Option<usize>,
+    pub test_timeout: Option<Duration>,
 }
 
 /// The settings that a line amounts to.

@@ -43,8 +43,8 @@ pub use controller::{Controller, Ending, Judged};
 pub use faulthandler::Dump;
 pub use findings::{Findings, Group, Role, Sighting, is_python, short_name};
 pub use framework::{
-    Detected, Framework, Preparation, Prepared, Reading, RequestSize, Runner, Scope, Wanted,
-    Workers,
+    Detected, Framework, LaneDefaults, Preparation, Prepared, Reading, RequestSize, Runner, Scope,
+    Wanted, Workers,
 };
 pub use ids::{Subject, TestName, UnitId};
 pub use line::Line;

@@ -57,6 +57,8 @@ pub enum Request {
         /// They are all that the unit has listed.
         is_whole_unit: bool,
         next: Option<Subject>,
+        /// With no `next`, for a unit that `needs_successor`: the unit that this process gets next.
+        next_unit: Option<UnitId>,
         needs: Needs,
         /// For each of the unit's claims: what it has been given, unless there is no such resource.
         grants: Vec<Option<Place>>,
@@ -89,6 +91,8 @@ pub struct Traits {
     pub values: Rc<[u32]>,
     /// Its tests build on each other, so processes must not share them out.
     pub is_indivisible: bool,
+    /// Each of its tests is told which test follows it in its process, so that must be known.
+    pub needs_successor: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -137,6 +141,19 @@ pub enum Event {
         module: Option<String>,
         traits: Traits,
     },
+    /// The true tests of a unit that another process has listed.
+    Corrected {
+        unit: UnitId,
+        tests: Vec<TestName>,
+        module: Option<String>,
+        traits: Traits,
+    },
+    /// Stands for the tests that the suite itself leaves out of the whole lane.
+    Deselected(String),
+    /// This process cannot open the unit, and the next one can.
+    Declined,
+    /// A check of the whole lane cannot be applied to this shard.
+    UncheckedGate(String),
     /// The framework has found tests in these, which are not among the lane's units.
     Strays(Vec<UnitId>),
     /// The suite wants its units in this order, and this one has not been opened.
@@ -315,6 +332,8 @@ pub struct Position {
     /// The unit that it was loading, if that need not be the one that was asked for. Later
     /// processes leave that unit alone.
     pub culprit: Option<UnitId>,
+    /// It was at work that the request does not need, and that the next process will not do.
+    pub is_beyond_request: bool,
     /// Under a launcher, as in `on rank 0 (rank 1 had finished)`. All else is then about that rank.
     pub on_ranks: Option<String>,
     /// Each rank's number, and where its Python stacks are.
@@ -330,6 +349,7 @@ impl Position {
             needs: Vec::new(),
             dump: None,
             culprit: None,
+            is_beyond_request: false,
             on_ranks: None,
             rank_dumps: Vec::new(),
         }

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 use shardwatch_watchdog::Spec;
@@ -42,6 +43,8 @@ pub struct Suite {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Collect {
+    /// By file, wherever one collection of the whole lane shows the same tests.
+    Auto,
     File,
     Lane,
 }
@@ -78,10 +81,14 @@ impl Suite {
 
     /// What is wrong with the settings, for a framework whose units are files.
     pub(crate) fn mistake_for_files(&self) -> Option<&'static str> {
+        let lacks_files = self.include.is_empty();
+        self.mistake_about_seeds()
+            .or(lacks_files.then_some("`include` is required, as in include = [\"build/*_test\"]"))
+    }
+
+    fn mistake_about_seeds(&self) -> Option<&'static str> {
         if self.seeds.is_some() {
             Some("`seeds` needs runner = \"command\"")
-        } else if self.include.is_empty() {
-            Some("`include` is required, as in include = [\"tests/**/test_*.py\"]")
         } else if self.uses("{seed}") {
             Some("`command` contains {seed}, but the lane has no `seeds`")
         } else {
@@ -89,11 +96,19 @@ impl Suite {
         }
     }
 
-    /// As `mistake_for_files`, for a framework whose command is not given the file.
+    /// As `mistake_for_files`, for a framework that finds its files, and whose command is not given
+    /// one.
     pub(crate) fn mistake_for_fixed_command(&self) -> Option<&'static str> {
         let stray_file = self
             .uses("{file}")
             .then_some("`command` contains {file}, which needs runner = \"command\"");
-        self.mistake_for_files().or(stray_file)
+        self.mistake_about_seeds().or(stray_file)
+    }
+
+    /// For a setting that could change a result and that we cannot apply. A configured lane is
+    /// refused. A line, which has no other way to be written, gets the `complaint` as a note.
+    pub(crate) fn cannot_honour(&self, complaint: String) -> Result<String> {
+        ensure!(self.line.is_some(), "{}: {complaint}", self.origin);
+        Ok(complaint)
     }
 }

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use self::shards::Shards;
 use crate::opening::Opening;
 use crate::other_shards::OtherShards;
-use crate::record::{Record, Start};
+use crate::record::{NoteKind, Record, Start};
 use crate::text::Secrets;
 use crate::{Run, journal, log_names, logs, ownership, timings, versioned};
 
@@ -43,9 +43,30 @@ fn write_journal(inputs: &[PathBuf], out: &Path, opening: &mut Opening) -> Resul
                 None => merged.add_missing_shard(number, &shards, &others)?,
             }
         }
-        Ok(())
+        match why_shards_prove_too_little(merged.run) {
+            Some(reason) => merged.add(Record::Stopped { reason }),
+            None => Ok(()),
+        }
     })?;
     Ok((run, shards))
+}
+
+/// What keeps the lane from being green even if each of its shards is.
+fn why_shards_prove_too_little(run: &Run) -> Option<String> {
+    let mut deselecting = run.shards.iter().filter(|shard| shard.deselected.is_some());
+    if let Some(first) = deselecting.next()
+        && let Some(other) = deselecting.find(|other| other.deselected != first.deselected)
+    {
+        return Some(format!(
+            "the suite's own options or hooks left other tests out in shard {} than in shard {}, \
+             so some ran nowhere; a suite that shards itself cannot have --shard too",
+            first.label(),
+            other.label()
+        ));
+    }
+    let mut notes = run.notes().into_iter();
+    let gate = notes.find(|note| note.kind == NoteKind::Gate)?;
+    Some(format!("a gate has not been checked: {}", gate.text))
 }
 
 fn what_is_known_of_missing_shards(shards: &Shards, out: &Path) -> Result<OtherShards> {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use cargo_metadata::{Artifact, Message};
+use cargo_metadata::{Artifact, Message, Package};
 use futures_util::future::join;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{End, Ran, run_once, run_when_there_is_room};
@@ -121,18 +121,12 @@ pub(super) async fn executables(
         .iter()
         .map(|wanted| &wanted.unit)
         .collect();
-    // Unless targets share a source file, the file is all that there is to a unit's id.
-    let mut targets = None;
-    if preparation.lane_units.iter().any(|unit| unit.has_variant()) {
-        targets = Some(Targets::of(host, suite).await?);
-    }
+    let targets = Targets::of(host, suite).await?;
     let mut manifests = HashMap::new();
     let mut by_unit = HashMap::new();
     for (artifact, path) in built(messages).filter(|(artifact, _)| artifact.profile.test) {
         let source = files::relative(&suite.root, artifact.target.src_path.as_str());
-        let variant = targets
-            .as_ref()
-            .and_then(|targets| targets.unit_of(&source, &artifact.package_id, &artifact.target));
+        let variant = targets.unit_of(&source, &artifact.package_id, &artifact.target);
         let unit = variant.unwrap_or_else(|| source.into());
         ensure!(
             suite.line.is_none() || preparation.lane_units.contains(&unit),
@@ -163,7 +157,7 @@ pub(super) async fn executables(
                 .parent()
                 .unwrap_or(Utf8Path::new("."))
                 .to_owned(),
-            env: variables(artifact, manifest, messages),
+            env: variables(artifact, targets.package(&artifact.package_id), messages),
             libraries: libraries::folders(path, messages, &output.toolchain),
             harness,
         };
@@ -182,21 +176,10 @@ pub(super) async fn executables(
 /// Those of the target's package, of its build script, and for the workspace's programs.
 fn variables(
     artifact: &Artifact,
-    manifest: &toml::Table,
+    package: Option<&Package>,
     messages: &[Message],
 ) -> Vec<(String, String)> {
-    let package = manifest
-        .get("package")
-        .and_then(|package| package.get("name")?.as_str())
-        .unwrap_or_default();
-    // A package id ends in `#name@version` or `#version`.
-    let version = artifact
-        .package_id
-        .repr
-        .rsplit(['#', '@'])
-        .next()
-        .unwrap_or_default();
-    let mut env = package_variables(&artifact.manifest_path, package, version);
+    let mut env = package.map(package_variables).unwrap_or_default();
     for (program, path) in
         built(messages).filter(|(other, _)| !other.profile.test && other.target.is_bin())
     {

@@ -1,4 +1,4 @@
-//! Runs the doctests of a `cargo test` line, all as one test. Only cargo can run them.
+//! Runs the doctests of a `cargo test` command, all as one test. Only cargo can run them.
 
 use shardwatch_watchdog::{Capture, Spec, Termination};
 

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use camino::Utf8PathBuf;
+use cargo_metadata::Package;
 use shardwatch_watchdog::Spec;
 
 use super::nextest::{self, Selection};
@@ -28,7 +29,7 @@ pub(super) struct Executables {
     pub selection: Option<Selection>,
     /// Each test gets a process: by the lane's wish, or since libtest has written no results file.
     pub runs_singly: Rc<Cell<bool>>,
-    /// The command for a line's doctests.
+    /// The command for the doctests.
     pub doctests: Spec,
 }
 
@@ -156,18 +157,29 @@ impl Launcher for Executables {
 }
 
 /// The variables that tell a test of its package.
-pub(super) fn package_variables(
-    manifest: &camino::Utf8Path,
-    name: &str,
-    version: &str,
-) -> Vec<(String, String)> {
-    vec![
-        (
-            "CARGO_MANIFEST_DIR".into(),
-            manifest.parent().unwrap_or(manifest).to_string(),
-        ),
-        ("CARGO_MANIFEST_PATH".into(), manifest.to_string()),
-        ("CARGO_PKG_NAME".into(), name.into()),
-        ("CARGO_PKG_VERSION".into(), version.into()),
-    ]
+pub(super) fn package_variables(package: &Package) -> Vec<(String, String)> {
+    fn or_empty(value: Option<&impl ToString>) -> String {
+        value.map(ToString::to_string).unwrap_or_default()
+    }
+    let manifest = &package.manifest_path;
+    let version = &package.version;
+    let variables = [
+        ("MANIFEST_DIR", or_empty(manifest.parent().as_ref())),
+        ("MANIFEST_PATH", manifest.to_string()),
+        ("PKG_AUTHORS", package.authors.join(":")),
+        ("PKG_DESCRIPTION", or_empty(package.description.as_ref())),
+        ("PKG_HOMEPAGE", or_empty(package.homepage.as_ref())),
+        ("PKG_LICENSE", or_empty(package.license.as_ref())),
+        ("PKG_LICENSE_FILE", or_empty(package.license_file.as_ref())),
+        ("PKG_NAME", package.name.to_string()),
+        ("PKG_README", or_empty(package.readme.as_ref())),
+        ("PKG_REPOSITORY", or_empty(package.repository.as_ref())),
+        ("PKG_RUST_VERSION", or_empty(package.rust_version.as_ref())),
+        ("PKG_VERSION", version.to_string()),
+        ("PKG_VERSION_MAJOR", version.major.to_string()),
+        ("PKG_VERSION_MINOR", version.minor.to_string()),
+        ("PKG_VERSION_PATCH", version.patch.to_string()),
+        ("PKG_VERSION_PRE", version.pre.to_string()),
+    ];
+    Vec::from(variables.map(|(name, value)| (format!("CARGO_{name}"), value)))
 }

@@ -11,6 +11,7 @@ mod libtest;
 mod nextest;
 mod options;
 mod prepare;
+mod profile;
 mod single;
 mod targets;
 #[cfg(test)]
@@ -26,7 +27,7 @@ use shardwatch_watchdog::{Deadline, Host};
 
 use self::invocation::Invocation;
 use crate::files::FINDING;
-use crate::framework::{Detected, Framework, Preparation, Prepared, Reading};
+use crate::framework::{Detected, Framework, LaneDefaults, Preparation, Prepared, Reading};
 use crate::ids::UnitId;
 use crate::line;
 use crate::suite::Suite;
@@ -69,6 +70,24 @@ impl Framework for Cargo {
             include,
             exclude: None,
         }))
+    }
+
+    fn lane_defaults(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        _start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<LaneDefaults> {
+        let mut defaults = match Invocation::of(suite).nextest {
+            Some(nextest) => nextest.lane_defaults(suite)?,
+            None => LaneDefaults::default(),
+        };
+        if suite.include.is_empty() {
+            let finding = targets::default_patterns(host, suite);
+            defaults.include = host.block_on_interruptible(FINDING, deadline.clone(), finding)?;
+        }
+        Ok(defaults)
     }
 
     fn read_line(

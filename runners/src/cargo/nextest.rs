@@ -7,7 +7,8 @@ use camino::Utf8Path;
 use serde_json::Value as Json;
 use shardwatch_watchdog::run_when_there_is_room;
 
-use crate::framework::{Preparation, Reading, Workers};
+use super::profile::Profile;
+use crate::framework::{LaneDefaults, Preparation, Reading, Workers};
 use crate::suite::{Isolation, Suite};
 use crate::words::{self, Value};
 
@@ -41,7 +42,7 @@ const HARMLESS_SWITCHES: [&str; 11] = [
     "-v",
     "--verbose",
 ];
-const WITHOUT_EFFECT: [(&str, Value, &str); 7] = [
+const WITHOUT_EFFECT: [(&str, Value, &str); 4] = [
     ("--fail-fast", Value::None, "use shardwatch's --fail-fast"),
     (
         "--max-fail",
@@ -54,33 +55,16 @@ const WITHOUT_EFFECT: [(&str, Value, &str); 7] = [
         "the results are in the report folder",
     ),
     (
-        "--stress-count",
-        Value::Required,
-        "use shardwatch's --repeat",
-    ),
-    (
-        "--stress-duration",
-        Value::Required,
-        "use shardwatch's --repeat",
-    ),
-    ("--tracer", Value::Required, "use a target's `runner`"),
-    (
         "--persist-extract-tempdir",
         Value::None,
         "the archive is unpacked for this run only",
     ),
 ];
-/// The keys of a profile that are applied, or that only shape what nextest prints.
-const KNOWN_KEYS: [&str; 9] = [
-    "default-filter",
-    "retries",
-    "test-threads",
-    "junit",
-    "fail-fast",
-    "status-level",
-    "final-status-level",
-    "failure-output",
-    "success-output",
+/// Options with a value that could change a result, and what to do instead.
+const NOT_HONOURED: [(&str, &str); 3] = [
+    ("--stress-count", "use shardwatch's --repeat"),
+    ("--stress-duration", "use shardwatch's --repeat"),
+    ("--tracer", "use a target's `runner`"),
 ];
 
 pub(super) struct Nextest {
@@ -96,6 +80,7 @@ pub(super) struct Nextest {
     jobs: Option<String>,
     retries: Option<String>,
     notes: Vec<String>,
+    complaints: Vec<String>,
 }
 
 /// By the name of an executable's file: the tests that are selected.
@@ -114,6 +99,12 @@ impl Nextest {
         for (name, kind, advice) in WITHOUT_EFFECT {
             if !words::take(words, &[name], kind).is_empty() {
                 notes.push(format!("nextest's {name} has no effect; {advice}"));
+            }
+        }
+        let mut complaints = Vec::new();
+        for (name, advice) in NOT_HONOURED {
+            if words::take_last(words, &[name]).is_some() {
+                complaints.push(format!("nextest's {name} has no effect; {advice}"));
             }
         }
         let mut jobs = words::take(words, &["-j", "--jobs", "--test-threads"], Value::Number).pop();
@@ -153,6 +144,7 @@ impl Nextest {
             jobs,
             retries,
             notes,
+            complaints,
             archive: words::take_last(words, &["--archive-file"]),
             workspace: words::take_last(words, &["--workspace-remap"]),
             profile: words::take_last(words, &["-P", "--profile"]),
@@ -174,65 +166,57 @@ impl Nextest {
             .unwrap_or("default".into())
     }
 
-    /// The settings of the line's profile, over those of the default one.
-    fn settings(&self, suite: &Suite) -> Result<toml::Table> {
-        let folder = suite.working_folder();
-        let usual = || {
-            folder
-                .ancestors()
-                .map(|above| above.join(".config/nextest.toml"))
-                .find(|path| path.is_file())
-        };
-        let named = self.config_file.as_ref().map(|file| folder.join(file));
-        let mut file = toml::Table::new();
-        if let Some(path) = named.or_else(usual) {
-            let cannot_read = || format!("cannot read {path}");
-            let text = std::fs::read_to_string(&path).with_context(cannot_read)?;
-            file = text.parse().with_context(cannot_read)?;
-        }
-        let profile = |name: &str| file.get("profile")?.get(name)?.as_table().cloned();
-        let mut settings = profile("default").unwrap_or_default();
-        let name = self.profile_name(suite);
-        let chosen = profile(&name);
-        ensure!(
-            chosen.is_some() || ["default", "default-miri"].contains(&name.as_str()),
-            "nextest has no profile `{name}`"
-        );
-        settings.extend(chosen.unwrap_or_default());
-        Ok(settings)
+    fn profile(&self, suite: &Suite) -> Result<Profile> {
+        let file = self.config_file.as_deref();
+        Profile::read(suite.working_folder(), file, &self.profile_name(suite))
     }
 
-    pub(super) fn apply_to(&self, reading: &mut Reading, suite: &Suite) -> Result<()> {
-        let settings = self.settings(suite)?;
-        let number = |own: &Option<String>, variable: &str, key: &str| {
-            let typed = own.clone().or_else(|| suite.spec([""]).lookup(variable));
-            let configured = || {
-                settings
-                    .get(key)
-                    .and_then(|value| value.get("count").unwrap_or(value).as_integer())
-            };
-            typed.map_or_else(configured, |text| text.parse().ok())
-        };
+    fn workers(&self, suite: &Suite, profile: &Profile) -> Workers {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let jobs = number(&self.jobs, "NEXTEST_TEST_THREADS", "test-threads");
+        let jobs = typed_number(&self.jobs, suite, "NEXTEST_TEST_THREADS")
+            .unwrap_or_else(|| profile.number("test-threads"));
         let count = match jobs {
             Some(count @ 1..) => count as usize,
             fewer => cores
                 .saturating_add_signed(fewer.unwrap_or(0) as isize)
                 .max(1),
         };
-        reading.workers = Some(Workers {
+        Workers {
             count,
             is_automatic: jobs.is_none_or(|count| count < 1),
             share_files: true,
-        });
+        }
+    }
+
+    fn retries(&self, suite: &Suite, profile: &Profile) -> Option<usize> {
+        // If a flaky test is to be red, a retry can change nothing.
+        if profile.fails_flaky_tests() {
+            return Some(0);
+        }
+        let count = typed_number(&self.retries, suite, "NEXTEST_RETRIES")
+            .unwrap_or_else(|| profile.number("retries"));
+        count?.try_into().ok()
+    }
+
+    pub(super) fn lane_defaults(&self, suite: &Suite) -> Result<LaneDefaults> {
+        // A lane is refused before it is built.
+        self.notes(suite)?;
+        let profile = self.profile(suite)?;
+        let workers = self.workers(suite, &profile);
+        Ok(LaneDefaults {
+            jobs: (!workers.is_automatic).then_some(workers.count),
+            retries: self.retries(suite, &profile),
+            test_timeout: profile.test_timeout(),
+            ..LaneDefaults::default()
+        })
+    }
+
+    pub(super) fn apply_to(&self, reading: &mut Reading, suite: &Suite) -> Result<()> {
+        let profile = self.profile(suite)?;
+        reading.workers = Some(self.workers(suite, &profile));
         reading.isolation = Some(Isolation::Test);
-        reading.retries = number(&self.retries, "NEXTEST_RETRIES", "retries")
-            .and_then(|count| count.try_into().ok());
-        let junit = settings
-            .get("junit")
-            .and_then(|junit| junit.get("path")?.as_str());
-        reading.line.junit = junit.map(|path| {
+        reading.retries = self.retries(suite, &profile);
+        reading.line.junit = profile.junit_path().map(|path| {
             reading
                 .line
                 .folder
@@ -245,14 +229,20 @@ impl Nextest {
 
     pub(super) fn notes(&self, suite: &Suite) -> Result<Vec<String>> {
         let mut notes = self.notes.clone();
-        for key in self
-            .settings(suite)?
-            .keys()
-            .filter(|key| !KNOWN_KEYS.contains(&key.as_str()))
-        {
-            notes.push(format!(
-                "`{key}` in nextest's profile has no effect; see the lane's limits and [[override]]"
-            ));
+        let profile = self.profile(suite)?;
+        let about_keys = profile.unknown_keys().map(|key| {
+            format!(
+                "`{key}` in nextest's profile has no effect; say it with the lane's limits and \
+                 [[override]], and give nextest a --config-file without it"
+            )
+        });
+        for complaint in self.complaints.iter().cloned().chain(about_keys) {
+            notes.push(suite.cannot_honour(complaint)?);
+        }
+        if suite.line.is_some() && profile.test_timeout().is_some() {
+            notes.push(
+                "`slow-timeout` in nextest's profile has no effect; see --test-timeout".into(),
+            );
         }
         Ok(notes)
     }
@@ -278,7 +268,7 @@ impl Nextest {
             host, suite, stop, ..
         } = preparation;
         let has_default_filter =
-            !self.ignores_default_filter && self.settings(suite)?.contains_key("default-filter");
+            !self.ignores_default_filter && self.profile(suite)?.has_default_filter();
         if self.selecting.is_empty() && !has_default_filter {
             return Ok(None);
         }
@@ -318,6 +308,13 @@ impl Nextest {
         }
         Ok(Some(selection))
     }
+}
+
+/// What an option or else a `variable` says, if either is given. A word such as `num-cpus` is no
+/// number.
+fn typed_number(option: &Option<String>, suite: &Suite, variable: &str) -> Option<Option<i64>> {
+    let typed = option.clone().or_else(|| suite.spec([""]).lookup(variable));
+    typed.map(|text| text.parse().ok())
 }
 
 /// Whether libtest's `arguments` choose a test of this `name`. A harness of a project's own may take

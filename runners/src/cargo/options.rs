@@ -1,8 +1,9 @@
 //! What is known of the options of `cargo test` and of libtest.
 
-use shardwatch_reports::record::{Note, NoteKind};
+use anyhow::Result;
 
 use crate::arguments::Options;
+use crate::suite::Suite;
 
 /// libtest's options.
 pub(super) const LIBTEST: Options = Options {
@@ -94,25 +95,26 @@ pub(super) const TARGET_FLAGS: [&str; 10] = [
 ];
 
 /// Flags whose effect the user would miss, and what to do instead.
-const WITHOUT_EFFECT: [(&str, &str); 5] = [
+const WITHOUT_EFFECT: [(&str, &str); 3] = [
     ("--shuffle", "tests run in the order of their listing"),
     ("--logfile", "the results are in the report folder"),
     ("--format", "the results are in the report folder"),
-    ("--ensure-time", "use test-timeout"),
-    ("--bench", "benchmarks run once, as tests"),
+];
+/// The same, for those that could change a result.
+const NOT_HONOURED: [(&str, &str); 2] = [
+    ("--ensure-time", "use test-timeout in its place"),
+    ("--bench", "without it, benchmarks run once, as tests"),
 ];
 
 /// A note for each of libtest's `arguments` that has no effect.
-pub(super) fn without_effect(arguments: &[String]) -> Vec<Note> {
-    let given = WITHOUT_EFFECT
-        .iter()
-        .filter(|(flag, _)| arguments.iter().any(|word| word.starts_with(flag)));
-    given
-        .map(|(flag, advice)| {
-            Note::new(
-                NoteKind::Option,
-                format!("libtest's {flag} has no effect; {advice}"),
-            )
-        })
-        .collect()
+pub(super) fn without_effect(suite: &Suite, arguments: &[String]) -> Result<Vec<String>> {
+    let note = |(flag, advice): (&str, &str)| {
+        let is_given = arguments.iter().any(|word| word.starts_with(flag));
+        is_given.then(|| format!("libtest's {flag} has no effect; {advice}"))
+    };
+    let mut notes: Vec<_> = WITHOUT_EFFECT.into_iter().filter_map(note).collect();
+    for complaint in NOT_HONOURED.into_iter().filter_map(note) {
+        notes.push(suite.cannot_honour(complaint)?);
+    }
+    Ok(notes)
 }

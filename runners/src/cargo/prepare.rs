@@ -9,7 +9,6 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use cargo_config2::{Config, ResolveOptions};
 use futures_util::future::{Either, select};
-use shardwatch_reports::record::{Note, NoteKind};
 use shardwatch_watchdog::on_a_thread;
 
 use super::archive::Archive;
@@ -70,7 +69,7 @@ async fn unpack(
                     .with_context(|| format!("the archive has no executable for {unit}"))?,
                 folder: manifest.parent().unwrap_or(manifest).to_owned(),
                 env: [
-                    package_variables(manifest, &package.name, &package.version.to_string()),
+                    package_variables(package),
                     contents.variables(package, &unpacked),
                 ]
                 .concat(),
@@ -91,39 +90,24 @@ async fn finish(
     let suite = preparation.suite;
     let config = configuration(suite)?;
     let arguments = [&invocation.arguments, preparation.arguments].concat();
-    let mut notes = options::without_effect(&arguments);
-    if suite.line.is_none() && invocation.nextest.is_none() {
-        notes.insert(
-            0,
-            Note::new(
-                NoteKind::Doctests,
-                "doctests are not run; `cargo test --doc` runs them",
-            ),
-        );
-    }
-    if invocation.values_of(&["--config"]).next().is_some() {
-        notes.push(Note::new(NoteKind::Option, "cargo's --config reaches only the build; a `runner` or `env` belongs in .cargo/config.toml"));
+    let mut notes = options::without_effect(suite, &arguments)?;
+    if invocation.values_of(&["--config"]).any(may_concern_tests) {
+        let complaint = "cargo's --config reaches only the build; \
+            a `runner` or `env` belongs in .cargo/config.toml";
+        notes.push(suite.cannot_honour(complaint.into())?);
     }
     let mut wrapper = invocation.wrapper();
     if !line::suits_each_test(wrapper) {
-        notes.push(Note::new(
-            NoteKind::Option,
-            format!(
-                "`{}` in `command` reaches only the build; put it before shardwatch",
-                wrapper[0]
-            ),
-        ));
+        notes.push(suite.cannot_honour(format!(
+            "`{}` in `command` reaches only the build; put it before shardwatch",
+            wrapper[0]
+        ))?);
         wrapper = &[];
     }
     let mut env = common_env(&config);
     let mut selection = None;
     if let Some(nextest) = &invocation.nextest {
-        notes.extend(
-            nextest
-                .notes(suite)?
-                .into_iter()
-                .map(|text| Note::new(NoteKind::Option, text)),
-        );
+        notes.extend(nextest.notes(suite)?);
         env.extend(nextest.variables(suite));
         selection = nextest.selection(preparation).await?;
     }
@@ -147,10 +131,14 @@ async fn finish(
         selection,
         runs_singly: Rc::new(Cell::new(suite.isolation == Isolation::Test)),
     };
-    Ok(Prepared::Runner {
-        runner: Box::new(Batches(executables)),
-        notes,
-    })
+    Ok(Prepared::with_notes(Batches(executables), notes))
+}
+
+/// Whether a value of `--config` is a file, or sets a `runner` or a variable.
+fn may_concern_tests(setting: &str) -> bool {
+    setting
+        .split_once('=')
+        .is_none_or(|(key, _)| key.trim().starts_with("env") || setting.contains("runner"))
 }
 
 fn configuration(suite: &Suite) -> Result<Config> {

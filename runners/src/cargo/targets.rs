@@ -78,6 +78,11 @@ impl Targets {
         Some(self.units_of(source).swap_remove(position))
     }
 
+    pub(super) fn package(&self, id: &PackageId) -> Option<&Package> {
+        let mut packages = self.metadata.packages.iter();
+        packages.find(|package| package.id == *id)
+    }
+
     fn chosen_targets(&self) -> impl Iterator<Item = &Target> {
         let packages = self
             .metadata
@@ -186,10 +191,18 @@ pub(super) async fn targets_among(
             notes.push(Note::new(NoteKind::Unused, complaint));
         }
     }
-    let has_doctests = suite.line.is_some() && Invocation::of(suite).has_doctests();
-    if has_doctests && targets.chosen_targets().any(|target| target.doctest) {
-        let manifest = targets.metadata.workspace_root.join(doctests::MANIFEST);
-        units.push(files::relative(&suite.root, manifest.as_str()).into());
+    // A library's doctests go with its other tests, if it has any.
+    let is_wanted = |target: &Target| {
+        let source = files::relative(&suite.root, target.src_path.as_str());
+        target.doctest && (!target.test || units.iter().any(|unit| unit.path() == source))
+    };
+    let manifest = targets.metadata.workspace_root.join(doctests::MANIFEST);
+    let manifest = UnitId::from(files::relative(&suite.root, manifest.as_str()));
+    if Invocation::of(suite).has_doctests()
+        && targets.chosen_targets().any(is_wanted)
+        && !exclusions.covers(&manifest)
+    {
+        units.push(manifest);
     }
     Ok(units)
 }

@@ -39,6 +39,8 @@ pub(super) struct Arguments {
     pub selecting: Vec<String>,
     pub junit: Option<String>,
     pub notes: Vec<String>,
+    /// About options that could change a result, and are not applied.
+    pub complaints: Vec<String>,
 }
 
 impl Arguments {
@@ -58,10 +60,11 @@ impl Arguments {
             notes.push("Catch2's --abort has no effect; use --fail-fast".into());
         }
         words::take_switch(&mut words, &["--allow-running-no-tests"]);
+        let mut complaints = Vec::new();
         for warning in words::values(&words, &["-w", "--warn"], Value::Required) {
             if ["UnmatchedTestSpec", "NoTests"].contains(&warning.as_str()) {
-                notes.push(format!(
-                    "Catch2's -w {warning} has no effect; a run with no test at all is never green"
+                complaints.push(format!(
+                    "Catch2's -w {warning} has no effect; remove it, and see min-tests"
                 ));
             }
         }
@@ -92,6 +95,7 @@ impl Arguments {
             selecting,
             junit,
             notes,
+            complaints,
         })
     }
 

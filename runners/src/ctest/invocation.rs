@@ -36,6 +36,7 @@ pub(super) const OPTIONS: Options = Options {
     has_name_filters: false,
 };
 
+const AS_JSON: &str = "--show-only=json-v1";
 /// They only shape what ctest prints, and would spoil its listing.
 const PRINTING: [&str; 9] = [
     "-V",
@@ -165,7 +166,7 @@ impl Invocation {
             }
         }
         invocation.take_options(&mut words, suite)?;
-        words.insert(1, "--show-only=json-v1".into());
+        words.insert(1, AS_JSON.into());
         invocation.listing = [wrapper, &words].concat();
         Ok(invocation)
     }
@@ -196,9 +197,14 @@ impl Invocation {
             "in place of ctest's --repeat until-fail:N, use `shardwatch run --repeat N`"
         );
         if let Some(repeat) = repeat {
-            match repeat.strip_prefix("until-pass:").and_then(|count| count.parse::<usize>().ok()) {
+            match repeat
+                .strip_prefix("until-pass:")
+                .and_then(|count| count.parse::<usize>().ok())
+            {
                 Some(count) => self.retries = Some(count.saturating_sub(1)),
-                None => self.notes.push(format!("ctest's --repeat {repeat} has no effect; use `retries` or shardwatch's --repeat")),
+                None => self.notes.push(suite.cannot_honour(format!(
+                    "ctest's --repeat {repeat} has no effect; use `retries` in its place"
+                ))?),
             }
         }
         self.stops_on_failure = words::take_switch(words, &["--stop-on-failure"]);
@@ -218,6 +224,18 @@ impl Invocation {
 
     pub(super) fn listing_spec(&self, suite: &Suite) -> Spec {
         suite.spec(&self.listing)
+    }
+
+    /// The command that prints the listing, with another `option` in the place of the one for that.
+    pub(super) fn question_spec(&self, suite: &Suite, option: &str) -> Spec {
+        let replace = |word: &String| {
+            if word == AS_JSON {
+                option.into()
+            } else {
+                word.clone()
+            }
+        };
+        suite.spec(self.listing.iter().map(replace))
     }
 }
 

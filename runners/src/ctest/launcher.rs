@@ -24,7 +24,15 @@ use crate::suite::Suite;
 use crate::ties::{Pools, Ties};
 
 /// Properties that change nothing about a test's result.
-const HARMLESS: [&str; 2] = ["COST", "DEF_SOURCE_LINE"];
+const HARMLESS: [&str; 7] = [
+    "ATTACHED_FILES",
+    "ATTACHED_FILES_ON_FAIL",
+    "COST",
+    "DEF_SOURCE_LINE",
+    "MEASUREMENT",
+    "TIMEOUT_SIGNAL_GRACE_PERIOD",
+    "TIMEOUT_SIGNAL_NAME",
+];
 
 pub(super) async fn prepare(preparation: Preparation<'_>) -> Result<Prepared> {
     let Preparation {
@@ -47,15 +55,24 @@ pub(super) async fn prepare(preparation: Preparation<'_>) -> Result<Prepared> {
     let others: BTreeSet<_> = tests
         .iter()
         .flat_map(|(_, test)| test.properties.others.keys())
-        .collect();
-    for name in others
-        .into_iter()
         .filter(|name| !HARMLESS.contains(&name.as_str()))
-    {
-        notes.push(format!("the test property {name} has no effect"));
+        .collect();
+    if !others.is_empty() {
+        // A property of the project's own means nothing to ctest either.
+        let question = invocation.question_spec(suite, "--help-property-list");
+        let built_in = listing::printed_by(host, suite, &question, stop).await?;
+        let is_built_in = |name: &&String| {
+            !built_in.contains("WILL_FAIL") || built_in.lines().any(|line| line == *name)
+        };
+        for name in others.into_iter().filter(is_built_in) {
+            notes.push(suite.cannot_honour(format!(
+                "the test property {name} has no effect; remove it, or exclude its tests"
+            ))?);
+        }
     }
-    if suite.line.is_none() && (invocation.junit.is_some() || invocation.retries.is_some()) {
-        notes.push("ctest's --output-junit and --repeat have no effect in a configured lane; see the report folder and `retries`".into());
+    if suite.line.is_none() && invocation.junit.is_some() {
+        notes
+            .push("ctest's --output-junit has no effect; the report folder has a junit.xml".into());
     }
     let resource_file = invocation
         .resource_file

@@ -1,14 +1,16 @@
 //! Reads what `ctest --show-only=json-v1` prints.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, ensure};
 use camino::Utf8PathBuf;
+use regex::Regex;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
-use shardwatch_watchdog::{Host, Stop, run_when_there_is_room};
+use shardwatch_watchdog::{Host, Spec, Stop, run_when_there_is_room};
 
 use super::invocation::Invocation;
+use super::project;
 use crate::ids::{TestName, UnitId};
 use crate::suite::Suite;
 
@@ -96,42 +98,80 @@ pub(super) async fn ask(
     invocation: &Invocation,
     stop: &Stop,
 ) -> Result<Vec<(UnitId, Test)>> {
+    let printed = printed_by(host, suite, &invocation.listing_spec(suite), stop).await?;
+    let mut tests = tests_in(&printed)?;
+    if project::has_unavailable_tests(&invocation.build_folder) {
+        let plain = printed_by(host, suite, &invocation.question_spec(suite, "-N"), stop).await?;
+        add_unavailable(&mut tests, &plain);
+    }
+    Ok(with_units(tests))
+}
+
+/// What ctest prints in answer to a question.
+pub(super) async fn printed_by(
+    host: &Host,
+    suite: &Suite,
+    question: &Spec,
+    stop: &Stop,
+) -> Result<String> {
     // Listing can start each test executable, to discover its tests.
-    let ran = run_when_there_is_room(
-        host,
-        &invocation.listing_spec(suite),
-        suite.build_timeout,
-        stop,
-    )
-    .await?;
+    let ran = run_when_there_is_room(host, question, suite.build_timeout, stop).await?;
     ensure!(
         ran.succeeded(),
         "ctest cannot list its tests: {}",
         ran.complaint()
     );
-    parse(
-        &ran.whole_stdout()
-            .context("cannot read ctest's list of tests")?
-            .join("\n"),
-    )
+    let lines = ran.whole_stdout();
+    Ok(lines
+        .context("cannot read ctest's list of tests")?
+        .join("\n"))
+}
+
+/// Adds the tests that only the `plain` list has. They are not built for the configuration, and
+/// ctest fails for them.
+fn add_unavailable(tests: &mut Vec<Test>, plain: &str) {
+    let entry = Regex::new(r"(?m)^ *Test +#\d+: (.*?)\r?$").expect("a fixed pattern");
+    let mut unmatched: HashMap<String, usize> = HashMap::new();
+    for test in tests.iter() {
+        *unmatched.entry(test.name.clone()).or_default() += 1;
+    }
+    for found in entry.captures_iter(plain) {
+        let name = &found[1];
+        match unmatched.get_mut(name) {
+            Some(count @ 1..) => *count -= 1,
+            _ if name.ends_with(" (Disabled)") => {}
+            _ => tests.push(Test {
+                name: name.into(),
+                command: Vec::new(),
+                properties: Properties::default(),
+            }),
+        }
+    }
+}
+
+pub(super) fn parse(printed: &str) -> Result<Vec<(UnitId, Test)>> {
+    tests_in(printed).map(with_units)
 }
 
 /// A preset or a discovery script may print something around the list.
-pub(super) fn parse(printed: &str) -> Result<Vec<(UnitId, Test)>> {
+fn tests_in(printed: &str) -> Result<Vec<Test>> {
     let key = printed
         .find("\"backtraceGraph\"")
         .context("ctest printed no list of tests; it must be 3.14 or later")?;
     let json = &printed[printed[..key].rfind('{').unwrap_or(0)..];
     let listing = Listing::deserialize(&mut serde_json::Deserializer::from_str(json))
         .context("cannot read ctest's list of tests")?;
-    // Folders may each have a test of the same name.
-    let names = listing
-        .tests
+    Ok(listing.tests)
+}
+
+/// Folders may each have a test of the same name.
+fn with_units(tests: Vec<Test>) -> Vec<(UnitId, Test)> {
+    let names = tests
         .iter()
         .map(|test| test.name.replace(char::is_control, " "))
         .collect();
     let units = TestName::distinct(names)
         .into_iter()
         .map(|name| UnitId::from(&*name));
-    Ok(units.zip(listing.tests).collect())
+    units.zip(tests).collect()
 }

@@ -24,7 +24,9 @@ use shardwatch_watchdog::{Deadline, Host};
 
 use self::invocation::Invocation;
 use crate::files::FINDING;
-use crate::framework::{Detected, Framework, Preparation, Prepared, Reading, Workers};
+use crate::framework::{
+    Detected, Framework, LaneDefaults, Preparation, Prepared, Reading, Workers,
+};
 use crate::globs::Globs;
 use crate::ids::UnitId;
 use crate::line::{self, Line};
@@ -70,6 +72,19 @@ impl Framework for CTest {
         _deadline: &Deadline,
     ) -> Result<Option<Detected>> {
         detect::command(&suite.root).map(|command| Some(lane_of(command)))
+    }
+
+    fn lane_defaults(
+        &self,
+        _host: &Host,
+        suite: &Suite,
+        _start_up_limit: Duration,
+        _deadline: &Deadline,
+    ) -> Result<LaneDefaults> {
+        Ok(LaneDefaults {
+            retries: Invocation::of(suite, &[])?.retries,
+            ..LaneDefaults::default()
+        })
     }
 
     fn read_line(

@@ -8,13 +8,15 @@ use shardwatch_reports::Outcome;
 use shardwatch_reports::record::test_id;
 use shardwatch_watchdog::Spec;
 
-use super::controller_session::{ControllerSession, RANKS_HAVE_NONE, Stage};
+use super::controller_session::{ControllerSession, Stage};
 use super::history::History;
+use super::messages::Gate;
 use super::relay::Relay;
 use super::start::Starter;
 use crate::controller::{Controller, Ending, Judged};
 use crate::framework::Scope;
 use crate::ids::UnitId;
+use crate::report::{Report, Status};
 use crate::session::{Event, Session, WorkerSetting};
 
 const CANNOT_WRITE: &str = "cannot write a temporary file for pytest's controller";
@@ -31,12 +33,9 @@ pub(super) struct PytestController {
 impl PytestController {
     /// Whether every test that pytest collected has run to a good end, if the lane is green.
     pub(super) fn saw_every_test(&self) -> bool {
-        let collected_more = match self.starter.scope {
-            Scope::Whole => false,
-            Scope::Shard | Scope::Selection => self.starter.collects_lane(),
-            Scope::Trial => true,
-        };
-        !collected_more && !self.is_narrowed && !self.history.borrow().has_missed_something
+        self.starter.scope != Scope::Trial
+            && !self.is_narrowed
+            && !self.history.borrow().has_missed_something
     }
 }
 
@@ -45,6 +44,7 @@ impl Controller for PytestController {
         self.starter.plan(units);
         self.relay.take();
         self.history.take();
+        self.history.borrow_mut().census = self.starter.census(self.is_narrowed);
         self.stage.take();
         Ok(self.starter.suite.xdist)
     }
@@ -125,11 +125,52 @@ impl Controller for PytestController {
         Ok(match history.last_word.take() {
             _ if self.starter.suite.xdist => Ending::Told,
             Some(events) => Ending::Known(events),
-            None if history.has_ranks => Ending::Known(vec![Event::Note(RANKS_HAVE_NONE.into())]),
+            None if history.has_ranks => {
+                history.lacks_last_word = true;
+                Ending::Known(Vec::new())
+            }
             None if history.a_worker_has_started && self.starter.scope != Scope::Trial => {
                 Ending::NeedsLaunch
             }
             None => Ending::Known(Vec::new()),
         })
+    }
+
+    fn unchecked(&self) -> Vec<Event> {
+        let scope = self.starter.scope;
+        let history = self.history.borrow();
+        // Nobody takes a selection's verdict for the lane's.
+        if matches!(scope, Scope::Selection | Scope::Trial) {
+            return Vec::new();
+        }
+        let not_run = |reason: String| Event::Finished {
+            test: None,
+            report: Report::with_status(Status::NotRun, reason),
+            output: String::new(),
+        };
+        let mut events = Vec::from_iter(history.census.failure().map(|need| {
+            not_run(format!(
+                "collecting the whole lane hung or crashed in {need}, so tests may be missing; \
+                 see collect = \"file\""
+            ))
+        }));
+        for Gate {
+            name,
+            remedy,
+            is_per_file,
+        } in &history.gates
+        {
+            if history.lacks_last_word {
+                events.push(not_run(format!(
+                    "{name} was not checked, since no one process of ranks ran the whole lane; \
+                     use {remedy}, and check it in a later step"
+                )));
+            } else if scope == Scope::Shard && (!is_per_file || self.is_narrowed) {
+                events.push(Event::UncheckedGate(format!(
+                    "{name} is not applied to a shard; use {remedy}, and check it once for all shards"
+                )));
+            }
+        }
+        events
     }
 }

@@ -22,9 +22,6 @@ use crate::session::{Event, Position, ProcessFolder, Request, Session, Step};
 const SANITIZER_SAW_NO_GPU: i32 = 255;
 const START_UP_FILES: [&str; 4] = ["settings", "events", "requests", "results"];
 
-pub(super) const RANKS_HAVE_NONE: &str =
-    "ranks have no controller, so no gate or plugin has seen the whole run";
-
 /// How far the controller has come.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Stage {
@@ -59,9 +56,6 @@ enum Message {
     Refusal {
         reason: String,
     },
-    Unfit {
-        reason: String,
-    },
     /// The command has started it once for each rank, so it exits.
     Ranks,
     Status(ExitStatus),
@@ -79,7 +73,7 @@ pub(super) struct ControllerSession<'a> {
     lines: Lines,
     output: Capture,
     problems: Vec<Problem>,
-    is_unfit: bool,
+    has_ranks: bool,
     status: Option<ExitStatus>,
 }
 
@@ -102,7 +96,7 @@ impl<'a> ControllerSession<'a> {
             lines: Lines::default(),
             output: Capture::unwatched(),
             problems: Vec::new(),
-            is_unfit: false,
+            has_ranks: false,
             status: None,
         })
     }
@@ -148,16 +142,9 @@ impl<'a> ControllerSession<'a> {
                 self.history.borrow_mut().refusal =
                     Some(format!("pytest's controller did not start: {reason}"));
             }
-            Message::Unfit { reason } => {
-                self.is_unfit = true;
-                events.push(Event::Note(format!(
-                    "this suite does not start as pytest's controller ({reason}), \
-                     so no gate or plugin sees the whole run; see xdist = false"
-                )));
-            }
             Message::Ranks => {
-                self.is_unfit = true;
-                events.push(Event::Note(RANKS_HAVE_NONE.into()));
+                self.has_ranks = true;
+                self.history.borrow_mut().lacks_last_word = true;
             }
             Message::Status(status) => self.status = Some(status),
         }
@@ -184,7 +171,7 @@ impl Decoder for ControllerSession<'_> {
 
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
         // A relay that has failed ends the run with an error of its own.
-        if self.is_unfit || self.relay.borrow().is_given_up() {
+        if self.has_ranks || self.relay.borrow().is_given_up() {
             return true;
         }
         let stage = self.stage.get();

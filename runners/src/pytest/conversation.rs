@@ -16,12 +16,13 @@ use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, RequestPipe, Termination};
 
+use super::census::Entry;
 use super::last_word::{ExitStatus, NO_TESTS};
-use super::messages::{self, Collected, Finished, Letter, Message, Prerequisite, Purpose, Start};
+use super::messages::{Collected, Finished, Letter, Message, Prerequisite, Purpose, Start};
 use super::plugin::USAGE_ERROR;
 use super::problems::Problems;
 use crate::faulthandler::Dump;
-use crate::ids::{TestName, UnitId};
+use crate::ids::UnitId;
 use crate::report::{Problem, Report};
 use crate::session::{Absence, Event, Need, Position, SuiteLimit};
 
@@ -37,6 +38,7 @@ struct WrittenPosition {
 #[derive(Default)]
 pub(super) struct Asides {
     pub start: Option<Start>,
+    pub census: Option<Vec<(UnitId, Entry)>>,
     /// Transcripts that belong to no result.
     pub calls: Vec<String>,
     /// What the test that has just been skipped was waiting for.
@@ -61,6 +63,8 @@ pub(super) struct Conversation {
     failing: Option<String>,
     pub dump: Option<Dump>,
     start_up_needs: Vec<Need>,
+    /// Those of a census that is still coming.
+    entries: Vec<(UnitId, Entry)>,
     pub ready: bool,
     running: bool,
     pub exiting: bool,
@@ -91,6 +95,7 @@ impl Conversation {
             failing: None,
             dump: None,
             start_up_needs,
+            entries: Vec::new(),
             ready: false,
             running: false,
             exiting: false,
@@ -212,6 +217,22 @@ impl Conversation {
                 events.extend([Event::Ready, Event::WarmedUp, Event::Met(met)]);
             }
             Message::Collected(collected) => take_collected(collected, events),
+            Message::CensusEntry {
+                unit,
+                has_failed,
+                mut collected,
+            } => {
+                let (tests, traits) = collected.take_listing();
+                let entry = Entry {
+                    tests,
+                    module: collected.module,
+                    traits,
+                    has_failed,
+                };
+                self.entries.push((unit.into(), entry));
+            }
+            Message::Counted => self.asides.census = Some(std::mem::take(&mut self.entries)),
+            Message::Deselected { digest } => events.push(Event::Deselected(digest)),
             Message::PassedOver => events.push(Event::Listed {
                 tests: Vec::new(),
                 module: None,
@@ -248,10 +269,16 @@ impl Conversation {
                 events.push(Event::Progress);
             }
             Message::Finished(finished) => self.take_finished(finished, events),
-            Message::Done { last, calls } => {
+            Message::Done {
+                last,
+                is_spent,
+                calls,
+            } => {
                 self.asides.calls.push(calls);
                 self.ended_early |= last;
-                events.push(Event::Served { is_spent: last });
+                events.push(Event::Served {
+                    is_spent: last || is_spent,
+                });
             }
         }
         Ok(())
@@ -301,6 +328,12 @@ impl Conversation {
         need.what.strip_prefix("importing ").map(UnitId::from)
     }
 
+    /// Where the whole lane is collected in start-up: the `conftest.py` that is being loaded.
+    pub(super) fn folder_being_loaded(&self) -> Option<String> {
+        let need = self.position_file()?.needs.pop()?;
+        (!self.ready && need.what.starts_with("loading ")).then_some(need.what)
+    }
+
     /// Says what is wrong if the process ended in a way that shows the command itself to be at
     /// fault.
     pub(super) fn rejection(
@@ -312,6 +345,7 @@ impl Conversation {
         let reached_plugin = self.dump.is_some();
         if self.ready
             || self.file_being_imported().is_some()
+            || self.folder_being_loaded().is_some()
             || !self.problems.is_empty()
             || exit.is_crash()
             || (reached_plugin && !matches!(exit, Termination::Exited(0 | USAGE_ERROR)))
@@ -367,14 +401,8 @@ impl Conversation {
     }
 }
 
-fn take_collected(collected: Collected, events: &mut Vec<Event>) {
-    let tests = TestName::distinct(collected.tests);
-    let traits = messages::traits_of(
-        &tests,
-        collected.traits,
-        collected.values,
-        collected.has_prerequisites,
-    );
+fn take_collected(mut collected: Collected, events: &mut Vec<Event>) {
+    let (tests, traits) = collected.take_listing();
     events.extend([
         Event::Met(collected.met),
         Event::Listed {

@@ -106,7 +106,11 @@ pub(super) fn patterns<L>(root: &Utf8Path, settings: &Settings<L>) -> Result<Opt
         if root.join(&path).is_file() {
             candidates.push(path);
         } else {
-            candidates.extend(settings.files.iter().map(below));
+            // One pattern for all, so that `init` keeps those that match nothing yet.
+            candidates.push(match &settings.files[..] {
+                [only] => below(only),
+                several => below(&format!("{{{}}}", several.join(","))),
+            });
             exclude.extend(
                 settings
                     .pruned

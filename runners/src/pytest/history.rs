@@ -5,6 +5,8 @@ use std::rc::Rc;
 
 use shardwatch_reports::Outcome;
 
+use super::census::Census;
+use super::messages::Gate;
 use crate::controller::Judged;
 use crate::ids::UnitId;
 use crate::report::Status;
@@ -13,6 +15,11 @@ use crate::session::Event;
 #[derive(Default)]
 pub(super) struct History {
     pub a_worker_has_started: bool,
+    pub census: Census,
+    /// The checks of the whole run that the suite has asked for.
+    pub gates: Vec<Gate>,
+    /// Several processes of ranks have run the lane, so none has seen all of it.
+    pub lacks_last_word: bool,
     /// The command starts pytest once for each of several ranks.
     pub has_ranks: bool,
     /// Why the controller's start-up wants no test to run.

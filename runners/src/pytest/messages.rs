@@ -28,6 +28,7 @@ pub(super) enum Order<'a> {
     Run {
         index: usize,
         next: Option<usize>,
+        next_unit: Option<&'a UnitId>,
         needs: &'a Needs,
     },
     Leave {
@@ -79,9 +80,18 @@ impl Order<'_> {
             Self::Collect { unit, needs } => {
                 json!({"do": "collect", "unit": unit, "needs": needs_json(needs)})
             }
-            Self::Run { index, next, needs } => {
-                json!({"do": "run", "index": index, "next": next, "needs": needs_json(needs)})
-            }
+            Self::Run {
+                index,
+                next,
+                next_unit,
+                needs,
+            } => json!({
+                "do": "run",
+                "index": index,
+                "next": next,
+                "next_unit": next_unit,
+                "needs": needs_json(needs),
+            }),
             Self::Leave { next } => json!({"do": "leave", "next": next}),
             Self::Exit {
                 had_red,
@@ -132,6 +142,17 @@ pub(super) enum Message {
     Ready(Start),
     Progress,
     Collected(Collected),
+    /// One for each file of a census, and then `Counted`.
+    CensusEntry {
+        unit: String,
+        has_failed: bool,
+        #[serde(flatten)]
+        collected: Collected,
+    },
+    Counted,
+    Deselected {
+        digest: String,
+    },
     LeftOut {
         reason: String,
     },
@@ -160,6 +181,8 @@ pub(super) enum Message {
     Finished(Finished),
     Done {
         last: bool,
+        /// Its test was told that no other would follow.
+        is_spent: bool,
         calls: String,
     },
     Leavings {
@@ -176,12 +199,23 @@ pub(super) struct RankCount {
 }
 
 /// What a worker finds out in its start-up.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Deserialize)]
 pub(super) struct Start {
+    pub gates: Vec<Gate>,
     /// The suite's `--maxfail`, or 0.
     pub most_failures: usize,
     /// Python knows each test file by its name, and not by its path.
     pub imports_by_name: bool,
+}
+
+/// A check of a whole run, such as of its coverage.
+#[derive(Clone, Deserialize)]
+pub(super) struct Gate {
+    pub name: String,
+    /// What switches it off.
+    pub remedy: String,
+    /// A run that has all of some files can check those.
+    pub is_per_file: bool,
 }
 
 #[derive(Deserialize)]
@@ -193,6 +227,7 @@ pub(super) struct Collected {
     #[serde(default)]
     pub values: Vec<u32>,
     pub has_prerequisites: bool,
+    pub needs_successor: bool,
 }
 
 #[derive(Deserialize)]
@@ -202,23 +237,24 @@ pub(super) struct IndexedTraits {
     markers: Vec<String>,
 }
 
-/// The traits of the file whose tests have these `names`.
-pub(super) fn traits_of(
-    names: &[TestName],
-    traits: Vec<IndexedTraits>,
-    values: Vec<u32>,
-    is_indivisible: bool,
-) -> Traits {
-    let named =
-        |IndexedTraits {
-             index,
-             group,
-             markers,
-         }| Some((names.get(index)?.clone(), TestTraits { markers, group }));
-    Traits {
-        of_tests: traits.into_iter().filter_map(named).collect(),
-        values: values.into(),
-        is_indivisible,
+impl Collected {
+    /// Takes out the file's tests and their traits.
+    pub(super) fn take_listing(&mut self) -> (Vec<TestName>, Traits) {
+        let tests = TestName::distinct(std::mem::take(&mut self.tests));
+        let named = |own: IndexedTraits| {
+            let traits = TestTraits {
+                markers: own.markers,
+                group: own.group,
+            };
+            Some((tests.get(own.index)?.clone(), traits))
+        };
+        let traits = Traits {
+            of_tests: self.traits.drain(..).filter_map(named).collect(),
+            values: self.values.drain(..).collect(),
+            is_indivisible: self.has_prerequisites,
+            needs_successor: self.needs_successor,
+        };
+        (tests, traits)
     }
 }
 
@@ -263,6 +299,7 @@ mod tests {
         let order = Order::Run {
             index: 0,
             next: None,
+            next_unit: None,
             needs: &needs,
         };
         let line = order.to_letter().line;

@@ -2,6 +2,7 @@
 //! `shardwatch_pytest`.
 
 mod answers;
+mod census;
 mod controller;
 mod controller_session;
 mod conversation;
@@ -27,7 +28,7 @@ mod tests;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
 pub use named::usual_test_files;
@@ -35,7 +36,7 @@ pub use observed::ObservedCommand;
 use shardwatch_reports::record::test_id;
 use shardwatch_watchdog::{Deadline, Host};
 
-use crate::framework::{Detected, Framework, Preparation, Prepared, Reading};
+use crate::framework::{Detected, Framework, LaneDefaults, Preparation, Prepared, Reading};
 
 use crate::suite::Suite;
 
@@ -73,6 +74,23 @@ impl Framework for Pytest {
         deadline: &Deadline,
     ) -> Result<Option<Detected>> {
         detect::detect(host, suite, has_rival, start_up_limit, deadline)
+    }
+
+    fn lane_defaults(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<LaneDefaults> {
+        let mut defaults = LaneDefaults::default();
+        if suite.include.is_empty() {
+            let detected = detect::detect(host, suite, false, start_up_limit, deadline)?
+                .with_context(|| format!("{}: pytest finds no test file", suite.origin))?;
+            defaults.include = detected.include;
+            defaults.exclude = detected.exclude.unwrap_or_default();
+        }
+        Ok(defaults)
     }
 
     fn read_line(

@@ -3,9 +3,11 @@
 //! By default pytest imports a file by its own name, or by its package's, and Python keeps one
 //! module for each name.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use camino::{Utf8Path, Utf8PathBuf};
+
+use crate::ids::UnitId;
 
 /// By name: the file or the package that a process has imported under it.
 #[derive(Default)]
@@ -22,6 +24,20 @@ impl ModuleNames {
         top_module(file)
             .is_some_and(|(name, top)| self.0.get(name).is_some_and(|known| known != top))
     }
+}
+
+/// Those of `units` whose name an earlier one has taken.
+pub(super) fn namesakes(root: &Utf8Path, units: &[UnitId]) -> BTreeSet<UnitId> {
+    let mut names = ModuleNames::default();
+    let mut namesakes = BTreeSet::new();
+    for unit in units {
+        let file = root.join(unit.path());
+        if names.clashes_with(&file) {
+            namesakes.insert(unit.clone());
+        }
+        names.add(&file);
+    }
+    namesakes
 }
 
 /// The outermost package around the file, or else the file itself, and its name.

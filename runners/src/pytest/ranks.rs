@@ -85,7 +85,13 @@ impl Ranks {
         for (&rank, conversation) in &mut self.conversations {
             let own = |position| self.answers.position_on(rank, position);
             let own_order = match order {
-                Order::Run { index, next, needs } => Order::Run {
+                Order::Run {
+                    index,
+                    next,
+                    next_unit,
+                    needs,
+                } => Order::Run {
+                    next_unit,
                     index: own(index),
                     next: next.map(own),
                     needs,

@@ -8,6 +8,7 @@ use serde_json::json;
 use shardwatch_reports::record::{Phase, test_id};
 use shardwatch_watchdog::{ProcessId, Termination, TreeEvent};
 
+use super::census::Manner;
 use super::controller::PytestController;
 use super::last_word;
 use super::matching::Collection;
@@ -32,6 +33,9 @@ pub(super) struct PytestSession<'a> {
     /// It is waiting for the controller's welcome.
     is_held: bool,
     start: Option<Start>,
+    manner: Manner,
+    /// While a tentative process opens a unit: the events that wait for the whole answer.
+    withheld: Option<Vec<Event>>,
     /// A process imports a file once, so it cannot run one of these afresh.
     imported: HashSet<UnitId>,
     module_names: ModuleNames,
@@ -77,6 +81,8 @@ impl<'a> PytestSession<'a> {
             process: None,
             is_held: false,
             start: None,
+            manner: Manner::ByFile,
+            withheld: None,
             imported: HashSet::new(),
             module_names: ModuleNames::default(),
             unit: None,
@@ -123,6 +129,7 @@ impl<'a> PytestSession<'a> {
         self.unit = Some(unit.clone());
         self.known = known;
         self.collection = None;
+        self.withheld = (self.manner == Manner::Tentative).then(Vec::new);
         Ok(Step {
             action,
             ..self.send(Order::Collect { unit, needs })?
@@ -138,7 +145,15 @@ impl<'a> PytestSession<'a> {
             start_up_needs,
             plugin::cannot_start(&starter.words),
         )?;
-        let spec = starter.worker(unit, ranks.folder(), setting, &self.run.history.borrow())?;
+        let chosen = self.run.history.borrow_mut().census.manner_for(unit);
+        self.manner = chosen.unwrap_or(starter.fixed_manner());
+        let spec = starter.worker(
+            unit,
+            self.manner,
+            ranks.folder(),
+            setting,
+            &self.run.history.borrow(),
+        )?;
         self.is_held = starter.suite.xdist;
         let node = relay
             .add_node(setting.slot, self.is_held, &setting.scratch)
@@ -148,14 +163,25 @@ impl<'a> PytestSession<'a> {
         Ok(Action::Start(spec.into()))
     }
 
-    fn run(&mut self, test: &Subject, next: Option<&Subject>, needs: &Needs) -> Result<Step> {
+    fn run(
+        &mut self,
+        test: &Subject,
+        next: Option<&Subject>,
+        next_unit: Option<&UnitId>,
+        needs: &Needs,
+    ) -> Result<Step> {
         let find = |test: &Subject| self.collection.as_ref()?.find(test.name()?);
         let Some((index, name_here)) = find(test) else {
             return Ok(Step::answer([Event::NotFound]));
         };
         let alias = (Some(name_here) != test.name()).then(|| name_here.clone());
         let next = next.and_then(find).map(|(index, _)| index);
-        let mut step = self.send(Order::Run { index, next, needs })?;
+        let mut step = self.send(Order::Run {
+            index,
+            next,
+            next_unit,
+            needs,
+        })?;
         self.alias = alias;
         self.awaits_successor = next.is_some();
         step.events.push(Event::Started(0));
@@ -167,12 +193,21 @@ impl<'a> PytestSession<'a> {
             .unit
             .as_ref()
             .is_some_and(|unit| unit.path().parent() != next.path().parent());
-        let name_is_taken = !self.run.starter.collects_lane()
-            && self.start.is_some_and(|start| start.imports_by_name)
+        let name_is_taken = !self.manner.collects_lane()
+            && self
+                .start
+                .as_ref()
+                .is_some_and(|start| start.imports_by_name)
             && self
                 .module_names
                 .clashes_with(&self.suite().root.join(next.path()));
-        if self.imported.contains(next) || name_is_taken {
+        let may_serve = self
+            .run
+            .history
+            .borrow()
+            .census
+            .lets_serve(self.manner, next);
+        if self.imported.contains(next) || name_is_taken || !may_serve {
             self.exit(had_red, Outlook::Open)
         } else if changes_folder || self.awaits_successor {
             self.send(Order::Leave { next })
@@ -221,8 +256,88 @@ impl<'a> PytestSession<'a> {
         }
     }
 
+    /// Passes the answer of a tentative process on once it is whole, unless a whole collection may
+    /// give another.
+    fn withhold(&mut self, event: Event) -> Vec<Event> {
+        let (Some(withheld), Some(unit)) = (&mut self.withheld, &self.unit) else {
+            return vec![event];
+        };
+        let census = &mut self.run.history.borrow_mut().census;
+        match event {
+            Event::Listed { .. }
+            | Event::Finished { .. }
+            | Event::Halt { .. }
+            | Event::Rejected(_) => {
+                withheld.push(event);
+                return Vec::new();
+            }
+            // A hook that checks the whole suite may refuse the empty collection of its start-up.
+            Event::Died(Termination::Exited(_))
+                if self.start.is_none() && !census.namesakes.contains(unit) =>
+            {
+                census.use_whole_collections();
+                return vec![Event::StartOver];
+            }
+            Event::Served { .. } | Event::Died(_) | Event::Garbled(_) => {}
+            other => return vec![other],
+        }
+        let has_failed = withheld.iter().any(|event| match event {
+            Event::Finished { report, .. } => report.status == Status::Failed,
+            other => matches!(other, Event::Halt { .. }),
+        });
+        let stands = match withheld.last() {
+            _ if !matches!(event, Event::Served { .. }) => true,
+            _ if has_failed => census.confirms_failure(unit),
+            Some(Event::Listed { tests, .. }) => census.admits(unit, tests),
+            _ => census.admits(unit, &[]),
+        };
+        let mut events = self.withheld.take().unwrap_or_default();
+        events.push(event);
+        if stands {
+            return events;
+        }
+        census.use_whole_collections();
+        vec![Event::Declined, Event::Served { is_spent: true }]
+    }
+
+    /// Hands the census to the run, once the worker has sent all of it.
+    fn take_census(&mut self) -> Vec<Event> {
+        let process = self.process.as_mut();
+        let Some(mut entries) = process.and_then(|(ranks, _)| ranks.first().asides.census.take())
+        else {
+            return Vec::new();
+        };
+        for (_, entry) in &mut entries {
+            self.mark_secrets(&mut entry.tests, &mut entry.traits);
+        }
+        self.manner = Manner::Whole;
+        let census = &mut self.run.history.borrow_mut().census;
+        census.take(entries.into_iter().collect())
+    }
+
+    /// Makes it a gap in the run if the user has named the unit, and pytest has passed over it.
+    fn miss_if_named(&self, event: &mut Event) {
+        let starter = &self.run.starter;
+        let Some(unit) = self
+            .unit
+            .as_ref()
+            .filter(|unit| starter.typed_units.contains(*unit))
+        else {
+            return;
+        };
+        let why = match event {
+            Event::Absent(Absence::LeftOut(why)) => why.as_str(),
+            Event::Listed { module: None, .. } if !starter.lane_units.contains(unit) => {
+                "the test line does not collect it"
+            }
+            _ => return,
+        };
+        *event = Event::Absent(Absence::Missing(format!("it was named, but {why}")));
+    }
+
     /// Adds one of the worker's events to `events`, with all that follows from it.
     fn pass_on(&mut self, mut event: Event, events: &mut Vec<Event>) {
+        self.miss_if_named(&mut event);
         match &mut event {
             Event::WarmedUp => self.take_start(events),
             Event::Reordered(_) => self.imported.clear(),
@@ -232,7 +347,9 @@ impl<'a> PytestSession<'a> {
                 module,
                 traits,
             } => {
-                self.mark_secrets(tests, traits);
+                if traits.needs_successor {
+                    self.run.history.borrow_mut().census.use_whole_collections();
+                }
                 self.tell_of_listing(tests, module.as_deref(), traits.is_indivisible);
                 let planned = self.known.as_deref().unwrap_or(tests);
                 let mut collection = Collection::new(planned, tests);
@@ -307,11 +424,11 @@ impl<'a> PytestSession<'a> {
             .process
             .as_mut()
             .and_then(|(ranks, _)| ranks.first().asides.start.take());
-        if let Some(Start {
-            most_failures: count @ 1..,
-            ..
-        }) = self.start
-        {
+        let Some(start) = &self.start else {
+            return;
+        };
+        history.gates.clone_from(&start.gates);
+        if let count @ 1.. = start.most_failures {
             events.push(Event::MostFailures { count, is_per_unit });
         }
     }
@@ -320,7 +437,7 @@ impl<'a> PytestSession<'a> {
         let mut history = self.run.history.borrow_mut();
         let (Some(unit), Some(module)) = (&self.unit, module) else {
             // The file has been passed over, which plugins know only if pytest itself did that.
-            history.has_missed_something |= !self.run.starter.collects_lane();
+            history.has_missed_something |= !self.manner.collects_lane();
             return;
         };
         if history.add_listing(unit, module, has_prerequisites) {
@@ -392,8 +509,12 @@ impl Session for PytestSession<'_> {
         match request {
             Request::Open { unit, known, needs } => self.open(unit, known.clone(), needs),
             Request::Run {
-                tests, next, needs, ..
-            } => self.run(&tests[0], next.as_ref(), needs),
+                tests,
+                next,
+                next_unit,
+                needs,
+                ..
+            } => self.run(&tests[0], next.as_ref(), next_unit.as_ref(), needs),
             Request::Leave { next, had_red } => self.leave(next, *had_red),
             Request::Exit { had_red, outlook } => self.exit(*had_red, *outlook),
         }
@@ -422,9 +543,14 @@ impl Session for PytestSession<'_> {
         if shows_header {
             show_header(&mut decoded);
         }
-        let mut events = Vec::new();
-        for event in decoded {
-            self.pass_on(event, &mut events);
+        let mut events = self.take_census();
+        for mut event in decoded {
+            if let Event::Listed { tests, traits, .. } = &mut event {
+                self.mark_secrets(tests, traits);
+            }
+            for event in self.withhold(event) {
+                self.pass_on(event, &mut events);
+            }
         }
         if let Some((ranks, node)) = &mut self.process {
             for calls in ranks
@@ -454,11 +580,16 @@ impl Session for PytestSession<'_> {
             None => Position::new(Phase::StartUp, String::new()),
         };
         self.mention_alias(&mut position.output);
-        self.run
-            .history
-            .borrow_mut()
-            .unimportable
-            .extend(position.culprit.clone());
+        let mut history = self.run.history.borrow_mut();
+        history.unimportable.extend(position.culprit.clone());
+        // A worker that imports by file meets that folder only for the files in it.
+        if self.run.starter.fixed_manner() == Manner::ByFile
+            && let Some((ranks, _)) = &mut self.process
+            && let Some(need) = ranks.first().folder_being_loaded()
+        {
+            history.census.give_up(need);
+            position.is_beyond_request = true;
+        }
         position
     }
 }
@@ -477,6 +608,9 @@ fn show_header(events: &mut [Event]) {
 
 impl Drop for PytestSession<'_> {
     fn drop(&mut self) {
+        if self.manner == Manner::Census {
+            self.run.history.borrow_mut().census.lose_process();
+        }
         if let Some((ranks, node)) = &mut self.process {
             let output = ranks.first().asides.output_for_controller.take();
             self.run.relay.borrow_mut().remove_node(*node, output);

@@ -1,14 +1,16 @@
 //! Builds the command for each pytest process of a run, and the settings that its plugin reads.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result};
 use camino::Utf8Path;
 use serde_json::json;
 use shardwatch_watchdog::{Channel, Spec};
 
+use super::census::{Census, Manner};
 use super::history::History;
+use super::module_names;
 use super::named::Named;
 use super::plugin;
 use crate::faulthandler::Dump;
@@ -36,7 +38,9 @@ pub(super) struct Starter {
     bases: Vec<String>,
     /// The files that were asked for by name.
     named: serde_json::Value,
-    lane_units: Vec<UnitId>,
+    /// The units that were named on our command line.
+    pub typed_units: HashSet<UnitId>,
+    pub lane_units: Vec<UnitId>,
     /// The name and the text of the file that lists the lane's units and this run's.
     units_file: RefCell<(String, String)>,
     pub run_id: String,
@@ -64,6 +68,11 @@ impl Starter {
             arguments: arguments.to_vec(),
             bases: bases(suite),
             named: serde_json::to_value(Named::among(lane_units, units, suite)?)?,
+            typed_units: units
+                .iter()
+                .filter(|wanted| wanted.is_named && scope != Scope::Trial)
+                .map(|wanted| wanted.unit.clone())
+                .collect(),
             lane_units: lane_units.to_vec(),
             units_file: RefCell::default(),
             run_id: format!("{:032x}", fastrand::u128(..)),
@@ -77,17 +86,39 @@ impl Starter {
         self.units_file.replace((name, text));
     }
 
-    /// Whether each worker has pytest collect everything in its own way. Only so does a line find
-    /// just the tests that it would find without us.
-    pub(super) fn collects_lane(&self) -> bool {
-        self.suite.line.is_some() || self.suite.collect == Collect::Lane
+    /// What a run starts with. If it `is_narrowed`, a listing cannot be corrected later.
+    pub(super) fn census(&self, is_narrowed: bool) -> Census {
+        let suite = &self.suite;
+        let is_wanted = suite.collect == Collect::Auto
+            && suite.line.is_none()
+            && suite.isolation == Isolation::Worker;
+        if !is_wanted {
+            return Census::default();
+        }
+        let mut census = Census::wanted(module_names::namesakes(&suite.root, &self.lane_units));
+        if is_narrowed {
+            census.use_whole_collections();
+        }
+        census
     }
 
-    /// The list of units that such a collection is held to, if any.
+    /// How each worker collects in a lane that has no census. Only by collecting everything does a
+    /// line find just the tests that it would find without us.
+    pub(super) fn fixed_manner(&self) -> Manner {
+        if self.suite.line.is_some() || self.suite.collect == Collect::Lane {
+            Manner::Whole
+        } else {
+            Manner::ByFile
+        }
+    }
+
+    /// The list of units that a whole collection is held to, if any.
     fn list_to_collect(&self) -> Option<&'static str> {
         match self.scope {
             // A file's import may be what a bisection seeks.
-            Scope::Trial if self.suite.line.is_some() => Some("planned"),
+            Scope::Trial if self.suite.line.is_some() || self.suite.collect == Collect::Auto => {
+                Some("planned")
+            }
             _ if self.suite.line.is_some() => None,
             _ => Some("lane"),
         }
@@ -97,13 +128,14 @@ impl Starter {
     pub(super) fn worker(
         &self,
         unit: &UnitId,
+        manner: Manner,
         folder: &ProcessFolder,
         setting: &WorkerSetting,
         history: &History,
     ) -> Result<Spec> {
         let first_file = (self.suite.isolation != Isolation::Worker).then_some(unit);
         let mut spec = self
-            .spec("worker", first_file, folder, setting, history)?
+            .spec("worker", first_file, manner, folder, setting, history)?
             .env("SHARDWATCH_PYTEST", folder.path.as_str())
             .channel(Channel::NamedWithOutput {
                 messages: folder.file("events"),
@@ -130,7 +162,14 @@ impl Starter {
         setting: &WorkerSetting,
     ) -> Result<Spec> {
         Ok(self
-            .spec("controller", None, folder, setting, &History::default())?
+            .spec(
+                "controller",
+                None,
+                self.fixed_manner(),
+                folder,
+                setting,
+                &History::default(),
+            )?
             .env("SHARDWATCH_CONTROLLER", folder.path.as_str())
             .channel(Channel::Named(folder.file("events"))))
     }
@@ -140,6 +179,7 @@ impl Starter {
         &self,
         module: &str,
         only_file: Option<&UnitId>,
+        manner: Manner,
         folder: &ProcessFolder,
         setting: &WorkerSetting,
         history: &History,
@@ -167,7 +207,10 @@ impl Starter {
             "has_workers": suite.xdist,
             "slots": setting.slots,
             "is_first": !history.a_worker_has_started,
-            "collects_lane": self.collects_lane(),
+            "collects_lane": manner.collects_lane(),
+            "takes_census": manner == Manner::Census,
+            "namesakes": history.census.namesakes,
+            "has_mask": !suite.mask.is_empty(),
             "collects": self.list_to_collect(),
             "only_unit": only_file,
             "unimportable": history.unimportable,

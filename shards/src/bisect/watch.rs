@@ -88,6 +88,7 @@ impl Watch {
         self.deadline = self.now + self.limit;
         // The command names its own files.
         let request = Request::Run {
+            next_unit: None,
             is_whole_unit: true,
             unit: "".into(),
             tests: Vec::new(),

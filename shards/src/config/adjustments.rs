@@ -32,7 +32,7 @@ impl Adjustments {
 
     pub fn apply(&self, lane: &mut Lane) {
         self.apply_limits(lane);
-        lane.rules.retries = self.retries.unwrap_or(lane.rules.retries);
+        lane.rules.retries = self.retries.or(lane.rules.retries);
         lane.workers.split_shards |= self.split_shards;
         if let Some(jobs) = self.jobs {
             // More than one job for a line is asked for as its own `-n` would be.

@@ -13,7 +13,7 @@ mod values;
 
 pub use adjustments::Adjustments;
 pub(crate) use devices::{Devices, Probe};
-pub(crate) use file::{FILE, choose, find_file, load, parse};
+pub(crate) use file::{FILE, choose, find_file, load};
 pub(crate) use hint::hint;
 pub(crate) use lane::CrashStacks;
 pub use lane::{Lane, lane_deadline};

@@ -68,7 +68,7 @@ pub(super) struct RawLane {
     #[serde(deserialize_with = "values::size")]
     max_memory: Option<u64>,
     #[serde(deserialize_with = "values::count::<_, _, 0, MAX_RETRIES>")]
-    retries: usize,
+    retries: Option<usize>,
     refused: Option<RefusedPolicy>,
     #[serde(deserialize_with = "values::count::<_, _, 0, 1_000_000_000>")]
     min_tests: usize,
@@ -91,7 +91,7 @@ impl Default for RawLane {
             mask: Vec::new(),
             jobs: None,
             isolation: Isolation::Worker,
-            collect: Collect::File,
+            collect: Collect::Auto,
             xdist: true,
             split_files: false,
             split_shards: false,
@@ -106,7 +106,7 @@ impl Default for RawLane {
             kill_grace: Duration::from_secs(2),
             max_processes: DEFAULT_MAX_PROCESSES,
             max_memory: None,
-            retries: 0,
+            retries: None,
             refused: None,
             min_tests: 0,
             overrides: Vec::new(),
@@ -286,7 +286,7 @@ fn mistake_in(lane: &Lane, purpose: Purpose) -> Option<&'static str> {
     if purpose == Purpose::LendSettings {
         return in_devices;
     }
-    let has_worker_keys = !lane.suite.xdist || lane.suite.collect != Collect::File;
+    let has_worker_keys = !lane.suite.xdist || lane.suite.collect != Collect::Auto;
     if has_worker_keys && !lane.framework.has_warm_workers() {
         return Some("`xdist` and `collect` mean nothing to its runner");
     }

@@ -202,7 +202,7 @@ pub(crate) enum RefusedPolicy {
 /// All of a lane's settings about how tests are judged, and about only some tests.
 #[derive(Clone)]
 pub(crate) struct Rules {
-    pub retries: usize,
+    pub retries: Option<usize>,
     /// With `None`, only the lane's own rules give `refused`.
     pub refused: Option<RefusedPolicy>,
     pub min_tests: usize,
@@ -239,7 +239,7 @@ impl Rules {
         let name = name.map(|name| &**name);
         let mut rules = TestRules {
             test_timeout: None,
-            retries: self.retries,
+            retries: self.retries.unwrap_or(0),
             alone: false,
             devices: None,
             env: Variables::new(),
@@ -329,7 +329,7 @@ impl Rules {
 
     /// Takes away every retry. In a bisection, one would only repeat a trial.
     pub(crate) fn forbid_retries(&mut self) {
-        self.retries = 0;
+        self.retries = Some(0);
         for rule in &mut self.overrides {
             rule.retries = None;
         }

@@ -110,6 +110,11 @@ impl<'a> Attendant<'a> {
             {
                 self.record(attempt);
             }
+            if is_green {
+                for event in self.controller.unchecked() {
+                    self.take_event(event);
+                }
+            }
             supervised
         };
         let supervised = self
@@ -240,6 +245,7 @@ impl<'a> Attendant<'a> {
         match event {
             Event::Said(words) => self.say(&words),
             Event::Note(text) => self.note(NoteKind::Option, text),
+            Event::UncheckedGate(text) => self.note(NoteKind::Gate, text),
             Event::Halt { reason, .. } => self.surroundings.halt.set(Reason::plain(reason)),
             Event::Finished { report, output, .. } => self.record(Attempt {
                 report,

@@ -1,16 +1,57 @@
-//! Works out a configuration for a project that has none. `init` writes the very text that `ci`
-//! would use.
+//! Works out the lanes of a project that has no configuration.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use camino::Utf8Path;
-use shardwatch_runners::{Detected, FRAMEWORKS};
+use shardwatch_runners::{Detected, FRAMEWORKS, Framework};
 use shardwatch_watchdog::Host;
 
 use crate::config::{FILE, Lane};
 
-/// The text of a configuration for the project in the folder of `outline`, a lane with only
-/// defaults.
+/// The lane of the project in the folder of `outline`, a lane with only defaults.
+pub(super) fn only_lane(host: &Host, mut outline: Lane) -> Result<Lane> {
+    let mut found = suites(host, &outline)?;
+    if found.len() > 1 {
+        let names: Vec<_> = found
+            .iter()
+            .map(|(framework, _)| framework.name())
+            .collect();
+        bail!(
+            "{} has tests for {}, and a lane has one runner; \
+             `shardwatch init` writes a lane for each",
+            outline.root(),
+            names.join(" and for ")
+        );
+    }
+    let (framework, detected) = found.remove(0);
+    outline.framework = framework;
+    outline.suite.command = detected.command.unwrap_or_default();
+    outline.suite.include = detected.include;
+    outline.suite.exclude = detected.exclude.unwrap_or_default();
+    Ok(outline)
+}
+
+/// The text of a configuration with a lane for each of that project's frameworks. They name no
+/// files, so they will also have the tests that are added later.
 pub(super) fn configuration(host: &Host, outline: &Lane) -> Result<String> {
+    let mut text = String::new();
+    for (framework, detected) in suites(host, outline)? {
+        let without_files = Detected {
+            command: detected.command,
+            include: Vec::new(),
+            exclude: None,
+        };
+        let keys = lane_keys(framework.name(), without_files);
+        text += &if text.is_empty() {
+            from_template(&keys)
+        } else {
+            format!("\n[lanes.{}]\n{keys}", framework.name())
+        };
+    }
+    Ok(text)
+}
+
+/// Each framework that finds tests there, and at least one.
+fn suites(host: &Host, outline: &Lane) -> Result<Vec<(&'static dyn Framework, Detected)>> {
     let root = outline.root();
     let mut candidates: Vec<_> = FRAMEWORKS
         .iter()
@@ -22,6 +63,7 @@ pub(super) fn configuration(host: &Host, outline: &Lane) -> Result<String> {
     }
     let has_rival = candidates.len() > 1;
     let deadline = outline.deadline(host);
+    let mut found = Vec::new();
     for framework in candidates {
         if let Some(detected) = framework.detect(
             host,
@@ -30,12 +72,14 @@ pub(super) fn configuration(host: &Host, outline: &Lane) -> Result<String> {
             outline.timeouts.test.after,
             &deadline,
         )? {
-            return Ok(from_template(&lane_keys(framework.name(), detected)));
+            found.push((*framework, detected));
         }
     }
-    bail!(
+    ensure!(
+        !found.is_empty(),
         "there is no {FILE} here or above, and no runner finds tests in {root}; see `shardwatch run`"
-    )
+    );
+    Ok(found)
 }
 
 /// A whole configuration whose one lane has these `keys`.

@@ -58,7 +58,13 @@ fn configuration_of_line(framework: &dyn Framework, reading: Reading) -> Result<
         reading.line.single_unit.is_none(),
         "no runner knows that line, so it has no files or tests to write down; `run` takes it as one test"
     );
-    let mut keys = detect::lane_keys(framework.name(), reading.detected);
+    let mut detected = reading.detected;
+    // A command that names no file chooses its tests itself, and so also those added later.
+    if reading.line.typed.is_empty() && framework.is_project(&reading.line.folder) {
+        detected.include.clear();
+        detected.exclude = None;
+    }
+    let mut keys = detect::lane_keys(framework.name(), detected);
     if !reading.env.is_empty() {
         let variables = reading
             .env

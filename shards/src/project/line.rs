@@ -65,7 +65,7 @@ pub(super) fn into_lane(host: &Host, mut lane: Lane) -> Result<Lane> {
     lane.framework = framework;
     lane.workers.jobs = Some(workers.as_ref().map_or(1, |workers| workers.count));
     lane.workers.split_files = workers.as_ref().is_some_and(|workers| workers.share_files);
-    lane.rules.retries = retries.unwrap_or(lane.rules.retries);
+    lane.rules.retries = retries.or(lane.rules.retries);
     let suite = &mut lane.suite;
     suite.isolation = isolation.unwrap_or(suite.isolation);
     suite.origin = "the line".into();

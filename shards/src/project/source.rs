@@ -94,16 +94,32 @@ impl LaneSource {
         let (Self::Configured(outline) | Self::Project(outline) | Self::Line(outline)) = &mut self;
         adjustments.apply_limits(outline);
         let mut lane = match self {
-            Self::Configured(lane) => lane,
+            Self::Configured(lane) => with_defaults(host, lane)?,
             Self::Line(outline) => line::into_lane(host, outline)?,
-            Self::Project(outline) => {
-                let text = detect::configuration(host, &outline)?;
-                config::choose(config::parse(&text, outline.root(), FILE)?, None)?
-            }
+            Self::Project(outline) => detect::only_lane(host, outline)?,
         };
         adjustments.apply(&mut lane);
         Ok(lane)
     }
+}
+
+/// Fills in the keys that the lane leaves to its framework's own settings.
+fn with_defaults(host: &Host, mut lane: Lane) -> Result<Lane> {
+    let start_up_limit = lane.timeouts.test.after;
+    let deadline = lane.deadline(host);
+    let defaults = lane
+        .framework
+        .lane_defaults(host, &lane.suite, start_up_limit, &deadline)?;
+    lane.suite.include.extend(defaults.include);
+    lane.suite.exclude.extend(defaults.exclude);
+    lane.workers.jobs = lane.workers.jobs.or(defaults.jobs);
+    lane.rules.retries = lane.rules.retries.or(defaults.retries);
+    if let Some(limit) = defaults.test_timeout
+        && !lane.timeouts.test.is_given
+    {
+        lane.timeouts.test = limit.into();
+    }
+    Ok(lane)
 }
 
 fn configured(

@@ -89,9 +89,15 @@ impl Schedule<'_> {
     /// some slot does.
     fn next_ready(&mut self, slot: SlotId, may_join: bool) -> Option<UnitIndex> {
         let suits = |unit: UnitIndex| {
-            self.groups.have_work_for(slot, &self.queue, unit) && !self.awaits_resources(slot, unit)
+            self.groups.have_work_for(slot, &self.queue, unit)
+                && !self.awaits_resources(slot, unit)
+                && !self.is_promised_to_another(slot, unit)
         };
-        match self.queue.ready.iter().position(|unit| suits(*unit)) {
+        let ready = || self.queue.ready.iter();
+        let promised = self
+            .promised_unit(slot)
+            .and_then(|promised| ready().position(|unit| *unit == promised));
+        match promised.or_else(|| ready().position(|unit| suits(*unit))) {
             Some(position) => self.queue.ready.remove(position),
             None if may_join => self.queue.longest_shareable(suits),
             None => None,
@@ -139,6 +145,9 @@ impl Schedule<'_> {
     fn assign(&mut self, slot: SlotId, index: UnitIndex) {
         let terms = self.queue.pass(index).terms;
         let is_helper = self.queue.unit(index).holders > 0;
+        if let Some(process) = &mut self.slot(slot).process {
+            process.promised_unit = None;
+        }
         self.queue.hold(index);
         self.occupancy.occupy(slot, terms.neighbours);
         let mut job = Job {
@@ -148,9 +157,7 @@ impl Schedule<'_> {
                 terms,
             },
             stage: Stage::MakeWay,
-            needs_own_process: terms.retry.is_some()
-                || terms.neighbours != Neighbours::Any
-                || terms.is_second_look
+            needs_own_process: terms.need_own_process()
                 || self.lane.suite.isolation != Isolation::Worker,
             is_helper,
             replayed_process: self

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use anyhow::anyhow;
 use shardwatch_reports::record::{NoteKind, Record};
 use shardwatch_reports::{Name, Outcome, Parameters, Tally, text};
-use shardwatch_runners::{Subject, TestName, Traits};
+use shardwatch_runners::{Subject, TestName, Traits, UnitId};
 
-use super::pass::Owner;
+use super::pass::{Owner, UnitIndex};
 use super::state::Schedule;
 use crate::config;
 use crate::protocol::{Effect, SlotId};
@@ -26,21 +26,43 @@ impl Schedule<'_> {
         let listed: Rc<[TestName]> = listed.into();
         self.queue.take_listing(owner.index, listed.clone(), traits);
         self.record_division(owner, &listed);
-        let unit = self.queue.unit(owner.index);
-        let planned: Vec<_> = listed.iter().filter(|name| unit.runs(name)).collect();
-        for name in &planned {
-            self.note_matched_rules(owner.index, Some(name));
-        }
-        self.record(Record::Collected {
-            unit: owner.unit.to_string(),
-            tests: planned.into_iter().map(Name::from).collect(),
-            module: module.filter(|module| !module.is_empty() && **module != *owner.unit),
-        });
+        self.record_listing(owner.index, &listed, module);
         self.record_missing_tests(slot, owner, &listed);
         // A file may define its tests only if it finds a device.
         if listed.is_empty() {
             self.add_skip(slot, owner, Subject::Outside, Outcome::Skip);
         }
+    }
+
+    /// Takes the true tests of a unit that was listed before they were known.
+    pub(super) fn take_correction(
+        &mut self,
+        unit: &UnitId,
+        listed: Vec<TestName>,
+        module: Option<String>,
+        traits: Traits,
+    ) {
+        let Some(index) = self.queue.find(unit) else {
+            return;
+        };
+        let listed: Rc<[TestName]> = listed.into();
+        self.queue.correct_listing(index, listed.clone(), traits);
+        self.record_listing(index, &listed, module);
+        self.has_changed = true;
+    }
+
+    fn record_listing(&mut self, index: UnitIndex, listed: &[TestName], module: Option<String>) {
+        let unit = self.queue.unit(index);
+        let id = unit.id.to_string();
+        let planned: Vec<_> = listed.iter().filter(|name| unit.runs(name)).collect();
+        for name in &planned {
+            self.note_matched_rules(index, Some(name));
+        }
+        self.record(Record::Collected {
+            tests: planned.into_iter().map(Name::from).collect(),
+            module: module.filter(|module| !module.is_empty() && *module != id),
+            unit: id,
+        });
     }
 
     /// A unit is listed on its own terms. An override that gives only some tests more devices or

@@ -43,6 +43,7 @@ mod stages;
 mod state;
 mod strays;
 mod strikes;
+mod successors;
 mod tied;
 mod unit;
 mod usual;

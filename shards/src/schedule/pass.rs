@@ -50,6 +50,11 @@ pub(super) struct Terms {
 }
 
 impl Terms {
+    /// Whether the pass cannot share a process with any other.
+    pub(super) fn need_own_process(self) -> bool {
+        self.retry.is_some() || self.neighbours != Neighbours::Any || self.is_second_look
+    }
+
     /// For the first attempt at a sample.
     pub(super) fn first(sample: usize, neighbours: Neighbours, env: EnvIndex) -> Self {
         Self {

@@ -33,6 +33,7 @@ impl Schedule<'_> {
             had_red: false,
             unproved: Unproved::default(),
             is_spent: false,
+            promised_unit: None,
             env: owner.terms.env,
             held: Vec::new(),
         });
@@ -116,6 +117,7 @@ impl Schedule<'_> {
         let Some(process) = self.slot(slot).process.take() else {
             return;
         };
+        self.has_changed |= process.promised_unit.is_some();
         if !process.unproved.is_empty() {
             self.unproved.push(process.unproved);
         }

@@ -4,7 +4,7 @@
 //! Only one pass of a unit runs at a time, so a file's tests never meet each other unless
 //! `split-files` shares a pass out.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -213,6 +213,56 @@ impl<'a> Queue<'a> {
         self.fill_pass(index);
     }
 
+    /// Replaces the unit's listing. Its new tests get passes of their own, in each sample so far.
+    pub(super) fn correct_listing(
+        &mut self,
+        index: UnitIndex,
+        listed: Rc<[TestName]>,
+        traits: Traits,
+    ) {
+        let unit = &mut self.units[index.0];
+        let earlier = unit.contents.listed.clone().unwrap_or_default();
+        let earlier: HashSet<_> = earlier.iter().collect();
+        let now: HashSet<_> = listed.iter().collect();
+        unit.learn(listed.clone(), traits);
+        for pass in unit.passes_mut() {
+            pass.tests
+                .retain(|test| test.name().is_none_or(|name| now.contains(name)));
+        }
+        let added = listed.iter().filter(|name| !earlier.contains(name));
+        let was_reopened = unit.is_reopened || unit.passes.is_empty();
+        for sample in 0..unit.next_sample as usize {
+            for (terms, tests) in self.by_terms(index, added.clone(), sample, Neighbours::Any) {
+                self.reopen(index, Pass::new(terms, tests));
+            }
+        }
+        self.units[index.0].is_reopened = was_reopened;
+        self.line_up();
+    }
+
+    /// Those of the unit's tests with these `names` that are to run, by the terms of their first
+    /// attempts. None tolerates more than these `neighbours`.
+    fn by_terms<'n>(
+        &mut self,
+        index: UnitIndex,
+        names: impl Iterator<Item = &'n TestName>,
+        sample: usize,
+        neighbours: Neighbours,
+    ) -> BTreeMap<Terms, VecDeque<Subject>> {
+        let mut by_terms: BTreeMap<Terms, VecDeque<Subject>> = BTreeMap::new();
+        for name in names {
+            if self.unit(index).runs(name) {
+                let mut terms = self.first_terms(index, Some(name), sample);
+                terms.neighbours = terms.neighbours.max(neighbours);
+                by_terms
+                    .entry(terms)
+                    .or_default()
+                    .push_back(Subject::Test(name.clone()));
+            }
+        }
+        by_terms
+    }
+
     /// Once the unit is listed, fills the current pass with the tests to run, and sets aside those
     /// that must run alone or with other variables.
     fn fill_pass(&mut self, index: UnitIndex) {
@@ -220,17 +270,7 @@ impl<'a> Queue<'a> {
             return;
         };
         let current = self.pass(index).terms;
-        let mut by_terms: BTreeMap<Terms, VecDeque<Subject>> = BTreeMap::new();
-        for name in listed.iter() {
-            if self.unit(index).runs(name) {
-                let mut terms = self.first_terms(index, Some(name), current.sample);
-                terms.neighbours = terms.neighbours.max(current.neighbours);
-                by_terms
-                    .entry(terms)
-                    .or_default()
-                    .push_back(Subject::Test(name.clone()));
-            }
-        }
+        let mut by_terms = self.by_terms(index, listed.iter(), current.sample, current.neighbours);
         let passes = self.units[index.0].passes_mut();
         passes[0]
             .tests
@@ -287,6 +327,7 @@ impl<'a> Queue<'a> {
             pass.terms.neighbours == Neighbours::Any
                 && !pass.is_closed_to_helpers
                 && !self.unit(*index).contents.traits.is_indivisible
+                && !self.unit(*index).contents.traits.needs_successor
                 && !pass.tests.is_empty()
                 && suits(*index)
         };

@@ -141,6 +141,14 @@ impl Schedule<'_> {
             Event::Unplanned { tests, traits } => {
                 self.take_unplanned(slot, &serving.owner, &tests, &traits)
             }
+            Event::Corrected {
+                unit,
+                tests,
+                module,
+                traits,
+            } => self.take_correction(&unit, tests, module, traits),
+            Event::Deselected(digest) => self.record(Record::Deselected { digest }),
+            Event::Declined => serving.answer = Answer::Declined,
             Event::Strays(units) => self.take_strays(units),
             Event::StartOver => return Some(self.restart(serving)),
             Event::Unfollowed {
@@ -231,7 +239,10 @@ impl Schedule<'_> {
                 self.effects.push(Effect::Error(anyhow!(why)));
                 return Some(End::Lost(Manner::AtOnce));
             }
-            Event::Rejected(_) | Event::Member(..) | Event::Interrupted => {}
+            Event::Rejected(_)
+            | Event::UncheckedGate(_)
+            | Event::Member(..)
+            | Event::Interrupted => {}
             Event::Served { is_spent } => {
                 let has_had_its_test = self.lane.suite.isolation == Isolation::Test
                     && matches!(serving.request, Request::Run { .. });
@@ -474,6 +485,10 @@ impl Schedule<'_> {
             } = *evidence;
             let current = serving.current;
             let is_stopped = matches!(kind, TroubleKind::Stopped(_));
+            if position.is_beyond_request && !is_stopped {
+                let end = self.restart(&mut serving);
+                return self.end_request(slot, serving, end);
+            }
             let trouble = Trouble {
                 in_test: current.is_some(),
                 need: position.needs.first().map(|need| need.what.clone()),

@@ -97,6 +97,8 @@ pub(super) struct Process {
     pub unproved: Unproved,
     /// It can take no request but `Exit`.
     pub is_spent: bool,
+    /// The unit that it has been told is next.
+    pub promised_unit: Option<UnitIndex>,
     /// The variables that overrides gave it.
     pub env: EnvIndex,
     pub held: Vec<Held>,
@@ -165,6 +167,8 @@ pub(super) enum Answer {
     /// The process does not have the tests.
     NotFound,
     Reordered(Vec<UnitId>),
+    /// Another process is to open the unit.
+    Declined,
 }
 
 impl Serving {

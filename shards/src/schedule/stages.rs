@@ -129,7 +129,12 @@ impl Schedule<'_> {
             .first_for(slot, &self.queue, unit)
             .filter(|_| may_go_on)
             .and_then(|first| self.first_to_run(unit, first));
+        let next_unit = match next {
+            Some(_) => None,
+            None => self.promise_next_unit(slot, job),
+        };
         let request = Request::Run {
+            next_unit,
             unit: job.owner.unit.clone(),
             tests: job.claimed.clone(),
             is_whole_unit: self.queue.unit(unit).is_all_listed(job.claimed.len()),
@@ -211,6 +216,7 @@ impl Schedule<'_> {
                 job.new_order = units.clone();
                 return Stage::Finish;
             }
+            Answer::Declined => return Stage::Finish,
             Answer::NotFound => return self.pass_over_claimed(slot, job),
             Answer::Nothing if serving.finished.is_empty() => serving.why_nothing_ran(),
             Answer::Nothing if serving.cannot_go_on => return Stage::Finish,
@@ -235,7 +241,10 @@ impl Schedule<'_> {
         if self.leave_to_others(job) {
             return Stage::Finish;
         }
-        for test in std::mem::take(&mut job.claimed) {
+        let mut claimed = std::mem::take(&mut job.claimed);
+        // The unit's listing may have been corrected meanwhile.
+        claimed.retain(|test| self.queue.unit(job.owner.index).lists(test));
+        for test in claimed {
             let reason = "a new process did not collect it: its id differs between processes";
             self.record_not_run(slot, &job.owner, test, reason.into());
         }

@@ -48,6 +48,11 @@ pub(super) struct Contents {
 }
 
 impl QueuedUnit {
+    pub(super) fn lists(&self, test: &Subject) -> bool {
+        let both = test.name().zip(self.contents.listed.as_ref());
+        both.is_none_or(|(name, listed)| listed.contains(name))
+    }
+
     /// It has no pass yet. `plain` is the default contents, for it to share.
     pub(super) fn new(
         assignment: Assignment,

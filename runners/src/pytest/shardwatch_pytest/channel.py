@@ -120,14 +120,14 @@ class Conversation(Channel):
         request: Message = self._decode(line.decode())
         return request
 
-    def answer(self, *messages: Message, last: bool, calls: str) -> None:
+    def answer(self, *messages: Message, **about: object) -> None:
         """Ends a request.
 
         A forked copy of the worker that has strayed back into pytest ends instead.
         """
         if self.getpid() != self.pid:
             self.exit_now(0)
-        self.send(*messages, {"event": "done", "last": last, "calls": calls})
+        self.send(*messages, {"event": "done", **about})
 
     def write_position(
         self, phase: str, line: int | None, needs: list[Message] | None

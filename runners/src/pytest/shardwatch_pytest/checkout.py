@@ -23,7 +23,8 @@ class CheckoutGuard:
         self.seen: set[str] = set()
         # The checkout may hold the environment, and the temporary folder with the
         # clone.
-        harmless = [sys.prefix, *site.getsitepackages(), state.settings.folder.parent]
+        scratch = state.settings.folder.parent
+        harmless = [sys.prefix, *site.getsitepackages(), str(scratch)]
         self.harmless = [Path(folder).resolve() for folder in harmless]
         self.installed = files_installed_from(self.checkout)
 

@@ -20,7 +20,6 @@ from _pytest.config import ConftestImportFailure
 
 from . import (
     coverage_data,
-    excuses,
     options,
     problems,
     ranks,
@@ -73,10 +72,8 @@ class Controller:
         early = early_config.known_args_namespace
         options.stop_capture(early, args)
         options.set_distribution(early, "load" if settings.has_workers else "no", None)
-        self.channel.send_notes(
-            coverage_data.before_conftests(
-                early, args, settings, starts_run=settings.has_workers
-            )
+        coverage_data.before_conftests(
+            early, args, settings, starts_run=settings.has_workers
         )
         if settings.has_workers:
             without_xdist.add_hooks(early_config)
@@ -124,7 +121,6 @@ class Controller:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         terminal.skip_progress(session.config)
-        excuses.install(session.config, self.channel)
         self.phase = "call"
         self.channel.send({"event": "ready"})
         self.channel.wait_for_leave_to_begin()
@@ -188,9 +184,15 @@ class Controller:
 
     def fail(self, error: BaseException, *, is_refusal: bool = True) -> None:
         """A hook that raises at start-up `is_refusal`: no test is to run then."""
-        if self.phase == "start-up" and excuses.rules_out_controller(error):
-            self.channel.send({"event": "unfit", "reason": problems.summary(error)})
-            return
+        problem = problems.from_exception(error, self.phase)
+        if self.settings.has_workers and may_need_plain_pytest(error):
+            problem["message"] += " (in the controller; see xdist = false)"
         if self.phase == "start-up" and is_refusal:
             self.channel.send({"event": "refusal", "reason": problems.summary(error)})
-        self.channel.send(problems.from_exception(error, self.phase))
+        self.channel.send(problem)
+
+
+def may_need_plain_pytest(error: BaseException) -> bool:
+    """Whether it looks like a want of something that only the tests' process has."""
+    missing_state = (AttributeError, LookupError, NameError, ZeroDivisionError)
+    return isinstance(error, missing_state) or type(error).__name__ == "DistCovError"

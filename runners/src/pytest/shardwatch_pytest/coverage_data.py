@@ -13,22 +13,24 @@ import pytest
 from . import ranks
 from .settings import Settings
 
+SELECTION_NOTE = "coverage's fail-under is not applied to a part of the lane"
+
 
 def before_conftests(
     options: Any, args: list[str], settings: Settings, *, starts_run: bool
-) -> list[str]:
+) -> bool:
     """pytest-cov starts here, with the early reading of the `options`.
 
-    The process that `starts_run` erases old data. Returns notes for the user.
+    The process that `starts_run` erases old data. Says whether there is a gate.
     """
     if not starts_run:
         add_to_earlier_data()
     if not getattr(options, "cov_source", None) or options.no_cov:
-        return []
+        return False
     if settings.scope == "trial":
         options.no_cov = True
         args.append("--no-cov")
-        return []
+        return False
     import coverage
 
     config = coverage.Coverage(config_file=options.cov_config).config
@@ -41,7 +43,7 @@ def before_conftests(
         options.cov_append = options.cov_append or not starts_run
         options.cov_fail_under = 0
         options.cov_report = {}
-        return []
+        return False
     if suffix(settings):
         os.environ["COVERAGE_FILE"] = usual_file + suffix(settings)
         continues = starts_run and options.cov_append and settings.scope != "shard"
@@ -52,15 +54,9 @@ def before_conftests(
     gate = (
         config.fail_under if options.cov_fail_under is None else options.cov_fail_under
     )
-    if not gate or settings.scope == "whole":
-        return []
-    options.cov_fail_under = 0
-    if settings.scope == "shard":
-        return [
-            "coverage's fail-under is not applied to a shard; gather the shards' data "
-            "files, then run `coverage combine` and `coverage report`"
-        ]
-    return ["coverage's fail-under is not applied to a part of the lane"]
+    if settings.scope != "whole":
+        options.cov_fail_under = 0
+    return bool(gate)
 
 
 def suffix(settings: Settings) -> str:

@@ -7,7 +7,9 @@ from typing import Any
 
 import pytest
 
+from . import prerequisites, traits, values
 from .channel import Message
+from .collection import name_of
 
 PASSED_OVER: Message = {"event": "passed-over"}
 
@@ -19,3 +21,15 @@ class File:
     answer: Message | None = None
     items: list[pytest.Item] = field(default_factory=list)
     needs_met: list[str] = field(default_factory=list)
+
+    def listing(self, markers: list[str], *, needs_successor: bool) -> Message:
+        """Its tests, and what shardwatch must know of them and of these `markers`."""
+        return {
+            "tests": [name_of(item) for item in self.items],
+            "module": self.nodes[0].nodeid,
+            "met": self.needs_met,
+            "traits": traits.of_tests(self.items, markers),
+            "values": values.digests(self.items),
+            "has_prerequisites": prerequisites.are_declared(self.items),
+            "needs_successor": needs_successor,
+        }

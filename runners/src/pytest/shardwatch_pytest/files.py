@@ -6,9 +6,9 @@ from typing import Any
 
 import pytest
 
-from . import filters, named, prerequisites, reports, traits, values
+from . import filters, named, reports, successors
 from .channel import Message, Wrapper
-from .collection import Tree, is_ignored, name_of
+from .collection import Tree, is_ignored
 from .conftests import SkippedFolders
 from .file import PASSED_OVER, File
 from .last_failed import LastFailed
@@ -33,6 +33,7 @@ class Files:
         # The tests of the latest file, and the node that holds the file.
         self.items: list[pytest.Item] = []
         self.parent: Any = None
+        self.needs_successor = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool | None:
@@ -77,19 +78,22 @@ class Files:
             return [file.answer or result.message()]
         self.items = file.items
         self.parent = file.nodes[0].parent
-        collected = {
-            "event": "collected",
-            "tests": [name_of(item) for item in self.items],
-            "module": file.nodes[0].nodeid,
-            "met": file.needs_met,
-            "traits": traits.of_tests(self.items, self.settings.markers),
-            "values": values.digests(self.items),
-            "has_prerequisites": prerequisites.are_declared(self.items),
-        }
+        self.needs_successor = successors.are_read(self.parent.config, self.settings)
+        listing = file.listing(
+            self.settings.markers, needs_successor=self.needs_successor
+        )
+        collected = {"event": "collected", **listing}
         # A skipped class leaves the file's other tests to speak for it.
         if result.failed or (result.status == "skipped" and not self.items):
             return [result.message(), collected]
         return [collected]
+
+    def first_test_of(self, unit: str | None) -> pytest.Item | None:
+        """Only a whole collection has the tests of a file that is still to come."""
+        if unit is None or self.whole_lane is None:
+            return None
+        file = self.whole_lane.files.get(self.state.path_of(unit), File())
+        return file.items[0] if file.items else None
 
     def import_file(self, session: pytest.Session, banned: list[str]) -> File:
         state = self.state

@@ -18,12 +18,13 @@ UNUSABLE = {
     "setuponly": "--setup-only",
     "setupplan": "--setup-plan",
     "looponfail": "--looponfail",
+    # These would run the tests in other Pythons, or on other machines.
+    "tx": "--tx",
+    "px": "--px",
 }
 
 # By the option's name within pytest: the note for whoever gave it.
 WITHOUT_EFFECT = {
-    "tx": "pytest's --tx has no effect; use --jobs",
-    "px": "pytest's --px has no effect",
     "rsyncdir": "pytest's --rsyncdir has no effect",
     "ramp": "pytest's --ramp has no effect",
     "maxschedchunk": "pytest's --maxschedchunk has no effect",
@@ -80,6 +81,13 @@ def refuse_unusable(config: pytest.Config, settings: Settings) -> None:
     for path in foreign_paths(config, settings):
         if path in settings.arguments:
             raise pytest.UsageError(f"to select {path}, put it before `--`")
+        named = config.invocation_params.dir / path.partition("::")[0]
+        units = map(settings.path_of, settings.units("lane"))
+        if not any(unit.is_relative_to(os.path.normpath(named)) for unit in units):
+            raise pytest.UsageError(
+                f"`{path}` is in pytest's command or options, but none of the lane's "
+                "files is there; add it to `include`, or remove it"
+            )
     for name, flag in UNUSABLE.items():
         if getattr(config.option, name, False):
             raise pytest.UsageError(
@@ -103,17 +111,6 @@ def notes(config: pytest.Config, settings: Settings) -> list[str]:
         f"`{path}` in pytest's command or options selects nothing; "
         "the lane's `include` does"
         for path in foreign_paths(config, settings)
-    ]
-
-
-def notes_on_hooks(config: pytest.Config) -> list[str]:
-    """One for each `conftest.py` that would have had a say in the loop over tests."""
-    hooks = config.hook.pytest_runtestloop.get_hookimpls()
-    return [
-        f"pytest_runtestloop in {hook.plugin_name} is not called"
-        for hook in hooks
-        if hook.plugin_name.endswith("conftest.py")
-        and not (hook.hookwrapper or getattr(hook, "wrapper", False))
     ]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from . import filters, needs, options, prerequisites, problems, terminal
+from . import filters, gates, needs, prerequisites, problems, snapshots, terminal
 from .channel import Message
 from .collection import folder_of
 from .files import Files
@@ -29,20 +29,24 @@ class Requests:
         self.limits = limits
         self.last_word = last_word
         self.tests_run = 0
+        self.has_had_last_test = False
         self.visible_devices = VisibleDevices(state.settings)
 
-    @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        """This comes after the suite's own hooks, and before pytest's."""
         state = self.state
+        state.is_in_loop = True
         if state.result.failed:
             return True
-        self.channel.send_notes(options.notes_on_hooks(session.config))
         state.working_folder.start_here()
         state.enter("collection")
         imports_by_name = session.config.getoption("importmode") != "importlib"
         self.channel.send(
             {
                 "event": "ready",
+                "gates": gates.in_force(
+                    session.config, has_coverage_gate=state.has_coverage_gate
+                ),
                 "most_failures": state.most_failures,
                 "imports_by_name": imports_by_name,
             }
@@ -57,13 +61,19 @@ class Requests:
                 if notes := self.visible_devices.notes():
                     self.channel.send_notes(notes)
                 self.channel.answer(
-                    *answer, last=is_last, calls=state.transcript.take()
+                    *answer,
+                    last=is_last,
+                    is_spent=self.has_had_last_test,
+                    calls=state.transcript.take(),
                 )
                 if is_last:
                     request = self.channel.receive()
                     break
             streams.restore()
             self.exit(session, request)
+        if self.files.whole_lane:
+            unopened = self.files.whole_lane.unopened_items()
+            snapshots.forget(session.config, unopened)
         if request["last_word"]:
             self.last_word.take(session, saw_every_test=request["saw_every_test"])
             # What follows this line is for the console.
@@ -128,15 +138,7 @@ class Requests:
             return [state.result.message()]
         state.enter("set-up", needs.of_hooks(state.unit))
         self.limits.start_test(item)
-        # With no next item pytest would tear down the session's fixtures too.
-        following = (
-            self.files.parent
-            if request["next"] is None
-            else self.files.items[request["next"]]
-        )
-        self.tests_run += 1
-        if self.files.whole_lane and self.tests_run == len(session.items):
-            following = None
+        following = self.successor(session, request)
         session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         state.expected_next = following
         prerequisite = None
@@ -147,6 +149,21 @@ class Requests:
         return [
             state.result.message(line=state.line, met=met, prerequisite=prerequisite)
         ]
+
+    def successor(self, session: pytest.Session, request: Message) -> Any:
+        """What pytest is to tear a test down for."""
+        files = self.files
+        self.tests_run += 1
+        if request["next"] is not None:
+            return files.items[request["next"]]
+        if files.needs_successor:
+            test = files.first_test_of(request["next_unit"])
+            self.has_had_last_test = test is None
+            return test
+        if files.whole_lane and self.tests_run == len(session.items):
+            return None
+        # With no next item pytest would tear down the session's fixtures too.
+        return files.parent
 
     def leave(self, session: pytest.Session, request: Message) -> list[Message]:
         """Tears down all that the next file does not share."""

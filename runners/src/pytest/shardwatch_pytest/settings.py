@@ -24,6 +24,12 @@ class Settings:
     collects: str | None
     only_unit: str | None
     unimportable: list[str]
+    # It is to send what it has collected, for other workers to be compared with. It
+    # leaves out the files whose module names are taken.
+    takes_census: bool
+    namesakes: list[str]
+    # The lane's `mask` says which variables are secret.
+    has_mask: bool
     # The markers that the lane's overrides name.
     markers: list[str]
     # The variables that are set for this process alone.

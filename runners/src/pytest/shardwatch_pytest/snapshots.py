@@ -34,6 +34,23 @@ def spare_unused(config: Any) -> list[str]:
     return []
 
 
+def forget(config: Any, items: list[Any]) -> None:
+    """As if a worker that has collected the whole lane had not imported these tests,
+    which other workers or other shards run.
+    """
+    session = getattr(config, "_syrupy", None)
+    if session is None:
+        return
+    collected = session._collected_items
+    for item in items:
+        # Older releases have a set of tests.
+        if isinstance(collected, set):
+            collected.discard(item)
+        else:
+            collected.pop(item.nodeid, None)
+        session._selected_items.pop(item.nodeid, None)
+
+
 def join_collections(config: Any) -> None:
     """syrupy's controller believes the first worker's list of tests, and each of ours
     lists only the files that it ran.

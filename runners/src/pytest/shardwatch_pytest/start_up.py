@@ -28,17 +28,18 @@ class StartUp:
     def pytest_load_initial_conftests(
         self, early_config: pytest.Config, args: list[str]
     ) -> Wrapper:
+        self.refuse_redaction()
         if self.settings.has_workers:
             welcome.wait(self.state, early_config)
             without_xdist.add_hooks(early_config)
         early = early_config.known_args_namespace
         self.channel.send_notes(options.stop_capture(early, args))
         options.set_distribution(early, "no", None)
-        self.channel.send_notes(
-            coverage_data.before_conftests(
-                early, args, self.settings, starts_run=self.starts_run
-            )
+        self.state.has_coverage_gate = coverage_data.before_conftests(
+            early, args, self.settings, starts_run=self.starts_run
         )
+        if self.state.has_coverage_gate and self.settings.scope == "selection":
+            self.channel.send_notes([coverage_data.SELECTION_NOTE])
         outcome = yield
         without_xdist.add_options(early_config)
         error = outcome.excinfo and outcome.excinfo[1]
@@ -60,6 +61,15 @@ class StartUp:
             status = problems.status_of(outcome)
             self.send_leavings(config, status)
             self.last_word.after_session(config, status)
+
+    def refuse_redaction(self) -> None:
+        if self.settings.has_mask:
+            return
+        if name := self.state.bypass.rewriting_filter():
+            raise pytest.UsageError(
+                f"pytest is piped into `{name}`, which cannot redact what goes into "
+                "the reports; remove it, or name the secret variables in `mask`"
+            )
 
     def adapt_options(self, config: pytest.Config) -> None:
         settings = self.settings

@@ -75,6 +75,9 @@ class State:
         self.output_has_reader = False
         # The suite's `--maxfail`, or 0.
         self.most_failures = 0
+        self.has_coverage_gate = False
+        # Whether our own loop over the tests has been reached, and is in a request.
+        self.is_in_loop = False
         self.is_serving = False
         self.working_folder = WorkingFolder()
         # The file that was asked for last, as shardwatch names it and as pytest does.

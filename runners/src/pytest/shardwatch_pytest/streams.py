@@ -8,6 +8,7 @@ import contextlib
 import os
 import sys
 
+from . import pipelines
 from .system import system
 
 DESCRIPTORS = (1, 2)
@@ -38,6 +39,11 @@ class Bypass:
 
     def is_needed(self) -> bool:
         return bool(self._originals)
+
+    def rewriting_filter(self) -> str | None:
+        """A program that it leads past, and that may have redacted the output."""
+        filters = (pipelines.rewriting_filter(copy) for copy, _ in self._originals)
+        return next(filter(None, filters), None)
 
     def write_line(self, text: str) -> None:
         with contextlib.suppress(OSError):

@@ -18,6 +18,8 @@ import select
 import signal
 from pathlib import Path
 
+from . import dumps
+
 # Signals that hardly any program uses.
 if sys.platform == "darwin":
     STACK_SIGNAL: int = signal.SIGINFO
@@ -148,7 +150,7 @@ class Stacks:
         os.register_at_fork(after_in_child=self._leave_crash_pipe)
 
     def catch_crashes(self) -> None:
-        faulthandler.enable(self._crashes)
+        dumps.enable(self._crashes)
 
     def _leave_crash_pipe(self) -> None:
         """A forked child must die at once. While it waited, another of its threads

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from . import reports
+from . import reports, successors
 from .channel import Wrapper
 from .collection import Tree, folder_of
 from .conftests import SkippedFolders
@@ -36,7 +38,8 @@ class WholeLane:
         self.skipped_folders = skipped_folders
         self.units = {settings.path_of(unit): unit for unit in settings.units("lane")}
         self.real_paths: dict[str, Path] = {}
-        self.unimportable = set(map(settings.path_of, settings.unimportable))
+        left_out = settings.unimportable + settings.namesakes
+        self.unimportable = set(map(settings.path_of, left_out))
         # With these, no other file is imported.
         self.only: set[Path] | None = None
         if settings.collects is not None:
@@ -82,6 +85,34 @@ class WholeLane:
         if not outcome.excinfo:
             self.sort_into_files(session.items)
             self.tell_of_strays()
+            if self.settings.takes_census:
+                self.send_census(config)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
+        """Shards must agree on which tests the suite itself leaves out."""
+        before = list(items)
+        yield
+        if self.settings.scope == "shard" and self.settings.only_unit is None:
+            digest = digest_of_dropped(before, items)
+            self.state.channel.send({"event": "deselected", "digest": digest})
+
+    def send_census(self, config: pytest.Config) -> None:
+        channel = self.state.channel
+        needs_successor = successors.are_read(config, self.settings)
+        for path in map(self.settings.path_of, self.settings.units("planned")):
+            file = self.files.get(path)
+            if file is None or path in self.unimportable:
+                continue
+            has_failed = any(report.failed for report in self.obstacles.get(path, ()))
+            entry = {"unit": self.unit_of(path), "has_failed": has_failed}
+            markers = self.settings.markers
+            listing = file.listing(markers, needs_successor=needs_successor)
+            channel.send({"event": "census-entry", **entry, **listing})
+        channel.send({"event": "counted"})
+
+    def unopened_items(self) -> list[pytest.Item]:
+        return [item for file in self.files.values() for item in file.items]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -111,6 +142,9 @@ class WholeLane:
             if isinstance(collector, pytest.File):
                 self.files.setdefault(path, File()).nodes.append(collector)
                 channel.send({"event": "progress"})
+        elif folder_of(collector):
+            need = {"what": f"loading {self.settings.name_of(path)}/conftest.py"}
+            channel.write_position("start-up", None, [need])
         outcome = yield
         channel.write_position("start-up", None, None)
         if not outcome.excinfo and not outcome.get_result().passed:
@@ -173,6 +207,20 @@ class WholeLane:
         is_named = state.unit in named_outright
         bases = list(map(state.path_of, self.settings.bases))
         return File(answer=Tree(session).explain_absence(state.path, bases, is_named))
+
+
+def digest_of_dropped(before: list[pytest.Item], after: list[pytest.Item]) -> str:
+    """A test is known by its place in its function, since ids may hold addresses."""
+    kept = set(map(id, after))
+    counts: Counter[str] = Counter()
+    dropped = []
+    for item in before:
+        function = item.nodeid.partition("[")[0]
+        counts[function] += 1
+        if id(item) not in kept:
+            dropped.append(f"{function} {counts[function]}")
+    text = "\n".join(sorted(dropped))
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:16]
 
 
 def is_in_file(collector: Any) -> bool:

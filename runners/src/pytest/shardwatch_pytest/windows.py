@@ -11,7 +11,6 @@ import sys
 assert sys.platform == "win32"
 
 import ctypes
-import faulthandler
 import io
 import itertools
 import msvcrt
@@ -20,6 +19,8 @@ from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR, LPVOID
 from os import lseek, read, write
 from pathlib import Path
 from typing import Any
+
+from . import dumps
 
 # Windows has no signals. shardwatch gets the stacks by raising an exception in here.
 STACK_SIGNAL = 0
@@ -157,4 +158,4 @@ class Stacks:
         self._file = open_out_of_the_way(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     def catch_crashes(self) -> None:
-        faulthandler.enable(self._file)
+        dumps.enable(self._file)

@@ -20,6 +20,7 @@ from .conftests import SkippedFolders
 from .files import Files
 from .last_word import LastWord
 from .limits import Limits
+from .own_loop import OwnLoop
 from .phases import Phases
 from .reports import Reports
 from .requests import Requests
@@ -54,6 +55,7 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
         "reports": Reports(state),
         "transcript": state.transcript,
         "requests": Requests(state, files, limits, last_word),
+        "own-loop": OwnLoop(state),
         "last-word": last_word,
     }
     if whole_lane:

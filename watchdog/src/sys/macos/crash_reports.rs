@@ -168,7 +168,6 @@ impl Report {
             address: self.exception.address(),
             is_stack_overflow: self.exception.message.contains("stack size exceeded"),
             was_handled: frames.any(|frame| frame.is_signal),
-            ..Fault::default()
         };
         Taken {
             pid: self.pid,

@@ -1,0 +1,154 @@
+//! Reads a profile in nextest's configuration, and says which of its keys we cannot honour.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use camino::Utf8Path;
+use toml::{Table, Value};
+
+/// The keys that are applied, or that only shape what nextest prints or packs.
+const KNOWN_KEYS: [&str; 12] = [
+    "archive",
+    "default-filter",
+    "fail-fast",
+    "failure-output",
+    "final-status-level",
+    "flaky-result",
+    "inherits",
+    "junit",
+    "retries",
+    "status-level",
+    "success-output",
+    "test-threads",
+];
+/// With only these, an override changes no result.
+const HARMLESS_IN_OVERRIDES: [&str; 6] = [
+    "failure-output",
+    "filter",
+    "junit",
+    "platform",
+    "priority",
+    "success-output",
+];
+const BUILT_IN: [&str; 2] = ["default", "default-miri"];
+
+/// A profile's settings, over those that it inherits.
+pub(super) struct Profile(Table);
+
+impl Profile {
+    /// From the `named` file, or else from the usual one at or above `folder`.
+    pub(super) fn read(folder: &Utf8Path, named: Option<&str>, name: &str) -> Result<Self> {
+        let usual = || {
+            folder
+                .ancestors()
+                .map(|above| above.join(".config/nextest.toml"))
+                .find(|path| path.is_file())
+        };
+        let mut file = Table::new();
+        if let Some(path) = named.map(|file| folder.join(file)).or_else(usual) {
+            let cannot_read = || format!("cannot read {path}");
+            let text = std::fs::read_to_string(&path).with_context(cannot_read)?;
+            file = text.parse().with_context(cannot_read)?;
+        }
+        Self::in_file(&file, name)
+    }
+
+    fn in_file(file: &Table, name: &str) -> Result<Self> {
+        let mut settings = Table::new();
+        let mut seen = Vec::new();
+        let mut name = name;
+        while !seen.contains(&name) {
+            seen.push(name);
+            let own = file
+                .get("profile")
+                .and_then(|all| all.get(name)?.as_table());
+            ensure!(
+                own.is_some() || BUILT_IN.contains(&name),
+                "nextest has no profile `{name}`"
+            );
+            for (key, value) in own.into_iter().flatten() {
+                match (settings.get_mut(key), value) {
+                    // Lists of overrides and of scripts add up.
+                    (Some(Value::Array(list)), Value::Array(more)) => list.extend(more.clone()),
+                    (Some(_), _) => {}
+                    (None, _) => drop(settings.insert(key.clone(), value.clone())),
+                }
+            }
+            let parent = own.and_then(|own| own.get("inherits")?.as_str());
+            name = parent.unwrap_or("default");
+        }
+        Ok(Self(settings))
+    }
+
+    /// The value of `retries` or `test-threads`.
+    pub(super) fn number(&self, key: &str) -> Option<i64> {
+        let value = self.0.get(key)?;
+        value.get("count").unwrap_or(value).as_integer()
+    }
+
+    pub(super) fn fails_flaky_tests(&self) -> bool {
+        self.0.get("flaky-result").and_then(Value::as_str) == Some("fail")
+    }
+
+    pub(super) fn has_default_filter(&self) -> bool {
+        self.0.contains_key("default-filter")
+    }
+
+    pub(super) fn junit_path(&self) -> Option<&str> {
+        self.0.get("junit")?.get("path")?.as_str()
+    }
+
+    /// After how long nextest would end a test.
+    pub(super) fn test_timeout(&self) -> Option<Duration> {
+        let slow = self.0.get("slow-timeout")?;
+        let period = humantime::parse_duration(slow.get("period")?.as_str()?).ok()?;
+        let periods = slow.get("terminate-after")?.as_integer()?;
+        period.checked_mul(periods.try_into().ok()?)
+    }
+
+    /// The keys that could change a result, and that are not applied.
+    pub(super) fn unknown_keys(&self) -> impl Iterator<Item = &String> {
+        let is_known = |key: &str, value: &Value| match key {
+            "slow-timeout" => value.get("on-timeout").and_then(Value::as_str) != Some("pass"),
+            "leak-timeout" => value.get("result").and_then(Value::as_str) != Some("fail"),
+            "overrides" => {
+                let tables = value.as_array().into_iter().flatten();
+                let mut keys = tables.filter_map(Value::as_table).flat_map(Table::keys);
+                keys.all(|key| HARMLESS_IN_OVERRIDES.contains(&key.as_str()))
+            }
+            _ => KNOWN_KEYS.contains(&key),
+        };
+        let unknown = self
+            .0
+            .iter()
+            .filter(move |(key, value)| !is_known(key, value));
+        unknown.map(|(key, _)| key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_profile_has_what_it_inherits() {
+        let file = r#"
+            [profile.default]
+            retries = 1
+            overrides = [{ filter = "all()", test-group = "gpu" }]
+            [profile.base]
+            retries = { count = 2, backoff = "fixed" }
+            slow-timeout = { period = "10s", terminate-after = 3 }
+            [profile.ci]
+            inherits = "base"
+            overrides = [{ filter = "all()", priority = 5 }]
+            leak-timeout = "1s"
+            threads-required = 2
+        "#;
+        let profile = Profile::in_file(&file.parse().unwrap(), "ci").unwrap();
+        assert_eq!(profile.number("retries"), Some(2));
+        assert_eq!(profile.test_timeout(), Some(Duration::from_secs(30)));
+        let unknown: Vec<_> = profile.unknown_keys().collect();
+        assert_eq!(unknown, ["overrides", "threads-required"]);
+    }
+}
