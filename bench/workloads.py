@@ -179,8 +179,9 @@ def against_untraced(race: Race) -> Race:
     """A lane against itself with `crash-stacks = false`."""
     config = race.folder / "ci-config.toml"
     traced = config.read_text()
+    always = 'crash-stacks = "always"\n'
     untraced = traced.replace("lanes.gpu", "lanes.untraced")
-    config.write_text(f"{traced}{untraced}crash-stacks = false\n")
+    config.write_text(f"{traced}{always}{untraced}crash-stacks = false\n")
     return Race(
         [*race.ours, "--lane", "gpu"], [*race.ours, "--lane", "untraced"], race.folder
     )

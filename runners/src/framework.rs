@@ -180,7 +180,11 @@ pub enum Scope {
     Whole,
     /// One shard of several.
     Shard,
+    /// What was typed.
     Selection,
+    /// What an earlier run has left to do.
+    #[serde(rename = "selection")]
+    Rerun,
     /// A bisection's trial, which must leave the suite's own reports alone.
     Trial,
 }
@@ -192,6 +196,8 @@ pub struct Wanted {
     pub is_named: bool,
     /// Only some of its tests were asked for.
     pub is_narrowed: bool,
+    /// The tests, classes or functions that were asked for by name.
+    pub names: Vec<String>,
 }
 
 impl Prepared {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use camino::Utf8Path;
 use shardwatch_reports::record::is_session;
 use shardwatch_reports::results::Results;
-use shardwatch_runners::{TestName, UnitId, files};
+use shardwatch_runners::{TestName, UnitId, Wanted, files};
 
 use crate::config::{Lane, hint};
 use crate::plan::Part;
@@ -46,9 +46,18 @@ impl Pick {
         }
     }
 
-    /// Whether some of the unit's tests may be left out.
-    pub(crate) fn is_narrowed(&self) -> bool {
-        self.tests != Tests::All || self.part.is_some()
+    /// What a framework is told of it.
+    pub(crate) fn wanted(&self) -> Wanted {
+        Wanted {
+            unit: self.unit.clone(),
+            is_named: self.is_named,
+            is_narrowed: self.tests != Tests::All || self.part.is_some(),
+            names: match &self.tests {
+                Tests::All => Vec::new(),
+                Tests::Typed(names) => names.clone(),
+                Tests::Exactly(names) => names.iter().map(ToString::to_string).collect(),
+            },
+        }
     }
 }
 

@@ -42,6 +42,9 @@ pub(super) struct Census {
     /// Files that one process cannot import beside the others, since they share a module's name.
     pub namesakes: BTreeSet<UnitId>,
     needs_whole_collections: bool,
+    /// Only the files that are to run are collected, as when they are named to pytest. That ends if
+    /// a test that was asked for is not among theirs.
+    pub is_of_planned_files: bool,
 }
 
 #[derive(Default)]
@@ -67,6 +70,7 @@ impl Census {
             },
             namesakes,
             needs_whole_collections: false,
+            is_of_planned_files: false,
         }
     }
 

@@ -126,7 +126,7 @@ impl Controller for PytestController {
             _ if self.starter.suite.xdist => Ending::Told,
             Some(events) => Ending::Known(events),
             None if history.has_ranks => {
-                history.lacks_last_word = true;
+                history.lacks_last_word = !history.gates_were_applied;
                 Ending::Known(Vec::new())
             }
             None if history.a_worker_has_started && self.starter.scope != Scope::Trial => {
@@ -140,7 +140,7 @@ impl Controller for PytestController {
         let scope = self.starter.scope;
         let history = self.history.borrow();
         // Nobody takes a selection's verdict for the lane's.
-        if matches!(scope, Scope::Selection | Scope::Trial) {
+        if matches!(scope, Scope::Selection | Scope::Rerun | Scope::Trial) {
             return Vec::new();
         }
         let not_run = |reason: String| Event::Finished {

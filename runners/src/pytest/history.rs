@@ -20,6 +20,8 @@ pub(super) struct History {
     pub gates: Vec<Gate>,
     /// Several processes of ranks have run the lane, so none has seen all of it.
     pub lacks_last_word: bool,
+    /// A plain pytest has run everything, and has applied its gates.
+    pub gates_were_applied: bool,
     /// The command starts pytest once for each of several ranks.
     pub has_ranks: bool,
     /// Why the controller's start-up wants no test to run.

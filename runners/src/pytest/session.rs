@@ -34,7 +34,9 @@ pub(super) struct PytestSession<'a> {
     is_held: bool,
     start: Option<Start>,
     manner: Manner,
-    /// While a tentative process opens a unit: the events that wait for the whole answer.
+    /// It collects no file but those that are to run.
+    has_only_planned_files: bool,
+    /// While it opens a unit that another process may do better: the events so far.
     withheld: Option<Vec<Event>>,
     /// A process imports a file once, so it cannot run one of these afresh.
     imported: HashSet<UnitId>,
@@ -82,6 +84,7 @@ impl<'a> PytestSession<'a> {
             is_held: false,
             start: None,
             manner: Manner::ByFile,
+            has_only_planned_files: false,
             withheld: None,
             imported: HashSet::new(),
             module_names: ModuleNames::default(),
@@ -129,7 +132,9 @@ impl<'a> PytestSession<'a> {
         self.unit = Some(unit.clone());
         self.known = known;
         self.collection = None;
-        self.withheld = (self.manner == Manner::Tentative).then(Vec::new);
+        let may_lack_a_test =
+            self.has_only_planned_files && self.run.starter.typed_tests.contains_key(unit);
+        self.withheld = (self.manner == Manner::Tentative || may_lack_a_test).then(Vec::new);
         Ok(Step {
             action,
             ..self.send(Order::Collect { unit, needs })?
@@ -146,6 +151,8 @@ impl<'a> PytestSession<'a> {
             plugin::cannot_start(&starter.words),
         )?;
         let chosen = self.run.history.borrow_mut().census.manner_for(unit);
+        self.has_only_planned_files = self.run.history.borrow().census.is_of_planned_files
+            && chosen.is_some_and(Manner::collects_lane);
         self.manner = chosen.unwrap_or(starter.fixed_manner());
         let spec = starter.worker(
             unit,
@@ -256,7 +263,7 @@ impl<'a> PytestSession<'a> {
         }
     }
 
-    /// Passes the answer of a tentative process on once it is whole, unless a whole collection may
+    /// Passes the answer to `Open` on once it is whole, unless a larger collection may
     /// give another.
     fn withhold(&mut self, event: Event) -> Vec<Event> {
         let (Some(withheld), Some(unit)) = (&mut self.withheld, &self.unit) else {
@@ -273,7 +280,9 @@ impl<'a> PytestSession<'a> {
             }
             // A hook that checks the whole suite may refuse the empty collection of its start-up.
             Event::Died(Termination::Exited(_))
-                if self.start.is_none() && !census.namesakes.contains(unit) =>
+                if self.manner == Manner::Tentative
+                    && self.start.is_none()
+                    && !census.namesakes.contains(unit) =>
             {
                 census.use_whole_collections();
                 return vec![Event::StartOver];
@@ -285,11 +294,21 @@ impl<'a> PytestSession<'a> {
             Event::Finished { report, .. } => report.status == Status::Failed,
             other => matches!(other, Event::Halt { .. }),
         });
-        let stands = match withheld.last() {
-            _ if !matches!(event, Event::Served { .. }) => true,
-            _ if has_failed => census.confirms_failure(unit),
-            Some(Event::Listed { tests, .. }) => census.admits(unit, tests),
-            _ => census.admits(unit, &[]),
+        let tests = match withheld.last() {
+            Some(Event::Listed { tests, .. }) => &tests[..],
+            _ => &[],
+        };
+        let stands = if !matches!(event, Event::Served { .. }) {
+            true
+        } else if self.manner != Manner::Tentative {
+            let is_listed = |typed: &String| tests.iter().any(|test| test.is_covered_by(typed));
+            let has_all = self.run.starter.typed_tests[unit].iter().all(is_listed);
+            census.is_of_planned_files &= has_all;
+            has_all
+        } else if has_failed {
+            census.confirms_failure(unit)
+        } else {
+            census.admits(unit, tests)
         };
         let mut events = self.withheld.take().unwrap_or_default();
         events.push(event);
@@ -481,6 +500,8 @@ impl<'a> PytestSession<'a> {
                 .code()
                 .is_some_and(|code| code == status.code || code == 0)
         });
+        self.run.history.borrow_mut().gates_were_applied |=
+            self.last_word.is_some() && status.is_some();
         // Where pytest's account of the tests is not ours, only a failed gate shows in its status.
         let has_disagreed = self.run.history.borrow().has_disagreed;
         let status = status.filter(|status| status.gate || !has_disagreed);

@@ -1,7 +1,7 @@
 //! Builds the command for each pytest process of a run, and the settings that its plugin reads.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use camino::Utf8Path;
@@ -40,6 +40,8 @@ pub(super) struct Starter {
     named: serde_json::Value,
     /// The units that were named on our command line.
     pub typed_units: HashSet<UnitId>,
+    /// By unit: the tests that were named there.
+    pub typed_tests: HashMap<UnitId, Vec<String>>,
     pub lane_units: Vec<UnitId>,
     /// The name and the text of the file that lists the lane's units and this run's.
     units_file: RefCell<(String, String)>,
@@ -73,6 +75,11 @@ impl Starter {
                 .filter(|wanted| wanted.is_named && scope != Scope::Trial)
                 .map(|wanted| wanted.unit.clone())
                 .collect(),
+            typed_tests: units
+                .iter()
+                .filter(|wanted| !wanted.names.is_empty() && scope == Scope::Selection)
+                .map(|wanted| (wanted.unit.clone(), wanted.names.clone()))
+                .collect(),
             lane_units: lane_units.to_vec(),
             units_file: RefCell::default(),
             run_id: format!("{:032x}", fastrand::u128(..)),
@@ -96,6 +103,7 @@ impl Starter {
             return Census::default();
         }
         let mut census = Census::wanted(module_names::namesakes(&suite.root, &self.lane_units));
+        census.is_of_planned_files = matches!(self.scope, Scope::Selection | Scope::Trial);
         if is_narrowed {
             census.use_whole_collections();
         }
@@ -113,12 +121,11 @@ impl Starter {
     }
 
     /// The list of units that a whole collection is held to, if any.
-    fn list_to_collect(&self) -> Option<&'static str> {
+    fn list_to_collect(&self, census: &Census) -> Option<&'static str> {
         match self.scope {
+            _ if census.is_of_planned_files => Some("planned"),
             // A file's import may be what a bisection seeks.
-            Scope::Trial if self.suite.line.is_some() || self.suite.collect == Collect::Auto => {
-                Some("planned")
-            }
+            Scope::Trial if self.suite.line.is_some() => Some("planned"),
             _ if self.suite.line.is_some() => None,
             _ => Some("lane"),
         }
@@ -211,7 +218,7 @@ impl Starter {
             "takes_census": manner == Manner::Census,
             "namesakes": history.census.namesakes,
             "has_mask": !suite.mask.is_empty(),
-            "collects": self.list_to_collect(),
+            "collects": self.list_to_collect(&history.census),
             "only_unit": only_file,
             "unimportable": history.unimportable,
             "markers": suite.markers,

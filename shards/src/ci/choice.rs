@@ -158,6 +158,7 @@ impl Choice {
         let scope = match options.shard.count {
             2.. => Scope::Shard,
             _ if is_whole_lane => Scope::Whole,
+            _ if options.rerun.is_some() => Scope::Rerun,
             _ => Scope::Selection,
         };
         Ok(Some(Self {

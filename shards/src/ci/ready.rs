@@ -47,14 +47,7 @@ pub(crate) async fn get_ready(
     if picks.is_empty() {
         return Ok(None);
     }
-    let units: Vec<_> = picks
-        .iter()
-        .map(|pick| Wanted {
-            unit: pick.unit.clone(),
-            is_named: pick.is_named,
-            is_narrowed: pick.is_narrowed(),
-        })
-        .collect();
+    let units: Vec<_> = picks.iter().map(Pick::wanted).collect();
     let preparation = Preparation {
         host,
         suite: &lane.suite,

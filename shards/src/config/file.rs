@@ -46,6 +46,7 @@ pub(crate) fn load(path: &Utf8Path, purpose: Purpose) -> Result<Vec<Lane>> {
 }
 
 /// The lanes in `text`, whose paths are relative to `root`. `file` is its name in messages.
+#[cfg(test)]
 pub(crate) fn parse(text: &str, root: &Utf8Path, file: &str) -> Result<Vec<Lane>> {
     parse_for(Purpose::RunLane, text, root, file)
 }

@@ -13,6 +13,8 @@ mod values;
 
 pub use adjustments::Adjustments;
 pub(crate) use devices::{Devices, Probe};
+#[cfg(test)]
+pub(crate) use file::parse;
 pub(crate) use file::{FILE, choose, find_file, load};
 pub(crate) use hint::hint;
 pub(crate) use lane::CrashStacks;

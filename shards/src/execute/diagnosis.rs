@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use shardwatch_reports::record::{Diagnosis, Finished, NoteKind, Record, is_session};
 use shardwatch_reports::{Outcome, Table};
-use shardwatch_runners::{Preparation, Prepared, Runner, Scope, TestName, Wanted};
+use shardwatch_runners::{Preparation, Prepared, Runner, Scope, TestName};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Reason, Stop};
 
@@ -168,11 +168,7 @@ async fn quiet_runner(
     let preparation = Preparation {
         host: run.host,
         suite: &run.lane.suite,
-        units: &[Wanted {
-            unit: pick.unit.clone(),
-            is_named: true,
-            is_narrowed: pick.is_narrowed(),
-        }],
+        units: &[pick.wanted()],
         lane_units: run.lane_units,
         scope: Scope::Trial,
         arguments,

@@ -216,7 +216,10 @@ impl Schedule<'_> {
                 job.new_order = units.clone();
                 return Stage::Finish;
             }
-            Answer::Declined => return Stage::Finish,
+            Answer::Declined => {
+                self.leave_to_others(job);
+                return Stage::Finish;
+            }
             Answer::NotFound => return self.pass_over_claimed(slot, job),
             Answer::Nothing if serving.finished.is_empty() => serving.why_nothing_ran(),
             Answer::Nothing if serving.cannot_go_on => return Stage::Finish,

@@ -1,5 +1,5 @@
 # What bash runs before each of a case's commands.
-ulimit -c 0
+ulimit -Sc 0
 set -o pipefail
 
 # await FILE: waits until the file is there.

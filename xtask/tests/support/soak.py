@@ -25,7 +25,6 @@ FAULTS = {
         "crash",
         "os.kill(os.getppid(), signal.SIGKILL); time.sleep(120)",
     ),
-    "quits": (1, "error", "pytest.exit('enough')"),
     "faults": (
         1,
         "device-fault",

@@ -64,11 +64,14 @@ class Files:
         state.leave_test()
         state.turn_to(request["unit"])
         self.items = []
-        if self.whole_lane:
+        if self.whole_lane and self.settings.is_line:
             return self.answer(self.whole_lane.take(session, self.named_outright))
         state.working_folder.go_to_imports()
-        with filters.applied(session.config, "collect"):
-            file = self.import_file(session, request["needs"]["banned"])
+        if self.whole_lane:
+            file = self.whole_lane.take(session, self.named_outright)
+        else:
+            with filters.applied(session.config, "collect"):
+                file = self.import_file(session, request["needs"]["banned"])
         state.working_folder.go_to_tests()
         return self.answer(file)
 

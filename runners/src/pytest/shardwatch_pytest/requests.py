@@ -160,7 +160,7 @@ class Requests:
             test = files.first_test_of(request["next_unit"])
             self.has_had_last_test = test is None
             return test
-        if files.whole_lane and self.tests_run == len(session.items):
+        if self.state.settings.is_line and self.tests_run == len(session.items):
             return None
         # With no next item pytest would tear down the session's fixtures too.
         return files.parent

@@ -84,6 +84,7 @@ fn twin(path: &Utf8Path, tree: &WorkTree<'_>) -> Option<Utf8PathBuf> {
     if !path.is_absolute() {
         return None;
     }
+    let path = files::clean(path);
     // The checkout may be reached through a link.
     let is_the_checkout =
         |above: &&Utf8Path| same_file::is_same_file(above, &tree.original).unwrap_or(false);
