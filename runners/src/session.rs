@@ -214,6 +214,8 @@ pub enum Event {
     Member(ProcessId, MemberChange),
     /// The framework is missing or refuses its arguments, so no process can do better.
     Rejected(String),
+    /// No result of this run is to be believed, for this reason.
+    Invalid(String),
 
     /// The request has been served, and the process lives. If it `is_spent`, it can only exit.
     Served {

@@ -270,7 +270,8 @@ impl Follower {
                 let returned = || {
                     output
                         .lines()
-                        .rfind(|line| line.starts_with("Error: "))
+                        .filter_map(|line| Some(&line[line.find("Error: ")?..]))
+                        .next_back()
                         .unwrap_or("failed")
                         .to_owned()
                 };

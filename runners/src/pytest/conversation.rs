@@ -194,6 +194,7 @@ impl Conversation {
                 reason,
                 is_per_unit: !is_refusal,
             }),
+            Message::Invalid { reason } => events.push(Event::Invalid(reason)),
             Message::Status(status) => self.status = Some(status),
             Message::Progress => events.push(Event::Progress),
             Message::SharedSetUp => events.push(Event::SharedSetUp),

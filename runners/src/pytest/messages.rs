@@ -139,6 +139,10 @@ pub(super) enum Message {
         /// It has called `pytest.exit` with a failing status.
         is_refusal: bool,
     },
+    /// No result of this run is to be believed.
+    Invalid {
+        reason: String,
+    },
     Ready(Start),
     Progress,
     Collected(Collected),

@@ -234,11 +234,8 @@ impl Schedule<'_> {
                 }
             }
             Event::Note(text) => self.note(NoteKind::Option, text),
-            Event::Rejected(why) if !self.command_is_sound => {
-                self.stop(text::single_spaced(&why));
-                self.effects.push(Effect::Error(anyhow!(why)));
-                return Some(End::Lost(Manner::AtOnce));
-            }
+            Event::Rejected(why) if !self.command_is_sound => return Some(self.refuse_run(why)),
+            Event::Invalid(why) => return Some(self.refuse_run(why)),
             Event::Rejected(_)
             | Event::UncheckedGate(_)
             | Event::Member(..)
@@ -273,6 +270,12 @@ impl Schedule<'_> {
             self.take_attempt(slot, serving, None, attempt, Duration::ZERO);
         }
         is_condemned
+    }
+
+    fn refuse_run(&mut self, why: String) -> End {
+        self.stop(text::single_spaced(&why));
+        self.effects.push(Effect::Error(anyhow!(why)));
+        End::Lost(Manner::AtOnce)
     }
 
     fn restart(&mut self, serving: &mut Serving) -> End {

@@ -43,7 +43,7 @@ class CheckoutGuard:
             file = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(file, str) and self.is_of_checkout(Path(file).resolve()):
                 reason = f"the tests import {name} from {file}, not the clone; {ADVICE}"
-                self.state.stop_run(reason, is_refusal=True)
+                self.state.channel.send({"event": "invalid", "reason": reason})
                 return
 
     def is_of_checkout(self, file: Path) -> bool:
