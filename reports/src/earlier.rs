@@ -87,7 +87,8 @@ pub(crate) fn prune(folder: &Path) {
     let mut kept = 0;
     let mut has_whole_lane = false;
     let mut has_plain_lane = false;
-    for path in runs(folder) {
+    let is_ours = |path: &PathBuf| holds_a_run(path) || path.join(HIDDEN_JUNIT).is_file();
+    for path in runs(folder).into_iter().filter(is_ours) {
         let Some(start) = start_if_it_has_results(&path) else {
             let _ = fs::remove_dir_all(&path);
             continue;

@@ -29,9 +29,15 @@ pub trait Framework: Sync {
         true
     }
 
-    /// Whether the folder looks like a project of this framework's. Otherwise `detect` is not called.
+    /// Whether the folder looks like a project of this framework's.
     fn is_project(&self, _folder: &Utf8Path) -> bool {
         false
+    }
+
+    /// Whether a project of any kind may have tests of this framework's. Otherwise `detect` is not
+    /// called.
+    fn may_have_tests_in(&self, folder: &Utf8Path) -> bool {
+        self.is_project(folder)
     }
 
     /// Works out what a plain run of the framework would test in the folder of `suite`, which has

@@ -19,6 +19,8 @@ pub struct Suite {
     pub root: Utf8PathBuf,
     /// Empty for the framework's default.
     pub command: Vec<String>,
+    /// What our command line adds to it, for finding the tests.
+    pub arguments: Vec<String>,
     pub env: Vec<(String, String)>,
     /// The variables that are secret whatever they are called.
     pub mask: Vec<String>,

@@ -7,6 +7,7 @@ use shardwatch_runners::{Collect, FRAMEWORKS, Isolation, Suite};
 fn selection(runner: &str, line: &str) -> Vec<String> {
     let suite = Suite {
         mask: Vec::new(),
+        arguments: Vec::new(),
         forbidden_checkout: None,
         origin: String::new(),
         root: "/".into(),

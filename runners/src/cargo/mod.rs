@@ -26,13 +26,31 @@ use shardwatch_reports::record::Note;
 use shardwatch_watchdog::{Deadline, Host};
 
 use self::invocation::Invocation;
-use crate::files::FINDING;
+use crate::files::{self, FINDING};
 use crate::framework::{Detected, Framework, LaneDefaults, Preparation, Prepared, Reading};
 use crate::ids::UnitId;
 use crate::line;
 use crate::suite::Suite;
 
 pub(crate) struct Cargo;
+
+/// A manifest in one of the project's own folders, such as `rust/Cargo.toml`.
+fn manifest_below(root: &Utf8Path) -> Option<String> {
+    let found = files::search(root, "*/Cargo.toml").ok()?;
+    found.files.into_iter().min()
+}
+
+/// Whether any Rust file may hold a test or a doctest.
+fn mentions_tests(root: &Utf8Path) -> bool {
+    let may_hold_one = |file: &String| {
+        let text = std::fs::read_to_string(root.join(file)).unwrap_or_default();
+        file.contains("tests/")
+            || ["test", "```", "include_str!"]
+                .iter()
+                .any(|mark| text.contains(mark))
+    };
+    files::search(root, "**/*.rs").map_or(true, |found| found.files.iter().any(may_hold_one))
+}
 
 impl Framework for Cargo {
     fn name(&self) -> &'static str {
@@ -52,21 +70,41 @@ impl Framework for Cargo {
         folder.join("Cargo.toml").is_file()
     }
 
+    fn may_have_tests_in(&self, folder: &Utf8Path) -> bool {
+        self.is_project(folder) || manifest_below(folder).is_some()
+    }
+
     fn detect(
         &self,
         host: &Host,
         suite: &Suite,
-        _has_rival: bool,
+        has_rival: bool,
         _start_up_limit: Duration,
         deadline: &Deadline,
     ) -> Result<Option<Detected>> {
+        // A folder that only holds projects is none itself.
+        if !has_rival && !self.is_project(&suite.root) {
+            return Ok(None);
+        }
+        let root = suite.root.clone();
+        let search = move || Ok(mentions_tests(&root));
+        // A Python package's Rust half often has no tests of its own.
+        if has_rival && !host.interruptible(FINDING, deadline.clone(), search)? {
+            return Ok(None);
+        }
+        let mut suite = suite.clone();
+        suite.command = vec!["cargo".into(), "test".into()];
+        if !self.is_project(&suite.root) {
+            let option = manifest_below(&suite.root).map(|path| format!("--manifest-path={path}"));
+            suite.command.extend(option);
+        }
         let include = host.block_on_interruptible(
             FINDING,
             deadline.clone(),
-            targets::default_patterns(host, suite),
+            targets::default_patterns(host, &suite),
         )?;
         Ok(Some(Detected {
-            command: Some(vec!["cargo".into(), "test".into()]),
+            command: Some(suite.command),
             include,
             exclude: None,
         }))

@@ -38,7 +38,8 @@ struct WrittenPosition {
 #[derive(Default)]
 pub(super) struct Asides {
     pub start: Option<Start>,
-    pub census: Option<Vec<(UnitId, Entry)>>,
+    /// A census's entries, and whether the files' imports change the environment.
+    pub census: Option<(Vec<(UnitId, Entry)>, bool)>,
     /// Transcripts that belong to no result.
     pub calls: Vec<String>,
     /// What the test that has just been skipped was waiting for.
@@ -232,7 +233,9 @@ impl Conversation {
                 };
                 self.entries.push((unit.into(), entry));
             }
-            Message::Counted => self.asides.census = Some(std::mem::take(&mut self.entries)),
+            Message::Counted { changes_variables } => {
+                self.asides.census = Some((std::mem::take(&mut self.entries), changes_variables));
+            }
             Message::Deselected { digest } => events.push(Event::Deselected(digest)),
             Message::PassedOver => events.push(Event::Listed {
                 tests: Vec::new(),

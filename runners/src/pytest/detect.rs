@@ -12,6 +12,7 @@ use super::plugin;
 use crate::files::{self, Exclusions, FINDING};
 use crate::framework::Detected;
 use crate::suite::Suite;
+use crate::words::{self, Value};
 
 /// What `describe.py` prints.
 #[derive(Deserialize)]
@@ -65,6 +66,7 @@ pub(super) async fn ask_pytest<L: DeserializeOwned>(
     let words = plugin::pytest_command(suite);
     let mut spec = suite
         .spec(&words)
+        .args(finding_options(&suite.arguments))
         .args(["-p".into(), plugin::module("describe")]);
     if suite.line.is_some() {
         spec = spec.env("SHARDWATCH_LINE", "1");
@@ -89,6 +91,28 @@ pub(super) async fn ask_pytest<L: DeserializeOwned>(
         // A launcher may put the rank before each line.
         .find_map(|line| serde_json::from_str(&line[line.find('{')?..]).ok());
     answer.with_context(|| format!("{}: {}", plugin::cannot_start(&words), ran.complaint()))
+}
+
+/// Those among `arguments` that can make pytest find other files. The value of an option that only
+/// a `conftest.py` knows would be taken for a path.
+fn finding_options(arguments: &[String]) -> Vec<String> {
+    let mut found = Vec::new();
+    if !words::values(arguments, &["--doctest-modules"], Value::None).is_empty() {
+        found.push("--doctest-modules".into());
+    }
+    for name in [
+        "--doctest-glob",
+        "-o",
+        "--override-ini",
+        "-c",
+        "--config-file",
+        "-p",
+    ] {
+        for value in words::values(arguments, &[name], Value::Required) {
+            found.extend([name.into(), value]);
+        }
+    }
+    found
 }
 
 /// The patterns to include and exclude, less those that make no difference.

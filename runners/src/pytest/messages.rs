@@ -153,7 +153,10 @@ pub(super) enum Message {
         #[serde(flatten)]
         collected: Collected,
     },
-    Counted,
+    Counted {
+        /// The files' imports have changed the environment, on which any test may depend.
+        changes_variables: bool,
+    },
     Deselected {
         digest: String,
     },

@@ -36,6 +36,7 @@ pub use observed::ObservedCommand;
 use shardwatch_reports::record::test_id;
 use shardwatch_watchdog::{Deadline, Host};
 
+use crate::files;
 use crate::framework::{Detected, Framework, LaneDefaults, Preparation, Prepared, Reading};
 
 use crate::suite::Suite;
@@ -63,6 +64,14 @@ impl Framework for Pytest {
             "setup.py",
         ];
         names.iter().any(|name| folder.join(name).is_file())
+    }
+
+    fn may_have_tests_in(&self, folder: &Utf8Path) -> bool {
+        let has_test_files = || {
+            let found = files::search(folder, "**/{test_*,*_test}.py");
+            found.is_ok_and(|found| !found.files.is_empty())
+        };
+        self.is_project(folder) || has_test_files()
     }
 
     fn detect(

@@ -322,7 +322,8 @@ impl<'a> PytestSession<'a> {
     /// Hands the census to the run, once the worker has sent all of it.
     fn take_census(&mut self) -> Vec<Event> {
         let process = self.process.as_mut();
-        let Some(mut entries) = process.and_then(|(ranks, _)| ranks.first().asides.census.take())
+        let Some((mut entries, changes_variables)) =
+            process.and_then(|(ranks, _)| ranks.first().asides.census.take())
         else {
             return Vec::new();
         };
@@ -331,6 +332,9 @@ impl<'a> PytestSession<'a> {
         }
         self.manner = Manner::Whole;
         let census = &mut self.run.history.borrow_mut().census;
+        if changes_variables {
+            census.use_whole_collections();
+        }
         census.take(entries.into_iter().collect())
     }
 
@@ -406,14 +410,14 @@ impl<'a> PytestSession<'a> {
     /// A test's parameter may come from a secret variable. Tests are run by their position, so
     /// nothing else needs their true ids.
     fn mark_secrets(&self, tests: &mut [TestName], traits: &mut Traits) {
-        let mark = |name: &TestName| self.setting.secrets.mark_parameters(name).as_str().into();
-        for name in tests {
-            *name = mark(name);
+        let mark = |name: &TestName| self.setting.secrets.mark_parameters(name);
+        let marked = TestName::distinct(tests.iter().map(mark).collect());
+        let mut of_tests = std::mem::take(&mut traits.of_tests);
+        for (name, marked) in tests.iter_mut().zip(marked) {
+            let own = of_tests.remove(name);
+            traits.of_tests.extend(own.map(|own| (marked.clone(), own)));
+            *name = marked;
         }
-        traits.of_tests = std::mem::take(&mut traits.of_tests)
-            .into_iter()
-            .map(|(name, traits)| (mark(&name), traits))
-            .collect();
     }
 
     /// Those of the listing that is the plan. If this one is, its `values` are kept for later ones.

@@ -28,15 +28,11 @@ pub(super) struct Rerun<'a> {
 }
 
 impl Rerun<'_> {
-    /// Fails unless the earlier run was of this line, with these filters, at this commit.
+    /// Fails unless the earlier run was of this line, with these arguments, at this commit.
     pub(super) fn check_identity(&self, host: &Host, own: &Identity) -> Result<()> {
         let folder = self.folder.display();
         let own_line = self.lane.line.as_ref().map(|line| &line.words[..]);
-        let filters_in = |arguments: &[String]| {
-            let framework = self.lane.framework;
-            framework.selecting_arguments(&self.lane.suite, arguments)
-        };
-        let own_filters = filters_in(&host.secrets.mark_words(&self.options.arguments));
+        let own_arguments = host.secrets.mark_words(&self.options.arguments);
         for shard in self.results.shards.iter().filter(|shard| !shard.unplanned) {
             if let Some((earlier, now)) = shard.commit.as_deref().zip(own.commit()) {
                 ensure!(
@@ -56,12 +52,13 @@ impl Rerun<'_> {
                     format!("`{}`", text::shorten(&text::shell_words(words), 300))
                 })
             );
-            // With no filter on one side, the other only narrows what is run again.
-            let filters = filters_in(arguments);
             ensure!(
-                filters == own_filters || [&filters, &own_filters].contains(&&filters_in(&[])),
-                "{folder} holds a run that selected its tests with {}; --rerun needs the same",
-                text::some_of(&filters, 8)
+                *arguments == own_arguments,
+                "{folder} holds a run with {} after `--`; --rerun needs the same",
+                match &arguments[..] {
+                    [] => "nothing".into(),
+                    words => format!("`{}`", text::shorten(&text::shell_words(words), 300)),
+                }
             );
         }
         Ok(())

@@ -12,11 +12,14 @@ pub struct Adjustments {
     pub test_timeout: Option<Duration>,
     pub file_timeout: Option<Duration>,
     pub lane_timeout: Option<Duration>,
+    /// For the test framework.
+    pub arguments: Vec<String>,
 }
 
 impl Adjustments {
-    /// The limits hold from the start, while the tests are still being found.
-    pub(crate) fn apply_limits(&self, lane: &mut Lane) {
+    /// Applies what holds from the start, while the tests are still being found.
+    pub(crate) fn apply_early(&self, lane: &mut Lane) {
+        lane.suite.arguments.clone_from(&self.arguments);
         let timeouts = &mut lane.timeouts;
         if let Some(limit) = self.test_timeout {
             timeouts.test = limit.into();
@@ -31,7 +34,7 @@ impl Adjustments {
     }
 
     pub fn apply(&self, lane: &mut Lane) {
-        self.apply_limits(lane);
+        self.apply_early(lane);
         lane.rules.retries = self.retries.or(lane.rules.retries);
         lane.workers.split_shards |= self.split_shards;
         if let Some(jobs) = self.jobs {

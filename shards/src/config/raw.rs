@@ -218,6 +218,7 @@ impl RawLane {
                 origin,
                 root: root.to_owned(),
                 command: self.command,
+                arguments: Vec::new(),
                 env: self.env,
                 mask: self.mask,
                 include: self.include,

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use camino::Utf8Path;
-use shardwatch_runners::{Detected, FRAMEWORKS, Framework};
+use shardwatch_runners::{Detected, FRAMEWORKS, Framework, files};
 use shardwatch_watchdog::Host;
 
 use crate::config::{FILE, Lane};
@@ -53,16 +53,19 @@ pub(super) fn configuration(host: &Host, outline: &Lane) -> Result<String> {
 /// Each framework that finds tests there, and at least one.
 fn suites(host: &Host, outline: &Lane) -> Result<Vec<(&'static dyn Framework, Detected)>> {
     let root = outline.root();
-    let mut candidates: Vec<_> = FRAMEWORKS
-        .iter()
-        .filter(|framework| framework.is_project(root))
-        .collect();
-    // A folder with nothing but test files is taken for the default framework's, whatever has been built in it.
-    if candidates.iter().all(|framework| !framework.has_files()) {
-        candidates.insert(0, &FRAMEWORKS[0]);
-    }
-    let has_rival = candidates.len() > 1;
     let deadline = outline.deadline(host);
+    let folder = root.to_owned();
+    let candidates = host.interruptible(files::FINDING, deadline.clone(), move || {
+        let may_have_tests = |framework: &&&dyn Framework| framework.may_have_tests_in(&folder);
+        let found: Vec<_> = FRAMEWORKS.iter().filter(may_have_tests).collect();
+        // The default framework's own settings may still name some.
+        Ok(if found.is_empty() {
+            vec![&FRAMEWORKS[0]]
+        } else {
+            found
+        })
+    })?;
+    let has_rival = candidates.len() > 1;
     let mut found = Vec::new();
     for framework in candidates {
         if let Some(detected) = framework.detect(

@@ -92,7 +92,7 @@ impl LaneSource {
     /// The whole lane. Without a configuration, this asks the project's test framework.
     pub fn into_lane(mut self, host: &Host, adjustments: &Adjustments) -> Result<Lane> {
         let (Self::Configured(outline) | Self::Project(outline) | Self::Line(outline)) = &mut self;
-        adjustments.apply_limits(outline);
+        adjustments.apply_early(outline);
         let mut lane = match self {
             Self::Configured(lane) => with_defaults(host, lane)?,
             Self::Line(outline) => line::into_lane(host, outline)?,

@@ -59,8 +59,13 @@ impl Secrets {
         let mut known = self.known();
         // A variable such as `GOOGLE_APPLICATION_CREDENTIALS` only says where a secret is.
         let is_a_path = || Path::new(value).is_absolute() && Path::new(value).exists();
-        if known.named.contains(name) || (names::looks_secret(name, value) && !is_a_path()) {
+        let password = names::password_in_url(value);
+        let looks_secret = names::looks_secret(name, value) && !is_a_path();
+        if known.named.contains(name) || looks_secret || password.is_some() {
             known.add(value, Some(name));
+        }
+        if let Some(password) = password {
+            known.add(password, None);
         }
     }
 
@@ -113,21 +118,23 @@ impl Secrets {
         masked.into()
     }
 
-    /// `word` with a mark for the whole value of each secret variable, so that `restore` gives it
-    /// back. This is for words that are used again: a command line's, and a test's parameters.
+    /// `word` with a mark for each whole secret, so that `restore` gives a variable's value back.
+    /// This is for words that are used again: a command line's, and a test's parameters.
     pub fn mark_variables(&self, word: &str) -> String {
         let known = self.known();
         let mut found: Vec<_> = known
             .values
             .iter()
             .filter(|(value, _)| word.contains(*value))
-            .filter_map(|(value, name)| Some((value, name.as_ref()?)))
             .collect();
         found.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
         let mut marked = word.to_owned();
         for (value, name) in found {
+            let mark = name
+                .as_deref()
+                .map_or(marks::NAMELESS.into(), marks::of_variable);
             let mark_piece = |piece| match piece {
-                Piece::Text(text) => text.replace(value, &marks::of_variable(name)),
+                Piece::Text(text) => text.replace(value, &mark),
                 Piece::Variable(name) => marks::of_variable(name),
             };
             marked = marks::pieces(&marked).into_iter().map(mark_piece).collect();
@@ -189,17 +196,27 @@ impl Secrets {
     }
 }
 
+fn as_python_escapes_it(character: char) -> String {
+    match u32::from(character) {
+        _ if "\\\t\n\r".contains(character) => character.escape_default().collect(),
+        0x20..0x7f => character.into(),
+        code @ ..0x100 => format!("\\x{code:02x}"),
+        code @ ..0x1_0000 => format!("\\u{code:04x}"),
+        code => format!("\\U{code:08x}"),
+    }
+}
+
 impl Known {
     fn add(&mut self, value: &str, name: Option<&str>) {
         let value = value.trim();
         if value.is_empty() || self.values.contains_key(value) {
             return;
         }
-        self.values.insert(value.into(), name.map(Into::into));
-        // As JSON and most languages print it.
-        self.values
-            .entry(value.replace('\\', r"\\").replace('"', r#"\""#))
-            .or_default();
+        let as_in_json = value.replace('\\', r"\\").replace('"', r#"\""#);
+        let as_in_python = value.chars().map(as_python_escapes_it).collect();
+        for form in [value.into(), as_in_json, as_in_python] {
+            self.values.entry(form).or_insert(name.map(Into::into));
+        }
         self.finder = None;
     }
 }

@@ -39,10 +39,20 @@ pub(super) fn looks_secret(name: &str, value: &str) -> bool {
     let is_secret = |word: &&str| {
         SECRET_WORDS.contains(word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end))
     };
-    let is_harmless = words
-        .last()
-        .is_some_and(|last| HARMLESS_LAST_WORDS.contains(last));
+    let is_secret = |word: &&str| is_secret(word) || (*word == "PWD" && words.len() > 1);
+    let is_harmless = name.ends_with("CACHE_KEY")
+        || words
+            .last()
+            .is_some_and(|last| HARMLESS_LAST_WORDS.contains(last));
     value.trim().len() >= SHORTEST_SECRET && words.iter().any(is_secret) && !is_harmless
+}
+
+/// The password in a value such as `postgres://user:password@host`, whatever its variable's name.
+pub(super) fn password_in_url(value: &str) -> Option<&str> {
+    let (_, address) = value.split_once("://")?;
+    let (login, _) = address.split('/').next()?.rsplit_once('@')?;
+    let (_, password) = login.split_once(':')?;
+    (password.len() >= SHORTEST_SECRET).then_some(password)
 }
 
 pub(super) fn is_name_character(character: char) -> bool {
@@ -88,6 +98,9 @@ mod tests {
             ("TOKENIZERS_PARALLELISM", "disabled", false),
             ("MAX_TOKENS", "1000000", false),
             ("SSH_AUTH_SOCK", "/run/agent", false),
+            ("MYSQL_PWD", "made-up-value", true),
+            ("PWD", "made-up-value", false),
+            ("CACHE_KEY", "made-up-value", false),
             ("MONKEY", "made-up-value", false),
             ("GIT_AUTHOR_EMAIL", "made-up-value", false),
         ] {

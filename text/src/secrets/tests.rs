@@ -6,6 +6,8 @@ fn secrets() -> Secrets {
     let secrets = Secrets::default();
     secrets.learn_variable("HF_TOKEN", TOKEN);
     secrets.learn_variable("DB_PASSWORD", r#"a"b\cd"#);
+    secrets.learn_variable("MYSQL_PWD", "Größe7");
+    secrets.learn_variable("INDEX", "https://me:s3cr3t@db/x");
     secrets.learn_variable("COLOUR", "ultramarine");
     secrets
 }
@@ -21,8 +23,10 @@ fn a_secret_is_masked_whole_cut_or_escaped() {
         ),
         (
             r#"a"b\cd, "a\"b\\cd""#.into(),
-            r#"***$DB_PASSWORD***, "***""#,
+            r#"***$DB_PASSWORD***, "***$DB_PASSWORD***""#,
         ),
+        (r"test_p[Gr\xf6\xdfe7]".into(), "test_p[***$MYSQL_PWD***]"),
+        ("https://me:s3cr3t@db/x s3cr3t".into(), "***$INDEX*** ***"),
         ("made-up ultramarine".into(), "made-up ultramarine"),
     ] {
         assert_eq!(secrets().mask(&text), masked);

@@ -46,6 +46,7 @@ fn run_lane(
         test_timeout: args.test_timeout,
         file_timeout: args.file_timeout,
         lane_timeout: args.lane_timeout,
+        arguments: options.arguments.clone(),
     };
     let is_line = matches!(source, LaneSource::Line(_));
     let opening = ci::open(context.host, &source.outline().name, &options)?;

@@ -29,7 +29,7 @@ impl Hints<'_> {
         Some(shell::ci_line(
             &context.program,
             lane,
-            selection,
+            context.host.secrets.mark_words(&selection),
             self.arguments,
         ))
     }
@@ -54,7 +54,7 @@ impl Hints<'_> {
         Some(format!(
             "{} {}",
             self.bisect(&lane.name),
-            shell::words([test])
+            shell::words(self.context.host.secrets.mark_words(&[test]))
         ))
     }
 

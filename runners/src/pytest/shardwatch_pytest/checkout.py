@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import importlib.metadata
 import json
+import os
 import site
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from .state import State
@@ -26,7 +28,17 @@ class CheckoutGuard:
         scratch = state.settings.folder.parent
         harmless = [sys.prefix, *site.getsitepackages(), str(scratch)]
         self.harmless = [Path(folder).resolve() for folder in harmless]
-        self.installed = files_installed_from(self.checkout)
+        self.installed: set[Path] = set()
+        for package in packages_installed_from(self.checkout):
+            # A process that a test starts would import it where we cannot see.
+            if not has_clone_on_python_path(scratch):
+                self.refuse(f"{package.metadata['Name']} is installed from {checkout}")
+            files = package.files or ()
+            self.installed.update(Path(file.locate()).resolve() for file in files)
+
+    def refuse(self, fault: str) -> None:
+        reason = f"{fault}, not the clone; {ADVICE}"
+        self.state.channel.send({"event": "invalid", "reason": reason})
 
     def pytest_runtest_logfinish(self) -> None:
         self.look()
@@ -42,8 +54,7 @@ class CheckoutGuard:
             # Asking a lazy module for an attribute would load it.
             file = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(file, str) and self.is_of_checkout(Path(file).resolve()):
-                reason = f"the tests import {name} from {file}, not the clone; {ADVICE}"
-                self.state.channel.send({"event": "invalid", "reason": reason})
+                self.refuse(f"the tests import {name} from {file}")
                 return
 
     def is_of_checkout(self, file: Path) -> bool:
@@ -52,15 +63,24 @@ class CheckoutGuard:
             for folder in self.harmless
         )
         is_inside = file.is_relative_to(self.checkout) and not is_harmless
-        return is_inside or file in self.installed
+        # An editable install's own finder is loaded in any case.
+        is_copy = file in self.installed and "editable" not in file.name
+        return is_inside or is_copy
 
 
-def files_installed_from(checkout: Path) -> set[Path]:
-    """The copies that `pip install .` has made."""
-    files: set[Path] = set()
+def packages_installed_from(
+    checkout: Path,
+) -> Iterator[importlib.metadata.Distribution]:
+    """Those of `pip install .`, be they editable or copies."""
     for package in importlib.metadata.distributions():
         origin = json.loads(package.read_text("direct_url.json") or "{}")
-        is_copy = not origin.get("dir_info", {}).get("editable")
-        if is_copy and f"{origin.get('url')}/".startswith(f"{checkout.as_uri()}/"):
-            files.update(Path(file.locate()).resolve() for file in package.files or ())
-    return files
+        if f"{origin.get('url')}/".startswith(f"{checkout.as_uri()}/"):
+            yield package
+
+
+def has_clone_on_python_path(scratch: Path) -> bool:
+    """The run's temporary folder holds the clone, and this plugin."""
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    folders = {Path(entry).resolve() for entry in entries if entry}
+    folders.discard(Path(__file__).resolve().parents[1])
+    return any(folder.is_relative_to(scratch.resolve()) for folder in folders)

@@ -80,13 +80,14 @@ class WholeLane:
             word for word in config.args if not self.names_unwanted_file(word)
         ]
         self.state.is_collecting_lane = True
+        variables = dict(os.environ)
         outcome = yield
         self.state.is_collecting_lane = False
         if not outcome.excinfo:
             self.sort_into_files(session.items)
             self.tell_of_strays()
             if self.settings.takes_census:
-                self.send_census(config)
+                self.send_census(config, changes_variables=variables != os.environ)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
@@ -97,7 +98,7 @@ class WholeLane:
             digest = digest_of_dropped(before, items)
             self.state.channel.send({"event": "deselected", "digest": digest})
 
-    def send_census(self, config: pytest.Config) -> None:
+    def send_census(self, config: pytest.Config, *, changes_variables: bool) -> None:
         channel = self.state.channel
         needs_successor = successors.are_read(config, self.settings)
         for path in map(self.settings.path_of, self.settings.units("planned")):
@@ -109,7 +110,7 @@ class WholeLane:
             markers = self.settings.markers
             listing = file.listing(markers, needs_successor=needs_successor)
             channel.send({"event": "census-entry", **entry, **listing})
-        channel.send({"event": "counted"})
+        channel.send({"event": "counted", "changes_variables": changes_variables})
 
     def unopened_items(self) -> list[pytest.Item]:
         return [item for file in self.files.values() for item in file.items]

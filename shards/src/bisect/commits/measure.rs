@@ -51,8 +51,8 @@ pub(super) struct Tester<'a> {
     /// As typed, but relative to the lane's folder. Empty for all.
     pub tests: Vec<String>,
     pub arguments: Vec<String>,
-    pub build: Option<&'a str>,
-    pub reset: Option<&'a str>,
+    pub build: Option<String>,
+    pub reset: Option<String>,
     /// Where those two lines run.
     pub folder: Utf8PathBuf,
     pub deadline: Deadline,
@@ -60,7 +60,7 @@ pub(super) struct Tester<'a> {
 
 impl Tester<'_> {
     pub(super) fn build(&self) -> Result<()> {
-        self.shell("--build", self.build)
+        self.shell("--build", self.build.as_deref())
     }
 
     fn shell(&self, option: &str, line: Option<&str>) -> Result<()> {
@@ -83,7 +83,7 @@ impl Tester<'_> {
         must_exist: bool,
         is_settled: &dyn Fn(&Finished) -> bool,
     ) -> Result<Measurement> {
-        self.shell("--reset", self.reset)?;
+        self.shell("--reset", self.reset.as_deref())?;
         let mut lane = self.lane.clone();
         // Its limit counts from the start of the invocation, and each commit is to have all of it.
         lane.timeouts.lane.after += self.host.began.elapsed();

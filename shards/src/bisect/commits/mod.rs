@@ -128,14 +128,15 @@ fn tester<'a>(
     if !tests.is_empty() || commits.slower {
         lane.workers.jobs = Some(1);
     }
+    let in_the_clone = |line| relocation::shell_line(line, tree);
     Ok(Tester {
         host,
         folder: lane.root().to_owned(),
         lane,
         tests,
         arguments,
-        build: commits.build.as_deref(),
-        reset: options.reset.as_deref(),
+        build: commits.build.as_deref().map(in_the_clone),
+        reset: options.reset.as_deref().map(in_the_clone),
         deadline: budget(options),
     })
 }

@@ -66,6 +66,16 @@ pub(super) fn words(words: &[String], tree: &WorkTree<'_>) -> Vec<String> {
     moved
 }
 
+/// As `words`, for a line that a shell is to run.
+pub(super) fn shell_line(line: &str, tree: &WorkTree<'_>) -> String {
+    let is_a_boundary = |c: char| c.is_whitespace() || "\"';&|()".contains(c);
+    let move_word = |piece: &str| {
+        let word = piece.trim_end_matches(is_a_boundary);
+        words(&[word.into()], tree).concat() + &piece[word.len()..]
+    };
+    line.split_inclusive(is_a_boundary).map(move_word).collect()
+}
+
 /// What git does not track stays, since it is mostly tools, caches and data.
 fn variable(name: &str, value: &str, tree: &WorkTree<'_>) -> String {
     let move_path = |path: &str| match twin(path.into(), tree) {
