@@ -255,7 +255,8 @@ pub struct Finished {
     pub ending: Option<Ending>,
     /// It is red, and its process had run something else before it.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub had_company: bool,
+    #[serde(rename = "had_company")]
+    pub ran_after_others: bool,
     /// Names and values that the test has recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<(String, String)>,
@@ -286,7 +287,7 @@ impl Finished {
             line: None,
             device: None,
             ending: None,
-            had_company: false,
+            ran_after_others: false,
             properties: Vec::new(),
         }
     }
@@ -404,7 +405,8 @@ impl Note {
 pub enum NoteKind {
     /// Shards passed different arguments to the framework.
     Arguments,
-    Audit,
+    #[serde(rename = "audit")]
+    ExitCheck,
     Device,
     /// A check of the whole run was not applied to this shard, so `merge` is not green.
     Gate,

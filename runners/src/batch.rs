@@ -6,13 +6,12 @@ use anyhow::Result;
 use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{ProcessId, Spec, Termination, TreeEvent};
 
+use crate::dependencies::{Dependencies, Place, Pools};
+use crate::event::{Absence, Answer, Event, RequestEnd, TestEvent};
 use crate::framework::{RequestSize, Runner};
 use crate::ids::{Subject, TestName, UnitId};
 use crate::report::Report;
-use crate::session::{
-    self, Absence, Action, Event, Needs, Position, Request, Session, Step, WorkerSetting,
-};
-use crate::ties::{Place, Pools, Ties};
+use crate::session::{Action, Position, Request, Session, SetUpAdvice, Step, WorkerSetting};
 
 /// How such a framework starts its processes. `Batches` makes a `Runner` of it.
 pub(crate) trait Launcher {
@@ -41,7 +40,7 @@ pub(crate) trait Launcher {
     /// A process that runs the batch's tests, or the first few. The rest are asked for again.
     fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch>;
 
-    fn ties(&self, _unit: &UnitId) -> Option<Rc<Ties>> {
+    fn dependencies(&self, _unit: &UnitId) -> Option<Rc<Dependencies>> {
         None
     }
 
@@ -56,7 +55,7 @@ pub(crate) struct Batch<'a> {
     pub tests: &'a [Subject],
     /// The executable needs no names to run just these, so one process serves however many.
     pub is_whole_unit: bool,
-    pub needs: &'a Needs,
+    pub set_up: &'a SetUpAdvice,
     pub grants: &'a [Option<Place>],
 }
 
@@ -128,19 +127,19 @@ pub(crate) fn decode(decoder: &mut dyn Decoder, event: TreeEvent) -> Vec<Event> 
         TreeEvent::Output(bytes) => decoder.output(&bytes, &mut events),
         TreeEvent::Message(bytes) => {
             if let Err(how) = decoder.message(&bytes, &mut events) {
-                events.push(Event::Garbled(how));
+                events.push(Event::Ended(RequestEnd::Garbled(how)));
             }
         }
         TreeEvent::Exited(termination) => {
             let lost_its_files = decoder.lost_its_files();
             let could_not_start = lost_its_files || matches!(termination, Termination::NoRoom(_));
             if !could_not_start && decoder.exited(&termination, &mut events) {
-                events.push(Event::Exited {
+                events.push(Event::Ended(RequestEnd::Exited {
                     is_clean: termination == Termination::SUCCESS
                         || decoder.has_only_foreign_failures(),
-                });
+                }));
             } else {
-                events.push(session::unexplained_end(termination, lost_its_files));
+                events.push(crate::event::unexplained_end(termination, lost_its_files));
             }
         }
     }
@@ -166,8 +165,8 @@ impl<L: Launcher> Runner for Batches<L> {
         RequestSize::COMMAND_LINE
     }
 
-    fn ties(&self, unit: &UnitId) -> Option<Rc<Ties>> {
-        self.0.ties(unit)
+    fn dependencies(&self, unit: &UnitId) -> Option<Rc<Dependencies>> {
+        self.0.dependencies(unit)
     }
 
     fn pools(&self) -> Option<Pools> {
@@ -186,11 +185,11 @@ impl Session for BatchSession<'_> {
         let launch = match request {
             Request::Open { unit, known, .. } => {
                 if let Some(absence) = self.launcher.absence(unit) {
-                    return Ok(Step::answer([Event::Absent(absence)]));
+                    return Ok(Step::answer([Event::Answer(Answer::Absent(absence))]));
                 }
                 let lacks_list = known.is_none() && self.launcher.has_tests(unit);
                 if !lacks_list && !self.launcher.must_look_up(unit) {
-                    return Ok(Step::answer([Event::Opened]));
+                    return Ok(Step::answer([Event::Answer(Answer::Opened)]));
                 }
                 self.launcher.list(unit, &self.setting)?
             }
@@ -198,7 +197,7 @@ impl Session for BatchSession<'_> {
                 unit,
                 tests,
                 is_whole_unit,
-                needs,
+                set_up,
                 grants,
                 ..
             } => {
@@ -206,15 +205,17 @@ impl Session for BatchSession<'_> {
                     unit,
                     tests,
                     is_whole_unit: *is_whole_unit,
-                    needs,
+                    set_up,
                     grants,
                 };
                 let settled = self.launcher.settled(&batch);
                 if !settled.is_empty() {
-                    let finished = |(position, report)| Event::Finished {
-                        test: Some(position),
-                        report,
-                        output: String::new(),
+                    let finished = |(position, report)| {
+                        Event::Test(TestEvent::Finished {
+                            test: Some(position),
+                            report,
+                            output: String::new(),
+                        })
                     };
                     return Ok(Step::answer(Vec::from_iter(
                         settled.into_iter().map(finished),

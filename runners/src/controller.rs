@@ -4,9 +4,10 @@ use anyhow::Result;
 use shardwatch_reports::record::Finished;
 use shardwatch_watchdog::Spec;
 
+use crate::event::Event;
 use crate::ids::UnitId;
 use crate::report::Report;
-use crate::session::{Event, Session, WorkerSetting};
+use crate::session::{Session, WorkerSetting};
 
 /// What a runner offers if its framework has such a process.
 pub trait Controller {

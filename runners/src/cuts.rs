@@ -9,8 +9,9 @@ use fastrand::Rng;
 use shardwatch_watchdog::{Termination, TreeEvent};
 
 use crate::batch::{Decoder, decode};
+use crate::event::{Event, TestEvent};
 use crate::report::Status;
-use crate::session::{Event, WorkerSetting};
+use crate::session::WorkerSetting;
 use crate::xml::{self, Dialect, Identity};
 
 const SEEDS: u64 = 200;
@@ -74,7 +75,9 @@ pub(crate) fn results(events: &[Event]) -> (Vec<Status>, Vec<&str>) {
     events
         .iter()
         .filter_map(|event| match event {
-            Event::Finished { report, output, .. } => Some((report.status, output.as_str())),
+            Event::Test(TestEvent::Finished { report, output, .. }) => {
+                Some((report.status, output.as_str()))
+            }
             _ => None,
         })
         .unzip()

@@ -8,12 +8,13 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Deadline, Host, Spec};
 
+use crate::event::Absence;
 use crate::files::{self, FINDING};
 use crate::framework::{Detected, Reading};
 use crate::ids::UnitId;
 use crate::line;
 use crate::ranks::launchers::is_launcher;
-use crate::session::{Absence, WorkerSetting};
+use crate::session::WorkerSetting;
 use crate::suite::Suite;
 use crate::words::program_name;
 

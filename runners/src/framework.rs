@@ -11,11 +11,11 @@ use shardwatch_reports::record::{Note, NoteKind};
 use shardwatch_watchdog::{Deadline, Host, Stop};
 
 use crate::controller::Controller;
+use crate::dependencies::{Dependencies, Pools};
 use crate::ids::UnitId;
 use crate::line::Line;
 use crate::session::{Session, WorkerSetting};
 use crate::suite::{Isolation, Suite};
-use crate::ties::{Pools, Ties};
 
 pub trait Framework: Sync {
     /// The value of `runner` in a configuration.
@@ -248,7 +248,7 @@ pub trait Runner {
     fn request_size(&self) -> RequestSize;
 
     /// For any unit of the lane, be it in this run or not.
-    fn ties(&self, _unit: &UnitId) -> Option<Rc<Ties>> {
+    fn dependencies(&self, _unit: &UnitId) -> Option<Rc<Dependencies>> {
         None
     }
 

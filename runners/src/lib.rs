@@ -14,8 +14,10 @@ mod controller;
 mod ctest;
 #[cfg(test)]
 mod cuts;
+mod dependencies;
 pub mod device_errors;
 mod doctest;
+mod event;
 mod executable;
 mod faulthandler;
 pub mod files;
@@ -34,12 +36,17 @@ pub mod sanitizers;
 mod session;
 pub mod spelling;
 mod suite;
-mod ties;
 mod tracebacks;
+mod traits;
 mod words;
 mod xml;
 
 pub use controller::{Controller, Ending, Judged};
+pub use dependencies::{Claim, Dependencies, Place, Pools, Resource};
+pub use event::{
+    Absence, Answer, Event, ListingEvent, MemberChange, RequestEnd, RunEvent, SuiteLimit,
+    TestEvent, UserMessage,
+};
 pub use faulthandler::Dump;
 pub use findings::{Findings, Group, Role, Sighting, is_python, short_name};
 pub use framework::{
@@ -51,12 +58,12 @@ pub use line::Line;
 pub use pytest::{ObservedCommand, usual_test_files};
 pub use report::{Cause, Problem, Report, Status};
 pub use session::{
-    Absence, Action, Event, MemberChange, Need, Needs, Outlook, Position, Request, Session, Step,
-    SuiteLimit, TestTraits, Traits, WorkerSetting,
+    Action, Position, Request, RunStatusAtExit, Session, SetUpAdvice, SetUpStep, Step,
+    WorkerSetting,
 };
 pub use suite::{Collect, Isolation, Suite};
-pub use ties::{Claim, Place, Pools, Resource, Ties};
 pub use tracebacks::without_appendices;
+pub use traits::{TestTraits, Traits};
 
 /// Every framework. The first is the default, and the first to be looked for in a project.
 pub const FRAMEWORKS: &[&dyn Framework] = &[

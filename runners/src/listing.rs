@@ -4,9 +4,10 @@ use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{Capture, Channel, Spec, Termination};
 
 use crate::batch::{Decoder, Launch};
+use crate::event::{Answer, Event, ListingEvent, RequestEnd, RunEvent, TestEvent};
 use crate::ids::TestName;
 use crate::report::{Problem, Report};
-use crate::session::{Event, Position};
+use crate::session::Position;
 
 const MAX_LISTING_BYTES: usize = 64 << 20;
 
@@ -104,26 +105,30 @@ impl<Parse: Fn(&str) -> Result<Option<Vec<String>>, Refusal>> Decoder for Listin
         }
         match (self.parse)(&text) {
             Ok(tests) if has_succeeded => {
-                let listed = |tests| Event::Listed {
-                    tests: TestName::distinct(tests),
-                    module: None,
-                    traits: Default::default(),
+                let listed = |tests| {
+                    Event::Listing(ListingEvent::Listed {
+                        tests: TestName::distinct(tests),
+                        module: None,
+                        traits: Default::default(),
+                    })
                 };
-                events.push(Event::Ready);
+                events.push(Event::Run(RunEvent::Ready));
                 events.extend(tests.map(listed));
-                events.push(Event::Opened);
+                events.push(Event::Answer(Answer::Opened));
                 return true;
             }
-            Err(Refusal::BadArguments(message)) => events.push(Event::Rejected(message)),
+            Err(Refusal::BadArguments(message)) => {
+                events.push(Event::Run(RunEvent::Rejected(message)))
+            }
             Err(Refusal::Faulty(message)) if has_succeeded => {
-                events.push(Event::Finished {
+                events.push(Event::Test(TestEvent::Finished {
                     test: None,
                     report: Report::failed(Problem::new(Phase::Collection, message)),
                     output: self.stderr.take(),
-                });
+                }));
                 return true;
             }
-            Err(Refusal::AskAgain) => events.push(Event::StartOver),
+            Err(Refusal::AskAgain) => events.push(Event::Ended(RequestEnd::StartOver)),
             Ok(_) | Err(Refusal::NotAListing | Refusal::Faulty(_)) => {}
         }
         false

@@ -5,9 +5,10 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Spec, Termination};
 
 use crate::batch::{Decoder, Launch};
+use crate::event::{Event, RunEvent, TestEvent};
 use crate::ids::UnitId;
 use crate::report::{Problem, Report, Status};
-use crate::session::{Event, Position};
+use crate::session::Position;
 use crate::tracebacks;
 
 /// Whose program a command starts.
@@ -75,7 +76,7 @@ pub(crate) fn launch_with(
     Launch {
         spec,
         decoder,
-        events: vec![Event::Started(0)],
+        events: vec![Event::Test(TestEvent::Started(0))],
     }
 }
 
@@ -109,7 +110,7 @@ impl<W: Witness> Decoder for Opaque<W> {
 
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
         if let (Termination::NotStarted(error), Program::Shared) = (termination, &self.program) {
-            events.push(Event::Rejected(error.clone()));
+            events.push(Event::Run(RunEvent::Rejected(error.clone())));
         }
         let mut output = self.output.take();
         let testimony = self.witness.testify(termination, &mut output, events);
@@ -122,12 +123,12 @@ impl<W: Witness> Decoder for Opaque<W> {
                 return false;
             }
         };
-        events.push(Event::Ready);
-        events.push(Event::Finished {
+        events.push(Event::Run(RunEvent::Ready));
+        events.push(Event::Test(TestEvent::Finished {
             test: Some(0),
             report,
             output,
-        });
+        }));
         true
     }
 

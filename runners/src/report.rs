@@ -6,8 +6,10 @@ use shardwatch_reports::record::Phase;
 #[derive(Debug, Default)]
 pub struct Report {
     pub status: Status,
-    /// Why it was skipped, expected to fail, or blocked.
+    /// Why it was skipped or expected to fail.
     pub reason: String,
+    /// The set-up step for want of which the test was not tried.
+    pub disabled_step: Option<String>,
     /// Failures, and the failure that an `xfail` marker covered.
     pub problems: Vec<Problem>,
     /// Failures of attempts that a rerun plugin has already retried.
@@ -84,6 +86,14 @@ impl Report {
         Self {
             status,
             reason: reason.into(),
+            ..Self::default()
+        }
+    }
+
+    /// For a test that was not tried, since it needs a set-up step that is disabled.
+    pub fn without_step(step: String) -> Self {
+        Self {
+            disabled_step: Some(step),
             ..Self::default()
         }
     }

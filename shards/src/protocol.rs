@@ -36,7 +36,7 @@ pub(crate) enum Input {
     /// The time of a `WakeAt` has come.
     Wake,
     Reply(SlotId, Reply),
-    Probed(ProbeOrder, Result<Proof, Failure>),
+    Probed(ProbeOrder, Result<ProbePassed, Failure>),
 }
 
 /// Effects are carried out in order, so a result is on disk before its process is ended.
@@ -84,12 +84,12 @@ pub(crate) enum Operation {
     /// The reply is `Killed`.
     KillMember(ProcessId),
     /// End the slot's tree. The reply is `Ended`.
-    End(Manner),
+    End(Shutdown),
 }
 
 /// What comes before a tree is ended.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Manner {
+pub(crate) enum Shutdown {
     AtOnce,
     /// It gets a moment to exit.
     Politely,
@@ -140,7 +140,7 @@ pub(crate) struct ProbeOrder {
 
 /// How a device has passed a probe.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Proof {
+pub(crate) enum ProbePassed {
     AtOnce,
     /// It was of no use at first, so it may not have been when tests skipped on it.
     AfterRecovery,

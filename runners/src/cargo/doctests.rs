@@ -3,10 +3,10 @@
 use shardwatch_watchdog::{Capture, Spec, Termination};
 
 use crate::batch::Launch;
+use crate::event::{Event, TestEvent};
 use crate::ids::UnitId;
 use crate::listing;
 use crate::opaque::{self, Program, Testimony, Witness};
-use crate::session::Event;
 
 /// The file that stands for their unit.
 pub(super) const MANIFEST: &str = "Cargo.toml";
@@ -29,7 +29,7 @@ impl Witness for EachEndIsProgress {
     fn hear(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
         // cargo shows only whole lines of these, and nothing that a doctest prints.
         if memchr::memmem::find(bytes, b"(line ").is_some() {
-            events.push(Event::Progress);
+            events.push(Event::Test(TestEvent::Progress));
         }
     }
 

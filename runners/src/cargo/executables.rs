@@ -12,9 +12,10 @@ use shardwatch_watchdog::Spec;
 use super::nextest::{self, Selection};
 use super::{doctests, libraries, libtest, single};
 use crate::batch::{Batch, Launch, Launcher};
+use crate::event::Absence;
 use crate::ids::UnitId;
 use crate::opaque::{self, Program};
-use crate::session::{Absence, WorkerSetting};
+use crate::session::WorkerSetting;
 
 pub(super) struct Executables {
     pub root: Utf8PathBuf,

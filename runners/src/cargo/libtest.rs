@@ -17,10 +17,11 @@ use shardwatch_watchdog::{Capture, Channel, Lines, Spec, Termination};
 
 use super::options::LIBTEST;
 use crate::batch::{Batch, Decoder, Launch};
+use crate::event::{Event, RequestEnd, TestEvent, UserMessage};
 use crate::ids::{TestName, UnitId};
 use crate::listing::{self, Refusal};
 use crate::report::{Report, Status};
-use crate::session::{Event, Position, ProcessFolder, WorkerSetting};
+use crate::session::{Position, ProcessFolder, WorkerSetting};
 use crate::tracebacks;
 
 /// What libtest exits with if a test has failed.
@@ -225,7 +226,7 @@ impl Follower {
 
     fn start(&mut self, events: &mut Vec<Event>) {
         if !std::mem::replace(&mut self.started, true) {
-            events.push(Event::Started(self.finished));
+            events.push(Event::Test(TestEvent::Started(self.finished)));
         }
     }
 
@@ -283,11 +284,11 @@ impl Follower {
                 Report::failed(problem)
             }
         };
-        events.push(Event::Finished {
+        events.push(Event::Test(TestEvent::Finished {
             test: Some(self.finished),
             report,
             output,
-        });
+        }));
         self.finished += 1;
         self.started = false;
         if self.finished < self.names.len() {
@@ -364,7 +365,7 @@ impl Decoder for Follower {
             return Vec::new();
         }
         self.lacks_log.set(true);
-        vec![Event::StartOver]
+        vec![Event::Ended(RequestEnd::StartOver)]
     }
 
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
@@ -375,11 +376,11 @@ impl Decoder for Follower {
             if self.headings > 1 || complains || output.contains("\ntest result: ") {
                 self.lacks_log.set(true);
                 events.push(match complains {
-                    true => Event::StartOver,
-                    false => Event::Unfollowed {
+                    true => Event::Ended(RequestEnd::StartOver),
+                    false => Event::Ended(RequestEnd::Unfollowed {
                         termination: termination.clone(),
                         output,
-                    },
+                    }),
                 });
                 return false;
             }
@@ -394,7 +395,9 @@ impl Decoder for Follower {
             self.open.push(&std::mem::take(&mut self.unread));
             let last_words = self.open.take();
             let last_words = after_summary(&last_words).unwrap_or(&last_words);
-            events.push(Event::Log(without_count(&self.outside) + last_words));
+            events.push(Event::Message(UserMessage::Log(
+                without_count(&self.outside) + last_words,
+            )));
         }
         is_ordinary
     }

@@ -10,10 +10,10 @@ use shardwatch_watchdog::{Capture, Spec, Termination};
 
 use super::libtest;
 use crate::batch::Launch;
+use crate::event::Event;
 use crate::ids::{TestName, UnitId};
 use crate::opaque::{self, Program, Testimony, Witness};
 use crate::report::{Report, Status};
-use crate::session::Event;
 use crate::tracebacks;
 
 pub(super) fn run(

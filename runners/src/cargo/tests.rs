@@ -4,9 +4,9 @@ use shardwatch_watchdog::Spec;
 
 use super::libtest;
 use crate::cuts::{Recording, events_however_it_is_cut, results};
+use crate::event::{Event, ListingEvent};
 use crate::ids::{Subject, TestName};
 use crate::report::Status;
-use crate::session::Event;
 
 const TESTS: [&str; 4] = ["a_passes", "b_fails", "c_is_ignored", "d_passes"];
 
@@ -25,7 +25,7 @@ fn a_listing_can_be_cut_anywhere() {
         libtest::list(command(), &[], |_| true).decoder
     });
     let is_the_listing = |event: &Event| match event {
-        Event::Listed { tests, .. } => *tests == TESTS.map(TestName::from),
+        Event::Listing(ListingEvent::Listed { tests, .. }) => *tests == TESTS.map(TestName::from),
         _ => false,
     };
     assert!(events.iter().any(is_the_listing), "{events:#?}");
@@ -44,7 +44,7 @@ fn a_run_can_be_cut_anywhere() {
             unit: &"a.rs".into(),
             tests: &tests,
             is_whole_unit: false,
-            needs: &Default::default(),
+            set_up: &Default::default(),
             grants: &[],
         };
         let launch = libtest::run(command(), &[], &batch, setting, Default::default());

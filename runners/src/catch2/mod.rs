@@ -15,12 +15,13 @@ use shardwatch_watchdog::{Deadline, Host, Termination};
 use self::listing::{Listing, Way};
 use self::options::Arguments;
 use crate::batch::{Batch, Batches, Launch, Launcher};
+use crate::event::{Absence, Event, UserMessage};
 use crate::executable::{self, Executables};
 use crate::framework::{Framework, Preparation, Prepared, Reading};
 use crate::ids::UnitId;
 use crate::opaque::{self, Program, Testimony, Witness};
 use crate::report::{Report, Status};
-use crate::session::{Absence, Event, WorkerSetting};
+use crate::session::WorkerSetting;
 use crate::suite::Suite;
 use crate::xml::{self, Dialect, Told};
 
@@ -171,9 +172,9 @@ impl Launcher for Catch2Launcher {
                 Program::OfTheUnit,
                 setting.capture(),
             );
-            launch
-                .events
-                .push(Event::Note(executable::note_on_own_reporter(batch.unit)));
+            launch.events.push(Event::Message(UserMessage::Note(
+                executable::note_on_own_reporter(batch.unit),
+            )));
             return Ok(launch);
         }
         if listing.way != Way::Version2 {

@@ -8,11 +8,12 @@ use shardwatch_watchdog::{Deadline, Host, Termination};
 
 use crate::arguments::Options;
 use crate::batch::{Batch, Batches, Launch, Launcher};
+use crate::event::{Absence, Event, TestEvent};
 use crate::framework::{Detected, Framework, Preparation, Prepared, Reading};
 use crate::ids::UnitId;
 use crate::line;
 use crate::opaque::{self, Program, Testimony, Witness};
-use crate::session::{Absence, Event, WorkerSetting};
+use crate::session::WorkerSetting;
 use crate::spelling;
 use crate::suite::Suite;
 
@@ -150,7 +151,7 @@ struct OutputIsProgress;
 
 impl Witness for OutputIsProgress {
     fn hear(&mut self, _bytes: &[u8], events: &mut Vec<Event>) {
-        events.push(Event::Progress);
+        events.push(Event::Test(TestEvent::Progress));
     }
 
     fn testify(&mut self, _: &Termination, _: &mut String, _: &mut Vec<Event>) -> Testimony {

@@ -12,16 +12,17 @@ use super::invocation::Invocation;
 use super::listing::{self, Test};
 use super::patterns::Compiled;
 use super::witness::CTestWitness;
-use super::{environment, project, resources, ties};
+use super::{dependencies, environment, project, resources};
 use crate::batch::{Batch, Batches, Launch, Launcher};
+use crate::dependencies::{Dependencies, Pools};
+use crate::event::{Absence, Event, RunEvent, SuiteLimit, TestEvent};
 use crate::framework::{Preparation, Prepared};
 use crate::ids::UnitId;
 use crate::listing::Refusal;
 use crate::opaque::{self, Program};
 use crate::report::{Problem, Report, Status};
-use crate::session::{Absence, Event, SuiteLimit, WorkerSetting};
+use crate::session::WorkerSetting;
 use crate::suite::Suite;
-use crate::ties::{Pools, Ties};
 
 /// Properties that change nothing about a test's result.
 const HARMLESS: [&str; 7] = [
@@ -85,9 +86,9 @@ pub(super) async fn prepare(preparation: Preparation<'_>) -> Result<Prepared> {
             .map(|path| resources::read(&path))
             .transpose()?,
         invocation,
-        ties: ties::of_all(&tests)?
+        dependencies: dependencies::of_all(&tests)?
             .into_iter()
-            .map(|(unit, ties)| (unit, ties.into()))
+            .map(|(unit, dependencies)| (unit, dependencies.into()))
             .collect(),
         tests: Rc::new(RefCell::new(
             tests
@@ -106,7 +107,7 @@ struct CTestLauncher {
     /// Our own command line has added to the lane's ctest line.
     has_arguments: bool,
     tests: Rc<RefCell<HashMap<UnitId, Rc<Test>>>>,
-    ties: HashMap<UnitId, Rc<Ties>>,
+    dependencies: HashMap<UnitId, Rc<Dependencies>>,
     pools: Option<Pools>,
     compiled: RefCell<Compiled>,
 }
@@ -180,7 +181,7 @@ impl Launcher for CTestLauncher {
         let lacks_program = self
             .test(unit)
             .is_some_and(|test| test.command.is_empty() && !test.properties.disabled);
-        lacks_program && !self.ties[unit].after.is_empty()
+        lacks_program && !self.dependencies[unit].after.is_empty()
     }
 
     fn list(&self, _unit: &UnitId, _setting: &WorkerSetting) -> Result<Launch> {
@@ -232,18 +233,18 @@ impl Launcher for CTestLauncher {
             opaque::launch_with(witness, spec, unit, Program::OfTheUnit, setting.capture());
         launch
             .events
-            .push(Event::Limit(own_limit.or(default_limit)));
+            .push(Event::Test(TestEvent::Limit(own_limit.or(default_limit))));
         if self.invocation.stops_on_failure {
-            launch.events.push(Event::MostFailures {
+            launch.events.push(Event::Run(RunEvent::MostFailures {
                 count: 1,
                 is_per_unit: false,
-            });
+            }));
         }
         Ok(launch)
     }
 
-    fn ties(&self, unit: &UnitId) -> Option<Rc<Ties>> {
-        self.ties.get(unit).cloned()
+    fn dependencies(&self, unit: &UnitId) -> Option<Rc<Dependencies>> {
+        self.dependencies.get(unit).cloned()
     }
 
     fn pools(&self) -> Option<Pools> {

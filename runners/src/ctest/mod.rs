@@ -1,6 +1,7 @@
 //! The CTest runner. ctest only lists the tests. Each is a unit, which is run and judged as ctest
 //! would.
 
+mod dependencies;
 mod detect;
 mod environment;
 mod invocation;
@@ -10,7 +11,6 @@ mod patterns;
 mod presets;
 mod project;
 mod resources;
-mod ties;
 mod witness;
 
 use std::time::Duration;

@@ -7,7 +7,7 @@ use camino::Utf8Path;
 use serde::Deserialize;
 
 use super::listing::ResourceGroup;
-use crate::ties::{Place, Pools};
+use crate::dependencies::{Place, Pools};
 
 #[derive(Deserialize)]
 struct Specification {

@@ -8,10 +8,10 @@ use shardwatch_watchdog::Termination;
 use super::listing::Test;
 use super::patterns::{Compiled, Search};
 use super::resources;
+use crate::event::{Event, RunEvent, SuiteLimit, TestEvent};
 use crate::ids::UnitId;
 use crate::opaque::{self, Testimony, Witness};
 use crate::report::{Problem, Report, Status};
-use crate::session::{Event, SuiteLimit};
 
 pub(super) struct CTestWitness {
     unit: UnitId,
@@ -136,11 +136,11 @@ impl Witness for CTestWitness {
                 .take_if(|search| search.found().is_some())
                 .is_some()
         {
-            events.push(Event::Limit(Some(SuiteLimit::new(
+            events.push(Event::Test(TestEvent::Limit(Some(SuiteLimit::new(
                 timeout.timeout,
                 "TIMEOUT_AFTER_MATCH",
                 true,
-            ))));
+            )))));
         }
     }
 
@@ -170,7 +170,7 @@ impl Witness for CTestWitness {
             report.status,
         ) {
             match resources::read(path) {
-                Ok(pools) => events.push(Event::Pools(pools)),
+                Ok(pools) => events.push(Event::Run(RunEvent::Pools(pools))),
                 Err(error) => {
                     report = Report::failed(Problem::new(Phase::Call, format!("{error:#}")))
                 }

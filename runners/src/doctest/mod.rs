@@ -17,12 +17,13 @@ use shardwatch_watchdog::{Deadline, Host};
 use self::listing::Listing;
 use self::options::Arguments;
 use crate::batch::{Batch, Batches, Launch, Launcher};
+use crate::event::{Absence, Event, UserMessage};
 use crate::executable::{self, Executables};
 use crate::framework::{Framework, Preparation, Prepared, Reading};
 use crate::ids::UnitId;
 use crate::opaque::{self, Program};
 use crate::report::{Report, Status};
-use crate::session::{Absence, Event, WorkerSetting};
+use crate::session::WorkerSetting;
 use crate::suite::Suite;
 use crate::xml::{self, Dialect, Told};
 
@@ -177,9 +178,9 @@ impl Launcher for DoctestLauncher {
             ));
         }
         let mut launch = opaque::launch(spec, batch.unit, Program::OfTheUnit, setting.capture());
-        launch
-            .events
-            .push(Event::Note(executable::note_on_own_reporter(batch.unit)));
+        launch.events.push(Event::Message(UserMessage::Note(
+            executable::note_on_own_reporter(batch.unit),
+        )));
         Ok(launch)
     }
 }

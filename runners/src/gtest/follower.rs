@@ -12,9 +12,10 @@ use shardwatch_watchdog::{Capture, Termination, parse_signal};
 use super::outside::{Heading, Outside};
 use super::witness::{self, REPORT};
 use crate::batch::Decoder;
+use crate::event::{Event, RequestEnd, RunEvent, TestEvent, UserMessage};
 use crate::ids::{TestName, UnitId};
 use crate::report::{Problem, Report, Status};
-use crate::session::{Event, Need, Position, ProcessFolder};
+use crate::session::{Position, ProcessFolder, SetUpStep};
 
 /// A line is looked at when it ends, or when it is this long.
 const LONGEST_LINE: usize = 1 << 20;
@@ -117,7 +118,7 @@ impl Follower {
                         std::mem::replace(&mut current.name, name),
                         std::mem::replace(&mut current.index, index),
                     );
-                    events.push(Event::Started(index));
+                    events.push(Event::Test(TestEvent::Started(index)));
                 }
                 current.running = true;
                 self.broken_set_up = self.outside.take_failure();
@@ -142,10 +143,10 @@ impl Follower {
                     if let Some(crash) = caught_crash(&output) {
                         current.status = None;
                         self.has_crashed = true;
-                        return events.push(Event::Died(crash));
+                        return events.push(Event::Ended(RequestEnd::Died(crash)));
                     }
                     let problem = Problem::new(Phase::Call, Heading::Failure.message_in(&output));
-                    events.push(Event::Failing { problem, output });
+                    events.push(Event::Test(TestEvent::Failing { problem, output }));
                 }
             }
             // The summary has a line for the tests that passed, and goes on if anything failed.
@@ -186,11 +187,11 @@ impl Follower {
     fn skip_disabled(&mut self, events: &mut Vec<Event>) {
         for (_, index) in self.waiting.extract_if(|name, _| is_disabled(name)) {
             let report = Report::with_status(Status::Skipped, "disabled");
-            events.push(Event::Finished {
+            events.push(Event::Test(TestEvent::Finished {
                 test: Some(index),
                 report,
                 output: String::new(),
-            });
+            }));
         }
     }
 
@@ -215,11 +216,11 @@ impl Follower {
             };
             self.waiting.remove(&name);
             self.any_failed |= report.status == Status::Failed;
-            events.push(Event::Finished {
+            events.push(Event::Test(TestEvent::Finished {
                 test: Some(index),
                 report,
                 output: self.output.take(),
-            });
+            }));
         }
     }
 
@@ -244,7 +245,10 @@ impl Follower {
                 status: None,
             });
             self.any_started = true;
-            events.extend([Event::Log(self.output.take()), Event::Started(index)]);
+            events.extend([
+                Event::Message(UserMessage::Log(self.output.take())),
+                Event::Test(TestEvent::Started(index)),
+            ]);
         }
     }
 
@@ -271,20 +275,22 @@ impl Follower {
         if let Some(why) = self.broken_set_up.take_if(|_| status != Status::Skipped) {
             self.outside.hold(Phase::SetUp, why, output.clone());
         }
-        events.push(Event::Met(vec![suite_need(&self.unit, &name).what]));
+        events.push(Event::Run(RunEvent::SetUpSucceeded(vec![
+            suite_set_up(&self.unit, &name).what,
+        ])));
         self.any_failed |= report.status == Status::Failed;
-        events.push(Event::Finished {
+        events.push(Event::Test(TestEvent::Finished {
             test: Some(index),
             report,
             output,
-        });
+        }));
     }
 }
 
 /// The set-up of the test's suite.
-pub(super) fn suite_need(unit: &UnitId, test: &str) -> Need {
+pub(super) fn suite_set_up(unit: &UnitId, test: &str) -> SetUpStep {
     let suite = suite_of(test);
-    Need {
+    SetUpStep {
         what: format!("the set-up of {unit}::{suite}"),
         wide: false,
     }
@@ -330,10 +336,10 @@ impl Decoder for Follower {
         }
         if !self.has_seen_mark && !matches!(exit, Termination::NotStarted(_)) {
             self.has_own_printer.set(true);
-            events.push(Event::Unfollowed {
+            events.push(Event::Ended(RequestEnd::Unfollowed {
                 termination: exit.clone(),
                 output: self.position().output,
-            });
+            }));
             return false;
         }
         if self.any_started && self.outside.summary_is_clean.is_none() && exit.code().is_some() {
@@ -355,11 +361,11 @@ impl Decoder for Follower {
         {
             for (_, index) in self.waiting.drain() {
                 let report = Report::with_status(Status::Skipped, reason);
-                events.push(Event::Finished {
+                events.push(Event::Test(TestEvent::Finished {
                     test: Some(index),
                     report,
                     output: String::new(),
-                });
+                }));
             }
         }
         let is_expected_exit =
@@ -368,7 +374,7 @@ impl Decoder for Follower {
             self.current.is_none() && (self.waiting.is_empty() || gave_up) && is_expected_exit;
         if is_ordinary {
             self.output.push(&std::mem::take(&mut self.line));
-            events.push(Event::Log(self.output.take()));
+            events.push(Event::Message(UserMessage::Log(self.output.take())));
         }
         is_ordinary
     }
@@ -398,7 +404,7 @@ impl Decoder for Follower {
             ));
         }
         if let Some(current) = self.current.as_ref().filter(|current| !current.running) {
-            position.needs.push(suite_need(&self.unit, &current.name));
+            position.steps.push(suite_set_up(&self.unit, &current.name));
         }
         position
     }

@@ -18,18 +18,19 @@ use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use shardwatch_watchdog::{Deadline, Host, Spec};
 
-use self::follower::{Follower, suite_need};
+use self::follower::{Follower, suite_set_up};
 use self::ranks::{RankFolders, RankedTest};
 use self::witness::{JsonWitness, REPORT};
 use crate::batch::{Batch, Batches, Launch, Launcher};
+use crate::event::{Absence, Event, TestEvent, UserMessage};
 use crate::executable::{self, Executables};
 use crate::framework::{Framework, Preparation, Prepared, Reading};
 use crate::ids::{TestName, UnitId};
 use crate::listing::Refusal;
 use crate::opaque::{self, Program};
 use crate::ranks::launchers;
-use crate::report::{Report, Status};
-use crate::session::{Absence, Event, WorkerSetting};
+use crate::report::Report;
+use crate::session::WorkerSetting;
 use crate::suite::Suite;
 use crate::words;
 use crate::words::program_name;
@@ -191,7 +192,7 @@ impl GoogleTestLauncher {
                 count,
                 output: setting.capture(),
             }),
-            events: vec![Event::Started(0)],
+            events: vec![Event::Test(TestEvent::Started(0))],
         })
     }
 }
@@ -234,15 +235,14 @@ impl Launcher for GoogleTestLauncher {
     }
 
     fn settled(&self, batch: &Batch<'_>) -> Vec<(usize, Report)> {
-        if batch.needs.banned.is_empty() {
+        if batch.set_up.disabled.is_empty() {
             return Vec::new();
         }
-        let needs = batch
+        batch
             .names()
-            .map(|(position, name)| (position, suite_need(batch.unit, name).what));
-        let banned = needs.filter(|(_, need)| batch.needs.banned.contains(need));
-        banned
-            .map(|(position, need)| (position, Report::with_status(Status::NotRun, need)))
+            .map(|(position, name)| (position, suite_set_up(batch.unit, name).what))
+            .filter(|(_, step)| batch.set_up.disabled.contains(step))
+            .map(|(position, step)| (position, Report::without_step(step)))
             .collect()
     }
 
@@ -270,9 +270,9 @@ impl Launcher for GoogleTestLauncher {
             ]);
             let mut launch =
                 opaque::launch_with(witness, spec, unit, Program::OfTheUnit, setting.capture());
-            launch
-                .events
-                .push(Event::Note(executable::note_on_own_reporter(unit)));
+            launch.events.push(Event::Message(UserMessage::Note(
+                executable::note_on_own_reporter(unit),
+            )));
             return Ok(launch);
         }
         let waiting = batch

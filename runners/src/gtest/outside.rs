@@ -10,8 +10,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use shardwatch_reports::record::Phase;
 
+use crate::event::{Event, TestEvent};
 use crate::report::{Problem, Report};
-use crate::session::Event;
 
 /// The most lines of a message that are kept.
 const MESSAGE_LINES: usize = 8;
@@ -147,10 +147,12 @@ impl Outside {
                 .take()
                 .map(|heading| (Problem::new(Phase::Teardown, heading), output())),
         );
-        let finished = |(problem, output)| Event::Finished {
-            test: None,
-            report: Report::failed(problem),
-            output,
+        let finished = |(problem, output)| {
+            Event::Test(TestEvent::Finished {
+                test: None,
+                report: Report::failed(problem),
+                output,
+            })
         };
         failures.into_iter().map(finished).collect()
     }

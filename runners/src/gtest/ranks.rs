@@ -12,11 +12,12 @@ use shardwatch_watchdog::{Capture, Termination};
 
 use super::{listing, witness};
 use crate::batch::Decoder;
+use crate::event::{Event, RequestEnd, RunEvent, TestEvent};
 use crate::ids::TestName;
 use crate::listing::Refusal;
 use crate::ranks;
 use crate::report::{Problem, Report, Status};
-use crate::session::{Event, Position, ProcessFolder, WorkerSetting};
+use crate::session::{Position, ProcessFolder, WorkerSetting};
 
 /// The folder of one launch.
 pub(super) struct RankFolders(ProcessFolder);
@@ -161,7 +162,7 @@ impl Decoder for RankedTest {
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
         let ranks = self.ranks();
         if let Some(death) = dead(&ranks).and_then(Rank::death) {
-            events.push(Event::Died(death.clone()));
+            events.push(Event::Ended(RequestEnd::Died(death.clone())));
             return false;
         }
         let all_succeeded = ranks.len() == self.count
@@ -179,12 +180,12 @@ impl Decoder for RankedTest {
         if is_explained {
             let output = self.output.take();
             events.extend([
-                Event::Ready,
-                Event::Finished {
+                Event::Run(RunEvent::Ready),
+                Event::Test(TestEvent::Finished {
                     test: Some(0),
                     report,
                     output,
-                },
+                }),
             ]);
         }
         is_explained
@@ -193,7 +194,13 @@ impl Decoder for RankedTest {
     /// Some launchers go on waiting when one of their ranks has died.
     fn look_around(&mut self) -> Vec<Event> {
         let ranks = self.ranks();
-        Vec::from_iter(dead(&ranks).and_then(Rank::death).cloned().map(Event::Died))
+        Vec::from_iter(
+            dead(&ranks)
+                .and_then(Rank::death)
+                .cloned()
+                .map(RequestEnd::Died)
+                .map(Event::Ended),
+        )
     }
 
     fn position(&mut self) -> Position {

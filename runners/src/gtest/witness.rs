@@ -8,10 +8,11 @@ use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 use shardwatch_watchdog::Termination;
 
+use crate::event::Event;
 use crate::ids::TestName;
 use crate::opaque::{Testimony, Witness};
 use crate::report::{Problem, Report, Status};
-use crate::session::{Event, ProcessFolder};
+use crate::session::ProcessFolder;
 
 /// The name of the report in a process's folder.
 pub(super) const REPORT: &str = "report.json";

@@ -6,20 +6,20 @@ use std::mem::discriminant;
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 
+use crate::event::{Answer, Event, ListingEvent, RequestEnd, RunEvent, TestEvent};
 use crate::ids::TestName;
 use crate::ranks;
 use crate::report::{Problem, Report, Status};
-use crate::session::Event;
 
 #[derive(Default)]
 pub(super) struct Answers {
-    by_rank: BTreeMap<usize, Answer>,
+    by_rank: BTreeMap<usize, RankAnswer>,
     /// By rank: where it has each of the first rank's tests.
     positions: BTreeMap<usize, Vec<usize>>,
 }
 
 #[derive(Default)]
-struct Answer {
+struct RankAnswer {
     of_test: Option<Report>,
     outside: Vec<Report>,
     /// What it has made of a file: a list of tests, or why it has none.
@@ -29,10 +29,10 @@ struct Answer {
     is_spent: Option<bool>,
 }
 
-impl Answer {
+impl RankAnswer {
     fn tests(&self) -> &[TestName] {
         match &self.collection {
-            Some(Event::Listed { tests, .. }) => tests,
+            Some(Event::Listing(ListingEvent::Listed { tests, .. })) => tests,
             _ => &[],
         }
     }
@@ -43,19 +43,19 @@ impl Answers {
     pub(super) fn add(&mut self, rank: usize, event: Event) -> Option<Event> {
         let answer = self.by_rank.entry(rank).or_default();
         match event {
-            Event::Finished {
+            Event::Test(TestEvent::Finished {
                 test: Some(_),
                 report,
                 ..
-            } => answer.of_test = Some(report),
-            Event::Finished {
+            }) => answer.of_test = Some(report),
+            Event::Test(TestEvent::Finished {
                 test: None, report, ..
-            } => answer.outside.push(report),
-            Event::Listed { .. } | Event::Absent(_) | Event::Reordered(_) => {
-                answer.collection = Some(event)
-            }
-            Event::Met(_) => answer.others.push(event),
-            Event::Served { is_spent } => answer.is_spent = Some(is_spent),
+            }) => answer.outside.push(report),
+            Event::Listing(ListingEvent::Listed { .. })
+            | Event::Answer(Answer::Absent(_))
+            | Event::Answer(Answer::Reordered(_)) => answer.collection = Some(event),
+            Event::Run(RunEvent::SetUpSucceeded(_)) => answer.others.push(event),
+            Event::Ended(RequestEnd::Served { is_spent }) => answer.is_spent = Some(is_spent),
             other => return Some(other),
         }
         None
@@ -111,11 +111,11 @@ impl Answers {
             .iter()
             .any(|(_, report)| report.status == Status::Failed);
         events.extend(match &disagreement {
-            Some(message) if !has_failure => Some(Event::Finished {
+            Some(message) if !has_failure => Some(Event::Test(TestEvent::Finished {
                 test: None,
                 report: Report::failed(Problem::new(Phase::Collection, message)),
                 output: String::new(),
-            }),
+            })),
             _ => finished(None, outside),
         });
         let is_spent = self
@@ -129,7 +129,7 @@ impl Answers {
         if disagreement.is_none() {
             events.extend(first.collection);
         }
-        events.push(Event::Served { is_spent });
+        events.push(Event::Ended(RequestEnd::Served { is_spent }));
         events
     }
 
@@ -170,9 +170,11 @@ impl Answers {
 }
 
 fn finished(test: Option<usize>, reports: Vec<(usize, Report)>) -> Option<Event> {
-    (!reports.is_empty()).then(|| Event::Finished {
-        test,
-        report: ranks::merge(reports),
-        output: String::new(),
+    (!reports.is_empty()).then(|| {
+        Event::Test(TestEvent::Finished {
+            test,
+            report: ranks::merge(reports),
+            output: String::new(),
+        })
     })
 }

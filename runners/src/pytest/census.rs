@@ -8,12 +8,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::matching::Collection;
+use crate::event::{Event, ListingEvent};
 use crate::ids::{TestName, UnitId};
-use crate::session::{Event, Traits};
+use crate::traits::Traits;
 
 /// How one process collects.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Manner {
+pub(super) enum CollectMode {
     Whole,
     /// The whole lane, for the census.
     Census,
@@ -22,7 +23,7 @@ pub(super) enum Manner {
     Tentative,
 }
 
-impl Manner {
+impl CollectMode {
     pub(super) fn collects_lane(self) -> bool {
         matches!(self, Self::Whole | Self::Census)
     }
@@ -75,22 +76,22 @@ impl Census {
     }
 
     /// How a new process for `unit` is to collect. `None` if the lane has no census.
-    pub(super) fn manner_for(&mut self, unit: &UnitId) -> Option<Manner> {
+    pub(super) fn mode_for(&mut self, unit: &UnitId) -> Option<CollectMode> {
         Some(match &mut self.state {
             State::Unwanted => return None,
-            State::Failed(_) => Manner::ByFile,
-            _ if self.namesakes.contains(unit) => Manner::Tentative,
+            State::Failed(_) => CollectMode::ByFile,
+            _ if self.namesakes.contains(unit) => CollectMode::Tentative,
             State::Awaited { has_a_process, .. } if !*has_a_process => {
                 *has_a_process = true;
-                Manner::Census
+                CollectMode::Census
             }
-            _ if self.needs_whole_collections => Manner::Whole,
-            _ => Manner::Tentative,
+            _ if self.needs_whole_collections => CollectMode::Whole,
+            _ => CollectMode::Tentative,
         })
     }
 
-    /// Whether a process that collects in this `manner` may go on to `unit`.
-    pub(super) fn lets_serve(&self, manner: Manner, unit: &UnitId) -> bool {
+    /// Whether a process that collects in this `mode` may go on to `unit`.
+    pub(super) fn lets_serve(&self, mode: CollectMode, unit: &UnitId) -> bool {
         let is_namesake = self.namesakes.contains(unit);
         let lacks_a_process = matches!(
             self.state,
@@ -99,10 +100,12 @@ impl Census {
                 ..
             }
         );
-        match manner {
-            Manner::Whole | Manner::Census => !is_namesake,
-            Manner::ByFile => true,
-            Manner::Tentative => is_namesake || !(self.needs_whole_collections || lacks_a_process),
+        match mode {
+            CollectMode::Whole | CollectMode::Census => !is_namesake,
+            CollectMode::ByFile => true,
+            CollectMode::Tentative => {
+                is_namesake || !(self.needs_whole_collections || lacks_a_process)
+            }
         }
     }
 
@@ -113,13 +116,13 @@ impl Census {
         }
     }
 
-    pub(super) fn give_up(&mut self, need: String) {
-        self.state = State::Failed(need);
+    pub(super) fn give_up(&mut self, step: String) {
+        self.state = State::Failed(step);
     }
 
     pub(super) fn failure(&self) -> Option<&str> {
         match &self.state {
-            State::Failed(need) => Some(need),
+            State::Failed(step) => Some(step),
             _ => None,
         }
     }
@@ -167,12 +170,12 @@ impl Census {
             if let Some(tests) = entry.correction(&tests)
                 && corrected.insert(unit.clone())
             {
-                events.push(Event::Corrected {
+                events.push(Event::Listing(ListingEvent::Corrected {
                     unit,
                     tests,
                     module: Some(entry.module.clone()),
                     traits: entry.traits.clone(),
-                });
+                }));
             }
         }
         self.needs_whole_collections |= !events.is_empty();

@@ -14,10 +14,11 @@ use super::messages::Gate;
 use super::relay::Relay;
 use super::start::Starter;
 use crate::controller::{Controller, Ending, Judged};
+use crate::event::{Event, TestEvent, UserMessage};
 use crate::framework::Scope;
 use crate::ids::UnitId;
 use crate::report::{Report, Status};
-use crate::session::{Event, Session, WorkerSetting};
+use crate::session::{Session, WorkerSetting};
 
 const CANNOT_WRITE: &str = "cannot write a temporary file for pytest's controller";
 
@@ -143,14 +144,16 @@ impl Controller for PytestController {
         if matches!(scope, Scope::Selection | Scope::Rerun | Scope::Trial) {
             return Vec::new();
         }
-        let not_run = |reason: String| Event::Finished {
-            test: None,
-            report: Report::with_status(Status::NotRun, reason),
-            output: String::new(),
+        let not_run = |reason: String| {
+            Event::Test(TestEvent::Finished {
+                test: None,
+                report: Report::with_status(Status::NotRun, reason),
+                output: String::new(),
+            })
         };
-        let mut events = Vec::from_iter(history.census.failure().map(|need| {
+        let mut events = Vec::from_iter(history.census.failure().map(|step| {
             not_run(format!(
-                "collecting the whole lane hung or crashed in {need}, so tests may be missing; \
+                "collecting the whole lane hung or crashed in {step}, so tests may be missing; \
                  see collect = \"file\""
             ))
         }));
@@ -166,9 +169,9 @@ impl Controller for PytestController {
                      use {remedy}, and check it in a later step"
                 )));
             } else if scope == Scope::Shard && (!is_per_file || self.is_narrowed) {
-                events.push(Event::UncheckedGate(format!(
+                events.push(Event::Message(UserMessage::UncheckedGate(format!(
                     "{name} is not applied to a shard; use {remedy}, and check it once for all shards"
-                )));
+                ))));
             }
         }
         events

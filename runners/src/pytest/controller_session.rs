@@ -15,9 +15,10 @@ use super::plugin;
 use super::problems::Sent;
 use super::relay::{Node, Relay};
 use crate::batch::{self, Decoder};
+use crate::event::{Event, RunEvent, TestEvent, UserMessage};
 use crate::faulthandler::Dump;
 use crate::report::Problem;
-use crate::session::{Event, Position, ProcessFolder, Request, Session, Step};
+use crate::session::{Position, ProcessFolder, Request, Session, Step};
 
 const SANITIZER_SAW_NO_GPU: i32 = 255;
 const START_UP_FILES: [&str; 4] = ["settings", "events", "requests", "results"];
@@ -111,32 +112,32 @@ impl<'a> ControllerSession<'a> {
                     file: self.stacks.clone(),
                 });
             }
-            Message::Note { text } => events.push(Event::Note(text)),
+            Message::Note { text } => events.push(Event::Message(UserMessage::Note(text))),
             Message::Ready => {
                 self.stage.set(Stage {
                     is_ready: true,
                     ..self.stage.get()
                 });
-                events.push(Event::Ready);
+                events.push(Event::Run(RunEvent::Ready));
                 let header = self.output.take();
                 if self.has_workers {
-                    events.push(Event::Said(header));
+                    events.push(Event::Message(UserMessage::Said(header)));
                 }
                 // It prints nothing more until it has been told that its header is taken.
                 self.relay.borrow().let_controller_begin();
             }
             Message::Welcome { node, data } => {
                 self.relay.borrow_mut().put_welcome(node, data);
-                events.push(Event::Progress);
+                events.push(Event::Test(TestEvent::Progress));
             }
             Message::Progress { read } => {
                 self.relay.borrow_mut().bytes_read = read;
-                events.push(Event::Progress);
+                events.push(Event::Test(TestEvent::Progress));
             }
-            Message::Stop { reason } => events.push(Event::Halt {
+            Message::Stop { reason } => events.push(Event::Run(RunEvent::Halt {
                 reason: format!("a hook stopped the pytest session: {reason}"),
                 is_per_unit: false,
-            }),
+            })),
             Message::Problem(sent) => self.problems.extend(sent.into_problems()),
             Message::Refusal { reason } => {
                 self.history.borrow_mut().refusal =

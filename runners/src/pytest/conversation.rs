@@ -21,17 +21,30 @@ use super::last_word::{ExitStatus, NO_TESTS};
 use super::messages::{Collected, Finished, Letter, Message, Prerequisite, Purpose, Start};
 use super::plugin::USAGE_ERROR;
 use super::problems::Problems;
+use crate::event::{
+    Absence, Answer, Event, ListingEvent, RequestEnd, RunEvent, SuiteLimit, TestEvent, UserMessage,
+};
 use crate::faulthandler::Dump;
 use crate::ids::UnitId;
 use crate::report::{Problem, Report};
-use crate::session::{Absence, Event, Need, Position, SuiteLimit};
+use crate::session::{Position, SetUpStep};
 
 /// What the worker keeps up to date in a file, which costs us no wake-up.
 #[derive(Deserialize)]
 struct WrittenPosition {
     phase: Phase,
     line: Option<u32>,
-    needs: Vec<Need>,
+    set_up: Vec<WrittenStep>,
+}
+
+#[derive(Deserialize)]
+struct WrittenStep {
+    #[serde(flatten)]
+    step: SetUpStep,
+    /// Where the whole lane is collected in start-up: what the step is about.
+    imported_unit: Option<String>,
+    #[serde(default)]
+    loads_conftest: bool,
 }
 
 /// What the worker has said that no event carries. The session takes it after each batch.
@@ -63,7 +76,7 @@ pub(super) struct Conversation {
     /// A failure that has happened, and may not have been reported yet.
     failing: Option<String>,
     pub dump: Option<Dump>,
-    start_up_needs: Vec<Need>,
+    start_up_steps: Vec<SetUpStep>,
     /// Those of a census that is still coming.
     entries: Vec<(UnitId, Entry)>,
     pub ready: bool,
@@ -82,7 +95,7 @@ impl Conversation {
     pub(super) fn new(
         path: &Utf8Path,
         requests: RequestPipe,
-        start_up_needs: Vec<Need>,
+        start_up_steps: Vec<SetUpStep>,
     ) -> Result<Self> {
         Ok(Self {
             requests,
@@ -95,7 +108,7 @@ impl Conversation {
             retried: Vec::new(),
             failing: None,
             dump: None,
-            start_up_needs,
+            start_up_steps,
             entries: Vec::new(),
             ready: false,
             running: false,
@@ -186,20 +199,20 @@ impl Conversation {
                 });
                 if piped && ranks.is_none() {
                     let text = "tests' output goes straight to the reports, past the pipe or file that `command` sends it to";
-                    events.push(Event::Note(text.into()));
+                    events.push(Event::Message(UserMessage::Note(text.into())));
                 }
             }
-            Message::Note { text } => events.push(Event::Note(text)),
+            Message::Note { text } => events.push(Event::Message(UserMessage::Note(text))),
             // The session knows whether a unit is a session of its own.
-            Message::Stop { reason, is_refusal } => events.push(Event::Halt {
+            Message::Stop { reason, is_refusal } => events.push(Event::Run(RunEvent::Halt {
                 reason,
                 is_per_unit: !is_refusal,
-            }),
-            Message::Invalid { reason } => events.push(Event::Invalid(reason)),
+            })),
+            Message::Invalid { reason } => events.push(Event::Run(RunEvent::Invalid(reason))),
             Message::Status(status) => self.status = Some(status),
-            Message::Progress => events.push(Event::Progress),
-            Message::SharedSetUp => events.push(Event::SharedSetUp),
-            Message::Interrupted => events.push(Event::Interrupted),
+            Message::Progress => events.push(Event::Test(TestEvent::Progress)),
+            Message::SharedSetUp => events.push(Event::Test(TestEvent::SharedSetUp)),
+            Message::Interrupted => events.push(Event::Test(TestEvent::Interrupted)),
             Message::Output => {
                 self.send_mail(&output.peek())
                     .map_err(|error| format!("could not be given its output: {error}"))?;
@@ -212,11 +225,15 @@ impl Conversation {
                 self.ready = true;
                 self.asides.start = Some(start);
                 let met = self
-                    .start_up_needs
+                    .start_up_steps
                     .iter()
-                    .map(|need| need.what.clone())
+                    .map(|step| step.what.clone())
                     .collect();
-                events.extend([Event::Ready, Event::WarmedUp, Event::Met(met)]);
+                events.extend([
+                    Event::Run(RunEvent::Ready),
+                    Event::Test(TestEvent::WarmedUp),
+                    Event::Run(RunEvent::SetUpSucceeded(met)),
+                ]);
             }
             Message::Collected(collected) => take_collected(collected, events),
             Message::CensusEntry {
@@ -236,33 +253,39 @@ impl Conversation {
             Message::Counted { changes_variables } => {
                 self.asides.census = Some((std::mem::take(&mut self.entries), changes_variables));
             }
-            Message::Deselected { digest } => events.push(Event::Deselected(digest)),
-            Message::PassedOver => events.push(Event::Listed {
+            Message::Deselected { digest } => {
+                events.push(Event::Listing(ListingEvent::Deselected(digest)))
+            }
+            Message::PassedOver => events.push(Event::Listing(ListingEvent::Listed {
                 tests: Vec::new(),
                 module: None,
                 traits: Default::default(),
-            }),
-            Message::Strays { units } => {
-                events.push(Event::Strays(units.into_iter().map(UnitId::from).collect()))
-            }
-            Message::Order { units } => events.push(Event::Reordered(
+            })),
+            Message::Strays { units } => events.push(Event::Listing(ListingEvent::UnplannedUnits(
                 units.into_iter().map(UnitId::from).collect(),
-            )),
-            Message::LeftOut { reason } => events.push(Event::Absent(Absence::LeftOut(reason))),
-            Message::Missing { reason } => events.push(Event::Absent(Absence::Missing(reason))),
+            ))),
+            Message::Order { units } => events.push(Event::Answer(Answer::Reordered(
+                units.into_iter().map(UnitId::from).collect(),
+            ))),
+            Message::LeftOut { reason } => {
+                events.push(Event::Answer(Answer::Absent(Absence::LeftOut(reason))))
+            }
+            Message::Missing { reason } => {
+                events.push(Event::Answer(Answer::Absent(Absence::Missing(reason))))
+            }
             Message::Limit { seconds, own } => {
                 let limit = |seconds| SuiteLimit::new(seconds, "pytest-timeout", own);
-                events.push(Event::Limit(seconds.map(limit)));
+                events.push(Event::Test(TestEvent::Limit(seconds.map(limit))));
             }
             Message::Problem(sent) => {
                 for problem in sent.into_problems() {
                     if let Some(problem) = self.problems.add(problem)?
                         && self.running
                     {
-                        events.push(Event::Failing {
+                        events.push(Event::Test(TestEvent::Failing {
                             problem: problem.clone(),
                             output: output.peek(),
-                        });
+                        }));
                     }
                 }
             }
@@ -270,7 +293,7 @@ impl Conversation {
             Message::Rerun => {
                 self.failing = None;
                 self.retried = self.problems.take();
-                events.push(Event::Progress);
+                events.push(Event::Test(TestEvent::Progress));
             }
             Message::Finished(finished) => self.take_finished(finished, events),
             Message::Done {
@@ -280,9 +303,9 @@ impl Conversation {
             } => {
                 self.asides.calls.push(calls);
                 self.ended_early |= last;
-                events.push(Event::Served {
+                events.push(Event::Ended(RequestEnd::Served {
                     is_spent: last || is_spent,
-                });
+                }));
             }
         }
         Ok(())
@@ -292,6 +315,7 @@ impl Conversation {
         let report = Report {
             status: finished.status,
             reason: finished.reason,
+            disabled_step: finished.disabled_step,
             line: finished.line,
             partly_skipped: finished.partly_skipped,
             properties: finished.properties,
@@ -302,12 +326,12 @@ impl Conversation {
         self.asides.prerequisite = finished.prerequisite;
         let test = std::mem::take(&mut self.running).then_some(0);
         events.extend([
-            Event::Met(finished.met),
-            Event::Finished {
+            Event::Run(RunEvent::SetUpSucceeded(finished.met)),
+            Event::Test(TestEvent::Finished {
                 test,
                 report,
                 output: String::new(),
-            },
+            }),
         ]);
     }
 
@@ -328,14 +352,14 @@ impl Conversation {
 
     /// Where the whole lane is collected in start-up: the file that has been reached.
     fn file_being_imported(&self) -> Option<UnitId> {
-        let need = self.position_file()?.needs.pop()?;
-        need.what.strip_prefix("importing ").map(UnitId::from)
+        let written = self.position_file()?.set_up.pop()?;
+        written.imported_unit.map(UnitId::from)
     }
 
     /// Where the whole lane is collected in start-up: the `conftest.py` that is being loaded.
     pub(super) fn folder_being_loaded(&self) -> Option<String> {
-        let need = self.position_file()?.needs.pop()?;
-        (!self.ready && need.what.starts_with("loading ")).then_some(need.what)
+        let written = self.position_file()?.set_up.pop()?;
+        (!self.ready && written.loads_conftest).then_some(written.step.what)
     }
 
     /// Says what is wrong if the process ended in a way that shows the command itself to be at
@@ -396,10 +420,14 @@ impl Conversation {
             _ if position.culprit.is_some() => position.phase = Phase::Collection,
             Some(place) if self.ready => {
                 position.phase = place.phase;
-                position.needs = place.needs;
+                position.steps = place
+                    .set_up
+                    .into_iter()
+                    .map(|written| written.step)
+                    .collect();
                 position.report.line = place.line;
             }
-            _ => position.needs = self.start_up_needs.clone(),
+            _ => position.steps = self.start_up_steps.clone(),
         }
         position
     }
@@ -408,11 +436,11 @@ impl Conversation {
 fn take_collected(mut collected: Collected, events: &mut Vec<Event>) {
     let (tests, traits) = collected.take_listing();
     events.extend([
-        Event::Met(collected.met),
-        Event::Listed {
+        Event::Run(RunEvent::SetUpSucceeded(collected.met)),
+        Event::Listing(ListingEvent::Listed {
             tests,
             module: Some(collected.module),
             traits,
-        },
+        }),
     ]);
 }

@@ -8,9 +8,9 @@ use shardwatch_reports::Outcome;
 use super::census::Census;
 use super::messages::Gate;
 use crate::controller::Judged;
+use crate::event::Event;
 use crate::ids::UnitId;
 use crate::report::Status;
-use crate::session::Event;
 
 #[derive(Default)]
 pub(super) struct History {

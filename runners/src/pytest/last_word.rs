@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use shardwatch_reports::record::Phase;
 
+use crate::event::{Event, TestEvent, UserMessage};
 use crate::report::{Problem, Report};
-use crate::session::Event;
 
 const TESTS_FAILED: i32 = 1;
 /// pytest's exit status if it found no test.
@@ -42,7 +42,7 @@ pub(super) fn events(
         TESTS_FAILED => !lane_is_green && !status.gate,
         _ => false,
     };
-    let mut events = vec![Event::Said(summary.clone())];
+    let mut events = vec![Event::Message(UserMessage::Said(summary.clone()))];
     if is_explained && problems.is_empty() {
         return events;
     }
@@ -50,11 +50,11 @@ pub(super) fn events(
     if !problems.is_empty() {
         report.problems = problems;
     }
-    events.push(Event::Finished {
+    events.push(Event::Test(TestEvent::Finished {
         test: None,
         report,
         output: summary,
-    });
+    }));
     events
 }
 

@@ -8,11 +8,12 @@ use super::last_word::ExitStatus;
 use super::problems::Sent;
 use crate::ids::{TestName, UnitId};
 use crate::report::Status;
-use crate::session::{Needs, TestTraits, Traits};
+use crate::session::SetUpAdvice;
+use crate::traits::{TestTraits, Traits};
 
 /// A request must fit a pipe, which holds 8 KiB on macOS and 64 KiB on Linux. So it names only the
-/// latest bans.
-const MOST_BYTES_OF_BANS: usize = if cfg!(target_os = "macos") {
+/// latest disabled steps.
+const MOST_BYTES_OF_DISABLED_STEPS: usize = if cfg!(target_os = "macos") {
     6 << 10
 } else {
     48 << 10
@@ -23,13 +24,13 @@ const MOST_BYTES_OF_BANS: usize = if cfg!(target_os = "macos") {
 pub(super) enum Order<'a> {
     Collect {
         unit: &'a UnitId,
-        needs: &'a Needs,
+        set_up: &'a SetUpAdvice,
     },
     Run {
         index: usize,
         next: Option<usize>,
         next_unit: Option<&'a UnitId>,
-        needs: &'a Needs,
+        set_up: &'a SetUpAdvice,
     },
     Leave {
         next: &'a UnitId,
@@ -74,23 +75,22 @@ impl Order<'_> {
     }
 
     fn to_json(self) -> Value {
-        let needs_json =
-            |needs: &Needs| json!({"banned": latest_bans(needs), "watch": needs.watch});
+        let advice_json = |set_up: &SetUpAdvice| json!({"disabled": latest_disabled(set_up), "wants_successes": set_up.wants_successes});
         match self {
-            Self::Collect { unit, needs } => {
-                json!({"do": "collect", "unit": unit, "needs": needs_json(needs)})
+            Self::Collect { unit, set_up } => {
+                json!({"do": "collect", "unit": unit, "set_up": advice_json(set_up)})
             }
             Self::Run {
                 index,
                 next,
                 next_unit,
-                needs,
+                set_up,
             } => json!({
                 "do": "run",
                 "index": index,
                 "next": next,
                 "next_unit": next_unit,
-                "needs": needs_json(needs),
+                "set_up": advice_json(set_up),
             }),
             Self::Leave { next } => json!({"do": "leave", "next": next}),
             Self::Exit {
@@ -107,13 +107,13 @@ impl Order<'_> {
     }
 }
 
-fn latest_bans(needs: &Needs) -> &[String] {
+fn latest_disabled(set_up: &SetUpAdvice) -> &[String] {
     let mut bytes = 0;
-    let first_too_many = needs.banned.iter().rposition(|ban| {
-        bytes += json!(ban).to_string().len() + ",".len();
-        bytes > MOST_BYTES_OF_BANS
+    let first_too_many = set_up.disabled.iter().rposition(|step| {
+        bytes += json!(step).to_string().len() + ",".len();
+        bytes > MOST_BYTES_OF_DISABLED_STEPS
     });
-    &needs.banned[first_too_many.map_or(0, |position| position + 1)..]
+    &set_up.disabled[first_too_many.map_or(0, |position| position + 1)..]
 }
 
 /// What the worker says.
@@ -269,6 +269,7 @@ impl Collected {
 pub(super) struct Finished {
     pub status: Status,
     pub reason: String,
+    pub disabled_step: Option<String>,
     pub line: Option<u32>,
     pub partly_skipped: bool,
     pub properties: Vec<(String, String)>,
@@ -298,16 +299,16 @@ mod tests {
             64 << 10
         };
         let long_parameter = "\u{1}".repeat(590);
-        let ban = |number| format!("fixture {number} {long_parameter}");
-        let needs = Needs {
-            banned: (1..=100).map(ban).collect(),
-            watch: true,
+        let step = |number| format!("fixture {number} {long_parameter}");
+        let set_up = SetUpAdvice {
+            disabled: (1..=100).map(step).collect(),
+            wants_successes: true,
         };
         let order = Order::Run {
             index: 0,
             next: None,
             next_unit: None,
-            needs: &needs,
+            set_up: &set_up,
         };
         let line = order.to_letter().line;
         assert!(line.len() <= pipe_bytes, "{} bytes", line.len());

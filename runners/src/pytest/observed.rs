@@ -15,13 +15,12 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Channel, Lines, ProcessId, Termination, TreeEvent, is_alive};
 
 use super::plugin::{self, USAGE_ERROR};
+use crate::event::{Event, MemberChange, RequestEnd, RunEvent};
 use crate::faulthandler::Dump;
 use crate::files;
 use crate::framework::{RequestSize, Runner};
 use crate::ids::{TestName, UnitId};
-use crate::session::{
-    Action, Event, MemberChange, Position, ProcessFolder, Request, Session, Step, WorkerSetting,
-};
+use crate::session::{Action, Position, ProcessFolder, Request, Session, Step, WorkerSetting};
 
 /// What a shell exits with when it cannot run or find a program.
 const SHELL_REFUSALS: [i32; 2] = [126, 127];
@@ -207,7 +206,10 @@ impl ObservedSession<'_> {
             .find_map(|member| member.dump.abort_behind(&termination));
         let termination = abort.unwrap_or(termination);
         if let Termination::NotStarted(error) | Termination::NoRoom(error) = termination {
-            return vec![Event::Rejected(error), Event::Exited { is_clean: false }];
+            return vec![
+                Event::Run(RunEvent::Rejected(error)),
+                Event::Ended(RequestEnd::Exited { is_clean: false }),
+            ];
         }
         command.last_words.replace(format!(
             "{termination}: {}",
@@ -219,27 +221,29 @@ impl ObservedSession<'_> {
             && output.contains(&plugin::module("observer"))
             && command.takes_plugin.take()
         {
-            return vec![Event::FalseStart("the command loses PYTHONPATH".into())];
+            return vec![Event::Ended(RequestEnd::FalseStart(
+                "the command loses PYTHONPATH".into(),
+            ))];
         }
         let mut events = Vec::new();
         let is_refusal =
             |code| SHELL_REFUSALS.contains(&code) || (self.was_visible && code == USAGE_ERROR);
         if self.is_first && termination.code().is_some_and(is_refusal) {
-            events.push(Event::Rejected(format!(
+            events.push(Event::Run(RunEvent::Rejected(format!(
                 "the command {termination}:\n{}",
                 text::last_lines(&output, 6).join("\n")
-            )));
+            ))));
         }
         let is_clean = termination == Termination::SUCCESS;
         if !termination.is_crash() {
             events.extend(self.unreported_deaths(&termination));
-            events.push(Event::Exited { is_clean });
+            events.push(Event::Ended(RequestEnd::Exited { is_clean }));
         } else if let Some(victim) = self.members.iter().find(|member| member.is_in_a_file()) {
             let death = MemberChange::Died(termination);
             events.push(Event::Member(victim.dump.process, death));
-            events.push(Event::Exited { is_clean });
+            events.push(Event::Ended(RequestEnd::Exited { is_clean }));
         } else {
-            events.push(Event::Died(termination));
+            events.push(Event::Ended(RequestEnd::Died(termination)));
         }
         events
     }
@@ -300,9 +304,9 @@ impl Session for ObservedSession<'_> {
             TreeEvent::Output(bytes) => self.output.push(&bytes),
             TreeEvent::Message(bytes) => {
                 if let Err(error) = self.hear(&bytes, &mut events) {
-                    events.push(Event::Garbled(format!(
+                    events.push(Event::Ended(RequestEnd::Garbled(format!(
                         "sent an event that cannot be read: {error}"
-                    )));
+                    ))));
                 }
             }
             TreeEvent::Exited(termination) => return self.conclude(termination),

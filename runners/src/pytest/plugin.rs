@@ -51,7 +51,7 @@ const MODULES: &[(&str, &str)] = modules!(
     "limits",
     "line",
     "named",
-    "needs",
+    "set_up_steps",
     "nodes",
     "observer",
     "options",

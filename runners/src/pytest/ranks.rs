@@ -16,9 +16,10 @@ use super::last_word::{ExitStatus, NO_TESTS};
 use super::messages::{Letter, Message, Order, RankCount};
 use super::plugin;
 use crate::batch::Decoder;
+use crate::event::{Event, RequestEnd, RunEvent, TestEvent, UserMessage};
 use crate::ranks;
 use crate::report::Status;
-use crate::session::{Event, Need, Position, ProcessFolder, WorkerSetting};
+use crate::session::{Position, ProcessFolder, SetUpStep, WorkerSetting};
 
 /// The files in a worker's folder that it opens as it starts.
 const START_UP_FILES: [&str; 5] = ["events", "mail", "output", "requests", "settings"];
@@ -29,7 +30,7 @@ pub(super) struct Ranks {
     folder: ProcessFolder,
     lines: Lines,
     output: Capture,
-    start_up_needs: Vec<Need>,
+    start_up_steps: Vec<SetUpStep>,
     cannot_start: String,
     count: usize,
     /// Rank 0 is there from the start, and each other once it has said hello.
@@ -44,18 +45,18 @@ pub(super) struct Ranks {
 impl Ranks {
     pub(super) fn new(
         setting: &WorkerSetting,
-        start_up_needs: Vec<Need>,
+        start_up_steps: Vec<SetUpStep>,
         cannot_start: String,
     ) -> Result<Self> {
         let folder = setting.folder()?;
         let requests = RequestPipe::create(&folder.file("requests"))
             .context("cannot make a pipe for pytest")?;
-        let first = Conversation::new(&folder.path, requests, start_up_needs.clone())?;
+        let first = Conversation::new(&folder.path, requests, start_up_steps.clone())?;
         Ok(Self {
             folder,
             lines: Lines::default(),
             output: setting.capture(),
-            start_up_needs,
+            start_up_steps,
             cannot_start,
             count: 1,
             conversations: [(0, first)].into(),
@@ -89,12 +90,12 @@ impl Ranks {
                     index,
                     next,
                     next_unit,
-                    needs,
+                    set_up,
                 } => Order::Run {
                     next_unit,
                     index: own(index),
                     next: next.map(own),
-                    needs,
+                    set_up,
                 },
                 other => other,
             };
@@ -208,9 +209,9 @@ impl Ranks {
         };
         self.count = all;
         if on_this_machine < all {
-            events.push(Event::Rejected(format!(
+            events.push(Event::Run(RunEvent::Rejected(format!(
                 "the launcher has only {on_this_machine} of its {all} ranks on this machine, and the others cannot be watched or ended"
-            )));
+            ))));
         }
         if rank > 0 {
             self.join(rank)
@@ -222,7 +223,7 @@ impl Ranks {
     fn join(&mut self, rank: usize) -> Result<()> {
         let folder = self.folder.file(&format!("rank-{rank}"));
         let requests = RequestPipe::join(&folder.join("requests"))?;
-        let mut conversation = Conversation::new(&folder, requests, self.start_up_needs.clone())?;
+        let mut conversation = Conversation::new(&folder, requests, self.start_up_steps.clone())?;
         if let Some(letter) = &self.latest_letter {
             conversation.send(letter)?;
         }
@@ -232,7 +233,7 @@ impl Ranks {
 
     /// Those of a rank's events that cannot wait and, if it was the last to answer, the answer.
     fn in_step(&mut self, rank: usize, own_events: Vec<Event>) -> Vec<Event> {
-        if let Some(Event::Ready) = own_events.first() {
+        if let Some(Event::Run(RunEvent::Ready)) = own_events.first() {
             let ready = self
                 .conversations
                 .values()
@@ -259,14 +260,16 @@ impl Ranks {
     fn pass_on(&mut self, decoded: Vec<Event>, events: &mut Vec<Event>) {
         for mut event in decoded {
             match &mut event {
-                Event::Finished { output, .. } => *output = self.output.take(),
-                Event::Served { .. } => events.push(Event::Log(self.output.take())),
+                Event::Test(TestEvent::Finished { output, .. }) => *output = self.output.take(),
+                Event::Ended(RequestEnd::Served { .. }) => {
+                    events.push(Event::Message(UserMessage::Log(self.output.take())))
+                }
                 _ => {}
             }
-            let ends_start_up = matches!(event, Event::WarmedUp);
+            let ends_start_up = matches!(event, Event::Test(TestEvent::WarmedUp));
             events.push(event);
             if ends_start_up {
-                events.push(Event::Log(self.output.take()));
+                events.push(Event::Message(UserMessage::Log(self.output.take())));
             }
         }
     }
@@ -334,7 +337,8 @@ impl Decoder for Ranks {
         events.extend(
             rejections
                 .and_then(|mut all| all.pop())
-                .map(Event::Rejected),
+                .map(RunEvent::Rejected)
+                .map(Event::Run),
         );
         let is_ordinary = self.conversations.len() == self.count
             && self
@@ -342,7 +346,7 @@ impl Decoder for Ranks {
                 .values()
                 .all(|conversation| conversation.is_ordinary(exit));
         if is_ordinary {
-            events.push(Event::Log(self.output.take()));
+            events.push(Event::Message(UserMessage::Log(self.output.take())));
         }
         is_ordinary
     }
@@ -359,7 +363,7 @@ impl Decoder for Ranks {
             {
                 let (rank, death) = self.first_to_die().unwrap_or((*rank, Termination::Lost));
                 self.dead = Some(rank);
-                return vec![Event::Died(death)];
+                return vec![Event::Ended(RequestEnd::Died(death))];
             }
         }
         Vec::new()

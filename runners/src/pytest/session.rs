@@ -8,7 +8,7 @@ use serde_json::json;
 use shardwatch_reports::record::{Phase, test_id};
 use shardwatch_watchdog::{ProcessId, Termination, TreeEvent};
 
-use super::census::Manner;
+use super::census::CollectMode;
 use super::controller::PytestController;
 use super::last_word;
 use super::matching::Collection;
@@ -18,13 +18,17 @@ use super::plugin;
 use super::ranks::Ranks;
 use super::relay::Node;
 use crate::batch;
+use crate::event::{
+    Absence, Answer, Event, ListingEvent, RequestEnd, RunEvent, TestEvent, UserMessage,
+};
 use crate::ids::{Subject, TestName, UnitId};
 use crate::report::{Report, Status};
 use crate::session::{
-    Absence, Action, Event, Need, Needs, Outlook, Position, Request, Session, Step, Traits,
+    Action, Position, Request, RunStatusAtExit, Session, SetUpAdvice, SetUpStep, Step,
     WorkerSetting,
 };
 use crate::suite::{Isolation, Suite};
+use crate::traits::Traits;
 
 pub(super) struct PytestSession<'a> {
     run: &'a PytestController,
@@ -33,7 +37,7 @@ pub(super) struct PytestSession<'a> {
     /// It is waiting for the controller's welcome.
     is_held: bool,
     start: Option<Start>,
-    manner: Manner,
+    mode: CollectMode,
     /// It collects no file but those that are to run.
     has_only_planned_files: bool,
     /// While it opens a unit that another process may do better: the events so far.
@@ -50,12 +54,12 @@ pub(super) struct PytestSession<'a> {
     /// The last test was torn down for a successor, which has not been asked for.
     awaits_successor: bool,
     /// If it has been given the run's last word: whether the lane was green by then.
-    last_word: Option<Outlook>,
+    last_word: Option<RunStatusAtExit>,
 }
 
 /// What a process needs in order to start on `unit`, narrowest first.
-fn start_up_needs(suite: &Suite, unit: &UnitId) -> Vec<Need> {
-    let everywhere = |wide| Need {
+fn start_up_steps(suite: &Suite, unit: &UnitId) -> Vec<SetUpStep> {
+    let everywhere = |wide| SetUpStep {
         what: "pytest's start-up".into(),
         wide,
     };
@@ -65,7 +69,7 @@ fn start_up_needs(suite: &Suite, unit: &UnitId) -> Vec<Need> {
         Isolation::File | Isolation::Test => {
             let folder = unit.rsplit_once('/').map_or(".", |(folder, _)| folder);
             vec![
-                Need {
+                SetUpStep {
                     what: format!("pytest's start-up in {folder}"),
                     wide: false,
                 },
@@ -83,7 +87,7 @@ impl<'a> PytestSession<'a> {
             process: None,
             is_held: false,
             start: None,
-            manner: Manner::ByFile,
+            mode: CollectMode::ByFile,
             has_only_planned_files: false,
             withheld: None,
             imported: HashSet::new(),
@@ -110,22 +114,24 @@ impl<'a> PytestSession<'a> {
         &mut self,
         unit: &UnitId,
         known: Option<Rc<[TestName]>>,
-        needs: &Needs,
+        set_up: &SetUpAdvice,
     ) -> Result<Step> {
         if self.run.history.borrow().unimportable.contains(unit) {
             let absence = Absence::Missing("its import hung or crashed".into());
-            return Ok(Step::answer([Event::Absent(absence)]));
+            return Ok(Step::answer([Event::Answer(Answer::Absent(absence))]));
         }
         let mut action = Action::Continue;
         if self.process.is_none() {
-            let start_up_needs = start_up_needs(self.suite(), unit);
-            if let Some(need) = start_up_needs
+            let start_up_steps = start_up_steps(self.suite(), unit);
+            if let Some(step) = start_up_steps
                 .iter()
-                .find(|need| needs.banned.contains(&need.what))
+                .find(|step| set_up.disabled.contains(&step.what))
             {
-                return Ok(Step::answer([Event::Banned(need.what.clone())]));
+                return Ok(Step::answer([Event::Answer(Answer::Disabled(
+                    step.what.clone(),
+                ))]));
             }
-            action = self.start_process(unit, start_up_needs)?;
+            action = self.start_process(unit, start_up_steps)?;
         }
         self.imported.insert(unit.clone());
         self.module_names.add(&self.suite().root.join(unit.path()));
@@ -134,29 +140,29 @@ impl<'a> PytestSession<'a> {
         self.collection = None;
         let may_lack_a_test =
             self.has_only_planned_files && self.run.starter.typed_tests.contains_key(unit);
-        self.withheld = (self.manner == Manner::Tentative || may_lack_a_test).then(Vec::new);
+        self.withheld = (self.mode == CollectMode::Tentative || may_lack_a_test).then(Vec::new);
         Ok(Step {
             action,
-            ..self.send(Order::Collect { unit, needs })?
+            ..self.send(Order::Collect { unit, set_up })?
         })
     }
 
-    fn start_process(&mut self, unit: &UnitId, start_up_needs: Vec<Need>) -> Result<Action> {
+    fn start_process(&mut self, unit: &UnitId, start_up_steps: Vec<SetUpStep>) -> Result<Action> {
         let starter = &self.run.starter;
         let setting = &self.setting;
         let mut relay = self.run.relay.borrow_mut();
         let ranks = Ranks::new(
             setting,
-            start_up_needs,
+            start_up_steps,
             plugin::cannot_start(&starter.words),
         )?;
-        let chosen = self.run.history.borrow_mut().census.manner_for(unit);
+        let chosen = self.run.history.borrow_mut().census.mode_for(unit);
         self.has_only_planned_files = self.run.history.borrow().census.is_of_planned_files
-            && chosen.is_some_and(Manner::collects_lane);
-        self.manner = chosen.unwrap_or(starter.fixed_manner());
+            && chosen.is_some_and(CollectMode::collects_lane);
+        self.mode = chosen.unwrap_or(starter.fixed_mode());
         let spec = starter.worker(
             unit,
-            self.manner,
+            self.mode,
             ranks.folder(),
             setting,
             &self.run.history.borrow(),
@@ -175,11 +181,11 @@ impl<'a> PytestSession<'a> {
         test: &Subject,
         next: Option<&Subject>,
         next_unit: Option<&UnitId>,
-        needs: &Needs,
+        set_up: &SetUpAdvice,
     ) -> Result<Step> {
         let find = |test: &Subject| self.collection.as_ref()?.find(test.name()?);
         let Some((index, name_here)) = find(test) else {
-            return Ok(Step::answer([Event::NotFound]));
+            return Ok(Step::answer([Event::Answer(Answer::NotFound)]));
         };
         let alias = (Some(name_here) != test.name()).then(|| name_here.clone());
         let next = next.and_then(find).map(|(index, _)| index);
@@ -187,11 +193,11 @@ impl<'a> PytestSession<'a> {
             index,
             next,
             next_unit,
-            needs,
+            set_up,
         })?;
         self.alias = alias;
         self.awaits_successor = next.is_some();
-        step.events.push(Event::Started(0));
+        step.events.push(Event::Test(TestEvent::Started(0)));
         Ok(step)
     }
 
@@ -200,7 +206,7 @@ impl<'a> PytestSession<'a> {
             .unit
             .as_ref()
             .is_some_and(|unit| unit.path().parent() != next.path().parent());
-        let name_is_taken = !self.manner.collects_lane()
+        let name_is_taken = !self.mode.collects_lane()
             && self
                 .start
                 .as_ref()
@@ -208,14 +214,9 @@ impl<'a> PytestSession<'a> {
             && self
                 .module_names
                 .clashes_with(&self.suite().root.join(next.path()));
-        let may_serve = self
-            .run
-            .history
-            .borrow()
-            .census
-            .lets_serve(self.manner, next);
+        let may_serve = self.run.history.borrow().census.lets_serve(self.mode, next);
         if self.imported.contains(next) || name_is_taken || !may_serve {
-            self.exit(had_red, Outlook::Open)
+            self.exit(had_red, RunStatusAtExit::Unfinished)
         } else if changes_folder || self.awaits_successor {
             self.send(Order::Leave { next })
         } else {
@@ -224,18 +225,19 @@ impl<'a> PytestSession<'a> {
     }
 
     /// A plain pytest has the last word if it has run everything.
-    fn exit(&mut self, had_red: bool, outlook: Outlook) -> Result<Step> {
+    fn exit(&mut self, had_red: bool, run_status: RunStatusAtExit) -> Result<Step> {
         let is_only_process = self
             .process
             .as_ref()
             .is_some_and(|(_, node)| self.run.relay.borrow().is_only_node(*node));
-        let knows_verdict = outlook == Outlook::Green || (outlook == Outlook::NotGreen && had_red);
+        let knows_verdict = run_status == RunStatusAtExit::Green
+            || (run_status == RunStatusAtExit::NotGreen && had_red);
         let has_last_word = !self.suite().xdist && is_only_process && knows_verdict;
-        self.last_word = has_last_word.then_some(outlook);
+        self.last_word = has_last_word.then_some(run_status);
         self.send(Order::Exit {
             had_red,
             has_last_word,
-            saw_every_test: outlook == Outlook::Green && self.run.saw_every_test(),
+            saw_every_test: run_status == RunStatusAtExit::Green && self.run.saw_every_test(),
         })
     }
 
@@ -271,36 +273,38 @@ impl<'a> PytestSession<'a> {
         };
         let census = &mut self.run.history.borrow_mut().census;
         match event {
-            Event::Listed { .. }
-            | Event::Finished { .. }
-            | Event::Halt { .. }
-            | Event::Rejected(_) => {
+            Event::Listing(ListingEvent::Listed { .. })
+            | Event::Test(TestEvent::Finished { .. })
+            | Event::Run(RunEvent::Halt { .. })
+            | Event::Run(RunEvent::Rejected(_)) => {
                 withheld.push(event);
                 return Vec::new();
             }
             // A hook that checks the whole suite may refuse the empty collection of its start-up.
-            Event::Died(Termination::Exited(_))
-                if self.manner == Manner::Tentative
+            Event::Ended(RequestEnd::Died(Termination::Exited(_)))
+                if self.mode == CollectMode::Tentative
                     && self.start.is_none()
                     && !census.namesakes.contains(unit) =>
             {
                 census.use_whole_collections();
-                return vec![Event::StartOver];
+                return vec![Event::Ended(RequestEnd::StartOver)];
             }
-            Event::Served { .. } | Event::Died(_) | Event::Garbled(_) => {}
+            Event::Ended(RequestEnd::Served { .. })
+            | Event::Ended(RequestEnd::Died(_))
+            | Event::Ended(RequestEnd::Garbled(_)) => {}
             other => return vec![other],
         }
         let has_failed = withheld.iter().any(|event| match event {
-            Event::Finished { report, .. } => report.status == Status::Failed,
-            other => matches!(other, Event::Halt { .. }),
+            Event::Test(TestEvent::Finished { report, .. }) => report.status == Status::Failed,
+            other => matches!(other, Event::Run(RunEvent::Halt { .. })),
         });
         let tests = match withheld.last() {
-            Some(Event::Listed { tests, .. }) => &tests[..],
+            Some(Event::Listing(ListingEvent::Listed { tests, .. })) => &tests[..],
             _ => &[],
         };
-        let stands = if !matches!(event, Event::Served { .. }) {
+        let stands = if !matches!(event, Event::Ended(RequestEnd::Served { .. })) {
             true
-        } else if self.manner != Manner::Tentative {
+        } else if self.mode != CollectMode::Tentative {
             let is_listed = |typed: &String| tests.iter().any(|test| test.is_covered_by(typed));
             let has_all = self.run.starter.typed_tests[unit].iter().all(is_listed);
             census.is_of_planned_files &= has_all;
@@ -316,7 +320,10 @@ impl<'a> PytestSession<'a> {
             return events;
         }
         census.use_whole_collections();
-        vec![Event::Declined, Event::Served { is_spent: true }]
+        vec![
+            Event::Answer(Answer::Declined),
+            Event::Ended(RequestEnd::Served { is_spent: true }),
+        ]
     }
 
     /// Hands the census to the run, once the worker has sent all of it.
@@ -330,7 +337,7 @@ impl<'a> PytestSession<'a> {
         for (_, entry) in &mut entries {
             self.mark_secrets(&mut entry.tests, &mut entry.traits);
         }
-        self.manner = Manner::Whole;
+        self.mode = CollectMode::Whole;
         let census = &mut self.run.history.borrow_mut().census;
         if changes_variables {
             census.use_whole_collections();
@@ -349,27 +356,33 @@ impl<'a> PytestSession<'a> {
             return;
         };
         let why = match event {
-            Event::Absent(Absence::LeftOut(why)) => why.as_str(),
-            Event::Listed { module: None, .. } if !starter.lane_units.contains(unit) => {
+            Event::Answer(Answer::Absent(Absence::LeftOut(why))) => why.as_str(),
+            Event::Listing(ListingEvent::Listed { module: None, .. })
+                if !starter.lane_units.contains(unit) =>
+            {
                 "the test line does not collect it"
             }
             _ => return,
         };
-        *event = Event::Absent(Absence::Missing(format!("it was named, but {why}")));
+        *event = Event::Answer(Answer::Absent(Absence::Missing(format!(
+            "it was named, but {why}"
+        ))));
     }
 
     /// Adds one of the worker's events to `events`, with all that follows from it.
     fn pass_on(&mut self, mut event: Event, events: &mut Vec<Event>) {
         self.miss_if_named(&mut event);
         match &mut event {
-            Event::WarmedUp => self.take_start(events),
-            Event::Reordered(_) => self.imported.clear(),
-            Event::Halt { is_per_unit, .. } => *is_per_unit &= self.each_file_is_a_session(),
-            Event::Listed {
+            Event::Test(TestEvent::WarmedUp) => self.take_start(events),
+            Event::Answer(Answer::Reordered(_)) => self.imported.clear(),
+            Event::Run(RunEvent::Halt { is_per_unit, .. }) => {
+                *is_per_unit &= self.each_file_is_a_session()
+            }
+            Event::Listing(ListingEvent::Listed {
                 tests,
                 module,
                 traits,
-            } => {
+            }) => {
                 if traits.needs_successor {
                     self.run.history.borrow_mut().census.use_whole_collections();
                 }
@@ -384,22 +397,22 @@ impl<'a> PytestSession<'a> {
                 if self.known.is_none() {
                     events.push(event);
                 } else if !unplanned.is_empty() {
-                    events.push(Event::Unplanned {
+                    events.push(Event::Listing(ListingEvent::UnplannedTests {
                         tests: unplanned,
                         traits: std::mem::take(traits),
-                    });
+                    }));
                 }
-                events.push(Event::Opened);
+                events.push(Event::Answer(Answer::Opened));
                 return;
             }
-            Event::Finished { report, output, .. } => {
+            Event::Test(TestEvent::Finished { report, output, .. }) => {
                 self.mention_alias(output);
                 self.doubt_skip(report);
             }
-            Event::Log(output) if self.last_word.is_some() => {
+            Event::Message(UserMessage::Log(output)) if self.last_word.is_some() => {
                 *output = output.replace(&self.summary_marker(), "");
             }
-            Event::Absent(Absence::Missing(_)) => {
+            Event::Answer(Answer::Absent(Absence::Missing(_))) => {
                 self.run.history.borrow_mut().has_missed_something = true
             }
             _ => {}
@@ -439,9 +452,11 @@ impl<'a> PytestSession<'a> {
             .process
             .as_ref()
             .is_some_and(|(ranks, _)| ranks.are_several());
-        events.extend(history.refusal.clone().map(|reason| Event::Halt {
-            reason,
-            is_per_unit: false,
+        events.extend(history.refusal.clone().map(|reason| {
+            Event::Run(RunEvent::Halt {
+                reason,
+                is_per_unit: false,
+            })
         }));
         self.start = self
             .process
@@ -452,7 +467,7 @@ impl<'a> PytestSession<'a> {
         };
         history.gates.clone_from(&start.gates);
         if let count @ 1.. = start.most_failures {
-            events.push(Event::MostFailures { count, is_per_unit });
+            events.push(Event::Run(RunEvent::MostFailures { count, is_per_unit }));
         }
     }
 
@@ -460,7 +475,7 @@ impl<'a> PytestSession<'a> {
         let mut history = self.run.history.borrow_mut();
         let (Some(unit), Some(module)) = (&self.unit, module) else {
             // The file has been passed over, which plugins know only if pytest itself did that.
-            history.has_missed_something |= !self.manner.collects_lane();
+            history.has_missed_something |= !self.mode.collects_lane();
             return;
         };
         if history.add_listing(unit, module, has_prerequisites) {
@@ -509,7 +524,7 @@ impl<'a> PytestSession<'a> {
         // Where pytest's account of the tests is not ours, only a failed gate shows in its status.
         let has_disagreed = self.run.history.borrow().has_disagreed;
         let status = status.filter(|status| status.gate || !has_disagreed);
-        let (Some(outlook), Some(status)) = (self.last_word, status) else {
+        let (Some(run_status), Some(status)) = (self.last_word, status) else {
             return batch::decode(ranks, TreeEvent::Exited(termination));
         };
         let output = batch::Decoder::position(ranks).output;
@@ -518,13 +533,18 @@ impl<'a> PytestSession<'a> {
         let summary = summary.replace(&marker, "");
         // The lane's rules see what was printed at the exit, of which the summary is a part.
         let log = format!("{log}{summary}");
-        let words = last_word::events(status, summary, outlook == Outlook::Green, Vec::new());
+        let words = last_word::events(
+            status,
+            summary,
+            run_status == RunStatusAtExit::Green,
+            Vec::new(),
+        );
         self.run.history.borrow_mut().last_word = Some(words);
         vec![
-            Event::Log(log),
-            Event::Exited {
-                is_clean: outlook == Outlook::Green,
-            },
+            Event::Message(UserMessage::Log(log)),
+            Event::Ended(RequestEnd::Exited {
+                is_clean: run_status == RunStatusAtExit::Green,
+            }),
         ]
     }
 }
@@ -532,16 +552,23 @@ impl<'a> PytestSession<'a> {
 impl Session for PytestSession<'_> {
     fn request(&mut self, request: &Request) -> Result<Step> {
         match request {
-            Request::Open { unit, known, needs } => self.open(unit, known.clone(), needs),
+            Request::Open {
+                unit,
+                known,
+                set_up,
+            } => self.open(unit, known.clone(), set_up),
             Request::Run {
                 tests,
                 next,
                 next_unit,
-                needs,
+                set_up,
                 ..
-            } => self.run(&tests[0], next.as_ref(), next_unit.as_ref(), needs),
+            } => self.run(&tests[0], next.as_ref(), next_unit.as_ref(), set_up),
             Request::Leave { next, had_red } => self.leave(next, *had_red),
-            Request::Exit { had_red, outlook } => self.exit(*had_red, *outlook),
+            Request::Exit {
+                had_red,
+                run_status,
+            } => self.exit(*had_red, *run_status),
         }
     }
 
@@ -570,7 +597,7 @@ impl Session for PytestSession<'_> {
         }
         let mut events = self.take_census();
         for mut event in decoded {
-            if let Event::Listed { tests, traits, .. } = &mut event {
+            if let Event::Listing(ListingEvent::Listed { tests, traits, .. }) = &mut event {
                 self.mark_secrets(tests, traits);
             }
             for event in self.withhold(event) {
@@ -608,11 +635,11 @@ impl Session for PytestSession<'_> {
         let mut history = self.run.history.borrow_mut();
         history.unimportable.extend(position.culprit.clone());
         // A worker that imports by file meets that folder only for the files in it.
-        if self.run.starter.fixed_manner() == Manner::ByFile
+        if self.run.starter.fixed_mode() == CollectMode::ByFile
             && let Some((ranks, _)) = &mut self.process
-            && let Some(need) = ranks.first().folder_being_loaded()
+            && let Some(step) = ranks.first().folder_being_loaded()
         {
-            history.census.give_up(need);
+            history.census.give_up(step);
             position.is_beyond_request = true;
         }
         position
@@ -623,17 +650,18 @@ impl Session for PytestSession<'_> {
 fn show_header(events: &mut [Event]) {
     let mut after_start = events
         .iter_mut()
-        .skip_while(|event| !matches!(event, Event::WarmedUp));
-    if let Some(event) = after_start.find(|event| matches!(event, Event::Log(_)))
-        && let Event::Log(header) = event
+        .skip_while(|event| !matches!(event, Event::Test(TestEvent::WarmedUp)));
+    if let Some(event) =
+        after_start.find(|event| matches!(event, Event::Message(UserMessage::Log(_))))
+        && let Event::Message(UserMessage::Log(header)) = event
     {
-        *event = Event::Said(std::mem::take(header));
+        *event = Event::Message(UserMessage::Said(std::mem::take(header)));
     }
 }
 
 impl Drop for PytestSession<'_> {
     fn drop(&mut self) {
-        if self.manner == Manner::Census {
+        if self.mode == CollectMode::Census {
             self.run.history.borrow_mut().census.lose_process();
         }
         if let Some((ranks, node)) = &mut self.process {

@@ -8,7 +8,7 @@ use camino::Utf8Path;
 use serde_json::json;
 use shardwatch_watchdog::{Channel, Spec};
 
-use super::census::{Census, Manner};
+use super::census::{Census, CollectMode};
 use super::history::History;
 use super::module_names;
 use super::named::Named;
@@ -112,11 +112,11 @@ impl Starter {
 
     /// How each worker collects in a lane that has no census. Only by collecting everything does a
     /// line find just the tests that it would find without us.
-    pub(super) fn fixed_manner(&self) -> Manner {
+    pub(super) fn fixed_mode(&self) -> CollectMode {
         if self.suite.line.is_some() || self.suite.collect == Collect::Lane {
-            Manner::Whole
+            CollectMode::Whole
         } else {
-            Manner::ByFile
+            CollectMode::ByFile
         }
     }
 
@@ -135,14 +135,14 @@ impl Starter {
     pub(super) fn worker(
         &self,
         unit: &UnitId,
-        manner: Manner,
+        mode: CollectMode,
         folder: &ProcessFolder,
         setting: &WorkerSetting,
         history: &History,
     ) -> Result<Spec> {
         let first_file = (self.suite.isolation != Isolation::Worker).then_some(unit);
         let mut spec = self
-            .spec("worker", first_file, manner, folder, setting, history)?
+            .spec("worker", first_file, mode, folder, setting, history)?
             .env("SHARDWATCH_PYTEST", folder.path.as_str())
             .channel(Channel::NamedWithOutput {
                 messages: folder.file("events"),
@@ -172,7 +172,7 @@ impl Starter {
             .spec(
                 "controller",
                 None,
-                self.fixed_manner(),
+                self.fixed_mode(),
                 folder,
                 setting,
                 &History::default(),
@@ -186,7 +186,7 @@ impl Starter {
         &self,
         module: &str,
         only_file: Option<&UnitId>,
-        manner: Manner,
+        mode: CollectMode,
         folder: &ProcessFolder,
         setting: &WorkerSetting,
         history: &History,
@@ -214,8 +214,8 @@ impl Starter {
             "has_workers": suite.xdist,
             "slots": setting.slots,
             "is_first": !history.a_worker_has_started,
-            "collects_lane": manner.collects_lane(),
-            "takes_census": manner == Manner::Census,
+            "collects_lane": mode.collects_lane(),
+            "takes_census": mode == CollectMode::Census,
             "namesakes": history.census.namesakes,
             "has_mask": !suite.mask.is_empty(),
             "collects": self.list_to_collect(&history.census),

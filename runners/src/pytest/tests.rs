@@ -2,8 +2,8 @@
 
 use super::ranks::Ranks;
 use crate::cuts::{Recording, events_however_it_is_cut, results};
+use crate::event::{Event, ListingEvent};
 use crate::report::Status;
-use crate::session::Event;
 
 #[test]
 fn a_conversation_can_be_cut_anywhere() {
@@ -17,7 +17,6 @@ fn a_conversation_can_be_cut_anywhere() {
     });
     let (statuses, _) = results(&events);
     assert_eq!(statuses, [Status::Passed, Status::Failed, Status::Skipped]);
-    let lists_three =
-        |event: &Event| matches!(event, Event::Listed { tests, .. } if tests.len() == 3);
+    let lists_three = |event: &Event| matches!(event, Event::Listing(ListingEvent::Listed { tests, .. }) if tests.len() == 3);
     assert!(events.iter().any(lists_three), "{events:#?}");
 }

@@ -10,7 +10,8 @@ use shardwatch_watchdog::{Capture, Spec, Termination};
 use super::current::Current;
 use super::scanner::{Piece, Scanner, Tag};
 use crate::batch::{Decoder, Launch};
-use crate::session::{Event, Position};
+use crate::event::{Event, RequestEnd, TestEvent, UserMessage};
+use crate::session::Position;
 
 const TEST: &str = "TestCase";
 const TAGS: &[&str] = &[
@@ -229,8 +230,10 @@ impl Follower {
             .filter(|line| !line.starts_with("<?xml"))
             .collect::<Vec<_>>()
             .join("\n");
-        events.push(Event::Log(before));
-        events.push(position.map_or(Event::Progress, Event::Started));
+        events.push(Event::Message(UserMessage::Log(before)));
+        events.push(Event::Test(
+            position.map_or(TestEvent::Progress, TestEvent::Started),
+        ));
         self.has_begun |= position.is_some();
         self.current = Some(Current {
             position,
@@ -286,7 +289,7 @@ impl Follower {
         let is_foreign = test.is_none() && earlier_failure.is_none() && self.may_match_others;
         let is_new_failure = has_failed && earlier_failure != Some(true);
         if is_foreign || (test.is_none() && !is_new_failure) {
-            return events.push(Event::Log(output));
+            return events.push(Event::Message(UserMessage::Log(output)));
         }
         self.any_own_failed |= has_failed;
         let mut report = current.into_report();
@@ -296,11 +299,11 @@ impl Follower {
             }
         }
         self.has_failed_by_name.insert(name, has_failed);
-        events.push(Event::Finished {
+        events.push(Event::Test(TestEvent::Finished {
             test,
             report,
             output,
-        });
+        }));
     }
 }
 
@@ -324,10 +327,10 @@ impl Decoder for Follower {
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
         if !self.has_seen_tag && !matches!(termination, Termination::NotStarted(_)) {
             self.has_own_reporter.set(true);
-            events.push(Event::Unfollowed {
+            events.push(Event::Ended(RequestEnd::Unfollowed {
                 termination: termination.clone(),
                 output: self.position().output,
-            });
+            }));
             return false;
         }
         let is_explained = termination.status().is_some_and(|status| {
@@ -336,7 +339,7 @@ impl Decoder for Follower {
         let is_ordinary =
             is_explained && self.has_summary && self.has_begun && self.current.is_none();
         if is_ordinary {
-            events.push(Event::Log(self.output.take()));
+            events.push(Event::Message(UserMessage::Log(self.output.take())));
         }
         is_ordinary
     }

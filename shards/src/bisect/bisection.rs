@@ -260,7 +260,7 @@ impl Bisection<'_> {
                         .chain(
                             given
                                 .iter()
-                                .filter(|unit| timeline.placement(unit).is_none())
+                                .filter(|unit| timeline.recorded(unit).is_none())
                                 .cloned(),
                         )
                         .collect(),

@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Ending, Finished, Phase, Record, is_session};
 
-use crate::schedule::Placement;
+use crate::schedule::RecordedRun;
 
 #[derive(Clone, Default)]
 pub(super) struct Timeline {
     /// Each unit's latest span.
-    spans: HashMap<String, Placement>,
+    spans: HashMap<String, RecordedRun>,
     /// By slot.
     open: HashMap<usize, Open>,
     /// By slot: the test that it is in, and since when.
@@ -23,7 +23,7 @@ pub(super) struct Timeline {
 #[derive(Clone)]
 struct Open {
     unit: String,
-    placement: Placement,
+    recorded: RecordedRun,
     has_started: bool,
 }
 
@@ -60,7 +60,7 @@ impl Timeline {
                 ..
             } => {
                 self.close(*slot, *at);
-                let placement = Placement {
+                let recorded = RecordedRun {
                     slot: *slot,
                     process: *process,
                     from: *at,
@@ -68,16 +68,16 @@ impl Timeline {
                 };
                 // A worker that joins a running unit does not take its place.
                 if self
-                    .placement(unit)
+                    .recorded(unit)
                     .is_none_or(|earlier| earlier.to.is_finite())
                 {
-                    self.spans.insert(unit.clone(), placement);
+                    self.spans.insert(unit.clone(), recorded);
                 }
                 self.open.insert(
                     *slot,
                     Open {
                         unit: unit.clone(),
-                        placement,
+                        recorded,
                         has_started: false,
                     },
                 );
@@ -85,7 +85,7 @@ impl Timeline {
             Record::Started { at, slot, name } => {
                 let Some(Open {
                     unit,
-                    placement,
+                    recorded,
                     has_started,
                 }) = self.open.get_mut(slot)
                 else {
@@ -94,11 +94,11 @@ impl Timeline {
                 // A replay starts cold, so the time of the first test is what should be kept in
                 // step.
                 if !std::mem::replace(has_started, true) {
-                    placement.from = *at;
+                    recorded.from = *at;
                     if let Some(span) = self.spans.get_mut(unit)
                         && span.slot == *slot
                     {
-                        *span = *placement;
+                        *span = *recorded;
                     }
                 }
                 self.tests
@@ -157,12 +157,12 @@ impl Timeline {
             self.open
                 .get(&ending.slot)
                 .filter(|open| open.unit == ending.unit)
-                .map(|open| (open.unit.clone(), open.placement)),
+                .map(|open| (open.unit.clone(), open.recorded)),
         );
         copy
     }
 
-    pub(super) fn placement(&self, unit: &str) -> Option<Placement> {
+    pub(super) fn recorded(&self, unit: &str) -> Option<RecordedRun> {
         self.spans.get(unit).copied()
     }
 
@@ -175,7 +175,7 @@ impl Timeline {
 
     /// How `unit` stands to the one in which the ending came.
     pub(super) fn relation(&self, unit: &str, ending: &Finished) -> Relation {
-        match (self.placement(unit), self.placement(&ending.unit)) {
+        match (self.recorded(unit), self.recorded(&ending.unit)) {
             (Some(own), Some(theirs)) if own.process == theirs.process => Relation::SameProcess,
             (Some(own), Some(_)) if own.to.is_infinite() => Relation::StillBeside,
             (Some(own), Some(theirs)) if own.to > theirs.from => Relation::Beside,

@@ -18,7 +18,8 @@ use crate::ci::{self, Ready, Work};
 use crate::config::Lane;
 use crate::discovery;
 use crate::execute::{Crashes, LaneRun, Update, run_lane};
-use crate::schedule::Placement;
+use crate::schedule::RecordedRun;
+use crate::schedule::RunPurpose;
 use crate::selection::Pick;
 
 /// What runs the files.
@@ -158,18 +159,18 @@ impl<'a> Trials<'a> {
                 Some((Seen::Elsewhere, has_place(wanted) && !has_suspect))
             }
         };
-        let placements = picks
+        let recorded_runs = picks
             .iter()
-            .map(|pick| timeline.placement(&pick.unit).unwrap_or_default())
+            .map(|pick| timeline.recorded(&pick.unit).unwrap_or_default())
             .collect();
-        self.run(picks, Some(placements), stretch, Some(left), judge)
+        self.run(picks, Some(recorded_runs), stretch, Some(left), judge)
     }
 
     /// `judge` gives what a result shows, and whether that settles the trial.
     fn run(
         &mut self,
         picks: Vec<Pick>,
-        placements: Option<Vec<Placement>>,
+        recorded_runs: Option<Vec<RecordedRun>>,
         stretch: u32,
         left: Option<usize>,
         judge: impl Fn(&Finished) -> Option<(Seen, bool)>,
@@ -254,8 +255,8 @@ impl<'a> Trials<'a> {
                         repeat: 1,
                         fail_fast: false,
                         stream_output: false,
-                        proves_green: false,
-                        takes_strays: false,
+                        purpose: RunPurpose::Trial,
+                        takes_unplanned_units: false,
                         usual_times: &Default::default(),
                         lane_units: &[],
                         deadline: deadline.clone(),
@@ -266,7 +267,7 @@ impl<'a> Trials<'a> {
                         crashes.note(&update);
                         observer(update)
                     };
-                    run_lane(&run, picks, placements, &mut note_crashes).await?;
+                    run_lane(&run, picks, recorded_runs, &mut note_crashes).await?;
                     crashes.diagnose(&run, &self.arguments, &mut observer).await
                 }
             }

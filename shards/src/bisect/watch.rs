@@ -10,12 +10,14 @@ use std::time::Duration;
 use anyhow::anyhow;
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Finished, Record};
-use shardwatch_runners::{Event, MemberChange, Needs, Request, TestName, UnitId};
+use shardwatch_runners::{
+    Event, MemberChange, Request, RequestEnd, RunEvent, SetUpAdvice, TestName, UnitId,
+};
 use shardwatch_watchdog::ProcessId;
 use shardwatch_watchdog::clock::Instant;
 
 use crate::protocol::{
-    Conclusion, Effect, Evidence, Input, Manner, Operation, Policy, Reply, SlotId,
+    Conclusion, Effect, Evidence, Input, Operation, Policy, Reply, Shutdown, SlotId,
 };
 use crate::verdict::{self, Attempt, TimeLimit, Trouble, TroubleKind};
 
@@ -94,7 +96,7 @@ impl Watch {
             tests: Vec::new(),
             next: None,
             grants: Vec::new(),
-            needs: Needs::default(),
+            set_up: SetUpAdvice::default(),
         };
         self.operate(Operation::Request {
             env: Default::default(),
@@ -105,7 +107,7 @@ impl Watch {
 
     fn end(&mut self) {
         self.unread.clear();
-        self.operate(Operation::End(Manner::AtOnce));
+        self.operate(Operation::End(Shutdown::AtOnce));
     }
 
     fn take_reply(&mut self, reply: Reply) {
@@ -130,7 +132,7 @@ impl Watch {
                 self.read_on();
             }
             Reply::Answered(events) => {
-                if let Some(Event::FalseStart(why)) = events.into_iter().next() {
+                if let Some(Event::Ended(RequestEnd::FalseStart(why))) = events.into_iter().next() {
                     self.effects.push(Effect::Error(anyhow!(why)));
                 }
                 self.effects.push(Effect::Over);
@@ -155,15 +157,15 @@ impl Watch {
                     return self.investigate(TroubleKind::Died(termination), Some(member));
                 }
                 Event::Member(member, change) => self.take_change(member, change),
-                Event::Died(termination) => {
+                Event::Ended(RequestEnd::Died(termination)) => {
                     return self.investigate(TroubleKind::Died(termination), None);
                 }
-                Event::Exited { .. } => return self.end(),
-                Event::FalseStart(_) => {
+                Event::Ended(RequestEnd::Exited { .. }) => return self.end(),
+                Event::Ended(RequestEnd::FalseStart(_)) => {
                     self.starts_again = true;
                     return self.end();
                 }
-                Event::Rejected(why) | Event::Garbled(why) => {
+                Event::Run(RunEvent::Rejected(why)) | Event::Ended(RequestEnd::Garbled(why)) => {
                     self.effects.push(Effect::Error(anyhow!(why)));
                     return self.end();
                 }

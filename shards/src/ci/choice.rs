@@ -23,7 +23,7 @@ pub(super) struct Choice {
     pub picks: Vec<Pick>,
     pub scope: Scope,
     /// Units that turn up only in a worker belong to the first shard of a whole lane.
-    pub takes_strays: bool,
+    pub takes_unplanned_units: bool,
     pub start: Start,
     /// Absent if there is one shard.
     pub other_shards: Option<OtherShards>,
@@ -164,7 +164,7 @@ impl Choice {
         Ok(Some(Self {
             picks,
             scope,
-            takes_strays: is_whole_lane && options.shard.number == 1,
+            takes_unplanned_units: is_whole_lane && options.shard.number == 1,
             start,
             other_shards,
             notes,

@@ -27,6 +27,7 @@ use crate::config::Lane;
 use crate::discovery;
 use crate::execute::{Crashes, LaneRun, Update, run_lane};
 use crate::plan::{Heavy, Plan};
+use crate::schedule::RunPurpose;
 
 /// How a run has ended.
 pub enum Ended {
@@ -133,7 +134,7 @@ fn run_choice(
     let Choice {
         picks,
         scope,
-        takes_strays,
+        takes_unplanned_units,
         mut start,
         other_shards,
         notes,
@@ -193,9 +194,9 @@ fn run_choice(
             repeat: options.repeat,
             fail_fast: options.fail_fast,
             stream_output: options.stream_output,
-            proves_green: true,
+            purpose: RunPurpose::Verdict,
             lane_units,
-            takes_strays,
+            takes_unplanned_units,
             usual_times: &usual_times,
             deadline: deadline.clone(),
             session_unit: &session_unit(options.shard.number, options.shard.count),

@@ -8,7 +8,9 @@ use std::time::Duration;
 use anyhow::{Error, Result};
 use shardwatch_reports::record::{Finished, Note, NoteKind, Phase, Record};
 use shardwatch_reports::text;
-use shardwatch_runners::{Controller, Ending, Event, Report, Status};
+use shardwatch_runners::{
+    Controller, Ending, Event, Report, RequestEnd, RunEvent, Status, TestEvent, UserMessage,
+};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{Deadline, Meter, ROOM_POLL, Reason, Stop};
 
@@ -243,19 +245,25 @@ impl<'a> Attendant<'a> {
 
     fn take_event(&self, event: Event) -> Option<End> {
         match event {
-            Event::Said(words) => self.say(&words),
-            Event::Note(text) => self.note(NoteKind::Option, text),
-            Event::UncheckedGate(text) => self.note(NoteKind::Gate, text),
-            Event::Halt { reason, .. } => self.surroundings.halt.set(Reason::plain(reason)),
-            Event::Finished { report, output, .. } => self.record(Attempt {
+            Event::Message(UserMessage::Said(words)) => self.say(&words),
+            Event::Message(UserMessage::Note(text)) => self.note(NoteKind::Option, text),
+            Event::Message(UserMessage::UncheckedGate(text)) => self.note(NoteKind::Gate, text),
+            Event::Run(RunEvent::Halt { reason, .. }) => {
+                self.surroundings.halt.set(Reason::plain(reason))
+            }
+            Event::Test(TestEvent::Finished { report, output, .. }) => self.record(Attempt {
                 report,
                 output,
                 ..Attempt::default()
             }),
-            Event::Exited { .. } => return Some(End::Exited),
-            Event::Died(termination) => return Some(End::Trouble(TroubleKind::Died(termination))),
-            Event::Garbled(how) => return Some(End::Trouble(TroubleKind::Garbled(how))),
-            Event::FalseStart(reason) => return Some(End::FalseStart(reason)),
+            Event::Ended(RequestEnd::Exited { .. }) => return Some(End::Exited),
+            Event::Ended(RequestEnd::Died(termination)) => {
+                return Some(End::Trouble(TroubleKind::Died(termination)));
+            }
+            Event::Ended(RequestEnd::Garbled(how)) => {
+                return Some(End::Trouble(TroubleKind::Garbled(how)));
+            }
+            Event::Ended(RequestEnd::FalseStart(reason)) => return Some(End::FalseStart(reason)),
             _ => {}
         }
         None

@@ -16,6 +16,7 @@ use shardwatch_watchdog::{Deadline, Reason, Stop};
 use super::lane::{LaneRun, run_lane};
 use super::update::{Observer, Update};
 use crate::config::{CrashStacks, Lane};
+use crate::schedule::RunPurpose;
 use crate::selection::{Pick, Tests};
 
 /// The bounds on all of a run's diagnostic runs together.
@@ -76,8 +77,8 @@ impl Crashes {
                     repeat: 1,
                     fail_fast: false,
                     stream_output: false,
-                    proves_green: false,
-                    takes_strays: false,
+                    purpose: RunPurpose::Trial,
+                    takes_unplanned_units: false,
                     usual_times: &Table::default(),
                     deadline: deadline.clone(),
                     origin: Instant::now(),

@@ -15,7 +15,7 @@ use super::supervisor::{Surroundings, supervise};
 use super::update::{Observer, Update};
 use crate::config::Lane;
 use crate::probe::Roster;
-use crate::schedule::{Assignment, Placement, Schedule, Settings, borrow};
+use crate::schedule::{Assignment, RecordedRun, RunPurpose, Schedule, Settings, borrow};
 use crate::selection::{Pick, Tests};
 
 /// What stays the same throughout a run.
@@ -30,11 +30,10 @@ pub(crate) struct LaneRun<'a> {
     pub repeat: usize,
     pub fail_fast: bool,
     pub stream_output: bool,
-    /// Whether to confirm skips and audit exit statuses after the last test.
-    pub proves_green: bool,
+    pub purpose: RunPurpose,
     /// Every unit of the lane, and whether to run those that the framework finds beyond them.
     pub lane_units: &'a [UnitId],
-    pub takes_strays: bool,
+    pub takes_unplanned_units: bool,
     /// What each unit's tests took in earlier runs.
     pub usual_times: &'a Table<TestTimes>,
     /// When `stop` will be set at the latest.
@@ -43,12 +42,12 @@ pub(crate) struct LaneRun<'a> {
     pub session_unit: &'a str,
 }
 
-/// Runs `picks` in order or, with `placements`, each where and when an earlier run did. When this
+/// Runs `picks` in order or, with `recorded_runs`, each where and when an earlier run did. When this
 /// returns, no worker is left.
 pub(crate) async fn run_lane(
     run: &LaneRun<'_>,
     picks: Vec<Pick>,
-    mut placements: Option<Vec<Placement>>,
+    mut recorded_runs: Option<Vec<RecordedRun>>,
     observer: &mut Observer<'_>,
 ) -> Result<()> {
     let LaneRun {
@@ -66,18 +65,18 @@ pub(crate) async fn run_lane(
         None => false,
     };
     let assignments = assign(runner, picks, observer)?;
-    if let Some(placements) = &mut placements {
-        placements.resize(assignments.len(), Placement::default());
+    if let Some(recorded_runs) = &mut recorded_runs {
+        recorded_runs.resize(assignments.len(), RecordedRun::default());
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let jobs_per_device = match &lane.devices {
         Some(settings) if !devices.has_exclusive_device => settings.jobs_per_device,
         _ => 1,
     };
-    let slots = match &placements {
-        Some(placements) => placements
+    let slots = match &recorded_runs {
+        Some(recorded_runs) => recorded_runs
             .iter()
-            .map(|placement| placement.slot + 1)
+            .map(|recorded| recorded.slot + 1)
             .max()
             .unwrap_or(0),
         None => lane.slots(cores, devices.ids.len() * jobs_per_device),
@@ -91,16 +90,16 @@ pub(crate) async fn run_lane(
         origin: run.origin,
         repeat: run.repeat,
         fail_fast: run.fail_fast,
-        proves_green: run.proves_green,
-        takes_strays: run.takes_strays,
+        purpose: run.purpose,
+        takes_unplanned_units: run.takes_unplanned_units,
         lane_units: run.lane_units,
         session_unit: run.session_unit,
-        usual_times: run.usual_times.clone(),
+        usual_times: run.usual_times,
         pools: runner.pools(),
         request_size: runner.request_size(),
         failure_sets_exit_status: runner.failure_sets_exit_status(),
     };
-    let mut schedule = Schedule::new(lane, settings, assignments, placements);
+    let mut schedule = Schedule::new(lane, settings, assignments, recorded_runs);
     let surroundings = Surroundings {
         host,
         lane,
@@ -161,7 +160,7 @@ fn assign(
             continue;
         }
         assignments.push(Assignment {
-            ties: runner.ties(&unit),
+            dependencies: runner.dependencies(&unit),
             is_borrowed: false,
             unit,
             wanted: tests,
@@ -169,6 +168,6 @@ fn assign(
             has_tests,
         });
     }
-    borrow(&mut assignments, |unit| runner.ties(unit));
+    borrow(&mut assignments, |unit| runner.dependencies(unit));
     Ok(assignments)
 }

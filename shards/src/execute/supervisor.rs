@@ -11,7 +11,9 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use shardwatch_reports::record::Record;
 use shardwatch_reports::text;
-use shardwatch_runners::{Action, Event, Request, Runner, Status, Step, WorkerSetting};
+use shardwatch_runners::{
+    Action, Event, Request, RequestEnd, Runner, Status, Step, TestEvent, WorkerSetting,
+};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{
     self as watchdog, Deadline, Host, Leftovers, Limits, Meter, OomKills, Reason, Stop,
@@ -24,7 +26,7 @@ use super::worker::{Heard, Worker};
 use crate::config::{CrashStacks, Lane, Variables};
 use crate::probe::{Prober, Roster};
 use crate::protocol::{
-    DeviceIndex, Effect, Input, Manner, Operation, Policy, ProbeOrder, Reply, SlotId,
+    DeviceIndex, Effect, Input, Operation, Policy, ProbeOrder, Reply, Shutdown, SlotId,
 };
 
 const RELEASE_POLL: Duration = Duration::from_millis(4);
@@ -184,7 +186,9 @@ impl<'a> Supervisor<'a, '_> {
 
     fn reply(&mut self, slot: SlotId, reply: Reply) {
         let went_wrong = match &reply {
-            Reply::Event(Event::Finished { report, .. }) => report.status == Status::Failed,
+            Reply::Event(Event::Test(TestEvent::Finished { report, .. })) => {
+                report.status == Status::Failed
+            }
             Reply::Evidence(evidence) => evidence.is_some(),
             _ => false,
         };
@@ -303,14 +307,14 @@ impl<'a> Supervisor<'a, '_> {
                 let reply = Reply::Killed(worker.kill_member(member));
                 self.complete(Completed::Operation(slot, worker, reply));
             }
-            (Operation::End(Manner::WithTheRun), Some(worker)) if worker.has_processes() => {
+            (Operation::End(Shutdown::WithTheRun), Some(worker)) if worker.has_processes() => {
                 self.services.keep(*worker);
                 self.reply(slot, Reply::Ended(Leftovers::default()));
             }
-            (Operation::End(manner), Some(mut worker)) => {
+            (Operation::End(shutdown), Some(mut worker)) => {
                 let grace = lane.timeouts.kill_grace;
                 self.waits.push(Box::pin(async move {
-                    worker.prepare_end(manner, grace, stop).await;
+                    worker.prepare_end(shutdown, grace, stop).await;
                     Completed::Input(Input::Reply(
                         slot,
                         Reply::Ended(worker.end(grace, stop).await),
@@ -369,8 +373,8 @@ impl<'a> Supervisor<'a, '_> {
                 worker.request(request)
             }
             None => match self.start_worker(slot, request, devices, env) {
-                Err(error) if may_pass(&error) => Ok(Reply::Answered(vec![Event::FalseStart(
-                    format!("{error:#}"),
+                Err(error) if may_pass(&error) => Ok(Reply::Answered(vec![Event::Ended(
+                    RequestEnd::FalseStart(format!("{error:#}")),
                 )])),
                 other => other,
             },

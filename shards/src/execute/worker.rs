@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use shardwatch_reports::record::Phase;
-use shardwatch_runners::{Action, Dump, Event, Outlook, Request, Session, Step};
+use shardwatch_runners::{
+    Action, Dump, Event, Request, RequestEnd, RunStatusAtExit, Session, Step, TestEvent,
+};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{
     self as watchdog, Leftovers, Meter, Process, ProcessId, Stop, Tree, TreeEvent,
 };
 
 use super::evidence::{self, Inquiry};
-use crate::protocol::{Evidence, Manner, Reply};
+use crate::protocol::{Evidence, Reply, Shutdown};
 use crate::schedule::TEARDOWN_GRACE;
 
 /// How long a process gets to show that it has heard an interrupt.
@@ -74,8 +76,11 @@ impl<'a> Worker<'a> {
         let Step { action, events } = match *request {
             // The next unit is not to pay for the memory that earlier ones have left in use.
             Request::Leave { had_red, .. } if self.meter.is_near_memory_limit(&self.tree) => {
-                let outlook = Outlook::Open;
-                self.session.request(&Request::Exit { had_red, outlook })?
+                let run_status = RunStatusAtExit::Unfinished;
+                self.session.request(&Request::Exit {
+                    had_red,
+                    run_status,
+                })?
             }
             _ => self.session.request(request)?,
         };
@@ -94,7 +99,9 @@ impl<'a> Worker<'a> {
     pub(super) fn is_held(&mut self) -> bool {
         self.session.is_held().unwrap_or_else(|error| {
             self.events
-                .push_back(Event::Garbled(format!("could not be started: {error:#}")));
+                .push_back(Event::Ended(RequestEnd::Garbled(format!(
+                    "could not be started: {error:#}"
+                ))));
             false
         })
     }
@@ -173,7 +180,7 @@ impl<'a> Worker<'a> {
             let events = self.session.feed(event);
             if events
                 .iter()
-                .any(|event| matches!(event, Event::Finished { .. }))
+                .any(|event| matches!(event, Event::Test(TestEvent::Finished { .. })))
             {
                 self.old_crashes = self.tree.crashes.len();
             }
@@ -218,15 +225,15 @@ impl<'a> Worker<'a> {
     }
 
     /// Lets a process whose word no longer counts release what it holds, if it can do so quickly.
-    pub(super) async fn prepare_end(&mut self, manner: Manner, grace: Duration, stop: &Stop) {
-        let can_exit = match manner {
-            Manner::AtOnce | Manner::WithTheRun => false,
-            Manner::Politely => true,
-            Manner::AfterInterrupt => self.interrupt(stop).await,
+    pub(super) async fn prepare_end(&mut self, shutdown: Shutdown, grace: Duration, stop: &Stop) {
+        let can_exit = match shutdown {
+            Shutdown::AtOnce | Shutdown::WithTheRun => false,
+            Shutdown::Politely => true,
+            Shutdown::AfterInterrupt => self.interrupt(stop).await,
         };
         let exit = Request::Exit {
             had_red: true,
-            outlook: Outlook::Open,
+            run_status: RunStatusAtExit::Unfinished,
         };
         if can_exit && matches!(self.request(&exit), Ok(Reply::Underway)) {
             self.wait_for(|_| false, grace.max(TEARDOWN_GRACE), stop)
@@ -243,7 +250,7 @@ impl<'a> Worker<'a> {
             return false;
         }
         self.wait_for(
-            |event| matches!(event, Event::Interrupted),
+            |event| matches!(event, Event::Test(TestEvent::Interrupted)),
             INTERRUPT_WAIT,
             stop,
         )

@@ -9,7 +9,7 @@ use super::finding::Finding;
 use super::patience::is_busy_or_full;
 use super::visibility;
 use crate::config::{Lane, Probe};
-use crate::protocol::{DeviceIndex, ProbeOrder, Proof};
+use crate::protocol::{DeviceIndex, ProbeOrder, ProbePassed};
 
 #[derive(Default)]
 pub(crate) struct Roster {
@@ -68,7 +68,7 @@ impl Roster {
         &self,
         prober: Prober<'_>,
         order: ProbeOrder,
-    ) -> Result<Proof, Failure> {
+    ) -> Result<ProbePassed, Failure> {
         let is_command = matches!(prober.settings.probe, Probe::Command(_));
         let attempt = async || {
             let device = self.prove_same_device(prober, order.device).await?;
@@ -78,12 +78,12 @@ impl Roster {
             }
             Ok(())
         };
-        let mut proof = Proof::AtOnce;
+        let mut proof = ProbePassed::AtOnce;
         let may_pass = |failure: &Failure| {
             if failure.health == Health::OutOfMemory && order.has_neighbours {
                 return false;
             }
-            proof = Proof::AfterRecovery;
+            proof = ProbePassed::AfterRecovery;
             // A command cannot say whether its device is only busy.
             is_busy_or_full(failure) || (is_command && failure.health == Health::Broken)
         };

@@ -40,7 +40,7 @@ pub(crate) struct Trouble {
     pub phase: Phase,
     pub in_test: bool,
     /// What was being started or set up.
-    pub need: Option<String>,
+    pub set_up_step: Option<String>,
     /// Under a launcher, as in `on rank 1`.
     pub on_ranks: Option<String>,
     pub findings: Findings,
@@ -95,6 +95,15 @@ impl TimeLimit {
 }
 
 impl Attempt {
+    pub(crate) fn of(report: Report, output: String, seconds: f64) -> Self {
+        Self {
+            report,
+            output,
+            seconds,
+            ..Self::default()
+        }
+    }
+
     /// Takes on what went wrong in its process after it.
     pub(crate) fn absorb(&mut self, later: Self) {
         self.output += &later.output;
@@ -160,7 +169,7 @@ impl Trouble {
             kind,
             phase,
             in_test: false,
-            need: None,
+            set_up_step: None,
             on_ranks: None,
             findings: Findings::default(),
         }

@@ -10,8 +10,10 @@ use shardwatch_watchdog::Breach;
 use super::attempt::{Trouble, TroubleKind};
 
 pub(crate) fn headline(trouble: &Trouble) -> String {
-    let mut place = match (&trouble.need, trouble.phase) {
-        (Some(need), Phase::SetUp | Phase::Collection) => format!(" in {} ({need})", trouble.phase),
+    let mut place = match (&trouble.set_up_step, trouble.phase) {
+        (Some(set_up_step), Phase::SetUp | Phase::Collection) => {
+            format!(" in {} ({set_up_step})", trouble.phase)
+        }
         (_, Phase::Exit) => " at exit".into(),
         (_, phase) => format!(" in {phase}"),
     };

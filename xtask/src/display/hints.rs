@@ -44,7 +44,7 @@ impl Hints<'_> {
     pub(super) fn bisect_test(&self, finished: &Finished) -> Option<String> {
         let lane = self
             .lane
-            .filter(|_| finished.had_company && !is_session(&finished.unit))?;
+            .filter(|_| finished.ran_after_others && !is_session(&finished.unit))?;
         let test = shell::test_argument(
             lane,
             &self.context.folder,

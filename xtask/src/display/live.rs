@@ -136,7 +136,7 @@ impl<'a> Live<'a> {
             Record::Note(note)
                 if matches!(
                     note.kind,
-                    NoteKind::Audit | NoteKind::Device | NoteKind::Unkillable
+                    NoteKind::ExitCheck | NoteKind::Device | NoteKind::Unkillable
                 ) =>
             {
                 self.console

@@ -130,14 +130,14 @@ class Conversation(Channel):
         self.send(*messages, {"event": "done", **about})
 
     def write_position(
-        self, phase: str, line: int | None, needs: list[Message] | None
+        self, phase: str, line: int | None, steps: list[Message] | None
     ) -> None:
         """Overwrites the position file.
 
         Only its first line counts, so what follows may be stale.
         """
-        listed = self.encode(needs)[:-1] if needs else b"[]"
-        text = b'{"phase": "%s", "line": %s, "needs": %s}\n' % (
+        listed = self.encode(steps)[:-1] if steps else b"[]"
+        text = b'{"phase": "%s", "line": %s, "set_up": %s}\n' % (
             phase.encode(),
             b"%d" % line if line else b"null",
             listed,

@@ -20,14 +20,14 @@ class File:
     nodes: list[Any] = field(default_factory=list)
     answer: Message | None = None
     items: list[pytest.Item] = field(default_factory=list)
-    needs_met: list[str] = field(default_factory=list)
+    steps_done: list[str] = field(default_factory=list)
 
     def listing(self, markers: list[str], *, needs_successor: bool) -> Message:
         """Its tests, and what shardwatch must know of them and of these `markers`."""
         return {
             "tests": [name_of(item) for item in self.items],
             "module": self.nodes[0].nodeid,
-            "met": self.needs_met,
+            "met": self.steps_done,
             "traits": traits.of_tests(self.items, markers),
             "values": values.digests(self.items),
             "has_prerequisites": prerequisites.are_declared(self.items),

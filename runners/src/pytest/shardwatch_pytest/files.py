@@ -71,7 +71,7 @@ class Files:
             file = self.whole_lane.take(session, self.named_outright)
         else:
             with filters.applied(session.config, "collect"):
-                file = self.import_file(session, request["needs"]["banned"])
+                file = self.import_file(session, request["set_up"]["disabled"])
         state.working_folder.go_to_tests()
         return self.answer(file)
 
@@ -98,12 +98,12 @@ class Files:
         file = self.whole_lane.files.get(self.state.path_of(unit), File())
         return file.items[0] if file.items else None
 
-    def import_file(self, session: pytest.Session, banned: list[str]) -> File:
+    def import_file(self, session: pytest.Session, disabled: list[str]) -> File:
         state = self.state
         file = File()
         if self.last_failed.passes_over(state.path):
             return File(answer=PASSED_OVER)
-        if not self.list_folders_above(banned, file.needs_met):
+        if not self.list_folders_above(disabled, file.steps_done):
             return file
         nodes = self.tree.take(state.path)
         # pytest takes any file on its own command line, which is how
@@ -120,20 +120,20 @@ class Files:
         file.items = choose(session, items)
         return file
 
-    def list_folders_above(self, banned: list[str], needs_met: list[str]) -> bool:
-        """Loads each `conftest.py` above the file, and adds those to `needs_met`.
+    def list_folders_above(self, disabled: list[str], steps_done: list[str]) -> bool:
+        """Loads each `conftest.py` above the file, and adds those to `steps_done`.
 
         If the file cannot be reached, the result says why not.
         """
         state = self.state
         for folder in self.tree.unlisted_above(state.path):
-            need = f"loading {state.settings.name_of(folder)}/conftest.py"
-            if need in banned:
-                state.result.reason = need
+            step = f"loading {state.settings.name_of(folder)}/conftest.py"
+            if step in disabled:
+                state.result.disabled_step = step
                 return False
-            state.enter("collection", [{"what": need}])
+            state.enter("collection", [{"what": step}])
             self.tree.list_folder(folder)
-            needs_met.append(need)
+            steps_done.append(step)
         state.enter("collection")
         skip_reason = self.skipped_folders.reason_for(state.path)
         if skip_reason is not None:

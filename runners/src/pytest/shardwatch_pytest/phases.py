@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from . import needs, problems
+from . import set_up_steps, problems
 from .channel import Wrapper
 from .state import State
 
@@ -22,7 +22,7 @@ class Phases:
     def pytest_runtest_setup(self) -> Wrapper:
         # A rerun plugin starts the test again without a new request.
         if self.state.phase != "set-up":
-            self.state.enter("set-up", needs.of_hooks(self.state.unit))
+            self.state.enter("set-up", set_up_steps.of_hooks(self.state.unit))
         yield from self.end_forked_child()
 
     @pytest.hookimpl(specname="pytest_runtest_setup", tryfirst=True)
@@ -43,11 +43,11 @@ class Phases:
             yield
             return
         self.is_in_fixture = True
-        state.enter("set-up", needs.of_fixture(fixturedef, state.item))
+        state.enter("set-up", set_up_steps.of_fixture(fixturedef, state.item))
         folder_before = state.working_folder.current() if outlives_file else None
         yield
         self.is_in_fixture = False
-        state.enter("set-up", needs.of_hooks(state.unit))
+        state.enter("set-up", set_up_steps.of_hooks(state.unit))
         if outlives_file and state.working_folder.current() != folder_before:
             state.working_folder.run_tests_in(state.working_folder.current())
 

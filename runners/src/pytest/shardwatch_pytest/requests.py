@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from . import filters, gates, needs, prerequisites, problems, snapshots, terminal
+from . import filters, gates, set_up_steps, prerequisites, problems, snapshots, terminal
 from .channel import Message
 from .collection import folder_of
 from .files import Files
@@ -131,12 +131,12 @@ class Requests:
         state.item = item
         state.line = defining_line(item, state.path.name)
         state.is_set_up = False
-        its_needs = needs.of_test(item, state.unit) if request["needs"]["watch"] else []
-        banned = [need for need in its_needs if need in request["needs"]["banned"]]
-        if banned:
-            state.result.reason = banned[0]
+        steps = set_up_steps.of_test(item, state.unit) if request["set_up"]["wants_successes"] else []
+        disabled = [step for step in steps if step in request["set_up"]["disabled"]]
+        if disabled:
+            state.result.disabled_step = disabled[0]
             return [state.result.message()]
-        state.enter("set-up", needs.of_hooks(state.unit))
+        state.enter("set-up", set_up_steps.of_hooks(state.unit))
         self.limits.start_test(item)
         following = self.successor(session, request)
         session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
@@ -145,7 +145,7 @@ class Requests:
         if state.result.status == "skipped":
             reason = state.result.reason
             prerequisite = prerequisites.behind_skip(item, reason, self.files.items)
-        met = its_needs if state.is_set_up else []
+        met = steps if state.is_set_up else []
         return [
             state.result.message(line=state.line, met=met, prerequisite=prerequisite)
         ]

@@ -24,6 +24,8 @@ class Result:
     def __init__(self) -> None:
         self.status = "not-run"
         self.reason = "pytest reported no result for it"
+        # The set-up step for want of which it was not tried.
+        self.disabled_step: str | None = None
         self.failed = False
         # A subtest of it was skipped.
         self.partly_skipped = False
@@ -40,6 +42,7 @@ class Result:
             "event": "finished",
             "status": status,
             "reason": self.reason,
+            "disabled_step": self.disabled_step,
             "partly_skipped": self.partly_skipped,
             "properties": self.properties,
             **fields,
@@ -109,10 +112,10 @@ class State:
         self.item = None
         self.line = None
 
-    def enter(self, phase: str, needs: list[Message] | None = None) -> None:
+    def enter(self, phase: str, steps: list[Message] | None = None) -> None:
         """Records where the worker is, in case it hangs or crashes there."""
         self.phase = phase
-        self.channel.write_position(phase, self.line, needs)
+        self.channel.write_position(phase, self.line, steps)
 
     def stop_run(self, reason: str, *, is_refusal: bool = False) -> None:
         self.channel.send({"event": "stop", "reason": reason, "is_refusal": is_refusal})

@@ -138,14 +138,16 @@ class WholeLane:
         channel = self.state.channel
         path = folder_of(collector) or self.known_as(collector.path)
         if is_in_file(collector):
-            need = {"what": f"importing {self.unit_of(path)}"}
-            channel.write_position("collection", None, [need])
+            unit = self.unit_of(path)
+            step: Message = {"what": f"importing {unit}", "imported_unit": unit}
+            channel.write_position("collection", None, [step])
             if isinstance(collector, pytest.File):
                 self.files.setdefault(path, File()).nodes.append(collector)
                 channel.send({"event": "progress"})
         elif folder_of(collector):
-            need = {"what": f"loading {self.settings.name_of(path)}/conftest.py"}
-            channel.write_position("start-up", None, [need])
+            name = self.settings.name_of(path)
+            step = {"what": f"loading {name}/conftest.py", "loads_conftest": True}
+            channel.write_position("start-up", None, [step])
         outcome = yield
         channel.write_position("start-up", None, None)
         if not outcome.excinfo and not outcome.get_result().passed:

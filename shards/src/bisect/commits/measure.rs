@@ -13,6 +13,7 @@ use crate::ci::{self, Ready, Work};
 use crate::config::Lane;
 use crate::discovery;
 use crate::execute::{LaneRun, Update, run_lane};
+use crate::schedule::RunPurpose;
 use crate::selection::{self, Pick};
 
 /// What the tests did at one commit.
@@ -184,8 +185,8 @@ impl Tester<'_> {
                 repeat,
                 fail_fast: false,
                 stream_output: false,
-                proves_green: false,
-                takes_strays: false,
+                purpose: RunPurpose::Trial,
+                takes_unplanned_units: false,
                 usual_times: &Default::default(),
                 lane_units: &[],
                 deadline: deadline.clone(),

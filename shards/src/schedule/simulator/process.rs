@@ -4,7 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use shardwatch_reports::record::Phase;
-use shardwatch_runners::{Event, Problem, Report, Request, Status, TestTraits, Traits, UnitId};
+use shardwatch_runners::{
+    Answer, Event, ListingEvent, Problem, Report, Request, RequestEnd, RunEvent, Status, TestEvent,
+    TestTraits, Traits, UnitId,
+};
 use shardwatch_watchdog::{Termination, parse_signal};
 
 use super::scenario::{Nature, OUT_OF_MEMORY, Scenario, Test};
@@ -62,11 +65,11 @@ fn listing(scenario: &Scenario, unit: &UnitId) -> Event {
         };
         traits.of_tests.insert(test.name.clone(), own);
     }
-    Event::Listed {
+    Event::Listing(ListingEvent::Listed {
         tests,
         module: None,
         traits,
-    }
+    })
 }
 
 impl Process {
@@ -86,15 +89,17 @@ impl Process {
         match request {
             Request::Open { unit, known, .. } => {
                 if let Some(count) = scenario.most_failures {
-                    self.script.push_back(Act::Say(Event::MostFailures {
-                        count,
-                        is_per_unit: false,
-                    }));
+                    self.script
+                        .push_back(Act::Say(Event::Run(RunEvent::MostFailures {
+                            count,
+                            is_per_unit: false,
+                        })));
                 }
                 if known.is_none() {
                     self.script.push_back(Act::Say(listing(scenario, unit)));
                 }
-                self.script.push_back(Act::Say(Event::Opened));
+                self.script
+                    .push_back(Act::Say(Event::Answer(Answer::Opened)));
             }
             Request::Run { unit, tests, .. } => {
                 for (position, subject) in tests.iter().enumerate() {
@@ -108,7 +113,7 @@ impl Process {
         }
         let lives_on = scenario.has_warm_processes && !matches!(request, Request::Exit { .. });
         self.script.push_back(if lives_on {
-            Act::Say(Event::Served { is_spent: false })
+            Act::Say(Event::Ended(RequestEnd::Served { is_spent: false }))
         } else {
             Act::Exit
         });
@@ -132,13 +137,13 @@ impl Process {
             }),
             Nature::Crashes => {
                 let signal = parse_signal("SIGSEGV").expect("it is a signal");
-                return Event::Died(Termination::killed_by(signal));
+                return Event::Ended(RequestEnd::Died(Termination::killed_by(signal)));
             }
             Nature::Hangs => unreachable!("a test that hangs never finishes"),
         };
         self.has_failed_a_test |= report.status == Status::Failed;
         self.is_spoiled |= nature == Nature::SpoilsExit;
-        Event::Finished {
+        Event::Test(TestEvent::Finished {
             test: Some(position),
             report,
             output: if prints_finding && nature == Nature::SpoilsExit {
@@ -146,16 +151,16 @@ impl Process {
             } else {
                 String::new()
             },
-        }
+        })
     }
 
     /// A failed test sets the status, and so hides what a sanitizer has to say.
     pub(super) fn exit(&self) -> Event {
         if self.is_spoiled && !self.has_failed_a_test {
-            return Event::Died(Termination::Exited(SANITIZER_STATUS));
+            return Event::Ended(RequestEnd::Died(Termination::Exited(SANITIZER_STATUS)));
         }
-        Event::Exited {
+        Event::Ended(RequestEnd::Exited {
             is_clean: !self.has_failed_a_test,
-        }
+        })
     }
 }

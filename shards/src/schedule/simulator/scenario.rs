@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use shardwatch_runners::{Claim, Resource, TestName, Ties, UnitId};
+use shardwatch_runners::{Claim, Dependencies, Resource, TestName, UnitId};
 
 use crate::config::{self, Lane};
 
@@ -177,20 +177,21 @@ impl Scenario {
             .expect("it is one of the units")
     }
 
-    pub(super) fn ties_of(&self, unit: &UnitId) -> Option<Rc<Ties>> {
+    pub(super) fn dependencies_of(&self, unit: &UnitId) -> Option<Rc<Dependencies>> {
         let number = self.number_of(unit);
         let lock = |lock: usize| Claim {
             resource: Resource::Lock(lock.to_string()),
             amount: 1,
         };
-        let ties = Ties {
+        let dependencies = Dependencies {
             claims: Vec::from_iter(self.locks[number].map(lock)),
             after: Vec::from_iter(
                 self.predecessors[number].map(|earlier| self.units()[earlier].clone()),
             ),
-            ..Ties::default()
+            ..Dependencies::default()
         };
-        (!ties.claims.is_empty() || !ties.after.is_empty()).then(|| ties.into())
+        (!dependencies.claims.is_empty() || !dependencies.after.is_empty())
+            .then(|| dependencies.into())
     }
 
     pub(super) fn position_of(&self, unit: &str, name: &str) -> usize {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use shardwatch_gpu_probes::{Failure, Health};
 use shardwatch_reports::record::{Phase, Record};
-use shardwatch_runners::{Event, Findings, Position, Request, RequestSize};
+use shardwatch_runners::{Event, Findings, Position, Request, RequestEnd, RequestSize, TestEvent};
 use shardwatch_watchdog::clock::{Clock, Instant, TICK};
 use shardwatch_watchdog::{Leftovers, Reason};
 
@@ -14,8 +14,9 @@ use super::oracle::{self, History};
 use super::process::{Act, Conditions, Process, nature_under};
 use super::scenario::{Nature, Scenario, TEST_TIMEOUT};
 use crate::protocol::{
-    DeviceIndex, Effect, Evidence, Input, Operation, Policy, ProbeOrder, Proof, Reply, SlotId,
+    DeviceIndex, Effect, Evidence, Input, Operation, Policy, ProbeOrder, ProbePassed, Reply, SlotId,
 };
+use crate::schedule::RunPurpose;
 use crate::schedule::{Assignment, Schedule, Settings};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -67,6 +68,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         .collect();
     let slots = lane.slots(scenario.slots, devices.len() * scenario.jobs_per_device);
     let units = scenario.units();
+    let usual_times = Default::default();
     let settings = Settings {
         slots,
         devices: &devices,
@@ -76,11 +78,11 @@ pub(super) fn run(scenario: &Scenario) -> History {
         origin: Instant::default(),
         repeat: 1,
         fail_fast: scenario.fail_fast,
-        proves_green: true,
-        takes_strays: true,
+        purpose: RunPurpose::Verdict,
+        takes_unplanned_units: true,
         lane_units: &units,
         session_unit: "(session)",
-        usual_times: Default::default(),
+        usual_times: &usual_times,
         pools: None,
         request_size: if scenario.has_warm_processes {
             RequestSize::ONE_TEST
@@ -93,7 +95,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         failure_sets_exit_status: true,
     };
     let assignment = |unit| Assignment {
-        ties: scenario.ties_of(&unit),
+        dependencies: scenario.dependencies_of(&unit),
         ..Assignment::whole(unit)
     };
     let assignments = scenario.units().into_iter().map(assignment).collect();
@@ -214,9 +216,9 @@ impl<'a> World<'a> {
             }
             Wait::Probe { order, .. } if self.random.usize(0..8) == 0 => {
                 self.history.had_a_recovery = true;
-                Input::Probed(order, Ok(Proof::AfterRecovery))
+                Input::Probed(order, Ok(ProbePassed::AfterRecovery))
             }
-            Wait::Probe { order, .. } => Input::Probed(order, Ok(Proof::AtOnce)),
+            Wait::Probe { order, .. } => Input::Probed(order, Ok(ProbePassed::AtOnce)),
             Wait::Wake { .. } => Input::Wake,
         }
     }
@@ -234,7 +236,7 @@ impl<'a> World<'a> {
             Act::Say(event) => event,
             Act::Start { position, test } => {
                 self.start_test(slot, test);
-                Event::Started(position)
+                Event::Test(TestEvent::Started(position))
             }
             Act::Finish { position, test } => {
                 let nature = self.latest_attempts[test].expect("the test has started");
@@ -369,7 +371,9 @@ impl<'a> World<'a> {
         );
         if self.processes[slot.0].is_none() {
             if scenario.has_false_starts && self.random.usize(0..4) == 0 {
-                return Reply::Answered(vec![Event::FalseStart("no room".into())]);
+                return Reply::Answered(vec![Event::Ended(RequestEnd::FalseStart(
+                    "no room".into(),
+                ))]);
             }
             self.processes[slot.0] = Some(Process::new(devices.clone(), has_variable));
         }
