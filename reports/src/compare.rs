@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use crate::Outcome;
-use crate::results::{Results, TestResult};
-use crate::rows::median;
+use crate::model::rows::median;
+use crate::render::results::{Results, TestResult};
 
 const LEAST_RATIO: f64 = 1.2;
 const LEAST_SECONDS: f64 = 0.1;

@@ -5,73 +5,49 @@
 //!
 //! This crate is internal to shardwatch and has no stable interface.
 
-mod arguments;
-mod batch;
-mod cargo;
-mod catch2;
-mod command;
-mod controller;
-mod ctest;
-#[cfg(test)]
-mod cuts;
-mod dependencies;
-pub mod device_errors;
-mod doctest;
-mod event;
-mod executable;
-mod faulthandler;
-pub mod files;
-mod findings;
-mod framework;
-mod globs;
-mod gtest;
-mod ids;
-mod line;
-mod listing;
-mod opaque;
-mod pytest;
-mod ranks;
-mod report;
-pub mod sanitizers;
-mod session;
-pub mod spelling;
-mod suite;
-mod tracebacks;
-mod traits;
-mod words;
-mod xml;
+mod api;
+mod command_line;
+mod frameworks;
+mod model;
+mod output;
+mod paths;
+mod support;
 
-pub use controller::{Controller, Ending, Judged};
-pub use dependencies::{Claim, Dependencies, Place, Pools, Resource};
-pub use event::{
+pub use api::controller::{Controller, Ending, Judged};
+pub use api::event::{
     Absence, Answer, Event, ListingEvent, MemberChange, RequestEnd, RunEvent, SuiteLimit,
     TestEvent, UserMessage,
 };
-pub use faulthandler::Dump;
-pub use findings::{Findings, Group, Role, Sighting, is_python, short_name};
-pub use framework::{
+pub use api::framework::{
     Detected, Framework, LaneDefaults, Preparation, Prepared, Reading, RequestSize, Runner, Scope,
     Wanted, Workers,
 };
-pub use ids::{Subject, TestName, UnitId};
-pub use line::Line;
-pub use pytest::{ObservedCommand, usual_test_files};
-pub use report::{Cause, Problem, Report, Status};
-pub use session::{
+pub use api::session::{
     Action, Position, Request, RunStatusAtExit, Session, SetUpAdvice, SetUpStep, Step,
     WorkerSetting,
 };
-pub use suite::{Collect, Isolation, Suite};
-pub use tracebacks::without_appendices;
-pub use traits::{TestTraits, Traits};
+pub use api::suite::{Collect, Isolation, Suite};
+pub use command_line::line::Line;
+pub use frameworks::pytest::{ObservedCommand, usual_test_files};
+pub use model::dependencies::{Claim, Dependencies, Place, Pools, Resource};
+pub use model::ids::{Subject, TestName, UnitId};
+pub use model::report::{Cause, Problem, Report, Status};
+pub use model::traits::{TestTraits, Traits};
+pub use output::faulthandler::Dump;
+pub use output::findings::{Findings, Group, Role, Sighting, is_python, short_name};
+pub use output::tracebacks::without_appendices;
 
 /// Every framework. The first is the default, and the first to be looked for in a project.
 pub const FRAMEWORKS: &[&dyn Framework] = &[
-    &pytest::Pytest,
-    &cargo::Cargo,
-    &ctest::CTest,
-    &gtest::GoogleTest,
-    &catch2::Catch2,
-    &doctest::Doctest,
-    &command::Command,
+    &frameworks::pytest::Pytest,
+    &frameworks::cargo::Cargo,
+    &frameworks::ctest::CTest,
+    &frameworks::gtest::GoogleTest,
+    &frameworks::catch2::Catch2,
+    &frameworks::doctest::Doctest,
+    &frameworks::command::Command,
 ];
+pub use output::device_errors;
+pub use output::sanitizers;
+pub use paths::files;
+pub use paths::spelling;

@@ -6,21 +6,18 @@
 //! This crate is internal to shardwatch and has no stable interface.
 
 pub mod bisect;
-pub mod ci;
-mod config;
-mod discovery;
-mod execute;
+pub mod devices;
 mod explain;
+mod lane;
 mod plan;
-pub mod probe;
-mod project;
 mod protocol;
+pub mod run;
 mod schedule;
-mod selection;
 pub mod shell;
+mod supervise;
 mod verdict;
 
-pub use config::{Adjustments, Lane, MAX_JOBS, MAX_RETRIES, lane_deadline, parse_duration};
-pub use execute::Update;
+pub use lane::config::{Adjustments, Lane, MAX_JOBS, MAX_RETRIES, lane_deadline, parse_duration};
+pub use lane::project::{LaneSource, find_lane, init, longest_lane_timeout, only_lane};
 pub use plan::{Plan, Shard};
-pub use project::{LaneSource, find_lane, init, longest_lane_timeout, only_lane};
+pub use supervise::Update;

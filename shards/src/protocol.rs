@@ -11,7 +11,7 @@ use shardwatch_runners::{Event, Findings, Position, Request, UnitId};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Breach, Leftovers, ProcessId, Reason};
 
-use crate::config::Variables;
+use crate::lane::config::Variables;
 use crate::verdict::{Attempt, TroubleKind};
 
 /// A place for one worker, from 0.

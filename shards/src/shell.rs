@@ -6,7 +6,7 @@ use shardwatch_reports::record::test_id;
 pub use shardwatch_reports::text::{shell_command as line, shell_words as words};
 use shardwatch_runners::{TestName, files};
 
-use crate::config::Lane;
+use crate::lane::config::Lane;
 
 const LONGEST_NAME: usize = 500;
 

@@ -7,7 +7,7 @@ use camino::Utf8Path;
 use shardwatch_shards::{Lane, find_lane, lane_deadline, longest_lane_timeout, only_lane, shell};
 use shardwatch_watchdog::Host;
 
-use crate::console::Console;
+use crate::terminal::Console;
 
 pub(crate) struct Context<'a> {
     pub host: &'a Host,

@@ -10,10 +10,10 @@
 
 mod cli;
 mod commands;
-mod console;
 mod context;
-mod display;
 mod status;
+mod terminal;
+mod views;
 mod wildcards;
 
 use std::ffi::OsString;
@@ -24,12 +24,12 @@ use std::thread::JoinHandle;
 use anyhow::{Context as _, Result};
 use clap::Parser;
 use shardwatch_reports::text::Secrets;
-use shardwatch_shards::probe;
+use shardwatch_shards::devices;
 use shardwatch_watchdog::{Host, Interrupted, Role, Signal, play_role};
 
-use crate::console::Console;
 use crate::context::Context;
 use crate::status::Status;
+use terminal::Console;
 
 const STACK_BYTES: usize = 8 << 20;
 
@@ -61,7 +61,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
 fn start(args: &[OsString]) -> ExitCode {
     let helper_status = play_role().and_then(|role| match role {
         Role::Played(status) => Some(status),
-        Role::Task(task) => probe::serve(&task),
+        Role::Task(task) => devices::serve(&task),
     });
     if let Some(status) = helper_status {
         // The caller's code after this call is meant for the real run.

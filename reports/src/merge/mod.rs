@@ -11,11 +11,14 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
 use self::shards::Shards;
-use crate::opening::Opening;
-use crate::other_shards::OtherShards;
-use crate::record::{NoteKind, Record, Start};
+use crate::Run;
+use crate::disk::opening::Opening;
+use crate::disk::other_shards::OtherShards;
+use crate::disk::{journal, logs, ownership};
+use crate::render::{log_names, timings};
+use crate::stored::record::{NoteKind, Record, Start};
+use crate::stored::versioned;
 use crate::text::Secrets;
-use crate::{Run, journal, log_names, logs, ownership, timings, versioned};
 
 /// Merges the report folders at or below `inputs` into `out`.
 pub fn merge(inputs: &[PathBuf], out: &Path) -> Result<Run> {

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use walkdir::WalkDir;
 
-use crate::identity::{Commits, Identity};
-use crate::record::{MAX_SHARDS, Note, NoteKind, Start};
-use crate::{earlier, journal, text};
+use crate::disk::{earlier, journal};
+use crate::stored::identity::{Commits, Identity};
+use crate::stored::record::{MAX_SHARDS, Note, NoteKind, Start};
+use crate::text;
 
 pub(super) struct Shards {
     /// The first record of one of the shards.

@@ -14,8 +14,8 @@ use super::search::{self, Conclusion, Question};
 use super::start;
 use super::timeline::{Relation, has_place, is_failure};
 use super::trials::{Occurrence, TrialRunner, Trials};
-use crate::config::Lane;
-use crate::selection::{self, Pick, Tests};
+use crate::lane::config::Lane;
+use crate::lane::selection::{self, Pick, Tests};
 use crate::shell;
 
 /// Bisects, and leaves the report in `bisect.json` however that ends.

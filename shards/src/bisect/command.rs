@@ -8,11 +8,11 @@ use shardwatch_watchdog::{Host, Limits, Stop};
 
 use super::options::Options;
 use super::watch::Watch;
-use crate::config::Lane;
-use crate::execute::{Observer, Surroundings, supervise};
-use crate::probe::Roster;
-use crate::selection::{Pick, Tests};
+use crate::devices::Roster;
+use crate::lane::config::Lane;
+use crate::lane::selection::{Pick, Tests};
 use crate::shell;
+use crate::supervise::{Observer, Surroundings, supervise};
 
 const FILES: &str = "{files}";
 

@@ -10,7 +10,7 @@ use shardwatch_reports::text::{self, Secrets};
 use shardwatch_reports::{Outcome, ownership};
 use shardwatch_watchdog::parse_signal;
 
-use crate::selection::{Pick, Tests};
+use crate::lane::selection::{Pick, Tests};
 
 const FILE: &str = "bisect.json";
 

@@ -7,8 +7,8 @@ use shardwatch_runners::{files, usual_test_files};
 use shardwatch_watchdog::Host;
 
 use super::options::Options;
-use crate::config::Lane;
-use crate::{discovery, selection};
+use crate::lane::config::Lane;
+use crate::lane::{discovery, selection};
 
 /// With `--from`, a test among the typed words, or a unit that is typed alone, says what to look
 /// for. Returns that unit and its test, and the options without them.

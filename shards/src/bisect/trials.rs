@@ -14,13 +14,13 @@ use super::command::UserCommand;
 use super::options::{Options, Progress, Trial};
 use super::search::Seen;
 use super::timeline::{Timeline, has_place, is_ending, is_failure};
-use crate::ci::{self, Ready, Work};
-use crate::config::Lane;
-use crate::discovery;
-use crate::execute::{Crashes, LaneRun, Update, run_lane};
+use crate::lane::config::Lane;
+use crate::lane::discovery;
+use crate::lane::selection::Pick;
+use crate::run::{self, Ready, Work};
 use crate::schedule::RecordedRun;
 use crate::schedule::RunPurpose;
-use crate::selection::Pick;
+use crate::supervise::{Crashes, LaneRun, Update, run_lane};
 
 /// What runs the files.
 pub(super) enum TrialRunner {
@@ -82,7 +82,7 @@ impl<'a> Trials<'a> {
                 scope: Scope::Trial,
                 arguments,
             };
-            let ready = ci::get_ready(host, lane, work, &stop, &mut ignore);
+            let ready = run::get_ready(host, lane, work, &stop, &mut ignore);
             match host.block_on(host.bounded(&stop, budget_spent(deadline), ready))? {
                 Some(ready) => TrialRunner::Lane(ready),
                 None => bail!(

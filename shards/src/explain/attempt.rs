@@ -10,8 +10,8 @@ use shardwatch_runners::{sanitizers, without_appendices};
 use shardwatch_watchdog::Process;
 
 use super::paragraphs::{paragraphs, titled};
+use super::relevant_threads::{TellingStack, telling};
 use super::stacks;
-use super::telling::{TellingStack, telling};
 use crate::verdict::{Attempt, EarlierWork};
 
 const BRIEF_FAILURE_LINES: usize = 14;

@@ -3,7 +3,7 @@
 mod attempt;
 mod frames;
 mod paragraphs;
+pub(crate) mod relevant_threads;
 mod stacks;
-mod telling;
 
 pub(crate) use attempt::{Explanation, explain};

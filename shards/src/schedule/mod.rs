@@ -33,7 +33,7 @@ use self::run_state::RunState;
 pub(crate) use self::settings::{RunPurpose, Settings};
 use self::slot::Slot;
 pub(crate) use self::timeouts::TEARDOWN_GRACE;
-use crate::config::Lane;
+use crate::lane::config::Lane;
 use crate::protocol::{Effect, Input, Policy, SlotId};
 
 pub(crate) struct Schedule<'a> {

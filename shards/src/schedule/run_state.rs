@@ -12,7 +12,7 @@ use super::results::{Judged, Results, Source};
 use super::settings::{RunPurpose, Settings};
 use super::timeouts::{ExpectedDurations, SetUpFailures};
 use super::verify::{Exits, MOST_EXIT_CHECKS, Skip, Skips};
-use crate::config::{Lane, TestRules};
+use crate::lane::config::{Lane, TestRules};
 use crate::protocol::{DeviceIndex, Effect, ProbeOrder, ProbePassed, SlotId};
 use crate::verdict::{self, Attempt};
 

@@ -8,7 +8,7 @@ use shardwatch_runners::Problem;
 use shardwatch_runners::device_errors::DeviceErrors;
 
 use super::attempt::{Attempt, OomKill};
-use crate::config::{Classify, Rules, When};
+use crate::lane::config::{Classify, Rules, When};
 
 /// Whether a failure leaves its process unfit to go on, whatever else the test does.
 pub(crate) fn poisons_process(problem: &Problem, output: &str, rules: &Rules) -> bool {

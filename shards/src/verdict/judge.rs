@@ -8,7 +8,7 @@ use shardwatch_watchdog::{Breach, Termination};
 use super::attempt::{Attempt, OomKill, Trouble, TroubleKind};
 use super::classify;
 use super::headline::headline;
-use crate::config::{Expect, Expected, RefusedPolicy, Rules};
+use crate::lane::config::{Expect, Expected, RefusedPolicy, Rules};
 
 const LONGEST_MESSAGE: usize = 1000;
 

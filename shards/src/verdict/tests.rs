@@ -8,7 +8,7 @@ use shardwatch_runners::{Problem, Report, Status};
 use shardwatch_watchdog::{Reason, Termination, parse_signal};
 
 use super::{Attempt, OomKill, TimeLimit, Trouble, TroubleKind, judge};
-use crate::config;
+use crate::lane::config;
 
 /// The outcome of `attempt` in a lane whose table goes on with `settings`.
 fn outcome(attempt: &Attempt, settings: &str) -> Outcome {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::Pid;
 use super::inspect::{self, ProcessInfo};
-use crate::clock::{self, Instant};
-use crate::process::{Process, ProcessId};
+use crate::process::facts::{Process, ProcessId};
+use crate::time::clock::{self, Instant};
 
 /// CPU time is counted in ticks of 10 ms, so this tells use to a twentieth of a core.
 const SAMPLE: Duration = Duration::from_millis(200);

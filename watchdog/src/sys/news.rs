@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
-use crate::stack::NativeStacks;
-use crate::termination::Termination;
+use crate::process::stack::NativeStacks;
+use crate::process::termination::Termination;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum News {

@@ -3,7 +3,7 @@
 use camino::Utf8Path;
 
 use super::{ROLE, family};
-use crate::spec::Spec;
+use crate::process::spec::Spec;
 
 /// Why this process was started, if it was not by a user.
 pub enum Role {

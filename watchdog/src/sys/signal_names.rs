@@ -1,7 +1,8 @@
 //! Reads the ways in which users and shells name a signal.
 
-use crate::termination::{LINUX_SIGNALS, Signal, Termination};
-use crate::{nt_status, sys};
+use crate::process::nt_status;
+use crate::process::termination::{LINUX_SIGNALS, Signal, Termination};
+use crate::sys;
 
 const MACOS_ONLY: [&str; 2] = ["EMT", "INFO"];
 

@@ -9,13 +9,13 @@ use super::describe::{abandonable, describe, living};
 use super::family::{Keeper, Keepers, Pipes};
 use super::inspect::{self, ProcessInfo};
 use super::news::{News, Taken};
-use crate::clock::{Instant, sleep};
-use crate::process::{Leftovers, Process, ProcessId};
-use crate::spec::Spec;
-use crate::stack::NativeStacks;
-use crate::stop::Stop;
-use crate::termination::Termination;
-use crate::tree_event::TreeEvent;
+use crate::process::facts::{Leftovers, Process, ProcessId};
+use crate::process::spec::Spec;
+use crate::process::stack::NativeStacks;
+use crate::process::termination::Termination;
+use crate::process::tree_event::TreeEvent;
+use crate::time::clock::{Instant, sleep};
+use crate::time::stop::Stop;
 
 /// Helpers that exit on seeing their parent go, such as Python's resource tracker, are no leaks.
 const LINGER: Duration = Duration::from_millis(200);

@@ -10,8 +10,8 @@ use shardwatch_shards::{Adjustments, LaneSource};
 
 use crate::cli;
 use crate::context::Context;
-use crate::display::indented;
 use crate::status::Status;
+use crate::views::indented;
 
 pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     let name = args.choice.lane.as_deref();

@@ -1,13 +1,13 @@
 //! `ci` and `run`: run a configured lane, or a user's own line.
 
 use anyhow::Result;
-use shardwatch_shards::ci::{self, Ended, Options};
+use shardwatch_shards::run::{self, Ended, Options};
 use shardwatch_shards::{Adjustments, LaneSource};
 
 use crate::cli;
 use crate::context::Context;
-use crate::display::{Hints, Live, summary};
 use crate::status::Status;
+use crate::views::{Hints, Live, summary};
 
 pub(super) fn ci(args: cli::Ci, context: &Context<'_>) -> Result<Status> {
     let name = args.choice.lane.as_deref();
@@ -49,11 +49,11 @@ fn run_lane(
         arguments: options.arguments.clone(),
     };
     let is_line = matches!(source, LaneSource::Line(_));
-    let opening = ci::open(context.host, &source.outline().name, &options)?;
+    let opening = run::open(context.host, &source.outline().name, &options)?;
     let lane = match source.into_lane(context.host, &adjustments) {
         Ok(lane) => lane,
-        Err(error) if is_line => return Err(ci::refuse(opening, &options, error)),
-        Err(error) => return Err(ci::abandon(opening, error)),
+        Err(error) if is_line => return Err(run::refuse(opening, &options, error)),
+        Err(error) => return Err(run::abandon(opening, error)),
     };
     // One test with nothing beside it may as well be heard as it runs.
     options.stream_output |= lane.is_one_command();
@@ -64,7 +64,7 @@ fn run_lane(
         arguments: &context.host.secrets.mark_words(&options.arguments),
     };
     let mut live = Live::new(&hints, options.stream_output);
-    let ended = ci::run(context.host, &lane, &options, opening, &mut |update| {
+    let ended = run::run(context.host, &lane, &options, opening, &mut |update| {
         live.show(update)
     });
     drop(live);

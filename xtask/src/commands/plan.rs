@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 use shardwatch_reports::text;
-use shardwatch_shards::ci::{self, Preview};
+use shardwatch_shards::run::{self, Preview};
 
 use crate::cli::{self, PlanFormat};
 use crate::context::Context;
@@ -13,7 +13,7 @@ const GITHUB_MATRIX_JOBS: usize = 256;
 
 pub(super) fn list(args: &cli::List, context: &Context<'_>) -> Result<Status> {
     let lane = context.lane(args.choice.lane.as_deref())?;
-    let Preview { plan, .. } = ci::preview(
+    let Preview { plan, .. } = run::preview(
         context.host,
         &lane,
         args.part.shard.count,
@@ -32,7 +32,7 @@ pub(super) fn list(args: &cli::List, context: &Context<'_>) -> Result<Status> {
 pub(super) fn plan(args: &cli::Plan, context: &Context<'_>) -> Result<Status> {
     let lane = context.lane(args.choice.lane.as_deref())?;
     let Preview { plan, warnings } =
-        ci::preview(context.host, &lane, args.shards, args.timings.as_deref())?;
+        run::preview(context.host, &lane, args.shards, args.timings.as_deref())?;
     for warning in warnings {
         context.console.warn(&warning);
     }

@@ -4,14 +4,14 @@ use anyhow::Result;
 use serde_json::json;
 use shardwatch_gpu_probes::Health;
 use shardwatch_reports::text;
-use shardwatch_shards::probe;
+use shardwatch_shards::devices;
 
 use crate::cli;
 use crate::context::Context;
 use crate::status::Status;
 
 pub(super) fn run(args: &cli::Probe, context: &Context<'_>) -> Result<Status> {
-    let findings = probe::survey(
+    let findings = devices::survey(
         context.host,
         &context.lane_or_defaults(args.lane.as_deref())?,
     )?;

@@ -8,8 +8,8 @@ use shardwatch_reports::{Run, journal, merge, ownership};
 
 use crate::cli;
 use crate::context::Context;
-use crate::display::{Hints, summary};
 use crate::status::Status;
+use crate::views::{Hints, summary};
 
 pub(super) fn rebuild(folder: &Path, context: &Context<'_>) -> Result<Status> {
     let path = folder.to_owned();

@@ -9,12 +9,12 @@ use shardwatch_runners::{Scope, UnitId};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Host, Reason, Stop, run_once, shell_line};
 
-use crate::ci::{self, Ready, Work};
-use crate::config::Lane;
-use crate::discovery;
-use crate::execute::{LaneRun, Update, run_lane};
+use crate::lane::config::Lane;
+use crate::lane::discovery;
+use crate::lane::selection::{self, Pick};
+use crate::run::{self, Ready, Work};
 use crate::schedule::RunPurpose;
-use crate::selection::{self, Pick};
+use crate::supervise::{LaneRun, Update, run_lane};
 
 /// What the tests did at one commit.
 #[derive(Default)]
@@ -171,7 +171,7 @@ impl Tester<'_> {
                 arguments: &self.arguments,
             };
             let Some(Ready { runner, devices }) =
-                ci::get_ready(host, lane, work, &stop, &mut |_| Ok(())).await?
+                run::get_ready(host, lane, work, &stop, &mut |_| Ok(())).await?
             else {
                 return Ok(());
             };

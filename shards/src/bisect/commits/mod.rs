@@ -21,8 +21,8 @@ use self::work_tree::WorkTree;
 use super::options::{CommitOptions, Options, Progress};
 use super::report::{Answer, AnswerFile, AnswerKind, Ending};
 use super::trials::budget;
-use crate::config::Lane;
-use crate::selection;
+use crate::lane::config::Lane;
+use crate::lane::selection;
 
 /// The fewest samples of a test's time at each commit.
 const SAMPLES: usize = 5;

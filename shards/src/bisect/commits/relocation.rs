@@ -5,7 +5,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_runners::files;
 
 use super::work_tree::WorkTree;
-use crate::config::Lane;
+use crate::lane::config::Lane;
 
 const LIST_SEPARATOR: &str = if cfg!(windows) { ";" } else { ":" };
 /// Where code is loaded from. What they name in the checkout is the code under test even if it is

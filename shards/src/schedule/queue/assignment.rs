@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use shardwatch_runners::{Dependencies, UnitId};
 
+use crate::lane::selection::Tests;
 use crate::plan::Part;
-use crate::selection::Tests;
 
 pub(crate) struct Assignment {
     pub unit: UnitId,

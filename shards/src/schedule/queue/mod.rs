@@ -23,7 +23,7 @@ pub(super) use self::batch::{Batch, BatchId, BatchOptions, Neighbours, Purpose, 
 use self::order::Order;
 use self::unit::Contents;
 pub(super) use self::unit::QueuedUnit;
-use crate::config::{Lane, Limit, Variables};
+use crate::lane::config::{Lane, Limit, Variables};
 
 pub(crate) struct Queue<'a> {
     lane: &'a Lane,
@@ -460,7 +460,7 @@ impl<'a> Queue<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config;
+    use crate::lane::config;
 
     #[test]
     fn tests_that_two_slots_hand_back_keep_the_order_of_the_listing() {

@@ -10,9 +10,9 @@ use shardwatch_runners::{Dependencies, Subject, TestName, Traits, UnitId};
 
 use super::assignment::Assignment;
 use super::batch::Batch;
-use crate::config::{Lane, TestRules};
+use crate::lane::config::{Lane, TestRules};
+use crate::lane::selection::Tests;
 use crate::plan::Part;
-use crate::selection::Tests;
 
 pub(crate) struct QueuedUnit {
     pub id: UnitId,

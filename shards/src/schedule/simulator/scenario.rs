@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use shardwatch_runners::{Claim, Dependencies, Resource, TestName, UnitId};
 
-use crate::config::{self, Lane};
+use crate::lane::config::{self, Lane};
 
 pub(super) const TEST_TIMEOUT: Duration = Duration::from_secs(2);
 const MOST_UNITS: usize = 5;

@@ -9,11 +9,11 @@ use shardwatch_reports::record::{NoteKind, Record};
 use shardwatch_reports::{Name, Outcome, Parameters, Tally, text};
 use shardwatch_runners::{ListingEvent, Subject, TestName, Traits, UnitId};
 
-use crate::config;
+use crate::lane::config;
+use crate::lane::selection::Tests;
 use crate::protocol::{Effect, SlotId};
 use crate::schedule::queue::{Assignment, BatchId, UnitIndex};
 use crate::schedule::run_state::RunState;
-use crate::selection::Tests;
 
 /// The process in `slot` has been asked to open the unit of `batch`.
 pub(super) fn take_event(

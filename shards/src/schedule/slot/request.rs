@@ -15,7 +15,7 @@ use shardwatch_watchdog::clock::Instant;
 
 use super::listings;
 use super::worker::Worker;
-use crate::config::Limit;
+use crate::lane::config::Limit;
 use crate::protocol::{Effect, Evidence, Reply, Shutdown};
 use crate::schedule::outbox::rounded_seconds;
 use crate::schedule::placement::DeviceState;

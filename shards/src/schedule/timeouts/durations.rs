@@ -11,7 +11,7 @@ use shardwatch_reports::Table;
 use shardwatch_reports::timings::TestTimes;
 use shardwatch_runners::{Isolation, TestName, UnitId};
 
-use crate::config::Lane;
+use crate::lane::config::Lane;
 use crate::verdict::TimeLimit;
 
 /// So many times the slowest other test is allowed for work that tests share.

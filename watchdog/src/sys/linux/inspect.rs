@@ -11,7 +11,7 @@ use procfs::process::{Process, Stat};
 use procfs::{FromRead, WithCurrentSystemInfo};
 
 pub use super::memory::OomKills;
-use crate::process::{ProcessId, rank_among};
+use crate::process::facts::{ProcessId, rank_among};
 use crate::sys::Pid;
 
 /// What `ps` calls a keeper.

@@ -10,10 +10,10 @@ use nix::libc;
 use nix::unistd::{ForkResult, fork, pipe2};
 
 use super::control::confine;
-use crate::spec::Spec;
+use crate::process::spec::Spec;
+use crate::process::termination::Termination;
 use crate::sys::Pid;
 use crate::sys::unix::control::{command_of, means_no_room};
-use crate::termination::Termination;
 
 /// A process that is to become the command.
 pub(super) struct Launched {

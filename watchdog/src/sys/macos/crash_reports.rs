@@ -7,11 +7,11 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::Deserialize;
 use shardwatch_unwinder::readable_name;
 
-use crate::stack::{Fault, Frame, NativeStacks, Thread};
+use crate::process::stack::{Fault, Frame, NativeStacks, Thread};
+use crate::process::termination::{Signal, Termination};
 use crate::sys::Pid;
 use crate::sys::news::Taken;
 use crate::sys::parse_signal;
-use crate::termination::{Signal, Termination};
 
 /// Below the user's home.
 const FOLDER: &str = "Library/Logs/DiagnosticReports";

@@ -10,7 +10,7 @@ use nix::libc;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
 pub(in crate::sys) use super::descriptors::file_identity;
-use crate::process::{ProcessId, rank_among};
+use crate::process::facts::{ProcessId, rank_among};
 use crate::sys::Pid;
 
 /// macOS has no such counter.

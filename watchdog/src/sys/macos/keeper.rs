@@ -17,15 +17,15 @@ use super::crash_reports::{self, Search};
 use super::sample;
 use super::table::SystemTable;
 use super::tracker::Tracker;
-use crate::lines::Lines;
-use crate::spec::Spec;
+use crate::process::lines::Lines;
+use crate::process::spec::Spec;
+use crate::process::termination::Termination;
 use crate::sys::Pid;
 use crate::sys::news::News;
 use crate::sys::tree::KILL_WAIT;
 use crate::sys::unix::cleaners::Cleaners;
 use crate::sys::unix::talk::{Answer, Order};
 use crate::sys::unix::{control, pipes};
-use crate::termination::Termination;
 
 /// How often the table of processes is looked at.
 const PERIOD: Duration = Duration::from_millis(25);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use regex::Regex;
 use shardwatch_unwinder::readable_name;
 
-use crate::stack::{Frame, NativeStacks, Thread};
+use crate::process::stack::{Frame, NativeStacks, Thread};
 use crate::sys::news::{News, Taken};
 use crate::sys::unix::control::start_afresh;
 use crate::sys::unix::talk::Answer;

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::signals;
-use crate::process::CLEANER_MARK;
+use crate::process::facts::CLEANER_MARK;
 use crate::sys::{Pid, inspect};
 
 const MOMENT: Duration = Duration::from_millis(500);

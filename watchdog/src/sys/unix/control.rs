@@ -14,9 +14,9 @@ use nix::libc;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 
 use super::signals::signal_of;
-use crate::spec::Spec;
+use crate::process::spec::Spec;
+use crate::process::termination::Termination;
 use crate::sys::{Pid, ROLE};
-use crate::termination::Termination;
 
 #[cfg(target_os = "linux")]
 const THREADS_TOO: i32 = libc::__WALL;

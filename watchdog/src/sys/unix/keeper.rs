@@ -10,11 +10,11 @@ use super::keepers::{Keepers, Link};
 use super::pipes::Pipes;
 use super::signals::{self, SIGCONT, SIGTERM};
 use super::talk::{Answer, Order};
-use crate::process::ProcessId;
-use crate::spec::Spec;
+use crate::process::facts::ProcessId;
+use crate::process::spec::Spec;
+use crate::process::termination::Termination;
 use crate::sys::Pid;
 use crate::sys::news::News;
-use crate::termination::Termination;
 
 /// Dropping it kills the tree.
 pub(in crate::sys) struct Keeper<'a> {

@@ -16,8 +16,8 @@ use super::cores::CoreFiles;
 use super::keeping::Census;
 use super::talk::{Answer, Order};
 use super::{KEEPER_ROLE, control, pipes, signals};
-use crate::lines::Lines;
-use crate::spec::Spec;
+use crate::process::lines::Lines;
+use crate::process::spec::Spec;
 use crate::sys::scratch::Scratch;
 use crate::sys::{Pid, inspect};
 

@@ -14,8 +14,8 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::clock::sleep;
-use crate::spec::Channel;
+use crate::process::spec::Channel;
+use crate::time::clock::sleep;
 
 /// The most that a pipe can hold, so one drain sees all that was written before it.
 const DRAIN_LIMIT: u64 = 1 << 20;

@@ -7,10 +7,10 @@ use nix::libc;
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
-use crate::process::ProcessId;
+use crate::process::facts::ProcessId;
+use crate::process::termination::{self, SignalRequest};
 use crate::sys::Pid;
 use crate::sys::inspect::{self, ProcessInfo};
-use crate::termination::{self, SignalRequest};
 
 pub(in crate::sys) const SIGTERM: i32 = libc::SIGTERM;
 pub(in crate::sys) const SIGKILL: i32 = libc::SIGKILL;

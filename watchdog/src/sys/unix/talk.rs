@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::Spec;
+use crate::process::spec::Spec;
 use crate::sys::Pid;
 use crate::sys::news::News;
 

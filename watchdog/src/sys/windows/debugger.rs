@@ -18,9 +18,9 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 
 use super::handles::own;
 use super::{signals, stacks};
-use crate::stack::Fault;
+use crate::process::stack::Fault;
+use crate::process::termination::Signal;
 use crate::sys::news::News;
-use crate::termination::Signal;
 
 /// How often to ask, in milliseconds, whether the tree has ended.
 const POLL: u32 = 100;

@@ -20,7 +20,7 @@ use windows_sys::Win32::System::Threading::{
 
 use super::handles::{check, own, text_in, ticks};
 use super::threads::ThreadHandle;
-use crate::process::ProcessId;
+use crate::process::facts::ProcessId;
 use crate::sys::Pid;
 
 const TICKS_PER_SECOND: f64 = 1e7;

@@ -16,10 +16,10 @@ use super::keepers::Keepers;
 use super::launch::{command_of, means_no_room, termination_of};
 use super::pipes::Pipes;
 use super::{debugger, stacks};
-use crate::process::ProcessId;
-use crate::spec::Spec;
+use crate::process::facts::ProcessId;
+use crate::process::spec::Spec;
+use crate::process::termination::Termination;
 use crate::sys::news::News;
-use crate::termination::Termination;
 
 /// Dropping it kills the tree.
 pub(in crate::sys) struct Keeper<'a> {

@@ -11,9 +11,9 @@ use windows_sys::Win32::Foundation::{
     ERROR_NOT_ENOUGH_QUOTA,
 };
 
-use crate::spec::Spec;
+use crate::process::spec::Spec;
+use crate::process::termination::{Signal, Termination};
 use crate::sys::ROLE;
-use crate::termination::{Signal, Termination};
 
 /// With `/s`, it takes what lies between the first and the last quotation mark as it is.
 const SHELL: [&str; 4] = ["cmd", "/d", "/s", "/c"];

@@ -18,7 +18,7 @@ use windows_sys::Win32::System::Threading::{CreateEventW, SetEvent, WaitForSingl
 
 use super::handles::{check, own, wide};
 use super::line_ends::LineEnds;
-use crate::spec::Channel;
+use crate::process::spec::Channel;
 
 /// What a pipe holds, so one drain sees all that was written before it.
 const CAPACITY: u32 = 1 << 20;

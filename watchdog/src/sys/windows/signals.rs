@@ -15,9 +15,9 @@ use windows_sys::core::{s, w};
 use super::handles::own;
 use super::inspect::open;
 use super::job::KILLED;
-use crate::process::ProcessId;
+use crate::process::facts::ProcessId;
+use crate::process::termination::{LINUX_SIGNALS, Signal, SignalRequest};
 use crate::sys::Pid;
-use crate::termination::{LINUX_SIGNALS, Signal, SignalRequest};
 
 const SIGHUP: i32 = 1;
 const SIGINT: i32 = 2;

@@ -11,7 +11,7 @@ use windows_sys::Win32::System::Threading::{DETACHED_PROCESS, INFINITE, WaitForS
 use super::job::Job;
 use super::launch::own_command;
 use super::unwinder::{self, Task};
-use crate::stack::Fault;
+use crate::process::stack::Fault;
 use crate::sys::Pid;
 use crate::sys::news::Taken;
 

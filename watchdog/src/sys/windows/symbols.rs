@@ -17,7 +17,7 @@ use windows_sys::Win32::System::Threading::{PROCESS_QUERY_INFORMATION, PROCESS_V
 
 use super::handles::{check, text_at, text_in, wide};
 use super::inspect::{self, LONGEST_PATH};
-use crate::stack::Frame;
+use crate::process::stack::Frame;
 use crate::sys::Pid;
 
 const LONGEST_NAME: usize = 1024;

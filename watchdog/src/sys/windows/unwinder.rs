@@ -15,7 +15,7 @@ use super::inspect;
 use super::registers;
 use super::symbols::Symbols;
 use super::threads::ThreadHandle;
-use crate::stack::{Fault, NativeStacks, Thread};
+use crate::process::stack::{Fault, NativeStacks, Thread};
 use crate::sys::Pid;
 use crate::sys::news::Taken;
 

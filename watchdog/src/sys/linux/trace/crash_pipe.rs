@@ -10,8 +10,8 @@ use camino::Utf8Path;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-use crate::spec::CrashPipe;
-use crate::stack::Fault;
+use crate::process::spec::CrashPipe;
+use crate::process::stack::Fault;
 use crate::sys::Pid;
 use crate::sys::linux::inspect;
 use crate::sys::unix::pipes::{named_pipe, open_named_pipe};

@@ -9,9 +9,9 @@ use std::collections::{HashMap, HashSet};
 use nix::libc;
 
 use super::follower::FATAL;
+use crate::process::termination::{Signal, Termination};
 use crate::sys::Pid;
 use crate::sys::unix::signals::signal_of;
-use crate::termination::{Signal, Termination};
 
 #[derive(Default)]
 pub(super) struct Escapes {

@@ -6,7 +6,7 @@ use nix::libc;
 
 use super::programs::{self, Kind, Programs};
 use super::ptrace::{self, Pause};
-use crate::stack::Fault;
+use crate::process::stack::Fault;
 use crate::sys::Pid;
 use crate::sys::linux::inspect::{self, has_signal};
 use crate::sys::unix::signals::signal_of;

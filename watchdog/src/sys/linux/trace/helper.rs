@@ -18,7 +18,7 @@ use shardwatch_unwinder::{
     AddressSpace, Detail, Mapping, Memory, Modules, Registers, Source, Trace,
 };
 
-use crate::stack::{Fault, NativeStacks, Thread};
+use crate::process::stack::{Fault, NativeStacks, Thread};
 use crate::sys::Pid;
 use crate::sys::linux::inspect;
 use crate::sys::news::Taken;

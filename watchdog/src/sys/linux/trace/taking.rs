@@ -13,8 +13,8 @@ use shardwatch_unwinder::Registers;
 
 use super::helper::{self, HeldThread, Job};
 use super::ptrace::{self, Pause};
-use crate::process::ProcessId;
-use crate::stack::{Fault, NativeStacks};
+use crate::process::facts::ProcessId;
+use crate::process::stack::{Fault, NativeStacks};
 use crate::sys::Pid;
 use crate::sys::linux::control::confine;
 use crate::sys::linux::inspect::{self, ProcessInfo};

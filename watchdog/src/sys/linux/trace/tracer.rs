@@ -12,12 +12,12 @@ use super::follower::{self, FATAL, Finding, Follower};
 use super::programs::Kind;
 use super::ptrace::{self, Pause};
 use super::taking::{Occasion, STOP_WAIT, Taking};
-use crate::spec::Spec;
-use crate::stack::Fault;
+use crate::process::spec::Spec;
+use crate::process::stack::Fault;
+use crate::process::termination::{Signal, Termination};
 use crate::sys::Pid;
 use crate::sys::linux::inspect;
 use crate::sys::news::News;
-use crate::termination::{Signal, Termination};
 
 /// A test may have its children crash on purpose, and must not be slowed without end for that.
 const MOST_CRASHES_OF_CHILDREN: usize = 8;

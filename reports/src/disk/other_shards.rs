@@ -1,0 +1,82 @@
+//! What each shard keeps of all the others, so that `merge` can account for one that never reports.
+//!
+//! In a small lane it is part of the journal's first record. Otherwise it is `other-shards.json`,
+//! which `merge` reads from one shard and only if some shard is missing.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::folder::Folder;
+use crate::Name;
+use crate::render::timings::Timings;
+use crate::stored::record::{FORMAT, Start};
+use crate::stored::versioned;
+
+pub(crate) const FILE: &str = "other-shards.json";
+const MAX_BYTES: u64 = 1 << 30;
+/// How many names the plans in all of a lane's journals may hold together.
+const MOST_IN_JOURNALS: usize = 100_000;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct OtherShards {
+    /// Every shard's units.
+    pub plan: Vec<Vec<Name>>,
+    /// Earlier timings of the units that this shard does not have.
+    pub timings: Timings,
+    /// Such a plan is never put in the journal, so releases that cannot check parts refuse to merge.
+    #[serde(skip)]
+    pub divides_units: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct File<Contents> {
+    format: u32,
+    fingerprint: String,
+    shards: Contents,
+}
+
+impl OtherShards {
+    /// Keeps this in `start` or in `folder`.
+    pub fn keep(self, start: &mut Start, folder: &Folder) -> Result<()> {
+        let units: usize = self.plan.iter().map(Vec::len).sum();
+        let tests = self.timings.tests.iter();
+        let tests: usize = tests.map(|(_, times)| times.named().count()).sum();
+        if !self.divides_units && units * start.shards <= MOST_IN_JOURNALS {
+            start.plan.clone_from(&self.plan);
+            start.other_timings = self.timings.units.clone();
+            if tests * start.shards <= MOST_IN_JOURNALS {
+                start.other_test_timings = self.timings.tests;
+                return Ok(());
+            }
+        }
+        let file = File {
+            format: FORMAT,
+            fingerprint: start.fingerprint.clone(),
+            shards: self,
+        };
+        folder.replace(FILE, |out| Ok(serde_json::to_writer(out, &file)?))
+    }
+
+    /// What the shard in `folder`, whose journal begins with `start`, has kept. It has no plan if
+    /// the file was not handed on with the journal.
+    pub(crate) fn load(start: &Start, folder: &Path) -> Result<Self> {
+        let path = folder.join(FILE);
+        if path.is_file() {
+            let file: File<Self> = versioned::load(&path, MAX_BYTES)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            if file.fingerprint == start.fingerprint {
+                return Ok(file.shards);
+            }
+        }
+        Ok(Self {
+            plan: start.plan.clone(),
+            timings: Timings {
+                units: start.other_timings.clone(),
+                tests: start.other_test_timings.clone(),
+            },
+            divides_units: false,
+        })
+    }
+}

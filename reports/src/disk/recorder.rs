@@ -1,0 +1,261 @@
+//! Records a live run: the journal at once, and the reports from a thread that keeps them fresh.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use same_file::Handle;
+
+use super::folder::Folder;
+use super::journal;
+use super::logs::Logs;
+use crate::Run;
+use crate::stored::record::{Record, Start};
+use crate::text::Secrets;
+
+const REFRESH: Duration = Duration::from_secs(1);
+/// Huge runs are refreshed less often, so that writing takes at most this share of one core.
+const REFRESH_SHARE: u32 = 20;
+/// A write can fail because a test is deleting the folder at that moment, so it is tried again
+/// after this long.
+const SECOND_TRY: Duration = Duration::from_millis(100);
+/// With more units than this, tests do not wait for the reports to name them all.
+const MOST_UNITS_NAMED_FIRST: usize = 20_000;
+
+pub struct Recorder {
+    path: PathBuf,
+    journal: Arc<Mutex<Journal>>,
+    logs: Logs,
+    secrets: Secrets,
+    /// The unit that each slot is on.
+    units: HashMap<usize, String>,
+    stop: mpsc::Sender<()>,
+    /// Cuts short a refresh that the final reports would have to wait for.
+    is_over: Arc<AtomicBool>,
+    failures: mpsc::Receiver<anyhow::Error>,
+    refresher: JoinHandle<Reports>,
+}
+
+/// The open journal.
+struct Journal {
+    file: Handle,
+    /// A failed write may have torn a line, after which nothing may be appended.
+    torn: bool,
+    /// Records that the thread has not folded yet. A queue, so that no record costs a wake-up.
+    unfolded: Vec<Record>,
+}
+
+/// The run so far, and the folder that its reports go to.
+struct Reports {
+    folder: Folder,
+    journal: Arc<Mutex<Journal>>,
+    is_over: Arc<AtomicBool>,
+    run: Run,
+}
+
+impl Recorder {
+    /// When this returns, the reports in `folder` say that nothing has run.
+    pub fn start(folder: Folder, start: Start, secrets: Secrets) -> Result<Self> {
+        let path = folder.path().to_owned();
+        let stand_in = (start.units.len() > MOST_UNITS_NAMED_FIRST).then(|| Start {
+            unplanned: true,
+            ..Start::now(&start.lane, start.shard, start.shards)
+        });
+        let mut logs = Logs::default();
+        logs.reserve_names(&path, &start);
+        let start = Record::Start(Box::new(start));
+        folder.replace(journal::FILE, |out| Ok(journal::append(out, &start)?))?;
+        let mut journal = Journal {
+            file: open_journal(&folder)?,
+            torn: false,
+            unfolded: Vec::new(),
+        };
+        let is_over = Arc::new(AtomicBool::new(false));
+        let mut run = Run::default();
+        if let Some(stand_in) = stand_in {
+            let mut unplanned = Run::default();
+            unplanned.apply(Record::Start(Box::new(stand_in)));
+            folder.refresh_results(&unplanned, &is_over)?;
+            journal.unfolded.push(start);
+        } else {
+            run.apply(start);
+            folder.refresh_results(&run, &is_over)?;
+        }
+        let journal = Arc::new(Mutex::new(journal));
+
+        let (stop, stopped) = mpsc::channel();
+        let (failed, failures) = mpsc::channel();
+        let reports = Reports {
+            folder,
+            journal: journal.clone(),
+            is_over: is_over.clone(),
+            run,
+        };
+        let refresher = thread::Builder::new()
+            .spawn(move || reports.keep_fresh(&stopped, &failed))
+            .context("cannot start a thread to write the reports")?;
+        Ok(Self {
+            path,
+            journal,
+            logs,
+            secrets,
+            units: HashMap::new(),
+            stop,
+            is_over,
+            failures,
+            refresher,
+        })
+    }
+
+    /// An error means that results can no longer be kept, so the run must stop.
+    pub fn record(&mut self, mut record: Record) -> Result<()> {
+        for text in record.free_texts() {
+            self.secrets.mask_in_place(text);
+        }
+        let mut finished_unit = None;
+        match &record {
+            Record::Began { slot, unit, .. } => {
+                self.units.insert(*slot, unit.clone());
+            }
+            Record::Left { slot, .. } => finished_unit = self.units.remove(slot),
+            _ => {}
+        }
+        let written = lock(&self.journal).append(record);
+        written
+            .with_context(|| format!("cannot write {}", self.path.join(journal::FILE).display()))?;
+        if let Some(unit) = finished_unit {
+            self.logs.flush(&self.path, &unit)?;
+        }
+        self.failures.try_recv().map_or(Ok(()), Err)
+    }
+
+    /// Adds to a unit's log.
+    pub fn log(&mut self, unit: &str, entry: &str, red: bool) -> Result<()> {
+        self.logs
+            .add(&self.path, unit, &self.secrets.mask(entry), red)
+    }
+
+    /// Writes every report for the last time. The run is returned even if that fails.
+    pub fn finish(mut self) -> Result<(Run, Result<()>)> {
+        self.is_over.store(true, Ordering::Relaxed);
+        drop(self.stop);
+        let mut reports = self
+            .refresher
+            .join()
+            .map_err(|_| anyhow!("the report writer panicked"))?;
+        reports.fold();
+        let written = reports.write(Folder::write_reports);
+        let logged = self.logs.flush_all(&self.path);
+        self.logs.remove_unused(&self.path);
+        Ok((reports.run, written.and(logged)))
+    }
+}
+
+impl Journal {
+    fn append(&mut self, record: Record) -> io::Result<()> {
+        let written = if self.torn {
+            Ok(())
+        } else {
+            journal::append(self.file.as_file_mut(), &record)
+        };
+        self.torn |= written.is_err();
+        self.unfolded.push(record);
+        written
+    }
+}
+
+impl Reports {
+    fn keep_fresh(
+        mut self,
+        stopped: &mpsc::Receiver<()>,
+        failed: &mpsc::Sender<anyhow::Error>,
+    ) -> Self {
+        let mut due = Instant::now();
+        let mut stale = false;
+        while stopped.recv_timeout(REFRESH) == Err(mpsc::RecvTimeoutError::Timeout) {
+            stale |= self.fold();
+            if (stale && Instant::now() >= due) || self.journal_was_removed() {
+                let began = Instant::now();
+                let is_over = self.is_over.clone();
+                let written = self.write(|folder, run| folder.refresh_results(run, &is_over));
+                if is_over.load(Ordering::Relaxed) {
+                    break;
+                }
+                if let Err(error) = written {
+                    let _ = failed.send(error);
+                }
+                stale = false;
+                due = began + began.elapsed() * REFRESH_SHARE;
+                // A stuck driver can take the machine down with it.
+                let file = lock(&self.journal).file.as_file().try_clone();
+                let _ = file.and_then(|file| file.sync_data());
+            }
+        }
+        self
+    }
+
+    /// Says whether there was anything new.
+    fn fold(&mut self) -> bool {
+        let records = std::mem::take(&mut lock(&self.journal).unfolded);
+        let any = !records.is_empty();
+        for record in records {
+            self.run.apply(record);
+        }
+        any
+    }
+
+    fn write(&mut self, write: impl Fn(&Folder, &Run) -> Result<()>) -> Result<()> {
+        let written = self
+            .restore_folder()
+            .and_then(|()| write(&self.folder, &self.run));
+        if written.is_ok() || !self.journal_was_removed() {
+            return written;
+        }
+        thread::sleep(SECOND_TRY);
+        self.restore_folder()?;
+        write(&self.folder, &self.run)
+    }
+
+    /// A test that cleans the checkout takes the report folder with it. What we have open can still
+    /// be read.
+    fn restore_folder(&mut self) -> Result<()> {
+        if !self.journal_was_removed() {
+            return Ok(());
+        }
+        self.folder.claim_again()?;
+        let mut journal = lock(&self.journal);
+        self.folder.replace(journal::FILE, |out| {
+            let mut removed = journal.file.as_file();
+            removed.rewind()?;
+            io::copy(&mut removed, out)?;
+            Ok(())
+        })?;
+        journal.file = open_journal(&self.folder)?;
+        Ok(())
+    }
+
+    fn journal_was_removed(&self) -> bool {
+        let present = Handle::from_path(self.folder.path().join(journal::FILE));
+        !present.is_ok_and(|present| present == lock(&self.journal).file)
+    }
+}
+
+fn open_journal(folder: &Folder) -> Result<Handle> {
+    let path = folder.path().join(journal::FILE);
+    let opened = File::options()
+        .read(true)
+        .append(true)
+        .open(&path)
+        .and_then(Handle::from_file);
+    opened.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn lock(journal: &Mutex<Journal>) -> MutexGuard<'_, Journal> {
+    journal.lock().unwrap_or_else(|poison| poison.into_inner())
+}

@@ -1,0 +1,11 @@
+//! Folds records into the state of a run, and decides whether that is green.
+
+pub(crate) mod attempts;
+pub(crate) mod entries;
+pub(crate) mod groups;
+pub(crate) mod parts;
+pub(crate) mod rows;
+pub(crate) mod run;
+pub(crate) mod samples;
+pub(crate) mod unit;
+pub(crate) mod verdict;

@@ -1,0 +1,394 @@
+//! Folds journal records into the state of a run. Any prefix of a journal gives a valid run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::attempts::Place;
+use super::unit::UnitState;
+use crate::stored::record::{DeviceFacts, Finished, Note, NoteKind, Record, Start, is_session};
+use crate::stored::tally::Division;
+use crate::{Name, Outcome, Table, Tally, text};
+
+/// Evidence kept whole in one run's reports. GitLab refuses JUnit over 30 MB.
+const DETAIL_BUDGET: usize = 16 << 20;
+/// What is kept of a test's evidence once that budget is spent.
+const SHORT_DETAIL: usize = 120;
+
+/// One shard's run, or several merged.
+#[derive(Debug, Default)]
+pub struct Run {
+    pub(crate) shards: Vec<ShardState>,
+    pub(crate) units: IndexMap<Name, UnitState>,
+    pub(crate) spans: Vec<Span>,
+    pub(crate) marks: Vec<Mark>,
+    notes: IndexSet<Note>,
+    matched: BTreeSet<usize>,
+    detail_bytes: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct ShardState {
+    pub start: Start,
+    pub stopped: Option<String>,
+    pub ended: bool,
+    pub devices: Vec<DeviceFacts>,
+    pub deselected: Option<String>,
+    pub seconds: f64,
+    /// The span that each slot is in.
+    open: BTreeMap<usize, usize>,
+}
+
+/// A stretch of time that one slot spent on one unit.
+#[derive(Clone, Debug)]
+pub(crate) struct Span {
+    pub shard: u32,
+    pub unit: u32,
+    pub slot: u32,
+    pub from: f64,
+    pub to: f64,
+    /// Empty if it had none.
+    pub device: Name,
+    pub gravest: Option<Outcome>,
+}
+
+/// One attempt that went wrong, even if a later one passed.
+#[derive(Debug)]
+pub(crate) struct Mark {
+    pub shard: usize,
+    pub slot: usize,
+    pub from: f64,
+    pub to: f64,
+    pub outcome: Outcome,
+    /// The unit's position.
+    pub unit: usize,
+    pub test: Option<Name>,
+}
+
+impl Run {
+    pub fn apply(&mut self, record: Record) {
+        if let Record::Start(start) = record {
+            return self.open_shard(*start);
+        }
+        let Some(index) = self.shards.len().checked_sub(1) else {
+            return;
+        };
+        match record {
+            Record::Began {
+                at,
+                slot,
+                unit,
+                device,
+                ..
+            } => {
+                let unit = self.position_of(&unit);
+                self.shards[index].open.insert(slot, self.spans.len());
+                self.spans.push(Span {
+                    shard: index as u32,
+                    unit: unit as u32,
+                    slot: slot as u32,
+                    from: at,
+                    to: at,
+                    device: device.unwrap_or_default().into(),
+                    gravest: None,
+                });
+                self.advance(at);
+            }
+            Record::Divided {
+                unit,
+                listed,
+                parameters,
+            } => {
+                let unit = self.unit(&unit);
+                unit.collected |= listed.is_none();
+                unit.details().division = Some(Division {
+                    listed,
+                    own: Tally::default(),
+                    parameters,
+                });
+            }
+            Record::Collected {
+                unit,
+                tests,
+                module,
+            } => {
+                let unit = self.unit(&unit);
+                unit.collected = true;
+                let details = unit.details();
+                details.module = module;
+                if let Some(division) = &mut details.division {
+                    division.own = Tally::of(&tests);
+                }
+                details.tests.retain(|_, test| test.has_begun());
+                let new_tests = tests.len().saturating_sub(details.tests.len());
+                details.tests.reserve_exact(new_tests);
+                for name in tests {
+                    details.tests.entry(name).or_default();
+                }
+            }
+            Record::Started { at, slot, name } => {
+                if let Some(&span) = self.shards[index].open.get(&slot) {
+                    let test = self.unit_of_span(span).test(name.map(Name::from));
+                    test.running = true;
+                    test.place.get_or_insert(Place {
+                        slot: slot as u32,
+                        seconds: at as f32,
+                    });
+                }
+                self.advance(at);
+            }
+            Record::Finished(finished) => self.finish(finished),
+            Record::Deselected { digest } => {
+                self.shards[index].deselected.get_or_insert(digest);
+            }
+            Record::Diagnosed(mut diagnosis) => {
+                let name = diagnosis.name.take().map(Name::from);
+                self.unit(&diagnosis.unit).test(name).diagnose(diagnosis);
+            }
+            Record::Withdrawn {
+                unit,
+                name,
+                sample,
+                reason,
+            } => {
+                let unit = self.unit(&unit);
+                // A file that skipped as a whole seemed to have no tests, which is no longer known.
+                let has_tests = unit.tests().next().is_some();
+                unit.collected &= has_tests;
+                unit.test(name.map(Name::from)).withdraw(sample, reason);
+            }
+            Record::Left { at, slot, seconds } => {
+                self.advance(at);
+                if let Some(span) = self.shards[index].open.remove(&slot) {
+                    self.unit_of_span(span).seconds += seconds;
+                }
+            }
+            Record::GaveUp { unit, reason } => {
+                self.unit(&unit).details().gave_up = Some(reason);
+            }
+            Record::Matched { rule } => {
+                self.matched.insert(rule);
+            }
+            Record::Note(note) => {
+                self.notes.insert(note);
+            }
+            Record::Device(device) => self.shards[index].devices.push(device),
+            Record::Stopped { reason } => {
+                self.shards[index].stopped.get_or_insert(reason);
+            }
+            Record::End { at } => {
+                self.advance(at);
+                self.shards[index].ended = true;
+            }
+            Record::Start(_) | Record::Unknown => {}
+        }
+    }
+
+    fn open_shard(&mut self, mut start: Start) {
+        start.plan = Vec::new();
+        start.other_timings = Table::default();
+        start.other_test_timings = Table::default();
+        let shard = self.shards.len();
+        self.units.reserve(start.units.len());
+        for name in std::mem::take(&mut start.units) {
+            let unit = self.units.entry(name);
+            let unit = unit.or_insert_with(|| UnitState::in_shard(shard));
+            if unit.last_part().shard() != shard {
+                unit.details().later_parts.push(UnitState::in_shard(shard));
+            }
+        }
+        self.shards.push(ShardState {
+            start,
+            stopped: None,
+            ended: false,
+            devices: Vec::new(),
+            deselected: None,
+            seconds: 0.0,
+            open: BTreeMap::new(),
+        });
+    }
+
+    /// A unit that was not planned is added.
+    fn position_of(&mut self, name: &str) -> usize {
+        self.units.get_index_of(name).unwrap_or_else(|| {
+            let unit = UnitState::in_shard(self.shards.len() - 1);
+            self.units.insert_full(name.into(), unit).0
+        })
+    }
+
+    fn unit(&mut self, name: &str) -> &mut UnitState {
+        let position = self.position_of(name);
+        self.units[position].last_part()
+    }
+
+    fn unit_of_span(&mut self, span: usize) -> &mut UnitState {
+        self.units[self.spans[span].unit as usize].last_part()
+    }
+
+    /// Moves the last shard's clock. Open spans grow with it, so that a killed run shows what it
+    /// was doing.
+    fn advance(&mut self, at: f64) {
+        let Some(shard) = self.shards.last_mut() else {
+            return;
+        };
+        shard.seconds = shard.seconds.max(at);
+        for &span in shard.open.values() {
+            self.spans[span].to = shard.seconds;
+        }
+    }
+
+    fn finish(&mut self, mut finished: Finished) {
+        self.advance(finished.at);
+        let unit = self.position_of(&finished.unit);
+        let name = finished.name.take().map(Name::from);
+        if let Some(&span) = self.shards[self.shards.len() - 1].open.get(&finished.slot) {
+            let gravest = &mut self.spans[span].gravest;
+            if gravest.is_none_or(|gravest| finished.outcome.gravity() > gravest.gravity()) {
+                *gravest = Some(finished.outcome);
+            }
+        }
+        let budget = if finished.outcome.ends_process() {
+            DETAIL_BUDGET
+        } else {
+            DETAIL_BUDGET / 2
+        };
+        if self.detail_bytes + finished.detail.len() > budget
+            && finished.detail.len() > SHORT_DETAIL
+        {
+            finished.detail = "(the report is full; see the unit's log)".into();
+            finished.message = text::shorten(&finished.message, SHORT_DETAIL).into_owned();
+        }
+        self.detail_bytes += finished.detail.len();
+        let went_wrong = finished.outcome.is_red() || finished.ending.is_some();
+        if went_wrong {
+            self.marks.push(Mark {
+                shard: self.shards.len() - 1,
+                slot: finished.slot,
+                from: (finished.at - finished.seconds).max(0.0),
+                to: finished.at,
+                outcome: finished.outcome,
+                unit,
+                test: name.clone(),
+            });
+        }
+        self.units[unit].last_part().test(name).record(finished);
+    }
+
+    pub fn lane(&self) -> &str {
+        self.shards.first().map_or("", |shard| &shard.start.lane)
+    }
+
+    /// `K/N` if this is one shard of several.
+    pub fn shard(&self) -> Option<String> {
+        if self.is_whole_lane() {
+            return None;
+        }
+        self.shards.first().map(ShardState::label)
+    }
+
+    pub(crate) fn is_whole_lane(&self) -> bool {
+        self.shards
+            .first()
+            .is_none_or(|first| first.start.merged || first.start.shards == self.shards.len())
+    }
+
+    /// The longest shard's wall time.
+    pub fn seconds(&self) -> f64 {
+        self.shards
+            .iter()
+            .map(|shard| shard.seconds)
+            .fold(0.0, f64::max)
+    }
+
+    /// Seconds for one pass over each unit that ran to its end.
+    pub fn unit_seconds(&self) -> impl Iterator<Item = (&str, f64)> {
+        let tested = self.units.iter().filter(|(name, _)| !is_session(name));
+        tested.filter_map(|(name, unit)| Some((name.as_str(), self.seconds_of(unit)?)))
+    }
+
+    /// The units that took longest, of those that ran to their end.
+    pub fn slowest_units(&self, most: usize) -> Vec<(&str, f64)> {
+        longest(self.unit_seconds(), most)
+    }
+
+    /// Seconds for one pass over the unit, if all of it ran to its end.
+    pub(crate) fn seconds_of(&self, unit: &UnitState) -> Option<f64> {
+        if !unit.is_whole() {
+            return None;
+        }
+        let seconds_of_part = |part: &UnitState| {
+            let repeat = self.shards[part.shard()].start.repeat.max(1);
+            part.is_finished(repeat)
+                .then(|| part.seconds / repeat as f64)
+        };
+        unit.parts().map(seconds_of_part).sum()
+    }
+
+    /// What the journal noted, and what only the whole run shows.
+    pub fn notes(&self) -> Vec<Note> {
+        let mut notes: Vec<_> = self.notes.iter().cloned().collect();
+        for shard in &self.shards {
+            let reason = shard
+                .stopped
+                .as_deref()
+                .or((!shard.ended).then_some("the run has not ended, or was killed"));
+            let place = if shard.start.shards > 1 {
+                format!("shard {}: ", shard.label())
+            } else {
+                String::new()
+            };
+            notes.extend(
+                reason.map(|reason| Note::new(NoteKind::Stopped, format!("{place}{reason}"))),
+            );
+        }
+        notes.extend(self.min_tests_note());
+        let complete = self
+            .shards
+            .iter()
+            .all(|shard| shard.reached_its_end() && !shard.start.partial);
+        if complete
+            && self.is_whole_lane()
+            && let Some(first) = self.shards.first()
+        {
+            let unused = first
+                .start
+                .rules
+                .iter()
+                .enumerate()
+                .filter(|(rule, _)| !self.matched.contains(rule));
+            notes.extend(unused.map(|(_, rule)| {
+                Note::new(
+                    NoteKind::Unused,
+                    format!("{rule} matches no test in the lane"),
+                )
+            }));
+        }
+        notes
+    }
+}
+
+impl ShardState {
+    /// Whether it did all that it had to, which includes seeing each worker exit. A stopped run
+    /// kills its workers.
+    pub(crate) fn reached_its_end(&self) -> bool {
+        self.ended && self.stopped.is_none()
+    }
+
+    pub(crate) fn label(&self) -> String {
+        format!("{}/{}", self.start.shard, self.start.shards)
+    }
+}
+
+/// The `most` longest of `times`, the longest first. Equal ones keep their order.
+pub(crate) fn longest<'a>(
+    times: impl Iterator<Item = (&'a str, f64)>,
+    most: usize,
+) -> Vec<(&'a str, f64)> {
+    let mut longest: Vec<(&str, f64)> = Vec::new();
+    for (name, seconds) in times {
+        let position = longest.partition_point(|(_, other)| *other >= seconds);
+        longest.insert(position, (name, seconds));
+        longest.truncate(most);
+    }
+    longest
+}

@@ -1,0 +1,99 @@
+//! What is known of one unit in one shard.
+
+use indexmap::IndexMap;
+
+use super::attempts::TestState;
+use crate::Name;
+use crate::stored::tally::Division;
+
+#[derive(Debug, Default)]
+pub(crate) struct UnitState {
+    shard: u32,
+    pub collected: bool,
+    /// The unit's own result: a command's, or trouble outside any test.
+    pub bare: TestState,
+    pub seconds: f64,
+    details: Option<Box<Details>>,
+}
+
+/// What a unit that is one test seldom has, kept apart so that a million of those stay small.
+#[derive(Debug, Default)]
+pub(crate) struct Details {
+    pub module: Option<String>,
+    pub tests: IndexMap<Name, TestState>,
+    pub gave_up: Option<String>,
+    /// Present once the shard has said that it runs only a part of the unit.
+    pub division: Option<Division>,
+    /// The same unit in later shards.
+    pub later_parts: Vec<UnitState>,
+}
+
+impl UnitState {
+    pub(crate) fn in_shard(shard: usize) -> Self {
+        Self {
+            shard: shard as u32,
+            ..Self::default()
+        }
+    }
+
+    /// The shard's position in the run.
+    pub(crate) fn shard(&self) -> usize {
+        self.shard as usize
+    }
+
+    pub(crate) fn details(&mut self) -> &mut Details {
+        self.details.get_or_insert_default()
+    }
+
+    pub(crate) fn module(&self) -> Option<&str> {
+        self.details.as_ref()?.module.as_deref()
+    }
+
+    pub(crate) fn why_given_up(&self) -> Option<&str> {
+        self.details.as_ref()?.gave_up.as_deref()
+    }
+
+    pub(crate) fn division(&self) -> Option<&Division> {
+        self.details.as_ref()?.division.as_ref()
+    }
+
+    pub(crate) fn tests(&self) -> impl Iterator<Item = (&Name, &TestState)> {
+        let tests = self.details.as_ref().map(|details| details.tests.iter());
+        tests.unwrap_or_default()
+    }
+
+    /// A test or, with no `name`, the unit's own result.
+    pub(crate) fn test(&mut self, name: Option<Name>) -> &mut TestState {
+        match name {
+            Some(name) => self.details().tests.entry(name).or_default(),
+            None => &mut self.bare,
+        }
+    }
+
+    /// The unit in each shard that has it, beginning with this one.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Self> + Clone {
+        let later = match &self.details {
+            Some(details) => &details.later_parts[..],
+            None => &[],
+        };
+        std::iter::once(self).chain(later)
+    }
+
+    /// The part that new records are about.
+    pub(crate) fn last_part(&mut self) -> &mut Self {
+        if self.parts().nth(1).is_none() {
+            return self;
+        }
+        let last = self.details().later_parts.last_mut();
+        last.expect("it has a second part")
+    }
+
+    /// Whether each of its tests has so many results.
+    pub(crate) fn is_finished(&self, repeat: usize) -> bool {
+        if self.collected {
+            self.tests().all(|(_, test)| test.is_finished(repeat))
+        } else {
+            self.bare.is_finished(repeat)
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The part of a lane's configuration that says what its tests are and how they are started.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::Deserialize;
+use shardwatch_watchdog::Spec;
+
+use crate::command_line::launchers;
+use crate::command_line::line::Line;
+
+#[derive(Clone, Debug)]
+pub struct Suite {
+    /// Where it was configured, for messages, as in `ci-config.toml:3: lane gpu`.
+    pub origin: String,
+    /// The folder that paths are relative to.
+    pub root: Utf8PathBuf,
+    /// Empty for the framework's default.
+    pub command: Vec<String>,
+    /// What our command line adds to it, for finding the tests.
+    pub arguments: Vec<String>,
+    pub env: Vec<(String, String)>,
+    /// The variables that are secret whatever they are called.
+    pub mask: Vec<String>,
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    /// With these, the units are seeds and not files.
+    pub seeds: Option<RangeInclusive<u64>>,
+    pub isolation: Isolation,
+    pub collect: Collect,
+    /// Whether processes are workers under a controller. Otherwise one plain process runs at a time.
+    pub xdist: bool,
+    pub build_timeout: Duration,
+    /// The markers that the lane's rules ask about.
+    pub markers: Vec<String>,
+    /// The line that the suite was read from, if it was not configured.
+    pub line: Option<Line>,
+    /// In a bisection over commits: the user's checkout, whose code the tests must not load.
+    pub forbidden_checkout: Option<Utf8PathBuf>,
+}
+
+/// How much a process collects at once.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Collect {
+    /// By file, wherever one collection of the whole lane shows the same tests.
+    Auto,
+    File,
+    Lane,
+}
+
+/// What shares a process.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Isolation {
+    Worker,
+    File,
+    Test,
+}
+
+impl Suite {
+    /// A command with the suite's folder and environment.
+    pub fn spec(&self, words: impl IntoIterator<Item = impl Into<String>>) -> Spec {
+        Spec::new(words, self.working_folder()).envs(&self.env)
+    }
+
+    /// Whether its command names a program that starts several ranks.
+    pub fn has_launcher(&self) -> bool {
+        self.command.iter().any(|word| launchers::is_launcher(word))
+    }
+
+    /// Where its processes start.
+    pub(crate) fn working_folder(&self) -> &Utf8Path {
+        self.line.as_ref().map_or(&self.root, |line| &line.folder)
+    }
+
+    /// Whether `command` has a placeholder such as `{file}`.
+    pub(crate) fn uses(&self, placeholder: &str) -> bool {
+        self.command.iter().any(|word| word.contains(placeholder))
+    }
+
+    /// What is wrong with the settings, for a framework whose units are files.
+    pub(crate) fn mistake_for_files(&self) -> Option<&'static str> {
+        let lacks_files = self.include.is_empty();
+        self.mistake_about_seeds()
+            .or(lacks_files.then_some("`include` is required, as in include = [\"build/*_test\"]"))
+    }
+
+    fn mistake_about_seeds(&self) -> Option<&'static str> {
+        if self.seeds.is_some() {
+            Some("`seeds` needs runner = \"command\"")
+        } else if self.uses("{seed}") {
+            Some("`command` contains {seed}, but the lane has no `seeds`")
+        } else {
+            None
+        }
+    }
+
+    /// As `mistake_for_files`, for a framework that finds its files, and whose command is not given
+    /// one.
+    pub(crate) fn mistake_for_fixed_command(&self) -> Option<&'static str> {
+        let stray_file = self
+            .uses("{file}")
+            .then_some("`command` contains {file}, which needs runner = \"command\"");
+        self.mistake_about_seeds().or(stray_file)
+    }
+
+    /// For a setting that could change a result and that we cannot apply. A configured lane is
+    /// refused. A line, which has no other way to be written, gets the `complaint` as a note.
+    pub(crate) fn cannot_honour(&self, complaint: String) -> Result<String> {
+        ensure!(self.line.is_some(), "{}: {complaint}", self.origin);
+        Ok(complaint)
+    }
+}

@@ -1,0 +1,169 @@
+//! A user's own test line, and the words in it that are no framework's.
+
+use std::collections::BTreeMap;
+
+use camino::Utf8PathBuf;
+
+use super::launchers::is_launcher;
+use super::words::program_name;
+use crate::model::ids::UnitId;
+
+/// Programs that may be given a framework's name, and cannot carry a worker of ours.
+const NOT_WRAPPERS: [&str; 14] = [
+    "bazel",
+    "deepspeed",
+    "docker",
+    "just",
+    "make",
+    "ninja",
+    "nox",
+    "npm",
+    "pip",
+    "podman",
+    "srun",
+    "ssh",
+    "task",
+    "tox",
+];
+/// Wrappers' options whose value is a package or an environment, as in `uv run --with pytest`.
+const NAMING_OPTIONS: [&str; 9] = [
+    "--with",
+    "-w",
+    "--from",
+    "--group",
+    "--extra",
+    "--name",
+    "-n",
+    "--environment",
+    "-e",
+];
+
+/// What a suite keeps of the line that it was read from.
+#[derive(Clone, Debug, Default)]
+pub struct Line {
+    /// The whole line, and the folder that it was typed in.
+    pub words: Vec<String>,
+    pub folder: Utf8PathBuf,
+    /// The words that select files and tests. The suite's `command` is without them.
+    pub typed: Vec<String>,
+    /// The files and folders that it selects, in its order and in the form that units have.
+    pub paths: Vec<String>,
+    /// By unit: the tests that it names, unless it wants the whole unit.
+    pub tests: BTreeMap<String, Vec<String>>,
+    /// The one unit of a line that no framework can read.
+    pub single_unit: Option<UnitId>,
+    /// Where it asks for a JUnit file that its framework can no longer write.
+    pub junit: Option<Utf8PathBuf>,
+}
+
+impl Line {
+    /// For sorting units into the order in which the line names them.
+    pub fn place_of(&self, unit: &UnitId) -> Option<usize> {
+        let covers = |path: &String| path == "." || unit.path().starts_with(path);
+        self.paths.iter().position(covers)
+    }
+}
+
+/// A word such as `NAME=value`, as a shell or `env` reads it.
+pub(crate) fn assignment(word: &str) -> Option<(String, String)> {
+    let (name, value) = word.split_once('=')?;
+    let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_name.then(|| (name.into(), value.into()))
+}
+
+/// Takes the variables off the front of a line, be they bare or behind `env`.
+pub(crate) fn take_variables(words: &mut Vec<String>) -> Vec<(String, String)> {
+    let has_env = words
+        .first()
+        .is_some_and(|word| program_name(word) == "env");
+    let start = usize::from(has_env);
+    let variables: Vec<_> = words[start..]
+        .iter()
+        .map_while(|word| assignment(word))
+        .collect();
+    let end = start + variables.len();
+    // With options, `env` does more than set variables.
+    if words.get(end).is_none_or(|next| next.starts_with('-')) {
+        return Vec::new();
+    }
+    words.drain(..end);
+    if end == 0 {
+        variables
+    } else {
+        [variables, take_variables(words)].concat()
+    }
+}
+
+/// The position of the first word that `is_program`, if only wrappers come before it.
+pub(crate) fn position_behind_wrappers(
+    words: &[String],
+    is_program: impl Fn(&str) -> bool,
+) -> Option<usize> {
+    let position = position_behind_launcher(words, is_program)?;
+    (!words[..position].iter().any(|word| is_launcher(word))).then_some(position)
+}
+
+/// As `position_behind_wrappers`, for a framework that can run as several ranks.
+pub(crate) fn position_behind_launcher(
+    words: &[String],
+    is_program: impl Fn(&str) -> bool,
+) -> Option<usize> {
+    let mut previous = "";
+    for (position, word) in words.iter().enumerate() {
+        if NOT_WRAPPERS.contains(&program_name(word)) {
+            return None;
+        }
+        if is_program(word) && !NAMING_OPTIONS.contains(&previous) {
+            return Some(position);
+        }
+        previous = word;
+    }
+    None
+}
+
+/// Fits the words before a framework's name to being run several times at once.
+pub(crate) fn adapt_wrappers(words: Vec<String>, env: &mut Vec<(String, String)>) -> Vec<String> {
+    let mut adapted = Vec::new();
+    for word in words {
+        match assignment(&word) {
+            // It would replace the path to our pytest plugin.
+            Some(variable) if variable.0 == "PYTHONPATH" => env.push(variable),
+            // Without this option, every process would ask for the same display.
+            _ if program_name(&word) == "xvfb-run" => {
+                adapted.extend([word, "--auto-servernum".into()])
+            }
+            _ => adapted.push(word),
+        }
+    }
+    adapted
+}
+
+/// Whether a `wrapper` may stand before each test in place of before the whole run. Most may not:
+/// `timeout` would hide a crash, and `env` or `cmake -E chdir` would outrank a test's own settings.
+pub(crate) fn suits_each_test(wrapper: &[String]) -> bool {
+    let known = [
+        "compute-sanitizer",
+        "conda",
+        "ionice",
+        "mamba",
+        "micromamba",
+        "nice",
+        "numactl",
+        "pixi",
+        "setarch",
+        "stdbuf",
+        "taskset",
+        "uv",
+        "valgrind",
+        "xvfb-run",
+    ];
+    let interferes = |word: &String| {
+        ["env", "timeout", "time", "cmake", "sh", "bash"].contains(&program_name(word))
+            || word.ends_with(".sh")
+    };
+    wrapper
+        .first()
+        .is_none_or(|first| known.contains(&program_name(first)))
+        && !wrapper.iter().any(interferes)
+}

@@ -1,0 +1,205 @@
+//! The cargo runner. Each test target is a unit, named by its source file. All are built once, and
+//! then run directly.
+
+mod archive;
+mod build;
+mod doctests;
+mod executables;
+mod invocation;
+mod libraries;
+mod libtest;
+mod nextest;
+mod options;
+mod prepare;
+mod profile;
+mod single;
+mod targets;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use camino::Utf8Path;
+use futures_util::future::LocalBoxFuture;
+use shardwatch_reports::record::Note;
+use shardwatch_watchdog::{Deadline, Host};
+
+use self::invocation::Invocation;
+use crate::api::framework::{Detected, Framework, LaneDefaults, Preparation, Prepared, Reading};
+use crate::api::suite::Suite;
+use crate::command_line::line;
+use crate::model::ids::UnitId;
+use crate::paths::files::{self, FINDING};
+
+pub(crate) struct Cargo;
+
+/// A manifest in one of the project's own folders, such as `rust/Cargo.toml`.
+fn manifest_below(root: &Utf8Path) -> Option<String> {
+    let found = files::search(root, "*/Cargo.toml").ok()?;
+    found.files.into_iter().min()
+}
+
+/// Whether any Rust file may hold a test or a doctest.
+fn mentions_tests(root: &Utf8Path) -> bool {
+    let may_hold_one = |file: &String| {
+        let text = std::fs::read_to_string(root.join(file)).unwrap_or_default();
+        file.contains("tests/")
+            || ["test", "```", "include_str!"]
+                .iter()
+                .any(|mark| text.contains(mark))
+    };
+    files::search(root, "**/*.rs").map_or(true, |found| found.files.iter().any(may_hold_one))
+}
+
+impl Framework for Cargo {
+    fn name(&self) -> &'static str {
+        "cargo"
+    }
+
+    fn mistake(&self, suite: &Suite) -> Option<&'static str> {
+        let lacks_test =
+            !suite.command.is_empty() && invocation::subcommand(&suite.command).is_none();
+        let advice = "the cargo runner needs a `command` such as [\"cargo\", \"test\"]";
+        suite
+            .mistake_for_fixed_command()
+            .or(lacks_test.then_some(advice))
+    }
+
+    fn is_project(&self, folder: &Utf8Path) -> bool {
+        folder.join("Cargo.toml").is_file()
+    }
+
+    fn may_have_tests_in(&self, folder: &Utf8Path) -> bool {
+        self.is_project(folder) || manifest_below(folder).is_some()
+    }
+
+    fn detect(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        has_rival: bool,
+        _start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<Option<Detected>> {
+        // A folder that only holds projects is none itself.
+        if !has_rival && !self.is_project(&suite.root) {
+            return Ok(None);
+        }
+        let root = suite.root.clone();
+        let search = move || Ok(mentions_tests(&root));
+        // A Python package's Rust half often has no tests of its own.
+        if has_rival && !host.interruptible(FINDING, deadline.clone(), search)? {
+            return Ok(None);
+        }
+        let mut suite = suite.clone();
+        suite.command = vec!["cargo".into(), "test".into()];
+        if !self.is_project(&suite.root) {
+            let option = manifest_below(&suite.root).map(|path| format!("--manifest-path={path}"));
+            suite.command.extend(option);
+        }
+        let include = host.block_on_interruptible(
+            FINDING,
+            deadline.clone(),
+            targets::default_patterns(host, &suite),
+        )?;
+        Ok(Some(Detected {
+            command: Some(suite.command),
+            include,
+            exclude: None,
+        }))
+    }
+
+    fn lane_defaults(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        _start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<LaneDefaults> {
+        let mut defaults = match Invocation::of(suite).nextest {
+            Some(nextest) => nextest.lane_defaults(suite)?,
+            None => LaneDefaults::default(),
+        };
+        if suite.include.is_empty() {
+            let finding = targets::default_patterns(host, suite);
+            defaults.include = host.block_on_interruptible(FINDING, deadline.clone(), finding)?;
+        }
+        Ok(defaults)
+    }
+
+    fn read_line(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        _start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<Option<Reading>> {
+        let Some(line) = suite.line.clone() else {
+            return Ok(None);
+        };
+        let mut words = line.words.clone();
+        let mut env = line::take_variables(&mut words);
+        let Some(position) = invocation::position_of_cargo(&words).filter(|position| {
+            line::suits_each_test(&words[..*position])
+                && invocation::runs_test_targets(&words[*position..])
+        }) else {
+            return Ok(None);
+        };
+        let own_words = words.split_off(position);
+        let command = [line::adapt_wrappers(words, &mut env), own_words].concat();
+        let whole = Suite {
+            command: command.clone(),
+            env: [&suite.env[..], &env].concat(),
+            ..suite.clone()
+        };
+        let include = host.block_on_interruptible(
+            FINDING,
+            deadline.clone(),
+            targets::default_patterns(host, &whole),
+        )?;
+        let detected = Detected {
+            command: Some(command),
+            include,
+            exclude: None,
+        };
+        // The tests of one target may take turns at something through a lock in their process.
+        let mut reading = Reading::serial(detected, env, line);
+        if let Some(nextest) = Invocation::of(&whole).nextest {
+            nextest.apply_to(&mut reading, &whole)?;
+        }
+        Ok(Some(reading))
+    }
+
+    fn units(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        files: Vec<UnitId>,
+        deadline: &Deadline,
+        notes: &mut Vec<Note>,
+    ) -> Result<Vec<UnitId>> {
+        host.block_on_interruptible(
+            FINDING,
+            deadline.clone(),
+            targets::targets_among(host, suite, files, notes),
+        )
+    }
+
+    fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
+        let invocation = Invocation::of(suite);
+        let mut phrases = options::BUILD.selection(&invocation.flags);
+        phrases.extend(options::LIBTEST.selection(&[&invocation.arguments, arguments].concat()));
+        phrases.extend(
+            invocation
+                .nextest
+                .iter()
+                .flat_map(|nextest| nextest.selecting.clone()),
+        );
+        phrases
+    }
+
+    fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
+        Box::pin(prepare::prepare(preparation))
+    }
+}

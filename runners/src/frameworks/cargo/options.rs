@@ -1,0 +1,120 @@
+//! What is known of the options of `cargo test` and of libtest.
+
+use anyhow::Result;
+
+use crate::api::suite::Suite;
+use crate::command_line::arguments::Options;
+
+/// libtest's options.
+pub(super) const LIBTEST: Options = Options {
+    selecting: &["--skip"],
+    harmless: &[
+        ("--test-threads", true),
+        ("--format", true),
+        ("--color", true),
+        ("--logfile", true),
+        ("--shuffle-seed", true),
+        ("--shuffle", false),
+        ("--nocapture", false),
+        ("--no-capture", false),
+        ("--show-output", false),
+        ("--quiet", false),
+        ("-q", false),
+    ],
+    switches: &[
+        "--exact",
+        "--ignored",
+        "--include-ignored",
+        "--test",
+        "--bench",
+    ],
+    has_name_filters: true,
+};
+
+/// The options of `cargo test` itself.
+pub(super) const BUILD: Options = Options {
+    selecting: &[
+        "-p",
+        "--package",
+        "--exclude",
+        "-F",
+        "--features",
+        "--test",
+        "--bin",
+        "--example",
+        "--bench",
+    ],
+    harmless: &[
+        ("-j", true),
+        ("--jobs", true),
+        ("--target-dir", true),
+        ("--locked", false),
+        ("--offline", false),
+    ],
+    switches: &[],
+    has_name_filters: false,
+};
+
+/// The flags of `cargo test` that take the next word.
+pub(super) const FLAGS_WITH_A_VALUE: [&str; 21] = [
+    "-p",
+    "--package",
+    "--exclude",
+    "-F",
+    "--features",
+    "--test",
+    "--bin",
+    "--example",
+    "--bench",
+    "-j",
+    "--jobs",
+    "--target",
+    "--target-dir",
+    "--profile",
+    "--manifest-path",
+    "--lockfile-path",
+    "--message-format",
+    "--color",
+    "--config",
+    "-Z",
+    "-C",
+];
+
+/// The flags that choose targets.
+pub(super) const TARGET_FLAGS: [&str; 10] = [
+    "--lib",
+    "--bin",
+    "--bins",
+    "--test",
+    "--tests",
+    "--example",
+    "--examples",
+    "--bench",
+    "--benches",
+    "--all-targets",
+];
+
+/// Flags whose effect the user would miss, and what to do instead.
+const WITHOUT_EFFECT: [(&str, &str); 3] = [
+    ("--shuffle", "tests run in the order of their listing"),
+    ("--logfile", "the results are in the report folder"),
+    ("--format", "the results are in the report folder"),
+];
+/// The same, for those that could change a result.
+const NOT_HONOURED: [(&str, &str); 2] = [
+    ("--ensure-time", "use test-timeout in its place"),
+    ("--bench", "without it, benchmarks run once, as tests"),
+];
+
+/// A note for each of libtest's `arguments` that has no effect.
+pub(super) fn without_effect(suite: &Suite, arguments: &[String]) -> Result<Vec<String>> {
+    let note = |(flag, advice): (&str, &str)| {
+        let is_given = arguments.iter().any(|word| word.starts_with(flag));
+        is_given.then(|| format!("libtest's {flag} has no effect; {advice}"))
+    };
+    let mut notes: Vec<_> = WITHOUT_EFFECT.into_iter().filter_map(note).collect();
+    for complaint in NOT_HONOURED.into_iter().filter_map(note) {
+        notes.push(suite.cannot_honour(complaint)?);
+    }
+    Ok(notes)
+}

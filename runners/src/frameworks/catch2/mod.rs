@@ -1,0 +1,270 @@
+//! The Catch2 runner, for versions 2 and 3. Each executable is a unit.
+
+mod listing;
+mod options;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+use shardwatch_watchdog::{Deadline, Host, Termination};
+
+use self::listing::{Listing, Way};
+use self::options::Arguments;
+use crate::api::event::{Absence, Event, UserMessage};
+use crate::api::framework::{Framework, Preparation, Prepared, Reading};
+use crate::api::session::WorkerSetting;
+use crate::api::suite::Suite;
+use crate::model::ids::UnitId;
+use crate::model::report::{Report, Status};
+use crate::support::batch::{Batch, Batches, Launch, Launcher};
+use crate::support::executable::{self, Executables};
+use crate::support::single_process::{self, Program, Testimony, Witness};
+use crate::support::xml::{self, Dialect, Told};
+
+/// Texts in a program that has version 3, version 2, or either as a shared library.
+const MARKS: &[&str] = &[
+    "Catch2TestRun",
+    "--list-test-names-only",
+    "_ZN5Catch7AutoRegC",
+];
+
+const ALL_SKIPPED: i32 = 4;
+
+const DIALECT: Dialect = Dialect {
+    verdict: ("OverallResult", "success"),
+    summary: "OverallResults",
+    must_fail: |tag| tag.get("tags").contains("[!shouldfail]"),
+    // In older releases, the status is the number of failures.
+    is_failing_status: |_| true,
+};
+
+pub(crate) struct Catch2;
+
+impl Framework for Catch2 {
+    fn name(&self) -> &'static str {
+        "catch2"
+    }
+
+    fn mistake(&self, suite: &Suite) -> Option<&'static str> {
+        suite.mistake_for_files()
+    }
+
+    fn read_line(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        _start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<Option<Reading>> {
+        let Some(mut reading) = executable::read_line(host, suite, deadline, MARKS)? else {
+            return Ok(None);
+        };
+        let arguments = Arguments::read(Executables::of_reading(suite, &reading).arguments)?;
+        reading.line.junit = arguments.junit.map(|path| reading.line.folder.join(path));
+        Ok(Some(reading))
+    }
+
+    fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
+        Arguments::read(Executables::of(suite, arguments).arguments)
+            .map(|arguments| arguments.phrases())
+            .unwrap_or_default()
+    }
+
+    fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
+        Box::pin(async move {
+            let executables = Executables::of(preparation.suite, preparation.arguments);
+            let arguments = Arguments::read(executables.arguments.clone())?;
+            let mut notes = arguments.notes.clone();
+            for complaint in &arguments.complaints {
+                notes.push(preparation.suite.cannot_honour(complaint.clone())?);
+            }
+            notes.extend(executable::note_on_junit(
+                preparation.suite,
+                arguments.junit.as_deref(),
+            ));
+            let launcher = Catch2Launcher {
+                executables,
+                arguments,
+                listings: Rc::default(),
+            };
+            Ok(Prepared::with_notes(Batches(launcher), notes))
+        })
+    }
+}
+
+struct Catch2Launcher {
+    executables: Executables,
+    arguments: Arguments,
+    listings: Rc<RefCell<HashMap<UnitId, Listing>>>,
+}
+
+impl Launcher for Catch2Launcher {
+    fn absence(&self, unit: &UnitId) -> Option<Absence> {
+        self.executables.absence(unit)
+    }
+
+    fn list(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch> {
+        let request = self
+            .listings
+            .borrow_mut()
+            .entry(unit.clone())
+            .or_default()
+            .way
+            .arguments();
+        let spec = self
+            .executables
+            .spec(unit, setting)
+            .args(&self.arguments.common)
+            .args(&self.arguments.selecting)
+            .args(request.iter().copied());
+        let listings = self.listings.clone();
+        let unit = unit.clone();
+        let read = move |printed: &str| {
+            listings
+                .borrow_mut()
+                .entry(unit.clone())
+                .or_default()
+                .read(printed)
+        };
+        Ok(crate::support::listing::launch_with_statuses(
+            spec,
+            listing::is_success,
+            read,
+        ))
+    }
+
+    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+        let listings = self.listings.borrow();
+        let listing = &listings[batch.unit];
+        let identities = batch
+            .names_for_one_process()
+            .filter_map(|(position, name)| Some((position, listing.tests.get(name)?.clone())));
+        let most = if listing.has_own_reporter.get() {
+            1
+        } else {
+            usize::MAX
+        };
+        let told: Vec<_> = identities.take(most).collect();
+        let is_whole_unit = batch.is_whole_unit && !listing.has_own_reporter.get();
+        let choice = if is_whole_unit {
+            self.arguments.selecting.clone()
+        } else {
+            let names: Vec<_> = told.iter().map(|(_, test)| quoted(&test.name)).collect();
+            vec![names.join(",")]
+        };
+        let mut spec = self
+            .executables
+            .spec(batch.unit, setting)
+            .args(&self.arguments.common)
+            .args(choice);
+        if listing.has_own_reporter.get() {
+            let witness = StatusWitness {
+                can_skip: listing.way != Way::Version2,
+            };
+            let mut launch = single_process::launch_with(
+                witness,
+                spec,
+                batch.unit,
+                Program::OfTheUnit,
+                setting.capture(),
+            );
+            launch.events.push(Event::Message(UserMessage::Note(
+                executable::note_on_own_reporter(batch.unit),
+            )));
+            return Ok(launch);
+        }
+        if listing.way != Way::Version2 {
+            // Otherwise a process whose tests all skip fails.
+            spec = spec.args(["--allow-running-no-tests"]);
+        }
+        Ok(xml::launch(
+            spec.args(["--reporter", "xml"]),
+            &DIALECT,
+            Told {
+                tests: told,
+                may_match_others: !is_whole_unit,
+            },
+            setting.capture(),
+            listing.has_own_reporter.clone(),
+        ))
+    }
+}
+
+/// Judges the one test of a process that writes no XML.
+struct StatusWitness {
+    can_skip: bool,
+}
+
+impl Witness for StatusWitness {
+    fn testify(
+        &mut self,
+        termination: &Termination,
+        output: &mut String,
+        _events: &mut Vec<Event>,
+    ) -> Testimony {
+        // Early releases also exit so for four failures.
+        let has_skipped = self.can_skip
+            && termination.code() == Some(ALL_SKIPPED)
+            && output.contains("SKIPPED")
+            && !output.contains("FAILED");
+        if has_skipped {
+            return Report::with_status(Status::Skipped, "skipped").into();
+        }
+        Testimony::ByStatus
+    }
+}
+
+/// A name as a test specification. A `*` at either end stays a wildcard, and case is ignored.
+fn quoted(name: &str) -> String {
+    let mut quoted = String::new();
+    for (position, letter) in name.char_indices() {
+        let may_be_an_option = position == 0 && matches!(letter, '-' | '/');
+        if may_be_an_option || r#"\,[]"~"#.contains(letter) {
+            quoted.push('\\');
+        }
+        quoted.push(letter);
+    }
+    quoted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::cuts::{Recording, xml_results};
+
+    #[test]
+    fn a_run_can_be_cut_anywhere() {
+        let recording = Recording {
+            output: include_str!("../../../tests/recorded/catch2-output.txt"),
+            messages: "",
+            exit_status: 1,
+        };
+        let statuses = xml_results(
+            &recording,
+            &DIALECT,
+            &[
+                "adds, with [odd] * <a>",
+                "throws",
+                "skips",
+                "partly",
+                "known",
+                "mended",
+            ],
+        );
+        assert_eq!(
+            statuses,
+            [
+                Status::Failed,
+                Status::Failed,
+                Status::Skipped,
+                Status::Passed,
+                Status::Xfailed,
+                Status::StrictXpassed
+            ]
+        );
+    }
+}

@@ -1,0 +1,79 @@
+//! Reads what a project tells ctest through files in its build folder, which the listing leaves out.
+
+use std::collections::HashSet;
+use std::fs::read_to_string;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use regex::Regex;
+
+use super::detect::TEST_FILE;
+use crate::paths::files;
+
+/// What `include(CTest)` writes when the project has chosen no limit.
+const DEFAULT_TIMEOUT: f64 = 1500.0;
+
+/// The file that the project has named in `CTEST_RESOURCE_SPEC_FILE`.
+pub(super) fn resource_file(build_folder: &Utf8Path) -> Option<Utf8PathBuf> {
+    let setting = r#"(?m)^set\(CTEST_RESOURCE_SPEC_FILE "(.+)"\)"#;
+    let path = find(&build_folder.join(TEST_FILE), setting)?;
+    Some(build_folder.join(path))
+}
+
+/// The seconds that the project has given in `DART_TESTING_TIMEOUT`.
+pub(super) fn timeout(build_folder: &Utf8Path) -> Option<f64> {
+    let file = build_folder.join("DartConfiguration.tcl");
+    let seconds = find(&file, r"(?m)^TimeOut: *([0-9.]+)")?.parse().ok()?;
+    (seconds > 0.0 && seconds != DEFAULT_TIMEOUT).then_some(seconds)
+}
+
+/// The file, if any, that has ctest run commands around the tests or set variables for all of them.
+pub(super) fn file_with_own_steps(build_folder: &Utf8Path) -> Option<Utf8PathBuf> {
+    let step = r#"(?im)^\s*(?:set|list)\s*\(\s*(?:APPEND\s+)?(CTEST_CUSTOM_(?:PRE|POST)_TEST\s+"?[^\s")]|ENV\{)"#;
+    let step = Regex::new(step).expect("a fixed pattern");
+    let custom = ["CTestCustom.cmake", "CTestCustom.ctest"].map(|name| build_folder.join(name));
+    let is_custom =
+        |file: &Utf8PathBuf| read_to_string(file).is_ok_and(|text| step.is_match(&text));
+    let found = custom.into_iter().find(is_custom);
+    found.or_else(|| find_script(build_folder, |text| step.is_match(text)))
+}
+
+/// Whether some test exists only in some configurations. The JSON listing may leave those out.
+pub(super) fn has_unavailable_tests(build_folder: &Utf8Path) -> bool {
+    find_script(build_folder, |text| text.contains("NOT_AVAILABLE")).is_some()
+}
+
+/// The first of the scripts from which ctest learns its tests whose text `is_wanted`.
+fn find_script(build_folder: &Utf8Path, is_wanted: impl Fn(&str) -> bool) -> Option<Utf8PathBuf> {
+    let reference = r#"(?im)^\s*(include|subdirs)\s*\(\s*"?([^"$)\n]+)"#;
+    let reference = Regex::new(reference).expect("a fixed pattern");
+    let mut waiting = vec![build_folder.join(TEST_FILE)];
+    let mut seen = HashSet::new();
+    while let Some(script) = waiting.pop() {
+        let Ok(text) = read_to_string(&script) else {
+            continue;
+        };
+        if is_wanted(&text) {
+            return Some(script);
+        }
+        for found in reference.captures_iter(&text) {
+            let mut path = script.with_file_name(&found[2]);
+            if found[1].eq_ignore_ascii_case("subdirs") {
+                path.push(TEST_FILE);
+            }
+            let path = files::clean(&path);
+            if seen.insert(path.clone()) {
+                waiting.push(path);
+            }
+        }
+    }
+    None
+}
+
+/// The first group of the first match of `pattern` in the `file`.
+fn find(file: &Utf8Path, pattern: &str) -> Option<String> {
+    let text = read_to_string(file).ok()?;
+    let found = Regex::new(pattern)
+        .expect("a fixed pattern")
+        .captures(&text)?;
+    Some(found[1].to_owned())
+}

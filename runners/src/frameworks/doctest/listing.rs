@@ -1,0 +1,97 @@
+//! Reads the list of a doctest executable's tests.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use roxmltree::Document;
+
+use crate::model::ids::TestName;
+use crate::support::listing::Refusal;
+use crate::support::xml::{self, Identity};
+
+#[derive(Default)]
+pub(super) struct Listing {
+    /// Its `main` does not let us choose XML.
+    pub has_own_reporter: Rc<Cell<bool>>,
+    /// Those that are not to be skipped, each with its number for `--first` and `--last`.
+    pub tests: HashMap<TestName, (usize, Identity)>,
+}
+
+impl Listing {
+    /// Takes in what a listing has printed, and returns the names.
+    pub(super) fn read(
+        &mut self,
+        printed: &str,
+        runs_skipped: bool,
+    ) -> Result<Vec<String>, Refusal> {
+        let listed = if self.has_own_reporter.get() {
+            of_console(printed).ok_or(Refusal::NotAListing)?
+        } else if let Some(listed) = of_xml(printed) {
+            listed
+        } else if of_console(printed).is_some() {
+            // This list does not say which tests are skipped, so they must be left out of it.
+            self.has_own_reporter.set(true);
+            return Err(Refusal::AskAgain);
+        } else {
+            return Err(Refusal::NotAListing);
+        };
+        let names: Vec<_> = listed
+            .iter()
+            .map(|test| test.identity.name.clone())
+            .collect();
+        let named = TestName::distinct(names.clone()).into_iter().zip(listed);
+        let to_run = named.filter(|(_, test)| runs_skipped || !test.is_skipped);
+        self.tests = to_run
+            .zip(1..)
+            .map(|((name, test), number)| (name, (number, test.identity)))
+            .collect();
+        Ok(names)
+    }
+}
+
+struct Listed {
+    identity: Identity,
+    is_skipped: bool,
+}
+
+fn of_xml(printed: &str) -> Option<Vec<Listed>> {
+    let document = Document::parse(xml::cut_out(printed, "doctest")?).ok()?;
+    let mut listed = Vec::new();
+    for test in document
+        .descendants()
+        .filter(|node| node.has_tag_name("TestCase"))
+    {
+        let identity = Identity {
+            name: test.attribute("name").unwrap_or_default().into(),
+            line: test.attribute("line").map(String::from),
+        };
+        listed.push(Listed {
+            identity,
+            is_skipped: test.attribute("skipped") == Some("true"),
+        });
+    }
+    Some(listed)
+}
+
+/// The names stand between two rules, and their count follows.
+fn of_console(printed: &str) -> Option<Vec<Listed>> {
+    let is_rule = |line: &&str| line.len() > 70 && line.bytes().all(|byte| byte == b'=');
+    let (_, rest) = printed.split_once("listing all test case names")?;
+    let names = rest
+        .lines()
+        .skip_while(|line| !is_rule(line))
+        .skip(1)
+        .take_while(|line| !is_rule(line));
+    let listed: Vec<_> = names
+        .map(|name| Listed {
+            identity: Identity {
+                name: name.into(),
+                line: None,
+            },
+            is_skipped: false,
+        })
+        .collect();
+    let (_, count) = rest.rsplit_once("passing the current filters: ")?;
+    (count.lines().next()?.trim().parse() == Ok(listed.len())).then_some(listed)
+}

@@ -1,0 +1,216 @@
+//! The doctest runner. Each executable is a unit.
+//!
+//! Tests are asked for by their numbers, since names may repeat and may hold wildcards.
+
+mod listing;
+mod options;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+use shardwatch_watchdog::{Deadline, Host};
+
+use self::listing::Listing;
+use self::options::Arguments;
+use crate::api::event::{Absence, Event, UserMessage};
+use crate::api::framework::{Framework, Preparation, Prepared, Reading};
+use crate::api::session::WorkerSetting;
+use crate::api::suite::Suite;
+use crate::model::ids::UnitId;
+use crate::model::report::{Report, Status};
+use crate::support::batch::{Batch, Batches, Launch, Launcher};
+use crate::support::executable::{self, Executables};
+use crate::support::single_process::{self, Program};
+use crate::support::xml::{self, Dialect, Told};
+
+/// Texts in a program that has doctest, or has it as a shared library.
+const MARKS: &[&str] = &["dt-list-test-cases", "_ZN7doctest6detail7regTest"];
+
+const DIALECT: Dialect = Dialect {
+    verdict: ("OverallResultsAsserts", "test_case_success"),
+    summary: "OverallResultsTestCases",
+    must_fail: |tag| tag.get("should_fail") == "true",
+    is_failing_status: |status| status == 1,
+};
+
+pub(crate) struct Doctest;
+
+impl Framework for Doctest {
+    fn name(&self) -> &'static str {
+        "doctest"
+    }
+
+    fn mistake(&self, suite: &Suite) -> Option<&'static str> {
+        suite.mistake_for_files()
+    }
+
+    fn read_line(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        _start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<Option<Reading>> {
+        let Some(mut reading) = executable::read_line(host, suite, deadline, MARKS)? else {
+            return Ok(None);
+        };
+        let arguments = Arguments::read(Executables::of_reading(suite, &reading).arguments)?;
+        reading.line.junit = arguments.junit.map(|path| reading.line.folder.join(path));
+        Ok(Some(reading))
+    }
+
+    fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
+        options::filters(Executables::of(suite, arguments).arguments)
+    }
+
+    fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
+        Box::pin(async move {
+            let executables = Executables::of(preparation.suite, preparation.arguments);
+            let arguments = Arguments::read(executables.arguments.clone())?;
+            let mut notes = arguments.notes.clone();
+            notes.extend(executable::note_on_junit(
+                preparation.suite,
+                arguments.junit.as_deref(),
+            ));
+            let launcher = DoctestLauncher {
+                executables,
+                arguments,
+                listings: Rc::default(),
+            };
+            Ok(Prepared::with_notes(Batches(launcher), notes))
+        })
+    }
+}
+
+struct DoctestLauncher {
+    executables: Executables,
+    arguments: Arguments,
+    listings: Rc<RefCell<HashMap<UnitId, Listing>>>,
+}
+
+impl Launcher for DoctestLauncher {
+    fn absence(&self, unit: &UnitId) -> Option<Absence> {
+        self.executables.absence(unit)
+    }
+
+    fn list(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch> {
+        let has_own_reporter = self
+            .listings
+            .borrow()
+            .get(unit)
+            .is_some_and(|listing| listing.has_own_reporter.get());
+        let mut spec = self
+            .executables
+            .spec(unit, setting)
+            .args(&self.arguments.kept)
+            .args(["--dt-list-test-cases", "--dt-no-colors"]);
+        if !has_own_reporter {
+            spec = spec.args(["--dt-reporters=xml", "--dt-no-skip"]);
+        }
+        let listings = self.listings.clone();
+        let unit = unit.clone();
+        let runs_skipped = self.arguments.runs_skipped;
+        let read = move |printed: &str| {
+            listings
+                .borrow_mut()
+                .entry(unit.clone())
+                .or_default()
+                .read(printed, runs_skipped)
+        };
+        Ok(crate::support::listing::launch(spec, read))
+    }
+
+    fn settled(&self, batch: &Batch<'_>) -> Vec<(usize, Report)> {
+        let listings = self.listings.borrow();
+        let skipped = batch
+            .names()
+            .filter(|(_, name)| !listings[batch.unit].tests.contains_key(*name));
+        skipped
+            .map(|(position, _)| {
+                (
+                    position,
+                    Report::with_status(Status::Skipped, "it has doctest::skip"),
+                )
+            })
+            .collect()
+    }
+
+    /// Runs the first tests whose numbers follow one another.
+    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+        let listings = self.listings.borrow();
+        let listing = &listings[batch.unit];
+        let mut told = Vec::new();
+        let mut first = None;
+        for (position, name) in batch.names() {
+            let (number, identity) = &listing.tests[name];
+            let follows = *first.get_or_insert(*number) + told.len() == *number;
+            if !follows || (listing.has_own_reporter.get() && !told.is_empty()) {
+                break;
+            }
+            told.push((position, identity.clone()));
+        }
+        let first = first.unwrap_or(1);
+        let range = [
+            format!("--dt-first={first}"),
+            format!("--dt-last={}", first + told.len() - 1),
+        ];
+        let spec = self
+            .executables
+            .spec(batch.unit, setting)
+            .args(&self.arguments.kept)
+            // In a diagnostic run it would take the tracing for a debugger, and stop at a failure.
+            .args(["--dt-no-breaks"])
+            .args(range);
+        if !listing.has_own_reporter.get() {
+            return Ok(xml::launch(
+                spec.args(["--dt-reporters=xml"]),
+                &DIALECT,
+                Told {
+                    tests: told,
+                    may_match_others: false,
+                },
+                setting.capture(),
+                listing.has_own_reporter.clone(),
+            ));
+        }
+        let mut launch =
+            single_process::launch(spec, batch.unit, Program::OfTheUnit, setting.capture());
+        launch.events.push(Event::Message(UserMessage::Note(
+            executable::note_on_own_reporter(batch.unit),
+        )));
+        Ok(launch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::cuts::{Recording, xml_results};
+
+    #[test]
+    fn a_run_can_be_cut_anywhere() {
+        let recording = Recording {
+            output: include_str!("../../../tests/recorded/doctest-output.txt"),
+            messages: "",
+            exit_status: 1,
+        };
+        let statuses = xml_results(
+            &recording,
+            &DIALECT,
+            &["adds, <a>", "throws", "known", "mended"],
+        );
+        assert_eq!(
+            statuses,
+            [
+                Status::Failed,
+                Status::Failed,
+                Status::Xfailed,
+                Status::StrictXpassed
+            ]
+        );
+    }
+}

@@ -1,0 +1,411 @@
+//! Turns the lines that GoogleTest prints into events.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+use shardwatch_reports::record::Phase;
+use shardwatch_watchdog::{Capture, Termination, parse_signal};
+
+use super::judge::{self, REPORT};
+use super::outside::{Heading, Outside};
+use crate::api::event::{Event, RequestEnd, RunEvent, TestEvent, UserMessage};
+use crate::api::session::{Position, ProcessFolder, SetUpStep};
+use crate::model::ids::{TestName, UnitId};
+use crate::model::report::{Problem, Report, Status};
+use crate::support::batch::Decoder;
+
+/// A line is looked at when it ends, or when it is this long.
+const LONGEST_LINE: usize = 1 << 20;
+
+pub(super) struct Follower {
+    unit: UnitId,
+    waiting: HashMap<TestName, usize>,
+    /// By suite: its tests, in the order in which they are likely to run.
+    suites: HashMap<String, Vec<TestName>>,
+    /// Where the process writes its JSON report, unless the user has asked for one.
+    pub report_folder: Option<ProcessFolder>,
+    /// A test has crashed, and GoogleTest has gone on. Nothing that follows is believed.
+    has_crashed: bool,
+    current: Option<Current>,
+    line: Vec<u8>,
+    output: Capture,
+    /// Why the current suite's set-up seems to have failed. If it did, GoogleTest calls its tests
+    /// skipped.
+    broken_set_up: Option<String>,
+    outside: Outside,
+    any_started: bool,
+    any_failed: bool,
+    /// Whether any of the default printer's lines has come. If none does, `has_own_printer` is set.
+    has_seen_mark: bool,
+    has_own_printer: Rc<Cell<bool>>,
+}
+
+struct Current {
+    name: TestName,
+    index: usize,
+    /// Until its `RUN` line, it stands in for its suite's set-up.
+    running: bool,
+    /// A test can print what looks like its result, so only the last one before the next test
+    /// counts.
+    status: Option<Status>,
+}
+
+static MARK: LazyLock<Regex> = LazyLock::new(|| {
+    let marks = r"\[(?<mark> RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  | DISABLED |----------)\] (?<rest>(?-u:.)*)";
+    Regex::new(marks).expect("a fixed pattern")
+});
+
+impl Follower {
+    /// `waiting` gives each test's position in the request.
+    pub(super) fn new(
+        unit: &UnitId,
+        waiting: HashMap<TestName, usize>,
+        output: Capture,
+        has_own_printer: Rc<Cell<bool>>,
+    ) -> Self {
+        let mut suites: HashMap<String, Vec<TestName>> = HashMap::new();
+        for name in waiting.keys() {
+            let tests = suites.entry(suite_of(name).into()).or_default();
+            tests.push(name.clone());
+        }
+        for tests in suites.values_mut() {
+            tests.sort_by_cached_key(|name| (is_disabled(name), waiting[name]));
+        }
+        Self {
+            unit: unit.clone(),
+            waiting,
+            suites,
+            report_folder: None,
+            has_crashed: false,
+            current: None,
+            line: Vec::new(),
+            output,
+            broken_set_up: None,
+            outside: Outside::default(),
+            any_started: false,
+            any_failed: false,
+            has_seen_mark: false,
+            has_own_printer,
+        }
+    }
+
+    fn read_line(&mut self, line: &[u8], events: &mut Vec<Event>) {
+        let between_tests = self
+            .current
+            .as_ref()
+            .is_none_or(|current| !current.running || current.status.is_some());
+        let Some(found) = MARK.captures(line) else {
+            if between_tests {
+                self.outside.hear(&String::from_utf8_lossy(line));
+            }
+            return self.output.push(line);
+        };
+        self.has_seen_mark = true;
+        let before = &line[..found.get_match().start()];
+        let rest = String::from_utf8_lossy(&found["rest"]);
+        let mark = found["mark"].trim_ascii();
+        let name = rest.split([' ', ',']).next().unwrap_or_default().trim();
+        match (mark, &mut self.current) {
+            (b"RUN", Some(current))
+                if !current.running
+                    && (*current.name == *name || self.waiting.contains_key(name)) =>
+            {
+                if let Some((name, index)) = self.waiting.remove_entry(name) {
+                    self.waiting.insert(
+                        std::mem::replace(&mut current.name, name),
+                        std::mem::replace(&mut current.index, index),
+                    );
+                    events.push(Event::Test(TestEvent::Started(index)));
+                }
+                current.running = true;
+                self.broken_set_up = self.outside.take_failure();
+            }
+            (b"RUN", _) if between_tests && self.waiting.contains_key(name) => {
+                self.start(name, true, events)
+            }
+            (b"OK" | b"FAILED" | b"SKIPPED", Some(current))
+                if *current.name == *name && current.running =>
+            {
+                current.status = Some(match mark {
+                    b"OK" => Status::Passed,
+                    b"SKIPPED" => Status::Skipped,
+                    _ => Status::Failed,
+                });
+                // What looked like the test's end before this was not, so what followed it was the
+                // test's own.
+                self.outside.take_failure();
+                self.output.push(before);
+                if mark == b"FAILED" {
+                    let output = self.output.peek();
+                    if let Some(crash) = caught_crash(&output) {
+                        current.status = None;
+                        self.has_crashed = true;
+                        return events.push(Event::Ended(RequestEnd::Died(crash)));
+                    }
+                    let problem = Problem::new(Phase::Call, Heading::Failure.message_in(&output));
+                    events.push(Event::Test(TestEvent::Failing { problem, output }));
+                }
+            }
+            // The summary has a line for the tests that passed, and goes on if anything failed.
+            (b"PASSED", None) => {
+                self.outside.summary_is_clean = Some(true);
+                self.skip_disabled(events);
+            }
+            (b"DISABLED", _) if between_tests => {}
+            (b"FAILED", None) if self.outside.summary_is_clean.is_some() => {
+                self.outside.summary_is_clean = Some(false);
+                self.output.push(line);
+            }
+            (b"----------", _) if between_tests => {
+                self.hold_failure_outside();
+                self.finish(events);
+                let opened = rest
+                    .split_once(" from ")
+                    .filter(|_| !rest.trim_end().ends_with(" total)"));
+                let suite =
+                    opened.map(|(_, suite)| suite.split(',').next().unwrap_or(suite).trim());
+                let mut members = suite
+                    .and_then(|suite| self.suites.get(suite))
+                    .into_iter()
+                    .flatten();
+                if let Some(first) = members
+                    .find(|name| self.waiting.contains_key(*name))
+                    .cloned()
+                {
+                    self.start(&first, false, events);
+                }
+            }
+            _ => self.output.push(line),
+        }
+    }
+
+    /// Only the executable knows whether it runs disabled tests. Those that it has passed over are
+    /// skipped.
+    fn skip_disabled(&mut self, events: &mut Vec<Event>) {
+        for (_, index) in self.waiting.extract_if(|name, _| is_disabled(name)) {
+            let report = Report::with_status(Status::Skipped, "disabled");
+            events.push(Event::Test(TestEvent::Finished {
+                test: Some(index),
+                report,
+                output: String::new(),
+            }));
+        }
+    }
+
+    /// If a test has left its output redirected, the process has got to its end unseen. Its report
+    /// then has the results that are missing.
+    fn finish_from_report(&mut self, events: &mut Vec<Event>) {
+        let file = self
+            .report_folder
+            .as_ref()
+            .map(|folder| folder.file(REPORT));
+        let Some(mut reports) = file.and_then(|file| judge::read_reports(&file)) else {
+            return;
+        };
+        let current = self.current.take();
+        self.waiting
+            .extend(current.map(|current| (current.name, current.index)));
+        let mut unfinished: Vec<_> = self.waiting.clone().into_iter().collect();
+        unfinished.sort_by_key(|(_, index)| *index);
+        for (name, index) in unfinished {
+            let Some(report) = reports.remove(&*name) else {
+                continue;
+            };
+            self.waiting.remove(&name);
+            self.any_failed |= report.status == Status::Failed;
+            events.push(Event::Test(TestEvent::Finished {
+                test: Some(index),
+                report,
+                output: self.output.take(),
+            }));
+        }
+    }
+
+    fn hold_failure_outside(&mut self) {
+        if let Some(message) = self.outside.take_failure() {
+            let phase = if self.any_started {
+                Phase::Teardown
+            } else {
+                Phase::SetUp
+            };
+            self.outside.hold(phase, message, self.output.peek());
+        }
+    }
+
+    fn start(&mut self, name: &str, running: bool, events: &mut Vec<Event>) {
+        self.finish(events);
+        if let Some((name, index)) = self.waiting.remove_entry(name) {
+            self.current = Some(Current {
+                name,
+                index,
+                running,
+                status: None,
+            });
+            self.any_started = true;
+            events.extend([
+                Event::Message(UserMessage::Log(self.output.take())),
+                Event::Test(TestEvent::Started(index)),
+            ]);
+        }
+    }
+
+    fn finish(&mut self, events: &mut Vec<Event>) {
+        let Some(Current {
+            name,
+            index,
+            status: Some(status),
+            ..
+        }) = self.current.take_if(|current| current.status.is_some())
+        else {
+            return;
+        };
+        let output = self.output.take();
+        let report = match (status, self.broken_set_up.clone()) {
+            (Status::Skipped, Some(why)) => Report::failed(Problem::new(Phase::SetUp, why)),
+            (Status::Failed, _) => Report::failed(Problem::new(
+                Phase::Call,
+                Heading::Failure.message_in(&output),
+            )),
+            _ => Report::with_status(status, Heading::Skipped.message_in(&output)),
+        };
+        // Before 1.12, GoogleTest runs the tests of a suite whose set-up has failed.
+        if let Some(why) = self.broken_set_up.take_if(|_| status != Status::Skipped) {
+            self.outside.hold(Phase::SetUp, why, output.clone());
+        }
+        events.push(Event::Run(RunEvent::SetUpSucceeded(vec![
+            suite_set_up(&self.unit, &name).what,
+        ])));
+        self.any_failed |= report.status == Status::Failed;
+        events.push(Event::Test(TestEvent::Finished {
+            test: Some(index),
+            report,
+            output,
+        }));
+    }
+}
+
+/// The set-up of the test's suite.
+pub(super) fn suite_set_up(unit: &UnitId, test: &str) -> SetUpStep {
+    let suite = suite_of(test);
+    SetUpStep {
+        what: format!("the set-up of {unit}::{suite}"),
+        wide: false,
+    }
+}
+
+fn suite_of(test: &str) -> &str {
+    test.split('.').next().unwrap_or(test)
+}
+
+/// Built by Microsoft's compiler, GoogleTest catches an access violation or the like, and calls it a
+/// failure. No destructor has run, so the process is as damaged as one that dies.
+fn caught_crash(output: &str) -> Option<Termination> {
+    let (_, rest) = output.split_once("error: SEH exception with code ")?;
+    let code = rest.split(' ').next()?;
+    parse_signal(code).map(Termination::killed_by)
+}
+
+fn is_disabled(name: &str) -> bool {
+    name.split(['.', '/'])
+        .any(|part| part.starts_with("DISABLED_"))
+}
+
+impl Decoder for Follower {
+    fn output(&mut self, output: &[u8], events: &mut Vec<Event>) {
+        for piece in output.split_inclusive(|&byte| byte == b'\n') {
+            if self.has_crashed {
+                return;
+            }
+            self.line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                let line = std::mem::take(&mut self.line);
+                self.read_line(&line, events);
+            } else if self.line.len() > LONGEST_LINE {
+                self.output
+                    .push(self.line.drain(..LONGEST_LINE / 2).as_slice());
+            }
+        }
+    }
+
+    fn exited(&mut self, exit: &Termination, events: &mut Vec<Event>) -> bool {
+        if self.has_crashed {
+            return false;
+        }
+        if !self.has_seen_mark && !matches!(exit, Termination::NotStarted(_)) {
+            self.has_own_printer.set(true);
+            events.push(Event::Ended(RequestEnd::Unfollowed {
+                termination: exit.clone(),
+                output: self.position().output,
+            }));
+            return false;
+        }
+        if self.any_started && self.outside.summary_is_clean.is_none() && exit.code().is_some() {
+            self.finish_from_report(events);
+        }
+        if self.current.is_none() {
+            self.hold_failure_outside();
+        }
+        let failures = self
+            .outside
+            .conclude(self.any_failed, || self.output.peek());
+        // When a global environment fails or skips in its set-up, GoogleTest runs nothing.
+        let gave_up = !self.any_started && !failures.is_empty();
+        self.any_failed |= !failures.is_empty();
+        events.extend(failures);
+        if let Some(reason) = &self.outside.skip_reason
+            && !self.any_started
+            && self.outside.summary_is_clean == Some(true)
+        {
+            for (_, index) in self.waiting.drain() {
+                let report = Report::with_status(Status::Skipped, reason);
+                events.push(Event::Test(TestEvent::Finished {
+                    test: Some(index),
+                    report,
+                    output: String::new(),
+                }));
+            }
+        }
+        let is_expected_exit =
+            *exit == Termination::SUCCESS || (*exit == Termination::Exited(1) && self.any_failed);
+        let is_ordinary =
+            self.current.is_none() && (self.waiting.is_empty() || gave_up) && is_expected_exit;
+        if is_ordinary {
+            self.output.push(&std::mem::take(&mut self.line));
+            events.push(Event::Message(UserMessage::Log(self.output.take())));
+        }
+        is_ordinary
+    }
+
+    fn position(&mut self) -> Position {
+        self.output.push(&std::mem::take(&mut self.line));
+        let phase = match &self.current {
+            Some(Current { running: false, .. }) => Phase::SetUp,
+            Some(Current { status: None, .. }) => Phase::Call,
+            Some(_) => Phase::Teardown,
+            None if self.waiting.is_empty()
+                || (self.any_started && self.waiting.keys().all(|name| is_disabled(name))) =>
+            {
+                Phase::Exit
+            }
+            None => Phase::StartUp,
+        };
+        let mut position = Position::new(phase, self.output.take());
+        if self
+            .current
+            .as_ref()
+            .is_some_and(|current| current.status == Some(Status::Failed))
+        {
+            position.report = Report::failed(Problem::new(
+                Phase::Call,
+                Heading::Failure.message_in(&position.output),
+            ));
+        }
+        if let Some(current) = self.current.as_ref().filter(|current| !current.running) {
+            position.steps.push(suite_set_up(&self.unit, &current.name));
+        }
+        position
+    }
+}

@@ -1,0 +1,311 @@
+//! The GoogleTest runner: each executable is a unit, followed through the lines that it prints.
+
+mod follower;
+pub(crate) mod judge;
+mod listing;
+mod options;
+mod outside;
+mod ranks;
+#[cfg(test)]
+mod tests;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::future::LocalBoxFuture;
+use shardwatch_watchdog::{Deadline, Host, Spec};
+
+use self::follower::{Follower, suite_set_up};
+use self::judge::{JsonWitness, REPORT};
+use self::ranks::{RankFolders, RankedTest};
+use crate::api::event::{Absence, Event, TestEvent, UserMessage};
+use crate::api::framework::{Framework, Preparation, Prepared, Reading};
+use crate::api::session::WorkerSetting;
+use crate::api::suite::Suite;
+use crate::command_line::launchers;
+use crate::command_line::words;
+use crate::command_line::words::program_name;
+use crate::model::ids::{TestName, UnitId};
+use crate::model::report::Report;
+use crate::support::batch::{Batch, Batches, Launch, Launcher};
+use crate::support::executable::{self, Executables};
+use crate::support::listing::Refusal;
+use crate::support::single_process::{self, Program};
+
+/// Texts in a program that has GoogleTest, or has it as a shared library.
+const MARKS: &[&str] = &[
+    "GTEST_SHARD_STATUS_FILE",
+    "_ZN7testing8internal23MakeAndRegisterTestInfo",
+];
+/// A filter cannot quote these, so in a name each is matched by a wildcard.
+const FILTER_SYNTAX: [char; 3] = ['-', ':', '*'];
+
+pub(crate) struct GoogleTest;
+
+impl Framework for GoogleTest {
+    fn name(&self) -> &'static str {
+        "gtest"
+    }
+
+    fn mistake(&self, suite: &Suite) -> Option<&'static str> {
+        suite.mistake_for_files()
+    }
+
+    fn read_line(
+        &self,
+        host: &Host,
+        suite: &Suite,
+        _start_up_limit: Duration,
+        deadline: &Deadline,
+    ) -> Result<Option<Reading>> {
+        let is_launcher = |word: &str| launchers::is_launcher(word) || program_name(word) == "srun";
+        let Some(mut reading) =
+            executable::read_line_behind(host, suite, deadline, MARKS, is_launcher)?
+        else {
+            return Ok(None);
+        };
+        launchers::check(Executables::of_reading(suite, &reading).wrapper())?;
+        let command = reading.detected.command.get_or_insert_default();
+        launchers::check_one_program(command)?;
+        if let Some(file) = options::junit_file(command) {
+            words::take_switch(command, &["--gtest_output"]);
+            reading.line.junit = Some(reading.line.folder.join(file));
+        }
+        Ok(Some(reading))
+    }
+
+    fn follows_ranks(&self) -> bool {
+        true
+    }
+
+    fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
+        options::selecting_arguments(&suite.spec(&suite.command), arguments)
+    }
+
+    fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
+        let Preparation {
+            suite, arguments, ..
+        } = preparation;
+        Box::pin(async move {
+            let notes = options::check(&suite.spec(&suite.command).args(arguments))?;
+            let mut executables = Executables::of(suite, arguments);
+            words::take_switch(&mut executables.arguments, &options::OVERRULED_FLAGS);
+            launchers::check_one_program(&suite.command)?;
+            launchers::check(executables.wrapper())?;
+            let ranks = match executables.wrapper() {
+                [] => RankCount::Known(1),
+                _ if suite.has_launcher() => RankCount::Suspected,
+                _ => RankCount::Unknown,
+            };
+            let launcher = GoogleTestLauncher {
+                executables,
+                ranks: Rc::new(Cell::new(ranks)),
+                has_own_printer: RefCell::default(),
+            };
+            Ok(Prepared::Runner {
+                runner: Box::new(Batches(launcher)),
+                notes,
+            })
+        })
+    }
+}
+
+/// How many times the lane's command starts an executable.
+#[derive(Clone, Copy, PartialEq)]
+enum RankCount {
+    Unknown,
+    /// The next listing is to count them.
+    Suspected,
+    Known(usize),
+}
+
+struct GoogleTestLauncher {
+    executables: Executables,
+    ranks: Rc<Cell<RankCount>>,
+    /// By unit: whether a process has shown that its `main` removes the default printer.
+    has_own_printer: RefCell<HashMap<UnitId, Rc<Cell<bool>>>>,
+}
+
+impl GoogleTestLauncher {
+    fn with_arguments(&self, executable: Spec) -> Spec {
+        let mut spec = executable
+            .args(&self.executables.arguments)
+            .args(options::FORCED);
+        spec.unset = options::UNSET_VARIABLES.map(Into::into).into();
+        spec
+    }
+
+    fn spec(&self, unit: &UnitId, setting: &WorkerSetting) -> Spec {
+        self.with_arguments(self.executables.spec(unit, setting))
+    }
+
+    fn spec_for_ranks(
+        &self,
+        folders: &RankFolders,
+        unit: &UnitId,
+        setting: &WorkerSetting,
+    ) -> Spec {
+        self.with_arguments(
+            self.executables
+                .spec_through(folders.script().as_str(), unit, setting),
+        )
+    }
+
+    fn list_on_ranks(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch> {
+        let folders = RankFolders::new(setting)?;
+        let spec = self
+            .spec_for_ranks(&folders, unit, setting)
+            .args(["--gtest_list_tests"]);
+        let is_filtered = is_filtered(&spec);
+        let ranks = self.ranks.clone();
+        let read = move |printed: &str| {
+            let tests = folders.listing(printed, is_filtered)?;
+            // A listing that fails may have been cut short.
+            let most = match ranks.get() {
+                RankCount::Known(count) => count.max(folders.each().len()),
+                _ => folders.each().len(),
+            };
+            ranks.set(RankCount::Known(most));
+            Ok(tests)
+        };
+        Ok(crate::support::listing::launch(spec, read))
+    }
+
+    fn run_on_ranks(
+        &self,
+        batch: &Batch<'_>,
+        count: usize,
+        setting: &WorkerSetting,
+    ) -> Result<Launch> {
+        let (_, name) = batch.names().next().context("no test was asked for")?;
+        let folders = RankFolders::new(setting)?;
+        Ok(Launch {
+            spec: self
+                .spec_for_ranks(&folders, batch.unit, setting)
+                .args([filter([name])]),
+            decoder: Box::new(RankedTest {
+                name: name.clone(),
+                folders,
+                count,
+                output: setting.capture(),
+            }),
+            events: vec![Event::Test(TestEvent::Started(0))],
+        })
+    }
+}
+
+fn is_filtered(spec: &Spec) -> bool {
+    spec.words
+        .iter()
+        .any(|word| word.starts_with("--gtest_filter"))
+        || spec.lookup("GTEST_FILTER").is_some()
+}
+
+impl Launcher for GoogleTestLauncher {
+    fn absence(&self, unit: &UnitId) -> Option<Absence> {
+        self.executables.absence(unit)
+    }
+
+    fn list(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch> {
+        let may_have_ranks = match self.ranks.get() {
+            RankCount::Suspected | RankCount::Known(2..) => {
+                return self.list_on_ranks(unit, setting);
+            }
+            count => count == RankCount::Unknown,
+        };
+        let folder = setting.folder()?;
+        let spec = self.spec(unit, setting);
+        let is_filtered = is_filtered(&spec);
+        let output_flag = format!("--gtest_output=json:{}", folder.file("tests.json"));
+        let spec = spec.args(["--gtest_list_tests", &output_flag]);
+        let ranks = self.ranks.clone();
+        let read = move |printed: &str| {
+            if may_have_ranks && listing::repeats_a_test(printed) {
+                if ranks.get() == RankCount::Unknown {
+                    ranks.set(RankCount::Suspected);
+                }
+                return Err(Refusal::AskAgain);
+            }
+            listing::read(&folder.file("tests.json"), printed, is_filtered)
+        };
+        Ok(crate::support::listing::launch(spec, read))
+    }
+
+    fn settled(&self, batch: &Batch<'_>) -> Vec<(usize, Report)> {
+        if batch.set_up.disabled.is_empty() {
+            return Vec::new();
+        }
+        batch
+            .names()
+            .map(|(position, name)| (position, suite_set_up(batch.unit, name).what))
+            .filter(|(_, step)| batch.set_up.disabled.contains(step))
+            .map(|(position, step)| (position, Report::without_step(step)))
+            .collect()
+    }
+
+    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+        if let RankCount::Known(count @ 2..) = self.ranks.get() {
+            return self.run_on_ranks(batch, count, setting);
+        }
+        let unit = batch.unit;
+        let spec = self.spec(unit, setting);
+        let has_own_printer = self
+            .has_own_printer
+            .borrow_mut()
+            .entry(unit.clone())
+            .or_default()
+            .clone();
+        if has_own_printer.get() {
+            let (_, name) = batch.names().next().context("no test was asked for")?;
+            let witness = JsonWitness {
+                name: name.clone(),
+                folder: setting.folder()?,
+            };
+            let spec = spec.args([
+                filter([name]),
+                format!("--gtest_output=json:{}", witness.file()),
+            ]);
+            let mut launch = single_process::launch_with(
+                witness,
+                spec,
+                unit,
+                Program::OfTheUnit,
+                setting.capture(),
+            );
+            launch.events.push(Event::Message(UserMessage::Note(
+                executable::note_on_own_reporter(unit),
+            )));
+            return Ok(launch);
+        }
+        let waiting = batch
+            .names_for_one_process()
+            .map(|(position, name)| (name.clone(), position))
+            .collect();
+        let mut follower = Follower::new(unit, waiting, setting.capture(), has_own_printer);
+        let mut spec = spec;
+        if !batch.is_whole_unit {
+            spec = spec.args([filter(batch.names_for_one_process().map(|(_, name)| name))]);
+        }
+        if !options::asks_for_a_report(&spec) {
+            let folder = setting.folder()?;
+            spec = spec.args([format!("--gtest_output=json:{}", folder.file(REPORT))]);
+            follower.report_folder = Some(folder);
+        }
+        Ok(Launch {
+            spec,
+            decoder: Box::new(follower),
+            events: Vec::new(),
+        })
+    }
+}
+
+fn filter<'a>(names: impl IntoIterator<Item = &'a TestName>) -> String {
+    let patterns: Vec<_> = names
+        .into_iter()
+        .map(|name| name.replace(FILTER_SYNTAX, "?"))
+        .collect();
+    format!("--gtest_filter={}", patterns.join(":"))
+}

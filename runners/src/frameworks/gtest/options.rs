@@ -1,0 +1,112 @@
+//! What is known of GoogleTest's flags and variables.
+
+use anyhow::{Result, ensure};
+use shardwatch_reports::record::{Note, NoteKind};
+use shardwatch_watchdog::Spec;
+
+use crate::command_line::arguments::Options;
+
+/// Flags that would change the lines we follow, or run a test other than once. They come last, and
+/// so win.
+pub(super) const FORCED: [&str; 3] = [
+    "--gtest_color=no",
+    "--gtest_repeat=1",
+    "--gtest_print_time=1",
+];
+/// So would these, which 1.10 does not know and so cannot be given.
+pub(super) const OVERRULED_FLAGS: [&str; 2] = ["--gtest_brief", "--gtest_fail_fast"];
+
+/// With these, an executable would run or print only a part of the tests that it is asked for.
+pub(super) const UNSET_VARIABLES: [&str; 6] = [
+    "GTEST_TOTAL_SHARDS",
+    "GTEST_SHARD_INDEX",
+    "GTEST_SHARD_STATUS_FILE",
+    "GTEST_BRIEF",
+    "GTEST_FAIL_FAST",
+    "TESTBRIDGE_TEST_RUNNER_FAIL_FAST",
+];
+
+/// Settings, by the name in their flag and their variable, that do not do what the user expects,
+/// and what to say.
+const NOTED: [(&str, &str); 3] = [
+    ("total_shards", "has no effect; use --shard"),
+    ("fail_fast", "has no effect; use --fail-fast"),
+    (
+        "output",
+        "gets only the tests of the last process that writes it; the report folder has them all",
+    ),
+];
+
+const OPTIONS: Options = Options {
+    selecting: &[
+        "--gtest_filter",
+        "--gtest_flagfile",
+        "--gtest_also_run_disabled_tests",
+    ],
+    harmless: &[("--gtest_", false)],
+    switches: &[],
+    has_name_filters: false,
+};
+
+/// What chooses tests in the lane's `command`, its environment and `arguments`.
+pub(super) fn selecting_arguments(command: &Spec, arguments: &[String]) -> Vec<String> {
+    let mut words: Vec<_> = command
+        .words
+        .iter()
+        .filter(|word| word.starts_with("--gtest_"))
+        .cloned()
+        .collect();
+    for name in ["filter", "flagfile", "also_run_disabled_tests"] {
+        let value = command.lookup(&format!("GTEST_{}", name.to_uppercase()));
+        words.extend(value.map(|value| format!("--gtest_{name}={value}")));
+    }
+    OPTIONS.selection(&[&words, arguments].concat())
+}
+
+/// Refuses the flags in `spec` that cannot be used, and returns a note for each that has no effect.
+pub(super) fn check(spec: &Spec) -> Result<Vec<Note>> {
+    for word in &spec.words {
+        ensure!(
+            !word.starts_with("--gtest_repeat") || word == "--gtest_repeat=1",
+            "use --repeat in place of {word}"
+        );
+        ensure!(
+            !word.starts_with("--gtest_list_tests"),
+            "{word} runs no test"
+        );
+    }
+    ensure!(
+        spec.lookup("GTEST_REPEAT").is_none_or(|count| count == "1"),
+        "use --repeat in place of GTEST_REPEAT"
+    );
+    let mut notes = Vec::new();
+    for (name, remark) in NOTED {
+        let flag = format!("--gtest_{name}");
+        let variable = format!("GTEST_{}", name.to_uppercase());
+        if spec.words.iter().any(|word| word.starts_with(&flag)) {
+            notes.push(Note::new(NoteKind::Option, format!("{flag} {remark}")));
+        } else if spec.lookup(&variable).is_some() {
+            notes.push(Note::new(NoteKind::Option, format!("{variable} {remark}")));
+        }
+    }
+    Ok(notes)
+}
+
+/// GoogleTest writes only one.
+pub(super) fn asks_for_a_report(spec: &Spec) -> bool {
+    let has_flag = spec
+        .words
+        .iter()
+        .any(|word| word.starts_with("--gtest_output"));
+    let variables = ["GTEST_OUTPUT", "XML_OUTPUT_FILE"];
+    has_flag || variables.iter().any(|name| spec.lookup(name).is_some())
+}
+
+/// The XML file that `--gtest_output` names, unless it leaves the name to GoogleTest.
+pub(super) fn junit_file(words: &[String]) -> Option<String> {
+    let file = words
+        .iter()
+        .rev()
+        .find_map(|word| word.strip_prefix("--gtest_output=xml:"))?;
+    (!file.ends_with('/')).then(|| file.into())
+}

@@ -1,0 +1,284 @@
+//! Builds the command for each pytest process of a run, and the settings that its plugin reads.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use camino::Utf8Path;
+use serde_json::json;
+use shardwatch_watchdog::{Channel, Spec};
+
+use super::history::History;
+use crate::api::framework::{Preparation, Scope};
+use crate::api::session::{ProcessFolder, WorkerSetting};
+use crate::api::suite::{Collect, Isolation, Suite};
+use crate::frameworks::pytest::collection::census::{Census, CollectMode};
+use crate::frameworks::pytest::collection::module_names;
+use crate::frameworks::pytest::setup::named::Named;
+use crate::frameworks::pytest::setup::plugin;
+use crate::model::ids::UnitId;
+use crate::output::faulthandler::Dump;
+use crate::paths::files;
+use crate::support::ranks;
+
+const WORKER_VARIABLES: [&str; 3] = [
+    "PYTEST_XDIST_WORKER",
+    "PYTEST_XDIST_WORKER_COUNT",
+    "PYTEST_XDIST_TESTRUNUID",
+];
+
+pub(crate) struct Starter {
+    pub suite: Suite,
+    pub scope: Scope,
+    pub words: Vec<String>,
+    /// The end of `words`, from our own command line.
+    arguments: Vec<String>,
+    /// Where collection starts. Options that a `conftest.py` adds exist only if pytest is started
+    /// on its folder.
+    bases: Vec<String>,
+    /// The files that were asked for by name.
+    named: serde_json::Value,
+    /// The units that were named on our command line.
+    pub typed_units: HashSet<UnitId>,
+    /// By unit: the tests that were named there.
+    pub typed_tests: HashMap<UnitId, Vec<String>>,
+    pub lane_units: Vec<UnitId>,
+    /// The name and the text of the file that lists the lane's units and this run's.
+    units_file: RefCell<(String, String)>,
+    pub run_id: String,
+}
+
+impl Starter {
+    pub(crate) fn new(preparation: Preparation<'_>) -> Result<Self> {
+        let Preparation {
+            suite,
+            units,
+            lane_units,
+            scope,
+            arguments,
+            ..
+        } = preparation;
+
+        Ok(Self {
+            suite: Suite {
+                // A launcher would start a controller once for each rank.
+                xdist: suite.xdist && !suite.has_launcher(),
+                ..suite.clone()
+            },
+            scope,
+            words: [&plugin::pytest_command(suite), arguments].concat(),
+            arguments: arguments.to_vec(),
+            bases: bases(suite),
+            named: serde_json::to_value(Named::among(lane_units, units, suite)?)?,
+            typed_units: units
+                .iter()
+                .filter(|wanted| wanted.is_named && scope != Scope::Trial)
+                .map(|wanted| wanted.unit.clone())
+                .collect(),
+            typed_tests: units
+                .iter()
+                .filter(|wanted| !wanted.names.is_empty() && scope == Scope::Selection)
+                .map(|wanted| (wanted.unit.clone(), wanted.names.clone()))
+                .collect(),
+            lane_units: lane_units.to_vec(),
+            units_file: RefCell::default(),
+            run_id: format!("{:032x}", fastrand::u128(..)),
+        })
+    }
+
+    /// Takes the units that the next processes are to run.
+    pub(crate) fn plan(&self, units: &[&UnitId]) {
+        let name = format!("units-{:016x}", fastrand::u64(..));
+        let text = json!({"lane": self.lane_units, "planned": units}).to_string();
+        self.units_file.replace((name, text));
+    }
+
+    /// What a run starts with. If it `is_narrowed`, a listing cannot be corrected later.
+    pub(crate) fn census(&self, is_narrowed: bool) -> Census {
+        let suite = &self.suite;
+        let is_wanted = suite.collect == Collect::Auto
+            && suite.line.is_none()
+            && suite.isolation == Isolation::Worker;
+        if !is_wanted {
+            return Census::default();
+        }
+        let mut census = Census::wanted(module_names::namesakes(&suite.root, &self.lane_units));
+        census.is_of_planned_files = matches!(self.scope, Scope::Selection | Scope::Trial);
+        if is_narrowed {
+            census.use_whole_collections();
+        }
+        census
+    }
+
+    /// How each worker collects in a lane that has no census. Only by collecting everything does a
+    /// line find just the tests that it would find without us.
+    pub(crate) fn fixed_mode(&self) -> CollectMode {
+        if self.suite.line.is_some() || self.suite.collect == Collect::Lane {
+            CollectMode::Whole
+        } else {
+            CollectMode::ByFile
+        }
+    }
+
+    /// The list of units that a whole collection is held to, if any.
+    fn list_to_collect(&self, census: &Census) -> Option<&'static str> {
+        match self.scope {
+            _ if census.is_of_planned_files => Some("planned"),
+            // A file's import may be what a bisection seeks.
+            Scope::Trial if self.suite.line.is_some() => Some("planned"),
+            _ if self.suite.line.is_some() => None,
+            _ => Some("lane"),
+        }
+    }
+
+    /// The command that starts a worker whose first file is `unit`.
+    pub(crate) fn worker(
+        &self,
+        unit: &UnitId,
+        mode: CollectMode,
+        folder: &ProcessFolder,
+        setting: &WorkerSetting,
+        history: &History,
+    ) -> Result<Spec> {
+        let first_file = (self.suite.isolation != Isolation::Worker).then_some(unit);
+        let mut spec = self
+            .spec("worker", first_file, mode, folder, setting, history)?
+            .env("SHARDWATCH_PYTEST", folder.path.as_str())
+            .channel(Channel::NamedWithOutput {
+                messages: folder.file("events"),
+                output: folder.file("output"),
+            });
+        spec.crash_pipe = Some(Dump::crash_pipe(&folder.path));
+        if self.suite.xdist {
+            let values = [
+                format!("gw{}", setting.slot),
+                setting.slots.to_string(),
+                self.run_id.clone(),
+            ];
+            for (name, value) in WORKER_VARIABLES.into_iter().zip(values) {
+                spec = spec.env(name, value);
+            }
+            spec.unset.clear();
+        }
+        Ok(spec)
+    }
+
+    pub(crate) fn controller(
+        &self,
+        folder: &ProcessFolder,
+        setting: &WorkerSetting,
+    ) -> Result<Spec> {
+        Ok(self
+            .spec(
+                "controller",
+                None,
+                self.fixed_mode(),
+                folder,
+                setting,
+                &History::default(),
+            )?
+            .env("SHARDWATCH_CONTROLLER", folder.path.as_str())
+            .channel(Channel::Named(folder.file("events"))))
+    }
+
+    /// pytest with one of our plugin's modules, on the whole suite or on `only_file`.
+    fn spec(
+        &self,
+        module: &str,
+        only_file: Option<&UnitId>,
+        mode: CollectMode,
+        folder: &ProcessFolder,
+        setting: &WorkerSetting,
+        history: &History,
+    ) -> Result<Spec> {
+        let suite = &self.suite;
+        let paths = match (&suite.line, only_file) {
+            // They decide pytest's root folder, its settings and its first `conftest.py` files.
+            (Some(line), _) => line.typed.clone(),
+            (None, Some(unit)) => vec![self.path_argument(unit)],
+            (None, None) => self
+                .bases
+                .iter()
+                .map(|base| self.path_argument(base))
+                .collect(),
+        };
+        let units_file = setting.scratch.join(&self.units_file.borrow().0);
+        let own_variables: BTreeMap<_, _> = setting.own_env.iter().cloned().collect();
+        let spec = setting.spec(&self.words, suite.working_folder());
+        let inherited_ranks =
+            BTreeMap::from(ranks::VARIABLES.map(|name| (name, spec.lookup(name))));
+
+        let settings = json!({
+            "root": suite.root,
+            "run_id": self.run_id,
+            "has_workers": suite.xdist,
+            "slots": setting.slots,
+            "is_first": !history.a_worker_has_started,
+            "collects_lane": mode.collects_lane(),
+            "takes_census": mode == CollectMode::Census,
+            "namesakes": history.census.namesakes,
+            "has_mask": !suite.mask.is_empty(),
+            "collects": self.list_to_collect(&history.census),
+            "only_unit": only_file,
+            "unimportable": history.unimportable,
+            "markers": suite.markers,
+            "own_variables": own_variables,
+            "has_launcher": suite.has_launcher(),
+            "inherited_ranks": inherited_ranks,
+            "bases": self.bases,
+            "paths": paths,
+            "arguments": self.arguments,
+            "named": self.named,
+            "is_line": suite.line.is_some(),
+            "scope": self.scope,
+            "forbidden_checkout": suite.forbidden_checkout,
+            "units_file": units_file,
+        });
+        let mut spec = plugin::add_to(spec, &setting.scratch)?
+            .args(["-p".into(), plugin::module(&format!("{module}.plugin"))])
+            .args(paths);
+        // These come after the plugin, since `has_its_files` compares their ages.
+        self.write_files(&units_file, &folder.file("settings"), &settings.to_string())
+            .context("cannot write a file for pytest")?;
+        spec.unset.extend(WORKER_VARIABLES.map(String::from));
+        Ok(spec)
+    }
+
+    /// The list of units may be long, so all processes share one.
+    fn write_files(
+        &self,
+        units_file: &Utf8Path,
+        settings_file: &Utf8Path,
+        settings: &str,
+    ) -> std::io::Result<()> {
+        if !units_file.exists() {
+            std::fs::write(units_file, &self.units_file.borrow().1)?;
+        }
+        std::fs::write(settings_file, settings)
+    }
+
+    /// A path for pytest's command line. It is absolute, for a wrapper that changes folder, unless
+    /// pytest would take part of that for a test's name.
+    fn path_argument(&self, path: &str) -> String {
+        let absolute = files::clean(&self.suite.root.join(path)).into_string();
+        if absolute.contains('[') || absolute.contains("::") {
+            UnitId::from(path).as_argument()
+        } else {
+            absolute
+        }
+    }
+}
+
+fn bases(suite: &Suite) -> Vec<String> {
+    if let Some(line) = &suite.line {
+        return line.paths.clone();
+    }
+    let mut folders: Vec<_> = suite
+        .include
+        .iter()
+        .map(|pattern| files::base_folder(&suite.root, pattern))
+        .collect();
+    folders.sort();
+    folders.dedup();
+    folders
+}

@@ -1,0 +1,1 @@
+"""Finds the tests of the file that shardwatch asks for."""

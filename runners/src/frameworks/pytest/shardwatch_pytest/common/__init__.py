@@ -1,0 +1,1 @@
+"""What the worker, the controller and the tools all need."""

@@ -1,0 +1,1 @@
+"""Keeps pytest's reporter and other plugins right, with a file for each."""

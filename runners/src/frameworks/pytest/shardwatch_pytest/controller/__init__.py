@@ -1,0 +1,1 @@
+"""A pytest session that runs no test, and speaks for the whole run."""

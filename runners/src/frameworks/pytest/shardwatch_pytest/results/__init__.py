@@ -1,0 +1,1 @@
+"""Where a worker is, and what pytest's reports add up to there."""

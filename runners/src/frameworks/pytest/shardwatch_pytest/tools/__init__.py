@@ -1,0 +1,1 @@
+"""Plugins for questions about a suite, and for `bisect -- COMMAND`."""

@@ -1,0 +1,1 @@
+"""How a process reaches shardwatch. Nothing here is a pytest hook."""

@@ -1,0 +1,1 @@
+"""A pytest session that runs tests as shardwatch asks for them."""

@@ -1,0 +1,69 @@
+"""Makes a pytest session a shardwatch worker, which collects files and runs tests as
+it is asked.
+
+Each of the worker's jobs is a plugin of its own. This module only puts them
+together.
+
+PYTEST_DONT_REWRITE
+"""
+
+from __future__ import annotations
+
+import gc
+
+import pytest
+
+from ..collect.by_file import Files
+from ..collect.by_lane import WholeLane
+from ..collect.conftests import SkippedFolders
+from ..common.settings import Settings
+from ..compat.session_end import LastWord
+from ..results.captured import Captured
+from ..results.reports import Reports
+from ..results.state import State
+from ..transport.channel import hide_from_children
+from . import interrupts
+from .limits import Limits
+from .own_loop import OwnLoop
+from .phases import Phases
+from .requests import Requests
+from .start_up import StartUp
+
+
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    """The earliest hook."""
+    settings = Settings.take("SHARDWATCH_PYTEST")
+    if settings is None:
+        return
+    hide_from_children()
+    # Only Python and pytest are loaded yet. They live for ever, so no garbage
+    # collection need walk them.
+    gc.freeze()
+    state = State(settings)
+    interrupts.allow(state)
+    skipped_folders = SkippedFolders(pluginmanager)
+    whole_lane = WholeLane(state, skipped_folders) if settings.collects_lane else None
+    files = Files(state, skipped_folders, whole_lane)
+    limits = Limits(state)
+    last_word = LastWord(state.channel, settings)
+    plugins = {
+        "start-up": StartUp(state, last_word),
+        "files": files,
+        "limits": limits,
+        "phases": Phases(state),
+        "captured": Captured(state),
+        "reports": Reports(state),
+        "transcript": state.transcript,
+        "requests": Requests(state, files, limits, last_word),
+        "own-loop": OwnLoop(state),
+        "last-word": last_word,
+    }
+    if whole_lane:
+        plugins["whole-lane"] = whole_lane
+    if settings.forbidden_checkout:
+        # Only here, since what it imports is slow to load.
+        from .checkout import CheckoutGuard
+
+        plugins["checkout"] = CheckoutGuard(state, settings.forbidden_checkout)
+    for name, plugin in plugins.items():
+        pluginmanager.register(plugin, f"shardwatch-{name}")

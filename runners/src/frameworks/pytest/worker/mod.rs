@@ -1,0 +1,7 @@
+//! One warm worker, which may be several ranks.
+
+pub(crate) mod answers;
+pub(crate) mod ranks;
+pub(crate) mod session;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,672 @@
+//! Serves requests with one warm pytest process, which is started by the first that needs it.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use shardwatch_reports::record::{Phase, test_id};
+use shardwatch_watchdog::{ProcessId, Termination, TreeEvent};
+
+use super::ranks::Ranks;
+use crate::api::event::{
+    Absence, Answer, Event, ListingEvent, RequestEnd, RunEvent, TestEvent, UserMessage,
+};
+use crate::api::session::{
+    Action, Position, Request, RunStatusAtExit, Session, SetUpAdvice, SetUpStep, Step,
+    WorkerSetting,
+};
+use crate::api::suite::{Isolation, Suite};
+use crate::frameworks::pytest::collection::census::CollectMode;
+use crate::frameworks::pytest::collection::matching::Collection;
+use crate::frameworks::pytest::collection::module_names::ModuleNames;
+use crate::frameworks::pytest::protocol::messages::{Order, Start};
+use crate::frameworks::pytest::protocol::run_gates;
+use crate::frameworks::pytest::run::relay::Node;
+use crate::frameworks::pytest::run::shared::PytestController;
+use crate::frameworks::pytest::setup::plugin;
+use crate::model::ids::{Subject, TestName, UnitId};
+use crate::model::report::{Report, Status};
+use crate::model::traits::Traits;
+use crate::support::batch;
+
+pub(crate) struct PytestSession<'a> {
+    run: &'a PytestController,
+    setting: WorkerSetting,
+    process: Option<(Ranks, Node)>,
+    /// It is waiting for the controller's welcome.
+    is_held: bool,
+    start: Option<Start>,
+    mode: CollectMode,
+    /// It collects no file but those that are to run.
+    has_only_planned_files: bool,
+    /// While it opens a unit that another process may do better: the events so far.
+    withheld: Option<Vec<Event>>,
+    /// A process imports a file once, so it cannot run one of these afresh.
+    imported: HashSet<UnitId>,
+    module_names: ModuleNames,
+    /// The latest unit, its tests as another process listed them, and where this one has them.
+    unit: Option<UnitId>,
+    known: Option<Rc<[TestName]>>,
+    collection: Option<Collection>,
+    /// The name that the running test has in this process, if that is not its planned one.
+    alias: Option<TestName>,
+    /// The last test was torn down for a successor, which has not been asked for.
+    awaits_successor: bool,
+    /// If it has been given the run's last word: whether the lane was green by then.
+    last_word: Option<RunStatusAtExit>,
+}
+
+/// What a process needs in order to start on `unit`, narrowest first.
+fn start_up_steps(suite: &Suite, unit: &UnitId) -> Vec<SetUpStep> {
+    let everywhere = |wide| SetUpStep {
+        what: "pytest's start-up".into(),
+        wide,
+    };
+    match suite.isolation {
+        Isolation::Worker => vec![everywhere(false)],
+        // Started on a file, pytest loads that folder's `conftest.py` at once.
+        Isolation::File | Isolation::Test => {
+            let folder = unit.rsplit_once('/').map_or(".", |(folder, _)| folder);
+            vec![
+                SetUpStep {
+                    what: format!("pytest's start-up in {folder}"),
+                    wide: false,
+                },
+                everywhere(true),
+            ]
+        }
+    }
+}
+
+impl<'a> PytestSession<'a> {
+    pub(crate) fn new(run: &'a PytestController, setting: WorkerSetting) -> Self {
+        Self {
+            run,
+            setting,
+            process: None,
+            is_held: false,
+            start: None,
+            mode: CollectMode::ByFile,
+            has_only_planned_files: false,
+            withheld: None,
+            imported: HashSet::new(),
+            module_names: ModuleNames::default(),
+            unit: None,
+            known: None,
+            collection: None,
+            alias: None,
+            awaits_successor: false,
+            last_word: None,
+        }
+    }
+
+    fn suite(&self) -> &'a Suite {
+        &self.run.starter.suite
+    }
+
+    /// Whether `--maxfail` or a hook ends only the file that it comes in.
+    fn each_file_is_a_session(&self) -> bool {
+        self.suite().isolation == Isolation::File && self.suite().line.is_none()
+    }
+
+    fn open(
+        &mut self,
+        unit: &UnitId,
+        known: Option<Rc<[TestName]>>,
+        set_up: &SetUpAdvice,
+    ) -> Result<Step> {
+        if self.run.history.borrow().unimportable.contains(unit) {
+            let absence = Absence::Missing("its import hung or crashed".into());
+            return Ok(Step::answer([Event::Answer(Answer::Absent(absence))]));
+        }
+        let mut action = Action::Continue;
+        if self.process.is_none() {
+            let start_up_steps = start_up_steps(self.suite(), unit);
+            if let Some(step) = start_up_steps
+                .iter()
+                .find(|step| set_up.disabled.contains(&step.what))
+            {
+                return Ok(Step::answer([Event::Answer(Answer::Disabled(
+                    step.what.clone(),
+                ))]));
+            }
+            action = self.start_process(unit, start_up_steps)?;
+        }
+        self.imported.insert(unit.clone());
+        self.module_names.add(&self.suite().root.join(unit.path()));
+        self.unit = Some(unit.clone());
+        self.known = known;
+        self.collection = None;
+        let may_lack_a_test =
+            self.has_only_planned_files && self.run.starter.typed_tests.contains_key(unit);
+        self.withheld = (self.mode == CollectMode::Tentative || may_lack_a_test).then(Vec::new);
+        Ok(Step {
+            action,
+            ..self.send(Order::Collect { unit, set_up })?
+        })
+    }
+
+    fn start_process(&mut self, unit: &UnitId, start_up_steps: Vec<SetUpStep>) -> Result<Action> {
+        let starter = &self.run.starter;
+        let setting = &self.setting;
+        let mut relay = self.run.relay.borrow_mut();
+        let ranks = Ranks::new(
+            setting,
+            start_up_steps,
+            plugin::cannot_start(&starter.words),
+        )?;
+        let chosen = self.run.history.borrow_mut().census.mode_for(unit);
+        self.has_only_planned_files = self.run.history.borrow().census.is_of_planned_files
+            && chosen.is_some_and(CollectMode::collects_lane);
+        self.mode = chosen.unwrap_or(starter.fixed_mode());
+        let spec = starter.worker(
+            unit,
+            self.mode,
+            ranks.folder(),
+            setting,
+            &self.run.history.borrow(),
+        )?;
+        self.is_held = starter.suite.xdist;
+        let node = relay
+            .add_node(setting.slot, self.is_held, &setting.scratch)
+            .context("cannot tell pytest's controller of a new worker")?;
+        self.run.history.borrow_mut().last_word = None;
+        self.process = Some((ranks, node));
+        Ok(Action::Start(spec.into()))
+    }
+
+    fn run(
+        &mut self,
+        test: &Subject,
+        next: Option<&Subject>,
+        next_unit: Option<&UnitId>,
+        set_up: &SetUpAdvice,
+    ) -> Result<Step> {
+        let find = |test: &Subject| self.collection.as_ref()?.find(test.name()?);
+        let Some((index, name_here)) = find(test) else {
+            return Ok(Step::answer([Event::Answer(Answer::NotFound)]));
+        };
+        let alias = (Some(name_here) != test.name()).then(|| name_here.clone());
+        let next = next.and_then(find).map(|(index, _)| index);
+        let mut step = self.send(Order::Run {
+            index,
+            next,
+            next_unit,
+            set_up,
+        })?;
+        self.alias = alias;
+        self.awaits_successor = next.is_some();
+        step.events.push(Event::Test(TestEvent::Started(0)));
+        Ok(step)
+    }
+
+    fn leave(&mut self, next: &UnitId, had_red: bool) -> Result<Step> {
+        let changes_folder = self
+            .unit
+            .as_ref()
+            .is_some_and(|unit| unit.path().parent() != next.path().parent());
+        let name_is_taken = !self.mode.collects_lane()
+            && self
+                .start
+                .as_ref()
+                .is_some_and(|start| start.imports_by_name)
+            && self
+                .module_names
+                .clashes_with(&self.suite().root.join(next.path()));
+        let may_serve = self.run.history.borrow().census.lets_serve(self.mode, next);
+        if self.imported.contains(next) || name_is_taken || !may_serve {
+            self.exit(had_red, RunStatusAtExit::Unfinished)
+        } else if changes_folder || self.awaits_successor {
+            self.send(Order::Leave { next })
+        } else {
+            Ok(Step::answer([]))
+        }
+    }
+
+    /// A plain pytest has the last word if it has run everything.
+    fn exit(&mut self, had_red: bool, run_status: RunStatusAtExit) -> Result<Step> {
+        let is_only_process = self
+            .process
+            .as_ref()
+            .is_some_and(|(_, node)| self.run.relay.borrow().is_only_node(*node));
+        let knows_verdict = run_status == RunStatusAtExit::Green
+            || (run_status == RunStatusAtExit::NotGreen && had_red);
+        let has_last_word = !self.suite().xdist && is_only_process && knows_verdict;
+        self.last_word = has_last_word.then_some(run_status);
+        self.send(Order::Exit {
+            had_red,
+            has_last_word,
+            saw_every_test: run_status == RunStatusAtExit::Green && self.run.saw_every_test(),
+        })
+    }
+
+    fn send(&mut self, order: Order<'_>) -> Result<Step> {
+        let Some((ranks, _)) = &mut self.process else {
+            return Ok(Step::answer([]));
+        };
+        self.alias = None;
+        self.awaits_successor = false;
+        ranks.send(order)?;
+        Ok(Step {
+            action: Action::Continue,
+            events: Vec::new(),
+        })
+    }
+
+    /// The line that a process with the last word prints before its summary.
+    fn summary_marker(&self) -> String {
+        format!("{}\n", self.run.starter.run_id)
+    }
+
+    fn mention_alias(&self, output: &mut String) {
+        if let Some(alias) = &self.alias {
+            output.insert_str(0, &format!("(in this process its id was {alias})\n"));
+        }
+    }
+
+    /// Passes the answer to `Open` on once it is whole, unless a larger collection may
+    /// give another.
+    fn withhold(&mut self, event: Event) -> Vec<Event> {
+        let (Some(withheld), Some(unit)) = (&mut self.withheld, &self.unit) else {
+            return vec![event];
+        };
+        let census = &mut self.run.history.borrow_mut().census;
+        match event {
+            Event::Listing(ListingEvent::Listed { .. })
+            | Event::Test(TestEvent::Finished { .. })
+            | Event::Run(RunEvent::Halt { .. })
+            | Event::Run(RunEvent::Rejected(_)) => {
+                withheld.push(event);
+                return Vec::new();
+            }
+            // A hook that checks the whole suite may refuse the empty collection of its start-up.
+            Event::Ended(RequestEnd::Died(Termination::Exited(_)))
+                if self.mode == CollectMode::Tentative
+                    && self.start.is_none()
+                    && !census.namesakes.contains(unit) =>
+            {
+                census.use_whole_collections();
+                return vec![Event::Ended(RequestEnd::StartOver)];
+            }
+            Event::Ended(RequestEnd::Served { .. })
+            | Event::Ended(RequestEnd::Died(_))
+            | Event::Ended(RequestEnd::Garbled(_)) => {}
+            other => return vec![other],
+        }
+        let has_failed = withheld.iter().any(|event| match event {
+            Event::Test(TestEvent::Finished { report, .. }) => report.status == Status::Failed,
+            other => matches!(other, Event::Run(RunEvent::Halt { .. })),
+        });
+        let tests = match withheld.last() {
+            Some(Event::Listing(ListingEvent::Listed { tests, .. })) => &tests[..],
+            _ => &[],
+        };
+        let stands = if !matches!(event, Event::Ended(RequestEnd::Served { .. })) {
+            true
+        } else if self.mode != CollectMode::Tentative {
+            let is_listed = |typed: &String| tests.iter().any(|test| test.is_covered_by(typed));
+            let has_all = self.run.starter.typed_tests[unit].iter().all(is_listed);
+            census.is_of_planned_files &= has_all;
+            has_all
+        } else if has_failed {
+            census.confirms_failure(unit)
+        } else {
+            census.admits(unit, tests)
+        };
+        let mut events = self.withheld.take().unwrap_or_default();
+        events.push(event);
+        if stands {
+            return events;
+        }
+        census.use_whole_collections();
+        vec![
+            Event::Answer(Answer::Declined),
+            Event::Ended(RequestEnd::Served { is_spent: true }),
+        ]
+    }
+
+    /// Hands the census to the run, once the worker has sent all of it.
+    fn take_census(&mut self) -> Vec<Event> {
+        let process = self.process.as_mut();
+        let Some((mut entries, changes_variables)) =
+            process.and_then(|(ranks, _)| ranks.first().asides.census.take())
+        else {
+            return Vec::new();
+        };
+        for (_, entry) in &mut entries {
+            self.mark_secrets(&mut entry.tests, &mut entry.traits);
+        }
+        self.mode = CollectMode::Whole;
+        let census = &mut self.run.history.borrow_mut().census;
+        if changes_variables {
+            census.use_whole_collections();
+        }
+        census.take(entries.into_iter().collect())
+    }
+
+    /// Makes it a gap in the run if the user has named the unit, and pytest has passed over it.
+    fn miss_if_named(&self, event: &mut Event) {
+        let starter = &self.run.starter;
+        let Some(unit) = self
+            .unit
+            .as_ref()
+            .filter(|unit| starter.typed_units.contains(*unit))
+        else {
+            return;
+        };
+        let why = match event {
+            Event::Answer(Answer::Absent(Absence::LeftOut(why))) => why.as_str(),
+            Event::Listing(ListingEvent::Listed { module: None, .. })
+                if !starter.lane_units.contains(unit) =>
+            {
+                "the test line does not collect it"
+            }
+            _ => return,
+        };
+        *event = Event::Answer(Answer::Absent(Absence::Missing(format!(
+            "it was named, but {why}"
+        ))));
+    }
+
+    /// Adds one of the worker's events to `events`, with all that follows from it.
+    fn pass_on(&mut self, mut event: Event, events: &mut Vec<Event>) {
+        self.miss_if_named(&mut event);
+        match &mut event {
+            Event::Test(TestEvent::WarmedUp) => self.take_start(events),
+            Event::Answer(Answer::Reordered(_)) => self.imported.clear(),
+            Event::Run(RunEvent::Halt { is_per_unit, .. }) => {
+                *is_per_unit &= self.each_file_is_a_session()
+            }
+            Event::Listing(ListingEvent::Listed {
+                tests,
+                module,
+                traits,
+            }) => {
+                if traits.needs_successor {
+                    self.run.history.borrow_mut().census.use_whole_collections();
+                }
+                self.tell_of_listing(tests, module.as_deref(), traits.is_indivisible);
+                let planned = self.known.as_deref().unwrap_or(tests);
+                let mut collection = Collection::new(planned, tests);
+                if let Some(planned_values) = self.planned_values(&traits.values) {
+                    collection.follow_values(planned, &planned_values, &traits.values);
+                }
+                let unplanned = collection.beyond(planned);
+                self.collection = Some(collection);
+                if self.known.is_none() {
+                    events.push(event);
+                } else if !unplanned.is_empty() {
+                    events.push(Event::Listing(ListingEvent::UnplannedTests {
+                        tests: unplanned,
+                        traits: std::mem::take(traits),
+                    }));
+                }
+                events.push(Event::Answer(Answer::Opened));
+                return;
+            }
+            Event::Test(TestEvent::Finished { report, output, .. }) => {
+                self.mention_alias(output);
+                self.doubt_skip(report);
+            }
+            Event::Message(UserMessage::Log(output)) if self.last_word.is_some() => {
+                *output = output.replace(&self.summary_marker(), "");
+            }
+            Event::Answer(Answer::Absent(Absence::Missing(_))) => {
+                self.run.history.borrow_mut().has_missed_something = true
+            }
+            _ => {}
+        }
+        events.push(event);
+    }
+
+    /// A test's parameter may come from a secret variable. Tests are run by their position, so
+    /// nothing else needs their true ids.
+    fn mark_secrets(&self, tests: &mut [TestName], traits: &mut Traits) {
+        let mark = |name: &TestName| self.setting.secrets.mark_parameters(name);
+        let marked = TestName::distinct(tests.iter().map(mark).collect());
+        let mut of_tests = std::mem::take(&mut traits.of_tests);
+        for (name, marked) in tests.iter_mut().zip(marked) {
+            let own = of_tests.remove(name);
+            traits.of_tests.extend(own.map(|own| (marked.clone(), own)));
+            *name = marked;
+        }
+    }
+
+    /// Those of the listing that is the plan. If this one is, its `values` are kept for later ones.
+    fn planned_values(&self, values: &Rc<[u32]>) -> Option<Rc<[u32]>> {
+        let unit = self.unit.as_ref()?;
+        let by_unit = &mut self.run.history.borrow_mut().planned_values;
+        if self.known.is_some() {
+            return by_unit.get(unit).cloned();
+        }
+        by_unit.insert(unit.clone(), values.clone());
+        None
+    }
+
+    fn take_start(&mut self, events: &mut Vec<Event>) {
+        let is_per_unit = self.each_file_is_a_session();
+        let mut history = self.run.history.borrow_mut();
+        history.a_worker_has_started = true;
+        history.has_ranks |= self
+            .process
+            .as_ref()
+            .is_some_and(|(ranks, _)| ranks.are_several());
+        events.extend(history.refusal.clone().map(|reason| {
+            Event::Run(RunEvent::Halt {
+                reason,
+                is_per_unit: false,
+            })
+        }));
+        self.start = self
+            .process
+            .as_mut()
+            .and_then(|(ranks, _)| ranks.first().asides.start.take());
+        let Some(start) = &self.start else {
+            return;
+        };
+        history.gates.clone_from(&start.gates);
+        if let count @ 1.. = start.most_failures {
+            events.push(Event::Run(RunEvent::MostFailures { count, is_per_unit }));
+        }
+    }
+
+    fn tell_of_listing(&self, tests: &[TestName], module: Option<&str>, has_prerequisites: bool) {
+        let mut history = self.run.history.borrow_mut();
+        let (Some(unit), Some(module)) = (&self.unit, module) else {
+            // The file has been passed over, which plugins know only if pytest itself did that.
+            history.has_missed_something |= !self.mode.collects_lane();
+            return;
+        };
+        if history.add_listing(unit, module, has_prerequisites) {
+            let ids: Vec<_> = tests
+                .iter()
+                .map(|name| test_id(module, Some(name)))
+                .collect();
+            self.run
+                .relay
+                .borrow_mut()
+                .send(&json!({"do": "listed", "ids": ids}));
+        }
+    }
+
+    /// A skip for want of a prerequisite stands only if one process would have given it too.
+    fn doubt_skip(&mut self, report: &mut Report) {
+        let prerequisite = self
+            .process
+            .as_mut()
+            .and_then(|(ranks, _)| ranks.first().asides.prerequisite.take());
+        if let (Some(prerequisite), Some(unit)) = (prerequisite, &self.unit)
+            && !self
+                .run
+                .history
+                .borrow()
+                .justifies_skip(unit, prerequisite.name.as_deref())
+        {
+            report.status = Status::NotRun;
+            report.reason += ", which did not run in its process";
+        }
+    }
+
+    /// The events of an exit. What pytest itself makes of the whole run is no result of a file.
+    fn take_exit(&mut self, termination: Termination) -> Vec<Event> {
+        let Some((ranks, _)) = &mut self.process else {
+            return Vec::new();
+        };
+        let termination = ranks.behind_wrapper(termination);
+        let status = ranks.status_after_tests().filter(|status| {
+            termination
+                .code()
+                .is_some_and(|code| code == status.code || code == 0)
+        });
+        self.run.history.borrow_mut().gates_were_applied |=
+            self.last_word.is_some() && status.is_some();
+        // Where pytest's account of the tests is not ours, only a failed gate shows in its status.
+        let has_disagreed = self.run.history.borrow().has_disagreed;
+        let status = status.filter(|status| status.gate || !has_disagreed);
+        let (Some(run_status), Some(status)) = (self.last_word, status) else {
+            return batch::decode(ranks, TreeEvent::Exited(termination));
+        };
+        let output = batch::Decoder::position(ranks).output;
+        let marker = self.summary_marker();
+        let (log, summary) = output.split_once(&marker).unwrap_or(("", &output));
+        let summary = summary.replace(&marker, "");
+        // The lane's rules see what was printed at the exit, of which the summary is a part.
+        let log = format!("{log}{summary}");
+        let words = run_gates::events(
+            status,
+            summary,
+            run_status == RunStatusAtExit::Green,
+            Vec::new(),
+        );
+        self.run.history.borrow_mut().last_word = Some(words);
+        vec![
+            Event::Message(UserMessage::Log(log)),
+            Event::Ended(RequestEnd::Exited {
+                is_clean: run_status == RunStatusAtExit::Green,
+            }),
+        ]
+    }
+}
+
+impl Session for PytestSession<'_> {
+    fn request(&mut self, request: &Request) -> Result<Step> {
+        match request {
+            Request::Open {
+                unit,
+                known,
+                set_up,
+            } => self.open(unit, known.clone(), set_up),
+            Request::Run {
+                tests,
+                next,
+                next_unit,
+                set_up,
+                ..
+            } => self.run(&tests[0], next.as_ref(), next_unit.as_ref(), set_up),
+            Request::Leave { next, had_red } => self.leave(next, *had_red),
+            Request::Exit {
+                had_red,
+                run_status,
+            } => self.exit(*had_red, *run_status),
+        }
+    }
+
+    fn is_held(&mut self) -> Result<bool> {
+        if let (true, Some((ranks, node))) = (self.is_held, &mut self.process)
+            && let Some(welcome) = self.run.relay.borrow_mut().take_welcome(*node)
+        {
+            self.is_held = false;
+            ranks
+                .first()
+                .send_mail(&welcome)
+                .context("cannot write a file for pytest")?;
+        }
+        Ok(self.is_held)
+    }
+
+    fn feed(&mut self, event: TreeEvent) -> Vec<Event> {
+        let shows_header = !self.suite().xdist && !self.run.history.borrow().a_worker_has_started;
+        let mut decoded = match (event, &mut self.process) {
+            (TreeEvent::Exited(termination), _) => self.take_exit(termination),
+            (event, Some((ranks, _))) => batch::decode(ranks, event),
+            (_, None) => Vec::new(),
+        };
+        if shows_header {
+            show_header(&mut decoded);
+        }
+        let mut events = self.take_census();
+        for mut event in decoded {
+            if let Event::Listing(ListingEvent::Listed { tests, traits, .. }) = &mut event {
+                self.mark_secrets(tests, traits);
+            }
+            for event in self.withhold(event) {
+                self.pass_on(event, &mut events);
+            }
+        }
+        if let Some((ranks, node)) = &mut self.process {
+            for calls in ranks
+                .first()
+                .asides
+                .calls
+                .drain(..)
+                .filter(|calls| !calls.is_empty())
+            {
+                self.run
+                    .relay
+                    .borrow_mut()
+                    .send(&json!({"do": "calls", "node": node, "calls": calls}));
+            }
+        }
+        events
+    }
+
+    fn look_around(&mut self) -> Vec<Event> {
+        let process = self.process.as_mut();
+        process.map_or_else(Vec::new, |(ranks, _)| batch::Decoder::look_around(ranks))
+    }
+
+    fn position(&mut self, _member: Option<ProcessId>) -> Position {
+        let mut position = match &mut self.process {
+            Some((ranks, _)) => batch::Decoder::position(ranks),
+            None => Position::new(Phase::StartUp, String::new()),
+        };
+        self.mention_alias(&mut position.output);
+        let mut history = self.run.history.borrow_mut();
+        history.unimportable.extend(position.culprit.clone());
+        // A worker that imports by file meets that folder only for the files in it.
+        if self.run.starter.fixed_mode() == CollectMode::ByFile
+            && let Some((ranks, _)) = &mut self.process
+            && let Some(step) = ranks.first().folder_being_loaded()
+        {
+            history.census.give_up(step);
+            position.is_beyond_request = true;
+        }
+        position
+    }
+}
+
+/// Turns what was printed during start-up into words for the console.
+fn show_header(events: &mut [Event]) {
+    let mut after_start = events
+        .iter_mut()
+        .skip_while(|event| !matches!(event, Event::Test(TestEvent::WarmedUp)));
+    if let Some(event) =
+        after_start.find(|event| matches!(event, Event::Message(UserMessage::Log(_))))
+        && let Event::Message(UserMessage::Log(header)) = event
+    {
+        *event = Event::Message(UserMessage::Said(std::mem::take(header)));
+    }
+}
+
+impl Drop for PytestSession<'_> {
+    fn drop(&mut self) {
+        if self.mode == CollectMode::Census {
+            self.run.history.borrow_mut().census.lose_process();
+        }
+        if let Some((ranks, node)) = &mut self.process {
+            let output = ranks.first().asides.output_for_controller.take();
+            self.run.relay.borrow_mut().remove_node(*node, output);
+        }
+    }
+}

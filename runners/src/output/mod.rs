@@ -1,0 +1,7 @@
+//! Finds errors, findings and stacks in what tests print.
+
+pub mod device_errors;
+pub(crate) mod faulthandler;
+pub(crate) mod findings;
+pub mod sanitizers;
+pub(crate) mod tracebacks;

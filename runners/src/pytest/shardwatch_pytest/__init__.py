@@ -1,4 +1,0 @@
-"""shardwatch's pytest plugins.
-
-They ship inside the binary, and support pytest 7 to 9 on Python 3.9 and later.
-"""

@@ -1,0 +1,257 @@
+//! The session of a framework whose every process serves one request and then exits.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use shardwatch_reports::record::Phase;
+use shardwatch_watchdog::{ProcessId, Spec, Termination, TreeEvent};
+
+use crate::api::event::{Absence, Answer, Event, RequestEnd, TestEvent};
+use crate::api::framework::{RequestSize, Runner};
+use crate::api::session::{Action, Position, Request, Session, SetUpAdvice, Step, WorkerSetting};
+use crate::model::dependencies::{Dependencies, Place, Pools};
+use crate::model::ids::{Subject, TestName, UnitId};
+use crate::model::report::Report;
+
+/// How such a framework starts its processes. `Batches` makes a `Runner` of it.
+pub(crate) trait Launcher {
+    /// Whether the unit has a list of tests. Otherwise it is one test itself.
+    fn has_tests(&self, _unit: &UnitId) -> bool {
+        true
+    }
+
+    /// Why there is nothing to run in the unit, if that is so.
+    fn absence(&self, unit: &UnitId) -> Option<Absence>;
+
+    /// Whether the unit needs `list` although it has no list of tests.
+    fn must_look_up(&self, _unit: &UnitId) -> bool {
+        false
+    }
+
+    /// A process that lists the tests of a unit that has them.
+    fn list(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch>;
+
+    /// The results that need no process, each with its test's position. If there are any, the
+    /// other tests are asked for again.
+    fn settled(&self, _batch: &Batch<'_>) -> Vec<(usize, Report)> {
+        Vec::new()
+    }
+
+    /// A process that runs the batch's tests, or the first few. The rest are asked for again.
+    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch>;
+
+    fn dependencies(&self, _unit: &UnitId) -> Option<Rc<Dependencies>> {
+        None
+    }
+
+    fn pools(&self) -> Option<Pools> {
+        None
+    }
+}
+
+/// Tests to run, in the order of their listing.
+pub(crate) struct Batch<'a> {
+    pub unit: &'a UnitId,
+    pub tests: &'a [Subject],
+    /// The executable needs no names to run just these, so one process serves however many.
+    pub is_whole_unit: bool,
+    pub set_up: &'a SetUpAdvice,
+    pub grants: &'a [Option<Place>],
+}
+
+impl Batch<'_> {
+    /// Each test's position and name.
+    pub(crate) fn names(&self) -> impl Iterator<Item = (usize, &TestName)> {
+        self.tests
+            .iter()
+            .enumerate()
+            .filter_map(|(position, test)| Some((position, test.name()?)))
+    }
+
+    /// Those that one process can be given: all of a whole unit, or else the first few whose
+    /// names fit a command line.
+    pub(crate) fn names_for_one_process(&self) -> impl Iterator<Item = (usize, &TestName)> {
+        let size = RequestSize::COMMAND_LINE;
+        let mut bytes = 0;
+        self.names().take_while(move |(_, name)| {
+            let has_room = bytes < size.bytes;
+            bytes += name.len() + size.bytes_per_name;
+            has_room || self.is_whole_unit
+        })
+    }
+}
+
+/// A process to start, and what follows it.
+pub(crate) struct Launch {
+    pub spec: Spec,
+    pub decoder: Box<dyn Decoder>,
+    /// What is known before the process says anything.
+    pub events: Vec<Event>,
+}
+
+/// Turns what one process emits into events.
+pub(crate) trait Decoder {
+    fn output(&mut self, bytes: &[u8], events: &mut Vec<Event>);
+
+    /// Takes bytes from the process's channel. The error says how it broke the protocol.
+    fn message(&mut self, _bytes: &[u8], _events: &mut Vec<Event>) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Says whether this is the ordinary end of the request.
+    fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool;
+
+    /// Whether the process has said nothing, and the files that it needed in order to start are
+    /// gone.
+    fn lost_its_files(&self) -> bool {
+        false
+    }
+
+    /// Whether a failing status is owed only to tests that the process could not be kept from running.
+    fn has_only_foreign_failures(&self) -> bool {
+        false
+    }
+
+    /// As `Session::look_around`.
+    fn look_around(&mut self) -> Vec<Event> {
+        Vec::new()
+    }
+
+    fn position(&mut self) -> Position;
+}
+
+/// Hands one of a tree's events to `decoder`.
+pub(crate) fn decode(decoder: &mut dyn Decoder, event: TreeEvent) -> Vec<Event> {
+    let mut events = Vec::new();
+    match event {
+        TreeEvent::Output(bytes) => decoder.output(&bytes, &mut events),
+        TreeEvent::Message(bytes) => {
+            if let Err(how) = decoder.message(&bytes, &mut events) {
+                events.push(Event::Ended(RequestEnd::Garbled(how)));
+            }
+        }
+        TreeEvent::Exited(termination) => {
+            let lost_its_files = decoder.lost_its_files();
+            let could_not_start = lost_its_files || matches!(termination, Termination::NoRoom(_));
+            if !could_not_start && decoder.exited(&termination, &mut events) {
+                events.push(Event::Ended(RequestEnd::Exited {
+                    is_clean: termination == Termination::SUCCESS
+                        || decoder.has_only_foreign_failures(),
+                }));
+            } else {
+                events.push(crate::api::event::unexplained_end(
+                    termination,
+                    lost_its_files,
+                ));
+            }
+        }
+    }
+    events
+}
+
+pub(crate) struct Batches<L>(pub L);
+
+impl<L: Launcher> Runner for Batches<L> {
+    fn session(&self, setting: WorkerSetting) -> Box<dyn Session + '_> {
+        Box::new(BatchSession {
+            launcher: &self.0,
+            setting,
+            decoder: None,
+        })
+    }
+
+    fn has_tests(&self, unit: &UnitId) -> bool {
+        self.0.has_tests(unit)
+    }
+
+    fn request_size(&self) -> RequestSize {
+        RequestSize::COMMAND_LINE
+    }
+
+    fn dependencies(&self, unit: &UnitId) -> Option<Rc<Dependencies>> {
+        self.0.dependencies(unit)
+    }
+
+    fn pools(&self) -> Option<Pools> {
+        self.0.pools()
+    }
+}
+
+struct BatchSession<'a> {
+    launcher: &'a dyn Launcher,
+    setting: WorkerSetting,
+    decoder: Option<Box<dyn Decoder>>,
+}
+
+impl Session for BatchSession<'_> {
+    fn request(&mut self, request: &Request) -> Result<Step> {
+        let launch = match request {
+            Request::Open { unit, known, .. } => {
+                if let Some(absence) = self.launcher.absence(unit) {
+                    return Ok(Step::answer([Event::Answer(Answer::Absent(absence))]));
+                }
+                let lacks_list = known.is_none() && self.launcher.has_tests(unit);
+                if !lacks_list && !self.launcher.must_look_up(unit) {
+                    return Ok(Step::answer([Event::Answer(Answer::Opened)]));
+                }
+                self.launcher.list(unit, &self.setting)?
+            }
+            Request::Run {
+                unit,
+                tests,
+                is_whole_unit,
+                set_up,
+                grants,
+                ..
+            } => {
+                let batch = Batch {
+                    unit,
+                    tests,
+                    is_whole_unit: *is_whole_unit,
+                    set_up,
+                    grants,
+                };
+                let settled = self.launcher.settled(&batch);
+                if !settled.is_empty() {
+                    let finished = |(position, report)| {
+                        Event::Test(TestEvent::Finished {
+                            test: Some(position),
+                            report,
+                            output: String::new(),
+                        })
+                    };
+                    return Ok(Step::answer(Vec::from_iter(
+                        settled.into_iter().map(finished),
+                    )));
+                }
+                self.launcher.run(&batch, &self.setting)?
+            }
+            // Its process exits by itself, and takes no further request.
+            Request::Leave { .. } | Request::Exit { .. } => return Ok(Step::answer([])),
+        };
+        self.decoder = Some(launch.decoder);
+        Ok(Step {
+            action: Action::Start(launch.spec.into()),
+            events: launch.events,
+        })
+    }
+
+    fn feed(&mut self, event: TreeEvent) -> Vec<Event> {
+        self.decoder
+            .as_mut()
+            .map_or_else(Vec::new, |decoder| decode(decoder.as_mut(), event))
+    }
+
+    fn look_around(&mut self) -> Vec<Event> {
+        self.decoder
+            .as_mut()
+            .map_or_else(Vec::new, |decoder| decoder.look_around())
+    }
+
+    fn position(&mut self, _member: Option<ProcessId>) -> Position {
+        match &mut self.decoder {
+            Some(decoder) => decoder.position(),
+            None => Position::new(Phase::StartUp, String::new()),
+        }
+    }
+}

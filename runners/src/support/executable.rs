@@ -1,0 +1,232 @@
+//! What the frameworks have in common whose units are test executables.
+
+use std::fs::File;
+
+use aho_corasick::AhoCorasick;
+use anyhow::Result;
+use camino::{Utf8Path, Utf8PathBuf};
+use shardwatch_reports::text;
+use shardwatch_watchdog::{Deadline, Host, Spec};
+
+use crate::api::event::Absence;
+use crate::api::framework::{Detected, Reading};
+use crate::api::session::WorkerSetting;
+use crate::api::suite::Suite;
+use crate::command_line::launchers::is_launcher;
+use crate::command_line::line;
+use crate::command_line::words::program_name;
+use crate::model::ids::UnitId;
+use crate::paths::files::{self, FINDING};
+
+const FILE: &str = "{file}";
+/// Programs that run the executable which they are given, with the words that follow it. Any other
+/// might do something else with it.
+const WRAPPERS: [&str; 19] = [
+    "compute-sanitizer",
+    "conda",
+    "cuda-memcheck",
+    "env",
+    "ionice",
+    "mamba",
+    "micromamba",
+    "nice",
+    "numactl",
+    "pixi",
+    "qemu-aarch64",
+    "qemu-x86_64",
+    "setarch",
+    "stdbuf",
+    "taskset",
+    "timeout",
+    "uv",
+    "valgrind",
+    "xvfb-run",
+];
+
+const CHECKERS: [&str; 3] = ["compute-sanitizer", "cuda-memcheck", "valgrind"];
+
+/// How a suite starts its executables.
+pub(crate) struct Executables {
+    suite: Suite,
+    /// The words up to the executable, perhaps behind a wrapper such as `compute-sanitizer`.
+    start: Vec<String>,
+    /// The words after it, which are for the framework.
+    pub arguments: Vec<String>,
+}
+
+impl Executables {
+    /// `arguments` follow the suite's command.
+    pub(crate) fn of(suite: &Suite, arguments: &[String]) -> Self {
+        let mut start = suite.command.clone();
+        let position = start.iter().rposition(|word| word.contains(FILE));
+        let own_arguments = match position {
+            Some(position) => start.split_off(position + 1),
+            None => {
+                start.push(FILE.into());
+                Vec::new()
+            }
+        };
+        Self {
+            suite: suite.clone(),
+            start,
+            arguments: [&own_arguments, arguments].concat(),
+        }
+    }
+
+    pub(crate) fn of_reading(suite: &Suite, reading: &Reading) -> Self {
+        let command = reading.detected.command.clone().unwrap_or_default();
+        Self::of(
+            &Suite {
+                command,
+                ..suite.clone()
+            },
+            &[],
+        )
+    }
+
+    pub(crate) fn absence(&self, unit: &UnitId) -> Option<Absence> {
+        Absence::of_file(&self.suite.root, unit)
+    }
+
+    /// The words before the executable.
+    pub(crate) fn wrapper(&self) -> &[String] {
+        &self.start[..self.start.len() - 1]
+    }
+
+    /// The executable with no arguments.
+    pub(crate) fn spec(&self, unit: &UnitId, setting: &WorkerSetting) -> Spec {
+        self.spec_of(&self.start, unit, setting)
+    }
+
+    /// As `spec`, with a `script` that each rank runs. It comes before any checker, which would
+    /// otherwise check the script.
+    pub(crate) fn spec_through(
+        &self,
+        script: &str,
+        unit: &UnitId,
+        setting: &WorkerSetting,
+    ) -> Spec {
+        let mut words = self.start.clone();
+        let last = words.len() - 1;
+        let launcher = words.iter().position(|word| is_launcher(word)).unwrap_or(0);
+        let checker = (launcher + 1..last)
+            .find(|position| CHECKERS.contains(&program_name(&words[*position])));
+        if checker.is_some() || !words[last].contains(' ') {
+            words.splice(
+                checker.unwrap_or(last)..checker.unwrap_or(last),
+                ["sh".into(), script.into()],
+            );
+        } else {
+            words[last] = words[last].replace(
+                FILE,
+                &format!("{} {FILE}", text::posix_words(["sh", script])),
+            );
+        }
+        self.spec_of(&words, unit, setting)
+    }
+
+    fn spec_of(&self, words: &[String], unit: &UnitId, setting: &WorkerSetting) -> Spec {
+        let folder = self.suite.working_folder();
+        let path = format!(
+            "./{}",
+            files::relative(
+                folder,
+                files::on_disk(&self.suite.root, unit.path().as_str()).as_str()
+            )
+        );
+        setting.spec(words.iter().map(|word| word.replace(FILE, &path)), folder)
+    }
+}
+
+/// Reads the suite's line if it starts an executable that holds one of a framework's `marks`.
+pub(crate) fn read_line(
+    host: &Host,
+    suite: &Suite,
+    deadline: &Deadline,
+    marks: &'static [&'static str],
+) -> Result<Option<Reading>> {
+    read_line_behind(host, suite, deadline, marks, |_| false)
+}
+
+/// As `read_line`, also behind a program that `is_allowed`.
+pub(crate) fn read_line_behind(
+    host: &Host,
+    suite: &Suite,
+    deadline: &Deadline,
+    marks: &'static [&'static str],
+    is_allowed: fn(&str) -> bool,
+) -> Result<Option<Reading>> {
+    let is_wrapper = move |word: &str| WRAPPERS.contains(&program_name(word)) || is_allowed(word);
+    let Some(line) = suite.line.clone() else {
+        return Ok(None);
+    };
+    let mut words = line.words.clone();
+    let mut env = line::take_variables(&mut words);
+    let is_wrapped = is_wrapper(&words[0]);
+    let candidates: Vec<_> = words
+        .iter()
+        .take(if is_wrapped { words.len() } else { 1 })
+        .map(|word| program_path(word, &line.folder))
+        .collect();
+    let search = move || {
+        // Only the first program that is no wrapper can be the one that is started.
+        let mut programs = candidates
+            .into_iter()
+            .enumerate()
+            .filter_map(|(position, path)| Some((position, path?)));
+        Ok(programs
+            .find(|(_, path)| !is_wrapper(path.as_str()))
+            .filter(|(_, path)| has_mark(path, marks)))
+    };
+    let Some((position, path)) = host.interruptible(FINDING, deadline.clone(), search)? else {
+        return Ok(None);
+    };
+    let mut own_words = words.split_off(position);
+    own_words[0] = FILE.into();
+    let detected = Detected {
+        command: Some([line::adapt_wrappers(words, &mut env), own_words].concat()),
+        include: vec![files::relative(&suite.root, path.as_str())],
+        exclude: None,
+    };
+    Ok(Some(Reading::serial(detected, env, line)))
+}
+
+/// Only for a line is the JUnit `file` that the framework was asked for written in its place.
+pub(crate) fn note_on_junit(suite: &Suite, file: Option<&str>) -> Option<String> {
+    let file = file.filter(|_| suite.line.is_none())?;
+    Some(format!(
+        "{file} is not written; the report folder has a junit.xml"
+    ))
+}
+
+pub(crate) fn note_on_own_reporter(unit: &UnitId) -> String {
+    format!(
+        "{unit} replaces the reporter, so each of its tests gets a process and is judged by how that ends"
+    )
+}
+
+fn program_path(word: &str, folder: &Utf8Path) -> Option<Utf8PathBuf> {
+    which::which_in(word, std::env::var_os("PATH"), folder)
+        .ok()?
+        .try_into()
+        .ok()
+}
+
+/// Whether the file is a compiled program that holds one of these texts.
+pub(crate) fn has_mark(path: &Utf8Path, marks: &[&str]) -> bool {
+    let search = || -> Option<bool> {
+        let mut file = File::open(path).ok()?;
+        let mut start = [0; 2];
+        std::io::Read::read_exact(&mut file, &mut start).ok()?;
+        let is_script = start == *b"#!";
+        Some(
+            !is_script
+                && AhoCorasick::new(marks)
+                    .ok()?
+                    .stream_find_iter(file)
+                    .next()?
+                    .is_ok(),
+        )
+    };
+    search().unwrap_or(false)
+}

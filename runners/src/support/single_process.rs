@@ -1,0 +1,142 @@
+//! Follows a process that is one test and has no events. It is judged by how it exits.
+
+use shardwatch_reports::record::Phase;
+use shardwatch_reports::text;
+use shardwatch_watchdog::{Capture, Spec, Termination};
+
+use super::batch::{Decoder, Launch};
+use crate::api::event::{Event, RunEvent, TestEvent};
+use crate::api::session::Position;
+use crate::model::ids::UnitId;
+use crate::model::report::{Problem, Report, Status};
+use crate::output::tracebacks;
+
+/// Whose program a command starts.
+#[derive(PartialEq)]
+pub(crate) enum Program {
+    /// The same for all units, so failing to start it is no fault of this one.
+    Shared,
+    OfTheUnit,
+}
+
+/// What a framework can tell of such a process beyond its exit status.
+pub(crate) trait Witness {
+    /// Sees all of the output, of which only a part is kept.
+    fn hear(&mut self, _bytes: &[u8], _events: &mut Vec<Event>) {}
+
+    /// It may take the framework's own words out of the `output`.
+    fn testify(
+        &mut self,
+        termination: &Termination,
+        output: &mut String,
+        events: &mut Vec<Event>,
+    ) -> Testimony;
+}
+
+pub(crate) enum Testimony {
+    /// Status 0 is a pass, and any other a failure.
+    ByStatus,
+    Report(Box<Report>),
+    /// The test did not get to its end, whatever the status.
+    Unfinished,
+}
+
+impl From<Report> for Testimony {
+    fn from(report: Report) -> Self {
+        Self::Report(Box::new(report))
+    }
+}
+
+struct NoWitness;
+
+impl Witness for NoWitness {
+    fn testify(&mut self, _: &Termination, _: &mut String, _: &mut Vec<Event>) -> Testimony {
+        Testimony::ByStatus
+    }
+}
+
+pub(crate) fn launch(spec: Spec, unit: &UnitId, program: Program, output: Capture) -> Launch {
+    launch_with(NoWitness, spec, unit, program, output)
+}
+
+pub(crate) fn launch_with(
+    witness: impl Witness + 'static,
+    spec: Spec,
+    unit: &UnitId,
+    program: Program,
+    output: Capture,
+) -> Launch {
+    let decoder = Box::new(Opaque {
+        witness,
+        lost_output: None,
+        unit: unit.clone(),
+        program,
+        output,
+    });
+    Launch {
+        spec,
+        decoder,
+        events: vec![Event::Test(TestEvent::Started(0))],
+    }
+}
+
+/// The failure of a process that has exited with `code`.
+pub(crate) fn failure(code: i32, output: &str, unit: &UnitId) -> Problem {
+    let mut problem = tracebacks::failure(output, unit, || text::last_lines(output, 1).concat());
+    let separator = if problem.message.is_empty() { "" } else { ": " };
+    problem.message = format!(
+        "{}{separator}{}",
+        Termination::Exited(code),
+        problem.message
+    );
+    problem.exit_code = Some(code);
+    problem
+}
+
+struct Opaque<W> {
+    witness: W,
+    unit: UnitId,
+    program: Program,
+    output: Capture,
+    /// All the output of a process that has died.
+    lost_output: Option<String>,
+}
+
+impl<W: Witness> Decoder for Opaque<W> {
+    fn output(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
+        self.witness.hear(bytes, events);
+        self.output.push(bytes);
+    }
+
+    fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
+        if let (Termination::NotStarted(error), Program::Shared) = (termination, &self.program) {
+            events.push(Event::Run(RunEvent::Rejected(error.clone())));
+        }
+        let mut output = self.output.take();
+        let testimony = self.witness.testify(termination, &mut output, events);
+        let report = match (testimony, termination.code()) {
+            (Testimony::Report(report), _) => *report,
+            (Testimony::ByStatus, Some(0)) => Report::with_status(Status::Passed, ""),
+            (Testimony::ByStatus, Some(code)) => Report::failed(failure(code, &output, &self.unit)),
+            (Testimony::ByStatus, None) | (Testimony::Unfinished, _) => {
+                self.lost_output = Some(output);
+                return false;
+            }
+        };
+        events.push(Event::Run(RunEvent::Ready));
+        events.push(Event::Test(TestEvent::Finished {
+            test: Some(0),
+            report,
+            output,
+        }));
+        true
+    }
+
+    fn position(&mut self) -> Position {
+        let output = self
+            .lost_output
+            .take()
+            .unwrap_or_else(|| self.output.take());
+        Position::new(Phase::Call, output)
+    }
+}

@@ -1,0 +1,368 @@
+//! Turns the tags that Catch2 and doctest write into events. The two differ only in a few names.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use shardwatch_reports::record::Phase;
+use shardwatch_watchdog::{Capture, Spec, Termination};
+
+use super::current::Current;
+use super::scanner::{Piece, Scanner, Tag};
+use crate::api::event::{Event, RequestEnd, TestEvent, UserMessage};
+use crate::api::session::Position;
+use crate::support::batch::{Decoder, Launch};
+
+const TEST: &str = "TestCase";
+const TAGS: &[&str] = &[
+    "Catch",
+    "Catch2TestRun",
+    "Group",
+    "doctest",
+    "Options",
+    "TestSuite",
+    TEST,
+    "Section",
+    "SubCase",
+    "Expression",
+    "Original",
+    "Expanded",
+    "Exception",
+    "ExpectedException",
+    "ExpectedExceptionString",
+    "FatalErrorCondition",
+    "Failure",
+    "Message",
+    "Text",
+    "Info",
+    "Warning",
+    "Skip",
+    "StdOut",
+    "StdErr",
+    "OverallResult",
+    "OverallResults",
+    "OverallResultsCases",
+    "OverallResultsAsserts",
+    "OverallResultsTestCases",
+];
+/// The elements that hold text of the framework's. All other text is a test's own output.
+const WITH_TEXT: &[&str] = &[
+    "Original",
+    "Expanded",
+    "Exception",
+    "ExpectedException",
+    "ExpectedExceptionString",
+    "FatalErrorCondition",
+    "Failure",
+    "Text",
+    "Info",
+    "Warning",
+    "Skip",
+    "StdOut",
+    "StdErr",
+];
+
+/// What differs between the frameworks.
+pub(crate) struct Dialect {
+    /// The tag that gives a test's verdict, and its attribute that is `true` for a success.
+    pub verdict: (&'static str, &'static str),
+    /// The tag that follows the last test.
+    pub summary: &'static str,
+    /// Whether a test's start tag says that it must fail.
+    pub must_fail: fn(&Tag) -> bool,
+    /// Whether a process may exit with this status because tests have failed.
+    pub is_failing_status: fn(i32) -> bool,
+}
+
+/// How a test that was asked for is known in the XML. Names need not be unique.
+#[derive(Clone)]
+pub(crate) struct Identity {
+    pub name: String,
+    pub line: Option<String>,
+}
+
+/// What a process is told to run.
+pub(crate) struct Told {
+    /// Each with its position in the request.
+    pub tests: Vec<(usize, Identity)>,
+    /// Their names may also match tests that have a result from another process.
+    pub may_match_others: bool,
+}
+
+/// If the process writes no XML at all, `has_own_reporter` is set and the request is made again.
+pub(crate) fn launch(
+    spec: Spec,
+    dialect: &'static Dialect,
+    told: Told,
+    output: Capture,
+    has_own_reporter: Rc<Cell<bool>>,
+) -> Launch {
+    // They are mostly taken in order, which is cheapest from the end.
+    let waiting = told.tests.into_iter().rev().collect();
+    let decoder = Follower {
+        dialect,
+        scanner: Scanner::new(TAGS),
+        waiting,
+        may_match_others: told.may_match_others,
+        has_failed_by_name: HashMap::new(),
+        current: None,
+        text: None,
+        spacing: Vec::new(),
+        is_after_tag: false,
+        output,
+        has_begun: false,
+        any_failed: false,
+        any_own_failed: false,
+        has_summary: false,
+        has_seen_tag: false,
+        has_own_reporter,
+    };
+    Launch {
+        spec,
+        decoder: Box::new(decoder),
+        events: Vec::new(),
+    }
+}
+
+struct Follower {
+    dialect: &'static Dialect,
+    scanner: Scanner,
+    waiting: Vec<(usize, Identity)>,
+    may_match_others: bool,
+    /// The tests that were asked for and have ended. A `main` may run them again, once for each
+    /// device.
+    has_failed_by_name: HashMap<String, bool>,
+    current: Option<Current>,
+    /// The element whose text is being read, and that text so far.
+    text: Option<(Tag, Capture)>,
+    /// White space that is dropped if it turns out to be the XML's layout.
+    spacing: Vec<u8>,
+    is_after_tag: bool,
+    output: Capture,
+    has_begun: bool,
+    any_failed: bool,
+    /// One that was asked for has failed.
+    any_own_failed: bool,
+    has_summary: bool,
+    has_seen_tag: bool,
+    has_own_reporter: Rc<Cell<bool>>,
+}
+
+impl Follower {
+    fn take_text(&mut self, bytes: &[u8]) {
+        if let Some((_, text)) = &mut self.text {
+            return text.push(bytes);
+        }
+        let content = bytes.trim_ascii_end();
+        if !content.is_empty() {
+            let mut whole = [&std::mem::take(&mut self.spacing)[..], content].concat();
+            if std::mem::take(&mut self.is_after_tag) && whole.starts_with(b"\n") {
+                whole.remove(0);
+            }
+            self.output.push(&whole);
+        }
+        self.spacing.extend(&bytes[content.len()..]);
+        if self.spacing.len() > 1 << 16 {
+            self.output.push(&std::mem::take(&mut self.spacing));
+        }
+    }
+
+    fn meet_tag(&mut self) {
+        self.has_seen_tag = true;
+        self.spacing.clear();
+        if !std::mem::replace(&mut self.is_after_tag, true) {
+            self.output.push(b"\n");
+        }
+    }
+
+    fn start(&mut self, tag: Tag, events: &mut Vec<Event>) {
+        // An element with text holds no tag, so that one was only output.
+        if let Some((_, mut text)) = self.text.take() {
+            self.output.push(text.take().as_bytes());
+        }
+        let Some(current) = &mut self.current else {
+            self.has_summary |= tag.name == self.dialect.summary;
+            if tag.name == TEST && tag.get("skipped") != "true" {
+                self.start_test(&tag, events);
+            }
+            return;
+        };
+        match tag.name {
+            TEST => current.nested += 1,
+            _ if current.nested > 0 => {}
+            "Section" | "SubCase" => current.sections.push(tag.get("name").into()),
+            "Expression" | "Message" => current.assertion = Some(tag),
+            "OverallResults" => {
+                current.has_passed_somewhere |=
+                    tag.get("successes") != "0" && tag.get("skipped") != "true"
+            }
+            name if name == self.dialect.verdict.0 => {
+                // Older releases of doctest give only the count.
+                let said = tag.get(self.dialect.verdict.1);
+                current.has_succeeded = Some(
+                    said == "true"
+                        || (said.is_empty()
+                            && tag.get("failures") == "0"
+                            && current.problems.is_empty()),
+                );
+            }
+            name if WITH_TEXT.contains(&name) => self.text = Some((tag, self.output.fresh())),
+            _ => {}
+        }
+    }
+
+    fn start_test(&mut self, tag: &Tag, events: &mut Vec<Event>) {
+        let is_it = |(_, test): &(usize, Identity)| {
+            test.name.trim() == tag.get("name").trim()
+                && test
+                    .line
+                    .as_ref()
+                    .is_none_or(|line| line == tag.get("line"))
+        };
+        let position = self
+            .waiting
+            .iter()
+            .rposition(is_it)
+            .map(|at| self.waiting.remove(at).0);
+        let before = self.output.take();
+        let before = before
+            .lines()
+            .filter(|line| !line.starts_with("<?xml"))
+            .collect::<Vec<_>>()
+            .join("\n");
+        events.push(Event::Message(UserMessage::Log(before)));
+        events.push(Event::Test(
+            position.map_or(TestEvent::Progress, TestEvent::Started),
+        ));
+        self.has_begun |= position.is_some();
+        self.current = Some(Current {
+            position,
+            name: tag.get("name").into(),
+            must_fail: (self.dialect.must_fail)(tag),
+            ..Current::default()
+        });
+    }
+
+    fn end(&mut self, name: &str, events: &mut Vec<Event>) {
+        let text = self.text.take();
+        let Some(current) = &mut self.current else {
+            return;
+        };
+        match (name, text) {
+            (TEST, _) if current.nested > 0 => current.nested -= 1,
+            _ if current.nested > 0 => {}
+            // After a fatal signal the framework closes the test, and then dies.
+            (TEST, _) if current.has_succeeded.is_some() && !current.is_dying => {
+                self.finish_test(events)
+            }
+            ("Section" | "SubCase", _) => {
+                current.sections.pop();
+            }
+            ("Expression" | "Message", _) => {
+                if let Some(said) = current.end_assertion() {
+                    self.output.push(said.as_bytes());
+                }
+            }
+            (_, Some((tag, mut text))) => {
+                let raw = text.take();
+                let text = quick_xml::escape::unescape(raw.trim()).unwrap_or(raw.trim().into());
+                if matches!(tag.name, "StdOut" | "StdErr" | "Warning") {
+                    self.output.push(format!("{text}\n").as_bytes());
+                } else {
+                    current.take_text(&tag, text.into());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn finish_test(&mut self, events: &mut Vec<Event>) {
+        let Some(current) = self.current.take() else {
+            return;
+        };
+        let has_failed = current.has_succeeded != Some(true);
+        self.any_failed |= has_failed;
+        let output = self.output.take();
+        let test = current.position;
+        let name = current.name.clone();
+        let earlier_failure = self.has_failed_by_name.get(&name).copied();
+        let is_foreign = test.is_none() && earlier_failure.is_none() && self.may_match_others;
+        let is_new_failure = has_failed && earlier_failure != Some(true);
+        if is_foreign || (test.is_none() && !is_new_failure) {
+            return events.push(Event::Message(UserMessage::Log(output)));
+        }
+        self.any_own_failed |= has_failed;
+        let mut report = current.into_report();
+        if test.is_none() {
+            for problem in &mut report.problems {
+                problem.message = format!("`{name}` failed in a further run: {}", problem.message);
+            }
+        }
+        self.has_failed_by_name.insert(name, has_failed);
+        events.push(Event::Test(TestEvent::Finished {
+            test,
+            report,
+            output,
+        }));
+    }
+}
+
+impl Decoder for Follower {
+    fn output(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
+        for piece in self.scanner.push(bytes) {
+            match piece {
+                Piece::Text(bytes) => self.take_text(&bytes),
+                Piece::Start(tag) => {
+                    self.meet_tag();
+                    self.start(tag, events);
+                }
+                Piece::End(name) => {
+                    self.meet_tag();
+                    self.end(name, events);
+                }
+            }
+        }
+    }
+
+    fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
+        if !self.has_seen_tag && !matches!(termination, Termination::NotStarted(_)) {
+            self.has_own_reporter.set(true);
+            events.push(Event::Ended(RequestEnd::Unfollowed {
+                termination: termination.clone(),
+                output: self.position().output,
+            }));
+            return false;
+        }
+        let is_explained = termination.status().is_some_and(|status| {
+            status == 0 || (self.any_failed && (self.dialect.is_failing_status)(status))
+        });
+        let is_ordinary =
+            is_explained && self.has_summary && self.has_begun && self.current.is_none();
+        if is_ordinary {
+            events.push(Event::Message(UserMessage::Log(self.output.take())));
+        }
+        is_ordinary
+    }
+
+    fn has_only_foreign_failures(&self) -> bool {
+        self.any_failed && !self.any_own_failed
+    }
+
+    fn position(&mut self) -> Position {
+        let rest = self.scanner.take_rest();
+        self.take_text(&rest);
+        let phase = match &self.current {
+            Some(_) => Phase::Call,
+            None if self.has_begun && (self.has_summary || self.waiting.is_empty()) => Phase::Exit,
+            None if self.has_begun => Phase::Teardown,
+            None => Phase::StartUp,
+        };
+        let mut position = Position::new(phase, self.output.take());
+        position.report.problems = self
+            .current
+            .take()
+            .map(|current| current.problems)
+            .unwrap_or_default();
+        position
+    }
+}

@@ -1,0 +1,93 @@
+//! What a probe has found, as it is shown to a person.
+
+use bytesize::ByteSize;
+use serde::Serialize;
+use shardwatch_gpu_probes::{Device, Failure, Health};
+
+use crate::lane::config::{Devices, Probe};
+
+/// A probe's answer for one device or, with no `id`, for a driver that offers none.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub probe: String,
+    pub id: Option<String>,
+    pub health: Health,
+    /// Why it is not healthy.
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub device: Option<Device>,
+}
+
+impl Finding {
+    pub(super) fn new(
+        settings: &Devices,
+        id: Option<&String>,
+        answer: Result<Option<Device>, Failure>,
+    ) -> Self {
+        let probe = match &settings.probe {
+            Probe::Api(api) => api.to_string().to_lowercase(),
+            Probe::Command(_) => "command".into(),
+        };
+        match answer {
+            Ok(device) => Self {
+                probe,
+                id: id.cloned(),
+                health: Health::Healthy,
+                reason: None,
+                device,
+            },
+            Err(Failure { health, reason, .. }) => Self {
+                probe,
+                id: id.cloned(),
+                health,
+                reason: Some(reason),
+                device: None,
+            },
+        }
+    }
+}
+
+impl std::fmt::Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let which = self
+            .id
+            .as_ref()
+            .map(|id| format!(", device {id}"))
+            .unwrap_or_default();
+        write!(f, "{} probe{which}: {}", self.probe, self.health)?;
+        let facts = self.device.iter().flat_map(|device| {
+            let capability = device
+                .compute_capability
+                .as_ref()
+                .map(|version| format!("compute capability {version}"));
+            let free = device
+                .free_memory
+                .map(|bytes| format!("{} free", ByteSize(bytes)));
+            let software = device
+                .software
+                .then(|| "a software device, not a GPU".into());
+            [
+                Some(device.name.clone()),
+                capability,
+                Some(device.driver.clone()),
+                device
+                    .driver_version
+                    .as_ref()
+                    .map(|version| format!("driver {version}")),
+                device
+                    .is_exclusive
+                    .then(|| "for one process at a time".into()),
+                free,
+                software,
+            ]
+            .into_iter()
+            .flatten()
+        });
+        let said: Vec<_> = self.reason.iter().cloned().chain(facts).collect();
+        if said.is_empty() {
+            Ok(())
+        } else {
+            write!(f, ": {}", said.join(", "))
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Finds a lane's devices and proves that they work, before a run and during it.
+
+mod child;
+mod finding;
+pub(crate) mod recovery;
+mod roster;
+mod visibility;
+
+use std::collections::HashSet;
+
+use futures_util::future::join_all;
+use shardwatch_gpu_probes::{Api, Failure};
+use shardwatch_watchdog::Host;
+
+pub(crate) use self::child::Prober;
+pub use self::child::serve;
+pub use self::finding::Finding;
+use self::recovery::is_busy_or_full;
+pub(crate) use self::roster::Roster;
+use crate::lane::config::{Devices, Lane, Probe};
+
+/// Probes the lane's devices or, if it declares none, whatever each built-in probe finds.
+pub fn survey(host: &Host, lane: &Lane) -> anyhow::Result<Vec<Finding>> {
+    let with = |api| Lane {
+        devices: Some(Devices {
+            probe: Probe::Api(api),
+            ..Devices::default()
+        }),
+        ..lane.clone()
+    };
+    let lanes = match lane.devices {
+        Some(_) => vec![lane.clone()],
+        None => Api::HERE.iter().copied().map(with).collect(),
+    };
+    let probers = lanes.iter().filter_map(|lane| {
+        Some(Prober {
+            host,
+            lane,
+            settings: lane.devices.as_ref()?,
+            stop: &host.cancelled,
+        })
+    });
+    host.block_on(async { Ok(join_all(probers.map(Prober::examine)).await.concat()) })
+}
+
+impl Prober<'_> {
+    /// One finding for each of the lane's devices.
+    pub(crate) async fn examine(self) -> Vec<Finding> {
+        let ids = match self
+            .patiently(async || self.find_ids().await, is_busy_or_full)
+            .await
+        {
+            Ok(ids) => ids,
+            Err(failure) => return vec![Finding::new(self.settings, None, Err(failure))],
+        };
+        let examine = async |id: &String| {
+            let attempt = async || {
+                let device = self.prove(id).await?;
+                self.check_free_memory(device.as_ref())?;
+                Ok(device)
+            };
+            Finding::new(
+                self.settings,
+                Some(id),
+                self.patiently(attempt, is_busy_or_full).await,
+            )
+        };
+        join_all(ids.iter().map(examine)).await
+    }
+
+    /// The ids of the devices to probe: those that the lane names or else all, within what an
+    /// inherited mask allows.
+    async fn find_ids(self) -> Result<Vec<String>, Failure> {
+        let named = &self.settings.ids;
+        let mut ids = match self.settings.probe {
+            Probe::Api(api) => match visibility::within_inherited(self.lane, api, named) {
+                Some(visible) => visible?,
+                None if named.is_empty() => self.listed_ids(api).await?,
+                None => named.clone(),
+            },
+            Probe::Command(_) if named.is_empty() => vec!["0".into()],
+            Probe::Command(_) => named.clone(),
+        };
+        let mut seen = HashSet::new();
+        ids.retain(|id| seen.insert(id.clone()));
+        Ok(ids)
+    }
+
+    async fn listed_ids(self, api: Api) -> Result<Vec<String>, Failure> {
+        let devices = self.list(api).await?;
+        // Tests must not pass on the CPU while there is a GPU to run them on.
+        let has_hardware = devices.iter().any(|device| !device.software);
+        let usable = (0..devices.len()).filter(|&index| !(has_hardware && devices[index].software));
+        Ok(usable.map(|index| index.to_string()).collect())
+    }
+}

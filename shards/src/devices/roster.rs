@@ -1,0 +1,130 @@
+//! The devices that a run has been given, and how each is probed again.
+
+use std::cell::RefCell;
+
+use shardwatch_gpu_probes::{Api, Device, Failure, Health};
+
+use super::child::Prober;
+use super::finding::Finding;
+use super::recovery::is_busy_or_full;
+use super::visibility;
+use crate::lane::config::{Lane, Probe};
+use crate::protocol::{DeviceIndex, ProbeOrder, ProbePassed};
+
+#[derive(Default)]
+pub(crate) struct Roster {
+    /// As the reports name them. Without any, slots are not tied to devices.
+    pub ids: Vec<String>,
+    /// How many others are there and should work, but do not.
+    pub bad_count: usize,
+    /// Some serve only one process at a time.
+    pub has_exclusive_device: bool,
+    /// A Vulkan device's id is its index, which shifts when another device vanishes.
+    current_ids: RefCell<Vec<String>>,
+    uuids: Vec<Option<String>>,
+}
+
+impl Roster {
+    /// The healthy ones among `findings`.
+    pub(crate) fn new(findings: &[Finding]) -> Self {
+        let mut roster = Self::default();
+        for finding in findings {
+            if let (Health::Healthy, Some(id)) = (finding.health, &finding.id) {
+                let device = finding.device.clone().unwrap_or_default();
+                roster.ids.push(id.clone());
+                roster.has_exclusive_device |= device.is_exclusive;
+                roster.uuids.push(device.uuid);
+            } else if !matches!(finding.health, Health::Absent | Health::Refused) {
+                roster.bad_count += 1;
+            }
+        }
+        roster.current_ids = roster.ids.clone().into();
+        roster
+    }
+
+    /// What tells a process that these `devices` are its own.
+    pub(crate) fn env(&self, lane: &Lane, devices: &[DeviceIndex]) -> Vec<(String, String)> {
+        let ids: Vec<_> = devices
+            .iter()
+            .map(|device| self.current_id(*device))
+            .collect();
+        let uuids: Vec<_> = devices
+            .iter()
+            .filter_map(|device| self.uuids[device.0].clone())
+            .collect();
+        let mut env = visibility::device_env(lane, &ids);
+        if !uuids.is_empty() {
+            env.push(("SHARDWATCH_DEVICE_UUID".into(), uuids.join(",")));
+        }
+        env
+    }
+
+    fn current_id(&self, device: DeviceIndex) -> String {
+        self.current_ids.borrow()[device.0].clone()
+    }
+
+    /// Probes a device that was healthy, and waits for it if its trouble may pass.
+    pub(crate) async fn probe_again(
+        &self,
+        prober: Prober<'_>,
+        order: ProbeOrder,
+    ) -> Result<ProbePassed, Failure> {
+        let is_command = matches!(prober.settings.probe, Probe::Command(_));
+        let attempt = async || {
+            let device = self.prove_same_device(prober, order.device).await?;
+            // A dead process's memory comes back late.
+            if !order.has_neighbours {
+                prober.check_free_memory(device.as_ref())?;
+            }
+            Ok(())
+        };
+        let mut proof = ProbePassed::AtOnce;
+        let may_pass = |failure: &Failure| {
+            if failure.health == Health::OutOfMemory && order.has_neighbours {
+                return false;
+            }
+            proof = ProbePassed::AfterRecovery;
+            // A command cannot say whether its device is only busy.
+            is_busy_or_full(failure) || (is_command && failure.health == Health::Broken)
+        };
+        prober.patiently(attempt, may_pass).await?;
+        Ok(proof)
+    }
+
+    async fn prove_same_device(
+        &self,
+        prober: Prober<'_>,
+        device: DeviceIndex,
+    ) -> Result<Option<Device>, Failure> {
+        let Some(uuid) = &self.uuids[device.0] else {
+            return prober.prove(&self.current_id(device)).await;
+        };
+        self.follow_shifts(&prober.list(Api::Vulkan).await?);
+        let gone = || {
+            Failure::new(
+                Health::Absent,
+                format!("no Vulkan device has the UUID {uuid} any more"),
+            )
+        };
+        match prober.prove(&self.current_id(device)).await {
+            Ok(Some(found)) if found.uuid.as_ref() != Some(uuid) => Err(gone()),
+            Err(failure) if failure.health == Health::Absent => Err(gone()),
+            answer => answer,
+        }
+    }
+
+    /// Finds each device among those `present`. One that has gone gets an index that no other has.
+    fn follow_shifts(&self, present: &[Device]) {
+        for (id, uuid) in self.current_ids.borrow_mut().iter_mut().zip(&self.uuids) {
+            let is_this_one = |device: &Device| device.uuid == *uuid;
+            let at_its_index = id.parse().ok().and_then(|index: usize| present.get(index));
+            if !at_its_index.is_some_and(is_this_one) {
+                *id = present
+                    .iter()
+                    .position(is_this_one)
+                    .unwrap_or(present.len())
+                    .to_string();
+            }
+        }
+    }
+}

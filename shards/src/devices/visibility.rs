@@ -1,0 +1,57 @@
+//! The variables that say which devices a process may use.
+
+use shardwatch_gpu_probes::{Api, Failure, Health};
+
+use crate::lane::config::{Lane, Probe};
+
+/// The variables by which `api` hides devices. It reads the first that is set.
+pub(super) fn masking_variables(api: Api) -> &'static [&'static str] {
+    match api {
+        Api::Cuda => &["CUDA_VISIBLE_DEVICES"],
+        Api::Hip => &["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"],
+        Api::Metal | Api::Vulkan => &[],
+    }
+}
+
+/// What tells a worker or a probe which devices are its own.
+pub(super) fn device_env(lane: &Lane, ids: &[String]) -> Vec<(String, String)> {
+    let masks = match lane.devices.as_ref().map(|devices| &devices.probe) {
+        _ if ids.is_empty() => return Vec::new(),
+        Some(Probe::Api(api)) => masking_variables(*api),
+        _ => &[],
+    };
+    let names = ["SHARDWATCH_DEVICE"].iter().chain(masks);
+    names
+        .map(|name| (name.to_string(), ids.join(",")))
+        .collect()
+}
+
+/// If the lane inherits a mask: those of `wanted` that it shows or, if none is wanted, all that it does.
+pub(super) fn within_inherited(
+    lane: &Lane,
+    api: Api,
+    wanted: &[String],
+) -> Option<Result<Vec<String>, Failure>> {
+    let spec = lane.suite.spec(&lane.suite.command);
+    let (name, visible) = masking_variables(api)
+        .iter()
+        .find_map(|name| Some((name, spec.lookup(name)?)))?;
+    // CUDA stops reading the list at the first entry that names no device.
+    let entries = visible.split(',').map(str::trim);
+    let mut ids: Vec<_> = entries
+        .take_while(|id| !id.is_empty() && !id.starts_with('-'))
+        .map(str::to_owned)
+        .collect();
+    if !wanted.is_empty() {
+        ids = wanted
+            .iter()
+            .filter(|id| ids.contains(id))
+            .cloned()
+            .collect();
+    }
+    if ids.is_empty() {
+        let reason = format!("{name}=\"{visible}\" leaves this lane no {api} device");
+        return Some(Err(Failure::new(Health::Absent, reason)));
+    }
+    Some(Ok(ids))
+}

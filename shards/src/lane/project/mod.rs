@@ -1,0 +1,9 @@
+//! Finds the lane to run: in a configuration, in a user's own line, or else in the project.
+
+mod detect;
+mod init;
+mod line;
+mod source;
+
+pub use self::init::init;
+pub use self::source::{LaneSource, find_lane, longest_lane_timeout, only_lane};

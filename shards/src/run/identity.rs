@@ -1,0 +1,88 @@
+//! Finds out what identifies a run: its commit, its machine and what it selects.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use shardwatch_reports::identity::Identity;
+use shardwatch_reports::record::test_id;
+use shardwatch_reports::text;
+use shardwatch_watchdog::{Host, Spec, Stop, host_name, run_once};
+
+use crate::lane::config::Lane;
+use crate::lane::selection::{Pick, Tests};
+
+/// Where GitHub Actions, GitLab, Buildkite, CircleCI, Azure Pipelines and Jenkins name a job's
+/// commit.
+const COMMIT_VARIABLES: [&str; 6] = [
+    "GITHUB_SHA",
+    "CI_COMMIT_SHA",
+    "BUILDKITE_COMMIT",
+    "CIRCLE_SHA1",
+    "BUILD_SOURCEVERSION",
+    "GIT_COMMIT",
+];
+const GIT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A longer selection is recorded by its size and its hash.
+const MOST_LISTED: usize = 20;
+
+/// `picks` are the units and tests that were asked for, across all shards. For the whole lane there are none.
+pub(super) fn of_run(
+    host: &Host,
+    lane: &Lane,
+    picks: &[Pick],
+    arguments: &[String],
+) -> Result<Identity> {
+    let mut selection = describe(picks);
+    selection.extend(lane.framework.selecting_arguments(&lane.suite, arguments));
+    let mut ci_commits = COMMIT_VARIABLES
+        .iter()
+        .filter_map(|name| std::env::var(name).ok());
+    Ok(Identity {
+        id: format!("{:016x}", fastrand::u64(..)),
+        machine: host_name(),
+        is_windows: cfg!(windows),
+        checkout: host.block_on_interruptible(
+            "asking git for the commit",
+            lane.deadline(host),
+            checkout(host, lane),
+        )?,
+        // Buildkite says `HEAD` for a build that was started without one.
+        ci_commit: ci_commits.find(|commit| !commit.is_empty() && commit != "HEAD"),
+        selection: host.secrets.mark_words(&selection),
+    })
+}
+
+/// `None` outside a git checkout, and where git is missing or does not answer.
+async fn checkout(host: &Host, lane: &Lane) -> Result<Option<String>> {
+    if !lane
+        .root()
+        .ancestors()
+        .any(|folder| folder.join(".git").exists())
+    {
+        return Ok(None);
+    }
+    let command = Spec::new(["git", "rev-parse", "--verify", "HEAD"], lane.root());
+    let ran = run_once(host, &command, GIT_TIMEOUT, &Stop::default()).await;
+    Ok(ran
+        .ok()
+        .filter(|ran| ran.succeeded())
+        .and_then(|mut ran| ran.stdout.pop()))
+}
+
+fn describe(picks: &[Pick]) -> Vec<String> {
+    let mut ids = Vec::new();
+    for Pick { unit, tests, .. } in picks {
+        match tests {
+            Tests::All => ids.push(unit.to_string()),
+            Tests::Typed(names) => ids.extend(names.iter().map(|name| test_id(unit, Some(name)))),
+            Tests::Exactly(names) => ids.extend(names.iter().map(|name| test_id(unit, Some(name)))),
+        }
+    }
+    ids.sort();
+    ids.dedup();
+    if ids.len() <= MOST_LISTED {
+        return ids;
+    }
+    let hash = text::short_hash(&ids.join("\0"));
+    vec![format!("{} units or tests with the hash {hash}", ids.len())]
+}

@@ -1,0 +1,260 @@
+//! Runs one shard of a lane from start to finish, and leaves its reports.
+
+mod choice;
+mod identity;
+mod options;
+mod own_shards;
+mod preview;
+mod ready;
+mod rerun;
+
+use std::path::Path;
+
+use anyhow::{Context, Error, Result};
+use shardwatch_reports::opening::Opening;
+use shardwatch_reports::record::{Record, Start, session_unit};
+use shardwatch_reports::recorder::Recorder;
+use shardwatch_reports::timings::{self, Timings};
+use shardwatch_reports::{Run, text};
+use shardwatch_runners::UnitId;
+use shardwatch_watchdog::{Host, Interrupted, Stop};
+
+use self::choice::Choice;
+pub use self::options::Options;
+pub use self::preview::{Preview, preview};
+pub(crate) use self::ready::{Ready, Work, get_ready};
+use crate::lane::config::Lane;
+use crate::lane::discovery;
+use crate::plan::{Heavy, Plan};
+use crate::schedule::RunPurpose;
+use crate::supervise::{Crashes, LaneRun, Update, run_lane};
+
+/// How a run has ended.
+pub enum Ended {
+    /// `error` is trouble of ours or the user's that ended the run early or spoiled its reports.
+    Ran {
+        run: Box<Run>,
+        error: Option<Error>,
+    },
+    NothingToRerun,
+}
+
+fn plan_of(lane: &Lane, units: &[UnitId], count: usize, timings: &Timings) -> Plan {
+    let heavy = if lane.divides_units() {
+        Heavy::Divide
+    } else {
+        Heavy::KeepWhole
+    };
+    Plan::new(units, count, timings, heavy)
+}
+
+fn load_timings(host: &Host, lane: &Lane, path: Option<&Path>) -> Result<Option<Timings>> {
+    let Some(path) = path.map(Path::to_owned) else {
+        return Ok(None);
+    };
+    host.interruptible("reading --timings", lane.deadline(host), move || {
+        timings::load(&path)
+    })
+    .map(Some)
+}
+
+/// Moves any earlier run in the report folder aside. This comes before everything that can take
+/// long.
+pub fn open(host: &Host, lane: &str, options: &Options) -> Result<Opening> {
+    Opening::begin(
+        &options.out,
+        Start::now(lane, options.shard.number, options.shard.count),
+        host.secrets.clone(),
+    )
+}
+
+/// Ends a run that `error` kept from being planned, with reports that say so. Returns the error.
+pub fn abandon(opening: Opening, error: Error) -> Error {
+    if error.is::<Interrupted>() || opening.earlier_run().is_some() {
+        // If these cannot be written, those from `open` still say that nothing ran.
+        let _ = opening.stop(reason_for(&error));
+    }
+    error
+}
+
+/// As `abandon`, for bad input, which leaves the report folder as it was. One shard of several
+/// is the exception, since `merge` would take its earlier run for this one.
+pub fn refuse(opening: Opening, options: &Options, error: Error) -> Error {
+    if error.is::<Interrupted>() || options.shard.count > 1 {
+        return abandon(opening, error);
+    }
+    match opening.undo() {
+        Ok(()) => error,
+        Err(failure) => error.context(failure),
+    }
+}
+
+fn reason_for(error: &Error) -> String {
+    text::shorten(&format!("{error:#}"), 500).into_owned()
+}
+
+/// Runs the shard. `show` sees everything that is recorded.
+pub fn run(
+    host: &Host,
+    lane: &Lane,
+    options: &Options,
+    opening: Opening,
+    show: &mut dyn FnMut(&Update<'_>),
+) -> Result<Ended> {
+    let given_timings = match load_timings(host, lane, options.timings.as_deref()) {
+        Ok(timings) => timings,
+        Err(error) => return Err(refuse(opening, options, error)),
+    };
+    if let Err(error) = host.check() {
+        return Err(abandon(opening, error));
+    }
+    let (units, notes) = match discovery::units(host, lane) {
+        Ok(found) => found,
+        Err(error) => return Err(refuse(opening, options, error)),
+    };
+    match Choice::make(host, lane, options, &opening, &units, given_timings) {
+        Ok(Some(mut choice)) => {
+            choice.notes.splice(..0, notes);
+            run_choice(host, lane, options, opening, choice, &units, show)
+        }
+        Ok(None) => opening.undo().map(|()| Ended::NothingToRerun),
+        Err(error) => Err(refuse(opening, options, error)),
+    }
+}
+
+fn run_choice(
+    host: &Host,
+    lane: &Lane,
+    options: &Options,
+    opening: Opening,
+    choice: Choice,
+    lane_units: &[UnitId],
+    show: &mut dyn FnMut(&Update<'_>),
+) -> Result<Ended> {
+    let Choice {
+        picks,
+        scope,
+        takes_unplanned_units,
+        mut start,
+        other_shards,
+        notes,
+    } = choice;
+    let folder = opening.into_folder()?;
+    if let Some(other_shards) = other_shards {
+        other_shards.keep(&mut start, &folder)?;
+    }
+    let usual_times = start.test_timings.clone();
+    let heading = Start {
+        units: start.units.clone(),
+        ..Start::now(&start.lane, start.shard, start.shards)
+    };
+    show(&Update::Record(Record::Start(Box::new(heading))));
+    let mut recorder = Recorder::start(folder, start, host.secrets.clone())?;
+    // An earlier copy must not pass for that of a run which is then killed.
+    copy_junit(lane, options)?;
+    let mut observer = |update: Update<'_>| {
+        show(&update);
+        match update {
+            Update::Record(Record::Diagnosed(diagnosis)) => {
+                let logged = recorder.log(&diagnosis.unit, &diagnosis.log_entry(), true);
+                recorder.record(Record::Diagnosed(diagnosis)).and(logged)
+            }
+            Update::Record(record) => recorder.record(record),
+            Update::Finished { finished, .. } => recorder.record(Record::Finished(finished)),
+            Update::Log { unit, text, red } => recorder.log(unit, text, red),
+            Update::Output(_) | Update::Said(_) | Update::UnitDone(_) => Ok(()),
+        }
+    };
+    let stop = Stop::default();
+    let deadline = lane.run_deadline(host);
+    // What stops the run after its last test takes nothing from its results.
+    let mut stopped_tests = None;
+    let work = async {
+        for note in notes {
+            observer(Update::Record(Record::Note(note)))?;
+        }
+        let work = Work {
+            picks: &picks,
+            lane_units,
+            scope,
+            arguments: &options.arguments,
+        };
+        let Some(Ready { runner, devices }) =
+            get_ready(host, lane, work, &stop, &mut observer).await?
+        else {
+            return Ok(());
+        };
+        let run = LaneRun {
+            host,
+            lane,
+            runner: &*runner,
+            devices: &devices,
+            stop: &stop,
+            origin: host.began,
+            repeat: options.repeat,
+            fail_fast: options.fail_fast,
+            stream_output: options.stream_output,
+            purpose: RunPurpose::Verdict,
+            lane_units,
+            takes_unplanned_units,
+            usual_times: &usual_times,
+            deadline: deadline.clone(),
+            session_unit: &session_unit(options.shard.number, options.shard.count),
+        };
+        let mut crashes = Crashes::default();
+        let mut note_crashes = |update: Update<'_>| {
+            crashes.note(&update);
+            observer(update)
+        };
+        run_lane(&run, picks, None, &mut note_crashes).await?;
+        stopped_tests = Some(stop.get());
+        crashes
+            .diagnose(&run, &options.arguments, &mut observer)
+            .await
+    };
+    let worked = host.block_on(host.bounded(&stop, deadline.clone(), work));
+
+    let mut closing = Vec::new();
+    if let Some(reason) = stopped_tests.unwrap_or_else(|| stop.get()) {
+        closing.push(Record::Stopped {
+            reason: text::shorten(&reason.text, 500).into(),
+        });
+    } else if let Err(error) = &worked {
+        closing.push(Record::Stopped {
+            reason: reason_for(error),
+        });
+    }
+    // After a second signal, nobody has seen the workers exit.
+    if worked.is_ok() || host.signal().is_none() {
+        closing.push(Record::End {
+            at: host.began.elapsed().as_secs_f64(),
+        });
+    }
+    let closed = closing
+        .into_iter()
+        .map(|record| observer(Update::Record(record)))
+        .fold(Ok(()), Result::and);
+    let (run, written) = recorder.finish()?;
+    let written = written.and_then(|()| copy_junit(lane, options));
+    Ok(Ended::Ran {
+        run: Box::new(run),
+        error: worked.and(closed).and(written).err(),
+    })
+}
+
+fn copy_junit(lane: &Lane, options: &Options) -> Result<()> {
+    let Some(copy) = lane.junit_copy() else {
+        return Ok(());
+    };
+    let original = options.out.join("junit.xml");
+    // Opening the copy would empty the original, if they are one file.
+    if same_file::is_same_file(&original, copy).unwrap_or(false) {
+        return Ok(());
+    }
+    let mut original = std::fs::File::open(original)?;
+    let made = copy.parent().map_or(Ok(()), std::fs::create_dir_all);
+    made.and_then(|()| std::fs::File::create(copy))
+        .and_then(|mut file| std::io::copy(&mut original, &mut file))
+        .with_context(|| format!("cannot write {copy}"))?;
+    Ok(())
+}

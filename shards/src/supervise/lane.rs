@@ -1,0 +1,173 @@
+//! Runs a lane's units: a `Schedule` under the supervisor.
+
+use std::cell::RefCell;
+
+use anyhow::{Result, ensure};
+use shardwatch_reports::Table;
+use shardwatch_reports::record::Record;
+use shardwatch_reports::timings::TestTimes;
+use shardwatch_runners::{Runner, UnitId};
+use shardwatch_watchdog::clock::Instant;
+use shardwatch_watchdog::{Deadline, Host, Stop};
+
+use super::controller::Attendant;
+use super::supervisor::{Surroundings, supervise};
+use super::update::{Observer, Update};
+use crate::devices::Roster;
+use crate::lane::config::Lane;
+use crate::lane::selection::{Pick, Tests};
+use crate::schedule::{Assignment, RecordedRun, RunPurpose, Schedule, Settings, borrow};
+
+/// What stays the same throughout a run.
+pub(crate) struct LaneRun<'a> {
+    pub host: &'a Host,
+    pub lane: &'a Lane,
+    pub runner: &'a dyn Runner,
+    pub devices: &'a Roster,
+    pub stop: &'a Stop,
+    /// The instant from which the journal counts.
+    pub origin: Instant,
+    pub repeat: usize,
+    pub fail_fast: bool,
+    pub stream_output: bool,
+    pub purpose: RunPurpose,
+    /// Every unit of the lane, and whether to run those that the framework finds beyond them.
+    pub lane_units: &'a [UnitId],
+    pub takes_unplanned_units: bool,
+    /// What each unit's tests took in earlier runs.
+    pub usual_times: &'a Table<TestTimes>,
+    /// When `stop` will be set at the latest.
+    pub deadline: Deadline,
+    /// What stands for the unit in a result of the whole run.
+    pub session_unit: &'a str,
+}
+
+/// Runs `picks` in order or, with `recorded_runs`, each where and when an earlier run did. When this
+/// returns, no worker is left.
+pub(crate) async fn run_lane(
+    run: &LaneRun<'_>,
+    picks: Vec<Pick>,
+    mut recorded_runs: Option<Vec<RecordedRun>>,
+    observer: &mut Observer<'_>,
+) -> Result<()> {
+    let LaneRun {
+        host,
+        lane,
+        runner,
+        devices,
+        stop,
+        ..
+    } = *run;
+    let controller_starts_first = match runner.controller() {
+        Some(controller) => {
+            controller.begin(&Vec::from_iter(picks.iter().map(|pick| &pick.unit)))?
+        }
+        None => false,
+    };
+    let assignments = assign(runner, picks, observer)?;
+    if let Some(recorded_runs) = &mut recorded_runs {
+        recorded_runs.resize(assignments.len(), RecordedRun::default());
+    }
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let jobs_per_device = match &lane.devices {
+        Some(settings) if !devices.has_exclusive_device => settings.jobs_per_device,
+        _ => 1,
+    };
+    let slots = match &recorded_runs {
+        Some(recorded_runs) => recorded_runs
+            .iter()
+            .map(|recorded| recorded.slot + 1)
+            .max()
+            .unwrap_or(0),
+        None => lane.slots(cores, devices.ids.len() * jobs_per_device),
+    };
+    let settings = Settings {
+        slots,
+        devices: &devices.ids,
+        bad_devices: devices.bad_count,
+        jobs_per_device,
+        gives_every_device: slots == 1 && lane.runs_ranks(),
+        origin: run.origin,
+        repeat: run.repeat,
+        fail_fast: run.fail_fast,
+        purpose: run.purpose,
+        takes_unplanned_units: run.takes_unplanned_units,
+        lane_units: run.lane_units,
+        session_unit: run.session_unit,
+        usual_times: run.usual_times,
+        pools: runner.pools(),
+        request_size: runner.request_size(),
+        failure_sets_exit_status: runner.failure_sets_exit_status(),
+    };
+    let mut schedule = Schedule::new(lane, settings, assignments, recorded_runs);
+    let surroundings = Surroundings {
+        host,
+        lane,
+        runner,
+        devices,
+        stop,
+        halt: &Stop::default(),
+        deadline: Some(&run.deadline),
+        slots,
+        limits: lane.workers.limits,
+        stream_output: run.stream_output,
+        crash_stacks: lane.crash_stacks(),
+    };
+    let Some(controller) = runner.controller() else {
+        return supervise(&surroundings, &mut schedule, observer).await;
+    };
+    let observer = RefCell::new(observer);
+    let tell = |update: Update<'_>| (observer.borrow_mut())(update);
+    let attendant = Attendant::new(
+        &surroundings,
+        controller,
+        run.session_unit,
+        run.origin,
+        &tell,
+    );
+    let tests = async {
+        let supervised = supervise(&surroundings, &mut schedule, &mut &tell).await;
+        (supervised, schedule.is_green_so_far())
+    };
+    attendant
+        .run_beside(controller_starts_first, tests, run.deadline.clone())
+        .await
+}
+
+/// Adds what the runner knows of each unit, and the units that they need.
+fn assign(
+    runner: &dyn Runner,
+    picks: Vec<Pick>,
+    observer: &mut Observer<'_>,
+) -> Result<Vec<Assignment>> {
+    let mut assignments = Vec::with_capacity(picks.len());
+    for Pick {
+        unit, tests, part, ..
+    } in picks
+    {
+        let has_tests = runner.has_tests(&unit);
+        ensure!(
+            has_tests || tests == Tests::All,
+            "{unit} is a single test; name it without `::`"
+        );
+        // Only the build shows that a unit which the plan has divided is a single test.
+        if !has_tests && part.as_ref().is_some_and(|part| !part.is_first()) {
+            observer(Update::Record(Record::Divided {
+                unit: unit.to_string(),
+                listed: None,
+                parameters: Table::default(),
+            }))?;
+            continue;
+        }
+        assignments.push(Assignment {
+            dependencies: runner.dependencies(&unit),
+            is_borrowed: false,
+            unit,
+            wanted: tests,
+            part,
+            has_tests,
+        });
+    }
+    borrow(&mut assignments, |unit| runner.dependencies(unit));
+    Ok(assignments)
+}

@@ -1,0 +1,459 @@
+//! The loop that feeds a policy what happens, and does what it says.
+
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use shardwatch_reports::record::Record;
+use shardwatch_reports::text;
+use shardwatch_runners::{
+    Action, Event, Request, RequestEnd, Runner, Status, Step, TestEvent, WorkerSetting,
+};
+use shardwatch_watchdog::clock::{self, Instant};
+use shardwatch_watchdog::{
+    self as watchdog, Deadline, Host, Leftovers, Limits, Meter, OomKills, Reason, Stop,
+};
+
+use super::evidence::Inquiry;
+use super::services::Services;
+use super::update::{self, Observer, Update};
+use super::worker::{Heard, Worker};
+use crate::devices::{Prober, Roster};
+use crate::lane::config::{CrashStacks, Lane, Variables};
+use crate::protocol::{
+    DeviceIndex, Effect, Input, Operation, Policy, ProbeOrder, Reply, Shutdown, SlotId,
+};
+
+const RELEASE_POLL: Duration = Duration::from_millis(4);
+
+/// What a policy's effects are carried out with.
+pub(crate) struct Surroundings<'a> {
+    pub host: &'a Host,
+    pub lane: &'a Lane,
+    pub runner: &'a dyn Runner,
+    pub devices: &'a Roster,
+    pub stop: &'a Stop,
+    /// Set if the framework's controller wants no further test.
+    pub halt: &'a Stop,
+    /// The lane's, for a policy that may lift it.
+    pub deadline: Option<&'a Deadline>,
+    pub slots: usize,
+    /// For each worker's tree.
+    pub limits: Limits,
+    pub stream_output: bool,
+    /// How long the native stacks of a crash may take, if they are taken.
+    pub crash_stacks: Option<Duration>,
+}
+
+impl Surroundings<'_> {
+    /// For a process in `slot` that sees these `devices`.
+    pub(super) fn setting(
+        &self,
+        slot: SlotId,
+        devices: &[DeviceIndex],
+        watched: Rc<[regex::bytes::Regex]>,
+    ) -> Result<WorkerSetting> {
+        let mut own_env = vec![("SHARDWATCH_SLOT".into(), slot.0.to_string())];
+        own_env.extend(self.devices.env(self.lane, devices));
+        Ok(WorkerSetting {
+            slot: slot.0,
+            slots: self.slots,
+            scratch: self.host.scratch()?.to_owned(),
+            env: self.lane.suite.env.clone(),
+            own_env,
+            watched,
+            secrets: self.host.secrets.clone(),
+        })
+    }
+}
+
+/// Runs `policy` until it is over. The error is the first trouble that was ours or the user's.
+pub(crate) async fn supervise(
+    surroundings: &Surroundings<'_>,
+    policy: &mut dyn Policy,
+    observer: &mut Observer<'_>,
+) -> Result<()> {
+    let mut supervisor = Supervisor {
+        surroundings,
+        observer,
+        watched: surroundings.lane.rules.watched_output(),
+        oom_kills: OomKills::find(),
+        slots: (0..surroundings.slots).map(|_| Slot::default()).collect(),
+        inputs: VecDeque::from([Input::Begin]),
+        waits: FuturesUnordered::new(),
+        has_told_stop: false,
+        has_told_halt: false,
+        services: Services::default(),
+        error: None,
+    };
+    loop {
+        let input = supervisor.next_input().await;
+        for effect in policy.on(Instant::now(), input) {
+            if let Effect::Over = effect {
+                return supervisor.end().await;
+            }
+            supervisor.carry_out(effect);
+        }
+    }
+}
+
+struct Supervisor<'a, 'b> {
+    surroundings: &'a Surroundings<'a>,
+    observer: &'a mut Observer<'b>,
+    watched: Rc<[regex::bytes::Regex]>,
+    oom_kills: OomKills,
+    slots: Vec<Slot<'a>>,
+    /// What the policy has yet to be told.
+    inputs: VecDeque<Input>,
+    /// The operations, probes and timers that are under way.
+    waits: FuturesUnordered<LocalBoxFuture<'a, Completed<'a>>>,
+    has_told_stop: bool,
+    has_told_halt: bool,
+    services: Services<'a>,
+    error: Option<Error>,
+}
+
+#[derive(Default)]
+struct Slot<'a> {
+    /// While an operation is under way, that holds the worker.
+    worker: Option<Box<Worker<'a>>>,
+    /// The kernel's count of processes killed for want of memory, as the policy last knew it.
+    oom_kills: u64,
+}
+
+/// The end of a wait.
+enum Completed<'a> {
+    Input(Input),
+    /// An operation gives the worker back with its reply.
+    Operation(SlotId, Box<Worker<'a>>, Reply),
+    /// A worker that was listened to until this deadline has printed something.
+    Output(SlotId, Box<Worker<'a>>, Vec<u8>, Instant),
+}
+
+impl<'a> Supervisor<'a, '_> {
+    async fn end(mut self) -> Result<()> {
+        let Surroundings { lane, stop, .. } = *self.surroundings;
+        for note in std::mem::take(&mut self.services)
+            .end(lane.timeouts.kill_grace, stop)
+            .await
+        {
+            self.tell(Update::Record(Record::Note(note)));
+        }
+        self.error.map_or(Ok(()), Err)
+    }
+
+    async fn next_input(&mut self) -> Input {
+        let Surroundings { stop, halt, .. } = *self.surroundings;
+        loop {
+            if !self.has_told_stop && stop.get().is_some() {
+                self.has_told_stop = true;
+                return Input::Stop;
+            }
+            if let Some(input) = self.inputs.pop_front() {
+                return input;
+            }
+            tokio::select! {
+                biased;
+                _ = stop.wait(), if !self.has_told_stop => {}
+                reason = halt.wait(), if !self.has_told_halt => {
+                    self.has_told_halt = true;
+                    return Input::Halt(reason.text);
+                }
+                Some(completed) = self.waits.next() => self.complete(completed),
+                () = self.services.attend() => {}
+            }
+        }
+    }
+
+    fn complete(&mut self, completed: Completed<'a>) {
+        match completed {
+            Completed::Input(input) => self.inputs.push_back(input),
+            Completed::Operation(slot, worker, reply) => {
+                self.slots[slot.0].worker = Some(worker);
+                self.reply(slot, reply);
+            }
+            Completed::Output(slot, worker, bytes, until) => {
+                self.tell(Update::Output(&bytes));
+                self.listen(slot, worker, until);
+            }
+        }
+    }
+
+    fn reply(&mut self, slot: SlotId, reply: Reply) {
+        let went_wrong = match &reply {
+            Reply::Event(Event::Test(TestEvent::Finished { report, .. })) => {
+                report.status == Status::Failed
+            }
+            Reply::Evidence(evidence) => evidence.is_some(),
+            _ => false,
+        };
+        if went_wrong {
+            let count = self.oom_kills.count();
+            if count > std::mem::replace(&mut self.slots[slot.0].oom_kills, count) {
+                self.inputs.push_back(Input::Reply(slot, Reply::OomKill));
+            }
+        }
+        self.inputs.push_back(Input::Reply(slot, reply));
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        match effect {
+            Effect::Record(record) => self.tell(Update::Record(record)),
+            Effect::Conclude(conclusion) => {
+                let Surroundings {
+                    host, lane, runner, ..
+                } = *self.surroundings;
+                if let Err(error) = update::conclude(
+                    *conclusion,
+                    lane.root(),
+                    &host.secrets,
+                    runner.controller(),
+                    self.observer,
+                ) {
+                    self.abort(error);
+                }
+            }
+            Effect::Log(unit, output) => {
+                let text = format!(
+                    "=== outside any test\n{}\n\n",
+                    text::plain(output.trim_matches('\n'))
+                );
+                self.tell(Update::Log {
+                    unit: &unit,
+                    text: &text,
+                    red: false,
+                });
+            }
+            Effect::Say(text) => self.tell(Update::Said(&text)),
+            Effect::UnitDone(unit) => self.tell(Update::UnitDone(&unit)),
+            Effect::Do(slot, operation) => self.operate(slot, operation),
+            Effect::Probe(order) => self.probe(order),
+            Effect::WakeAt(time) => self.waits.push(Box::pin(async move {
+                clock::sleep_until(time).await;
+                Completed::Input(Input::Wake)
+            })),
+            Effect::LiftLaneTimeout => self.surroundings.deadline.map_or((), Deadline::lift),
+            Effect::Stop(reason) => self.surroundings.stop.set(reason),
+            Effect::Error(error) => {
+                self.error.get_or_insert(error);
+            }
+            Effect::Over => {}
+        }
+    }
+
+    fn tell(&mut self, update: Update<'_>) {
+        if let Err(error) = (self.observer)(update) {
+            self.abort(error);
+        }
+    }
+
+    /// Stops the run over trouble that is ours or the user's, and not a test's.
+    fn abort(&mut self, error: Error) {
+        self.surroundings
+            .stop
+            .set(Reason::plain(text::single_spaced(&format!("{error:#}"))));
+        self.error.get_or_insert(error);
+    }
+
+    fn operate(&mut self, slot: SlotId, operation: Operation) {
+        let Surroundings {
+            host, lane, stop, ..
+        } = *self.surroundings;
+        match (operation, self.slots[slot.0].worker.take()) {
+            (
+                Operation::Request {
+                    request,
+                    devices,
+                    env,
+                },
+                worker,
+            ) => {
+                let is_new = worker.is_none();
+                self.slots[slot.0].worker = worker;
+                match self.request(slot, &request, &devices, &env) {
+                    Reply::Underway if is_new => self.await_release(slot),
+                    reply => self.reply(slot, reply),
+                }
+            }
+            (Operation::Listen { until }, Some(worker)) => self.listen(slot, worker, until),
+            (
+                Operation::Investigate {
+                    kind,
+                    member,
+                    only_in_exit,
+                },
+                Some(mut worker),
+            ) => {
+                let limit = lane.timeouts.evidence;
+                let inquiry = Inquiry {
+                    host,
+                    kind,
+                    member,
+                    only_in_exit,
+                    limit,
+                    stop,
+                };
+                self.waits.push(Box::pin(async move {
+                    let evidence = worker.investigate(inquiry).await;
+                    Completed::Operation(slot, worker, Reply::Evidence(evidence))
+                }));
+            }
+            (Operation::KillMember(member), Some(worker)) => {
+                let reply = Reply::Killed(worker.kill_member(member));
+                self.complete(Completed::Operation(slot, worker, reply));
+            }
+            (Operation::End(Shutdown::WithTheRun), Some(worker)) if worker.has_processes() => {
+                self.services.keep(*worker);
+                self.reply(slot, Reply::Ended(Leftovers::default()));
+            }
+            (Operation::End(shutdown), Some(mut worker)) => {
+                let grace = lane.timeouts.kill_grace;
+                self.waits.push(Box::pin(async move {
+                    worker.prepare_end(shutdown, grace, stop).await;
+                    Completed::Input(Input::Reply(
+                        slot,
+                        Reply::Ended(worker.end(grace, stop).await),
+                    ))
+                }));
+            }
+            // With no process, there is nothing to hear, to look at or to end.
+            (_, None) => self.reply(slot, Reply::Ended(Leftovers::default())),
+        }
+    }
+
+    /// Tells the policy of a new process once that no longer waits for the controller, which has
+    /// a deadline of its own.
+    fn await_release(&mut self, slot: SlotId) {
+        let Some(mut worker) = self.slots[slot.0].worker.take() else {
+            return;
+        };
+        let stop = self.surroundings.stop;
+        if !worker.is_held() {
+            return self.complete(Completed::Operation(slot, worker, Reply::Underway));
+        }
+        self.waits.push(Box::pin(async move {
+            while worker.is_held() && stop.get().is_none() {
+                clock::sleep(RELEASE_POLL).await;
+            }
+            Completed::Operation(slot, worker, Reply::Underway)
+        }));
+    }
+
+    fn listen(&mut self, slot: SlotId, mut worker: Box<Worker<'a>>, until: Instant) {
+        let completed = move |worker, heard| match heard {
+            Heard::Reply(reply) => Completed::Operation(slot, worker, reply),
+            Heard::Output(bytes) => Completed::Output(slot, worker, bytes, until),
+        };
+        if let Some(heard) = worker.heard_already() {
+            return self.complete(completed(worker, heard));
+        }
+        let stop = self.surroundings.stop;
+        self.waits.push(Box::pin(async move {
+            let heard = worker.listen(until, stop).await;
+            completed(worker, heard)
+        }));
+    }
+
+    fn request(
+        &mut self,
+        slot: SlotId,
+        request: &Request,
+        devices: &[DeviceIndex],
+        env: &Variables,
+    ) -> Reply {
+        let state = &mut self.slots[slot.0];
+        let reply = match &mut state.worker {
+            Some(worker) => {
+                state.oom_kills = self.oom_kills.count();
+                worker.request(request)
+            }
+            None => match self.start_worker(slot, request, devices, env) {
+                Err(error) if may_pass(&error) => Ok(Reply::Answered(vec![Event::Ended(
+                    RequestEnd::FalseStart(format!("{error:#}")),
+                )])),
+                other => other,
+            },
+        };
+        reply.unwrap_or_else(|error| {
+            self.abort(error);
+            Reply::Failed
+        })
+    }
+
+    /// Gives `request` to a new session, and starts the process that it asks for, if any.
+    fn start_worker(
+        &mut self,
+        slot: SlotId,
+        request: &Request,
+        devices: &[DeviceIndex],
+        env: &Variables,
+    ) -> Result<Reply> {
+        let Surroundings {
+            host,
+            runner,
+            slots,
+            limits,
+            stream_output,
+            ..
+        } = *self.surroundings;
+        let mut setting = self
+            .surroundings
+            .setting(slot, devices, self.watched.clone())?;
+        setting.own_env.extend(env.clone());
+        let mut session = runner.session(setting);
+        let Step { action, events } = session.request(request)?;
+        let Action::Start(mut spec) = action else {
+            return Ok(Reply::Answered(events));
+        };
+        spec.crash_stacks = self.surroundings.crash_stacks;
+        spec.may_be_traced = self.surroundings.lane.workers.crash_stacks == CrashStacks::Always;
+        self.slots[slot.0].oom_kills = self.oom_kills.count();
+        let worker = Worker::new(
+            host.spawn(&spec)?,
+            session,
+            Meter::new(limits, slots),
+            events,
+            stream_output,
+        );
+        self.slots[slot.0].worker = Some(Box::new(worker));
+        Ok(Reply::Underway)
+    }
+
+    fn probe(&mut self, order: ProbeOrder) {
+        let Surroundings {
+            host,
+            lane,
+            devices,
+            stop,
+            ..
+        } = *self.surroundings;
+        let settings = lane
+            .devices
+            .as_ref()
+            .expect("only a lane with devices has probes");
+        let prober = Prober {
+            host,
+            lane,
+            settings,
+            stop,
+        };
+        self.waits.push(Box::pin(async move {
+            let answer = devices.probe_again(prober, order).await;
+            Completed::Input(Input::Probed(order, answer))
+        }));
+    }
+}
+
+/// Whether a start failed because the process table is full, or because a test is just emptying
+/// the temporary folder.
+pub(super) fn may_pass(error: &Error) -> bool {
+    let lost_a_file = error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::NotFound);
+    lost_a_file || watchdog::is_lack_of_room(error)
+}

@@ -1,0 +1,4 @@
+//! Deadlines, and stopping early.
+
+pub mod clock;
+pub(crate) mod stop;

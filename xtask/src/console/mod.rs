@@ -1,8 +1,0 @@
-//! Standard output and standard error: written from a thread, with progress and a guard for CI
-//! hosts.
-
-mod guard;
-mod progress;
-mod writer;
-
-pub(crate) use writer::Console;
