@@ -13,7 +13,7 @@ mod output;
 mod paths;
 mod support;
 
-pub use api::controller::{Controller, Ending, Judged};
+pub use api::controller::{Controller, GateRunner, Judged};
 pub use api::event::{
     Absence, Answer, Event, ListingEvent, MemberChange, RequestEnd, RunEvent, SuiteLimit,
     TestEvent, UserMessage,
@@ -34,7 +34,7 @@ pub use model::ids::{Subject, TestName, UnitId};
 pub use model::report::{Cause, Problem, Report, Status};
 pub use model::traits::{TestTraits, Traits};
 pub use output::faulthandler::Dump;
-pub use output::findings::{Findings, Group, Role, Sighting, is_python, short_name};
+pub use output::findings::{Findings, Group, Role, ThreadSummary, is_python, short_name};
 pub use output::tracebacks::without_appendices;
 
 /// Every framework. The first is the default, and the first to be looked for in a project.

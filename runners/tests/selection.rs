@@ -18,7 +18,7 @@ fn selection(runner: &str, line: &str) -> Vec<String> {
         seeds: None,
         isolation: Isolation::Worker,
         collect: Collect::File,
-        xdist: true,
+        has_workers: true,
         markers: Vec::new(),
         line: None,
         build_timeout: Duration::ZERO,

@@ -1,7 +1,7 @@
 //! Lanes, from their configuration to their results.
 //!
-//! A run goes `config` → `discovery` → `plan` → `schedule` and `execute` → `verdict` → `explain`.
-//! `schedule` decides and `execute` acts; they speak through `protocol`.
+//! `run` takes one shard through `lane` → `plan` → `schedule` and `supervise` → `verdict` →
+//! `explain`. `schedule` decides and `supervise` acts; they speak through `protocol`.
 //!
 //! This crate is internal to shardwatch and has no stable interface.
 

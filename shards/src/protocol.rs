@@ -65,8 +65,8 @@ pub(crate) enum Effect {
 }
 
 pub(crate) enum Operation {
-    /// The reply is `Underway`, `Answered` or `Failed`. A new process sees `devices`, and has `env`
-    /// on top of the lane's.
+    /// The reply is `Underway`, `Answered`, `NearMemoryLimit` or `Failed`. A new process sees
+    /// `devices`, and has `env` on top of the lane's.
     Request {
         request: Request,
         devices: Vec<DeviceIndex>,
@@ -106,8 +106,13 @@ pub(crate) enum Reply {
     Answered(Vec<Event>),
     /// The request could not be made, and the run is stopping for that.
     Failed,
+    /// The process that was to leave its unit is near `max-memory`, and has not been asked to.
+    NearMemoryLimit,
     Event(Event),
-    Deadline,
+    Deadline {
+        /// Set if the stacks of a crash are just being taken: when that process will have died.
+        crash_ends_by: Option<Instant>,
+    },
     Breach(Breach),
     Stopped(Reason),
     Evidence(Option<Box<Evidence>>),

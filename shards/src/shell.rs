@@ -67,10 +67,10 @@ pub fn ci_line(
     if !lane.is_one_command() {
         all.extend(words);
     }
-    let last_words = lane.line.as_ref().map_or(arguments, |line| &line.words);
-    if !last_words.is_empty() {
+    let trailing_words = lane.line.as_ref().map_or(arguments, |line| &line.words);
+    if !trailing_words.is_empty() {
         all.push("--".into());
-        all.extend_from_slice(last_words);
+        all.extend_from_slice(trailing_words);
     }
     line(all)
 }

@@ -6,14 +6,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// A virus scanner or an indexer lets go sooner than this.
-const PATIENCE: Duration = Duration::from_secs(1);
+const MOVE_RETRY_LIMIT: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(20);
 const ERROR_SHARING_VIOLATION: i32 = 32;
 
 /// If a file stays open, the content is moved in place of the name. A reader may then see a part of
 /// it, and an empty file may be left at `from`. Both are better than an old report that looks new.
 pub(crate) fn move_file(from: &Path, to: &Path) -> io::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + MOVE_RETRY_LIMIT;
     loop {
         match fs::rename(from, to) {
             Err(error) if is_open_elsewhere(&error) => std::thread::sleep(POLL),

@@ -1,7 +1,7 @@
 //! What each shard keeps of all the others, so that `merge` can account for one that never reports.
 //!
-//! In a small lane it is part of the journal's first record. Otherwise it is `other-shards.json`,
-//! which `merge` reads from one shard and only if some shard is missing.
+//! It is `other-shards.json`, which `merge` reads from one shard and only if some shard is missing.
+//! Format 1 also allows it in the journal's first record, so that is read too.
 
 use std::path::Path;
 
@@ -16,8 +16,6 @@ use crate::stored::versioned;
 
 pub(crate) const FILE: &str = "other-shards.json";
 const MAX_BYTES: u64 = 1 << 30;
-/// How many names the plans in all of a lane's journals may hold together.
-const MOST_IN_JOURNALS: usize = 100_000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct OtherShards {
@@ -25,9 +23,6 @@ pub struct OtherShards {
     pub plan: Vec<Vec<Name>>,
     /// Earlier timings of the units that this shard does not have.
     pub timings: Timings,
-    /// Such a plan is never put in the journal, so releases that cannot check parts refuse to merge.
-    #[serde(skip)]
-    pub divides_units: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,19 +33,8 @@ struct File<Contents> {
 }
 
 impl OtherShards {
-    /// Keeps this in `start` or in `folder`.
-    pub fn keep(self, start: &mut Start, folder: &Folder) -> Result<()> {
-        let units: usize = self.plan.iter().map(Vec::len).sum();
-        let tests = self.timings.tests.iter();
-        let tests: usize = tests.map(|(_, times)| times.named().count()).sum();
-        if !self.divides_units && units * start.shards <= MOST_IN_JOURNALS {
-            start.plan.clone_from(&self.plan);
-            start.other_timings = self.timings.units.clone();
-            if tests * start.shards <= MOST_IN_JOURNALS {
-                start.other_test_timings = self.timings.tests;
-                return Ok(());
-            }
-        }
+    /// Writes this into the `folder` of the shard that begins with `start`.
+    pub fn keep(self, start: &Start, folder: &Folder) -> Result<()> {
         let file = File {
             format: FORMAT,
             fingerprint: start.fingerprint.clone(),
@@ -76,7 +60,6 @@ impl OtherShards {
                 units: start.other_timings.clone(),
                 tests: start.other_test_timings.clone(),
             },
-            divides_units: false,
         })
     }
 }

@@ -180,13 +180,8 @@ fn add_once(notes: &mut Vec<Note>, kind: NoteKind, text: String) {
 }
 
 fn describe_plan(start: &Start) -> String {
-    let units = match start.plan.iter().map(Vec::len).sum() {
-        0 if start.shards > 1 => String::new(),
-        0 => format!("{} units in ", start.units.len()),
-        planned => format!("{planned} units in "),
-    };
     format!(
-        "lane {}, {units}{} shards, fingerprint {}",
+        "lane {}, {} shards, fingerprint {}",
         start.lane, start.shards, start.fingerprint
     )
 }

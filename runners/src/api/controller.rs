@@ -32,9 +32,9 @@ pub trait Controller {
     fn a_worker_has_started(&self) -> bool;
 
     /// Every worker has gone. `is_green` says whether the lane is green so far.
-    fn end(&self, is_green: bool) -> Result<Ending>;
+    fn end(&self, is_green: bool) -> Result<GateRunner>;
 
-    /// After the last word of a lane that is green so far: what nothing has checked.
+    /// After the gates of a lane that is green so far: what nothing has checked.
     fn unchecked(&self) -> Vec<Event>;
 }
 
@@ -45,12 +45,10 @@ pub struct Judged<'a> {
     pub retrying: bool,
 }
 
-/// How the run gets its last word.
-pub enum Ending {
-    /// From the process that is running, if it still is.
-    Told,
-    /// From a process that is yet to be launched.
-    NeedsLaunch,
-    /// A worker has had it, and these events came of that.
-    Known(Vec<Event>),
+/// The process that runs the suite's gates and gives its summary.
+pub enum GateRunner {
+    RunningController,
+    NewController,
+    /// A worker has run them, and these events came of that.
+    Worker(Vec<Event>),
 }

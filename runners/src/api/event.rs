@@ -211,14 +211,3 @@ impl Absence {
         }))
     }
 }
-
-/// The event for a process that has ended without its framework's leave.
-pub(crate) fn unexplained_end(termination: Termination, lost_its_files: bool) -> Event {
-    match termination {
-        Termination::NoRoom(reason) => Event::Ended(RequestEnd::FalseStart(reason)),
-        _ if lost_its_files => Event::Ended(RequestEnd::FalseStart(
-            "its temporary files were removed as it started".into(),
-        )),
-        termination => Event::Ended(RequestEnd::Died(termination)),
-    }
-}

@@ -75,7 +75,7 @@ pub trait Framework: Sync {
         Ok(None)
     }
 
-    /// Whether the keys `xdist` and `collect` mean anything to it.
+    /// Whether the keys `has_workers` and `collect` mean anything to it.
     fn has_warm_workers(&self) -> bool {
         false
     }

@@ -27,7 +27,7 @@ pub trait Session {
     fn feed(&mut self, event: TreeEvent) -> Vec<Event>;
 
     /// Whether the new process is waiting for the controller. Asking may end the wait.
-    fn is_held(&mut self) -> Result<bool> {
+    fn awaits_controller(&mut self) -> Result<bool> {
         Ok(false)
     }
 

@@ -30,8 +30,9 @@ pub struct Suite {
     pub seeds: Option<RangeInclusive<u64>>,
     pub isolation: Isolation,
     pub collect: Collect,
-    /// Whether processes are workers under a controller. Otherwise one plain process runs at a time.
-    pub xdist: bool,
+    /// Whether processes are workers under a controller. Otherwise one plain process runs at a
+    /// time. The lane's key for this is `xdist`.
+    pub has_workers: bool,
     pub build_timeout: Duration,
     /// The markers that the lane's rules ask about.
     pub markers: Vec<String>,

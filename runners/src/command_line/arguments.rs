@@ -82,8 +82,8 @@ fn split_option(word: &str) -> Option<(&str, Option<&str>)> {
                 .map_or((word, None), |(name, value)| (name, Some(value))),
         );
     }
-    let letter = word.strip_prefix('-')?.chars().next()?;
-    let (name, rest) = word.split_at(1 + letter.len_utf8());
+    let request = word.strip_prefix('-')?.chars().next()?;
+    let (name, rest) = word.split_at(1 + request.len_utf8());
     Some((
         name,
         Some(rest.trim_start_matches('=')).filter(|rest| !rest.is_empty()),

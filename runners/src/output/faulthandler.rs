@@ -103,14 +103,14 @@ impl Dump {
     }
 
     /// The stacks when a fatal signal came.
-    pub fn last_words(&self) -> Vec<Thread> {
+    pub fn final_stacks(&self) -> Vec<Thread> {
         parse(&self.fatal_dump(0))
     }
 
     /// What is known of a process that has gone: where it crashed, or was ended by its launcher.
     pub fn remains(&self) -> Process {
         let mut process = Process::crashed(self.process, String::new(), None);
-        process.python = self.last_words();
+        process.python = self.final_stacks();
         if process.python.is_empty() {
             process = Process::ended(self.process);
             process.python = parse(&self.read(0));

@@ -33,12 +33,12 @@ pub(crate) trait Launcher {
 
     /// The results that need no process, each with its test's position. If there are any, the
     /// other tests are asked for again.
-    fn settled(&self, _batch: &Batch<'_>) -> Vec<(usize, Report)> {
+    fn settled(&self, _batch: &RunArguments<'_>) -> Vec<(usize, Report)> {
         Vec::new()
     }
 
     /// A process that runs the batch's tests, or the first few. The rest are asked for again.
-    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch>;
+    fn run(&self, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<Launch>;
 
     fn dependencies(&self, _unit: &UnitId) -> Option<Rc<Dependencies>> {
         None
@@ -50,7 +50,7 @@ pub(crate) trait Launcher {
 }
 
 /// Tests to run, in the order of their listing.
-pub(crate) struct Batch<'a> {
+pub(crate) struct RunArguments<'a> {
     pub unit: &'a UnitId,
     pub tests: &'a [Subject],
     /// The executable needs no names to run just these, so one process serves however many.
@@ -59,7 +59,7 @@ pub(crate) struct Batch<'a> {
     pub grants: &'a [Option<Place>],
 }
 
-impl Batch<'_> {
+impl RunArguments<'_> {
     /// Each test's position and name.
     pub(crate) fn names(&self) -> impl Iterator<Item = (usize, &TestName)> {
         self.tests
@@ -101,12 +101,6 @@ pub(crate) trait Decoder {
     /// Says whether this is the ordinary end of the request.
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool;
 
-    /// Whether the process has said nothing, and the files that it needed in order to start are
-    /// gone.
-    fn lost_its_files(&self) -> bool {
-        false
-    }
-
     /// Whether a failing status is owed only to tests that the process could not be kept from running.
     fn has_only_foreign_failures(&self) -> bool {
         false
@@ -130,20 +124,18 @@ pub(crate) fn decode(decoder: &mut dyn Decoder, event: TreeEvent) -> Vec<Event> 
                 events.push(Event::Ended(RequestEnd::Garbled(how)));
             }
         }
+        TreeEvent::Exited(Termination::NoRoom(reason)) => {
+            events.push(Event::Ended(RequestEnd::FalseStart(reason)));
+        }
         TreeEvent::Exited(termination) => {
-            let lost_its_files = decoder.lost_its_files();
-            let could_not_start = lost_its_files || matches!(termination, Termination::NoRoom(_));
-            if !could_not_start && decoder.exited(&termination, &mut events) {
-                events.push(Event::Ended(RequestEnd::Exited {
-                    is_clean: termination == Termination::SUCCESS
-                        || decoder.has_only_foreign_failures(),
-                }));
+            let end = if decoder.exited(&termination, &mut events) {
+                let is_clean =
+                    termination == Termination::SUCCESS || decoder.has_only_foreign_failures();
+                RequestEnd::Exited { is_clean }
             } else {
-                events.push(crate::api::event::unexplained_end(
-                    termination,
-                    lost_its_files,
-                ));
-            }
+                RequestEnd::Died(termination)
+            };
+            events.push(Event::Ended(end));
         }
     }
     events
@@ -204,7 +196,7 @@ impl Session for BatchSession<'_> {
                 grants,
                 ..
             } => {
-                let batch = Batch {
+                let batch = RunArguments {
                     unit,
                     tests,
                     is_whole_unit: *is_whole_unit,

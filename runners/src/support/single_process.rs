@@ -20,20 +20,20 @@ pub(crate) enum Program {
 }
 
 /// What a framework can tell of such a process beyond its exit status.
-pub(crate) trait Witness {
+pub(crate) trait ExitJudge {
     /// Sees all of the output, of which only a part is kept.
     fn hear(&mut self, _bytes: &[u8], _events: &mut Vec<Event>) {}
 
     /// It may take the framework's own words out of the `output`.
-    fn testify(
+    fn judge(
         &mut self,
         termination: &Termination,
         output: &mut String,
         events: &mut Vec<Event>,
-    ) -> Testimony;
+    ) -> ExitVerdict;
 }
 
-pub(crate) enum Testimony {
+pub(crate) enum ExitVerdict {
     /// Status 0 is a pass, and any other a failure.
     ByStatus,
     Report(Box<Report>),
@@ -41,33 +41,33 @@ pub(crate) enum Testimony {
     Unfinished,
 }
 
-impl From<Report> for Testimony {
+impl From<Report> for ExitVerdict {
     fn from(report: Report) -> Self {
         Self::Report(Box::new(report))
     }
 }
 
-struct NoWitness;
+struct ByStatusAlone;
 
-impl Witness for NoWitness {
-    fn testify(&mut self, _: &Termination, _: &mut String, _: &mut Vec<Event>) -> Testimony {
-        Testimony::ByStatus
+impl ExitJudge for ByStatusAlone {
+    fn judge(&mut self, _: &Termination, _: &mut String, _: &mut Vec<Event>) -> ExitVerdict {
+        ExitVerdict::ByStatus
     }
 }
 
 pub(crate) fn launch(spec: Spec, unit: &UnitId, program: Program, output: Capture) -> Launch {
-    launch_with(NoWitness, spec, unit, program, output)
+    launch_with(ByStatusAlone, spec, unit, program, output)
 }
 
 pub(crate) fn launch_with(
-    witness: impl Witness + 'static,
+    exit_judge: impl ExitJudge + 'static,
     spec: Spec,
     unit: &UnitId,
     program: Program,
     output: Capture,
 ) -> Launch {
-    let decoder = Box::new(Opaque {
-        witness,
+    let decoder = Box::new(SingleProcess {
+        exit_judge,
         lost_output: None,
         unit: unit.clone(),
         program,
@@ -93,8 +93,8 @@ pub(crate) fn failure(code: i32, output: &str, unit: &UnitId) -> Problem {
     problem
 }
 
-struct Opaque<W> {
-    witness: W,
+struct SingleProcess<W> {
+    exit_judge: W,
     unit: UnitId,
     program: Program,
     output: Capture,
@@ -102,9 +102,9 @@ struct Opaque<W> {
     lost_output: Option<String>,
 }
 
-impl<W: Witness> Decoder for Opaque<W> {
+impl<W: ExitJudge> Decoder for SingleProcess<W> {
     fn output(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
-        self.witness.hear(bytes, events);
+        self.exit_judge.hear(bytes, events);
         self.output.push(bytes);
     }
 
@@ -113,12 +113,14 @@ impl<W: Witness> Decoder for Opaque<W> {
             events.push(Event::Run(RunEvent::Rejected(error.clone())));
         }
         let mut output = self.output.take();
-        let testimony = self.witness.testify(termination, &mut output, events);
-        let report = match (testimony, termination.code()) {
-            (Testimony::Report(report), _) => *report,
-            (Testimony::ByStatus, Some(0)) => Report::with_status(Status::Passed, ""),
-            (Testimony::ByStatus, Some(code)) => Report::failed(failure(code, &output, &self.unit)),
-            (Testimony::ByStatus, None) | (Testimony::Unfinished, _) => {
+        let verdict = self.exit_judge.judge(termination, &mut output, events);
+        let report = match (verdict, termination.code()) {
+            (ExitVerdict::Report(report), _) => *report,
+            (ExitVerdict::ByStatus, Some(0)) => Report::with_status(Status::Passed, ""),
+            (ExitVerdict::ByStatus, Some(code)) => {
+                Report::failed(failure(code, &output, &self.unit))
+            }
+            (ExitVerdict::ByStatus, None) | (ExitVerdict::Unfinished, _) => {
                 self.lost_output = Some(output);
                 return false;
             }

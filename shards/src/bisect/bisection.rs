@@ -150,7 +150,7 @@ impl Bisection<'_> {
                     AnswerKind::NotReproduced,
                     format!(
                         "nothing hung or crashed; the command {}",
-                        command.last_words()
+                        command.last_ending()
                     ),
                 ),
                 _ => Answer::new(AnswerKind::NotReproduced, "nothing hung or crashed"),
@@ -289,13 +289,13 @@ impl Bisection<'_> {
         let question = Question {
             suspect,
             tiers,
-            witnessed: is_fresh.then(|| (0..involved).collect()),
+            known_to_reproduce: is_fresh.then(|| (0..involved).collect()),
             others: if is_failure(ending) {
                 Vec::new()
             } else {
                 (0..files.len()).collect()
             },
-            opaque: ending.outcome == Outcome::Hang && ending.unit.is_empty(),
+            is_black_box: ending.outcome == Outcome::Hang && ending.unit.is_empty(),
             tries: self.options.tries,
         };
         (files, question)

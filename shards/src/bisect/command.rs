@@ -12,7 +12,7 @@ use crate::devices::Roster;
 use crate::lane::config::Lane;
 use crate::lane::selection::{Pick, Tests};
 use crate::shell;
-use crate::supervise::{Observer, Surroundings, supervise};
+use crate::supervise::{Observer, RunContext, supervise};
 
 const FILES: &str = "{files}";
 
@@ -59,8 +59,8 @@ impl UserCommand {
     }
 
     /// How the latest trial ended, if it did so by itself.
-    pub(super) fn last_words(&self) -> String {
-        self.runner.last_words()
+    pub(super) fn last_ending(&self) -> String {
+        self.runner.last_ending()
     }
 
     /// Runs one trial, with the lane's `test-timeout` multiplied by `stretch`.
@@ -79,7 +79,7 @@ impl UserCommand {
             Tests::All | Tests::Typed(_) => None,
         });
         self.runner.set(self.words(&units), tests.collect());
-        let surroundings = Surroundings {
+        let context = RunContext {
             host,
             lane,
             runner: &self.runner,
@@ -94,6 +94,6 @@ impl UserCommand {
             crash_stacks: None,
         };
         let mut watch = Watch::new(lane.timeouts.test.after * stretch, Instant::now());
-        supervise(&surroundings, &mut watch, observer).await
+        supervise(&context, &mut watch, observer).await
     }
 }

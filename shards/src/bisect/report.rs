@@ -50,7 +50,7 @@ pub struct Ending {
     /// Empty where progress was not visible.
     pub id: String,
     pub message: String,
-    /// The telling frames.
+    /// The relevant frames.
     pub stack: String,
     pub detail: String,
 }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 /// How much longer a hang that cannot be seen into must last before it is believed.
-const PATIENCE: u32 = 3;
+const BLACK_BOX_TIME_FACTOR: u32 = 3;
 /// One file is blamed only if one of this many others, alone, is fine.
 const CONTROLS: usize = 3;
 
@@ -38,11 +38,11 @@ pub(super) struct Question {
     /// Ever larger sets of those that may be needed as well, likeliest first.
     pub tiers: Vec<Vec<usize>>,
     /// The set that has just been seen to reproduce, if one has.
-    pub witnessed: Option<Vec<usize>>,
+    pub known_to_reproduce: Option<Vec<usize>>,
     /// Everything that can serve as a control.
     pub others: Vec<usize>,
     /// A hang is known only by the time a whole run takes.
-    pub opaque: bool,
+    pub is_black_box: bool,
     pub tries: usize,
 }
 
@@ -120,7 +120,7 @@ type Step<T> = Result<T, Conclusion>;
 impl<'a, 'b> Search<'a, 'b> {
     fn new(question: &'a Question, oracle: &'a mut Oracle<'b>) -> Self {
         let known = question
-            .witnessed
+            .known_to_reproduce
             .iter()
             .map(|set| {
                 (
@@ -136,7 +136,7 @@ impl<'a, 'b> Search<'a, 'b> {
             question,
             oracle,
             known,
-            best: question.witnessed.clone(),
+            best: question.known_to_reproduce.clone(),
             stretch: 1,
             left: 2,
         }
@@ -151,7 +151,7 @@ impl<'a, 'b> Search<'a, 'b> {
                 .and_then(|set| self.trim(set, &[]))
             {
                 Err(Conclusion::OnlySlow) if self.stretch == 1 => {
-                    self.stretch = PATIENCE;
+                    self.stretch = BLACK_BOX_TIME_FACTOR;
                     continue;
                 }
                 set => set?,
@@ -297,7 +297,7 @@ impl<'a, 'b> Search<'a, 'b> {
                 .best
                 .as_ref()
                 .is_some_and(|best| self.known[best].seen == Seen::Clean);
-        if self.question.opaque && was_slow {
+        if self.question.is_black_box && was_slow {
             Conclusion::OnlySlow
         } else {
             Conclusion::NeverCameBack
@@ -312,8 +312,8 @@ impl<'a, 'b> Search<'a, 'b> {
         Ok(self
             .ask(
                 set,
-                if self.question.opaque {
-                    self.stretch * PATIENCE
+                if self.question.is_black_box {
+                    self.stretch * BLACK_BOX_TIME_FACTOR
                 } else {
                     1
                 },

@@ -19,9 +19,9 @@ fn question(count: usize, suspect: Option<usize>) -> Question {
     Question {
         suspect,
         tiers,
-        witnessed: Some(all.clone()),
+        known_to_reproduce: Some(all.clone()),
         others: all,
-        opaque: suspect.is_none(),
+        is_black_box: suspect.is_none(),
         tries: 1,
     }
 }

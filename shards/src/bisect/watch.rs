@@ -117,7 +117,7 @@ impl Watch {
                 self.unread.push_back(event);
                 self.read_on();
             }
-            Reply::Deadline => {
+            Reply::Deadline { .. } => {
                 let limit = TimeLimit::fixed(self.limit, "--timeout");
                 self.investigate(
                     TroubleKind::Hang(limit),
@@ -139,7 +139,7 @@ impl Watch {
             }
             Reply::Ended(_) if std::mem::take(&mut self.starts_again) => self.start(),
             Reply::Ended(_) | Reply::Failed => self.effects.push(Effect::Over),
-            Reply::OomKill => {}
+            Reply::OomKill | Reply::NearMemoryLimit => {}
             Reply::Evidence(None) | Reply::Killed(_) | Reply::Breach(_) | Reply::Stopped(_) => {
                 self.end()
             }

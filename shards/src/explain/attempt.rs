@@ -10,7 +10,7 @@ use shardwatch_runners::{sanitizers, without_appendices};
 use shardwatch_watchdog::Process;
 
 use super::paragraphs::{paragraphs, titled};
-use super::relevant_threads::{TellingStack, telling};
+use super::relevant_threads::{RelevantStack, most_relevant};
 use super::stacks;
 use crate::verdict::{Attempt, EarlierWork};
 
@@ -39,7 +39,7 @@ pub(crate) struct Explanation {
 /// The parts of an explanation, each in full.
 #[derive(Default)]
 struct Parts {
-    stack: TellingStack,
+    stack: RelevantStack,
     failures: String,
     output: String,
     /// One line on what the process had run before.
@@ -58,7 +58,7 @@ pub(crate) fn explain(attempt: &Attempt, root: &Utf8Path, unit: &str) -> Explana
     parts.background = earlier_work(&attempt.before, &parts.history);
     if let Some(trouble) = &attempt.trouble {
         let findings = &trouble.findings;
-        parts.stack = telling(findings, root, &root.join(unit_path(unit)));
+        parts.stack = most_relevant(findings, root, &root.join(unit_path(unit)));
         parts.background = paragraphs([
             parts.background,
             titled("processes", &processes(&findings.snapshot.processes)),
@@ -99,14 +99,14 @@ impl Parts {
             BRIEF_OUTPUT_LINES
         };
         let said = without_appendices(&self.output);
-        let last_words = text::last_lines(&said, output_lines);
+        let last_output = text::last_lines(&said, output_lines);
         let mut lines: Vec<_> = self.stack.text.lines().map(str::to_owned).collect();
         lines.extend(
             text::last_lines(&self.failures, BRIEF_FAILURE_LINES)
                 .into_iter()
                 .map(str::to_owned),
         );
-        lines.extend(last_words.into_iter().map(|line| format!("| {line}")));
+        lines.extend(last_output.into_iter().map(|line| format!("| {line}")));
         lines.extend(self.history.lines().map(str::to_owned));
         let lines: Vec<_> = lines
             .iter()

@@ -1,4 +1,4 @@
-//! Puts an attempt into words, with what is most telling first.
+//! Puts an attempt into words, with what is most relevant first.
 
 mod attempt;
 mod frames;

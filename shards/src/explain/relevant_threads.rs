@@ -16,7 +16,7 @@ const OUTERMOST: usize = 2;
 const COMMAND_BYTES: usize = 80;
 
 #[derive(Default)]
-pub(super) struct TellingStack {
+pub(super) struct RelevantStack {
     pub text: String,
     pub frames: Vec<StackFrame>,
     /// The frame at which the first thread is stuck or has crashed.
@@ -25,9 +25,13 @@ pub(super) struct TellingStack {
     pub line: Option<u32>,
 }
 
-pub(super) fn telling(findings: &Findings, root: &Utf8Path, unit_file: &Utf8Path) -> TellingStack {
-    let groups = findings.telling();
-    let mut telling = TellingStack::default();
+pub(super) fn most_relevant(
+    findings: &Findings,
+    root: &Utf8Path,
+    unit_file: &Utf8Path,
+) -> RelevantStack {
+    let groups = findings.most_relevant();
+    let mut most_relevant = RelevantStack::default();
     let mut lines = Vec::new();
     for (position, group) in groups.iter().enumerate() {
         let (most_native, most_python) = if position == 0 {
@@ -49,30 +53,30 @@ pub(super) fn telling(findings: &Findings, root: &Utf8Path, unit_file: &Utf8Path
                 frame.map_or("…".into(), |frame| show(frame, root))
             ));
         }
-        telling
+        most_relevant
             .frames
             .extend(frames.iter().flatten().map(|frame| portable(frame, root)));
         let mut all = group.first.native.iter().chain(&group.first.python);
         let in_unit = all.find(|frame| Utf8Path::new(&frame.file) == unit_file);
-        telling.line = telling.line.or(in_unit.and_then(|frame| frame.line));
+        most_relevant.line = most_relevant.line.or(in_unit.and_then(|frame| frame.line));
     }
     lines.extend(
         findings
             .complaint()
             .map(|reason| format!("no native stacks: {reason}")),
     );
-    telling.text = lines.join("\n");
-    telling.site = groups
+    most_relevant.text = lines.join("\n");
+    most_relevant.site = groups
         .first()
         .and_then(|group| group.first.site())
         .map(|frame| portable(frame, root));
-    telling
+    most_relevant
 }
 
 /// Says whose frames follow and why, unless that goes without saying.
 fn heading(group: &Group<'_>, groups: &[Group<'_>], findings: &Findings) -> Option<String> {
-    let sighting = &group.first;
-    let process = sighting.process;
+    let summary = &group.first;
+    let process = summary.process;
     let is_alone = groups.len() == 1;
     let is_obvious = findings
         .main
@@ -98,7 +102,7 @@ fn heading(group: &Group<'_>, groups: &[Group<'_>], findings: &Findings) -> Opti
     } else if !is_obvious && !has_been_named {
         parts.push(process.title_within(COMMAND_BYTES));
     }
-    match sighting.title {
+    match summary.title {
         _ if group.threads > group.processes.len() => {
             parts.push(format!("{} threads", group.threads))
         }
@@ -108,14 +112,14 @@ fn heading(group: &Group<'_>, groups: &[Group<'_>], findings: &Findings) -> Opti
     }
     let fault = process
         .fault()
-        .filter(|_| sighting.role == Role::Crashed)
+        .filter(|_| summary.role == Role::Crashed)
         .and_then(describe);
     if parts.is_empty() {
         return fault.map(|fault| format!("{fault}:"));
     }
-    let reason = match sighting.role {
+    let reason = match summary.role {
         Role::Crashed => Some("crashed"),
-        Role::Held => Some("stopped, or held in the kernel"),
+        Role::Blocked => Some("stopped, or blocked in the kernel"),
         Role::Odd => Some("unlike its siblings"),
         Role::Busy => Some("busy"),
         Role::OnLock => Some("waiting for a lock"),

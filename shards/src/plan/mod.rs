@@ -88,10 +88,6 @@ impl Plan {
         }
     }
 
-    pub(crate) fn divides_units(&self) -> bool {
-        !self.divisions.is_empty()
-    }
-
     /// The part of `unit` that a shard, counted from 1, runs. `None` unless it has only a part.
     pub(crate) fn part(&self, unit: &str, shard: usize) -> Option<Part> {
         let division = self.divisions.get(unit)?;

@@ -86,7 +86,7 @@ impl Choice {
                 "min-tests is for the whole lane, and only a part of it was asked for",
             ));
         }
-        if !lane.suite.xdist && lane.workers.jobs.is_some_and(|jobs| jobs > 1) {
+        if !lane.suite.has_workers && lane.workers.jobs.is_some_and(|jobs| jobs > 1) {
             notes.push(Note::new(
                 NoteKind::Option,
                 "the lane has xdist = false, and so one job",
@@ -147,7 +147,6 @@ impl Choice {
         opening.check_logs(&start.units)?;
         let other_units = units.iter().filter(|unit| !is_own.contains(&***unit));
         let other_shards = (options.shard.count > 1).then(|| OtherShards {
-            divides_units: plan.divides_units(),
             plan: plan.shards,
             timings: known_timings.of_units(other_units),
         });

@@ -135,13 +135,13 @@ fn run_choice(
         picks,
         scope,
         takes_unplanned_units,
-        mut start,
+        start,
         other_shards,
         notes,
     } = choice;
     let folder = opening.into_folder()?;
     if let Some(other_shards) = other_shards {
-        other_shards.keep(&mut start, &folder)?;
+        other_shards.keep(&start, &folder)?;
     }
     let usual_times = start.test_timings.clone();
     let heading = Start {

@@ -12,7 +12,10 @@
 //! | `timeouts` | how long it may take |
 //! | `results` | what is red |
 //! | `verify` | what a green verdict still needs |
+//!
+//! `controller` is the policy for the one process that has no slot.
 
+mod controller;
 mod outbox;
 mod placement;
 mod queue;
@@ -27,6 +30,9 @@ mod verify;
 
 use shardwatch_watchdog::clock::Instant;
 
+pub(crate) use self::controller::{
+    ControllerEffect, ControllerEnd, ControllerPolicy, ControllerStatus,
+};
 pub(crate) use self::placement::RecordedRun;
 pub(crate) use self::queue::{Assignment, borrow};
 use self::run_state::RunState;

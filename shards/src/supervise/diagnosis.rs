@@ -108,7 +108,7 @@ fn traced(lane: &Lane) -> Lane {
     lane
 }
 
-/// The same crash and its telling lines, if it comes again before `all_stop` is set.
+/// The same crash and its relevant lines, if it comes again before `all_stop` is set.
 async fn run_again(
     run: &LaneRun<'_>,
     crash: &Finished,

@@ -51,7 +51,7 @@ pub(super) async fn take(
             }
             findings
                 .snapshot
-                .ask_debuggers(inquiry.host, deadline, inquiry.stop)
+                .ask_py_spy(inquiry.host, deadline, inquiry.stop)
                 .await;
         }
         TroubleKind::Breach(_) => {
@@ -99,7 +99,7 @@ async fn add_rank(
     match known.find(|process| process.id == dump.process) {
         Some(process) if process.python.is_empty() => {
             if process.has_crashed() {
-                process.python = dump.last_words();
+                process.python = dump.final_stacks();
             } else if Instant::now() < deadline && stop.get().is_none() {
                 process.python = dump.request(process.id).await;
             }
@@ -149,6 +149,6 @@ fn fatal_crash(tree: &Tree<'_>, dump: Option<&Dump>, termination: &Termination) 
     };
     let caught = latest_first.find(|crash| crash.id == dump.process).cloned();
     let mut crash = caught.unwrap_or_else(|| Process::crashed(dump.process, String::new(), None));
-    crash.python = dump.last_words();
+    crash.python = dump.final_stacks();
     Some(crash)
 }

@@ -10,8 +10,8 @@ use shardwatch_runners::{Runner, UnitId};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Host, Stop};
 
-use super::controller::Attendant;
-use super::supervisor::{Surroundings, supervise};
+use super::controller::ControllerSupervisor;
+use super::supervisor::{RunContext, supervise};
 use super::update::{Observer, Update};
 use crate::devices::Roster;
 use crate::lane::config::Lane;
@@ -100,7 +100,7 @@ pub(crate) async fn run_lane(
         failure_sets_exit_status: runner.failure_sets_exit_status(),
     };
     let mut schedule = Schedule::new(lane, settings, assignments, recorded_runs);
-    let surroundings = Surroundings {
+    let context = RunContext {
         host,
         lane,
         runner,
@@ -114,22 +114,17 @@ pub(crate) async fn run_lane(
         crash_stacks: lane.crash_stacks(),
     };
     let Some(controller) = runner.controller() else {
-        return supervise(&surroundings, &mut schedule, observer).await;
+        return supervise(&context, &mut schedule, observer).await;
     };
     let observer = RefCell::new(observer);
     let tell = |update: Update<'_>| (observer.borrow_mut())(update);
-    let attendant = Attendant::new(
-        &surroundings,
-        controller,
-        run.session_unit,
-        run.origin,
-        &tell,
-    );
+    let controller_supervisor =
+        ControllerSupervisor::new(&context, controller, run.session_unit, run.origin, &tell);
     let tests = async {
-        let supervised = supervise(&surroundings, &mut schedule, &mut &tell).await;
+        let supervised = supervise(&context, &mut schedule, &mut &tell).await;
         (supervised, schedule.is_green_so_far())
     };
-    attendant
+    controller_supervisor
         .run_beside(controller_starts_first, tests, run.deadline.clone())
         .await
 }

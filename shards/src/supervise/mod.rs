@@ -12,6 +12,6 @@ mod worker;
 
 pub(crate) use self::diagnosis::Crashes;
 pub(crate) use self::lane::{LaneRun, run_lane};
-pub(crate) use self::supervisor::{Surroundings, supervise};
+pub(crate) use self::supervisor::{RunContext, supervise};
 pub(crate) use self::update::Observer;
 pub use self::update::Update;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use shardwatch_reports::record::{Note, NoteKind};
-use shardwatch_watchdog::Stop;
+use shardwatch_watchdog::{Leftovers, Stop};
 
 use super::worker::Worker;
 
@@ -17,7 +17,7 @@ impl<'a> Services<'a> {
     }
 
     /// Reads their output. This never ends, and is safe to cancel.
-    pub(super) async fn attend(&mut self) {
+    pub(super) async fn drain_output(&mut self) {
         join_all(self.0.iter_mut().map(Worker::ignore_output)).await;
         std::future::pending().await
     }
@@ -26,19 +26,22 @@ impl<'a> Services<'a> {
     pub(super) async fn end(self, grace: Duration, stop: &Stop) -> Vec<Note> {
         let mut notes = Vec::new();
         for leftovers in join_all(self.0.into_iter().map(|worker| worker.end(grace, stop))).await {
-            for leak in leftovers.leaks {
-                notes.push(Note::new(
-                    NoteKind::Leak,
-                    format!("killed {leak}, left running by a set-up"),
-                ));
-            }
-            for survivor in leftovers.survivors {
-                notes.push(Note::new(
-                    NoteKind::Unkillable,
-                    format!("abandoned after SIGKILL, from a set-up: {survivor}"),
-                ));
-            }
+            notes.extend(notes_on_leftovers(&leftovers, "a set-up"));
         }
         notes
     }
+}
+
+/// For a tree that belongs to no slot, but to `owner`.
+pub(super) fn notes_on_leftovers(leftovers: &Leftovers, owner: &str) -> Vec<Note> {
+    let mut notes = Vec::new();
+    for leak in &leftovers.leaks {
+        let text = format!("killed {leak}, left running by {owner}");
+        notes.push(Note::new(NoteKind::Leak, text));
+    }
+    for survivor in &leftovers.survivors {
+        let text = format!("abandoned after SIGKILL, from {owner}: {survivor}");
+        notes.push(Note::new(NoteKind::Unkillable, text));
+    }
+    notes
 }

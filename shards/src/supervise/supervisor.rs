@@ -1,7 +1,6 @@
 //! The loop that feeds a policy what happens, and does what it says.
 
 use std::collections::VecDeque;
-use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -32,7 +31,7 @@ use crate::protocol::{
 const RELEASE_POLL: Duration = Duration::from_millis(4);
 
 /// What a policy's effects are carried out with.
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct RunContext<'a> {
     pub host: &'a Host,
     pub lane: &'a Lane,
     pub runner: &'a dyn Runner,
@@ -50,7 +49,13 @@ pub(crate) struct Surroundings<'a> {
     pub crash_stacks: Option<Duration>,
 }
 
-impl Surroundings<'_> {
+impl RunContext<'_> {
+    /// Stops the run over trouble that is ours or the user's, and not a test's.
+    pub(super) fn stop_for(&self, error: &Error) {
+        let reason = text::single_spaced(&format!("{error:#}"));
+        self.stop.set(Reason::plain(reason));
+    }
+
     /// For a process in `slot` that sees these `devices`.
     pub(super) fn setting(
         &self,
@@ -74,16 +79,16 @@ impl Surroundings<'_> {
 
 /// Runs `policy` until it is over. The error is the first trouble that was ours or the user's.
 pub(crate) async fn supervise(
-    surroundings: &Surroundings<'_>,
+    context: &RunContext<'_>,
     policy: &mut dyn Policy,
     observer: &mut Observer<'_>,
 ) -> Result<()> {
     let mut supervisor = Supervisor {
-        surroundings,
+        context,
         observer,
-        watched: surroundings.lane.rules.watched_output(),
+        watched: context.lane.rules.watched_output(),
         oom_kills: OomKills::find(),
-        slots: (0..surroundings.slots).map(|_| Slot::default()).collect(),
+        slots: (0..context.slots).map(|_| Slot::default()).collect(),
         inputs: VecDeque::from([Input::Begin]),
         waits: FuturesUnordered::new(),
         has_told_stop: false,
@@ -103,7 +108,7 @@ pub(crate) async fn supervise(
 }
 
 struct Supervisor<'a, 'b> {
-    surroundings: &'a Surroundings<'a>,
+    context: &'a RunContext<'a>,
     observer: &'a mut Observer<'b>,
     watched: Rc<[regex::bytes::Regex]>,
     oom_kills: OomKills,
@@ -137,7 +142,7 @@ enum Completed<'a> {
 
 impl<'a> Supervisor<'a, '_> {
     async fn end(mut self) -> Result<()> {
-        let Surroundings { lane, stop, .. } = *self.surroundings;
+        let RunContext { lane, stop, .. } = *self.context;
         for note in std::mem::take(&mut self.services)
             .end(lane.timeouts.kill_grace, stop)
             .await
@@ -148,7 +153,7 @@ impl<'a> Supervisor<'a, '_> {
     }
 
     async fn next_input(&mut self) -> Input {
-        let Surroundings { stop, halt, .. } = *self.surroundings;
+        let RunContext { stop, halt, .. } = *self.context;
         loop {
             if !self.has_told_stop && stop.get().is_some() {
                 self.has_told_stop = true;
@@ -165,7 +170,7 @@ impl<'a> Supervisor<'a, '_> {
                     return Input::Halt(reason.text);
                 }
                 Some(completed) = self.waits.next() => self.complete(completed),
-                () = self.services.attend() => {}
+                () = self.services.drain_output() => {}
             }
         }
     }
@@ -205,9 +210,9 @@ impl<'a> Supervisor<'a, '_> {
         match effect {
             Effect::Record(record) => self.tell(Update::Record(record)),
             Effect::Conclude(conclusion) => {
-                let Surroundings {
+                let RunContext {
                     host, lane, runner, ..
-                } = *self.surroundings;
+                } = *self.context;
                 if let Err(error) = update::conclude(
                     *conclusion,
                     lane.root(),
@@ -237,8 +242,8 @@ impl<'a> Supervisor<'a, '_> {
                 clock::sleep_until(time).await;
                 Completed::Input(Input::Wake)
             })),
-            Effect::LiftLaneTimeout => self.surroundings.deadline.map_or((), Deadline::lift),
-            Effect::Stop(reason) => self.surroundings.stop.set(reason),
+            Effect::LiftLaneTimeout => self.context.deadline.map_or((), Deadline::lift),
+            Effect::Stop(reason) => self.context.stop.set(reason),
             Effect::Error(error) => {
                 self.error.get_or_insert(error);
             }
@@ -252,18 +257,15 @@ impl<'a> Supervisor<'a, '_> {
         }
     }
 
-    /// Stops the run over trouble that is ours or the user's, and not a test's.
     fn abort(&mut self, error: Error) {
-        self.surroundings
-            .stop
-            .set(Reason::plain(text::single_spaced(&format!("{error:#}"))));
+        self.context.stop_for(&error);
         self.error.get_or_insert(error);
     }
 
     fn operate(&mut self, slot: SlotId, operation: Operation) {
-        let Surroundings {
+        let RunContext {
             host, lane, stop, ..
-        } = *self.surroundings;
+        } = *self.context;
         match (operation, self.slots[slot.0].worker.take()) {
             (
                 Operation::Request {
@@ -332,12 +334,12 @@ impl<'a> Supervisor<'a, '_> {
         let Some(mut worker) = self.slots[slot.0].worker.take() else {
             return;
         };
-        let stop = self.surroundings.stop;
-        if !worker.is_held() {
+        let stop = self.context.stop;
+        if !worker.awaits_controller() {
             return self.complete(Completed::Operation(slot, worker, Reply::Underway));
         }
         self.waits.push(Box::pin(async move {
-            while worker.is_held() && stop.get().is_none() {
+            while worker.awaits_controller() && stop.get().is_none() {
                 clock::sleep(RELEASE_POLL).await;
             }
             Completed::Operation(slot, worker, Reply::Underway)
@@ -352,7 +354,7 @@ impl<'a> Supervisor<'a, '_> {
         if let Some(heard) = worker.heard_already() {
             return self.complete(completed(worker, heard));
         }
-        let stop = self.surroundings.stop;
+        let stop = self.context.stop;
         self.waits.push(Box::pin(async move {
             let heard = worker.listen(until, stop).await;
             completed(worker, heard)
@@ -373,9 +375,11 @@ impl<'a> Supervisor<'a, '_> {
                 worker.request(request)
             }
             None => match self.start_worker(slot, request, devices, env) {
-                Err(error) if may_pass(&error) => Ok(Reply::Answered(vec![Event::Ended(
-                    RequestEnd::FalseStart(format!("{error:#}")),
-                )])),
+                Err(error) if watchdog::is_lack_of_room(&error) => {
+                    Ok(Reply::Answered(vec![Event::Ended(RequestEnd::FalseStart(
+                        format!("{error:#}"),
+                    ))]))
+                }
                 other => other,
             },
         };
@@ -393,25 +397,23 @@ impl<'a> Supervisor<'a, '_> {
         devices: &[DeviceIndex],
         env: &Variables,
     ) -> Result<Reply> {
-        let Surroundings {
+        let RunContext {
             host,
             runner,
             slots,
             limits,
             stream_output,
             ..
-        } = *self.surroundings;
-        let mut setting = self
-            .surroundings
-            .setting(slot, devices, self.watched.clone())?;
+        } = *self.context;
+        let mut setting = self.context.setting(slot, devices, self.watched.clone())?;
         setting.own_env.extend(env.clone());
         let mut session = runner.session(setting);
         let Step { action, events } = session.request(request)?;
         let Action::Start(mut spec) = action else {
             return Ok(Reply::Answered(events));
         };
-        spec.crash_stacks = self.surroundings.crash_stacks;
-        spec.may_be_traced = self.surroundings.lane.workers.crash_stacks == CrashStacks::Always;
+        spec.crash_stacks = self.context.crash_stacks;
+        spec.may_be_traced = self.context.lane.workers.crash_stacks == CrashStacks::Always;
         self.slots[slot.0].oom_kills = self.oom_kills.count();
         let worker = Worker::new(
             host.spawn(&spec)?,
@@ -425,13 +427,13 @@ impl<'a> Supervisor<'a, '_> {
     }
 
     fn probe(&mut self, order: ProbeOrder) {
-        let Surroundings {
+        let RunContext {
             host,
             lane,
             devices,
             stop,
             ..
-        } = *self.surroundings;
+        } = *self.context;
         let settings = lane
             .devices
             .as_ref()
@@ -447,13 +449,4 @@ impl<'a> Supervisor<'a, '_> {
             Completed::Input(Input::Probed(order, answer))
         }));
     }
-}
-
-/// Whether a start failed because the process table is full, or because a test is just emptying
-/// the temporary folder.
-pub(super) fn may_pass(error: &Error) -> bool {
-    let lost_a_file = error
-        .downcast_ref::<std::io::Error>()
-        .is_some_and(|error| error.kind() == ErrorKind::NotFound);
-    lost_a_file || watchdog::is_lack_of_room(error)
 }

@@ -19,7 +19,7 @@ use crate::schedule::TEARDOWN_GRACE;
 
 /// How long a process gets to show that it has heard an interrupt.
 const INTERRUPT_WAIT: Duration = Duration::from_millis(300);
-/// How long a process that was held in its crash gets to die.
+/// How long a process gets to die once the stacks of its crash are taken.
 const DEATH_WAIT: Duration = Duration::from_secs(1);
 const IDLE_POLL: Duration = Duration::from_millis(20);
 
@@ -38,8 +38,6 @@ pub(super) struct Worker<'a> {
     interruptible: Option<Dump>,
     /// How many of the tree's crashes came in tests that have finished.
     old_crashes: usize,
-    /// The deadline that has been put off for a crash's stacks, and until when.
-    reprieve: Option<(Instant, Instant)>,
 }
 
 /// What a wait for a worker ends in.
@@ -67,23 +65,15 @@ impl<'a> Worker<'a> {
             last_look: None,
             interruptible: None,
             old_crashes: 0,
-            reprieve: None,
         }
     }
 
     /// Hands the running process a further request.
     pub(super) fn request(&mut self, request: &Request) -> Result<Reply> {
-        let Step { action, events } = match *request {
-            // The next unit is not to pay for the memory that earlier ones have left in use.
-            Request::Leave { had_red, .. } if self.meter.is_near_memory_limit(&self.tree) => {
-                let run_status = RunStatusAtExit::Unfinished;
-                self.session.request(&Request::Exit {
-                    had_red,
-                    run_status,
-                })?
-            }
-            _ => self.session.request(request)?,
-        };
+        if matches!(request, Request::Leave { .. }) && self.meter.is_near_memory_limit(&self.tree) {
+            return Ok(Reply::NearMemoryLimit);
+        }
+        let Step { action, events } = self.session.request(request)?;
         if let Action::None = action {
             return Ok(Reply::Answered(events));
         }
@@ -96,8 +86,8 @@ impl<'a> Worker<'a> {
 
     /// Whether the new process is waiting for the controller. If it cannot be released, its events
     /// say so.
-    pub(super) fn is_held(&mut self) -> bool {
-        self.session.is_held().unwrap_or_else(|error| {
+    pub(super) fn awaits_controller(&mut self) -> bool {
+        self.session.awaits_controller().unwrap_or_else(|error| {
             self.events
                 .push_back(Event::Ended(RequestEnd::Garbled(format!(
                     "could not be started: {error:#}"
@@ -118,15 +108,15 @@ impl<'a> Worker<'a> {
     }
 
     /// Waits for the next event. Output is no event, so it never puts the deadline off.
-    pub(super) async fn listen(&mut self, until: Instant, stop: &Stop) -> Heard {
+    pub(super) async fn listen(&mut self, deadline: Instant, stop: &Stop) -> Heard {
         loop {
-            let deadline = self.with_reprieve(until);
             if let Some(heard) = self.heard_already() {
                 return heard;
             } else if let Some(reason) = stop.get() {
                 return Heard::Reply(Reply::Stopped(reason));
             } else if self.last_look == Some(deadline) {
-                return Heard::Reply(Reply::Deadline);
+                let crash_ends_by = self.tree.crash_stacks_due.map(|due| due + DEATH_WAIT);
+                return Heard::Reply(Reply::Deadline { crash_ends_by });
             }
             if Instant::now() >= self.meter.due {
                 if let Some(breach) = self.meter.check(&self.tree).await {
@@ -143,30 +133,16 @@ impl<'a> Worker<'a> {
                 _ = stop.wait() => None,
                 () = clock::sleep_until(deadline.min(self.meter.due)) => None,
             };
-            // We may be the ones who were held up, so the pipes get a last look before anyone is
+            // We may be the ones who were delayed, so the pipes get a last look before anyone is
             // blamed.
             if stop.get().is_some() {
-                let last = self.tree.look_in_haste();
+                let last = self.tree.look_without_stacks();
                 happened.get_or_insert_default().extend(last);
             } else if Instant::now() >= deadline {
                 happened.get_or_insert_with(|| self.tree.look());
                 self.last_look = Some(deadline);
             }
             self.take_in(happened.unwrap_or_default());
-        }
-    }
-
-    /// A crash whose stacks are being taken at the deadline is no hang. Each deadline is put off
-    /// only once.
-    fn with_reprieve(&mut self, deadline: Instant) -> Instant {
-        match (self.reprieve, self.tree.held_until) {
-            (Some((put_off, until)), _) if put_off == deadline => until,
-            (_, Some(held_until)) if Instant::now() >= deadline => {
-                let until = deadline.max(held_until + DEATH_WAIT);
-                self.reprieve = Some((deadline, until));
-                until
-            }
-            _ => deadline,
         }
     }
 

@@ -53,7 +53,7 @@ pub struct Process {
     /// Such as `sleeping`. Empty where the system does not say.
     pub(crate) state: &'static str,
     /// Whether the state alone explains a hang.
-    pub is_held: bool,
+    pub is_blocked: bool,
     /// The kernel function in which its main thread sleeps.
     pub(crate) wait_channel: Option<String>,
     /// Counts shared pages in full.
@@ -77,7 +77,7 @@ impl Process {
             rank: None,
             command,
             state: "in an unknown state",
-            is_held: false,
+            is_blocked: false,
             wait_channel: None,
             resident_bytes: 0,
             cores: None,

@@ -24,7 +24,7 @@ pub struct Thread {
     /// Innermost first.
     pub frames: Vec<Frame>,
     /// It is in a wait in the kernel that nothing can interrupt.
-    pub is_held: bool,
+    pub is_blocked: bool,
     /// For a native thread, the part of its stack that is in use. For one of Python's, its
     /// `pthread_t`, which lies at the end of that part unless it is the first thread. On Windows,
     /// where Python knows a thread by its id, both start at that.

@@ -88,7 +88,7 @@ pub(super) async fn describe(all: &[ProcessInfo]) -> Vec<Process> {
             parent: Some(ProcessId(info.parent)),
             rank,
             state: info.state(),
-            is_held: info.is_held(),
+            is_blocked: info.is_blocked(),
             wait_channel: inspect::wait_channel(info.pid),
             resident_bytes: info.resident_bytes,
             ..Process::bare(ProcessId(info.pid), command)

@@ -1,41 +1,41 @@
-//! The run's private temporary folder, which a test that empties `TMPDIR` can take away.
+//! The run's private temporary folder. It is not in `TMPDIR`, which some suites empty.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use camino::Utf8Path;
+use anyhow::{Context, Result};
+use camino::{Utf8Path, Utf8PathBuf};
 use tempfile::TempDir;
 
-use super::family;
-
-const VARIABLE: &str = if cfg!(windows) { "TMP" } else { "TMPDIR" };
+const VARIABLE: &str = "SHARDWATCH_TMPDIR";
 
 /// Removed when it is dropped, and by the keepers if we are killed.
-pub(super) struct Scratch(TempDir);
+pub(super) struct Scratch {
+    path: Utf8PathBuf,
+    _remover: TempDir,
+}
 
 impl Scratch {
     pub(super) fn create() -> Result<Self> {
-        // An empty variable counts as unset, as it does for Python and mktemp.
-        let parent = Some(std::env::temp_dir()).filter(|parent| *parent != Path::new(""));
-        let parent = std::path::absolute(parent.unwrap_or_else(|| PathBuf::from("/tmp")))?;
-        ensure!(
-            parent.to_str().is_some(),
-            "the temporary folder {parent:?} is not UTF-8; set {VARIABLE} to another"
-        );
-        let folder = TempDir::with_prefix_in("shardwatch-", &parent);
-        Ok(Self(folder.with_context(|| {
-            format!(
-                "cannot make a folder in {}; set {VARIABLE} to another",
-                parent.display()
-            )
-        })?))
+        let create_in = |parent| TempDir::with_prefix_in("shardwatch-", parent);
+        let folder = match std::env::var_os(VARIABLE).filter(|parent| !parent.is_empty()) {
+            Some(chosen) => create_in(chosen.into()),
+            // A container may have nothing writable but its usual temporary folder.
+            None => create_in(default_parent()).or_else(|_| create_in(std::env::temp_dir())),
+        };
+        let advice = || format!("cannot make a temporary folder; set {VARIABLE} to another");
+        let folder = folder.with_context(advice)?;
+        Ok(Self {
+            path: Utf8PathBuf::try_from(folder.path().to_owned()).with_context(advice)?,
+            _remover: folder,
+        })
     }
 
-    /// Makes the folder again if it has been removed. It keeps its path, which the keepers know.
-    pub(super) fn path(&self) -> Result<&Utf8Path> {
-        let path = self.0.path();
-        family::ensure_private_folder(path)
-            .with_context(|| format!("cannot make {} again", path.display()))?;
-        Ok(path.try_into()?)
+    pub(super) fn path(&self) -> &Utf8Path {
+        &self.path
     }
+}
+
+fn default_parent() -> PathBuf {
+    let on_windows = std::env::var_os("LOCALAPPDATA").filter(|_| cfg!(windows));
+    on_windows.unwrap_or("/var/tmp".into()).into()
 }

@@ -33,11 +33,11 @@ pub struct Tree<'a> {
     termination: Option<Termination>,
     has_exited: bool,
     /// How it ended, while the keeper still looks for the stacks.
-    held_back: Option<Termination>,
+    deferred_exit: Option<Termination>,
     /// The processes whose crashes have been caught, in order.
     pub crashes: Vec<Process>,
     /// While a process is held in its crash: when that ends at the latest.
-    pub held_until: Option<Instant>,
+    pub crash_stacks_due: Option<Instant>,
     /// Its crashes have no stacks, and would have if it were traced.
     pub needs_tracing: bool,
     /// What has kept it from being traced.
@@ -60,9 +60,9 @@ impl<'a> Tree<'a> {
             mask_requests,
             termination: None,
             has_exited: false,
-            held_back: None,
+            deferred_exit: None,
             crashes: Vec::new(),
-            held_until: None,
+            crash_stacks_due: None,
             needs_tracing: spec.needs_tracing() && !spec.may_be_traced,
             untraced: None,
             taken: Vec::new(),
@@ -102,9 +102,9 @@ impl<'a> Tree<'a> {
     }
 
     /// As `look`, for a run that cannot wait for a crash's stacks.
-    pub fn look_in_haste(&mut self) -> Vec<TreeEvent> {
+    pub fn look_without_stacks(&mut self) -> Vec<TreeEvent> {
         self.ask_keeper();
-        if let Some(termination) = self.held_back.take() {
+        if let Some(termination) = self.deferred_exit.take() {
             self.note_exit(termination);
         }
         self.look()
@@ -114,16 +114,16 @@ impl<'a> Tree<'a> {
         for news in self.keeper.news() {
             match news {
                 News::Exited(termination) => self.note_exit(termination),
-                News::WillTell(termination) => self.held_back = Some(termination),
+                News::WillTell(termination) => self.deferred_exit = Some(termination),
                 News::Untraced(reason) => drop(self.untraced.get_or_insert(reason)),
-                News::Crashing(limit) => self.held_until = Some(Instant::now() + limit),
+                News::Crashing(limit) => self.crash_stacks_due = Some(Instant::now() + limit),
                 News::Crashed(Taken {
                     pid,
                     command,
                     rank,
                     stacks,
                 }) => {
-                    self.held_until = None;
+                    self.crash_stacks_due = None;
                     self.crashes.push(Process {
                         rank,
                         ..Process::crashed(ProcessId(pid), command, Some(stacks))
@@ -172,7 +172,7 @@ impl<'a> Tree<'a> {
     pub(crate) fn processes_above(&self, limit: usize) -> Option<usize> {
         let members = self.members();
         // The keeper's helper is among them while a crash is held.
-        if members.len() <= limit || self.held_until.is_some() {
+        if members.len() <= limit || self.crash_stacks_due.is_some() {
             return None;
         }
         let count = living(&members).len();
@@ -191,7 +191,7 @@ impl<'a> Tree<'a> {
     pub(crate) async fn memory_above(&self, limit: u64) -> Option<u64> {
         let living = living(&self.members());
         if living.iter().map(|info| info.resident_bytes).sum::<u64>() <= limit
-            || self.held_until.is_some()
+            || self.crash_stacks_due.is_some()
         {
             return None;
         }

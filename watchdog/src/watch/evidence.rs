@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::debuggers;
 use super::host::Host;
+use super::py_spy;
 use crate::process::facts::{Process, ProcessId};
 use crate::sys;
 use crate::sys::Tree;
@@ -13,7 +13,7 @@ use crate::time::clock::{self, Instant};
 use crate::time::stop::{Reason, Stop};
 
 const MOST_UNWOUND: usize = 256;
-/// How many processes outside debuggers are run on.
+/// How many processes py-spy is run on.
 const MOST_DEBUGGED: usize = 16;
 /// What the evidence still gets once the run is stopping.
 const HURRY: Duration = Duration::from_millis(1500);
@@ -52,11 +52,11 @@ impl Snapshot {
         let mut snapshot = Self {
             processes: sys::describe_with_load(&|| scope.members(tree)).await,
         };
-        let telling = snapshot
+        let most_relevant = snapshot
             .by_interest(scope.main)
             .into_iter()
             .take(MOST_UNWOUND);
-        let chosen: Vec<_> = telling.map(|process| process.id).collect();
+        let chosen: Vec<_> = most_relevant.map(|process| process.id).collect();
         if !has_time || chosen.is_empty() {
             return snapshot;
         }
@@ -84,19 +84,18 @@ impl Snapshot {
         snapshot
     }
 
-    /// Has outside debuggers, where they are installed, fill in what is missing: the native stacks
-    /// that we could not take, and those of Python.
-    pub async fn ask_debuggers(&mut self, host: &Host, deadline: Instant, stop: &Stop) {
+    /// Has py-spy, where it is installed, fill in the Python stacks that are missing.
+    pub async fn ask_py_spy(&mut self, host: &Host, deadline: Instant, stop: &Stop) {
         let give_up = Stop::default();
         let lacking = self
             .processes
             .iter_mut()
             .rev()
-            .filter(|process| debuggers::could_add_to(process));
+            .filter(|process| py_spy::could_add_to(process));
         let debugged = join_all(
             lacking
                 .take(MOST_DEBUGGED)
-                .map(|process| debuggers::add_to(process, host, deadline, &give_up)),
+                .map(|process| py_spy::add_to(process, host, deadline, &give_up)),
         );
         let hurry = async {
             stop.after(HURRY).await;
@@ -117,13 +116,13 @@ impl Snapshot {
         }
     }
 
-    /// The processes, most telling first: those that spin or are held, then `main`, and then the
+    /// The processes, most relevant first: those that are blocked or spin, then `main`, and then the
     /// youngest, for which the others usually wait.
     pub fn by_interest(&self, main: Option<ProcessId>) -> Vec<&Process> {
         let mut processes: Vec<_> = self.processes.iter().rev().collect();
         processes.sort_by_key(|process| {
             (
-                !process.is_held,
+                !process.is_blocked,
                 !process.is_busy(),
                 Some(process.id) != main,
                 process.is_a_cleaner(),

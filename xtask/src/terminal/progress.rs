@@ -62,7 +62,7 @@ impl Activity {
 pub(super) struct Progress {
     bar: Option<ProgressBar>,
     last_look: Instant,
-    last_word: Instant,
+    last_printed: Instant,
 }
 
 impl Progress {
@@ -70,7 +70,7 @@ impl Progress {
         Self {
             bar: None,
             last_look: Instant::now(),
-            last_word: Instant::now(),
+            last_printed: Instant::now(),
         }
     }
 
@@ -123,10 +123,10 @@ impl Progress {
             return None;
         }
         let elapsed = activity.began.elapsed();
-        if self.last_word.elapsed() < (elapsed / 10).clamp(HEARTBEAT, SLOWEST_HEARTBEAT) {
+        if self.last_printed.elapsed() < (elapsed / 10).clamp(HEARTBEAT, SLOWEST_HEARTBEAT) {
             return None;
         }
-        self.last_word = Instant::now();
+        self.last_printed = Instant::now();
         let done = activity
             .total
             .map(|total| format!("{} of {total} units done; ", activity.done))
@@ -143,7 +143,7 @@ impl Progress {
     }
 
     pub(super) fn make_room(&mut self, write: impl FnOnce()) {
-        self.last_word = Instant::now();
+        self.last_printed = Instant::now();
         match &self.bar {
             Some(bar) => bar.suspend(write),
             None => write(),

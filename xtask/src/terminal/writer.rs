@@ -17,8 +17,8 @@ use super::progress::{Activity, Progress};
 /// Streamed output beyond this much unread is dropped.
 const MOST_QUEUED: usize = 64 << 20;
 /// How long a reader may take no byte before we leave without it.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PATIENCE_IF_CANCELLED: Duration = Duration::from_millis(300);
+const READER_WAIT: Duration = Duration::from_secs(10);
+const READER_WAIT_IF_CANCELLED: Duration = Duration::from_millis(300);
 /// How long to wait before writing again to a full pipe that does not block.
 const FULL_PIPE_POLL: Duration = Duration::from_millis(5);
 
@@ -167,9 +167,9 @@ impl Console {
         drop(self.messages);
         let mut queued = self.shared.queued.load(Relaxed);
         while self.written.recv_timeout(if cancelled {
-            PATIENCE_IF_CANCELLED
+            READER_WAIT_IF_CANCELLED
         } else {
-            PATIENCE
+            READER_WAIT
         }) == Err(RecvTimeoutError::Timeout)
         {
             if cancelled
@@ -186,7 +186,7 @@ impl Console {
                 self.shared.write_error();
                 drop(writing);
             });
-            let _ = written.recv_timeout(PATIENCE_IF_CANCELLED);
+            let _ = written.recv_timeout(READER_WAIT_IF_CANCELLED);
         }
     }
 }

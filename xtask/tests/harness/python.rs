@@ -56,14 +56,14 @@ impl Pytest {
             has_xdist: false,
             ..pytest
         };
-        match name.split('/').next() {
-            Some("pytest") => vec![NINE, EIGHT, SEVEN],
-            Some("controller" | "line") => vec![
+        match Vec::from_iter(name.split('/'))[..] {
+            ["pytest", "controller", ..] | ["line", ..] => vec![
                 NINE,
                 without_xdist(NINE),
                 without_xdist(EIGHT),
                 without_xdist(SEVEN),
             ],
+            ["pytest", ..] => vec![NINE, EIGHT, SEVEN],
             _ => vec![NINE],
         }
     }

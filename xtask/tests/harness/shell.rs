@@ -90,6 +90,7 @@ impl Shell {
             command.env(name, self.top.join("tmp"));
         }
         command
+            .env("SHARDWATCH_TMPDIR", self.top.join("tmp"))
             .args(&words[1..])
             .current_dir(&folder)
             .env("PATH", path)

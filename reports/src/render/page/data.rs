@@ -164,14 +164,14 @@ fn commands(start: &Start) -> Value {
     } else {
         String::new()
     };
-    let (command, last_words) = match &start.line {
+    let (command, trailing_words) = match &start.line {
         Some(line) => ("run", &line.words),
         None => ("ci", &start.arguments),
     };
-    let after = if last_words.is_empty() {
+    let after = if trailing_words.is_empty() {
         String::new()
     } else {
-        format!(" -- {}", text::shell_words(last_words))
+        format!(" -- {}", text::shell_words(trailing_words))
     };
     json!({
         "again": format!("shardwatch {command}{lane}"),

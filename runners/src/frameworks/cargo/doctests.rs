@@ -6,7 +6,7 @@ use crate::api::event::{Event, TestEvent};
 use crate::model::ids::UnitId;
 use crate::support::batch::Launch;
 use crate::support::listing;
-use crate::support::single_process::{self, Program, Testimony, Witness};
+use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};
 
 /// The file that stands for their unit.
 pub(super) const MANIFEST: &str = "Cargo.toml";
@@ -25,7 +25,7 @@ pub(super) fn run(command: Spec, unit: &UnitId, output: Capture) -> Launch {
 
 struct EachEndIsProgress;
 
-impl Witness for EachEndIsProgress {
+impl ExitJudge for EachEndIsProgress {
     fn hear(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
         // cargo shows only whole lines of these, and nothing that a doctest prints.
         if memchr::memmem::find(bytes, b"(line ").is_some() {
@@ -33,7 +33,7 @@ impl Witness for EachEndIsProgress {
         }
     }
 
-    fn testify(&mut self, _: &Termination, _: &mut String, _: &mut Vec<Event>) -> Testimony {
-        Testimony::ByStatus
+    fn judge(&mut self, _: &Termination, _: &mut String, _: &mut Vec<Event>) -> ExitVerdict {
+        ExitVerdict::ByStatus
     }
 }

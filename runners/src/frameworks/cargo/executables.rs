@@ -14,7 +14,7 @@ use super::{doctests, libraries, libtest, single};
 use crate::api::event::Absence;
 use crate::api::session::WorkerSetting;
 use crate::model::ids::UnitId;
-use crate::support::batch::{Batch, Launch, Launcher};
+use crate::support::batch::{Launch, Launcher, RunArguments};
 use crate::support::single_process::{self, Program};
 
 pub(super) struct Executables {
@@ -121,7 +121,7 @@ impl Launcher for Executables {
         Ok(libtest::list(spec, &only_ignored, is_wanted))
     }
 
-    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+    fn run(&self, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<Launch> {
         let unit = batch.unit;
         if let Some(command) = self.doctests(unit, setting) {
             return Ok(doctests::run(command, unit, setting.capture()));

@@ -21,7 +21,7 @@ use crate::api::session::{Position, ProcessFolder, WorkerSetting};
 use crate::model::ids::{TestName, UnitId};
 use crate::model::report::{Report, Status};
 use crate::output::tracebacks;
-use crate::support::batch::{Batch, Decoder, Launch};
+use crate::support::batch::{Decoder, Launch, RunArguments};
 use crate::support::listing::{self, Refusal};
 
 /// What libtest exits with if a test has failed.
@@ -102,7 +102,7 @@ pub(super) fn list(
 pub(super) fn run(
     command: Spec,
     arguments: &[String],
-    batch: &Batch<'_>,
+    batch: &RunArguments<'_>,
     setting: &WorkerSetting,
     lacks_log: Rc<Cell<bool>>,
 ) -> Result<Launch> {
@@ -140,7 +140,7 @@ pub(super) fn run(
         any_failed: false,
         lacks_log,
         was_overdue: false,
-        folder,
+        _folder: folder,
     };
     Ok(Launch {
         spec: command.channel(Channel::Named(log)),
@@ -171,14 +171,14 @@ struct Follower {
     /// At the last look around, a second test had started with no result for the first.
     was_overdue: bool,
     /// Holds the pipe for the results.
-    folder: ProcessFolder,
+    _folder: ProcessFolder,
 }
 
 impl Follower {
     fn split_output(&mut self, bytes: &[u8]) {
         self.unread.extend_from_slice(bytes);
         let mut read = 0;
-        let held = loop {
+        let withheld = loop {
             let Some(name) = self.names.get(self.headings) else {
                 break 0;
             };
@@ -204,7 +204,7 @@ impl Follower {
             read = read + at + length;
             self.headings += 1;
         };
-        let safe = self.unread.len().saturating_sub(held).max(read);
+        let safe = self.unread.len().saturating_sub(withheld).max(read);
         self.open.push(&self.unread[read..safe]);
         self.unread.drain(..safe);
     }
@@ -355,10 +355,6 @@ impl Decoder for Follower {
         Ok(())
     }
 
-    fn lost_its_files(&self) -> bool {
-        self.headings == 0 && self.finished == 0 && !self.folder.file(RESULTS).exists()
-    }
-
     fn look_around(&mut self) -> Vec<Event> {
         let is_overdue = self.finished == 0 && self.headings > 1;
         if !(std::mem::replace(&mut self.was_overdue, is_overdue) && is_overdue) {
@@ -393,10 +389,10 @@ impl Decoder for Follower {
         let is_ordinary = is_explained && self.finished == self.names.len();
         if is_ordinary {
             self.open.push(&std::mem::take(&mut self.unread));
-            let last_words = self.open.take();
-            let last_words = after_summary(&last_words).unwrap_or(&last_words);
+            let last_output = self.open.take();
+            let last_output = after_summary(&last_output).unwrap_or(&last_output);
             events.push(Event::Message(UserMessage::Log(
-                without_count(&self.outside) + last_words,
+                without_count(&self.outside) + last_output,
             )));
         }
         is_ordinary

@@ -14,7 +14,7 @@ use crate::model::ids::{TestName, UnitId};
 use crate::model::report::{Report, Status};
 use crate::output::tracebacks;
 use crate::support::batch::Launch;
-use crate::support::single_process::{self, Program, Testimony, Witness};
+use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};
 
 pub(super) fn run(
     command: Spec,
@@ -39,13 +39,13 @@ struct Summary {
     unit: UnitId,
 }
 
-impl Witness for Summary {
-    fn testify(
+impl ExitJudge for Summary {
+    fn judge(
         &mut self,
         termination: &Termination,
         output: &mut String,
         _events: &mut Vec<Event>,
-    ) -> Testimony {
+    ) -> ExitVerdict {
         static BEGINNING: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"(?m)^running [0-9]+ tests?$").expect("a fixed pattern"));
         static SUMMARY: LazyLock<Regex> = LazyLock::new(|| {
@@ -54,9 +54,9 @@ impl Witness for Summary {
         let printed = text::plain(output).into_owned();
         let Some(summary) = SUMMARY.captures_iter(&printed).last() else {
             return if BEGINNING.is_match(&printed) {
-                Testimony::Unfinished
+                ExitVerdict::Unfinished
             } else {
-                Testimony::ByStatus
+                ExitVerdict::ByStatus
             };
         };
         let [has_passed, has_failed, was_ignored, was_measured] =
@@ -79,7 +79,7 @@ impl Witness for Summary {
                 Status::NotRun,
                 "the executable lists it, and does not run it by that name",
             ),
-            _ => return Testimony::ByStatus,
+            _ => return ExitVerdict::ByStatus,
         };
         if !has_failed
             && is_only_the_harness(own_output)

@@ -40,7 +40,7 @@ fn a_run_can_be_cut_anywhere() {
     };
     let tests = TESTS.map(|name| Subject::Test(name.into()));
     let events = events_however_it_is_cut(&recording, |setting| {
-        let batch = crate::support::batch::Batch {
+        let batch = crate::support::batch::RunArguments {
             unit: &"a.rs".into(),
             tests: &tests,
             is_whole_unit: false,

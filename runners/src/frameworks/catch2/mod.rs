@@ -20,9 +20,9 @@ use crate::api::session::WorkerSetting;
 use crate::api::suite::Suite;
 use crate::model::ids::UnitId;
 use crate::model::report::{Report, Status};
-use crate::support::batch::{Batch, Batches, Launch, Launcher};
+use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
-use crate::support::single_process::{self, Program, Testimony, Witness};
+use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};
 use crate::support::xml::{self, Dialect, Told};
 
 /// Texts in a program that has version 3, version 2, or either as a shared library.
@@ -137,7 +137,7 @@ impl Launcher for Catch2Launcher {
         ))
     }
 
-    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+    fn run(&self, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<Launch> {
         let listings = self.listings.borrow();
         let listing = &listings[batch.unit];
         let identities = batch
@@ -162,11 +162,11 @@ impl Launcher for Catch2Launcher {
             .args(&self.arguments.common)
             .args(choice);
         if listing.has_own_reporter.get() {
-            let witness = StatusWitness {
+            let exit_judge = StatusJudge {
                 can_skip: listing.way != Way::Version2,
             };
             let mut launch = single_process::launch_with(
-                witness,
+                exit_judge,
                 spec,
                 batch.unit,
                 Program::OfTheUnit,
@@ -195,17 +195,17 @@ impl Launcher for Catch2Launcher {
 }
 
 /// Judges the one test of a process that writes no XML.
-struct StatusWitness {
+struct StatusJudge {
     can_skip: bool,
 }
 
-impl Witness for StatusWitness {
-    fn testify(
+impl ExitJudge for StatusJudge {
+    fn judge(
         &mut self,
         termination: &Termination,
         output: &mut String,
         _events: &mut Vec<Event>,
-    ) -> Testimony {
+    ) -> ExitVerdict {
         // Early releases also exit so for four failures.
         let has_skipped = self.can_skip
             && termination.code() == Some(ALL_SKIPPED)
@@ -214,19 +214,19 @@ impl Witness for StatusWitness {
         if has_skipped {
             return Report::with_status(Status::Skipped, "skipped").into();
         }
-        Testimony::ByStatus
+        ExitVerdict::ByStatus
     }
 }
 
 /// A name as a test specification. A `*` at either end stays a wildcard, and case is ignored.
 fn quoted(name: &str) -> String {
     let mut quoted = String::new();
-    for (position, letter) in name.char_indices() {
-        let may_be_an_option = position == 0 && matches!(letter, '-' | '/');
-        if may_be_an_option || r#"\,[]"~"#.contains(letter) {
+    for (position, request) in name.char_indices() {
+        let may_be_an_option = position == 0 && matches!(request, '-' | '/');
+        if may_be_an_option || r#"\,[]"~"#.contains(request) {
             quoted.push('\\');
         }
-        quoted.push(letter);
+        quoted.push(request);
     }
     quoted
 }

@@ -14,8 +14,8 @@ use crate::command_line::arguments::Options;
 use crate::command_line::line;
 use crate::model::ids::UnitId;
 use crate::paths::spelling;
-use crate::support::batch::{Batch, Batches, Launch, Launcher};
-use crate::support::single_process::{self, Program, Testimony, Witness};
+use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
+use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};
 
 const SINGLE_UNIT: &str = "command";
 
@@ -114,7 +114,7 @@ impl Launcher for CommandLauncher {
         bail!("{unit} is a single test, and has no list")
     }
 
-    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+    fn run(&self, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<Launch> {
         let unit = batch.unit;
         let command = &self.suite.command;
         let suffix = spelling::program_suffix(&self.suite.root, unit);
@@ -149,12 +149,12 @@ impl Launcher for CommandLauncher {
 /// A line that no runner knows may be a whole suite, of which only its output shows that it goes on.
 struct OutputIsProgress;
 
-impl Witness for OutputIsProgress {
+impl ExitJudge for OutputIsProgress {
     fn hear(&mut self, _bytes: &[u8], events: &mut Vec<Event>) {
         events.push(Event::Test(TestEvent::Progress));
     }
 
-    fn testify(&mut self, _: &Termination, _: &mut String, _: &mut Vec<Event>) -> Testimony {
-        Testimony::ByStatus
+    fn judge(&mut self, _: &Termination, _: &mut String, _: &mut Vec<Event>) -> ExitVerdict {
+        ExitVerdict::ByStatus
     }
 }

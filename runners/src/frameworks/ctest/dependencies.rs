@@ -1,4 +1,4 @@
-//! Turns fixtures, dependencies, locks and resource groups into ties between units.
+//! Turns fixtures, `DEPENDS`, locks and resource groups into units' dependencies.
 
 use std::collections::{HashMap, HashSet};
 

@@ -136,9 +136,9 @@ impl Invocation {
         if let Some(program) = bare_wrapper.first_mut().filter(|word| word.contains('/')) {
             *program = folder.join(&*program).into_string();
         }
-        let surroundings = suite.spec(wrapper);
+        let context = suite.spec(wrapper);
         let preset = match last(&["--preset"]) {
-            Some(name) => presets::read(folder, last(&["--presets-file"]), &name, &surroundings)
+            Some(name) => presets::read(folder, last(&["--presets-file"]), &name, &context)
                 .with_context(|| format!("cannot read the test preset `{name}`"))?,
             None => Preset::default(),
         };

@@ -11,9 +11,9 @@ use super::resources;
 use crate::api::event::{Event, RunEvent, SuiteLimit, TestEvent};
 use crate::model::ids::UnitId;
 use crate::model::report::{Problem, Report, Status};
-use crate::support::single_process::{self, Testimony, Witness};
+use crate::support::single_process::{self, ExitJudge, ExitVerdict};
 
-pub(super) struct CTestWitness {
+pub(super) struct CTestJudge {
     unit: UnitId,
     test: Rc<Test>,
     pass: Option<Search>,
@@ -25,7 +25,7 @@ pub(super) struct CTestWitness {
     pub is_wrapped: bool,
 }
 
-impl CTestWitness {
+impl CTestJudge {
     /// The error names a pattern that cannot be read.
     pub(super) fn new(
         unit: &UnitId,
@@ -126,7 +126,7 @@ impl CTestWitness {
     }
 }
 
-impl Witness for CTestWitness {
+impl ExitJudge for CTestJudge {
     fn hear(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
         if self.searches().next().is_none() {
             return;
@@ -146,19 +146,19 @@ impl Witness for CTestWitness {
         }
     }
 
-    fn testify(
+    fn judge(
         &mut self,
         termination: &Termination,
         output: &mut String,
         events: &mut Vec<Event>,
-    ) -> Testimony {
+    ) -> ExitVerdict {
         let Some(status) = termination.status() else {
-            return Testimony::Unfinished;
+            return ExitVerdict::Unfinished;
         };
         // A wrapper turns a crash, or a program that cannot start, into a status. Neither
         // `WILL_FAIL` nor a pattern may accept those.
         if self.is_wrapped && (termination.is_crash() || matches!(status, 126 | 127)) {
-            return Testimony::ByStatus;
+            return ExitVerdict::ByStatus;
         }
         if self.last_byte != b'\n' {
             self.search_in(b"\n");
@@ -180,7 +180,7 @@ impl Witness for CTestWitness {
         }
         // To ctest, a signal that a shell reports is only a status.
         if report.status == Status::Failed && termination.is_crash() {
-            return Testimony::Unfinished;
+            return ExitVerdict::Unfinished;
         }
         report.into()
     }

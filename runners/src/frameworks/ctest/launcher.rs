@@ -9,7 +9,7 @@ use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::Spec;
 
 use super::invocation::Invocation;
-use super::judge::CTestWitness;
+use super::judge::CTestJudge;
 use super::listing::{self, Test};
 use super::patterns::Compiled;
 use super::{dependencies, environment, project, resources};
@@ -20,7 +20,7 @@ use crate::api::suite::Suite;
 use crate::model::dependencies::{Dependencies, Pools};
 use crate::model::ids::UnitId;
 use crate::model::report::{Problem, Report, Status};
-use crate::support::batch::{Batch, Batches, Launch, Launcher};
+use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::listing::Refusal;
 use crate::support::single_process::{self, Program};
 
@@ -137,15 +137,15 @@ impl CTestLauncher {
         {
             return not_run(format!("its required file {file} is not there"));
         }
-        let witness = CTestWitness::new(unit, test.clone(), &mut self.compiled.borrow_mut());
+        let exit_judge = CTestJudge::new(unit, test.clone(), &mut self.compiled.borrow_mut());
         let mistake =
-            witness
+            exit_judge
                 .err()
                 .or(environment::apply(&mut self.suite.spec([""]), properties).err())?;
         Some(Report::failed(Problem::new(Phase::SetUp, mistake)))
     }
 
-    fn spec(&self, test: &Test, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Spec> {
+    fn spec(&self, test: &Test, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<Spec> {
         let properties = &test.properties;
         let mut spec = Spec::new(
             [&self.invocation.wrapper[..], &test.command].concat(),
@@ -201,7 +201,7 @@ impl Launcher for CTestLauncher {
         ))
     }
 
-    fn settled(&self, batch: &Batch<'_>) -> Vec<(usize, Report)> {
+    fn settled(&self, batch: &RunArguments<'_>) -> Vec<(usize, Report)> {
         let report = match self.test(batch.unit) {
             Some(test) => self.result_without_running(batch.unit, &test),
             None => Some(Report::with_status(
@@ -212,7 +212,7 @@ impl Launcher for CTestLauncher {
         Vec::from_iter(report.map(|report| (0, report)))
     }
 
-    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+    fn run(&self, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<Launch> {
         let unit = batch.unit;
         let test = self
             .test(unit)
@@ -226,11 +226,16 @@ impl Launcher for CTestLauncher {
             .invocation
             .timeout
             .map(|seconds| SuiteLimit::new(seconds, "ctest's timeout", false));
-        let mut witness = CTestWitness::new(unit, test, &mut self.compiled.borrow_mut())
+        let mut exit_judge = CTestJudge::new(unit, test, &mut self.compiled.borrow_mut())
             .map_err(|mistake| anyhow!(mistake))?;
-        witness.is_wrapped = !self.invocation.wrapper.is_empty();
-        let mut launch =
-            single_process::launch_with(witness, spec, unit, Program::OfTheUnit, setting.capture());
+        exit_judge.is_wrapped = !self.invocation.wrapper.is_empty();
+        let mut launch = single_process::launch_with(
+            exit_judge,
+            spec,
+            unit,
+            Program::OfTheUnit,
+            setting.capture(),
+        );
         launch
             .events
             .push(Event::Test(TestEvent::Limit(own_limit.or(default_limit))));

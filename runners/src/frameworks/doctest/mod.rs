@@ -22,7 +22,7 @@ use crate::api::session::WorkerSetting;
 use crate::api::suite::Suite;
 use crate::model::ids::UnitId;
 use crate::model::report::{Report, Status};
-use crate::support::batch::{Batch, Batches, Launch, Launcher};
+use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::single_process::{self, Program};
 use crate::support::xml::{self, Dialect, Told};
@@ -124,7 +124,7 @@ impl Launcher for DoctestLauncher {
         Ok(crate::support::listing::launch(spec, read))
     }
 
-    fn settled(&self, batch: &Batch<'_>) -> Vec<(usize, Report)> {
+    fn settled(&self, batch: &RunArguments<'_>) -> Vec<(usize, Report)> {
         let listings = self.listings.borrow();
         let skipped = batch
             .names()
@@ -140,7 +140,7 @@ impl Launcher for DoctestLauncher {
     }
 
     /// Runs the first tests whose numbers follow one another.
-    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+    fn run(&self, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<Launch> {
         let listings = self.listings.borrow();
         let listing = &listings[batch.unit];
         let mut told = Vec::new();

@@ -12,35 +12,35 @@ use crate::api::event::Event;
 use crate::api::session::ProcessFolder;
 use crate::model::ids::TestName;
 use crate::model::report::{Problem, Report, Status};
-use crate::support::single_process::{Testimony, Witness};
+use crate::support::single_process::{ExitJudge, ExitVerdict};
 
 /// The name of the report in a process's folder.
 pub(super) const REPORT: &str = "report.json";
 
-pub(super) struct JsonWitness {
+pub(super) struct JsonJudge {
     pub name: TestName,
     pub folder: ProcessFolder,
 }
 
-impl JsonWitness {
+impl JsonJudge {
     pub(super) fn file(&self) -> Utf8PathBuf {
         self.folder.file(REPORT)
     }
 }
 
-impl Witness for JsonWitness {
-    fn testify(
+impl ExitJudge for JsonJudge {
+    fn judge(
         &mut self,
         termination: &Termination,
         _output: &mut String,
         _events: &mut Vec<Event>,
-    ) -> Testimony {
+    ) -> ExitVerdict {
         match (read_report(&self.file(), &self.name), termination.code()) {
             (Some(report), Some(code)) if code == 0 || report.status == Status::Failed => {
                 report.into()
             }
-            (Some(_), Some(_)) => Testimony::ByStatus,
-            _ => Testimony::Unfinished,
+            (Some(_), Some(_)) => ExitVerdict::ByStatus,
+            _ => ExitVerdict::Unfinished,
         }
     }
 }

@@ -19,7 +19,7 @@ use futures_util::future::LocalBoxFuture;
 use shardwatch_watchdog::{Deadline, Host, Spec};
 
 use self::follower::{Follower, suite_set_up};
-use self::judge::{JsonWitness, REPORT};
+use self::judge::{JsonJudge, REPORT};
 use self::ranks::{RankFolders, RankedTest};
 use crate::api::event::{Absence, Event, TestEvent, UserMessage};
 use crate::api::framework::{Framework, Preparation, Prepared, Reading};
@@ -30,7 +30,7 @@ use crate::command_line::words;
 use crate::command_line::words::program_name;
 use crate::model::ids::{TestName, UnitId};
 use crate::model::report::Report;
-use crate::support::batch::{Batch, Batches, Launch, Launcher};
+use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::listing::Refusal;
 use crate::support::single_process::{self, Program};
@@ -176,7 +176,7 @@ impl GoogleTestLauncher {
 
     fn run_on_ranks(
         &self,
-        batch: &Batch<'_>,
+        batch: &RunArguments<'_>,
         count: usize,
         setting: &WorkerSetting,
     ) -> Result<Launch> {
@@ -234,7 +234,7 @@ impl Launcher for GoogleTestLauncher {
         Ok(crate::support::listing::launch(spec, read))
     }
 
-    fn settled(&self, batch: &Batch<'_>) -> Vec<(usize, Report)> {
+    fn settled(&self, batch: &RunArguments<'_>) -> Vec<(usize, Report)> {
         if batch.set_up.disabled.is_empty() {
             return Vec::new();
         }
@@ -246,7 +246,7 @@ impl Launcher for GoogleTestLauncher {
             .collect()
     }
 
-    fn run(&self, batch: &Batch<'_>, setting: &WorkerSetting) -> Result<Launch> {
+    fn run(&self, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<Launch> {
         if let RankCount::Known(count @ 2..) = self.ranks.get() {
             return self.run_on_ranks(batch, count, setting);
         }
@@ -260,16 +260,16 @@ impl Launcher for GoogleTestLauncher {
             .clone();
         if has_own_printer.get() {
             let (_, name) = batch.names().next().context("no test was asked for")?;
-            let witness = JsonWitness {
+            let exit_judge = JsonJudge {
                 name: name.clone(),
                 folder: setting.folder()?,
             };
             let spec = spec.args([
                 filter([name]),
-                format!("--gtest_output=json:{}", witness.file()),
+                format!("--gtest_output=json:{}", exit_judge.file()),
             ]);
             let mut launch = single_process::launch_with(
-                witness,
+                exit_judge,
                 spec,
                 unit,
                 Program::OfTheUnit,

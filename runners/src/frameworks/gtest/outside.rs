@@ -86,7 +86,7 @@ pub(super) struct Outside {
     failure: Vec<String>,
     skip: Vec<String>,
     /// Failures that the summary may yet contradict, each with its output.
-    held: Vec<(Problem, String)>,
+    deferred: Vec<(Problem, String)>,
     /// Why a global environment skipped, if one seems to have.
     pub skip_reason: Option<String>,
     leak: Option<String>,
@@ -123,7 +123,7 @@ impl Outside {
     }
 
     pub(super) fn hold(&mut self, phase: Phase, message: String, output: String) {
-        self.held.push((Problem::new(phase, message), output));
+        self.deferred.push((Problem::new(phase, message), output));
     }
 
     /// The unit's results for what went wrong outside its tests, once the process has ended.
@@ -133,7 +133,7 @@ impl Outside {
         some_test_failed: bool,
         output: impl Fn() -> String,
     ) -> Vec<Event> {
-        let mut failures = std::mem::take(&mut self.held);
+        let mut failures = std::mem::take(&mut self.deferred);
         match self.summary_is_clean {
             Some(true) => failures.clear(),
             Some(false) if failures.is_empty() && !some_test_failed => {

@@ -36,7 +36,7 @@ pub struct ObservedCommand {
     /// False once the command has turned out to lose our plugin on the way to pytest.
     takes_plugin: Cell<bool>,
     has_run: Cell<bool>,
-    last_words: RefCell<String>,
+    last_ending: RefCell<String>,
 }
 
 impl ObservedCommand {
@@ -48,7 +48,7 @@ impl ObservedCommand {
             kept_tests: None,
             takes_plugin: Cell::new(true),
             has_run: Cell::new(false),
-            last_words: RefCell::default(),
+            last_ending: RefCell::default(),
         }
     }
 
@@ -62,8 +62,8 @@ impl ObservedCommand {
     }
 
     /// How the command ended the last time that it did so by itself.
-    pub fn last_words(&self) -> String {
-        self.last_words.borrow().clone()
+    pub fn last_ending(&self) -> String {
+        self.last_ending.borrow().clone()
     }
 }
 
@@ -211,7 +211,7 @@ impl ObservedSession<'_> {
                 Event::Ended(RequestEnd::Exited { is_clean: false }),
             ];
         }
-        command.last_words.replace(format!(
+        command.last_ending.replace(format!(
             "{termination}: {}",
             text::last_lines(&output, 1).concat()
         ));

@@ -133,7 +133,7 @@ fn only_quotes(cause: &Cause) -> bool {
     let has_status = !status.is_empty()
         && status
             .chars()
-            .all(|letter| letter.is_ascii_uppercase() || letter == '_');
+            .all(|request| request.is_ascii_uppercase() || request == '_');
     let is_about_a_value = cause
         .classes
         .first()

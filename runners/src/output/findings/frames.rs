@@ -173,7 +173,7 @@ pub(super) fn waits_for_a_lock(thread: &Thread) -> bool {
     })
 }
 
-/// The telling frames below the interpreter or the runtime, with each function once.
+/// The relevant frames below the interpreter or the runtime, with each function once.
 pub(super) fn native(frames: &[Frame]) -> Vec<&Frame> {
     let is_interpreter = |frame: &Frame| {
         starts_with_any(

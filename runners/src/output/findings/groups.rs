@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use shardwatch_watchdog::{Process, ProcessId};
 
-use super::sightings::{self, Role, Sighting};
+use super::threads::{self, Role, ThreadSummary};
 
 const MOST_GROUPS: usize = 4;
 /// With fewer siblings, none can be the odd one out.
@@ -12,7 +12,7 @@ const FEWEST_SIBLINGS: usize = 3;
 
 /// Threads that are in the same place.
 pub struct Group<'a> {
-    pub first: Sighting<'a>,
+    pub first: ThreadSummary<'a>,
     pub threads: usize,
     pub processes: Vec<ProcessId>,
 }
@@ -21,37 +21,37 @@ pub struct Group<'a> {
 pub(super) fn of<'a>(processes: &[&'a Process], main: Option<ProcessId>) -> Vec<Group<'a>> {
     let mut by_process: Vec<_> = processes
         .iter()
-        .map(|process| sightings::of(process))
+        .map(|process| threads::of(process))
         .collect();
-    by_process.retain(|sightings| !sightings.is_empty());
+    by_process.retain(|summaries| !summaries.is_empty());
     let odd = odd_ones(&by_process);
     let mut groups: Vec<Group<'a>> = Vec::new();
     let mut positions = HashMap::new();
-    for sightings in by_process {
-        for (rank, mut sighting) in sightings.into_iter().enumerate() {
-            let process = sighting.process;
+    for summaries in by_process {
+        for (rank, mut summary) in summaries.into_iter().enumerate() {
+            let process = summary.process;
             let mut children = processes
                 .iter()
                 .filter(|other| other.parent == Some(process.id));
             let is_parent = children.clone().next().is_some();
-            let has_work_of_its_own = sighting.site().is_some_and(|frame| frame.line.is_some())
+            let has_work_of_its_own = summary.site().is_some_and(|frame| frame.line.is_some())
                 || (!process.waits_for_a_child()
                     && children.any(|child| child.is_copy_of(process)));
             // A shell or a launcher only waits for its children.
             if is_parent
                 && !has_work_of_its_own
-                && sighting.role >= Role::Main
-                && sighting.python.is_empty()
+                && summary.role >= Role::Main
+                && summary.python.is_empty()
                 && Some(process.id) != main
             {
                 continue;
             }
-            let signature = sighting.signature();
+            let signature = summary.signature();
             if rank == 0 && odd.contains(&process.id) {
-                sighting.role = sighting.role.min(Role::Odd);
+                summary.role = summary.role.min(Role::Odd);
             }
             let position = *positions
-                .entry((sighting.role, signature))
+                .entry((summary.role, signature))
                 .or_insert(groups.len());
             match groups.get_mut(position) {
                 Some(group) => {
@@ -60,7 +60,7 @@ pub(super) fn of<'a>(processes: &[&'a Process], main: Option<ProcessId>) -> Vec<
                     group.processes.dedup();
                 }
                 None => groups.push(Group {
-                    first: sighting,
+                    first: summary,
                     threads: 1,
                     processes: vec![process.id],
                 }),
@@ -90,9 +90,9 @@ pub(super) fn of<'a>(processes: &[&'a Process], main: Option<ProcessId>) -> Vec<
 }
 
 /// The processes that are not where most of their siblings are.
-fn odd_ones(by_process: &[Vec<Sighting<'_>>]) -> Vec<ProcessId> {
+fn odd_ones(by_process: &[Vec<ThreadSummary<'_>>]) -> Vec<ProcessId> {
     let mut families: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for first in by_process.iter().map(|sightings| &sightings[0]) {
+    for first in by_process.iter().map(|summaries| &summaries[0]) {
         if let Some(parent) = first.process.parent {
             families
                 .entry(parent)

@@ -4,13 +4,13 @@
 
 mod frames;
 mod groups;
-mod sightings;
+mod threads;
 
 use shardwatch_watchdog::{Frame, Process, ProcessId, Snapshot};
 
 pub use self::frames::{is_python, short_name};
 pub use self::groups::Group;
-pub use self::sightings::{Role, Sighting};
+pub use self::threads::{Role, ThreadSummary};
 
 #[derive(Default)]
 pub struct Findings {
@@ -34,14 +34,14 @@ impl Findings {
         !is_python(frame) || frames::is_the_suites(frame)
     }
 
-    /// Every process, most telling first.
+    /// Every process, most relevant first.
     pub fn processes(&self) -> Vec<&Process> {
         let living = self.snapshot.by_interest(self.main);
         self.crashes.iter().chain(living).collect()
     }
 
-    /// The threads that explain it, most telling first and with equal ones together.
-    pub fn telling(&self) -> Vec<Group<'_>> {
+    /// The threads that explain it, most relevant first and with equal ones together.
+    pub fn most_relevant(&self) -> Vec<Group<'_>> {
         let mut processes = self.processes();
         processes.retain(|process| !process.is_a_cleaner());
         // The rest is the launcher.
@@ -61,7 +61,7 @@ impl Findings {
         ranks.any(|rank| Some(rank) != first)
     }
 
-    /// Why the most telling process has no native frames.
+    /// Why the most relevant process has no native frames.
     pub fn complaint(&self) -> Option<&str> {
         let failed = || self.processes().first()?.stacks.as_ref()?.as_ref().err();
         self.untraced.as_ref().or_else(failed).map(String::as_str)

@@ -21,7 +21,7 @@ use crate::supervise::{LaneRun, Update, run_lane};
 pub(super) struct Measurement {
     /// By test, in the order of their first results.
     pub samples: IndexMap<String, Vec<Finished>>,
-    /// The telling lines of each test's first red result.
+    /// The relevant lines of each test's first red result.
     pub briefs: IndexMap<String, String>,
     /// The lane's units, and the tests of those that were listed.
     units: Vec<UnitId>,

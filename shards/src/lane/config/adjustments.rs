@@ -39,7 +39,7 @@ impl Adjustments {
         lane.workers.split_shards |= self.split_shards;
         if let Some(jobs) = self.jobs {
             // More than one job for a line is asked for as its own `-n` would be.
-            lane.suite.xdist |= lane.line.is_some() && jobs > 1;
+            lane.suite.has_workers |= lane.line.is_some() && jobs > 1;
             lane.workers.jobs = Some(jobs);
         }
     }

@@ -103,7 +103,7 @@ impl Lane {
 
     pub(crate) fn has_one_job(&self) -> bool {
         self.workers.jobs == Some(1)
-            || !self.suite.xdist
+            || !self.suite.has_workers
             || (self.workers.jobs.is_none() && self.runs_ranks())
     }
 

@@ -21,7 +21,7 @@ use super::values::{self, MAX_JOBS, MAX_RETRIES, Seeds};
 /// well below this.
 const DEFAULT_MAX_PROCESSES: usize = 4096;
 
-/// The keys of a `[lanes.NAME]` table. `docs/configuration.md` describes each.
+/// The keys of a `[lanes.NAME]` table. `docs/reference/configuration.md` describes each.
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct RawLane {
@@ -42,7 +42,8 @@ pub(super) struct RawLane {
     jobs: Option<usize>,
     isolation: Isolation,
     collect: Collect,
-    xdist: bool,
+    #[serde(rename = "xdist")]
+    has_workers: bool,
     split_files: bool,
     split_shards: bool,
     #[serde(deserialize_with = "crash_stacks")]
@@ -92,7 +93,7 @@ impl Default for RawLane {
             jobs: None,
             isolation: Isolation::Worker,
             collect: Collect::Auto,
-            xdist: true,
+            has_workers: true,
             split_files: false,
             split_shards: false,
             crash_stacks: CrashStacks::Diagnosed,
@@ -226,7 +227,7 @@ impl RawLane {
                 seeds: self.seeds.map(|Seeds(range)| range),
                 isolation: self.isolation,
                 collect: self.collect,
-                xdist: self.xdist,
+                has_workers: self.has_workers,
                 build_timeout: self.build_timeout.after,
                 markers,
                 line: None,
@@ -287,7 +288,7 @@ fn mistake_in(lane: &Lane, purpose: Purpose) -> Option<&'static str> {
     if purpose == Purpose::LendSettings {
         return in_devices;
     }
-    let has_worker_keys = !lane.suite.xdist || lane.suite.collect != Collect::Auto;
+    let has_worker_keys = !lane.suite.has_workers || lane.suite.collect != Collect::Auto;
     if has_worker_keys && !lane.framework.has_warm_workers() {
         return Some("`xdist` and `collect` mean nothing to its runner");
     }

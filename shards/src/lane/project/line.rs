@@ -74,7 +74,7 @@ pub(super) fn into_lane(host: &Host, mut lane: Lane) -> Result<Lane> {
     suite.exclude = detected.exclude.unwrap_or_default();
     suite.seeds = None;
     suite.env.extend(env);
-    suite.xdist = workers.is_some();
+    suite.has_workers = workers.is_some();
     suite.line = Some(line);
     Ok(lane)
 }

@@ -22,7 +22,7 @@ pub(crate) struct Assignment {
 }
 
 impl Assignment {
-    /// All the tests of a unit that has a list of them, and no ties.
+    /// All the tests of a unit that has a list of them, and no dependencies.
     pub(crate) fn whole(unit: UnitId) -> Self {
         Self {
             unit,

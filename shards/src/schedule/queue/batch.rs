@@ -189,7 +189,7 @@ impl Batch {
     }
 
     /// Leaves `waited` out of the time that it has used.
-    pub(crate) fn excuse(&mut self, waited: Duration) {
+    pub(crate) fn put_off_deadline(&mut self, waited: Duration) {
         if let Some(since) = &mut self.running_since {
             *since += waited;
         }

@@ -106,7 +106,7 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// Those in one of the lists of the unit's ties that are in this run.
+    /// Those in one of the lists of the unit's dependencies that are in this run.
     fn tied_to(
         &mut self,
         index: UnitIndex,
@@ -395,7 +395,7 @@ impl<'a> Queue<'a> {
     /// it.
     pub(crate) fn put_off_deadline(&mut self, index: UnitIndex, waited: Duration) {
         if self.unit(index).leases == 1 {
-            self.batch_mut(index).excuse(waited);
+            self.batch_mut(index).put_off_deadline(waited);
         }
     }
 

@@ -201,7 +201,9 @@ impl<'a> World<'a> {
                 let reply = match &self.history.stop {
                     Some(reason) => Reply::Stopped(reason.clone()),
                     None if self.has_something_to_say(slot) => Reply::Event(self.act(slot)),
-                    None => Reply::Deadline,
+                    None => Reply::Deadline {
+                        crash_ends_by: None,
+                    },
                 };
                 Input::Reply(slot, reply)
             }

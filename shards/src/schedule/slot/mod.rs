@@ -22,12 +22,10 @@ use self::worker::Worker;
 use super::placement::Next;
 use super::queue::BatchId;
 use super::run_state::RunState;
-use super::timeouts::FileDeadline;
+use super::timeouts::{FileDeadline, START_RETRY_LIMIT};
 use crate::protocol::{DeviceIndex, Effect, Operation, Reply, Shutdown, SlotId};
 use crate::verdict::TroubleKind;
 
-/// How long a slot waits for room once no other slot is at work, and so none is about to make any.
-const START_RETRY_LIMIT: Duration = Duration::from_secs(5);
 /// A start that has lasted this long is not another false one.
 const REAL_START: Duration = Duration::from_secs(1);
 

@@ -172,7 +172,17 @@ impl ActiveRequest {
                 }
                 Finish::Served
             }
-            Reply::Deadline => Finish::Trouble(self.clock.trouble_at_deadline(run.outbox.now())),
+            // The next unit is not to pay for the memory that earlier ones have left in use.
+            Reply::NearMemoryLimit => {
+                worker.take_served(true);
+                Finish::Served
+            }
+            Reply::Deadline { crash_ends_by } => {
+                if crash_ends_by.is_some_and(|end| self.clock.wait_for_crash(end)) {
+                    return None;
+                }
+                Finish::Trouble(self.clock.trouble_at_deadline(run.outbox.now()))
+            }
             Reply::Breach(breach) => Finish::Trouble(TroubleKind::Breach(breach)),
             Reply::Stopped(reason) => Finish::Trouble(TroubleKind::Stopped(reason)),
             _ => Finish::Lost(Shutdown::AtOnce),

@@ -19,6 +19,14 @@ pub(crate) struct RequestClock {
     /// The running test has had a failure that poisons the process, and must have torn down by
     /// then.
     teardown_deadline: Option<Instant>,
+    crash_wait: Option<CrashWait>,
+}
+
+/// A deadline that has been put off for a crash's stacks.
+#[derive(Clone, Copy)]
+struct CrashWait {
+    put_off: Instant,
+    until: Instant,
 }
 
 /// When a unit will have used up its `file-timeout`.
@@ -37,6 +45,7 @@ impl RequestClock {
             relative_limits: None,
             file_deadline,
             teardown_deadline: None,
+            crash_wait: None,
         }
     }
 
@@ -102,8 +111,24 @@ impl RequestClock {
         self.progress + self.shortest_limit().after
     }
 
-    /// The earliest of the deadlines.
+    /// A crash whose stacks are being taken at the deadline is no hang. Says whether the deadline
+    /// has been put off, which each is only once.
+    pub(crate) fn wait_for_crash(&mut self, until: Instant) -> bool {
+        let put_off = self.earliest_deadline();
+        let is_first = self.crash_wait.is_none_or(|wait| wait.put_off != put_off);
+        if is_first {
+            self.crash_wait = Some(CrashWait { put_off, until });
+        }
+        is_first
+    }
+
     pub(crate) fn deadline(&self) -> Instant {
+        let earliest = self.earliest_deadline();
+        let wait = self.crash_wait.filter(|wait| wait.put_off == earliest);
+        wait.map_or(earliest, |wait| wait.until.max(earliest))
+    }
+
+    fn earliest_deadline(&self) -> Instant {
         let file_deadline = self.file_deadline.map(|deadline| deadline.at);
         let others = [file_deadline, self.teardown_deadline]
             .into_iter()
@@ -151,6 +176,9 @@ mod tests {
             assert_eq!(clock.deadline().since(start), SECOND * due);
             let named = format!("{:?}", clock.trouble_at_deadline(clock.deadline()));
             assert!(named.starts_with(trouble), "{named}");
+            assert!(clock.wait_for_crash(start + SECOND * 30));
+            assert!(!clock.wait_for_crash(start + SECOND * 60));
+            assert_eq!(clock.deadline().since(start), SECOND * 30);
         }
     }
 }

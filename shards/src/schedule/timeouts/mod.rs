@@ -12,3 +12,5 @@ pub(super) use self::set_up_failures::SetUpFailures;
 
 /// The least that a process gets to tear down in once its results no longer count.
 pub(crate) const TEARDOWN_GRACE: Duration = Duration::from_secs(1);
+/// How long a start waits for room once no other slot is at work, and so none is about to make any.
+pub(super) const START_RETRY_LIMIT: Duration = Duration::from_secs(5);

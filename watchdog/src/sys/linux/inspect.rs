@@ -157,7 +157,7 @@ impl ProcessInfo {
     }
 
     /// Whether the state alone explains a hang.
-    pub(in crate::sys) fn is_held(&self) -> bool {
+    pub(in crate::sys) fn is_blocked(&self) -> bool {
         matches!(self.state, 'D' | 'T' | 't')
     }
 }

@@ -63,15 +63,15 @@ fn obey(mut socket: &UnixStream) -> io::Result<bool> {
     let alarm = ChildExits::new()?;
     let mut orders = Lines::default();
     let mut fds = Vec::new();
-    let mut charge = Charge::default();
+    let mut kept = KeptTree::default();
     loop {
         let mut bytes = Vec::new();
         let open = pipes::receive_with_fds(socket, &mut bytes, &mut fds);
         for line in orders.push(&bytes).map_err(io::Error::other)? {
             match serde_json::from_slice(&line)? {
-                Order::Spawn(spec) => charge.start(&spec, std::mem::take(&mut fds)),
-                Order::TakeStacks(processes, limit) if charge.is_occupied => {
-                    charge.tracer.take_stacks(processes, limit)
+                Order::Spawn(spec) => kept.start(&spec, std::mem::take(&mut fds)),
+                Order::TakeStacks(processes, limit) if kept.is_occupied => {
+                    kept.tracer.take_stacks(processes, limit)
                 }
                 Order::TakeStacks(..) => {}
                 Order::Leave => return Ok(true),
@@ -80,34 +80,34 @@ fn obey(mut socket: &UnixStream) -> io::Result<bool> {
         if !open {
             return Ok(false);
         }
-        let was_occupied = charge.is_occupied;
-        let is_busy = was_occupied && charge.attend(&alarm);
+        let was_occupied = kept.is_occupied;
+        let is_busy = was_occupied && kept.attend(&alarm);
         let mut lines = String::new();
-        for news in charge.tracer.news.drain(..) {
+        for news in kept.tracer.news.drain(..) {
             lines += &Answer::News(news).line();
         }
-        if was_occupied && !charge.is_occupied {
+        if was_occupied && !kept.is_occupied {
             lines += &Answer::Empty.line();
         }
         // If the runner has gone, the next read says in which way.
         let _ = socket.write_all(lines.as_bytes());
         if !is_busy {
-            let (crash_pipes, due) = charge.tracer.wanted();
+            let (crash_pipes, due) = kept.tracer.wanted();
             alarm.wait([socket.as_fd()].into_iter().chain(crash_pipes), due)?;
-            charge.tracer.note_trap(alarm.take_trap());
+            kept.tracer.note_trap(alarm.take_trap());
         }
     }
 }
 
 /// The tree that a keeper has in its care.
 #[derive(Default)]
-struct Charge {
+struct KeptTree {
     root: Option<Launched>,
     is_occupied: bool,
     tracer: Tracer,
 }
 
-impl Charge {
+impl KeptTree {
     fn start(&mut self, spec: &Spec, fds: Vec<OwnedFd>) {
         self.is_occupied = true;
         match launch(spec, fds, |pid| self.tracer.adopt(pid, spec)) {

@@ -150,7 +150,7 @@ impl ProcessInfo {
     }
 
     /// Whether the state alone explains a hang.
-    pub(in crate::sys) fn is_held(&self) -> bool {
+    pub(in crate::sys) fn is_blocked(&self) -> bool {
         self.is_stopped()
     }
 }

@@ -51,7 +51,7 @@ pub(in crate::sys) fn serve(scratch: &Path) -> io::Result<()> {
         scratch,
         input: input.clone(),
         answer,
-        charge: None,
+        kept: None,
     };
     let writing_end = socket.try_clone()?;
     thread::Builder::new().spawn(move || write_answers(&writing_end, &answers))?;
@@ -102,11 +102,11 @@ struct Keeper<'a> {
     scratch: &'a Path,
     input: Sender<Input>,
     answer: Sender<Answer>,
-    charge: Option<Charge>,
+    kept: Option<KeptTree>,
 }
 
 /// The tree that a keeper has in its care.
-struct Charge {
+struct KeptTree {
     began: SystemTime,
     crash_stacks: Option<Duration>,
     /// Every member that it has had, from the command on.
@@ -121,7 +121,7 @@ impl Keeper<'_> {
     /// Returns whether the runner dismissed us, as opposed to vanishing.
     fn obey(&mut self, inputs: &Receiver<Input>) -> bool {
         loop {
-            let input = match self.charge {
+            let input = match self.kept {
                 Some(_) => inputs.recv_timeout(PERIOD).ok(),
                 None => inputs.recv().ok(),
             };
@@ -137,10 +137,10 @@ impl Keeper<'_> {
                 Some(Input::Reported(termination)) => self.tell_exit(termination),
                 None => {}
             }
-            let has_ended = self.charge.as_ref().is_some_and(|charge| charge.has_ended);
+            let has_ended = self.kept.as_ref().is_some_and(|kept| kept.has_ended);
             if has_ended && self.is_empty() {
                 self.tracker.set_output(None);
-                self.charge = None;
+                self.kept = None;
                 self.tell(Answer::Empty);
             }
         }
@@ -152,8 +152,8 @@ impl Keeper<'_> {
 
     fn look(&mut self) {
         for member in self.tracker.look(&SystemTable) {
-            if let Some(charge) = &mut self.charge {
-                charge.pids.push(member.pid);
+            if let Some(kept) = &mut self.kept {
+                kept.pids.push(member.pid);
             }
             self.tell(Answer::Found(member));
         }
@@ -171,7 +171,7 @@ impl Keeper<'_> {
         let output = fds.last().and_then(|stderr| stderr.try_clone().ok());
         self.tracker
             .set_output(output.as_ref().map(AsRawFd::as_raw_fd));
-        let mut charge = Charge {
+        let mut kept = KeptTree {
             began: SystemTime::now(),
             crash_stacks: spec.crash_stacks,
             pids: Vec::new(),
@@ -179,8 +179,8 @@ impl Keeper<'_> {
             _output: output,
         };
         let launched = self.launch(spec, fds);
-        charge.pids.extend(launched.as_ref().ok());
-        self.charge = Some(charge);
+        kept.pids.extend(launched.as_ref().ok());
+        self.kept = Some(kept);
         match launched {
             Ok(_) => self.look(),
             Err(error) => self.tell_exit(Termination::not_started(
@@ -214,13 +214,8 @@ impl Keeper<'_> {
 
     /// Tells of the command's end, after the system's report on it if there is to be one.
     fn await_crash_report(&mut self, termination: Termination) {
-        let search = self.charge.as_ref().and_then(|charge| {
-            Search::for_crash(
-                &termination,
-                &charge.pids,
-                charge.began,
-                charge.crash_stacks?,
-            )
+        let search = self.kept.as_ref().and_then(|kept| {
+            Search::for_crash(&termination, &kept.pids, kept.began, kept.crash_stacks?)
         });
         let Some(search) = search else {
             return self.tell_exit(termination);
@@ -241,8 +236,8 @@ impl Keeper<'_> {
 
     fn tell_exit(&mut self, termination: Termination) {
         self.tell(Answer::News(News::Exited(termination)));
-        if let Some(charge) = &mut self.charge {
-            charge.has_ended = true;
+        if let Some(kept) = &mut self.kept {
+            kept.has_ended = true;
         }
     }
 

@@ -1,11 +1,9 @@
 //! Starts and reaps processes.
 
-use std::fs::DirBuilder;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
 use camino::Utf8Path;
@@ -105,28 +103,6 @@ pub(in crate::sys) fn means_no_room(error: &io::Error) -> bool {
         error.raw_os_error(),
         Some(libc::EAGAIN | libc::ENOMEM | libc::ENFILE)
     )
-}
-
-/// Creates a folder that only we can enter, unless it is there. One that another user has put there
-/// is refused.
-pub(in crate::sys) fn ensure_private_folder(path: &Path) -> io::Result<()> {
-    if !path.exists() {
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    }
-    let found = path.symlink_metadata()?;
-    let parent_owner = || {
-        path.parent()
-            .and_then(|parent| parent.metadata().ok())
-            .map(|parent| parent.uid())
-    };
-    // Some file systems give everything to one user, who then owns the folder above as well.
-    let is_ours =
-        found.uid() == nix::unistd::geteuid().as_raw() || Some(found.uid()) == parent_owner();
-    if found.is_dir() && is_ours {
-        Ok(())
-    } else {
-        Err(io::Error::other("something else has taken its place"))
-    }
 }
 
 /// What a look for an ended child found.

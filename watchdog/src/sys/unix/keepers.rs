@@ -58,10 +58,10 @@ impl Keepers {
     /// A private folder that is removed however the run ends.
     pub(crate) fn scratch(&self) -> Result<&Utf8Path> {
         if let Some(scratch) = self.scratch.get() {
-            return scratch.path();
+            return Ok(scratch.path());
         }
         let scratch = Scratch::create()?;
-        self.scratch.get_or_init(|| scratch).path()
+        Ok(self.scratch.get_or_init(|| scratch).path())
     }
 
     pub(super) fn count_crash(&self) {

@@ -13,7 +13,7 @@ pub(super) mod talk;
 use std::io;
 
 pub use control::shell_line;
-pub(super) use control::{ensure_private_folder, means_no_room, own_path};
+pub(super) use control::{means_no_room, own_path};
 pub(super) use keeper::Keeper;
 pub(crate) use keepers::Keepers;
 pub(super) use pipes::Pipes;

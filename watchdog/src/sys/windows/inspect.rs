@@ -95,7 +95,7 @@ impl ProcessInfo {
     }
 
     /// Windows has no state that alone explains a hang.
-    pub(in crate::sys) fn is_held(&self) -> bool {
+    pub(in crate::sys) fn is_blocked(&self) -> bool {
         false
     }
 

@@ -14,7 +14,7 @@ use super::launch::own_command;
 /// The folder follows.
 pub(super) const ROLE: &str = "janitor ";
 /// A file cannot be removed until the process that has it open has finished dying.
-const PATIENCE: Duration = Duration::from_secs(2);
+const REMOVAL_RETRY_LIMIT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Dropping it does its job, and ends it.
@@ -41,7 +41,7 @@ impl Drop for Janitor {
     fn drop(&mut self) {
         let _ = remove(&self.folder);
         let _ = self.process.kill();
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + REMOVAL_RETRY_LIMIT;
         while matches!(self.process.try_wait(), Ok(None)) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -55,7 +55,7 @@ pub(super) fn serve(folder: &Path) -> io::Result<()> {
 }
 
 fn remove(folder: &Path) -> io::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + REMOVAL_RETRY_LIMIT;
     loop {
         match std::fs::remove_dir_all(folder) {
             Err(_) if folder.exists() && Instant::now() < deadline => std::thread::sleep(POLL),

@@ -39,11 +39,11 @@ impl Keepers {
     /// A private folder that is removed however the run ends.
     pub(crate) fn scratch(&self) -> Result<&Utf8Path> {
         if let Some((scratch, _)) = self.scratch.get() {
-            return scratch.path();
+            return Ok(scratch.path());
         }
         let scratch = Scratch::create()?;
-        let janitor = Janitor::start(scratch.path()?).context("cannot start a helper")?;
-        self.scratch.get_or_init(|| (scratch, janitor)).0.path()
+        let janitor = Janitor::start(scratch.path()).context("cannot start a helper")?;
+        Ok(self.scratch.get_or_init(|| (scratch, janitor)).0.path())
     }
 
     /// The error mode that is set above keeps Windows from writing dumps.

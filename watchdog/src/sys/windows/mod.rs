@@ -38,8 +38,3 @@ pub(super) fn play(role: &str) -> Option<io::Result<()>> {
         None => (role == unwinder::ROLE).then(unwinder::serve),
     }
 }
-
-/// The temporary folder is below the user's own, which no other can enter.
-pub(super) fn ensure_private_folder(path: &Path) -> io::Result<()> {
-    std::fs::create_dir_all(path)
-}

@@ -18,7 +18,7 @@ use super::threads::ThreadHandle;
 use crate::sys::Pid;
 
 /// How long after the latest answer the next may still come.
-const PATIENCE: Duration = Duration::from_secs(2);
+const REGISTERS_WAIT: Duration = Duration::from_secs(2);
 const READER_STACK_BYTES: usize = 128 << 10;
 
 /// Windows needs this alignment, which the bindings do not state.
@@ -40,7 +40,7 @@ pub(super) fn of_all(threads: &[Arc<ThreadHandle>]) -> HashMap<Pid, io::Result<R
         }
     }
     drop(sender);
-    std::iter::from_fn(|| answers.recv_timeout(PATIENCE).ok()).collect()
+    std::iter::from_fn(|| answers.recv_timeout(REGISTERS_WAIT).ok()).collect()
 }
 
 fn of(thread: &ThreadHandle) -> io::Result<Registers> {

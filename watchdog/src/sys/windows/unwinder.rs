@@ -98,7 +98,7 @@ fn stacks_of(pid: Pid, fault: Option<Fault>) -> io::Result<NativeStacks> {
     let mut threads = Vec::new();
     for handle in suspended {
         let answer = all_registers.remove(&handle.id);
-        let is_held = answer.is_none();
+        let is_blocked = answer.is_none();
         let addresses = match answer {
             Some(Ok(registers)) => walk(&symbols, &handle, registers),
             _ => Vec::new(),
@@ -113,7 +113,7 @@ fn stacks_of(pid: Pid, fault: Option<Fault>) -> io::Result<NativeStacks> {
             frames: frames
                 .map(|(depth, address)| symbols.frame(*address, depth > 0))
                 .collect(),
-            is_held,
+            is_blocked,
             memory: id..id + 1,
         });
     }

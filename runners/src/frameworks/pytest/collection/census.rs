@@ -19,7 +19,7 @@ pub(crate) enum CollectMode {
     /// The whole lane, for the census.
     Census,
     ByFile,
-    /// As `ByFile`, and the census has the last word.
+    /// As `ByFile`, and the census may correct it.
     Tentative,
 }
 

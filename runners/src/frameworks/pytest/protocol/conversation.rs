@@ -16,7 +16,7 @@ use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, RequestPipe, Termination};
 
-use super::messages::{Collected, Finished, Letter, Message, Prerequisite, Purpose, Start};
+use super::messages::{Collected, EncodedRequest, Finished, Message, Prerequisite, Purpose, Start};
 use super::problems::Problems;
 use super::run_gates::{ExitStatus, NO_TESTS};
 use crate::api::event::{
@@ -49,7 +49,7 @@ struct WrittenStep {
 
 /// What the worker has said that no event carries. The session takes it after each batch.
 #[derive(Default)]
-pub(crate) struct Asides {
+pub(crate) struct SideData {
     pub start: Option<Start>,
     /// A census's entries, and whether the files' imports change the environment.
     pub census: Option<(Vec<(UnitId, Entry)>, bool)>,
@@ -63,7 +63,7 @@ pub(crate) struct Asides {
 
 /// With one pytest process. Its events have no output, since ranks share theirs.
 pub(crate) struct Conversation {
-    pub asides: Asides,
+    pub side_data: SideData,
     requests: RequestPipe,
     /// For texts that are too long for that pipe.
     mail: File,
@@ -100,7 +100,7 @@ impl Conversation {
         Ok(Self {
             requests,
             mail: File::create(path.join("mail")).context("cannot make a file for pytest")?,
-            asides: Asides::default(),
+            side_data: SideData::default(),
             position_file: Dump::open(&path.join("position"))
                 .context("cannot make a file for pytest")?,
             stacks: Dump::open(&path.join("stacks")).context("cannot make a file for pytest")?,
@@ -120,17 +120,17 @@ impl Conversation {
         })
     }
 
-    pub(crate) fn send(&mut self, letter: &Letter) -> Result<()> {
-        self.running = letter.purpose == Purpose::Run;
-        self.exiting = matches!(letter.purpose, Purpose::Exit { .. });
-        self.may_fail = letter.purpose == Purpose::Exit { had_red: true };
+    pub(crate) fn send(&mut self, request: &EncodedRequest) -> Result<()> {
+        self.running = request.purpose == Purpose::Run;
+        self.exiting = matches!(request.purpose, Purpose::Exit { .. });
+        self.may_fail = request.purpose == Purpose::Exit { had_red: true };
         if self.exiting
             && let Some(dump) = &self.dump
         {
             self.stacks_before_exit = dump.length();
         }
         self.requests
-            .send(&letter.line)
+            .send(&request.line)
             .context("cannot send a request to pytest")
     }
 
@@ -217,13 +217,13 @@ impl Conversation {
                 self.send_mail(&output.peek())
                     .map_err(|error| format!("could not be given its output: {error}"))?;
             }
-            Message::Leavings { calls, output } => {
-                self.asides.calls.push(calls);
-                self.asides.output_for_controller = output;
+            Message::WorkerOutput { calls, output } => {
+                self.side_data.calls.push(calls);
+                self.side_data.output_for_controller = output;
             }
             Message::Ready(start) => {
                 self.ready = true;
-                self.asides.start = Some(start);
+                self.side_data.start = Some(start);
                 let met = self
                     .start_up_steps
                     .iter()
@@ -251,7 +251,8 @@ impl Conversation {
                 self.entries.push((unit.into(), entry));
             }
             Message::Counted { changes_variables } => {
-                self.asides.census = Some((std::mem::take(&mut self.entries), changes_variables));
+                self.side_data.census =
+                    Some((std::mem::take(&mut self.entries), changes_variables));
             }
             Message::Deselected { digest } => {
                 events.push(Event::Listing(ListingEvent::Deselected(digest)))
@@ -261,9 +262,9 @@ impl Conversation {
                 module: None,
                 traits: Default::default(),
             })),
-            Message::Strays { units } => events.push(Event::Listing(ListingEvent::UnplannedUnits(
-                units.into_iter().map(UnitId::from).collect(),
-            ))),
+            Message::UnplannedUnits { units } => events.push(Event::Listing(
+                ListingEvent::UnplannedUnits(units.into_iter().map(UnitId::from).collect()),
+            )),
             Message::Order { units } => events.push(Event::Answer(Answer::Reordered(
                 units.into_iter().map(UnitId::from).collect(),
             ))),
@@ -301,7 +302,7 @@ impl Conversation {
                 is_spent,
                 calls,
             } => {
-                self.asides.calls.push(calls);
+                self.side_data.calls.push(calls);
                 self.ended_early |= last;
                 events.push(Event::Ended(RequestEnd::Served {
                     is_spent: last || is_spent,
@@ -323,7 +324,7 @@ impl Conversation {
             ..self.take_report()
         };
         self.failing = None;
-        self.asides.prerequisite = finished.prerequisite;
+        self.side_data.prerequisite = finished.prerequisite;
         let test = std::mem::take(&mut self.running).then_some(0);
         events.extend([
             Event::Run(RunEvent::SetUpSucceeded(finished.met)),

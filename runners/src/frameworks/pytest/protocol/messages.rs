@@ -1,4 +1,4 @@
-//! What passes between us and a worker. `docs/architecture.md` describes each message.
+//! What passes between us and a worker. `docs/design/pytest-protocol.md` describes each message.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -38,13 +38,13 @@ pub(crate) enum Order<'a> {
     Exit {
         had_red: bool,
         /// It has run the whole lane, so its gates and its summary count.
-        has_last_word: bool,
+        runs_gates: bool,
         saw_every_test: bool,
     },
 }
 
 /// An order as it is sent.
-pub(crate) struct Letter {
+pub(crate) struct EncodedRequest {
     pub line: String,
     pub purpose: Purpose,
 }
@@ -61,14 +61,14 @@ pub(crate) enum Purpose {
 }
 
 impl Order<'_> {
-    pub(crate) fn to_letter(self) -> Letter {
+    pub(crate) fn encode(self) -> EncodedRequest {
         let purpose = match self {
             Self::Collect { .. } => Purpose::Collect,
             Self::Run { .. } => Purpose::Run,
             Self::Leave { .. } => Purpose::Other,
             Self::Exit { had_red, .. } => Purpose::Exit { had_red },
         };
-        Letter {
+        EncodedRequest {
             line: format!("{}\n", self.to_json()),
             purpose,
         }
@@ -95,12 +95,12 @@ impl Order<'_> {
             Self::Leave { next } => json!({"do": "leave", "next": next}),
             Self::Exit {
                 had_red,
-                has_last_word,
+                runs_gates,
                 saw_every_test,
             } => json!({
                 "do": "exit",
                 "red": had_red,
-                "last_word": has_last_word,
+                "runs_gates": runs_gates,
                 "saw_every_test": saw_every_test,
             }),
         }
@@ -170,7 +170,7 @@ pub(crate) enum Message {
     Order {
         units: Vec<String>,
     },
-    Strays {
+    UnplannedUnits {
         units: Vec<String>,
     },
     Limit {
@@ -192,7 +192,7 @@ pub(crate) enum Message {
         is_spent: bool,
         calls: String,
     },
-    Leavings {
+    WorkerOutput {
         calls: String,
         output: Option<String>,
     },
@@ -310,7 +310,7 @@ mod tests {
             next_unit: None,
             set_up: &set_up,
         };
-        let line = order.to_letter().line;
+        let line = order.encode().line;
         assert!(line.len() <= pipe_bytes, "{} bytes", line.len());
         assert!(line.contains("fixture 100 "));
     }

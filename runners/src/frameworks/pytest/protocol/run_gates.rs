@@ -59,9 +59,9 @@ pub(crate) fn events(
 }
 
 fn complaint(code: i32, summary: &str) -> String {
-    let is_telling =
+    let names_a_failure =
         |line: &&str| line.starts_with("ERROR") || line.contains("maximum allowed warnings");
-    match summary.lines().find(is_telling) {
+    match summary.lines().find(names_a_failure) {
         Some(line) => line.trim_start_matches("ERROR: ").into(),
         None => format!("a plugin or a hook made pytest exit with status {code} after the tests"),
     }

@@ -15,13 +15,11 @@ use crate::api::event::{Event, RunEvent, TestEvent, UserMessage};
 use crate::api::session::{Position, ProcessFolder, Request, Session, Step};
 use crate::frameworks::pytest::protocol::problems::Sent;
 use crate::frameworks::pytest::protocol::run_gates::{self, ExitStatus};
-use crate::frameworks::pytest::setup::plugin;
 use crate::model::report::Problem;
 use crate::output::faulthandler::Dump;
 use crate::support::batch::{self, Decoder};
 
 const SANITIZER_SAW_NO_GPU: i32 = 255;
-const START_UP_FILES: [&str; 4] = ["settings", "events", "requests", "results"];
 
 /// How far the controller has come.
 #[derive(Clone, Copy, Default)]
@@ -31,7 +29,7 @@ pub(crate) struct Stage {
     pub lane_is_green: Option<bool>,
 }
 
-/// What the controller says. `docs/architecture.md` describes each.
+/// What the controller says. `docs/design/pytest-protocol.md` describes each.
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 enum Message {
@@ -43,7 +41,7 @@ enum Message {
         text: String,
     },
     Ready,
-    Welcome {
+    WorkerInput {
         node: Node,
         data: String,
     },
@@ -63,7 +61,7 @@ enum Message {
 }
 
 pub(crate) struct ControllerSession<'a> {
-    folder: ProcessFolder,
+    _folder: ProcessFolder,
     relay: &'a RefCell<Relay>,
     history: &'a RefCell<History>,
     stage: &'a Cell<Stage>,
@@ -88,7 +86,7 @@ impl<'a> ControllerSession<'a> {
     ) -> Result<Self> {
         Ok(Self {
             stacks: Dump::open(&folder.file("stacks")).context("cannot make a file for pytest")?,
-            folder,
+            _folder: folder,
             relay,
             history,
             stage,
@@ -126,8 +124,8 @@ impl<'a> ControllerSession<'a> {
                 // It prints nothing more until it has been told that its header is taken.
                 self.relay.borrow().let_controller_begin();
             }
-            Message::Welcome { node, data } => {
-                self.relay.borrow_mut().put_welcome(node, data);
+            Message::WorkerInput { node, data } => {
+                self.relay.borrow_mut().put_worker_input(node, data);
                 events.push(Event::Test(TestEvent::Progress));
             }
             Message::Progress { read } => {
@@ -145,7 +143,7 @@ impl<'a> ControllerSession<'a> {
             }
             Message::Ranks => {
                 self.has_ranks = true;
-                self.history.borrow_mut().lacks_last_word = true;
+                self.history.borrow_mut().has_unchecked_gates = true;
             }
             Message::Status(status) => self.status = Some(status),
         }
@@ -164,10 +162,6 @@ impl Decoder for ControllerSession<'_> {
             self.read(message, events);
         }
         Ok(())
-    }
-
-    fn lost_its_files(&self) -> bool {
-        self.dump.is_none() && !plugin::has_its_files(&self.folder.path, &START_UP_FILES)
     }
 
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {

@@ -19,7 +19,7 @@ pub(crate) struct History {
     /// The checks of the whole run that the suite has asked for.
     pub gates: Vec<Gate>,
     /// Several processes of ranks have run the lane, so none has seen all of it.
-    pub lacks_last_word: bool,
+    pub has_unchecked_gates: bool,
     /// A plain pytest has run everything, and has applied its gates.
     pub gates_were_applied: bool,
     /// The command starts pytest once for each of several ranks.
@@ -39,8 +39,8 @@ pub(crate) struct History {
     pub has_missed_something: bool,
     /// pytest's own reports have told another story than our outcome.
     pub has_disagreed: bool,
-    /// What came of the last word, if a plain pytest has had it and nothing has happened since.
-    pub last_word: Option<Vec<Event>>,
+    /// What came of the gates, if a plain pytest has run them and nothing has happened since.
+    pub gate_events: Option<Vec<Event>>,
 }
 
 impl History {
@@ -84,7 +84,7 @@ impl History {
         self.has_lost_a_process |= was_lost || outcome.poisons_process();
         self.has_missed_something |= !has_run_well;
         self.has_disagreed |= !agrees;
-        self.last_word = None;
+        self.gate_events = None;
         if let (Some(names), Some(name)) =
             (self.unsuccessful.get_mut(&*finished.unit), &finished.name)
             && !outcome.passed()

@@ -1,4 +1,4 @@
-//! Carries what workers report to the controller, and its welcome to each new worker.
+//! Carries what workers report to the controller, and its input to each new worker.
 //!
 //! Results go into a file that the controller reads at its own pace, so nothing waits for it.
 
@@ -27,9 +27,9 @@ pub(crate) struct Relay {
     node_count: u64,
     /// By slot: its latest process.
     nodes: HashMap<usize, Node>,
-    /// The nodes that wait for a welcome, with their slots.
-    unwelcomed: BTreeMap<Node, usize>,
-    welcomes: HashMap<Node, String>,
+    /// The nodes that wait for their input, with their slots.
+    without_input: BTreeMap<Node, usize>,
+    worker_inputs: HashMap<Node, String>,
     /// A write has failed where nobody could be told.
     error: Option<io::Error>,
 }
@@ -38,7 +38,7 @@ impl Relay {
     pub(crate) fn add_node(
         &mut self,
         slot: usize,
-        needs_welcome: bool,
+        needs_worker_input: bool,
         scratch: &Utf8Path,
     ) -> io::Result<Node> {
         if self.results.is_none() && !self.is_given_up {
@@ -47,9 +47,9 @@ impl Relay {
         self.node_count += 1;
         let node = Node(self.node_count);
         self.nodes.insert(slot, node);
-        if needs_welcome {
-            self.unwelcomed.insert(node, slot);
-            self.ask_for_welcome(node, slot)?;
+        if needs_worker_input {
+            self.without_input.insert(node, slot);
+            self.ask_for_worker_input(node, slot)?;
         }
         Ok(node)
     }
@@ -62,29 +62,29 @@ impl Relay {
         self.nodes.get(&slot).copied()
     }
 
-    fn ask_for_welcome(&self, node: Node, slot: usize) -> io::Result<()> {
+    fn ask_for_worker_input(&self, node: Node, slot: usize) -> io::Result<()> {
         let Some(requests) = self.requests.as_ref() else {
             return Ok(());
         };
-        let request = json!({"do": "welcome", "node": node, "slot": slot});
+        let request = json!({"do": "worker-input", "node": node, "slot": slot});
         requests.send(&format!("{request}\n"))
     }
 
-    pub(crate) fn put_welcome(&mut self, node: Node, welcome: String) {
-        if self.unwelcomed.remove(&node).is_some() {
-            self.welcomes.insert(node, welcome);
+    pub(crate) fn put_worker_input(&mut self, node: Node, worker_input: String) {
+        if self.without_input.remove(&node).is_some() {
+            self.worker_inputs.insert(node, worker_input);
         }
     }
 
     /// It is empty if there is no controller to give one.
-    pub(crate) fn take_welcome(&mut self, node: Node) -> Option<String> {
-        let welcome = self.welcomes.remove(&node);
-        welcome.or_else(|| self.is_given_up.then(String::new))
+    pub(crate) fn take_worker_input(&mut self, node: Node) -> Option<String> {
+        let worker_input = self.worker_inputs.remove(&node);
+        worker_input.or_else(|| self.is_given_up.then(String::new))
     }
 
     /// A process has gone. If it did so in good order, it has left some `output` for plugins.
     pub(crate) fn remove_node(&mut self, node: Node, output: Option<String>) {
-        self.welcomes.remove(&node);
+        self.worker_inputs.remove(&node);
         self.send(&json!({"do": "down", "node": node, "output": output}));
     }
 
@@ -101,8 +101,8 @@ impl Relay {
         }
         self.results = Some(named);
         self.requests = Some(RequestPipe::create(&folder.join("requests"))?);
-        for (node, slot) in &self.unwelcomed {
-            self.ask_for_welcome(*node, *slot)?;
+        for (node, slot) in &self.without_input {
+            self.ask_for_worker_input(*node, *slot)?;
         }
         Ok(())
     }
@@ -149,6 +149,6 @@ impl Relay {
     }
 
     pub(crate) fn has_work_for_controller(&self) -> bool {
-        self.bytes_read < self.bytes_written || !self.unwelcomed.is_empty()
+        self.bytes_read < self.bytes_written || !self.without_input.is_empty()
     }
 }

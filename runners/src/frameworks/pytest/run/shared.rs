@@ -12,7 +12,7 @@ use super::controller_session::{ControllerSession, Stage};
 use super::history::History;
 use super::relay::Relay;
 use super::start::Starter;
-use crate::api::controller::{Controller, Ending, Judged};
+use crate::api::controller::{Controller, GateRunner, Judged};
 use crate::api::event::{Event, TestEvent, UserMessage};
 use crate::api::framework::Scope;
 use crate::api::session::{Session, WorkerSetting};
@@ -47,7 +47,7 @@ impl Controller for PytestController {
         self.history.take();
         self.history.borrow_mut().census = self.starter.census(self.is_narrowed);
         self.stage.take();
-        Ok(self.starter.suite.xdist)
+        Ok(self.starter.suite.has_workers)
     }
 
     fn launch(&self, setting: WorkerSetting) -> Result<(Spec, Box<dyn Session + '_>)> {
@@ -57,7 +57,7 @@ impl Controller for PytestController {
             .borrow_mut()
             .connect(&folder.path)
             .context(CANNOT_WRITE)?;
-        let has_workers = self.starter.suite.xdist;
+        let has_workers = self.starter.suite.has_workers;
         let session =
             ControllerSession::new(folder, &self.relay, &self.history, &self.stage, has_workers)?;
         Ok((spec, Box::new(session)))
@@ -112,7 +112,7 @@ impl Controller for PytestController {
         self.history.borrow().a_worker_has_started
     }
 
-    fn end(&self, is_green: bool) -> Result<Ending> {
+    fn end(&self, is_green: bool) -> Result<GateRunner> {
         let saw_every_test = is_green && self.saw_every_test();
         self.stage.set(Stage {
             lane_is_green: Some(is_green),
@@ -123,17 +123,17 @@ impl Controller for PytestController {
         relay.wake_controller();
         relay.check().context(CANNOT_WRITE)?;
         let mut history = self.history.borrow_mut();
-        Ok(match history.last_word.take() {
-            _ if self.starter.suite.xdist => Ending::Told,
-            Some(events) => Ending::Known(events),
+        Ok(match history.gate_events.take() {
+            _ if self.starter.suite.has_workers => GateRunner::RunningController,
+            Some(events) => GateRunner::Worker(events),
             None if history.has_ranks => {
-                history.lacks_last_word = !history.gates_were_applied;
-                Ending::Known(Vec::new())
+                history.has_unchecked_gates = !history.gates_were_applied;
+                GateRunner::Worker(Vec::new())
             }
             None if history.a_worker_has_started && self.starter.scope != Scope::Trial => {
-                Ending::NeedsLaunch
+                GateRunner::NewController
             }
-            None => Ending::Known(Vec::new()),
+            None => GateRunner::Worker(Vec::new()),
         })
     }
 
@@ -163,7 +163,7 @@ impl Controller for PytestController {
             is_per_file,
         } in &history.gates
         {
-            if history.lacks_last_word {
+            if history.has_unchecked_gates {
                 events.push(not_run(format!(
                     "{name} was not checked, since no one process of ranks ran the whole lane; \
                      use {remedy}, and check it in a later step"

@@ -62,7 +62,7 @@ impl Starter {
         Ok(Self {
             suite: Suite {
                 // A launcher would start a controller once for each rank.
-                xdist: suite.xdist && !suite.has_launcher(),
+                has_workers: suite.has_workers && !suite.has_launcher(),
                 ..suite.clone()
             },
             scope,
@@ -149,7 +149,7 @@ impl Starter {
                 output: folder.file("output"),
             });
         spec.crash_pipe = Some(Dump::crash_pipe(&folder.path));
-        if self.suite.xdist {
+        if self.suite.has_workers {
             let values = [
                 format!("gw{}", setting.slot),
                 setting.slots.to_string(),
@@ -211,7 +211,7 @@ impl Starter {
         let settings = json!({
             "root": suite.root,
             "run_id": self.run_id,
-            "has_workers": suite.xdist,
+            "has_workers": suite.has_workers,
             "slots": setting.slots,
             "is_first": !history.a_worker_has_started,
             "collects_lane": mode.collects_lane(),
@@ -237,7 +237,6 @@ impl Starter {
         let mut spec = plugin::add_to(spec, &setting.scratch)?
             .args(["-p".into(), plugin::module(&format!("{module}.plugin"))])
             .args(paths);
-        // These come after the plugin, since `has_its_files` compares their ages.
         self.write_files(&units_file, &folder.file("settings"), &settings.to_string())
             .context("cannot write a file for pytest")?;
         spec.unset.extend(WORKER_VARIABLES.map(String::from));

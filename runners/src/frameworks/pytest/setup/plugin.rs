@@ -55,23 +55,19 @@ fn python_beside_us() -> Option<String> {
     is_usable.then(|| own.with_file_name(PYTHON).into_string())
 }
 
-/// Has `spec` find the plugin, which is written into `scratch` unless it is still there.
+/// Has `spec` find the plugin, which is written into `scratch` the first time.
 pub(crate) fn add_to(spec: Spec, scratch: &Utf8Path) -> Result<Spec> {
-    if !is_installed(scratch) {
-        let package = package_in(scratch);
+    let package = scratch.join(FOLDER).join(PACKAGE);
+    if !package.exists() {
         install(&package)
             .with_context(|| format!("cannot write the pytest plugin to {package}"))?;
     }
     let spec = spec
         .prepend("PYTHONPATH", [scratch.join(FOLDER).into_string()])
-        .context("cannot give pytest its plugin from TMPDIR")?;
+        .context("cannot give pytest its plugin; set SHARDWATCH_TMPDIR to another folder")?;
     Ok(spec
         .env("PYTHONUNBUFFERED", "1")
         .env("SHARDWATCH_RUNNER_PID", std::process::id().to_string()))
-}
-
-fn package_in(scratch: &Utf8Path) -> Utf8PathBuf {
-    scratch.join(FOLDER).join(PACKAGE)
 }
 
 fn install(package: &Utf8Path) -> std::io::Result<()> {
@@ -83,30 +79,10 @@ fn install(package: &Utf8Path) -> std::io::Result<()> {
     Ok(())
 }
 
-fn is_installed(scratch: &Utf8Path) -> bool {
-    let package = package_in(scratch);
-    modules().all(|module| package.as_std_path().join(module.path()).exists())
-}
-
 /// The start of the message for a command that never reaches the plugin.
 pub(crate) fn cannot_start(words: &[String]) -> String {
     format!(
         "cannot start pytest (is it installed, and its environment active?) as `{}`",
         words.join(" ")
     )
-}
-
-/// Whether a process still has the plugin, and the files with these `names` in its own `folder`.
-pub(crate) fn has_its_files(folder: &Utf8Path, names: &[&str]) -> bool {
-    let Some(scratch) = folder.parent() else {
-        return false;
-    };
-    let written = |path: Utf8PathBuf| path.metadata().and_then(|file| file.modified()).ok();
-    // A plugin that is newer than the process's settings was gone for a while, and has been written
-    // again for another process.
-    let plugin_written = written(package_in(scratch).join("__init__.py"));
-    let was_written_again = plugin_written > written(folder.join("settings"));
-    names.iter().all(|name| folder.join(name).exists())
-        && is_installed(scratch)
-        && !was_written_again
 }

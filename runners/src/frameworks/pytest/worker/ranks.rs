@@ -13,16 +13,13 @@ use shardwatch_watchdog::{Capture, Lines, RequestPipe, Termination, is_alive};
 use super::answers::Answers;
 use crate::api::event::{Event, RequestEnd, RunEvent, TestEvent, UserMessage};
 use crate::api::session::{Position, ProcessFolder, SetUpStep, WorkerSetting};
-use crate::frameworks::pytest::protocol::conversation::{Asides, Conversation};
-use crate::frameworks::pytest::protocol::messages::{Letter, Message, Order, RankCount};
+use crate::frameworks::pytest::protocol::conversation::{Conversation, SideData};
+use crate::frameworks::pytest::protocol::messages::{EncodedRequest, Message, Order, RankCount};
 use crate::frameworks::pytest::protocol::run_gates::{ExitStatus, NO_TESTS};
-use crate::frameworks::pytest::setup::plugin;
 use crate::model::report::Status;
 use crate::support::batch::Decoder;
 use crate::support::ranks;
 
-/// The files in a worker's folder that it opens as it starts.
-const START_UP_FILES: [&str; 5] = ["events", "mail", "output", "requests", "settings"];
 const STARTED_TWICE: &str =
     "was started more than once; a launcher must give each its own RANK, and WORLD_SIZE";
 
@@ -36,7 +33,7 @@ pub(crate) struct Ranks {
     /// Rank 0 is there from the start, and each other once it has said hello.
     conversations: BTreeMap<usize, Conversation>,
     /// For a rank that says hello after it was sent.
-    latest_letter: Option<Letter>,
+    latest_request: Option<EncodedRequest>,
     answers: Answers,
     /// The rank whose death has ended the launch.
     dead: Option<usize>,
@@ -60,7 +57,7 @@ impl Ranks {
             cannot_start,
             count: 1,
             conversations: [(0, first)].into(),
-            latest_letter: None,
+            latest_request: None,
             answers: Answers::default(),
             dead: None,
         })
@@ -99,10 +96,10 @@ impl Ranks {
                 },
                 other => other,
             };
-            conversation.send(&own_order.to_letter())?;
+            conversation.send(&own_order.encode())?;
         }
         if !matches!(order, Order::Run { .. }) {
-            self.latest_letter = Some(order.to_letter());
+            self.latest_request = Some(order.encode());
         }
         Ok(())
     }
@@ -169,7 +166,7 @@ impl Ranks {
         let message = serde_json::from_slice(text)
             .map_err(|error| format!("sent an event that cannot be read: {error}"))?;
         if let Message::Hello { ranks, .. } = message {
-            self.welcome(rank, ranks, events)?;
+            self.add_rank(rank, ranks, events)?;
         }
         let conversation = self
             .conversations
@@ -178,7 +175,7 @@ impl Ranks {
         let mut own_events = Vec::new();
         conversation.read(message, &self.output, &mut own_events)?;
         if rank > 0 {
-            conversation.asides = Asides::default();
+            conversation.side_data = SideData::default();
         }
         if self.are_several() {
             own_events = self.in_step(rank, own_events);
@@ -187,7 +184,7 @@ impl Ranks {
         Ok(())
     }
 
-    fn welcome(
+    fn add_rank(
         &mut self,
         rank: usize,
         count: Option<RankCount>,
@@ -224,8 +221,8 @@ impl Ranks {
         let folder = self.folder.file(&format!("rank-{rank}"));
         let requests = RequestPipe::join(&folder.join("requests"))?;
         let mut conversation = Conversation::new(&folder, requests, self.start_up_steps.clone())?;
-        if let Some(letter) = &self.latest_letter {
-            conversation.send(letter)?;
+        if let Some(request) = &self.latest_request {
+            conversation.send(request)?;
         }
         self.conversations.insert(rank, conversation);
         Ok(())
@@ -321,11 +318,6 @@ impl Decoder for Ranks {
             self.read(&line, events)?;
         }
         Ok(())
-    }
-
-    fn lost_its_files(&self) -> bool {
-        self.conversations[&0].dump.is_none()
-            && !plugin::has_its_files(&self.folder.path, &START_UP_FILES)
     }
 
     fn exited(&mut self, exit: &Termination, events: &mut Vec<Event>) -> bool {

@@ -34,8 +34,8 @@ pub(crate) struct PytestSession<'a> {
     run: &'a PytestController,
     setting: WorkerSetting,
     process: Option<(Ranks, Node)>,
-    /// It is waiting for the controller's welcome.
-    is_held: bool,
+    /// The process is waiting for its input from the controller.
+    awaits_controller: bool,
     start: Option<Start>,
     mode: CollectMode,
     /// It collects no file but those that are to run.
@@ -53,8 +53,8 @@ pub(crate) struct PytestSession<'a> {
     alias: Option<TestName>,
     /// The last test was torn down for a successor, which has not been asked for.
     awaits_successor: bool,
-    /// If it has been given the run's last word: whether the lane was green by then.
-    last_word: Option<RunStatusAtExit>,
+    /// If the process is to run the gates: whether the lane was green by then.
+    gates_run_with: Option<RunStatusAtExit>,
 }
 
 /// What a process needs in order to start on `unit`, narrowest first.
@@ -85,7 +85,7 @@ impl<'a> PytestSession<'a> {
             run,
             setting,
             process: None,
-            is_held: false,
+            awaits_controller: false,
             start: None,
             mode: CollectMode::ByFile,
             has_only_planned_files: false,
@@ -97,7 +97,7 @@ impl<'a> PytestSession<'a> {
             collection: None,
             alias: None,
             awaits_successor: false,
-            last_word: None,
+            gates_run_with: None,
         }
     }
 
@@ -167,11 +167,11 @@ impl<'a> PytestSession<'a> {
             setting,
             &self.run.history.borrow(),
         )?;
-        self.is_held = starter.suite.xdist;
+        self.awaits_controller = starter.suite.has_workers;
         let node = relay
-            .add_node(setting.slot, self.is_held, &setting.scratch)
+            .add_node(setting.slot, self.awaits_controller, &setting.scratch)
             .context("cannot tell pytest's controller of a new worker")?;
-        self.run.history.borrow_mut().last_word = None;
+        self.run.history.borrow_mut().gate_events = None;
         self.process = Some((ranks, node));
         Ok(Action::Start(spec.into()))
     }
@@ -224,7 +224,7 @@ impl<'a> PytestSession<'a> {
         }
     }
 
-    /// A plain pytest has the last word if it has run everything.
+    /// A plain pytest runs the gates if it has run everything.
     fn exit(&mut self, had_red: bool, run_status: RunStatusAtExit) -> Result<Step> {
         let is_only_process = self
             .process
@@ -232,11 +232,11 @@ impl<'a> PytestSession<'a> {
             .is_some_and(|(_, node)| self.run.relay.borrow().is_only_node(*node));
         let knows_verdict = run_status == RunStatusAtExit::Green
             || (run_status == RunStatusAtExit::NotGreen && had_red);
-        let has_last_word = !self.suite().xdist && is_only_process && knows_verdict;
-        self.last_word = has_last_word.then_some(run_status);
+        let runs_gates = !self.suite().has_workers && is_only_process && knows_verdict;
+        self.gates_run_with = runs_gates.then_some(run_status);
         self.send(Order::Exit {
             had_red,
-            has_last_word,
+            runs_gates,
             saw_every_test: run_status == RunStatusAtExit::Green && self.run.saw_every_test(),
         })
     }
@@ -254,7 +254,7 @@ impl<'a> PytestSession<'a> {
         })
     }
 
-    /// The line that a process with the last word prints before its summary.
+    /// The line that the process which runs the gates prints before its summary.
     fn summary_marker(&self) -> String {
         format!("{}\n", self.run.starter.run_id)
     }
@@ -330,7 +330,7 @@ impl<'a> PytestSession<'a> {
     fn take_census(&mut self) -> Vec<Event> {
         let process = self.process.as_mut();
         let Some((mut entries, changes_variables)) =
-            process.and_then(|(ranks, _)| ranks.first().asides.census.take())
+            process.and_then(|(ranks, _)| ranks.first().side_data.census.take())
         else {
             return Vec::new();
         };
@@ -409,7 +409,7 @@ impl<'a> PytestSession<'a> {
                 self.mention_alias(output);
                 self.doubt_skip(report);
             }
-            Event::Message(UserMessage::Log(output)) if self.last_word.is_some() => {
+            Event::Message(UserMessage::Log(output)) if self.gates_run_with.is_some() => {
                 *output = output.replace(&self.summary_marker(), "");
             }
             Event::Answer(Answer::Absent(Absence::Missing(_))) => {
@@ -461,7 +461,7 @@ impl<'a> PytestSession<'a> {
         self.start = self
             .process
             .as_mut()
-            .and_then(|(ranks, _)| ranks.first().asides.start.take());
+            .and_then(|(ranks, _)| ranks.first().side_data.start.take());
         let Some(start) = &self.start else {
             return;
         };
@@ -495,7 +495,7 @@ impl<'a> PytestSession<'a> {
         let prerequisite = self
             .process
             .as_mut()
-            .and_then(|(ranks, _)| ranks.first().asides.prerequisite.take());
+            .and_then(|(ranks, _)| ranks.first().side_data.prerequisite.take());
         if let (Some(prerequisite), Some(unit)) = (prerequisite, &self.unit)
             && !self
                 .run
@@ -520,11 +520,11 @@ impl<'a> PytestSession<'a> {
                 .is_some_and(|code| code == status.code || code == 0)
         });
         self.run.history.borrow_mut().gates_were_applied |=
-            self.last_word.is_some() && status.is_some();
+            self.gates_run_with.is_some() && status.is_some();
         // Where pytest's account of the tests is not ours, only a failed gate shows in its status.
         let has_disagreed = self.run.history.borrow().has_disagreed;
         let status = status.filter(|status| status.gate || !has_disagreed);
-        let (Some(run_status), Some(status)) = (self.last_word, status) else {
+        let (Some(run_status), Some(status)) = (self.gates_run_with, status) else {
             return batch::decode(ranks, TreeEvent::Exited(termination));
         };
         let output = batch::Decoder::position(ranks).output;
@@ -539,7 +539,7 @@ impl<'a> PytestSession<'a> {
             run_status == RunStatusAtExit::Green,
             Vec::new(),
         );
-        self.run.history.borrow_mut().last_word = Some(words);
+        self.run.history.borrow_mut().gate_events = Some(words);
         vec![
             Event::Message(UserMessage::Log(log)),
             Event::Ended(RequestEnd::Exited {
@@ -572,21 +572,22 @@ impl Session for PytestSession<'_> {
         }
     }
 
-    fn is_held(&mut self) -> Result<bool> {
-        if let (true, Some((ranks, node))) = (self.is_held, &mut self.process)
-            && let Some(welcome) = self.run.relay.borrow_mut().take_welcome(*node)
+    fn awaits_controller(&mut self) -> Result<bool> {
+        if let (true, Some((ranks, node))) = (self.awaits_controller, &mut self.process)
+            && let Some(worker_input) = self.run.relay.borrow_mut().take_worker_input(*node)
         {
-            self.is_held = false;
+            self.awaits_controller = false;
             ranks
                 .first()
-                .send_mail(&welcome)
+                .send_mail(&worker_input)
                 .context("cannot write a file for pytest")?;
         }
-        Ok(self.is_held)
+        Ok(self.awaits_controller)
     }
 
     fn feed(&mut self, event: TreeEvent) -> Vec<Event> {
-        let shows_header = !self.suite().xdist && !self.run.history.borrow().a_worker_has_started;
+        let shows_header =
+            !self.suite().has_workers && !self.run.history.borrow().a_worker_has_started;
         let mut decoded = match (event, &mut self.process) {
             (TreeEvent::Exited(termination), _) => self.take_exit(termination),
             (event, Some((ranks, _))) => batch::decode(ranks, event),
@@ -607,7 +608,7 @@ impl Session for PytestSession<'_> {
         if let Some((ranks, node)) = &mut self.process {
             for calls in ranks
                 .first()
-                .asides
+                .side_data
                 .calls
                 .drain(..)
                 .filter(|calls| !calls.is_empty())
@@ -665,7 +666,7 @@ impl Drop for PytestSession<'_> {
             self.run.history.borrow_mut().census.lose_process();
         }
         if let Some((ranks, node)) = &mut self.process {
-            let output = ranks.first().asides.output_for_controller.take();
+            let output = ranks.first().side_data.output_for_controller.take();
             self.run.relay.borrow_mut().remove_node(*node, output);
         }
     }

@@ -36,12 +36,12 @@ pub(super) struct Job {
     pub pid: Pid,
     /// Its memory, which only the keeper may open. The helper inherits it.
     pub memory: RawFd,
-    pub threads: Vec<HeldThread>,
+    pub threads: Vec<StoppedThread>,
     pub fault: Option<Fault>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct HeldThread {
+pub(super) struct StoppedThread {
     pub id: Pid,
     pub registers: Registers,
     /// It could not be stopped.
@@ -114,8 +114,8 @@ impl<'a> Walked<'a> {
             unflushed: String::from_utf8_lossy(&unflushed).into_owned(),
             ..NativeStacks::default()
         };
-        for (held, trace) in self.job.threads.iter().zip(&self.traces) {
-            let stack_pointer = held.registers.stack_pointer();
+        for (stopped, trace) in self.job.threads.iter().zip(&self.traces) {
+            let stack_pointer = stopped.registers.stack_pointer();
             // A handler may run on a stack of its own.
             let start = trace.interrupted_stack.unwrap_or(stack_pointer);
             let end = self
@@ -123,10 +123,10 @@ impl<'a> Walked<'a> {
                 .mapping_at(start)
                 .map_or(start, |mapping| mapping.addresses.end);
             let thread = Thread {
-                title: format!("thread {} \"{}\"", held.id, inspect::name(held.id)),
-                id: Some(held.id),
+                title: format!("thread {} \"{}\"", stopped.id, inspect::name(stopped.id)),
+                id: Some(stopped.id),
                 frames: self.space.name(trace, detail),
-                is_held: held.is_in_kernel,
+                is_blocked: stopped.is_in_kernel,
                 memory: start..end,
                 ..Thread::default()
             };
@@ -134,7 +134,7 @@ impl<'a> Walked<'a> {
                 .job
                 .fault
                 .as_ref()
-                .filter(|fault| fault.thread == held.id)
+                .filter(|fault| fault.thread == stopped.id)
             {
                 stacks.fault = Some(self.explain(fault.clone(), &thread, trace));
             }

@@ -9,7 +9,7 @@ mod follower;
 mod helper;
 mod programs;
 mod ptrace;
-mod taking;
+mod stack_capture;
 mod tracer;
 
 pub(super) use helper::{ROLE as HELPER_ROLE, serve as serve_as_helper};

@@ -11,7 +11,7 @@ use super::escapes::Escapes;
 use super::follower::{self, FATAL, Finding, Follower};
 use super::programs::Kind;
 use super::ptrace::{self, Pause};
-use super::taking::{Occasion, STOP_WAIT, Taking};
+use super::stack_capture::{STOP_WAIT, StackCapture, StackRequest};
 use crate::process::spec::Spec;
 use crate::process::stack::Fault;
 use crate::process::termination::{Signal, Termination};
@@ -46,8 +46,8 @@ struct TreeState {
     /// Otherwise each thread that stops is let go.
     is_following: bool,
     listeners: Vec<CrashListener>,
-    taking: Option<Taking>,
-    waiting: VecDeque<Occasion>,
+    capture: Option<StackCapture>,
+    waiting: VecDeque<StackRequest>,
     crashes_of_children: usize,
     /// The signal that the command itself was about to die of.
     fatal_signal: Option<Signal>,
@@ -98,7 +98,7 @@ impl Tracer {
     /// Takes the stacks of `processes`. Afterwards other debuggers can attach to them.
     pub(in crate::sys::linux) fn take_stacks(&mut self, processes: Vec<Pid>, limit: Duration) {
         self.tree.is_following = false;
-        self.tree.waiting.push_back(Occasion {
+        self.tree.waiting.push_back(StackRequest {
             processes,
             fault: None,
             pause: None,
@@ -125,9 +125,9 @@ impl Tracer {
         }
         if self
             .tree
-            .taking
+            .capture
             .as_mut()
-            .is_some_and(|taking| taking.hold(thread, pause))
+            .is_some_and(|capture| capture.hold(thread, pause))
         {
             return;
         }
@@ -177,13 +177,13 @@ impl Tracer {
             .tree
             .waiting
             .iter()
-            .any(|occasion| occasion.processes == [pid]);
+            .any(|request| request.processes == [pid]);
         if is_queued {
             // It dies with the thread that crashed first.
             return;
         }
         if pid == self.tree.root || self.tree.crashes_of_children <= MOST_CRASHES_OF_CHILDREN {
-            self.tree.waiting.push_back(Occasion {
+            self.tree.waiting.push_back(StackRequest {
                 processes: vec![pid],
                 fault: Some(fault),
                 pause,
@@ -215,9 +215,11 @@ impl Tracer {
     ) -> Termination {
         self.follower.forget(thread);
         self.tree.escapes.note_exit(thread, &termination);
-        self.tree.bystanders.retain(|(_, held, _)| *held != thread);
-        if let Some(taking) = &mut self.tree.taking {
-            taking.note_exit(thread);
+        self.tree
+            .bystanders
+            .retain(|(_, stopped, _)| *stopped != thread);
+        if let Some(capture) = &mut self.tree.capture {
+            capture.note_exit(thread);
         }
         if let Some(handover) = &mut self.tree.handover {
             handover.awaited.remove(&thread);
@@ -251,20 +253,20 @@ impl Tracer {
         if let Some(handover) = self.tree.handover.take_if(is_ready) {
             ptrace::detach(handover.debugger, Pause::Exec);
         }
-        if self.tree.taking.is_none() {
+        if self.tree.capture.is_none() {
             self.listen();
         }
         loop {
-            if self.tree.taking.is_none()
-                && let Some(occasion) = self.tree.waiting.pop_front()
+            if self.tree.capture.is_none()
+                && let Some(request) = self.tree.waiting.pop_front()
             {
-                if occasion.fault.is_some() {
-                    self.news.push(News::Crashing(occasion.limit));
+                if request.fault.is_some() {
+                    self.news.push(News::Crashing(request.limit));
                 }
-                self.tree.taking = Some(Taking::begin(occasion));
+                self.tree.capture = Some(StackCapture::begin(request));
             }
-            match self.tree.taking.take_if(Taking::advance) {
-                Some(taking) => self.finish(taking),
+            match self.tree.capture.take_if(StackCapture::advance) {
+                Some(capture) => self.finish(capture),
                 None => return,
             }
         }
@@ -285,16 +287,16 @@ impl Tracer {
         }
     }
 
-    fn finish(&mut self, taking: Taking) {
-        let at_fault = taking.occasion.fault.as_ref().map(|fault| fault.thread);
+    fn finish(&mut self, capture: StackCapture) {
+        let at_fault = capture.request.fault.as_ref().map(|fault| fault.thread);
         let is_crash = at_fault.is_some();
-        let (answers, held) = taking.finish();
+        let (answers, stopped) = capture.finish();
         self.news.extend(answers.into_iter().map(if is_crash {
             News::Crashed
         } else {
             News::Stacks
         }));
-        for (thread, pause) in held {
+        for (thread, pause) in stopped {
             // Untraced, they would be dead by now. They must not finish their test, or exit.
             if is_crash && at_fault != Some(thread) {
                 self.tree
@@ -316,8 +318,8 @@ impl Tracer {
 
     /// What to wait for, apart from a stop or an exit: input on some descriptors, and a time.
     pub(in crate::sys::linux) fn wanted(&self) -> (Vec<BorrowedFd<'_>>, Option<Instant>) {
-        if let Some(taking) = &self.tree.taking {
-            return (Vec::new(), Some(taking.due()));
+        if let Some(capture) = &self.tree.capture {
+            return (Vec::new(), Some(capture.due()));
         }
         let listeners = &self.tree.listeners;
         let descriptors: Vec<_> = listeners

@@ -86,7 +86,7 @@ class WholeLane:
         self.state.is_collecting_lane = False
         if not outcome.excinfo:
             self.sort_into_files(session.items)
-            self.tell_of_strays()
+            self.send_unplanned_units()
             if self.settings.takes_census:
                 self.send_census(config, changes_variables=variables != os.environ)
 
@@ -176,16 +176,16 @@ class WholeLane:
         if is_reordered and self.settings.is_first:
             self.untold_order = [self.units[path] for path in known]
 
-    def tell_of_strays(self) -> None:
+    def send_unplanned_units(self) -> None:
         """A line's hooks can find tests that could not be seen beforehand."""
         if self.only is not None:
             return
         found = [path for path, file in self.files.items() if file.items]
         covered = {folder for path in self.units for folder in path.parents}
         found += [path for path in self.obstacles if path not in covered]
-        strays = [self.unit_of(path) for path in found if path not in self.units]
-        if strays:
-            self.state.channel.send({"event": "strays", "units": strays})
+        unplanned = [self.unit_of(path) for path in found if path not in self.units]
+        if unplanned:
+            self.state.channel.send({"event": "unplanned-units", "units": unplanned})
 
     def take(self, session: pytest.Session, named_outright: set[str]) -> File:
         """The file that was asked for last. Its failures are reported now."""

@@ -69,7 +69,7 @@ def suffix(settings: Settings) -> str:
 
 
 def copy_to_usual_file(config: pytest.Config, settings: Settings) -> None:
-    """For `coverage report`, after the run's last word."""
+    """For `coverage report`, after the run's gates."""
     own_file = os.environ.get("COVERAGE_FILE", "")
     is_wanted = config.pluginmanager.hasplugin("_cov") and settings.scope != "shard"
     if is_wanted and suffix(settings) and os.path.isfile(own_file):

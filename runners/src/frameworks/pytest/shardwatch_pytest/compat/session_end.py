@@ -1,7 +1,7 @@
 """Prepares a process for the end of its session, by how much of the run it has seen.
 
-One process has the last word: the controller, or a plain pytest that ran everything.
-Its gates count, and its summary reaches the console.
+One process runs the gates: the controller, or a plain pytest that ran everything.
+Its summary reaches the console.
 """
 
 from __future__ import annotations
@@ -15,17 +15,17 @@ from ..transport.channel import Channel, Wrapper
 from . import coverage_data, snapshots, terminal
 
 
-class LastWord:
+class SessionEnd:
     def __init__(self, channel: Channel, settings: Settings) -> None:
         self.channel = channel
         self.settings = settings
-        self.is_ours = False
+        self.runs_gates = False
         self.failures_of_tests = 0
         self.gate_has_failed = False
 
-    def take(self, session: pytest.Session, *, saw_every_test: bool) -> None:
+    def run_gates(self, session: pytest.Session, *, saw_every_test: bool) -> None:
         """This must be the last thing in `pytest_runtestloop`."""
-        self.is_ours = True
+        self.runs_gates = True
         self.failures_of_tests = session.testsfailed
         terminal.shorten_summary(session.config)
         if saw_every_test:
@@ -51,13 +51,13 @@ class LastWord:
         have failed too.
         """
         yield
-        if self.is_ours:
+        if self.runs_gates:
             self.gate_has_failed = session.testsfailed > self.failures_of_tests
             # Some suites leave by `os._exit` in `pytest_sessionfinish`.
             self.send_status(int(self.gate_has_failed))
 
     def after_session(self, config: pytest.Config, status: int) -> None:
-        if self.is_ours:
+        if self.runs_gates:
             coverage_data.copy_to_usual_file(config, self.settings)
         self.send_status(status % 256)
 

@@ -25,7 +25,7 @@ def bring_in_line(reports: list[Any], result: Message) -> None:
         fail(shown, result)
     elif result["outcome"] not in PASSES and not result["is_bad"]:
         for report in failures:
-            excuse(report, result)
+            mark_as_skipped(report, result)
 
 
 def fail(report: Any, result: Message) -> None:
@@ -34,7 +34,7 @@ def fail(report: Any, result: Message) -> None:
     report.longrepr = text.rstrip()
 
 
-def excuse(report: Any, result: Message) -> None:
+def mark_as_skipped(report: Any, result: Message) -> None:
     report.outcome = "skipped"
     if result["outcome"] == "xfail" and report.when != "collect":
         report.wasxfail = result["message"]
@@ -50,7 +50,7 @@ def made_up(result: Message) -> list[Any]:
     """Reports for a result that has none, as that of a hang or a crash."""
     if not result["is_test"]:
         reports: list[Any] = [pytest.CollectReport(result["id"], "passed", None, [])]
-        telling = reports[0]
+        decisive = reports[0]
     else:
         # pytest-html drops a test that lacks its teardown.
         phase = FAILING_PHASE.get(result["phase"], "call")
@@ -58,13 +58,13 @@ def made_up(result: Message) -> list[Any]:
             ["setup", "teardown"] if phase == "setup" else ["setup", "call", "teardown"]
         )
         reports = [passing_report(result, when) for when in phases]
-        telling = reports[phases.index(phase)]
-        telling.duration = result["seconds"]
-        telling.start = telling.stop - result["seconds"]
+        decisive = reports[phases.index(phase)]
+        decisive.duration = result["seconds"]
+        decisive.start = decisive.stop - result["seconds"]
     if result["is_bad"]:
-        fail(telling, result)
+        fail(decisive, result)
     elif result["outcome"] not in PASSES:
-        excuse(telling, result)
+        mark_as_skipped(decisive, result)
     return reports
 
 

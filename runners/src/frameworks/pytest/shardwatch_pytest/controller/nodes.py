@@ -68,19 +68,19 @@ class Nodes:
         self.used_slots: set[int] = set()
 
     def add(self, number: int, slot: int) -> str:
-        """Returns the new worker's welcome."""
+        """Returns the new worker's input."""
         node = Node(self, f"gw{slot}")
         self.living[number] = node
         self.latest = node
         self.config.hook.pytest_configure_node(node=node)
         self.config.hook.pytest_testnodeready(node=node)
-        welcome = {
+        worker_input = {
             "workerinput": node.workerinput,
             "environment": self.changed_variables(),
             "basetemp": self.basetemp(number, slot),
             "output_has_reader": captured.has_reader(self.config),
         }
-        return wire.pack(welcome)
+        return wire.pack(worker_input)
 
     def changed_variables(self) -> dict[str, str | None]:
         return {

@@ -21,7 +21,7 @@ from _pytest.config import ConftestImportFailure
 from ..common import options, problems, ranks
 from ..common.settings import Settings
 from ..compat import coverage_data, snapshots, terminal, without_xdist
-from ..compat.session_end import LastWord
+from ..compat.session_end import SessionEnd
 from ..transport.channel import Channel, Message, Wrapper, hide_from_children
 from ..transport.inbox import Inbox
 from ..transport.system import system
@@ -42,7 +42,7 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     # Some plugins know xdist's controller by this name.
     name = "dsession" if settings.has_workers else "shardwatch-controller"
     pluginmanager.register(controller, name)
-    pluginmanager.register(controller.last_word, "shardwatch-last-word")
+    pluginmanager.register(controller.session_end, "shardwatch-session-end")
 
 
 class Controller:
@@ -53,7 +53,7 @@ class Controller:
             {"event": "hello", "pid": self.channel.pid, "signal": system.STACK_SIGNAL}
         )
         self.environment = dict(os.environ)
-        self.last_word = LastWord(self.channel, settings)
+        self.session_end = SessionEnd(self.channel, settings)
         self.phase = "start-up"
         self.ids: list[str] = []
 
@@ -87,7 +87,7 @@ class Controller:
         self.channel.catch_crashes()
         if outcome.excinfo:
             self.fail(outcome.excinfo[1])
-        self.last_word.after_session(config, problems.status_of(outcome))
+        self.session_end.after_session(config, problems.status_of(outcome))
 
     @pytest.hookimpl(specname="pytest_cmdline_main")
     def pytest_cmdline_main_after_xdist(self, config: pytest.Config) -> None:
@@ -133,9 +133,11 @@ class Controller:
     def take(self, session: pytest.Session, message: Message) -> None:
         number = message.get("node", 0)
         node = self.nodemanager.living.get(number)
-        if message["do"] == "welcome":
-            welcome = self.nodemanager.add(number, message["slot"])
-            self.channel.send({"event": "welcome", "node": number, "data": welcome})
+        if message["do"] == "worker-input":
+            worker_input = self.nodemanager.add(number, message["slot"])
+            self.channel.send(
+                {"event": "worker-input", "node": number, "data": worker_input}
+            )
         elif message["do"] == "listed":
             self.ids += message["ids"]
             session.testscollected = len(self.ids)
@@ -161,7 +163,7 @@ class Controller:
         else:
             session.testsfailed = max(session.testsfailed, 1)
         self.phase = "exit"
-        self.last_word.take(session, saw_every_test=message["saw_every_test"])
+        self.session_end.run_gates(session, saw_every_test=message["saw_every_test"])
 
     def pytest_internalerror(
         self, excinfo: pytest.ExceptionInfo[BaseException]

@@ -17,7 +17,7 @@ from ..collect.by_file import Files
 from ..collect.by_lane import WholeLane
 from ..collect.conftests import SkippedFolders
 from ..common.settings import Settings
-from ..compat.session_end import LastWord
+from ..compat.session_end import SessionEnd
 from ..results.captured import Captured
 from ..results.reports import Reports
 from ..results.state import State
@@ -45,18 +45,18 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     whole_lane = WholeLane(state, skipped_folders) if settings.collects_lane else None
     files = Files(state, skipped_folders, whole_lane)
     limits = Limits(state)
-    last_word = LastWord(state.channel, settings)
+    session_end = SessionEnd(state.channel, settings)
     plugins = {
-        "start-up": StartUp(state, last_word),
+        "start-up": StartUp(state, session_end),
         "files": files,
         "limits": limits,
         "phases": Phases(state),
         "captured": Captured(state),
         "reports": Reports(state),
         "transcript": state.transcript,
-        "requests": Requests(state, files, limits, last_word),
+        "requests": Requests(state, files, limits, session_end),
         "own-loop": OwnLoop(state),
-        "last-word": last_word,
+        "session-end": session_end,
     }
     if whole_lane:
         plugins["whole-lane"] = whole_lane

@@ -13,7 +13,7 @@ from ..collect.by_file import Files
 from ..collect.collection import folder_of
 from ..common import problems
 from ..compat import snapshots, terminal
-from ..compat.session_end import LastWord
+from ..compat.session_end import SessionEnd
 from ..results.state import Result, State
 from ..transport.channel import Message
 from ..transport.streams import Streams
@@ -24,13 +24,13 @@ from .visible_devices import VisibleDevices
 
 class Requests:
     def __init__(
-        self, state: State, files: Files, limits: Limits, last_word: LastWord
+        self, state: State, files: Files, limits: Limits, session_end: SessionEnd
     ) -> None:
         self.state = state
         self.channel = state.channel
         self.files = files
         self.limits = limits
-        self.last_word = last_word
+        self.session_end = session_end
         self.tests_run = 0
         self.has_had_last_test = False
         self.visible_devices = VisibleDevices(state.settings)
@@ -77,12 +77,14 @@ class Requests:
         if self.files.whole_lane:
             unopened = self.files.whole_lane.unopened_items()
             snapshots.forget(session.config, unopened)
-        if request["last_word"]:
-            self.last_word.take(session, saw_every_test=request["saw_every_test"])
+        if request["runs_gates"]:
+            self.session_end.run_gates(
+                session, saw_every_test=request["saw_every_test"]
+            )
             # What follows this line is for the console.
             self.state.bypass.write_line(state.settings.run_id)
         else:
-            self.last_word.leave_to_another(session.config)
+            self.session_end.leave_to_another(session.config)
         state.bypass.end()
         return True
 

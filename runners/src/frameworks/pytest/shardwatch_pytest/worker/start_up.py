@@ -12,7 +12,7 @@ from _pytest.config import ConftestImportFailure
 
 from ..common import options, problems
 from ..compat import coverage_data, snapshots, without_xdist
-from ..compat.session_end import LastWord
+from ..compat.session_end import SessionEnd
 from ..results.state import State
 from ..transport import wire
 from ..transport.channel import Wrapper
@@ -20,11 +20,11 @@ from . import worker_input
 
 
 class StartUp:
-    def __init__(self, state: State, last_word: LastWord) -> None:
+    def __init__(self, state: State, session_end: SessionEnd) -> None:
         self.state = state
         self.channel = state.channel
         self.settings = state.settings
-        self.last_word = last_word
+        self.session_end = session_end
         self.starts_run = self.settings.is_first and not self.settings.has_workers
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -62,8 +62,8 @@ class StartUp:
         self.channel.catch_crashes()
         if self.channel.getpid() == self.channel.pid:
             status = problems.status_of(outcome)
-            self.send_leavings(config, status)
-            self.last_word.after_session(config, status)
+            self.send_worker_output(config, status)
+            self.session_end.after_session(config, status)
 
     def refuse_redaction(self) -> None:
         if self.settings.has_mask:
@@ -91,14 +91,14 @@ class StartUp:
             os.makedirs(os.path.dirname(basetemp), mode=0o700, exist_ok=True)
             config.option.basetemp = basetemp
 
-    def send_leavings(self, config: Any, status: int) -> None:
+    def send_worker_output(self, config: Any, status: int) -> None:
         """Sends the last warnings, and what plugins have left for the controller."""
         output = None
         if hasattr(config, "workeroutput") and self.state.phase != "start-up":
             known = {"exitstatus": status, "shouldfail": False, "shouldstop": False}
             output = wire.pack({**known, **config.workeroutput})
         calls = self.state.transcript.take()
-        self.channel.send({"event": "leavings", "calls": calls, "output": output})
+        self.channel.send({"event": "worker-output", "calls": calls, "output": output})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> Wrapper:

@@ -22,16 +22,16 @@ def wait(state: State, config: Any) -> None:
     mail = state.channel.receive_mail()
     if not mail:
         return
-    welcome = wire.unpack(mail)
-    for name, value in welcome["environment"].items():
+    worker_input = wire.unpack(mail)
+    for name, value in worker_input["environment"].items():
         if name in state.settings.own_variables:
             continue
         if value is None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
-    config.workerinput = welcome["workerinput"]
+    config.workerinput = worker_input["workerinput"]
     config.workeroutput = {}
     os.environ["PYTEST_XDIST_TESTRUNUID"] = config.workerinput["testrunuid"]
-    state.basetemp = welcome["basetemp"]
-    state.output_has_reader = welcome["output_has_reader"]
+    state.basetemp = worker_input["basetemp"]
+    state.output_has_reader = worker_input["output_has_reader"]

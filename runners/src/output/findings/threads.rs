@@ -9,7 +9,7 @@ use super::frames::{self, is_system, is_the_suites};
 pub enum Role {
     Crashed,
     /// It is stopped, or in a wait in the kernel that nothing can interrupt.
-    Held,
+    Blocked,
     /// Most of its process's siblings are in one other place.
     Odd,
     Busy,
@@ -23,7 +23,7 @@ pub enum Role {
 }
 
 /// One thread, with the frames that say where it is, innermost first.
-pub struct Sighting<'a> {
+pub struct ThreadSummary<'a> {
     pub process: &'a Process,
     /// `None` for a process's main thread.
     pub title: Option<&'a str>,
@@ -33,7 +33,7 @@ pub struct Sighting<'a> {
     pub python: Vec<&'a Frame>,
 }
 
-impl<'a> Sighting<'a> {
+impl<'a> ThreadSummary<'a> {
     /// The innermost frame that is neither a language's own nor generated code.
     pub fn site(&self) -> Option<&'a Frame> {
         self.native
@@ -73,10 +73,10 @@ struct Pair<'a> {
     python: Option<&'a Thread>,
 }
 
-pub(super) fn of(process: &Process) -> Vec<Sighting<'_>> {
+pub(super) fn of(process: &Process) -> Vec<ThreadSummary<'_>> {
     let pairs = pairs(process);
     let main = main_position(process, &pairs);
-    let mut sightings = Vec::new();
+    let mut summaries = Vec::new();
     for (position, pair) in pairs.iter().enumerate() {
         let is_main = position == main;
         let role = match strong_role(process, pair, is_main) {
@@ -95,7 +95,7 @@ pub(super) fn of(process: &Process) -> Vec<Sighting<'_>> {
             native = &native[trampoline + 1..];
         }
         let python = pair.python.into_iter().flat_map(|thread| &thread.frames);
-        sightings.push(Sighting {
+        summaries.push(ThreadSummary {
             process,
             title: pair
                 .native
@@ -107,8 +107,8 @@ pub(super) fn of(process: &Process) -> Vec<Sighting<'_>> {
             python: python.filter(|frame| is_the_suites(frame)).collect(),
         });
     }
-    sightings.sort_by_key(|sighting| sighting.role);
-    sightings
+    summaries.sort_by_key(|summary| summary.role);
+    summaries
 }
 
 /// The busiest come first.
@@ -187,14 +187,14 @@ fn strong_role(process: &Process, pair: &Pair<'_>, is_main: bool) -> Option<Role
         };
         return is_at_fault.then_some(Role::Crashed);
     }
-    if process.is_held && is_main {
-        return Some(Role::Held);
+    if process.is_blocked && is_main {
+        return Some(Role::Blocked);
     }
     let Some(thread) = pair.native else {
         return (is_main && process.is_busy()).then_some(Role::Busy);
     };
-    if thread.is_held {
-        Some(Role::Held)
+    if thread.is_blocked {
+        Some(Role::Blocked)
     } else if process.place_by_load(thread).is_some() {
         Some(Role::Busy)
     } else {

@@ -11,7 +11,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use shardwatch_unwinder::Registers;
 
-use super::helper::{self, HeldThread, Job};
+use super::helper::{self, Job, StoppedThread};
 use super::ptrace::{self, Pause};
 use crate::process::facts::ProcessId;
 use crate::process::stack::{Fault, NativeStacks};
@@ -26,8 +26,8 @@ pub(super) const STOP_WAIT: Duration = Duration::from_millis(500);
 const MOST_THREADS: usize = 1024;
 
 /// Whose stacks are wanted.
-pub(super) struct Occasion {
-    /// The most telling first.
+pub(super) struct StackRequest {
+    /// The most relevant first.
     pub processes: Vec<Pid>,
     /// If this is for the crash of one process.
     pub fault: Option<Fault>,
@@ -36,14 +36,14 @@ pub(super) struct Occasion {
     pub limit: Duration,
 }
 
-pub(super) struct Taking {
-    pub occasion: Occasion,
+pub(super) struct StackCapture {
+    pub request: StackRequest,
     /// By process: the threads that we have got hold of.
     threads: HashMap<Pid, Vec<Pid>>,
     complaints: HashMap<Pid, String>,
     /// The threads that have yet to stop, and those that have.
     awaited: HashSet<Pid>,
-    held: Vec<(Pid, Pause)>,
+    stopped: Vec<(Pid, Pause)>,
     began: Instant,
     stage: Stage,
     /// What the helper has written.
@@ -57,35 +57,35 @@ enum Stage {
     Done,
 }
 
-impl Taking {
-    pub(super) fn begin(occasion: Occasion) -> Self {
-        let mut taking = Self {
-            occasion,
+impl StackCapture {
+    pub(super) fn begin(request: StackRequest) -> Self {
+        let mut capture = Self {
+            request,
             threads: HashMap::new(),
             complaints: HashMap::new(),
             awaited: HashSet::new(),
-            held: Vec::new(),
+            stopped: Vec::new(),
             began: Instant::now(),
             stage: Stage::Stopping,
             answers: None,
         };
-        for pid in taking.occasion.processes.clone() {
-            taking.stop_threads(pid);
+        for pid in capture.request.processes.clone() {
+            capture.stop_threads(pid);
         }
-        if let Occasion {
+        if let StackRequest {
             fault: Some(fault),
             pause: Some(pause),
             ..
-        } = &taking.occasion
+        } = &capture.request
         {
-            taking.hold(fault.thread, *pause);
+            capture.hold(fault.thread, *pause);
         }
-        taking
+        capture
     }
 
     fn stop_threads(&mut self, pid: Pid) {
         let mut threads = inspect::threads(pid);
-        let at_fault = self.occasion.fault.as_ref().map(|fault| fault.thread);
+        let at_fault = self.request.fault.as_ref().map(|fault| fault.thread);
         threads.sort_by_key(|thread| Some(*thread) != at_fault);
         threads.truncate(MOST_THREADS);
         for thread in threads {
@@ -107,7 +107,7 @@ impl Taking {
     pub(super) fn hold(&mut self, thread: Pid, pause: Pause) -> bool {
         let is_ours = self.awaited.remove(&thread);
         if is_ours {
-            self.held.push((thread, pause));
+            self.stopped.push((thread, pause));
         }
         is_ours
     }
@@ -122,8 +122,8 @@ impl Taking {
     /// When `advance` must be called, whatever happens.
     pub(super) fn due(&self) -> Instant {
         match self.stage {
-            Stage::Stopping => self.began + STOP_WAIT.min(self.occasion.limit / 2),
-            _ => self.began + self.occasion.limit,
+            Stage::Stopping => self.began + STOP_WAIT.min(self.request.limit / 2),
+            _ => self.began + self.request.limit,
         }
     }
 
@@ -150,7 +150,7 @@ impl Taking {
     }
 
     fn complain_of_the_rest(&mut self, complaint: &str) {
-        for pid in &self.occasion.processes {
+        for pid in &self.request.processes {
             self.complaints
                 .entry(*pid)
                 .or_insert_with(|| complaint.into());
@@ -160,7 +160,7 @@ impl Taking {
     fn start_helper(&mut self) -> io::Result<Stage> {
         let mut jobs = Vec::new();
         let mut memories = Vec::new();
-        for &pid in &self.occasion.processes {
+        for &pid in &self.request.processes {
             let threads = self.threads.get(&pid).into_iter().flatten();
             let threads: Vec<_> = threads
                 .filter_map(|thread| read_registers(*thread))
@@ -175,7 +175,7 @@ impl Taking {
                         pid,
                         memory: memory.as_raw_fd(),
                         threads,
-                        fault: self.occasion.fault.clone(),
+                        fault: self.request.fault.clone(),
                     });
                     memories.push(memory);
                 }
@@ -232,13 +232,13 @@ impl Taking {
             })
         };
         (
-            self.occasion.processes.iter().map(answer).collect(),
-            self.held,
+            self.request.processes.iter().map(answer).collect(),
+            self.stopped,
         )
     }
 }
 
-fn read_registers(id: Pid) -> Option<HeldThread> {
+fn read_registers(id: Pid) -> Option<StoppedThread> {
     let stopped = ptrace::registers(id);
     let waiting = || match inspect::system_call(id)?[..] {
         [.., stack_pointer, program_counter] => {
@@ -246,7 +246,7 @@ fn read_registers(id: Pid) -> Option<HeldThread> {
         }
         _ => None,
     };
-    Some(HeldThread {
+    Some(StoppedThread {
         id,
         is_in_kernel: stopped.is_none(),
         registers: stopped.or_else(waiting)?,
