@@ -20,8 +20,11 @@ pub(super) struct Results<'a> {
     session_unit: &'a str,
     fail_fast: bool,
     purpose: RunPurpose,
-    /// The results that are red now, each by its unit, its sample and its subject.
-    red: HashSet<(UnitIndex, usize, Subject)>,
+    /// The results that are red now.
+    red: HashSet<ResultKey>,
+    /// The results that have counted against `failure_limit`. Each does so once, however many
+    /// attempts it takes.
+    counted: HashSet<ResultKey>,
     /// Some test is `not-run` for good.
     has_gap: bool,
     /// The units with dependencies that are red, or did not run.
@@ -29,6 +32,9 @@ pub(super) struct Results<'a> {
     /// The overrides and expectations that have applied to some test.
     matched_rules: HashSet<usize>,
 }
+
+/// A result's unit, sample and subject.
+type ResultKey = (UnitIndex, usize, Subject);
 
 /// An attempt that has been judged.
 pub(super) struct Judged {
@@ -67,6 +73,7 @@ impl<'a> Results<'a> {
             fail_fast: settings.fail_fast,
             purpose: settings.purpose,
             red: HashSet::new(),
+            counted: HashSet::new(),
             has_gap: false,
             unsuccessful: HashSet::new(),
             matched_rules: HashSet::new(),
@@ -111,14 +118,12 @@ impl<'a> Results<'a> {
         outbox: &mut Outbox,
     ) {
         let outcome = judged.outcome();
-        // Only a pass clears a red result, so a retry that skips leaves it standing.
-        let is_in_vain =
-            judged.follows_red() && outcome.allows_green() && outcome != Outcome::Flaky;
+        // Only a pass clears a red result, so a retry that skips or cannot run leaves it standing.
+        let is_in_vain = judged.follows_red() && !outcome.is_red() && outcome != Outcome::Flaky;
         let stays_red = (outcome.is_red() && !retrying) || is_in_vain;
         let index = judged.batch.index;
         let key = (index, judged.batch.options.sample, judged.subject.clone());
-        // Several processes may each have trouble outside a unit's tests, which is one result.
-        let is_counted = !judged.subject.is_test() && self.red.contains(&key);
+        let is_new_failure = stays_red && self.counted.insert(key.clone());
         if outcome.is_red() {
             self.red.insert(key);
         } else if outcome == Outcome::Flaky {
@@ -143,7 +148,7 @@ impl<'a> Results<'a> {
         if let Some(reason) = stop_reason {
             outbox.stop(reason);
         }
-        let counts = stays_red && !is_counted && self.purpose == RunPurpose::Verdict;
+        let counts = is_new_failure && self.purpose == RunPurpose::Verdict;
         if counts && let Some(reason) = self.failure_limit.add(index) {
             outbox.halt(reason);
         }

@@ -1,11 +1,14 @@
 //! What must be true of every run. It judges by the scenario, and never asks the schedule.
 
+use std::collections::BTreeSet;
+
 use shardwatch_reports::record::{Record, Start};
 use shardwatch_reports::{Outcome, Run, Verdict};
 use shardwatch_watchdog::Reason;
 
+use super::nature::{Nature, Quirk, WorkerKind};
 use super::process::Process;
-use super::scenario::{Nature, Scenario, Test};
+use super::scenario::{Flaw, Scenario, Test};
 
 /// What a run leaves for the oracle.
 #[derive(Default)]
@@ -16,10 +19,20 @@ pub(super) struct History {
     pub stop: Option<Reason>,
     pub lost_a_device: bool,
     pub had_a_recovery: bool,
+    /// The kinds of input that the schedule was given.
+    pub played: BTreeSet<&'static str>,
 }
 
 impl History {
-    /// Whether the run was wound down for the suite's limit on failures.
+    /// Adds to the journal, which is also printed when one seed is replayed.
+    pub(super) fn record(&mut self, record: Record) {
+        if super::seeds().count() == 1 {
+            println!("{record:?}");
+        }
+        self.journal.push(record);
+    }
+
+    /// Whether the run was wound down because the suite asked for that.
     pub(super) fn was_halted(&self) -> bool {
         self.journal
             .iter()
@@ -36,7 +49,7 @@ pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
     let tests: Vec<_> = processes
         .iter()
         .filter_map(|process| process.running)
-        .map(|test| &scenario.tests[test])
+        .map(|(test, _)| &scenario.tests[test])
         .collect();
     for test in &tests {
         assert!(
@@ -48,7 +61,7 @@ pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
             test.group.is_none() || of_its_group.count() == 1,
             "{test:?} runs beside its group"
         );
-        let lock_of = |test: &Test| scenario.locks[scenario.number_of(&test.unit)];
+        let lock_of = |test: &Test| scenario.unit(&test.unit).lock;
         let with_its_lock = tests.iter().filter(|other| lock_of(other) == lock_of(test));
         assert!(
             lock_of(test).is_none() || with_its_lock.count() == 1,
@@ -62,7 +75,7 @@ pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
         );
     }
     for process in processes {
-        let test = &scenario.tests[process.running.expect("it is in a test")];
+        let test = &scenario.tests[process.running.expect("it is in a test").0];
         let Some(count) = test.devices else { continue };
         assert!(
             process.devices.len() == count || (test.runs_alone && process.devices.len() > count),
@@ -94,14 +107,13 @@ pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
 
 /// Checks that the unit which a starting `test` must come after has given all its results.
 pub(super) fn check_order(scenario: &Scenario, history: &History, test: &Test) {
-    let Some(earlier) = scenario.predecessors[scenario.number_of(&test.unit)] else {
+    let Some(earlier) = &scenario.unit(&test.unit).predecessor else {
         return;
     };
-    for other in scenario
-        .tests
-        .iter()
-        .filter(|other| scenario.number_of(&other.unit) == earlier)
-    {
+    if scenario.unit(earlier).quirk.is_fatal() {
+        return;
+    }
+    for other in scenario.tests_of(earlier) {
         // With a device gone, a test that needs several may never have a result.
         let is_given_up = history.lost_a_device && other.devices.is_some_and(|count| count > 1);
         assert!(
@@ -116,8 +128,9 @@ pub(super) fn check_finished_run(scenario: &Scenario, history: &History) {
     let is_green = run.verdict() == Verdict::Green;
     let was_disturbed = history.stop.is_some() || history.lost_a_device || history.was_halted();
     check_halt(scenario, history, &run);
+    check_fail_fast(scenario, history, &run);
     for (position, test) in scenario.tests.iter().enumerate() {
-        let outcome = outcome_of(&run, test);
+        let outcome = outcome_of(scenario, &run, test);
         let results = results_of(history, test);
         if history
             .finished
@@ -139,32 +152,37 @@ pub(super) fn check_finished_run(scenario: &Scenario, history: &History) {
         }
         if is_green {
             assert!(
-                !should_be_red(scenario, test),
+                allows_green(scenario, test),
                 "false green: {test:?} gave {outcome}"
             );
         }
-        if is_green || !was_disturbed {
+        if is_green || !(was_disturbed || is_in_a_halting_unit(scenario, test)) {
             let possible = possible_outcomes(scenario, test);
             assert!(possible.contains(&outcome), "{test:?} gave {outcome}");
         }
         if !was_disturbed && !history.had_a_recovery {
-            let free_retries = usize::from(test.nature == Nature::NeedsWholeDevice);
+            // One for an `oom` beside neighbours, and one for an `oom` after other units.
+            let free_retries = match test.nature {
+                Nature::NeedsWholeDevice | Nature::TakesTooMuchMemory => 1,
+                Nature::IsKilledForMemory => 2,
+                _ => 0,
+            };
             assert!(
                 results <= 1 + scenario.retries + free_retries,
                 "{test:?} has {results} results"
             );
         }
     }
-    let has_red_test = scenario
-        .tests
-        .iter()
-        .any(|test| should_be_red(scenario, test));
+    let is_sound = |test| allows_green(scenario, test) && !is_in_a_halting_unit(scenario, test);
     let runs_a_test = run.rows().any(|row| row.outcome.ran());
-    if !was_disturbed && !has_red_test && runs_a_test {
+    let is_all_sound = scenario.flaw.is_none() && scenario.tests.iter().all(is_sound);
+    if !was_disturbed && is_all_sound && runs_a_test {
         assert!(is_green, "false red: {:#?}", history.journal);
     }
-    let has_reason_to_stop =
-        scenario.cancelled_at.is_some() || scenario.fail_fast || history.lost_a_device;
+    let has_reason_to_stop = scenario.cancelled_at.is_some()
+        || scenario.fail_fast
+        || history.lost_a_device
+        || scenario.flaw.is_some();
     assert!(
         history.stop.is_none() || has_reason_to_stop,
         "it stopped: {:?}",
@@ -175,31 +193,51 @@ pub(super) fn check_finished_run(scenario: &Scenario, history: &History) {
 fn check_halt(scenario: &Scenario, history: &History, run: &Run) {
     let red = run.rows().filter(|row| row.outcome.is_red()).count();
     let is_due = scenario.most_failures.is_some_and(|most| red >= most);
+    let mut quirks = scenario.units.iter().map(|unit| unit.quirk);
+    let may_halt_anyway = scenario.halted_at.is_some()
+        || quirks.any(|quirk| quirk == Quirk::CrashesOnImportByHook)
+        || scenario
+            .tests
+            .iter()
+            .any(|test| test.nature == Nature::HaltsRun);
+    // The limit is known only once a process has opened a unit.
+    let is_limit_exact = scenario.flaw.is_none()
+        && !scenario
+            .units
+            .iter()
+            .any(|unit| unit.quirk.is_fatal() || unit.quirk == Quirk::IsOneTest);
     if history.stop.is_none() && !history.lost_a_device {
         assert!(
-            is_due || !history.was_halted(),
+            is_due || may_halt_anyway || !history.was_halted(),
             "it halted after {red} failures"
         );
         assert!(
-            !is_due || history.was_halted(),
+            !is_due || !is_limit_exact || history.was_halted(),
             "it went on after {red} failures"
         );
     }
 }
 
-/// Reads the journal as a report does. Killed at any record, the run would not be green.
+fn check_fail_fast(scenario: &Scenario, history: &History, run: &Run) {
+    // A retry that was due, and that would have decided, can be lost with its run or its device.
+    let may_have_lost_a_retry = history.was_halted() || history.lost_a_device;
+    if scenario.fail_fast && run.verdict() == Verdict::Red && !may_have_lost_a_retry {
+        assert!(history.stop.is_some(), "--fail-fast did not stop a red run");
+    }
+}
+
+/// Reads the journal as a report does.
 fn fold(scenario: &Scenario, history: &History) -> Run {
     let mut run = Run::default();
     run.apply(Record::Start(Box::new(Start {
         shard: 1,
         shards: 1,
         repeat: 1,
-        units: scenario.units().iter().map(Into::into).collect(),
+        units: scenario.planned_units().iter().map(Into::into).collect(),
         ..Start::default()
     })));
     for record in &history.journal {
         run.apply(record.clone());
-        assert_ne!(run.verdict(), Verdict::Green, "green before its end");
     }
     if history.stop.is_some() {
         let reason = "stopped".to_owned();
@@ -210,7 +248,8 @@ fn fold(scenario: &Scenario, history: &History) -> Run {
 }
 
 /// A test has one row. If its unit was never listed, the unit's row stands for it.
-fn outcome_of(run: &Run, test: &Test) -> Outcome {
+fn outcome_of(scenario: &Scenario, run: &Run, test: &Test) -> Outcome {
+    let quirk = scenario.unit(&test.unit).quirk;
     let outcomes_named = |name: Option<&str>| -> Vec<Outcome> {
         run.rows()
             .filter(|row| *row.unit == *test.unit && row.name == name)
@@ -218,11 +257,13 @@ fn outcome_of(run: &Run, test: &Test) -> Outcome {
             .collect()
     };
     match (
-        &outcomes_named(Some(&test.name))[..],
+        &outcomes_named(test.name.as_deref())[..],
         &outcomes_named(None)[..],
     ) {
         ([outcome], _) => *outcome,
-        ([], [Outcome::NotRun]) => Outcome::NotRun,
+        ([], [of_unit]) if !of_unit.allows_green() => Outcome::NotRun,
+        // The run has ended before anything found the test.
+        ([], []) if matches!(quirk, Quirk::IsUnplanned | Quirk::IsCorrected) => Outcome::NotRun,
         outcomes => panic!("{test:?} and its unit have the outcomes {outcomes:?}"),
     }
 }
@@ -230,32 +271,49 @@ fn outcome_of(run: &Run, test: &Test) -> Outcome {
 fn results_of(history: &History, test: &Test) -> usize {
     let is_its_result = |record: &&Record| match record {
         Record::Finished(finished) => {
-            finished.unit == *test.unit && finished.name.as_deref() == Some(&*test.name)
+            finished.unit == *test.unit && finished.name.as_deref() == test.name.as_deref()
         }
         _ => false,
     };
     history.journal.iter().filter(is_its_result).count()
 }
 
-fn should_be_red(scenario: &Scenario, test: &Test) -> bool {
-    let is_red_itself = possible_outcomes(scenario, test)
-        .iter()
-        .all(|outcome| outcome.is_red());
-    is_red_itself || test.nature == Nature::SpoilsExit
+fn is_in_a_halting_unit(scenario: &Scenario, test: &Test) -> bool {
+    let mut of_its_unit = scenario.tests_of(&test.unit);
+    of_its_unit.any(|other| other.nature == Nature::HaltsUnit)
 }
 
-/// What a test gives when it gets to run on a sound device.
+fn allows_green(scenario: &Scenario, test: &Test) -> bool {
+    let possible = possible_outcomes(scenario, test);
+    possible.iter().any(|outcome| outcome.allows_green()) && test.nature != Nature::SpoilsExit
+}
+
+/// What a test gives in a run that nothing cuts short, on a sound device.
 fn possible_outcomes(scenario: &Scenario, test: &Test) -> Vec<Outcome> {
     match test.nature {
+        _ if scenario.unit(&test.unit).quirk.is_fatal() => vec![Outcome::NotRun],
+        _ if scenario.flaw == Some(Flaw::CrashesInStartUp) => vec![Outcome::NotRun],
         _ if test.is_expected => vec![Outcome::Xfail],
         Nature::SpoilsExit if test.prints_finding => vec![Outcome::Fail],
-        Nature::SpoilsExit if scenario.isolates_tests => vec![Outcome::Error],
-        Nature::Passes | Nature::SpoilsExit => vec![Outcome::Pass],
+        Nature::SpoilsExit if scenario.isolates_tests && scenario.kind == WorkerKind::Batch => {
+            vec![Outcome::Error]
+        }
+        Nature::Passes
+        | Nature::SpoilsExit
+        | Nature::HasOwnLimit
+        | Nature::MakesProgress
+        | Nature::HaltsRun
+        | Nature::HaltsUnit => vec![Outcome::Pass],
         Nature::Skips => vec![Outcome::Skip],
         Nature::FailsOnce if scenario.retries > 0 => vec![Outcome::Flaky],
-        Nature::Fails | Nature::FailsOnce => vec![Outcome::Fail],
+        Nature::Fails | Nature::FailsOnce | Nature::FailsThenSkips => vec![Outcome::Fail],
         Nature::Hangs => vec![Outcome::Hang],
-        Nature::Crashes => vec![Outcome::Crash],
+        Nature::NeedsBrokenFixture => vec![Outcome::Hang, Outcome::NotRun],
+        Nature::HasUnstableId => vec![Outcome::NotRun],
+        Nature::Crashes | Nature::CrashesSlowly => vec![Outcome::Crash],
+        Nature::FaultsDevice | Nature::FaultsAndHangs => vec![Outcome::DeviceFault],
+        Nature::StartsTooManyProcesses | Nature::BreaksProtocol => vec![Outcome::Error],
+        Nature::TakesTooMuchMemory | Nature::IsKilledForMemory => vec![Outcome::Oom],
         Nature::NeedsWholeDevice => vec![Outcome::Pass, Outcome::Flaky],
     }
 }

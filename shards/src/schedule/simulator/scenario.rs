@@ -4,18 +4,25 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use shardwatch_runners::{Claim, Dependencies, Resource, TestName, UnitId};
+use shardwatch_reports::record::test_id;
+use shardwatch_runners::{Claim, Dependencies, Place, Pools, Resource, TestName, UnitId};
 
+use super::nature::{Nature, Quirk, WorkerKind, one_in};
 use crate::lane::config::{self, Lane};
 
 pub(super) const TEST_TIMEOUT: Duration = Duration::from_secs(2);
 const MOST_UNITS: usize = 5;
-/// The exit code that the lane classifies as `oom`.
+/// The exit codes that the lane classifies as `oom` and as `device-fault`.
 pub(super) const OUT_OF_MEMORY: i32 = 42;
+pub(super) const DEVICE_FAULT: i32 = 43;
+/// In a lane without devices, lock 0 is a resource of this name, of which there is one.
+const POOL: &str = "boards";
 
 #[derive(Debug)]
 pub(super) struct Scenario {
     pub seed: u64,
+    pub kind: WorkerKind,
+    pub units: Vec<Unit>,
     pub tests: Vec<Test>,
     pub slots: usize,
     /// For each device, the step from which it is dead.
@@ -26,22 +33,39 @@ pub(super) struct Scenario {
     pub fail_fast: bool,
     /// The suite's own limit on red results.
     pub most_failures: Option<usize>,
-    /// A process serves many requests, as pytest's does, and not just one.
-    pub has_warm_processes: bool,
     pub has_false_starts: bool,
     pub isolates_tests: bool,
-    /// By unit: the lock that it claims, and an earlier unit that it must come after.
-    pub locks: Vec<Option<usize>>,
-    pub predecessors: Vec<Option<usize>>,
+    /// What is wrong with the lane's command.
+    pub flaw: Option<Flaw>,
     /// The steps at which the whole run is frozen for an hour.
     pub pauses: Vec<usize>,
     pub cancelled_at: Option<usize>,
+    /// The step at which the framework's controller wants no further test.
+    pub halted_at: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Flaw {
+    CannotBeStarted,
+    IsRejected,
+    IsInvalid,
+    CrashesInStartUp,
+}
+
+#[derive(Debug)]
+pub(super) struct Unit {
+    pub id: UnitId,
+    pub quirk: Quirk,
+    /// The lock that it claims, and an earlier unit that it must come after.
+    pub lock: Option<usize>,
+    pub predecessor: Option<UnitId>,
 }
 
 #[derive(Debug)]
 pub(super) struct Test {
     pub unit: UnitId,
-    pub name: TestName,
+    /// `None` if it is the whole unit.
+    pub name: Option<TestName>,
     pub nature: Nature,
     /// An `[[expect]]` covers its failure, hang or crash.
     pub is_expected: bool,
@@ -58,69 +82,57 @@ pub(super) struct Test {
     pub duration: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Nature {
-    Passes,
-    Skips,
-    Fails,
-    FailsOnce,
-    Hangs,
-    Crashes,
-    /// It passes, and makes its process exit with a failing status, as a sanitizer does.
-    SpoilsExit,
-    /// It runs out of memory if another test is running on its device.
-    NeedsWholeDevice,
-}
-
-impl Nature {
-    fn random(random: &mut Rng) -> Self {
-        match random.usize(0..40) {
-            0..2 => Self::Skips,
-            2..4 => Self::Fails,
-            4..6 => Self::FailsOnce,
-            6..8 => Self::Hangs,
-            8..10 => Self::Crashes,
-            10 => Self::SpoilsExit,
-            11 => Self::NeedsWholeDevice,
-            _ => Self::Passes,
-        }
+fn random_units(random: &mut Rng, kind: WorkerKind) -> Vec<Unit> {
+    let mut units: Vec<Unit> = Vec::new();
+    for number in 0..random.usize(1..=MOST_UNITS) {
+        let quirk = Quirk::random(random, kind);
+        // Only a framework with batch workers knows of dependencies.
+        let is_batch = kind == WorkerKind::Batch;
+        let has_predecessor = is_batch && number > 0 && one_in(random, 3);
+        units.push(Unit {
+            id: format!("unit{number}").into(),
+            // Without a planned unit, no process would start and find the others.
+            quirk: match quirk {
+                Quirk::IsUnplanned if number == 0 => Quirk::None,
+                quirk => quirk,
+            },
+            lock: (is_batch && one_in(random, 3)).then(|| random.usize(0..2)),
+            predecessor: has_predecessor.then(|| units[random.usize(0..number)].id.clone()),
+        });
     }
-
-    /// The `outcome` of an `[[expect]]` that would cover it.
-    fn expectation(self) -> Option<&'static str> {
-        match self {
-            Self::Fails => Some("fail"),
-            Self::Hangs => Some("hang"),
-            Self::Crashes => Some("crash"),
-            _ => None,
-        }
-    }
+    units
 }
 
-fn one_in(random: &mut Rng, count: usize) -> bool {
-    random.usize(0..count) == 0
-}
-
-fn random_tests(random: &mut Rng) -> Vec<Test> {
+fn random_tests(random: &mut Rng, unit: &Unit, kind: WorkerKind) -> Vec<Test> {
+    let count = match unit.quirk {
+        Quirk::IsLeftOut => 0,
+        Quirk::IsOneTest => 1,
+        _ => random.usize(1..=5),
+    };
+    let has_broken_fixture = one_in(random, 60);
     let mut tests = Vec::new();
-    for unit in 0..random.usize(1..=MOST_UNITS) {
-        for test in 0..random.usize(1..=5) {
-            let nature = Nature::random(random);
-            tests.push(Test {
-                unit: format!("unit{unit}").into(),
-                name: format!("test{test}").into(),
-                nature,
-                // Most lanes should be green or nearly so, since only those can be falsely green.
-                is_expected: nature.expectation().is_some() && !one_in(random, 5),
-                needs_device: random.bool(),
-                runs_alone: one_in(random, 20),
-                devices: None,
-                group: one_in(random, 6).then(|| format!("group{}", random.usize(0..2))),
-                has_variable: one_in(random, 15),
-                prints_finding: nature == Nature::SpoilsExit && random.bool(),
-                duration: Duration::from_millis(random.u64(0..400)),
-            });
-        }
+    for number in 0..count {
+        let has_name = unit.quirk != Quirk::IsOneTest;
+        let nature = match Nature::random(random, kind) {
+            _ if has_broken_fixture => Nature::NeedsBrokenFixture,
+            // The exit status of a unit that is one test is its result.
+            Nature::SpoilsExit if !has_name => Nature::Fails,
+            nature => nature,
+        };
+        let may_have_group = has_name && one_in(random, 6);
+        tests.push(Test {
+            unit: unit.id.clone(),
+            name: has_name.then(|| format!("test{number}").into()),
+            nature,
+            is_expected: nature.expectation().is_some() && !one_in(random, 5),
+            needs_device: random.bool(),
+            runs_alone: one_in(random, 20),
+            devices: None,
+            group: may_have_group.then(|| format!("group{}", random.usize(0..2))),
+            has_variable: one_in(random, 15),
+            prints_finding: nature == Nature::SpoilsExit && random.bool(),
+            duration: Duration::from_millis(random.u64(0..400)),
+        });
     }
     tests
 }
@@ -128,8 +140,13 @@ fn random_tests(random: &mut Rng) -> Vec<Test> {
 impl Scenario {
     pub(super) fn from_seed(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
-        let mut tests = random_tests(random);
-        let steps = 0..tests.len() * 8;
+        let kind = [WorkerKind::Warm, WorkerKind::Batch][random.usize(0..2)];
+        let units = random_units(random, kind);
+        let mut tests = Vec::new();
+        for unit in &units {
+            tests.extend(random_tests(random, unit, kind));
+        }
+        let steps = 0..=tests.len() * 8;
         let maybe_a_step =
             |random: &mut Rng| one_in(random, 4).then(|| random.usize(steps.clone()));
         let device_deaths: Vec<_> = (0..random.usize(0..=3))
@@ -140,8 +157,18 @@ impl Scenario {
                 test.devices = Some(random.usize(1..=device_deaths.len()));
             }
         }
+        let flaw = match (random.usize(0..100), kind) {
+            (0, _) => Some(Flaw::CannotBeStarted),
+            (1, WorkerKind::Warm) => Some(Flaw::IsRejected),
+            (2, WorkerKind::Warm) => Some(Flaw::IsInvalid),
+            (3 | 4, WorkerKind::Warm) => Some(Flaw::CrashesInStartUp),
+            _ => None,
+        };
         Self {
             seed,
+            kind,
+            units,
+            flaw,
             tests,
             slots: random.usize(1..=4),
             device_deaths,
@@ -150,55 +177,60 @@ impl Scenario {
             split_files: one_in(random, 3),
             fail_fast: one_in(random, 10),
             most_failures: one_in(random, 8).then(|| random.usize(1..=2)),
-            has_warm_processes: random.bool(),
             has_false_starts: one_in(random, 5),
             isolates_tests: one_in(random, 8),
-            locks: (0..MOST_UNITS)
-                .map(|_| one_in(random, 4).then(|| random.usize(0..2)))
-                .collect(),
-            predecessors: (0..MOST_UNITS)
-                .map(|unit| (unit > 0 && one_in(random, 4)).then(|| random.usize(0..unit)))
-                .collect(),
+            halted_at: maybe_a_step(random).filter(|_| one_in(random, 5)),
             pauses: (0..3).filter_map(|_| maybe_a_step(random)).collect(),
             cancelled_at: maybe_a_step(random),
         }
     }
 
-    pub(super) fn units(&self) -> Vec<UnitId> {
-        let mut units: Vec<_> = self.tests.iter().map(|test| test.unit.clone()).collect();
-        units.dedup();
-        units
+    pub(super) fn planned_units(&self) -> Vec<UnitId> {
+        let units = self.units.iter();
+        let planned = units.filter(|unit| unit.quirk != Quirk::IsUnplanned);
+        planned.map(|unit| unit.id.clone()).collect()
     }
 
-    pub(super) fn number_of(&self, unit: &UnitId) -> usize {
-        self.units()
+    pub(super) fn unit(&self, id: &UnitId) -> &Unit {
+        let found = self.units.iter().find(|unit| unit.id == *id);
+        found.expect("only the scenario's units are asked for")
+    }
+
+    pub(super) fn tests_of(&self, unit: &UnitId) -> impl Iterator<Item = &Test> {
+        self.tests.iter().filter(move |test| test.unit == *unit)
+    }
+
+    pub(super) fn position_of(&self, unit: &UnitId, name: Option<&TestName>) -> usize {
+        self.tests
             .iter()
-            .position(|other| other == unit)
-            .expect("it is one of the units")
+            .position(|test| test.unit == *unit && test.name.as_ref() == name)
+            .expect("only the scenario's tests are asked for")
     }
 
-    pub(super) fn dependencies_of(&self, unit: &UnitId) -> Option<Rc<Dependencies>> {
-        let number = self.number_of(unit);
-        let lock = |lock: usize| Claim {
-            resource: Resource::Lock(lock.to_string()),
+    pub(super) fn dependencies_of(&self, id: &UnitId) -> Option<Rc<Dependencies>> {
+        let unit = self.unit(id);
+        let claim = |lock: usize| Claim {
+            resource: match lock {
+                0 if self.pools().is_some() => Resource::Pooled(POOL.into()),
+                _ => Resource::Lock(lock.to_string()),
+            },
             amount: 1,
         };
         let dependencies = Dependencies {
-            claims: Vec::from_iter(self.locks[number].map(lock)),
-            after: Vec::from_iter(
-                self.predecessors[number].map(|earlier| self.units()[earlier].clone()),
-            ),
+            claims: Vec::from_iter(unit.lock.map(claim)),
+            after: Vec::from_iter(unit.predecessor.clone()),
             ..Dependencies::default()
         };
-        (!dependencies.claims.is_empty() || !dependencies.after.is_empty())
-            .then(|| dependencies.into())
+        (unit.lock.is_some() || unit.predecessor.is_some()).then(|| dependencies.into())
     }
 
-    pub(super) fn position_of(&self, unit: &str, name: &str) -> usize {
-        self.tests
-            .iter()
-            .position(|test| &*test.unit == unit && &*test.name == name)
-            .expect("only the scenario's tests are asked for")
+    pub(super) fn pools(&self) -> Option<Pools> {
+        let place = Place {
+            id: "0".into(),
+            amount: 1,
+        };
+        let has_pools = self.kind == WorkerKind::Batch && self.device_deaths.is_empty();
+        has_pools.then(|| Pools::from([(POOL.into(), vec![place])]))
     }
 
     /// The lane, read from the configuration that a user would write for it.
@@ -221,13 +253,16 @@ impl Scenario {
             "[[lanes.gpu.classify]]".to_owned(),
             format!("exit-code = {OUT_OF_MEMORY}"),
             "outcome = 'oom'".to_owned(),
+            "[[lanes.gpu.classify]]".to_owned(),
+            format!("exit-code = {DEVICE_FAULT}"),
+            "outcome = 'device-fault'".to_owned(),
         ];
         if !self.device_deaths.is_empty() {
             lines.push("[lanes.gpu.devices]".to_owned());
             lines.push(format!("jobs-per-device = {}", self.jobs_per_device));
         }
         for test in &self.tests {
-            let pattern = format!("test = '{}::{}'", test.unit, test.name);
+            let pattern = format!("test = '{}'", test_id(&test.unit, test.name.as_deref()));
             if let Some(outcome) = test.nature.expectation()
                 && test.is_expected
             {

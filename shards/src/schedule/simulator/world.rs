@@ -6,22 +6,24 @@ use std::time::Duration;
 use fastrand::Rng;
 use shardwatch_gpu_probes::{Failure, Health};
 use shardwatch_reports::record::{Phase, Record};
-use shardwatch_runners::{Event, Findings, Position, Request, RequestEnd, RequestSize, TestEvent};
+use shardwatch_runners::{Event, Findings, Request, RequestEnd, RequestSize, TestEvent, UnitId};
 use shardwatch_watchdog::clock::{Clock, Instant, TICK};
 use shardwatch_watchdog::{Leftovers, Reason};
 
+use super::coverage;
+use super::framework::Framework;
+use super::nature::{Nature, Quirk, WorkerKind, one_in};
 use super::oracle::{self, History};
-use super::process::{Act, Conditions, Process, nature_under};
-use super::scenario::{Nature, Scenario, TEST_TIMEOUT};
+use super::process::{Act, Cause, Conditions, OWN_LIMIT, Process, death, nature_under};
+use super::scenario::{Flaw, Scenario, TEST_TIMEOUT};
 use crate::protocol::{
     DeviceIndex, Effect, Evidence, Input, Operation, Policy, ProbeOrder, ProbePassed, Reply, SlotId,
 };
-use crate::schedule::RunPurpose;
-use crate::schedule::{Assignment, Schedule, Settings};
+use crate::schedule::{Assignment, RunPurpose, Schedule, Settings};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// Far more than any scenario needs.
-const MOST_STEPS: usize = 100_000;
+const MOST_STEPS: usize = 20_000;
 
 enum Wait {
     Listen {
@@ -53,8 +55,7 @@ struct World<'a> {
     clock: Clock,
     now: Instant,
     processes: Vec<Option<Process>>,
-    /// For each test, what it did or is doing in its latest attempt.
-    latest_attempts: Vec<Option<Nature>>,
+    framework: Framework<'a>,
     inputs: VecDeque<Input>,
     waits: Vec<Wait>,
     has_told_stop: bool,
@@ -67,7 +68,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         .map(|device| device.to_string())
         .collect();
     let slots = lane.slots(scenario.slots, devices.len() * scenario.jobs_per_device);
-    let units = scenario.units();
+    let units = scenario.planned_units();
     let usual_times = Default::default();
     let settings = Settings {
         slots,
@@ -83,22 +84,22 @@ pub(super) fn run(scenario: &Scenario) -> History {
         lane_units: &units,
         session_unit: "(session)",
         usual_times: &usual_times,
-        pools: None,
-        request_size: if scenario.has_warm_processes {
-            RequestSize::ONE_TEST
-        } else {
-            RequestSize {
+        pools: scenario.pools(),
+        request_size: match scenario.kind {
+            WorkerKind::Warm => RequestSize::ONE_TEST,
+            WorkerKind::Batch => RequestSize {
                 tests: 3,
                 ..RequestSize::COMMAND_LINE
-            }
+            },
         },
-        failure_sets_exit_status: true,
+        failure_sets_exit_status: scenario.kind == WorkerKind::Batch,
     };
-    let assignment = |unit| Assignment {
-        dependencies: scenario.dependencies_of(&unit),
-        ..Assignment::whole(unit)
+    let assignment = |unit: &UnitId| Assignment {
+        dependencies: scenario.dependencies_of(unit),
+        has_tests: scenario.unit(unit).quirk != Quirk::IsOneTest,
+        ..Assignment::whole(unit.clone())
     };
-    let assignments = scenario.units().into_iter().map(assignment).collect();
+    let assignments = units.iter().map(assignment).collect();
     let mut schedule = Schedule::new(&lane, settings, assignments, None);
     World::new(scenario, slots).drive(&mut schedule)
 }
@@ -114,7 +115,7 @@ impl<'a> World<'a> {
             clock: Clock::default(),
             now: Instant::default(),
             processes: (0..slots).map(|_| None).collect(),
-            latest_attempts: vec![None; scenario.tests.len()],
+            framework: Framework::new(scenario),
             inputs: VecDeque::from([Input::Begin]),
             waits: Vec::new(),
             has_told_stop: false,
@@ -134,7 +135,11 @@ impl<'a> World<'a> {
                 self.system_time += HOUR;
                 self.now = self.clock.read(self.system_time);
             }
+            if self.scenario.halted_at == Some(self.step) {
+                self.inputs.push_back(Input::Halt("a hook asked".into()));
+            }
             let input = self.next_input();
+            self.history.played.extend(coverage::kinds_in(&input));
             self.step += 1;
             for effect in policy.on(self.now, input) {
                 if let Effect::Over = effect {
@@ -200,10 +205,12 @@ impl<'a> World<'a> {
             Wait::Listen { slot, .. } => {
                 let reply = match &self.history.stop {
                     Some(reason) => Reply::Stopped(reason.clone()),
-                    None if self.has_something_to_say(slot) => Reply::Event(self.act(slot)),
-                    None => Reply::Deadline {
-                        crash_ends_by: None,
-                    },
+                    None if self.has_something_to_say(slot) => self.act(slot),
+                    None => {
+                        let is_crashing = self.process(slot).is_in(Nature::CrashesSlowly);
+                        let crash_ends_by = is_crashing.then_some(self.now + TEST_TIMEOUT);
+                        Reply::Deadline { crash_ends_by }
+                    }
                 };
                 Input::Reply(slot, reply)
             }
@@ -232,32 +239,53 @@ impl<'a> World<'a> {
     }
 
     /// Has the slot's process do the next thing in its script.
-    fn act(&mut self, slot: SlotId) -> Event {
+    fn act(&mut self, slot: SlotId) -> Reply {
         let act = self.process(slot).script.pop_front();
-        match act.expect("nobody listens to a process that has no request") {
+        let event = match act.expect("nobody listens to a process that has no request") {
             Act::Say(event) => event,
+            Act::SayAndWork(event, work) => {
+                self.process(slot).busy_until = self.process_time + work;
+                event
+            }
             Act::Start { position, test } => {
-                self.start_test(slot, test);
+                let nature = self.start_test(slot, test);
+                self.begin_attempt(slot, position, test, nature);
                 Event::Test(TestEvent::Started(position))
             }
-            Act::Finish { position, test } => {
-                let nature = self.latest_attempts[test].expect("the test has started");
-                if nature != Nature::Crashes {
-                    self.history.finished.push((test, nature));
-                    self.process(slot).running = None;
-                }
-                let prints_finding = self.scenario.tests[test].prints_finding;
-                self.process(slot).finish(position, nature, prints_finding)
+            Act::Finish { position } => return self.finish_test(slot, position),
+            Act::Crash(cause) => {
+                self.process(slot).cause_of_crash = Some(cause);
+                death("SIGSEGV")
             }
             Act::Exit => self.process(slot).exit(),
-        }
+        };
+        Reply::Event(event)
     }
 
-    fn start_test(&mut self, slot: SlotId, position: usize) {
+    fn begin_attempt(&mut self, slot: SlotId, position: usize, test: usize, nature: Nature) {
+        let (scenario, now) = (self.scenario, self.process_time);
+        let process = self.process(slot);
+        process.running = Some((test, nature));
+        process.busy_until = now + process.plan_test(position, &scenario.tests[test], nature);
+    }
+
+    fn finish_test(&mut self, slot: SlotId, position: usize) -> Reply {
+        let scenario = self.scenario;
+        let process = self.process(slot);
+        let (test, nature) = process.running.expect("the test has started");
+        let reply = process.finish(position, &scenario.tests[test]);
+        if process.running.is_none() {
+            self.history.finished.push((test, nature));
+        }
+        reply
+    }
+
+    /// Checks that the test may start, and returns what it will do.
+    fn start_test(&mut self, slot: SlotId, position: usize) -> Nature {
         let test = &self.scenario.tests[position];
         let device = self.process(slot).devices.first().copied();
         oracle::check_order(self.scenario, &self.history, test);
-        self.process(slot).running = Some(position);
+        self.process(slot).running = Some((position, test.nature));
         assert_eq!(
             self.process(slot).has_variable,
             test.has_variable,
@@ -276,17 +304,9 @@ impl<'a> World<'a> {
         let conditions = Conditions {
             has_neighbour: on_its_device.count() > 1,
             device_is_dead: device.is_some_and(|device| self.is_dead(device)),
-            has_failed_before: self
-                .history
-                .finished
-                .contains(&(position, Nature::FailsOnce)),
+            has_run_before: self.history.finished.contains(&(position, test.nature)),
         };
-        let nature = nature_under(test, &conditions);
-        self.latest_attempts[position] = Some(nature);
-        self.process(slot).busy_until = match nature {
-            Nature::Hangs => Duration::MAX,
-            _ => self.process_time + test.duration,
-        };
+        nature_under(test, &conditions)
     }
 
     fn soon(&mut self) -> Instant {
@@ -295,11 +315,15 @@ impl<'a> World<'a> {
 
     fn carry_out(&mut self, effect: Effect) {
         match effect {
-            Effect::Record(record) => self.history.journal.push(record),
+            Effect::Record(record) => {
+                if let Record::Collected { unit, tests, .. } = &record {
+                    self.framework
+                        .take_listing(unit.clone().into(), tests.len());
+                }
+                self.history.record(record);
+            }
             Effect::Conclude(conclusion) => {
-                self.history
-                    .journal
-                    .push(Record::Finished(conclusion.finished));
+                self.history.record(Record::Finished(conclusion.finished));
             }
             Effect::Do(slot, operation) => self.operate(slot, operation),
             Effect::Probe(order) => {
@@ -310,7 +334,7 @@ impl<'a> World<'a> {
             Effect::Stop(reason) => {
                 self.history.stop.get_or_insert(reason);
             }
-            Effect::Error(error) => panic!("the lane is sound, but: {error}"),
+            Effect::Error(error) => assert!(self.scenario.flaw.is_some(), "{error}"),
             Effect::Log(..)
             | Effect::Say(_)
             | Effect::UnitDone(_)
@@ -338,16 +362,19 @@ impl<'a> World<'a> {
                 return self.inputs.push_back(Input::Reply(slot, reply));
             }
             Operation::Listen { until } => {
-                assert!(
-                    until <= self.now + TEST_TIMEOUT,
-                    "a wait outlasts its limit"
-                );
+                let has_own_limit = self.process(slot).is_in(Nature::HasOwnLimit);
+                let limit = if has_own_limit {
+                    OWN_LIMIT
+                } else {
+                    TEST_TIMEOUT
+                };
+                assert!(until <= self.now + limit, "a wait outlasts its limit");
                 return self.waits.push(Wait::Listen { slot, until });
             }
             Operation::Investigate { only_in_exit, .. } => {
                 Reply::Evidence(self.evidence(slot, only_in_exit))
             }
-            Operation::End(_) => Reply::Ended(Leftovers::default()),
+            Operation::End(_) => Reply::Ended(self.leftovers()),
             Operation::KillMember(_) => unreachable!("a lane's processes have no members"),
         };
         let at = self.soon();
@@ -371,37 +398,81 @@ impl<'a> World<'a> {
             !(starts_tests && self.history.was_halted()),
             "a test starts after the suite's last failure"
         );
-        if self.processes[slot.0].is_none() {
-            if scenario.has_false_starts && self.random.usize(0..4) == 0 {
-                return Reply::Answered(vec![Event::Ended(RequestEnd::FalseStart(
-                    "no room".into(),
-                ))]);
-            }
-            self.processes[slot.0] = Some(Process::new(devices.clone(), has_variable));
+        let has_process = self.processes[slot.0].is_some();
+        if matches!(request, Request::Leave { .. }) && one_in(&mut self.random, 10) {
+            return Reply::NearMemoryLimit;
         }
-        assert_eq!(
-            self.process(slot).devices,
-            devices,
-            "a process has changed devices"
-        );
-        self.process(slot).take_request(scenario, request);
+        if let Some(events) = self.framework.answer_alone(request, has_process) {
+            return Reply::Answered(events);
+        }
+        if !has_process {
+            if scenario.flaw == Some(Flaw::CannotBeStarted) {
+                self.history
+                    .stop
+                    .get_or_insert(Reason::plain("no such program"));
+                return Reply::Failed;
+            }
+            if scenario.has_false_starts && one_in(&mut self.random, 4) {
+                let false_start = RequestEnd::FalseStart("no room".into());
+                return Reply::Answered(vec![Event::Ended(false_start)]);
+            }
+            let mut process = Process::new(scenario.kind, devices.clone(), has_variable);
+            process.script.extend(self.framework.start_up());
+            self.processes[slot.0] = Some(process);
+        }
+        let acts = self.framework.serve(request);
+        let process = self.process(slot);
+        assert_eq!(process.devices, devices, "a process has changed devices");
+        // What a warm process had left to do for its last request no longer happens.
+        if has_process {
+            process.script.clear();
+        }
+        process.script.extend(acts);
         Reply::Underway
     }
 
+    fn leftovers(&mut self) -> Leftovers {
+        let mut maybe_one = || Vec::from_iter(one_in(&mut self.random, 30).then(|| "7".into()));
+        Leftovers {
+            leaks: maybe_one(),
+            survivors: maybe_one(),
+        }
+    }
+
     fn evidence(&mut self, slot: SlotId, only_in_exit: bool) -> Option<Box<Evidence>> {
-        let process = self.process(slot);
-        let phase = match process.script.front() {
-            _ if process.running.is_some() => Phase::Call,
-            None | Some(Act::Exit) => Phase::Exit,
-            Some(_) => Phase::Collection,
-        };
-        if only_in_exit && phase != Phase::Exit {
+        let position = self.process(slot).position();
+        if only_in_exit && position.phase != Phase::Exit {
             return None;
         }
+        if let Some(Cause::Import(unit)) = self.process(slot).cause_of_crash.take() {
+            self.framework.take_culprit(&unit);
+        }
+        if self.process(slot).is_in(Nature::IsKilledForMemory) && !self.has_told_stop {
+            self.inputs.push_back(Input::Reply(slot, Reply::OomKill));
+        }
         Some(Box::new(Evidence {
-            position: Position::new(phase, String::new()),
+            position,
             findings: Findings::default(),
-            late_events: Vec::new(),
+            late_events: Vec::from_iter(self.late_result(slot)),
         }))
+    }
+
+    /// A batch worker that has passed a limit runs on while evidence is taken.
+    fn late_result(&mut self, slot: SlotId) -> Option<Event> {
+        let scenario = self.scenario;
+        let process = self.process(slot);
+        let Some(&Act::Start { position, test }) = process.script.front() else {
+            return None;
+        };
+        let next = &scenario.tests[test];
+        let always_passes = next.nature == Nature::Passes && !next.needs_device;
+        if !process.is_in(Nature::StartsTooManyProcesses) || !always_passes {
+            return None;
+        }
+        process.running = Some((test, Nature::Passes));
+        match self.finish_test(slot, position) {
+            Reply::Event(event) => Some(event),
+            _ => unreachable!("a pass is an event"),
+        }
     }
 }

@@ -383,13 +383,18 @@ impl Lease {
         let batch = run.queue.batch_mut(self.batch.index);
         let has_tests_left = !batch.is_spent() || !self.tests.is_empty();
         batch.is_unlisted = false;
-        batch.tests.clear();
-        self.tests.clear();
+        let mut dropped = std::mem::take(&mut self.tests);
+        dropped.extend(batch.tests.drain(..));
         if !has_tests_left {
-        } else if self.batch.options.is_exit_check() {
+            return;
+        }
+        if self.batch.options.is_exit_check() {
             run.fail_exit_check(self.slot, &self.batch, &reason);
-        } else if has_dependents {
-            run.record_not_run(self.slot, &self.batch, Subject::WholeUnit, reason);
+        } else if has_dependents || self.batch.options.is_retry() {
+            // Something waits for these results: other units, or `--fail-fast` and `--maxfail`.
+            for test in dropped {
+                run.record_not_run(self.slot, &self.batch, test, reason.clone());
+            }
         } else {
             let unit = self.batch.unit.to_string();
             run.results

@@ -352,7 +352,8 @@ impl Slot {
     /// the request's time had come.
     fn try_again(&mut self, run: &mut RunState<'_>, others_are_at_work: bool) -> bool {
         let now = run.outbox.now();
-        let is_due = |postponed: &mut Postponed| run.outbox.is_stopping() || now >= postponed.until;
+        let is_due =
+            |postponed: &mut Postponed| run.outbox.is_winding_up() || now >= postponed.until;
         let Some(Postponed {
             mut request,
             reason,
@@ -369,7 +370,7 @@ impl Slot {
             run.outbox
                 .stop(format!("no worker could be started: {reason}"));
         }
-        if run.outbox.is_stopping() {
+        if run.outbox.is_winding_up() {
             request.cannot_go_on = true;
             self.answer_lease(request);
         } else {
