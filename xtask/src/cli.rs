@@ -35,7 +35,7 @@ Examples:
   shardwatch run --test-timeout 1m --shard 2/4 -- uv run pytest -m 'not slow'
   shardwatch run --lane gpu -- pytest -n 4      with that lane's limits, rules and devices")]
     Run(Run),
-    /// Run a lane under the watchdog, and write its reports
+    /// Run a lane, which is a set of tests with its settings in ci-config.toml
     #[command(after_help = "\
 Examples:
   shardwatch ci --lane gpu
@@ -43,7 +43,7 @@ Examples:
   shardwatch ci --lane gpu --rerun ci-reports/gpu
   shardwatch ci --lane gpu --shard auto --timings timings.json -- -k 'not slow'")]
     Ci(Ci),
-    /// Print a lane's units, one on each line
+    /// Print a lane's test files or executables, one on each line
     #[command(after_help = "Example:\n  shardwatch list --lane gpu --shard 2/4")]
     List(List),
     /// Show how a lane splits into shards
@@ -111,14 +111,14 @@ pub(crate) struct Part {
     /// Only shard K of N, counted from 1; `auto` asks the CI host
     #[arg(long, value_name = "K/N|auto", default_value = "1/1")]
     pub shard: Shard,
-    /// Balance shards by an earlier run's timings.json
+    /// Balance shards by an earlier run's timings.json [default: deal files out in turn]
     #[arg(long, value_name = "FILE")]
     pub timings: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub(crate) struct Run {
-    /// Take the limits, rules and devices of this lane in ci-config.toml
+    /// Take the limits, rules and devices of this lane in ci-config.toml [default: read no configuration]
     #[arg(long, value_name = "L")]
     pub lane: Option<String>,
     #[command(flatten)]
@@ -144,7 +144,7 @@ pub(crate) struct Ci {
 pub(crate) struct RunOptions {
     #[command(flatten)]
     pub part: Part,
-    /// How many workers run at once
+    /// How many workers run at once [default: as the line says; for ci the lane's, or up to 4]
     #[arg(long, short, value_name = "N", value_parser = up_to(MAX_JOBS))]
     pub jobs: Option<usize>,
     /// Where reports go [default: ci-reports/<lane>]
@@ -159,16 +159,16 @@ pub(crate) struct RunOptions {
     /// Stop at the first red result
     #[arg(long)]
     pub fail_fast: bool,
-    /// The longest time without progress, in place of the lane's
+    /// The longest time for one test, before it is a hang [default: the lane's, or 5m]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub test_timeout: Option<Duration>,
-    /// The longest time for one file or executable [default: 30m for ci, none for run]
+    /// The longest time for one file or executable [default: the lane's, or 30m for ci and none for run]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub file_timeout: Option<Duration>,
-    /// The longest time for everything [default: 2h for ci, none for run]
+    /// The longest time for everything [default: the lane's, or 2h for ci and none for run]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub lane_timeout: Option<Duration>,
-    /// Run a red test up to N times more, each in a new process
+    /// Run a red test up to N times more, each in a new process [default: the lane's, or 0]
     #[arg(long, value_name = "N", value_parser = from_zero_to(MAX_RETRIES))]
     pub retries: Option<usize>,
     /// Divide a file or executable that outweighs a shard among several
@@ -177,7 +177,7 @@ pub(crate) struct RunOptions {
     /// Show tests' output as it comes, with one job
     #[arg(long)]
     pub no_capture: bool,
-    /// Run only these
+    /// Run only these files, folders or test ids [default: all]
     #[arg(value_name = "UNIT|FOLDER|TEST")]
     pub selection: Vec<String>,
 }
@@ -189,7 +189,7 @@ pub(crate) struct Plan {
     /// How many shards
     #[arg(long, value_name = "N", value_parser = up_to(Shard::MAX_COUNT))]
     pub shards: usize,
-    /// Balance shards by an earlier run's timings.json
+    /// Balance shards by an earlier run's timings.json [default: deal files out in turn]
     #[arg(long, value_name = "FILE")]
     pub timings: Option<PathBuf>,
     /// `github` prints a job matrix on one line
@@ -219,7 +219,7 @@ pub(crate) struct Bisect {
     /// With --good: a shell line that builds each commit; one that it fails for is skipped
     #[arg(long, value_name = "SHELL", requires = "good")]
     pub build: Option<String>,
-    /// The longest time without progress or, where progress is not visible, for a whole trial
+    /// The longest time for one test or, where tests are not visible, for a whole trial [default: the lane's test-timeout, or 5m]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
     /// Call a set clean only after N clean runs
@@ -228,7 +228,7 @@ pub(crate) struct Bisect {
     /// A shell line to run before each trial
     #[arg(long, value_name = "SHELL")]
     pub reset: Option<String>,
-    /// Stop after this long, with the best set so far
+    /// Stop after this long, with the smallest set so far [default: no limit]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub budget: Option<Duration>,
     /// Where bisect.json goes [default: ci-reports/bisect]

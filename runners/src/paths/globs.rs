@@ -52,3 +52,25 @@ fn by_characters(glob: &Glob) -> Result<Regex> {
     });
     Ok(Regex::new(&format!("(?s){of_characters}"))?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_question_mark_or_a_class_is_one_character_however_many_bytes_it_has() {
+        for (pattern, name, matches) in [
+            ("?.py", "大.py", true),
+            ("?.py", "ab.py", false),
+            ("[1é].py", "é.py", true),
+            ("[1é].py", "è.py", false),
+            ("[α-ω].py", "λ.py", true),
+            ("[!é].py", "è.py", true),
+            ("[!é].py", "é.py", false),
+            ("é*.py", "éa.py", true),
+        ] {
+            let globs = Globs::new([Glob::new(pattern).unwrap()]).unwrap();
+            assert_eq!(globs.is_match(name), matches, "{pattern} and {name}");
+        }
+    }
+}

@@ -17,8 +17,8 @@ use shardwatch_reports::timings::{TestTimes, Timings};
 use shardwatch_reports::{Name, Table};
 use shardwatch_runners::UnitId;
 
-use self::parts::Division;
 pub(crate) use self::parts::Part;
+use self::parts::{Division, to_milliseconds};
 pub use self::shard::Shard;
 
 /// What each unit weighs when none has a timing.
@@ -177,9 +177,4 @@ fn milliseconds<'a>(
 fn median(mut weights: Vec<u64>) -> Option<u64> {
     weights.sort_unstable();
     weights.get(weights.len() / 2).copied()
-}
-
-/// Whole numbers, so that every machine computes the same.
-fn to_milliseconds(seconds: f64) -> u64 {
-    ((seconds * 1e3).round() as u64).max(1)
 }

@@ -82,7 +82,7 @@ impl Part {
             bundle.tests.push(test);
             let times = self.division.times.as_ref();
             if let Some(seconds) = times.and_then(|times| times.of(Some(test))) {
-                *bundle.milliseconds.get_or_insert(0) += super::to_milliseconds(seconds);
+                *bundle.milliseconds.get_or_insert(0) += to_milliseconds(seconds);
             }
         }
         bundles.into_values().collect()
@@ -111,4 +111,9 @@ impl Part {
         }
         own
     }
+}
+
+/// Whole numbers, so that every machine computes the same.
+pub(super) fn to_milliseconds(seconds: f64) -> u64 {
+    ((seconds * 1e3).round() as u64).max(1)
 }

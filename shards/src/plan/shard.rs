@@ -110,3 +110,47 @@ impl fmt::Display for Shard {
         write!(f, "{}/{}", self.number, self.count)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hosts_variables_give_the_shard_or_say_why_not() {
+        let slurm = |values: &str| values.replace('@', "SLURM_ARRAY_TASK_");
+        for (variables, wanted) in [
+            ("CI_NODE_INDEX=1 CI_NODE_TOTAL=4", "1/4"),
+            ("CI_NODE_TOTAL=1", "1/1"),
+            ("CIRCLE_NODE_INDEX=0 CIRCLE_NODE_TOTAL=4", "1/4"),
+            (
+                "BUILDKITE_PARALLEL_JOB=3 BUILDKITE_PARALLEL_JOB_COUNT=4",
+                "4/4",
+            ),
+            (&slurm("@ID=5 @MIN=5 @MAX=6 @COUNT=2"), "1/2"),
+            (&slurm("@ID=20 @MIN=0 @MAX=30 @COUNT=4 @STEP=10"), "3/4"),
+            (
+                &slurm("@ID=5 @MIN=1 @MAX=9 @COUNT=3"),
+                "the Slurm array has gaps",
+            ),
+            (
+                "CI_NODE_INDEX=5 CI_NODE_TOTAL=4",
+                "from CI_NODE_INDEX and CI_NODE_TOTAL",
+            ),
+            ("CI_NODE_INDEX=x CI_NODE_TOTAL=4", "CI_NODE_INDEX is `x`"),
+            ("CIRCLE_NODE_INDEX=0", "CIRCLE_NODE_TOTAL is not set"),
+            ("JOB_COMPLETION_INDEX=1", "Kubernetes does not tell"),
+            ("", "found no shard"),
+        ] {
+            let variable = |name: &str| {
+                let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+                let (_, value) = pairs.find(|(other, _)| *other == name)?;
+                Some(value.to_owned())
+            };
+            let answer = match Shard::from_environment(variable) {
+                Ok(shard) => shard.to_string(),
+                Err(error) => error.to_string(),
+            };
+            assert!(answer.starts_with(wanted), "{variables}: {answer}");
+        }
+    }
+}

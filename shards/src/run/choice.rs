@@ -16,7 +16,7 @@ use super::rerun::Rerun;
 use super::{identity, own_shards};
 use crate::lane::config::Lane;
 use crate::lane::selection::{self, Pick, Tests};
-use crate::plan;
+use crate::plan::{self, Heavy, Plan};
 
 pub(super) struct Choice {
     /// This shard's units, in the order in which they are to start.
@@ -43,7 +43,7 @@ impl Choice {
         own_shards::check(lane, options)?;
         let mut notes = Vec::new();
         let given_timings = given_timings.unwrap_or_default();
-        let mut plan = super::plan_of(lane, units, options.shard.count, &given_timings);
+        let mut plan = plan_of(lane, units, options.shard.count, &given_timings);
         if !given_timings.units.is_empty() && plan.seconds.is_none() {
             notes.push(Note::new(
                 NoteKind::Timings,
@@ -196,4 +196,13 @@ fn has_new_filter(lane: &Lane, options: &Options, opening: &Opening) -> bool {
     filters
         .iter()
         .any(|filter| !earlier_filters.contains(filter))
+}
+
+pub(super) fn plan_of(lane: &Lane, units: &[UnitId], count: usize, timings: &Timings) -> Plan {
+    let heavy = if lane.divides_units() {
+        Heavy::Divide
+    } else {
+        Heavy::KeepWhole
+    };
+    Plan::new(units, count, timings, heavy)
 }

@@ -25,7 +25,6 @@ pub use self::preview::{Preview, preview};
 pub(crate) use self::ready::{Ready, Work, get_ready};
 use crate::lane::config::Lane;
 use crate::lane::discovery;
-use crate::plan::{Heavy, Plan};
 use crate::schedule::RunPurpose;
 use crate::supervise::{Crashes, LaneRun, Update, run_lane};
 
@@ -37,15 +36,6 @@ pub enum Ended {
         error: Option<Error>,
     },
     NothingToRerun,
-}
-
-fn plan_of(lane: &Lane, units: &[UnitId], count: usize, timings: &Timings) -> Plan {
-    let heavy = if lane.divides_units() {
-        Heavy::Divide
-    } else {
-        Heavy::KeepWhole
-    };
-    Plan::new(units, count, timings, heavy)
 }
 
 fn load_timings(host: &Host, lane: &Lane, path: Option<&Path>) -> Result<Option<Timings>> {

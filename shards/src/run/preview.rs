@@ -9,7 +9,8 @@ use shardwatch_reports::timings::{TestTimes, Timings};
 use shardwatch_runners::UnitId;
 use shardwatch_watchdog::Host;
 
-use super::{load_timings, plan_of};
+use super::choice::plan_of;
+use super::load_timings;
 use crate::lane::config::Lane;
 use crate::lane::discovery;
 use crate::plan::Plan;

@@ -181,16 +181,6 @@ impl Secrets {
         std::mem::take(&mut self.known().unset)
     }
 
-    /// Where `output` ends in what may be the start of a secret. Its length if it does not.
-    fn start_of_unfinished(&self, output: &[u8]) -> usize {
-        let known = self.known();
-        let starts = known
-            .values
-            .keys()
-            .map(|value| streams::start_of_part(output, value.as_bytes()));
-        starts.min().unwrap_or(output.len())
-    }
-
     fn known(&self) -> MutexGuard<'_, Known> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -72,9 +72,17 @@ impl MaskedStream {
     pub fn push(&mut self, chunk: &[u8]) -> Vec<u8> {
         let mut output = [&self.held_back, chunk].concat();
         let end =
-            start_of_unfinished_command(&output).min(self.secrets.start_of_unfinished(&output));
+            start_of_unfinished_command(&output).min(self.start_of_unfinished_secret(&output));
         self.held_back = output.split_off(end);
         self.secrets.mask_bytes(&output).into_owned()
+    }
+
+    /// Where `output` ends in what may be the start of a secret. Its length if it does not.
+    fn start_of_unfinished_secret(&self, output: &[u8]) -> usize {
+        let known = self.secrets.known();
+        let values = known.values.keys();
+        let starts = values.map(|value| start_of_part(output, value.as_bytes()));
+        starts.min().unwrap_or(output.len())
     }
 
     /// What has been held back.
@@ -85,7 +93,7 @@ impl MaskedStream {
 }
 
 /// Where `output` ends in a part of `whole`. Its length if it does not.
-pub(super) fn start_of_part(output: &[u8], whole: &[u8]) -> usize {
+fn start_of_part(output: &[u8], whole: &[u8]) -> usize {
     let earliest = output.len().saturating_sub(whole.len().saturating_sub(1));
     let mut starts = earliest..output.len();
     let start = starts.find(|start| whole.starts_with(&output[*start..]));

@@ -72,6 +72,18 @@ impl Signal {
 }
 
 impl Termination {
+    /// `signal_of` gives this system's signal of a number.
+    pub(crate) fn from_shell_status(status: i32, signal_of: fn(i32) -> Signal) -> Self {
+        match status {
+            // This is how a shell reports that its command died of a signal.
+            129..=159 => Self::Killed {
+                signal: signal_of(status - 128),
+                shell_status: Some(status),
+            },
+            _ => Self::Exited(status),
+        }
+    }
+
     pub const SUCCESS: Self = Self::Exited(0);
 
     pub fn killed_by(signal: Signal) -> Self {

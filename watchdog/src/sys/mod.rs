@@ -4,8 +4,8 @@
 //!
 //! | | `family`: keepers, pipes and signals | `inspect`: what a process is doing |
 //! | --- | --- | --- |
-//! | Linux | `unix`, with `linux` as its keeper | `linux` |
-//! | macOS | `unix`, with `macos` as its keeper | `macos` |
+//! | Linux | `unix`, with `linux` as its keeper | `processes/linux` |
+//! | macOS | `unix`, with `macos` as its keeper | `processes/macos` |
 //! | Windows | `windows` | `windows` |
 //!
 //! The feature `macos-keeper` puts macOS's keeper on Linux, so that tests can run it there.
@@ -17,6 +17,7 @@
 )))]
 compile_error!("shardwatch runs on Linux, on macOS, and on Windows for x86-64");
 
+mod common;
 mod describe;
 #[cfg(target_os = "linux")]
 #[cfg_attr(feature = "macos-keeper", allow(dead_code, unused_imports))]
@@ -25,6 +26,10 @@ mod linux;
 #[cfg_attr(test, allow(dead_code, unused_imports))]
 mod macos;
 mod news;
+#[cfg(unix)]
+mod posix;
+#[cfg(unix)]
+mod processes;
 mod roles;
 mod scratch;
 mod signal_names;
@@ -34,27 +39,22 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
+use common::{KILL_WAIT, Pid, ROLE};
 pub(crate) use describe::{describe_living, describe_with_load};
 pub(crate) use family::{Keepers, Signals, known_signal, pause_self, signal_of};
 pub use family::{RequestPipe, ask_for_python_stacks, kill, shell_line, signal_and_wake};
 pub use inspect::{OomKills, catches_signal, is_alive, with_descendants};
 #[cfg(target_os = "linux")]
-use linux::inspect;
+use processes::linux as inspect;
 #[cfg(target_os = "macos")]
-use macos::inspect;
+use processes::macos as inspect;
 pub use roles::{Role, own_program, play_role};
-pub use signal_names::parse_signal;
+pub use signal_names::{parse_signal, read_shell_status};
 pub use tree::Tree;
 #[cfg(unix)]
 use unix as family;
 #[cfg(windows)]
 use windows::{self as family, inspect};
-
-/// The system's id of a process or a thread.
-type Pid = i32;
-
-/// Tells a re-execution of this program what it is there for. Tests never inherit it.
-const ROLE: &str = "SHARDWATCH_ROLE";
 
 pub fn host_name() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()

@@ -26,17 +26,9 @@ pub fn parse_signal(text: &str) -> Option<Signal> {
         .or(Some(Signal { number: 0, name }))
 }
 
-impl Termination {
-    pub fn from_shell_status(status: i32) -> Self {
-        match status {
-            // This is how a shell reports that its command died of a signal.
-            129..=159 => Self::Killed {
-                signal: sys::signal_of(status - 128),
-                shell_status: Some(status),
-            },
-            _ => Self::Exited(status),
-        }
-    }
+/// How a process has ended, by the exit status that a shell or a launcher passes on.
+pub fn read_shell_status(status: i32) -> Termination {
+    Termination::from_shell_status(status, sys::signal_of)
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use shardwatch_text::MaskRequests;
 
+use super::KILL_WAIT;
 use super::describe::{abandonable, describe, living};
 use super::family::{Keeper, Keepers, Pipes};
 use super::inspect::{self, ProcessInfo};
@@ -21,8 +22,6 @@ use crate::time::stop::Stop;
 const LINGER: Duration = Duration::from_millis(200);
 /// Once the run is stopping, each wait lasts at most this much longer.
 const HURRY: Duration = Duration::from_millis(1200);
-/// How long a process gets to die of a kill before it is abandoned.
-pub(super) const KILL_WAIT: Duration = Duration::from_secs(5);
 
 /// Made by `Host::spawn`. Dropping it kills the tree.
 pub struct Tree<'a> {

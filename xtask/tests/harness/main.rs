@@ -1,5 +1,5 @@
-//! Runs each file under `cases/` as a test of the real binary. `docs/development.md` describes
-//! their format.
+//! Runs each file under `cases/` as a test of the real binary. `docs/design/development.md`
+//! describes their format.
 
 mod case;
 #[cfg_attr(unix, path = "unix.rs")]

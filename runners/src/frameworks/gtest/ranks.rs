@@ -137,7 +137,7 @@ impl RankedTest {
                     .trim()
                     .parse()
                     .ok()
-                    .map(Termination::from_shell_status),
+                    .map(shardwatch_watchdog::read_shell_status),
                 report: judge::read_report(&folder.join("report.json"), &self.name),
             }
         };

@@ -8,6 +8,8 @@ mod lane;
 mod pattern;
 mod raw;
 mod rules;
+#[cfg(test)]
+mod tests;
 mod timeouts;
 mod values;
 

@@ -7,10 +7,11 @@ use std::os::fd::RawFd;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{control, inspect};
+use super::control;
 use crate::sys::Pid;
-use crate::sys::unix::control::is_running;
-use crate::sys::unix::talk::Member;
+use crate::sys::inspect;
+use crate::sys::posix::control::is_running;
+use crate::sys::posix::talk::Member;
 
 pub(in crate::sys) struct Census {
     /// Processes that are ours no more: abandoned ones, and children that this program had before

@@ -14,7 +14,7 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::sys::Pid;
-use crate::sys::unix::control::{keep_exit_statuses, start_afresh};
+use crate::sys::posix::control::{keep_exit_statuses, start_afresh};
 
 /// Makes orphans among our descendants our children, so that none can slip away.
 pub(super) fn adopt_orphans() -> io::Result<()> {

@@ -8,17 +8,17 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::control::{self, ChildExits};
-use super::inspect;
 use super::launch::{Launched, launch};
 use super::trace::Tracer;
 use crate::process::lines::Lines;
 use crate::process::spec::Spec;
+use crate::sys::KILL_WAIT;
+use crate::sys::inspect;
 use crate::sys::news::News;
-use crate::sys::tree::KILL_WAIT;
-use crate::sys::unix::cleaners::Cleaners;
-use crate::sys::unix::control::{Reaped, reap};
-use crate::sys::unix::pipes;
-use crate::sys::unix::talk::{Answer, Order};
+use crate::sys::posix::cleaners::Cleaners;
+use crate::sys::posix::control::{Reaped, reap};
+use crate::sys::posix::pipes;
+use crate::sys::posix::talk::{Answer, Order};
 
 /// After this many stops and exits, the runner gets a hearing.
 const MOST_AT_ONCE: usize = 256;

@@ -13,7 +13,7 @@ use super::control::confine;
 use crate::process::spec::Spec;
 use crate::process::termination::Termination;
 use crate::sys::Pid;
-use crate::sys::unix::control::{command_of, means_no_room};
+use crate::sys::posix::control::{command_of, means_no_room};
 
 /// A process that is to become the command.
 pub(super) struct Launched {

@@ -2,10 +2,8 @@
 
 mod census;
 mod control;
-pub(super) mod inspect;
 mod keeper;
 mod launch;
-mod memory;
 mod trace;
 
 pub(super) use census::Census;

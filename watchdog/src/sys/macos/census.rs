@@ -12,8 +12,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use super::table::SystemTable;
 use super::tracker::{Table, Tracker};
 use crate::sys::Pid;
-use crate::sys::unix::control::keep_exit_statuses;
-use crate::sys::unix::talk::Member;
+use crate::sys::posix::control::keep_exit_statuses;
+use crate::sys::posix::talk::Member;
 
 /// The most that every version of macOS grants.
 const DESCRIPTORS: rlim_t = 10240;

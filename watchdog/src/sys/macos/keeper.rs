@@ -20,12 +20,12 @@ use super::tracker::Tracker;
 use crate::process::lines::Lines;
 use crate::process::spec::Spec;
 use crate::process::termination::Termination;
+use crate::sys::KILL_WAIT;
 use crate::sys::Pid;
 use crate::sys::news::News;
-use crate::sys::tree::KILL_WAIT;
-use crate::sys::unix::cleaners::Cleaners;
-use crate::sys::unix::talk::{Answer, Order};
-use crate::sys::unix::{control, pipes};
+use crate::sys::posix::cleaners::Cleaners;
+use crate::sys::posix::talk::{Answer, Order};
+use crate::sys::posix::{control, pipes};
 
 /// How often the table of processes is looked at.
 const PERIOD: Duration = Duration::from_millis(25);

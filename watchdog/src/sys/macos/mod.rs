@@ -1,14 +1,9 @@
 //! macOS: nothing keeps an orphan below its keeper, so the keeper tracks who descends from it.
 //!
-//! Only `inspect` and `descriptors` need macOS. All else runs on Linux too, under the feature
-//! `macos-keeper`.
+//! All of this runs on Linux too, under the feature `macos-keeper`.
 
 mod census;
 mod crash_reports;
-#[cfg(target_os = "macos")]
-mod descriptors;
-#[cfg(target_os = "macos")]
-pub(super) mod inspect;
 mod keeper;
 mod sample;
 mod table;

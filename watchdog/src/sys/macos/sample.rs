@@ -12,8 +12,8 @@ use shardwatch_unwinder::readable_name;
 
 use crate::process::stack::{Frame, NativeStacks, Thread};
 use crate::sys::news::{News, Taken};
-use crate::sys::unix::control::start_afresh;
-use crate::sys::unix::talk::Answer;
+use crate::sys::posix::control::start_afresh;
+use crate::sys::posix::talk::Answer;
 use crate::sys::{Pid, ROLE};
 
 /// On Linux, tests put a stand-in on the `PATH`.

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::fd::RawFd;
 
-use crate::sys::unix::talk::Member;
+use crate::sys::posix::talk::Member;
 use crate::sys::{Pid, inspect};
 
 pub(super) trait Table {

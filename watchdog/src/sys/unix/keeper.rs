@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::cleaners::Cleaners;
 use super::keepers::{Keepers, Link};
-use super::pipes::Pipes;
-use super::signals::{self, SIGCONT, SIGTERM};
-use super::talk::{Answer, Order};
 use crate::process::facts::ProcessId;
 use crate::process::spec::Spec;
 use crate::process::termination::Termination;
 use crate::sys::Pid;
 use crate::sys::news::News;
+use crate::sys::posix::cleaners::Cleaners;
+use crate::sys::posix::pipes::Pipes;
+use crate::sys::posix::signals::{self, SIGCONT, SIGTERM};
+use crate::sys::posix::talk::{Answer, Order};
 
 /// Dropping it kills the tree.
 pub(in crate::sys) struct Keeper<'a> {

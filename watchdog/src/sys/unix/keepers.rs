@@ -12,12 +12,15 @@ use anyhow::{Context, Result};
 use camino::Utf8Path;
 use tokio::io::unix::AsyncFd;
 
-use super::cores::CoreFiles;
-use super::keeping::Census;
-use super::talk::{Answer, Order};
-use super::{KEEPER_ROLE, control, pipes, signals};
 use crate::process::lines::Lines;
 use crate::process::spec::Spec;
+#[cfg(not(any(target_os = "macos", feature = "macos-keeper")))]
+use crate::sys::linux as keeping;
+#[cfg(any(target_os = "macos", feature = "macos-keeper"))]
+use crate::sys::macos as keeping;
+use crate::sys::posix::cores::CoreFiles;
+use crate::sys::posix::talk::{Answer, Order};
+use crate::sys::posix::{control, pipes, signals};
 use crate::sys::scratch::Scratch;
 use crate::sys::{Pid, inspect};
 
@@ -32,7 +35,7 @@ pub(crate) struct Keepers {
     /// Every keeper that has not been reaped.
     started: RefCell<Vec<Pid>>,
     /// Knows who is in each keeper's tree.
-    pub(super) census: Census,
+    pub(super) census: keeping::Census,
     /// Made when it is first needed, so that a command which starts no process can do without one.
     scratch: OnceCell<Scratch>,
     core_files: CoreFiles,
@@ -43,7 +46,7 @@ impl Keepers {
         Ok(Self {
             idle: RefCell::default(),
             started: RefCell::default(),
-            census: Census::new()?,
+            census: keeping::Census::new()?,
             scratch: OnceCell::new(),
             core_files: CoreFiles::default(),
         })
@@ -225,5 +228,16 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         self.send(&Order::Leave);
+    }
+}
+
+/// In a keeper's role, this comes before the runner's temporary folder.
+const KEEPER_ROLE: &str = "keeper ";
+
+/// Does the job of a keeper or its helper. `None` for any other role.
+pub(in crate::sys) fn play(role: &str) -> Option<std::io::Result<()>> {
+    match role.strip_prefix(KEEPER_ROLE) {
+        Some(scratch) => Some(keeping::serve(scratch.as_ref())),
+        None => keeping::help(role),
     }
 }

@@ -76,6 +76,6 @@ pub(super) fn termination_of(status: ExitStatus) -> Termination {
     };
     match Signal::of_nt_status(code.cast_unsigned()) {
         Some(exception) => Termination::killed_by(exception),
-        None => Termination::from_shell_status(code),
+        None => Termination::from_shell_status(code, super::signals::signal_of),
     }
 }

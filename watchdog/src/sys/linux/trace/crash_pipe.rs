@@ -13,8 +13,8 @@ use nix::libc;
 use crate::process::spec::CrashPipe;
 use crate::process::stack::Fault;
 use crate::sys::Pid;
-use crate::sys::linux::inspect;
-use crate::sys::unix::pipes::{named_pipe, open_named_pipe};
+use crate::sys::inspect;
+use crate::sys::posix::pipes::{named_pipe, open_named_pipe};
 
 /// How long the writer gets to reach its next write.
 const SEARCH_LIMIT: Duration = Duration::from_millis(500);

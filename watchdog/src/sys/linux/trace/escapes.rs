@@ -11,7 +11,7 @@ use nix::libc;
 use super::follower::FATAL;
 use crate::process::termination::{Signal, Termination};
 use crate::sys::Pid;
-use crate::sys::unix::signals::signal_of;
+use crate::sys::posix::signals::signal_of;
 
 #[derive(Default)]
 pub(super) struct Escapes {

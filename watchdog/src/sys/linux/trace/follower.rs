@@ -8,8 +8,8 @@ use super::programs::{self, Kind, Programs};
 use super::ptrace::{self, Pause};
 use crate::process::stack::Fault;
 use crate::sys::Pid;
-use crate::sys::linux::inspect::{self, has_signal};
-use crate::sys::unix::signals::signal_of;
+use crate::sys::inspect::{self, has_signal};
+use crate::sys::posix::signals::signal_of;
 
 pub(super) const FATAL: [i32; 7] = [
     libc::SIGSEGV,

@@ -20,7 +20,7 @@ use shardwatch_unwinder::{
 
 use crate::process::stack::{Fault, NativeStacks, Thread};
 use crate::sys::Pid;
-use crate::sys::linux::inspect;
+use crate::sys::inspect;
 use crate::sys::news::Taken;
 
 pub(in crate::sys::linux) const ROLE: &str = "unwinder";

@@ -16,10 +16,10 @@ use super::ptrace::{self, Pause};
 use crate::process::facts::ProcessId;
 use crate::process::stack::{Fault, NativeStacks};
 use crate::sys::Pid;
+use crate::sys::inspect::{self, ProcessInfo};
 use crate::sys::linux::control::confine;
-use crate::sys::linux::inspect::{self, ProcessInfo};
 use crate::sys::news::Taken;
-use crate::sys::unix::{control, signals};
+use crate::sys::posix::{control, signals};
 
 /// A thread in an uninterruptible wait never stops.
 pub(super) const STOP_WAIT: Duration = Duration::from_millis(500);

@@ -16,7 +16,7 @@ use crate::process::spec::Spec;
 use crate::process::stack::Fault;
 use crate::process::termination::{Signal, Termination};
 use crate::sys::Pid;
-use crate::sys::linux::inspect;
+use crate::sys::inspect;
 use crate::sys::news::News;
 
 /// A test may have its children crash on purpose, and must not be slowed without end for that.

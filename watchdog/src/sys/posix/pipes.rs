@@ -33,7 +33,7 @@ pub(in crate::sys) struct Pipes {
 
 impl Pipes {
     /// Also returns the ends for standard output and standard error.
-    pub(super) fn open(channel: &Channel) -> io::Result<(Self, [OwnedFd; 2])> {
+    pub(in crate::sys) fn open(channel: &Channel) -> io::Result<(Self, [OwnedFd; 2])> {
         let (output, stderr) = match channel {
             Channel::NamedWithOutput { output, .. } => PipeReader::named_with_writer(output)?,
             _ => PipeReader::pipe()?,
@@ -157,7 +157,7 @@ impl PipeReader {
 }
 
 /// Lets the event loop wait for input on a descriptor.
-pub(super) fn readable<T: AsRawFd + Into<OwnedFd>>(owner: T) -> io::Result<AsyncFd<T>> {
+pub(in crate::sys) fn readable<T: AsRawFd + Into<OwnedFd>>(owner: T) -> io::Result<AsyncFd<T>> {
     // SAFETY: `owner` owns its descriptor, and callers only ever borrow it, so it stays open while
     // registered.
     Ok(unsafe { AsyncFd::register_with_interest(owner, Interest::READABLE) }?)
@@ -181,7 +181,7 @@ pub(in crate::sys) fn open_named_pipe(path: &Utf8Path) -> io::Result<File> {
         .open(path)
 }
 
-pub(super) fn send_with_fds(
+pub(in crate::sys) fn send_with_fds(
     mut socket: &UnixStream,
     bytes: &[u8],
     fds: &[RawFd],

@@ -68,7 +68,7 @@ pub(in crate::sys) fn keep_exit_statuses() -> io::Result<()> {
 }
 
 /// The command will lead a session of its own, deaf to every signal that can be blocked.
-pub(super) fn detach(command: &mut Command) {
+pub(in crate::sys) fn detach(command: &mut Command) {
     command.arg0(std::env::args_os().next().unwrap_or_default());
     // SAFETY: the closure makes only async-signal-safe system calls.
     unsafe {
@@ -147,7 +147,7 @@ pub(in crate::sys) fn is_running(child: Pid) -> bool {
 
 pub(in crate::sys) fn termination_of(status: ExitStatus) -> Termination {
     match status.code() {
-        Some(code) => Termination::from_shell_status(code),
+        Some(code) => Termination::from_shell_status(code, signal_of),
         None => Termination::killed_by(signal_of(status.signal().unwrap_or(0))),
     }
 }

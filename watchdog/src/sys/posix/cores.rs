@@ -12,25 +12,25 @@ use crate::sys::Pid;
 const MOST_CORE_FILES: usize = 3;
 
 #[derive(Default)]
-pub(super) struct CoreFiles {
+pub(in crate::sys) struct CoreFiles {
     crashes: Cell<usize>,
     are_forbidden: Cell<bool>,
 }
 
 impl CoreFiles {
-    pub(super) fn are_forbidden(&self) -> bool {
+    pub(in crate::sys) fn are_forbidden(&self) -> bool {
         self.are_forbidden.get()
     }
 
     /// Counts a crash, and says whether there have been enough.
-    pub(super) fn count_crash(&self) -> bool {
+    pub(in crate::sys) fn count_crash(&self) -> bool {
         self.crashes.set(self.crashes.get() + 1);
         self.crashes.get() >= MOST_CORE_FILES
     }
 
     /// Takes core files from each process that we start from now on, and from those `running`.
     /// Says whether that has changed anything.
-    pub(super) fn forbid(&self, running: impl IntoIterator<Item = Pid>) -> bool {
+    pub(in crate::sys) fn forbid(&self, running: impl IntoIterator<Item = Pid>) -> bool {
         let Ok((1.., hard_limit)) = getrlimit(Resource::RLIMIT_CORE) else {
             return false;
         };

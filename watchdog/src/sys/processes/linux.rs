@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use procfs::process::{Process, Stat};
 use procfs::{FromRead, WithCurrentSystemInfo};
 
-pub use super::memory::OomKills;
+pub use super::oom_kills::OomKills;
 use crate::process::facts::{ProcessId, rank_among};
 use crate::sys::Pid;
 
