@@ -100,14 +100,14 @@ impl Nature {
             11 => Self::NeedsWholeDevice,
             12 => Self::HasOwnLimit,
             13 => Self::MakesProgress,
-            14..17 => Self::rare(random, kind),
+            14 => Self::FailsThenSkips,
+            15..18 => Self::rare(random, kind),
             _ => Self::Passes,
         }
     }
 
     fn rare(random: &mut Rng, kind: WorkerKind) -> Self {
         let for_any = [
-            Self::FailsThenSkips,
             Self::CrashesSlowly,
             Self::FaultsDevice,
             Self::StartsTooManyProcesses,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use shardwatch_reports::record::{Record, Start};
+use shardwatch_reports::record::{Finished, Record, Start};
 use shardwatch_reports::{Outcome, Run, Verdict};
 use shardwatch_watchdog::Reason;
 
@@ -19,6 +19,8 @@ pub(super) struct History {
     pub stop: Option<Reason>,
     pub lost_a_device: bool,
     pub had_a_recovery: bool,
+    /// Some test is red, and is due no further attempt.
+    has_final_red: bool,
     /// The kinds of input that the schedule was given.
     pub played: BTreeSet<&'static str>,
 }
@@ -32,12 +34,30 @@ impl History {
         self.journal.push(record);
     }
 
+    pub(super) fn conclude(&mut self, finished: Finished, is_retried: bool) {
+        let is_earlier_red = |record: &Record| match record {
+            Record::Finished(other) => other.id() == finished.id() && other.outcome.is_red(),
+            _ => false,
+        };
+        self.has_final_red |= match finished.outcome {
+            Outcome::Skip | Outcome::NotRun => self.journal.iter().any(is_earlier_red),
+            outcome => outcome.is_red() && !is_retried,
+        };
+        self.record(Record::Finished(finished));
+    }
+
     /// Whether the run was wound down because the suite asked for that.
     pub(super) fn was_halted(&self) -> bool {
         self.journal
             .iter()
             .any(|record| matches!(record, Record::Stopped { .. }))
     }
+}
+
+/// Checks what must hold whenever the schedule has answered an input.
+pub(super) fn check_step(scenario: &Scenario, history: &History) {
+    let must_stop = scenario.fail_fast && history.has_final_red;
+    assert!(!must_stop || history.stop.is_some(), "--fail-fast is late");
 }
 
 /// Checks the limits on what may run at once, given the processes that are in a test.

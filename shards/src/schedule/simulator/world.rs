@@ -151,6 +151,7 @@ impl<'a> World<'a> {
                 }
                 self.carry_out(effect);
             }
+            oracle::check_step(self.scenario, &self.history);
         }
     }
 
@@ -323,7 +324,8 @@ impl<'a> World<'a> {
                 self.history.record(record);
             }
             Effect::Conclude(conclusion) => {
-                self.history.record(Record::Finished(conclusion.finished));
+                self.history
+                    .conclude(conclusion.finished, conclusion.retrying);
             }
             Effect::Do(slot, operation) => self.operate(slot, operation),
             Effect::Probe(order) => {
