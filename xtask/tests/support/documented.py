@@ -117,7 +117,7 @@ subprocess.run(
     check=True,
 )
 loaded = 0
-for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]:
+for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md")]:
     for block in re.findall(
         r"^```toml\n(.*?)^```", page.read_text(), flags=re.S | re.M
     ):
