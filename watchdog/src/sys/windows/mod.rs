@@ -20,7 +20,6 @@ mod threads;
 mod unwinder;
 
 use std::io;
-use std::path::Path;
 
 pub(super) use keeper::Keeper;
 pub(crate) use keepers::Keepers;
