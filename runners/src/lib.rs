@@ -13,26 +13,10 @@ mod output;
 mod paths;
 mod support;
 
-pub use api::controller::{Controller, GateRunner, Judged};
-pub use api::event::{
-    Absence, Answer, Event, ListingEvent, MemberChange, RequestEnd, RunEvent, SuiteLimit,
-    TestEvent, UserMessage,
-};
-pub use api::framework::{
-    Detected, Framework, LaneDefaults, Preparation, Prepared, Reading, RequestSize, Runner, Scope,
-    Wanted, Workers,
-};
-pub use api::session::{
-    Action, Position, Request, RunStatusAtExit, Session, SetUpAdvice, SetUpStep, Step,
-    WorkerSetting,
-};
-pub use api::suite::{Collect, Isolation, Suite};
+pub use api::*;
 pub use command_line::line::Line;
 pub use frameworks::pytest::{ObservedCommand, usual_test_files};
-pub use model::dependencies::{Claim, Dependencies, Place, Pools, Resource};
-pub use model::ids::{Subject, TestName, UnitId};
-pub use model::report::{Cause, Problem, Report, Status};
-pub use model::traits::{TestTraits, Traits};
+pub use model::*;
 pub use output::faulthandler::Dump;
 pub use output::findings::{Findings, Group, Role, ThreadSummary, is_python, short_name};
 pub use output::tracebacks::without_appendices;

@@ -6,8 +6,7 @@ use shardwatch_watchdog::Spec;
 
 use super::event::Event;
 use super::session::{Session, WorkerSetting};
-use crate::model::ids::UnitId;
-use crate::model::report::Report;
+use crate::model::{Report, UnitId};
 
 /// What a runner offers if its framework has such a process.
 pub trait Controller {

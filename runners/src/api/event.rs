@@ -5,10 +5,7 @@ use std::time::Duration;
 use camino::Utf8Path;
 use shardwatch_watchdog::{ProcessId, Termination};
 
-use crate::model::dependencies::Pools;
-use crate::model::ids::{TestName, UnitId};
-use crate::model::report::{Problem, Report};
-use crate::model::traits::Traits;
+use crate::model::{Pools, Problem, Report, TestName, Traits, UnitId};
 use crate::paths::files;
 
 #[derive(Debug)]
@@ -49,6 +46,20 @@ pub enum TestEvent {
         report: Report,
         output: String,
     },
+}
+
+impl Event {
+    pub(crate) fn finished(test: Option<usize>, report: Report, output: String) -> Self {
+        Self::Test(TestEvent::Finished {
+            test,
+            report,
+            output,
+        })
+    }
+
+    pub(crate) fn note(text: String) -> Self {
+        Self::Message(UserMessage::Note(text))
+    }
 }
 
 /// Which tests there are, for the queue.

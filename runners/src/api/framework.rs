@@ -8,14 +8,14 @@ use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
 use serde::Serialize;
 use shardwatch_reports::record::{Note, NoteKind};
-use shardwatch_watchdog::{Deadline, Host, Stop};
+use shardwatch_watchdog::{Host, Stop};
 
 use super::controller::Controller;
+use super::inquiry::Inquiry;
 use super::session::{Session, WorkerSetting};
 use super::suite::{Isolation, Suite};
 use crate::command_line::line::Line;
-use crate::model::dependencies::{Dependencies, Pools};
-use crate::model::ids::UnitId;
+use crate::model::{Dependencies, Pools, UnitId};
 
 pub trait Framework: Sync {
     /// The value of `runner` in a configuration.
@@ -42,40 +42,21 @@ pub trait Framework: Sync {
 
     /// Works out what a plain run of the framework would test in the folder of `suite`, which has
     /// only defaults. `has_rival` says that the folder is another framework's project too.
-    fn detect(
-        &self,
-        _host: &Host,
-        _suite: &Suite,
-        _has_rival: bool,
-        _start_up_limit: Duration,
-        _deadline: &Deadline,
-    ) -> Result<Option<Detected>> {
+    fn detect(&self, _inquiry: &Inquiry<'_>, _has_rival: bool) -> Result<Option<Detected>> {
         Ok(None)
     }
 
     /// What the framework's own settings say of the keys that a configured lane may leave out.
-    fn lane_defaults(
-        &self,
-        _host: &Host,
-        _suite: &Suite,
-        _start_up_limit: Duration,
-        _deadline: &Deadline,
-    ) -> Result<LaneDefaults> {
+    fn lane_defaults(&self, _inquiry: &Inquiry<'_>) -> Result<LaneDefaults> {
         Ok(LaneDefaults::default())
     }
 
     /// Works out the settings that the line of `suite` amounts to, if it is this framework's.
-    fn read_line(
-        &self,
-        _host: &Host,
-        _suite: &Suite,
-        _start_up_limit: Duration,
-        _deadline: &Deadline,
-    ) -> Result<Option<Reading>> {
+    fn read_line(&self, _inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
         Ok(None)
     }
 
-    /// Whether the keys `has_workers` and `collect` mean anything to it.
+    /// Whether the keys `xdist` and `collect` mean anything to it.
     fn has_warm_workers(&self) -> bool {
         false
     }
@@ -93,10 +74,8 @@ pub trait Framework: Sync {
     /// The units of the `files` that the suite's patterns match.
     fn units(
         &self,
-        _host: &Host,
-        _suite: &Suite,
+        _inquiry: &Inquiry<'_>,
         files: Vec<UnitId>,
-        _deadline: &Deadline,
         _notes: &mut Vec<Note>,
     ) -> Result<Vec<UnitId>> {
         Ok(files)
@@ -115,6 +94,16 @@ pub struct Detected {
     pub command: Option<Vec<String>>,
     pub include: Vec<String>,
     pub exclude: Option<Vec<String>>,
+}
+
+impl Detected {
+    pub(crate) fn new(command: Vec<String>, include: Vec<String>) -> Self {
+        Self {
+            command: Some(command),
+            include,
+            exclude: None,
+        }
+    }
 }
 
 #[derive(Default)]

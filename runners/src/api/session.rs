@@ -14,9 +14,7 @@ use shardwatch_reports::text::Secrets;
 use shardwatch_watchdog::{Capture, ProcessId, Spec, TreeEvent};
 
 use super::event::Event;
-use crate::model::dependencies::Place;
-use crate::model::ids::{Subject, TestName, UnitId};
-use crate::model::report::Report;
+use crate::model::{Place, Report, Subject, TestName, UnitId};
 use crate::output::faulthandler::Dump;
 
 /// Lasts for one process at the most.

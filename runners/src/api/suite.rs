@@ -62,6 +62,15 @@ pub enum Isolation {
 }
 
 impl Suite {
+    /// The suite with another command, and more variables.
+    pub(crate) fn started_by(&self, command: &[String], env: &[(String, String)]) -> Self {
+        Self {
+            command: command.to_vec(),
+            env: [&self.env[..], env].concat(),
+            ..self.clone()
+        }
+    }
+
     /// A command with the suite's folder and environment.
     pub fn spec(&self, words: impl IntoIterator<Item = impl Into<String>>) -> Spec {
         Spec::new(words, self.working_folder()).envs(&self.env)

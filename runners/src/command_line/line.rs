@@ -6,7 +6,7 @@ use camino::Utf8PathBuf;
 
 use super::launchers::is_launcher;
 use super::words::program_name;
-use crate::model::ids::UnitId;
+use crate::model::UnitId;
 
 /// Programs that may be given a framework's name, and cannot carry a worker of ours.
 const NOT_WRAPPERS: [&str; 14] = [

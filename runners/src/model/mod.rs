@@ -1,6 +1,11 @@
 //! Units, tests and results, as every framework has them.
 
-pub(crate) mod dependencies;
-pub(crate) mod ids;
-pub(crate) mod report;
-pub(crate) mod traits;
+mod dependencies;
+mod ids;
+mod report;
+mod traits;
+
+pub use dependencies::{Claim, Dependencies, Place, Pools, Resource};
+pub use ids::{Subject, TestName, UnitId};
+pub use report::{Cause, Problem, Report, Status};
+pub use traits::{TestTraits, Traits};

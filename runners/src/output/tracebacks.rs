@@ -7,8 +7,7 @@ use regex::Regex;
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 
-use crate::model::ids::UnitId;
-use crate::model::report::{Cause, Problem};
+use crate::model::{Cause, Problem, UnitId};
 use crate::paths::files;
 
 static PANIC: LazyLock<Regex> = LazyLock::new(|| {

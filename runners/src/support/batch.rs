@@ -6,12 +6,11 @@ use anyhow::Result;
 use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{ProcessId, Spec, Termination, TreeEvent};
 
-use crate::api::event::{Absence, Answer, Event, RequestEnd, TestEvent};
-use crate::api::framework::{RequestSize, Runner};
-use crate::api::session::{Action, Position, Request, Session, SetUpAdvice, Step, WorkerSetting};
-use crate::model::dependencies::{Dependencies, Place, Pools};
-use crate::model::ids::{Subject, TestName, UnitId};
-use crate::model::report::Report;
+use crate::api::{
+    Absence, Action, Answer, Event, Position, Request, RequestEnd, RequestSize, Runner, Session,
+    SetUpAdvice, Step, WorkerSetting,
+};
+use crate::model::{Dependencies, Place, Pools, Report, Subject, TestName, UnitId};
 
 /// How such a framework starts its processes. `Batches` makes a `Runner` of it.
 pub(crate) trait Launcher {
@@ -87,6 +86,16 @@ pub(crate) struct Launch {
     pub decoder: Box<dyn Decoder>,
     /// What is known before the process says anything.
     pub events: Vec<Event>,
+}
+
+impl Launch {
+    pub(crate) fn new(spec: Spec, decoder: impl Decoder + 'static) -> Self {
+        Self {
+            spec,
+            decoder: Box::new(decoder),
+            events: Vec::new(),
+        }
+    }
 }
 
 /// Turns what one process emits into events.
@@ -205,13 +214,8 @@ impl Session for BatchSession<'_> {
                 };
                 let settled = self.launcher.settled(&batch);
                 if !settled.is_empty() {
-                    let finished = |(position, report)| {
-                        Event::Test(TestEvent::Finished {
-                            test: Some(position),
-                            report,
-                            output: String::new(),
-                        })
-                    };
+                    let finished =
+                        |(position, report)| Event::finished(Some(position), report, String::new());
                     return Ok(Step::answer(Vec::from_iter(
                         settled.into_iter().map(finished),
                     )));

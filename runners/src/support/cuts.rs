@@ -10,9 +10,8 @@ use shardwatch_watchdog::{Termination, TreeEvent};
 
 use super::batch::{Decoder, decode};
 use super::xml::{self, Dialect, Identity};
-use crate::api::event::{Event, TestEvent};
-use crate::api::session::WorkerSetting;
-use crate::model::report::Status;
+use crate::api::{Event, TestEvent, WorkerSetting};
+use crate::model::Status;
 
 const SEEDS: u64 = 200;
 

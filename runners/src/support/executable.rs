@@ -6,17 +6,14 @@ use aho_corasick::AhoCorasick;
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::text;
-use shardwatch_watchdog::{Deadline, Host, Spec};
+use shardwatch_watchdog::Spec;
 
-use crate::api::event::Absence;
-use crate::api::framework::{Detected, Reading};
-use crate::api::session::WorkerSetting;
-use crate::api::suite::Suite;
+use crate::api::{Absence, Detected, Inquiry, Reading, Suite, WorkerSetting};
 use crate::command_line::launchers::is_launcher;
 use crate::command_line::line;
 use crate::command_line::words::program_name;
-use crate::model::ids::UnitId;
-use crate::paths::files::{self, FINDING};
+use crate::model::UnitId;
+use crate::paths::files;
 
 const FILE: &str = "{file}";
 /// Programs that run the executable which they are given, with the words that follow it. Any other
@@ -75,13 +72,7 @@ impl Executables {
 
     pub(crate) fn of_reading(suite: &Suite, reading: &Reading) -> Self {
         let command = reading.detected.command.clone().unwrap_or_default();
-        Self::of(
-            &Suite {
-                command,
-                ..suite.clone()
-            },
-            &[],
-        )
+        Self::of(&suite.started_by(&command, &[]), &[])
     }
 
     pub(crate) fn absence(&self, unit: &UnitId) -> Option<Absence> {
@@ -140,24 +131,20 @@ impl Executables {
 
 /// Reads the suite's line if it starts an executable that holds one of a framework's `marks`.
 pub(crate) fn read_line(
-    host: &Host,
-    suite: &Suite,
-    deadline: &Deadline,
+    inquiry: &Inquiry<'_>,
     marks: &'static [&'static str],
 ) -> Result<Option<Reading>> {
-    read_line_behind(host, suite, deadline, marks, |_| false)
+    read_line_behind(inquiry, marks, |_| false)
 }
 
 /// As `read_line`, also behind a program that `is_allowed`.
 pub(crate) fn read_line_behind(
-    host: &Host,
-    suite: &Suite,
-    deadline: &Deadline,
+    inquiry: &Inquiry<'_>,
     marks: &'static [&'static str],
     is_allowed: fn(&str) -> bool,
 ) -> Result<Option<Reading>> {
     let is_wrapper = move |word: &str| WRAPPERS.contains(&program_name(word)) || is_allowed(word);
-    let Some(line) = suite.line.clone() else {
+    let Some(line) = inquiry.suite.line.clone() else {
         return Ok(None);
     };
     let mut words = line.words.clone();
@@ -178,16 +165,15 @@ pub(crate) fn read_line_behind(
             .find(|(_, path)| !is_wrapper(path.as_str()))
             .filter(|(_, path)| has_mark(path, marks)))
     };
-    let Some((position, path)) = host.interruptible(FINDING, deadline.clone(), search)? else {
+    let Some((position, path)) = inquiry.search(search)? else {
         return Ok(None);
     };
     let mut own_words = words.split_off(position);
     own_words[0] = FILE.into();
-    let detected = Detected {
-        command: Some([line::adapt_wrappers(words, &mut env), own_words].concat()),
-        include: vec![files::relative(&suite.root, path.as_str())],
-        exclude: None,
-    };
+    let detected = Detected::new(
+        [line::adapt_wrappers(words, &mut env), own_words].concat(),
+        vec![files::relative(&inquiry.suite.root, path.as_str())],
+    );
     Ok(Some(Reading::serial(detected, env, line)))
 }
 

@@ -4,10 +4,8 @@ use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{Capture, Channel, Spec, Termination};
 
 use super::batch::{Decoder, Launch};
-use crate::api::event::{Answer, Event, ListingEvent, RequestEnd, RunEvent, TestEvent};
-use crate::api::session::Position;
-use crate::model::ids::TestName;
-use crate::model::report::{Problem, Report};
+use crate::api::{Answer, Event, ListingEvent, Position, RequestEnd, RunEvent};
+use crate::model::{Problem, Report, TestName};
 
 const MAX_LISTING_BYTES: usize = 64 << 20;
 
@@ -57,17 +55,13 @@ fn follow(
     is_success: fn(i32, &str) -> bool,
     parse: impl Fn(&str) -> Result<Option<Vec<String>>, Refusal> + 'static,
 ) -> Launch {
-    let decoder = Box::new(Listing {
+    let decoder = Listing {
         is_success,
         parse,
         stdout: Vec::new(),
         stderr: Capture::unwatched(),
-    });
-    Launch {
-        spec: spec.channel(Channel::Stdout),
-        decoder,
-        events: Vec::new(),
-    }
+    };
+    Launch::new(spec.channel(Channel::Stdout), decoder)
 }
 
 struct Listing<Parse> {
@@ -121,11 +115,11 @@ impl<Parse: Fn(&str) -> Result<Option<Vec<String>>, Refusal>> Decoder for Listin
                 events.push(Event::Run(RunEvent::Rejected(message)))
             }
             Err(Refusal::Faulty(message)) if has_succeeded => {
-                events.push(Event::Test(TestEvent::Finished {
-                    test: None,
-                    report: Report::failed(Problem::new(Phase::Collection, message)),
-                    output: self.stderr.take(),
-                }));
+                events.push(Event::finished(
+                    None,
+                    Report::failed(Problem::new(Phase::Collection, message)),
+                    self.stderr.take(),
+                ));
                 return true;
             }
             Err(Refusal::AskAgain) => events.push(Event::Ended(RequestEnd::StartOver)),

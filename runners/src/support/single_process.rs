@@ -5,10 +5,8 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Spec, Termination};
 
 use super::batch::{Decoder, Launch};
-use crate::api::event::{Event, RunEvent, TestEvent};
-use crate::api::session::Position;
-use crate::model::ids::UnitId;
-use crate::model::report::{Problem, Report, Status};
+use crate::api::{Event, Position, RunEvent, TestEvent};
+use crate::model::{Problem, Report, Status, UnitId};
 use crate::output::tracebacks;
 
 /// Whose program a command starts.
@@ -126,11 +124,7 @@ impl<W: ExitJudge> Decoder for SingleProcess<W> {
             }
         };
         events.push(Event::Run(RunEvent::Ready));
-        events.push(Event::Test(TestEvent::Finished {
-            test: Some(0),
-            report,
-            output,
-        }));
+        events.push(Event::finished(Some(0), report, output));
         true
     }
 

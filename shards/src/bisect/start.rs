@@ -73,9 +73,7 @@ fn files_for_command(host: &Host, lane: &Lane, options: &Options) -> Result<Vec<
             let root = lane.root().to_owned();
             let folder = name.clone();
             let search = move || files::search(&root, &folder);
-            inside = host
-                .interruptible(files::FINDING, lane.deadline(host), search)?
-                .files;
+            inside = lane.inquiry(host).search(search)?.files;
         }
         files::sort(&mut inside);
         let test_files = usual_test_files(&inside);

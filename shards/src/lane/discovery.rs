@@ -6,7 +6,7 @@ use std::path::MAIN_SEPARATOR;
 use anyhow::{Context, Result, bail, ensure};
 use shardwatch_reports::record::{Note, NoteKind};
 use shardwatch_reports::text;
-use shardwatch_runners::files::{self, Exclusions, FINDING, WILDCARDS};
+use shardwatch_runners::files::{self, Exclusions, WILDCARDS};
 use shardwatch_runners::{Suite, UnitId};
 use shardwatch_watchdog::Host;
 
@@ -26,17 +26,15 @@ pub(crate) fn units(host: &Host, lane: &Lane) -> Result<(Vec<UnitId>, Vec<Note>)
         );
         return Ok((vec![unit], vec![Note::new(NoteKind::Option, text)]));
     }
-    let deadline = lane.deadline(host);
+    let inquiry = lane.inquiry(host);
     let suite = lane.suite.clone();
     let search = move || candidates(&suite).with_context(|| suite.origin.clone());
     let (files, mut notes) = if lane.framework.has_files() {
-        host.interruptible(FINDING, deadline.clone(), search)?
+        inquiry.search(search)?
     } else {
         Default::default()
     };
-    let units = lane
-        .framework
-        .units(host, &lane.suite, files, &deadline, &mut notes)?;
+    let units = lane.framework.units(&inquiry, files, &mut notes)?;
     Ok((units, notes))
 }
 

@@ -13,9 +13,8 @@ use super::executables::{Executable, Harness, package_variables};
 use super::invocation::Invocation;
 use super::libraries;
 use super::targets::Targets;
-use crate::api::framework::{Preparation, Prepared};
-use crate::api::suite::Suite;
-use crate::model::ids::UnitId;
+use crate::api::{Preparation, Prepared, Suite};
+use crate::model::UnitId;
 use crate::paths::files;
 use crate::support::executable;
 

@@ -2,8 +2,8 @@
 
 use shardwatch_watchdog::{Capture, Spec, Termination};
 
-use crate::api::event::{Event, TestEvent};
-use crate::model::ids::UnitId;
+use crate::api::{Event, TestEvent};
+use crate::model::UnitId;
 use crate::support::batch::Launch;
 use crate::support::listing;
 use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};

@@ -10,7 +10,7 @@ use shardwatch_watchdog::{Host, Spec, on_a_thread, run_when_there_is_room};
 use super::archive::Archive;
 use super::nextest::Nextest;
 use super::options::{FLAGS_WITH_A_VALUE, TARGET_FLAGS};
-use crate::api::suite::Suite;
+use crate::api::Suite;
 use crate::command_line::line;
 use crate::command_line::words::program_name;
 use crate::command_line::words::{self, Value};

@@ -16,10 +16,10 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Channel, Lines, Spec, Termination};
 
 use super::options::LIBTEST;
-use crate::api::event::{Event, RequestEnd, TestEvent, UserMessage};
-use crate::api::session::{Position, ProcessFolder, WorkerSetting};
-use crate::model::ids::{TestName, UnitId};
-use crate::model::report::{Report, Status};
+use crate::api::{
+    Event, Position, ProcessFolder, RequestEnd, TestEvent, UserMessage, WorkerSetting,
+};
+use crate::model::{Report, Status, TestName, UnitId};
 use crate::output::tracebacks;
 use crate::support::batch::{Decoder, Launch, RunArguments};
 use crate::support::listing::{self, Refusal};
@@ -142,11 +142,7 @@ pub(super) fn run(
         was_overdue: false,
         _folder: folder,
     };
-    Ok(Launch {
-        spec: command.channel(Channel::Named(log)),
-        decoder: Box::new(decoder),
-        events: Vec::new(),
-    })
+    Ok(Launch::new(command.channel(Channel::Named(log)), decoder))
 }
 
 struct Follower {
@@ -284,11 +280,7 @@ impl Follower {
                 Report::failed(problem)
             }
         };
-        events.push(Event::Test(TestEvent::Finished {
-            test: Some(self.finished),
-            report,
-            output,
-        }));
+        events.push(Event::finished(Some(self.finished), report, output));
         self.finished += 1;
         self.started = false;
         if self.finished < self.names.len() {

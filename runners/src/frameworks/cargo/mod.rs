@@ -17,20 +17,18 @@ mod targets;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
 use anyhow::Result;
 use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
 use shardwatch_reports::record::Note;
-use shardwatch_watchdog::{Deadline, Host};
 
 use self::invocation::Invocation;
-use crate::api::framework::{Detected, Framework, LaneDefaults, Preparation, Prepared, Reading};
-use crate::api::suite::Suite;
+use crate::api::{
+    Detected, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite,
+};
 use crate::command_line::line;
-use crate::model::ids::UnitId;
-use crate::paths::files::{self, FINDING};
+use crate::model::UnitId;
+use crate::paths::files;
 
 pub(crate) struct Cargo;
 
@@ -74,68 +72,42 @@ impl Framework for Cargo {
         self.is_project(folder) || manifest_below(folder).is_some()
     }
 
-    fn detect(
-        &self,
-        host: &Host,
-        suite: &Suite,
-        has_rival: bool,
-        _start_up_limit: Duration,
-        deadline: &Deadline,
-    ) -> Result<Option<Detected>> {
+    fn detect(&self, inquiry: &Inquiry<'_>, has_rival: bool) -> Result<Option<Detected>> {
         // A folder that only holds projects is none itself.
-        if !has_rival && !self.is_project(&suite.root) {
+        if !has_rival && !self.is_project(&inquiry.suite.root) {
             return Ok(None);
         }
-        let root = suite.root.clone();
+        let root = inquiry.suite.root.clone();
         let search = move || Ok(mentions_tests(&root));
         // A Python package's Rust half often has no tests of its own.
-        if has_rival && !host.interruptible(FINDING, deadline.clone(), search)? {
+        if has_rival && !inquiry.search(search)? {
             return Ok(None);
         }
-        let mut suite = suite.clone();
+        let mut suite = inquiry.suite.clone();
         suite.command = vec!["cargo".into(), "test".into()];
         if !self.is_project(&suite.root) {
             let option = manifest_below(&suite.root).map(|path| format!("--manifest-path={path}"));
             suite.command.extend(option);
         }
-        let include = host.block_on_interruptible(
-            FINDING,
-            deadline.clone(),
-            targets::default_patterns(host, &suite),
-        )?;
-        Ok(Some(Detected {
-            command: Some(suite.command),
-            include,
-            exclude: None,
-        }))
+        let include = inquiry.wait_for(targets::default_patterns(inquiry.host, &suite))?;
+        Ok(Some(Detected::new(suite.command, include)))
     }
 
-    fn lane_defaults(
-        &self,
-        host: &Host,
-        suite: &Suite,
-        _start_up_limit: Duration,
-        deadline: &Deadline,
-    ) -> Result<LaneDefaults> {
+    fn lane_defaults(&self, inquiry: &Inquiry<'_>) -> Result<LaneDefaults> {
+        let suite = inquiry.suite;
         let mut defaults = match Invocation::of(suite).nextest {
             Some(nextest) => nextest.lane_defaults(suite)?,
             None => LaneDefaults::default(),
         };
         if suite.include.is_empty() {
-            let finding = targets::default_patterns(host, suite);
-            defaults.include = host.block_on_interruptible(FINDING, deadline.clone(), finding)?;
+            let finding = targets::default_patterns(inquiry.host, suite);
+            defaults.include = inquiry.wait_for(finding)?;
         }
         Ok(defaults)
     }
 
-    fn read_line(
-        &self,
-        host: &Host,
-        suite: &Suite,
-        _start_up_limit: Duration,
-        deadline: &Deadline,
-    ) -> Result<Option<Reading>> {
-        let Some(line) = suite.line.clone() else {
+    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
+        let Some(line) = inquiry.suite.line.clone() else {
             return Ok(None);
         };
         let mut words = line.words.clone();
@@ -148,21 +120,9 @@ impl Framework for Cargo {
         };
         let own_words = words.split_off(position);
         let command = [line::adapt_wrappers(words, &mut env), own_words].concat();
-        let whole = Suite {
-            command: command.clone(),
-            env: [&suite.env[..], &env].concat(),
-            ..suite.clone()
-        };
-        let include = host.block_on_interruptible(
-            FINDING,
-            deadline.clone(),
-            targets::default_patterns(host, &whole),
-        )?;
-        let detected = Detected {
-            command: Some(command),
-            include,
-            exclude: None,
-        };
+        let whole = inquiry.suite.started_by(&command, &env);
+        let include = inquiry.wait_for(targets::default_patterns(inquiry.host, &whole))?;
+        let detected = Detected::new(command, include);
         // The tests of one target may take turns at something through a lock in their process.
         let mut reading = Reading::serial(detected, env, line);
         if let Some(nextest) = Invocation::of(&whole).nextest {
@@ -173,17 +133,16 @@ impl Framework for Cargo {
 
     fn units(
         &self,
-        host: &Host,
-        suite: &Suite,
+        inquiry: &Inquiry<'_>,
         files: Vec<UnitId>,
-        deadline: &Deadline,
         notes: &mut Vec<Note>,
     ) -> Result<Vec<UnitId>> {
-        host.block_on_interruptible(
-            FINDING,
-            deadline.clone(),
-            targets::targets_among(host, suite, files, notes),
-        )
+        inquiry.wait_for(targets::targets_among(
+            inquiry.host,
+            inquiry.suite,
+            files,
+            notes,
+        ))
     }
 
     fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {

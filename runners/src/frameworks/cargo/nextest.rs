@@ -8,8 +8,7 @@ use serde_json::Value as Json;
 use shardwatch_watchdog::run_when_there_is_room;
 
 use super::profile::Profile;
-use crate::api::framework::{LaneDefaults, Preparation, Reading, Workers};
-use crate::api::suite::{Isolation, Suite};
+use crate::api::{Isolation, LaneDefaults, Preparation, Reading, Suite, Workers};
 use crate::command_line::words::{self, Value};
 
 /// Options with a value, and without one, that only shape what nextest prints or does for itself.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::api::suite::Suite;
+use crate::api::Suite;
 use crate::command_line::arguments::Options;
 
 /// libtest's options.

@@ -17,10 +17,9 @@ use super::executables::{Executable, Executables, Harness, package_variables};
 use super::invocation::Invocation;
 use super::options;
 use super::targets::Targets;
-use crate::api::framework::{Preparation, Prepared};
-use crate::api::suite::{Isolation, Suite};
+use crate::api::{Isolation, Preparation, Prepared, Suite};
 use crate::command_line::line;
-use crate::model::ids::UnitId;
+use crate::model::UnitId;
 use crate::paths::files;
 use crate::support::batch::Batches;
 

@@ -9,9 +9,8 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Spec, Termination};
 
 use super::libtest;
-use crate::api::event::Event;
-use crate::model::ids::{TestName, UnitId};
-use crate::model::report::{Report, Status};
+use crate::api::Event;
+use crate::model::{Report, Status, TestName, UnitId};
 use crate::output::tracebacks;
 use crate::support::batch::Launch;
 use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};

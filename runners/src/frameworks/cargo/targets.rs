@@ -11,8 +11,8 @@ use shardwatch_watchdog::Host;
 
 use super::doctests;
 use super::invocation::Invocation;
-use crate::api::suite::Suite;
-use crate::model::ids::UnitId;
+use crate::api::Suite;
+use crate::model::UnitId;
 use crate::paths::files;
 
 /// The targets that `cargo test` can run, by their main source file.

@@ -3,9 +3,8 @@
 use shardwatch_watchdog::Spec;
 
 use super::libtest;
-use crate::api::event::{Event, ListingEvent};
-use crate::model::ids::{Subject, TestName};
-use crate::model::report::Status;
+use crate::api::{Event, ListingEvent};
+use crate::model::{Status, Subject, TestName};
 use crate::support::cuts::{Recording, events_however_it_is_cut, results};
 
 const TESTS: [&str; 4] = ["a_passes", "b_fails", "c_is_ignored", "d_passes"];

@@ -6,20 +6,17 @@ mod options;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
-use shardwatch_watchdog::{Deadline, Host, Termination};
+use shardwatch_watchdog::Termination;
 
 use self::listing::{Listing, Way};
 use self::options::Arguments;
-use crate::api::event::{Absence, Event, UserMessage};
-use crate::api::framework::{Framework, Preparation, Prepared, Reading};
-use crate::api::session::WorkerSetting;
-use crate::api::suite::Suite;
-use crate::model::ids::UnitId;
-use crate::model::report::{Report, Status};
+use crate::api::{
+    Absence, Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, WorkerSetting,
+};
+use crate::model::{Report, Status, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};
@@ -53,17 +50,12 @@ impl Framework for Catch2 {
         suite.mistake_for_files()
     }
 
-    fn read_line(
-        &self,
-        host: &Host,
-        suite: &Suite,
-        _start_up_limit: Duration,
-        deadline: &Deadline,
-    ) -> Result<Option<Reading>> {
-        let Some(mut reading) = executable::read_line(host, suite, deadline, MARKS)? else {
+    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
+        let Some(mut reading) = executable::read_line(inquiry, MARKS)? else {
             return Ok(None);
         };
-        let arguments = Arguments::read(Executables::of_reading(suite, &reading).arguments)?;
+        let arguments =
+            Arguments::read(Executables::of_reading(inquiry.suite, &reading).arguments)?;
         reading.line.junit = arguments.junit.map(|path| reading.line.folder.join(path));
         Ok(Some(reading))
     }
@@ -172,9 +164,9 @@ impl Launcher for Catch2Launcher {
                 Program::OfTheUnit,
                 setting.capture(),
             );
-            launch.events.push(Event::Message(UserMessage::Note(
-                executable::note_on_own_reporter(batch.unit),
-            )));
+            launch
+                .events
+                .push(Event::note(executable::note_on_own_reporter(batch.unit)));
             return Ok(launch);
         }
         if listing.way != Way::Version2 {

@@ -1,18 +1,16 @@
 //! The command runner: one process for each file or seed, judged by how it exits.
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use futures_util::future::LocalBoxFuture;
-use shardwatch_watchdog::{Deadline, Host, Termination};
+use shardwatch_watchdog::Termination;
 
-use crate::api::event::{Absence, Event, TestEvent};
-use crate::api::framework::{Detected, Framework, Preparation, Prepared, Reading};
-use crate::api::session::WorkerSetting;
-use crate::api::suite::Suite;
+use crate::api::{
+    Absence, Detected, Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, TestEvent,
+    WorkerSetting,
+};
 use crate::command_line::arguments::Options;
 use crate::command_line::line;
-use crate::model::ids::UnitId;
+use crate::model::UnitId;
 use crate::paths::spelling;
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};
@@ -42,25 +40,15 @@ impl Framework for Command {
     }
 
     /// Takes any line, as one test.
-    fn read_line(
-        &self,
-        _host: &Host,
-        suite: &Suite,
-        _start_up_limit: Duration,
-        _deadline: &Deadline,
-    ) -> Result<Option<Reading>> {
-        let Some(mut line) = suite.line.clone() else {
+    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
+        let Some(mut line) = inquiry.suite.line.clone() else {
             return Ok(None);
         };
         let mut command = line.words.clone();
         let env = line::take_variables(&mut command);
         line.single_unit = Some(SINGLE_UNIT.into());
         Ok(Some(Reading {
-            detected: Detected {
-                command: Some(command),
-                include: Vec::new(),
-                exclude: None,
-            },
+            detected: Detected::new(command, Vec::new()),
             env,
             workers: None,
             isolation: None,

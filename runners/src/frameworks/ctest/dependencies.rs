@@ -5,8 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Result, bail};
 
 use super::listing::{Properties, Test};
-use crate::model::dependencies::{Claim, Dependencies, Resource};
-use crate::model::ids::UnitId;
+use crate::model::{Claim, Dependencies, Resource, UnitId};
 
 /// The tests that have each name, or that do a job for each fixture.
 type Index<'a> = HashMap<&'a str, Vec<(&'a UnitId, &'a Properties)>>;

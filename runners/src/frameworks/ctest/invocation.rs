@@ -6,7 +6,7 @@ use shardwatch_watchdog::Spec;
 
 use super::presets::{self, Preset};
 use super::project;
-use crate::api::suite::Suite;
+use crate::api::Suite;
 use crate::command_line::arguments::Options;
 use crate::command_line::line;
 use crate::command_line::words::program_name;

@@ -13,13 +13,10 @@ use super::judge::CTestJudge;
 use super::listing::{self, Test};
 use super::patterns::Compiled;
 use super::{dependencies, environment, project, resources};
-use crate::api::event::{Absence, Event, RunEvent, SuiteLimit, TestEvent};
-use crate::api::framework::{Preparation, Prepared};
-use crate::api::session::WorkerSetting;
-use crate::api::suite::Suite;
-use crate::model::dependencies::{Dependencies, Pools};
-use crate::model::ids::UnitId;
-use crate::model::report::{Problem, Report, Status};
+use crate::api::{
+    Absence, Event, Preparation, Prepared, RunEvent, Suite, SuiteLimit, TestEvent, WorkerSetting,
+};
+use crate::model::{Dependencies, Pools, Problem, Report, Status, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::listing::Refusal;
 use crate::support::single_process::{self, Program};

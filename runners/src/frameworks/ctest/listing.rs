@@ -11,8 +11,8 @@ use shardwatch_watchdog::{Host, Spec, Stop, run_when_there_is_room};
 
 use super::invocation::Invocation;
 use super::project;
-use crate::api::suite::Suite;
-use crate::model::ids::{TestName, UnitId};
+use crate::api::Suite;
+use crate::model::{TestName, UnitId};
 
 #[derive(Deserialize)]
 struct Listing {

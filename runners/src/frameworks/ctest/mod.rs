@@ -13,23 +13,18 @@ mod presets;
 mod project;
 mod resources;
 
-use std::time::Duration;
-
 use anyhow::{Result, bail, ensure};
 use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
 use globset::Glob;
 use shardwatch_reports::record::Note;
-use shardwatch_watchdog::{Deadline, Host};
 
 use self::invocation::Invocation;
-use crate::api::framework::{
-    Detected, Framework, LaneDefaults, Preparation, Prepared, Reading, Workers,
+use crate::api::{
+    Detected, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite, Workers,
 };
-use crate::api::suite::Suite;
 use crate::command_line::line::{self, Line};
-use crate::model::ids::UnitId;
-use crate::paths::files::FINDING;
+use crate::model::UnitId;
 use crate::paths::globs::Globs;
 
 pub(crate) struct CTest;
@@ -63,38 +58,19 @@ impl Framework for CTest {
         !detect::build_folders(folder).is_empty()
     }
 
-    fn detect(
-        &self,
-        _host: &Host,
-        suite: &Suite,
-        _has_rival: bool,
-        _start_up_limit: Duration,
-        _deadline: &Deadline,
-    ) -> Result<Option<Detected>> {
-        detect::command(&suite.root).map(|command| Some(lane_of(command)))
+    fn detect(&self, inquiry: &Inquiry<'_>, _has_rival: bool) -> Result<Option<Detected>> {
+        detect::command(&inquiry.suite.root).map(|command| Some(lane_of(command)))
     }
 
-    fn lane_defaults(
-        &self,
-        _host: &Host,
-        suite: &Suite,
-        _start_up_limit: Duration,
-        _deadline: &Deadline,
-    ) -> Result<LaneDefaults> {
+    fn lane_defaults(&self, inquiry: &Inquiry<'_>) -> Result<LaneDefaults> {
         Ok(LaneDefaults {
-            retries: Invocation::of(suite, &[])?.retries,
+            retries: Invocation::of(inquiry.suite, &[])?.retries,
             ..LaneDefaults::default()
         })
     }
 
-    fn read_line(
-        &self,
-        _host: &Host,
-        suite: &Suite,
-        _start_up_limit: Duration,
-        _deadline: &Deadline,
-    ) -> Result<Option<Reading>> {
-        let Some(line) = suite.line.clone() else {
+    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
+        let Some(line) = inquiry.suite.line.clone() else {
             return Ok(None);
         };
         let mut words = line.words.clone();
@@ -107,11 +83,7 @@ impl Framework for CTest {
             return Ok(None);
         }
         let command = [line::adapt_wrappers(words, &mut env), own_words].concat();
-        let whole = Suite {
-            command: command.clone(),
-            env: [&suite.env[..], &env].concat(),
-            ..suite.clone()
-        };
+        let whole = inquiry.suite.started_by(&command, &env);
         let invocation = Invocation::of(&whole, &[])?;
         if project::file_with_own_steps(&invocation.build_folder).is_some() {
             return Ok(None);
@@ -141,12 +113,11 @@ impl Framework for CTest {
     /// `include` and `exclude` are patterns for the tests' names.
     fn units(
         &self,
-        host: &Host,
-        suite: &Suite,
+        inquiry: &Inquiry<'_>,
         _files: Vec<UnitId>,
-        deadline: &Deadline,
         _notes: &mut Vec<Note>,
     ) -> Result<Vec<UnitId>> {
+        let suite = inquiry.suite;
         let invocation = Invocation::of(suite, &[])?;
         if let Some(file) = project::file_with_own_steps(&invocation.build_folder) {
             bail!(
@@ -154,8 +125,8 @@ impl Framework for CTest {
                 suite.origin
             );
         }
-        let asking = listing::ask(host, suite, &invocation, &host.cancelled);
-        let tests = host.block_on_interruptible(FINDING, deadline.clone(), asking)?;
+        let asking = listing::ask(inquiry.host, suite, &invocation, &inquiry.host.cancelled);
+        let tests = inquiry.wait_for(asking)?;
         let place = &suite.origin;
         ensure!(
             !tests.is_empty(),
@@ -193,11 +164,7 @@ impl Framework for CTest {
 }
 
 fn lane_of(command: Vec<String>) -> Detected {
-    Detected {
-        command: Some(command),
-        include: Vec::new(),
-        exclude: None,
-    }
+    Detected::new(command, Vec::new())
 }
 
 fn name_patterns(patterns: &[String]) -> Result<Globs> {

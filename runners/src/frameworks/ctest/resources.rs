@@ -7,7 +7,7 @@ use camino::Utf8Path;
 use serde::Deserialize;
 
 use super::listing::ResourceGroup;
-use crate::model::dependencies::{Place, Pools};
+use crate::model::{Place, Pools};
 
 #[derive(Deserialize)]
 struct Specification {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use roxmltree::Document;
 
-use crate::model::ids::TestName;
+use crate::model::TestName;
 use crate::support::listing::Refusal;
 use crate::support::xml::{self, Identity};
 

@@ -11,10 +11,10 @@ use shardwatch_watchdog::{Capture, Termination, parse_signal};
 
 use super::judge::{self, REPORT};
 use super::outside::{Heading, Outside};
-use crate::api::event::{Event, RequestEnd, RunEvent, TestEvent, UserMessage};
-use crate::api::session::{Position, ProcessFolder, SetUpStep};
-use crate::model::ids::{TestName, UnitId};
-use crate::model::report::{Problem, Report, Status};
+use crate::api::{
+    Event, Position, ProcessFolder, RequestEnd, RunEvent, SetUpStep, TestEvent, UserMessage,
+};
+use crate::model::{Problem, Report, Status, TestName, UnitId};
 use crate::support::batch::Decoder;
 
 /// A line is looked at when it ends, or when it is this long.
@@ -187,11 +187,7 @@ impl Follower {
     fn skip_disabled(&mut self, events: &mut Vec<Event>) {
         for (_, index) in self.waiting.extract_if(|name, _| is_disabled(name)) {
             let report = Report::with_status(Status::Skipped, "disabled");
-            events.push(Event::Test(TestEvent::Finished {
-                test: Some(index),
-                report,
-                output: String::new(),
-            }));
+            events.push(Event::finished(Some(index), report, String::new()));
         }
     }
 
@@ -216,11 +212,7 @@ impl Follower {
             };
             self.waiting.remove(&name);
             self.any_failed |= report.status == Status::Failed;
-            events.push(Event::Test(TestEvent::Finished {
-                test: Some(index),
-                report,
-                output: self.output.take(),
-            }));
+            events.push(Event::finished(Some(index), report, self.output.take()));
         }
     }
 
@@ -279,11 +271,7 @@ impl Follower {
             suite_set_up(&self.unit, &name).what,
         ])));
         self.any_failed |= report.status == Status::Failed;
-        events.push(Event::Test(TestEvent::Finished {
-            test: Some(index),
-            report,
-            output,
-        }));
+        events.push(Event::finished(Some(index), report, output));
     }
 }
 
@@ -361,11 +349,7 @@ impl Decoder for Follower {
         {
             for (_, index) in self.waiting.drain() {
                 let report = Report::with_status(Status::Skipped, reason);
-                events.push(Event::Test(TestEvent::Finished {
-                    test: Some(index),
-                    report,
-                    output: String::new(),
-                }));
+                events.push(Event::finished(Some(index), report, String::new()));
             }
         }
         let is_expected_exit =

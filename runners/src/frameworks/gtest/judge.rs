@@ -8,10 +8,8 @@ use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 use shardwatch_watchdog::Termination;
 
-use crate::api::event::Event;
-use crate::api::session::ProcessFolder;
-use crate::model::ids::TestName;
-use crate::model::report::{Problem, Report, Status};
+use crate::api::{Event, ProcessFolder};
+use crate::model::{Problem, Report, Status, TestName};
 use crate::support::single_process::{ExitJudge, ExitVerdict};
 
 /// The name of the report in a process's folder.

@@ -12,24 +12,22 @@ mod tests;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
-use shardwatch_watchdog::{Deadline, Host, Spec};
+use shardwatch_watchdog::Spec;
 
 use self::follower::{Follower, suite_set_up};
 use self::judge::{JsonJudge, REPORT};
 use self::ranks::{RankFolders, RankedTest};
-use crate::api::event::{Absence, Event, TestEvent, UserMessage};
-use crate::api::framework::{Framework, Preparation, Prepared, Reading};
-use crate::api::session::WorkerSetting;
-use crate::api::suite::Suite;
+use crate::api::{
+    Absence, Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, TestEvent,
+    UserMessage, WorkerSetting,
+};
 use crate::command_line::launchers;
 use crate::command_line::words;
 use crate::command_line::words::program_name;
-use crate::model::ids::{TestName, UnitId};
-use crate::model::report::Report;
+use crate::model::{Report, TestName, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::listing::Refusal;
@@ -54,20 +52,12 @@ impl Framework for GoogleTest {
         suite.mistake_for_files()
     }
 
-    fn read_line(
-        &self,
-        host: &Host,
-        suite: &Suite,
-        _start_up_limit: Duration,
-        deadline: &Deadline,
-    ) -> Result<Option<Reading>> {
+    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
         let is_launcher = |word: &str| launchers::is_launcher(word) || program_name(word) == "srun";
-        let Some(mut reading) =
-            executable::read_line_behind(host, suite, deadline, MARKS, is_launcher)?
-        else {
+        let Some(mut reading) = executable::read_line_behind(inquiry, MARKS, is_launcher)? else {
             return Ok(None);
         };
-        launchers::check(Executables::of_reading(suite, &reading).wrapper())?;
+        launchers::check(Executables::of_reading(inquiry.suite, &reading).wrapper())?;
         let command = reading.detected.command.get_or_insert_default();
         launchers::check_one_program(command)?;
         if let Some(file) = options::junit_file(command) {
@@ -294,11 +284,7 @@ impl Launcher for GoogleTestLauncher {
             spec = spec.args([format!("--gtest_output=json:{}", folder.file(REPORT))]);
             follower.report_folder = Some(folder);
         }
-        Ok(Launch {
-            spec,
-            decoder: Box::new(follower),
-            events: Vec::new(),
-        })
+        Ok(Launch::new(spec, follower))
     }
 }
 

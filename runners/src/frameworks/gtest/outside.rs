@@ -10,8 +10,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use shardwatch_reports::record::Phase;
 
-use crate::api::event::{Event, TestEvent};
-use crate::model::report::{Problem, Report};
+use crate::api::Event;
+use crate::model::{Problem, Report};
 
 /// The most lines of a message that are kept.
 const MESSAGE_LINES: usize = 8;
@@ -147,13 +147,7 @@ impl Outside {
                 .take()
                 .map(|heading| (Problem::new(Phase::Teardown, heading), output())),
         );
-        let finished = |(problem, output)| {
-            Event::Test(TestEvent::Finished {
-                test: None,
-                report: Report::failed(problem),
-                output,
-            })
-        };
+        let finished = |(problem, output)| Event::finished(None, Report::failed(problem), output);
         failures.into_iter().map(finished).collect()
     }
 }

@@ -11,10 +11,8 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Termination};
 
 use super::{judge, listing};
-use crate::api::event::{Event, RequestEnd, RunEvent, TestEvent};
-use crate::api::session::{Position, ProcessFolder, WorkerSetting};
-use crate::model::ids::TestName;
-use crate::model::report::{Problem, Report, Status};
+use crate::api::{Event, Position, ProcessFolder, RequestEnd, RunEvent, WorkerSetting};
+use crate::model::{Problem, Report, Status, TestName};
 use crate::support::batch::Decoder;
 use crate::support::listing::Refusal;
 use crate::support::ranks;
@@ -181,11 +179,7 @@ impl Decoder for RankedTest {
             let output = self.output.take();
             events.extend([
                 Event::Run(RunEvent::Ready),
-                Event::Test(TestEvent::Finished {
-                    test: Some(0),
-                    report,
-                    output,
-                }),
+                Event::finished(Some(0), report, output),
             ]);
         }
         is_explained

@@ -1,8 +1,7 @@
 //! The GoogleTest decoder against what a real test executable emitted.
 
 use super::follower::Follower;
-use crate::model::ids::TestName;
-use crate::model::report::Status;
+use crate::model::{Status, TestName};
 use crate::support::cuts::{Recording, events_however_it_is_cut, results};
 
 #[test]

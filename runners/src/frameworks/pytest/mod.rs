@@ -9,21 +9,18 @@ mod runner;
 pub(crate) mod setup;
 pub(crate) mod worker;
 
-use std::time::Duration;
-
 pub use self::observed::ObservedCommand;
 pub use self::setup::named::usual_test_files;
 use anyhow::{Context, Result};
 use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
 use shardwatch_reports::record::test_id;
-use shardwatch_watchdog::{Deadline, Host};
 
 use self::setup::{detect, line, options};
-use crate::api::framework::{Detected, Framework, LaneDefaults, Preparation, Prepared, Reading};
+use crate::api::{
+    Detected, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite,
+};
 use crate::paths::files;
-
-use crate::api::suite::Suite;
 
 pub(crate) struct Pytest;
 
@@ -58,42 +55,23 @@ impl Framework for Pytest {
         self.is_project(folder) || has_test_files()
     }
 
-    fn detect(
-        &self,
-        host: &Host,
-        suite: &Suite,
-        has_rival: bool,
-        start_up_limit: Duration,
-        deadline: &Deadline,
-    ) -> Result<Option<Detected>> {
-        detect::detect(host, suite, has_rival, start_up_limit, deadline)
+    fn detect(&self, inquiry: &Inquiry<'_>, has_rival: bool) -> Result<Option<Detected>> {
+        detect::detect(inquiry, has_rival)
     }
 
-    fn lane_defaults(
-        &self,
-        host: &Host,
-        suite: &Suite,
-        start_up_limit: Duration,
-        deadline: &Deadline,
-    ) -> Result<LaneDefaults> {
+    fn lane_defaults(&self, inquiry: &Inquiry<'_>) -> Result<LaneDefaults> {
         let mut defaults = LaneDefaults::default();
-        if suite.include.is_empty() {
-            let detected = detect::detect(host, suite, false, start_up_limit, deadline)?
-                .with_context(|| format!("{}: pytest finds no test file", suite.origin))?;
+        if inquiry.suite.include.is_empty() {
+            let detected = detect::detect(inquiry, false)?
+                .with_context(|| format!("{}: pytest finds no test file", inquiry.suite.origin))?;
             defaults.include = detected.include;
             defaults.exclude = detected.exclude.unwrap_or_default();
         }
         Ok(defaults)
     }
 
-    fn read_line(
-        &self,
-        host: &Host,
-        suite: &Suite,
-        start_up_limit: Duration,
-        deadline: &Deadline,
-    ) -> Result<Option<Reading>> {
-        line::read(host, suite, start_up_limit, deadline)
+    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
+        line::read(inquiry)
     }
 
     fn has_warm_workers(&self) -> bool {

@@ -15,10 +15,11 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Channel, Lines, ProcessId, Termination, TreeEvent, is_alive};
 
 use super::setup::plugin::{self, USAGE_ERROR};
-use crate::api::event::{Event, MemberChange, RequestEnd, RunEvent};
-use crate::api::framework::{RequestSize, Runner};
-use crate::api::session::{Action, Position, ProcessFolder, Request, Session, Step, WorkerSetting};
-use crate::model::ids::{TestName, UnitId};
+use crate::api::{
+    Action, Event, MemberChange, Position, ProcessFolder, Request, RequestEnd, RequestSize,
+    RunEvent, Runner, Session, Step, WorkerSetting,
+};
+use crate::model::{TestName, UnitId};
 use crate::output::faulthandler::Dump;
 use crate::paths::files;
 

@@ -9,9 +9,7 @@ use super::run::relay::Relay;
 use super::run::shared::PytestController;
 use super::run::start::Starter;
 use super::worker::session::PytestSession;
-use crate::api::controller::Controller;
-use crate::api::framework::{Preparation, RequestSize, Runner};
-use crate::api::session::{Session, WorkerSetting};
+use crate::api::{Controller, Preparation, RequestSize, Runner, Session, WorkerSetting};
 
 pub(super) struct PytestRunner {
     controller: PytestController,

@@ -15,7 +15,7 @@ use shardwatch_reports::{Outcome, text};
 use self::output::QUOTING_CLASSES;
 pub use self::search::fault_pattern;
 use self::table::{CODES, Meaning};
-use crate::model::report::{Cause, Problem};
+use crate::model::{Cause, Problem};
 
 /// A program may recover from a lack of memory, so that counts only among its last words.
 const LAST_LINES: usize = 12;

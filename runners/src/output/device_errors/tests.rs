@@ -4,7 +4,7 @@ use shardwatch_reports::Outcome::{self, DeviceFault, Oom, Refused};
 use shardwatch_reports::record::Phase;
 
 use super::DeviceErrors;
-use crate::model::report::{Cause, Problem};
+use crate::model::{Cause, Problem};
 
 const NCCL: &str = "NCCL error in: NCCLUtils.hpp:275, unhandled cuda error\nncclUnhandledCudaError: Call to CUDA function failed.\nLast error:\n";
 

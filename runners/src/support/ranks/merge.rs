@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use shardwatch_reports::text;
 
-use crate::model::report::{Problem, Report, Status};
+use crate::model::{Problem, Report, Status};
 
 /// A test that one rank skips and another passes has run.
 const LEAST_GRAVE_FIRST: [Status; 7] = [

@@ -4,7 +4,7 @@ use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 
 use super::scanner::Tag;
-use crate::model::report::{Cause, Problem, Report, Status};
+use crate::model::{Cause, Problem, Report, Status};
 
 /// Further failures of one test are not described.
 const MOST_FAILURES: usize = 50;

@@ -9,8 +9,7 @@ use shardwatch_watchdog::{Capture, Spec, Termination};
 
 use super::current::Current;
 use super::scanner::{Piece, Scanner, Tag};
-use crate::api::event::{Event, RequestEnd, TestEvent, UserMessage};
-use crate::api::session::Position;
+use crate::api::{Event, Position, RequestEnd, TestEvent, UserMessage};
 use crate::support::batch::{Decoder, Launch};
 
 const TEST: &str = "TestCase";
@@ -117,11 +116,7 @@ pub(crate) fn launch(
         has_seen_tag: false,
         has_own_reporter,
     };
-    Launch {
-        spec,
-        decoder: Box::new(decoder),
-        events: Vec::new(),
-    }
+    Launch::new(spec, decoder)
 }
 
 struct Follower {
@@ -299,11 +294,7 @@ impl Follower {
             }
         }
         self.has_failed_by_name.insert(name, has_failed);
-        events.push(Event::Test(TestEvent::Finished {
-            test,
-            report,
-            output,
-        }));
+        events.push(Event::finished(test, report, output));
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use camino::Utf8Path;
 use shardwatch_reports::record::TestLine;
 use shardwatch_reports::text;
-use shardwatch_runners::{Framework, Suite, UnitId};
+use shardwatch_runners::{Framework, Inquiry, Suite, UnitId};
 use shardwatch_watchdog::{Deadline, Host, Limits, Reason};
 
 use super::devices::Devices;
@@ -201,6 +201,15 @@ impl Lane {
     /// For a step that has no limit of its own, such as the search for tests.
     pub(crate) fn deadline(&self, host: &Host) -> Deadline {
         lane_deadline(host, self.unbounded_wait())
+    }
+
+    pub(crate) fn inquiry<'a>(&'a self, host: &'a Host) -> Inquiry<'a> {
+        Inquiry {
+            host,
+            suite: &self.suite,
+            start_up_limit: self.timeouts.test.after,
+            deadline: self.deadline(host),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use camino::Utf8Path;
-use shardwatch_runners::{Detected, FRAMEWORKS, Framework, files};
+use shardwatch_runners::{Detected, FRAMEWORKS, Framework};
 use shardwatch_watchdog::Host;
 
 use crate::lane::config::{FILE, Lane};
@@ -53,9 +53,9 @@ pub(super) fn configuration(host: &Host, outline: &Lane) -> Result<String> {
 /// Each framework that finds tests there, and at least one.
 fn suites(host: &Host, outline: &Lane) -> Result<Vec<(&'static dyn Framework, Detected)>> {
     let root = outline.root();
-    let deadline = outline.deadline(host);
+    let inquiry = outline.inquiry(host);
     let folder = root.to_owned();
-    let candidates = host.interruptible(files::FINDING, deadline.clone(), move || {
+    let candidates = inquiry.search(move || {
         let may_have_tests = |framework: &&&dyn Framework| framework.may_have_tests_in(&folder);
         let found: Vec<_> = FRAMEWORKS.iter().filter(may_have_tests).collect();
         // The default framework's own settings may still name some.
@@ -68,13 +68,7 @@ fn suites(host: &Host, outline: &Lane) -> Result<Vec<(&'static dyn Framework, De
     let has_rival = candidates.len() > 1;
     let mut found = Vec::new();
     for framework in candidates {
-        if let Some(detected) = framework.detect(
-            host,
-            &outline.suite,
-            has_rival,
-            outline.timeouts.test.after,
-            &deadline,
-        )? {
+        if let Some(detected) = framework.detect(&inquiry, has_rival)? {
             found.push((*framework, detected));
         }
     }

@@ -29,10 +29,9 @@ pub(super) fn attach(
 
 /// What the first framework that knows the lane's line makes of it.
 pub(super) fn read(host: &Host, outline: &Lane) -> Result<(&'static dyn Framework, Reading)> {
-    let deadline = outline.deadline(host);
+    let inquiry = outline.inquiry(host);
     let read_by = |framework: &&'static dyn Framework| {
-        let reading =
-            framework.read_line(host, &outline.suite, outline.timeouts.test.after, &deadline);
+        let reading = framework.read_line(&inquiry);
         Some(reading.transpose()?.map(|reading| (*framework, reading)))
     };
     let (framework, reading) = FRAMEWORKS

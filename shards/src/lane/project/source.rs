@@ -105,11 +105,7 @@ impl LaneSource {
 
 /// Fills in the keys that the lane leaves to its framework's own settings.
 fn with_defaults(host: &Host, mut lane: Lane) -> Result<Lane> {
-    let start_up_limit = lane.timeouts.test.after;
-    let deadline = lane.deadline(host);
-    let defaults = lane
-        .framework
-        .lane_defaults(host, &lane.suite, start_up_limit, &deadline)?;
+    let defaults = lane.framework.lane_defaults(&lane.inquiry(host))?;
     lane.suite.include.extend(defaults.include);
     lane.suite.exclude.extend(defaults.exclude);
     lane.workers.jobs = lane.workers.jobs.or(defaults.jobs);

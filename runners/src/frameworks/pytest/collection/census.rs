@@ -8,9 +8,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::matching::Collection;
-use crate::api::event::{Event, ListingEvent};
-use crate::model::ids::{TestName, UnitId};
-use crate::model::traits::Traits;
+use crate::api::{Event, ListingEvent};
+use crate::model::{TestName, Traits, UnitId};
 
 /// How one process collects.
 #[derive(Clone, Copy, Debug, PartialEq)]

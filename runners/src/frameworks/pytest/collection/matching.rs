@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::model::ids::TestName;
+use crate::model::TestName;
 
 /// Where one process has each of a unit's planned tests.
 pub(crate) struct Collection {

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use crate::model::ids::UnitId;
+use crate::model::UnitId;
 
 /// By name: the file or the package that a process has imported under it.
 #[derive(Default)]

@@ -19,14 +19,13 @@ use shardwatch_watchdog::{Capture, RequestPipe, Termination};
 use super::messages::{Collected, EncodedRequest, Finished, Message, Prerequisite, Purpose, Start};
 use super::problems::Problems;
 use super::run_gates::{ExitStatus, NO_TESTS};
-use crate::api::event::{
-    Absence, Answer, Event, ListingEvent, RequestEnd, RunEvent, SuiteLimit, TestEvent, UserMessage,
+use crate::api::{
+    Absence, Answer, Event, ListingEvent, Position, RequestEnd, RunEvent, SetUpStep, SuiteLimit,
+    TestEvent,
 };
-use crate::api::session::{Position, SetUpStep};
 use crate::frameworks::pytest::collection::census::Entry;
 use crate::frameworks::pytest::setup::plugin::USAGE_ERROR;
-use crate::model::ids::UnitId;
-use crate::model::report::{Problem, Report};
+use crate::model::{Problem, Report, UnitId};
 use crate::output::faulthandler::Dump;
 
 /// What the worker keeps up to date in a file, which costs us no wake-up.
@@ -199,10 +198,10 @@ impl Conversation {
                 });
                 if piped && ranks.is_none() {
                     let text = "tests' output goes straight to the reports, past the pipe or file that `command` sends it to";
-                    events.push(Event::Message(UserMessage::Note(text.into())));
+                    events.push(Event::note(text.into()));
                 }
             }
-            Message::Note { text } => events.push(Event::Message(UserMessage::Note(text))),
+            Message::Note { text } => events.push(Event::note(text)),
             // The session knows whether a unit is a session of its own.
             Message::Stop { reason, is_refusal } => events.push(Event::Run(RunEvent::Halt {
                 reason,
@@ -328,11 +327,7 @@ impl Conversation {
         let test = std::mem::take(&mut self.running).then_some(0);
         events.extend([
             Event::Run(RunEvent::SetUpSucceeded(finished.met)),
-            Event::Test(TestEvent::Finished {
-                test,
-                report,
-                output: String::new(),
-            }),
+            Event::finished(test, report, String::new()),
         ]);
     }
 

@@ -6,10 +6,8 @@ use shardwatch_watchdog::ProcessId;
 
 use super::problems::Sent;
 use super::run_gates::ExitStatus;
-use crate::api::session::SetUpAdvice;
-use crate::model::ids::{TestName, UnitId};
-use crate::model::report::Status;
-use crate::model::traits::{TestTraits, Traits};
+use crate::api::SetUpAdvice;
+use crate::model::{Status, TestName, TestTraits, Traits, UnitId};
 
 /// A request must fit a pipe, which holds 8 KiB on macOS and 64 KiB on Linux. So it names only the
 /// latest disabled steps.

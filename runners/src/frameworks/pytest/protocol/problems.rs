@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use serde::Deserialize;
 use shardwatch_reports::record::Phase;
 
-use crate::model::report::{Cause, Problem};
+use crate::model::{Cause, Problem};
 
 /// A test with thousands of failing subtests shows the tracebacks of the first ones, and of each
 /// new kind.

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use shardwatch_reports::record::Phase;
 
-use crate::api::event::{Event, TestEvent, UserMessage};
-use crate::model::report::{Problem, Report};
+use crate::api::{Event, UserMessage};
+use crate::model::{Problem, Report};
 
 const TESTS_FAILED: i32 = 1;
 /// pytest's exit status if it found no test.
@@ -50,11 +50,7 @@ pub(crate) fn events(
     if !problems.is_empty() {
         report.problems = problems;
     }
-    events.push(Event::Test(TestEvent::Finished {
-        test: None,
-        report,
-        output: summary,
-    }));
+    events.push(Event::finished(None, report, summary));
     events
 }
 

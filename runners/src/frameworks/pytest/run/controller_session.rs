@@ -11,11 +11,12 @@ use shardwatch_watchdog::{Capture, Lines, ProcessId, Termination, TreeEvent};
 
 use super::history::History;
 use super::relay::{Node, Relay};
-use crate::api::event::{Event, RunEvent, TestEvent, UserMessage};
-use crate::api::session::{Position, ProcessFolder, Request, Session, Step};
+use crate::api::{
+    Event, Position, ProcessFolder, Request, RunEvent, Session, Step, TestEvent, UserMessage,
+};
 use crate::frameworks::pytest::protocol::problems::Sent;
 use crate::frameworks::pytest::protocol::run_gates::{self, ExitStatus};
-use crate::model::report::Problem;
+use crate::model::Problem;
 use crate::output::faulthandler::Dump;
 use crate::support::batch::{self, Decoder};
 
@@ -110,7 +111,7 @@ impl<'a> ControllerSession<'a> {
                     file: self.stacks.clone(),
                 });
             }
-            Message::Note { text } => events.push(Event::Message(UserMessage::Note(text))),
+            Message::Note { text } => events.push(Event::note(text)),
             Message::Ready => {
                 self.stage.set(Stage {
                     is_ready: true,

@@ -5,12 +5,10 @@ use std::rc::Rc;
 
 use shardwatch_reports::Outcome;
 
-use crate::api::controller::Judged;
-use crate::api::event::Event;
+use crate::api::{Event, Judged};
 use crate::frameworks::pytest::collection::census::Census;
 use crate::frameworks::pytest::protocol::messages::Gate;
-use crate::model::ids::UnitId;
-use crate::model::report::Status;
+use crate::model::{Status, UnitId};
 
 #[derive(Default)]
 pub(crate) struct History {

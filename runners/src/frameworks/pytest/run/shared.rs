@@ -12,13 +12,11 @@ use super::controller_session::{ControllerSession, Stage};
 use super::history::History;
 use super::relay::Relay;
 use super::start::Starter;
-use crate::api::controller::{Controller, GateRunner, Judged};
-use crate::api::event::{Event, TestEvent, UserMessage};
-use crate::api::framework::Scope;
-use crate::api::session::{Session, WorkerSetting};
+use crate::api::{
+    Controller, Event, GateRunner, Judged, Scope, Session, UserMessage, WorkerSetting,
+};
 use crate::frameworks::pytest::protocol::messages::Gate;
-use crate::model::ids::UnitId;
-use crate::model::report::{Report, Status};
+use crate::model::{Report, Status, UnitId};
 
 const CANNOT_WRITE: &str = "cannot write a temporary file for pytest's controller";
 
@@ -145,11 +143,11 @@ impl Controller for PytestController {
             return Vec::new();
         }
         let not_run = |reason: String| {
-            Event::Test(TestEvent::Finished {
-                test: None,
-                report: Report::with_status(Status::NotRun, reason),
-                output: String::new(),
-            })
+            Event::finished(
+                None,
+                Report::with_status(Status::NotRun, reason),
+                String::new(),
+            )
         };
         let mut events = Vec::from_iter(history.census.failure().map(|step| {
             not_run(format!(

@@ -9,14 +9,12 @@ use serde_json::json;
 use shardwatch_watchdog::{Channel, Spec};
 
 use super::history::History;
-use crate::api::framework::{Preparation, Scope};
-use crate::api::session::{ProcessFolder, WorkerSetting};
-use crate::api::suite::{Collect, Isolation, Suite};
+use crate::api::{Collect, Isolation, Preparation, ProcessFolder, Scope, Suite, WorkerSetting};
 use crate::frameworks::pytest::collection::census::{Census, CollectMode};
 use crate::frameworks::pytest::collection::module_names;
 use crate::frameworks::pytest::setup::named::Named;
 use crate::frameworks::pytest::setup::plugin;
-use crate::model::ids::UnitId;
+use crate::model::UnitId;
 use crate::output::faulthandler::Dump;
 use crate::paths::files;
 use crate::support::ranks;

@@ -6,13 +6,12 @@ use anyhow::{Context, Result, bail};
 use camino::Utf8Path;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use shardwatch_watchdog::{Deadline, End, Host, Interrupted, Termination, run_once};
+use shardwatch_watchdog::{End, Host, Interrupted, Termination, run_once};
 
 use super::plugin;
-use crate::api::framework::Detected;
-use crate::api::suite::Suite;
+use crate::api::{Detected, Inquiry, Suite};
 use crate::command_line::words::{self, Value};
-use crate::paths::files::{self, Exclusions, FINDING};
+use crate::paths::files::{self, Exclusions};
 
 /// What `describe.py` prints.
 #[derive(Deserialize)]
@@ -26,29 +25,21 @@ pub(crate) struct Settings<L = IgnoredAny> {
     pruned: Vec<String>,
 }
 
-pub(crate) fn detect(
-    host: &Host,
-    suite: &Suite,
-    has_rival: bool,
-    start_up_limit: Duration,
-    deadline: &Deadline,
-) -> Result<Option<Detected>> {
-    let asked: Result<Settings> = host.block_on_interruptible(
-        FINDING,
-        deadline.clone(),
-        ask_pytest(host, suite, start_up_limit),
-    );
-    let root = suite.root.clone();
+pub(crate) fn detect(inquiry: &Inquiry<'_>, has_rival: bool) -> Result<Option<Detected>> {
+    let asked: Result<Settings> = inquiry.wait_for(ask_pytest(
+        inquiry.host,
+        inquiry.suite,
+        inquiry.start_up_limit,
+    ));
+    let root = inquiry.suite.root.clone();
     match asked {
-        Ok(settings) => host.interruptible(FINDING, deadline.clone(), move || {
-            patterns(&root, &settings)
-        }),
+        Ok(settings) => inquiry.search(move || patterns(&root, &settings)),
         // A Rust project may have a `pyproject.toml` and no pytest.
         Err(error) if has_rival && !error.is::<Interrupted>() => {
             let has_tests = move || {
                 Ok(files::search(&root, "**/test_*.py").is_ok_and(|found| !found.files.is_empty()))
             };
-            if host.interruptible(FINDING, deadline.clone(), has_tests)? {
+            if inquiry.search(has_tests)? {
                 Err(error)
             } else {
                 Ok(None)

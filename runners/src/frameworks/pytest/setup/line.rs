@@ -1,20 +1,17 @@
 //! Reads a user's own pytest line. pytest itself says what the words after its name mean.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use shardwatch_watchdog::{Deadline, Host};
 
 use super::detect::{self, Settings};
-use crate::api::framework::{Reading, Workers};
-use crate::api::suite::Suite;
+use crate::api::{Inquiry, Reading, Workers};
 use crate::command_line::launchers;
 use crate::command_line::line::{self, Line};
 use crate::command_line::words;
 use crate::command_line::words::program_name;
-use crate::paths::files::{self, FINDING};
+use crate::paths::files;
 
 const NAMES: [&str; 3] = ["pytest", "py.test", "pytest-3"];
 /// The words that `describe.py` finds after the user's: `-p` and its own name.
@@ -34,12 +31,8 @@ struct Meaning {
     dist: String,
 }
 
-pub(crate) fn read(
-    host: &Host,
-    suite: &Suite,
-    start_up_limit: Duration,
-    deadline: &Deadline,
-) -> Result<Option<Reading>> {
+pub(crate) fn read(inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
+    let suite = inquiry.suite;
     let Some(line) = suite.line.clone() else {
         return Ok(None);
     };
@@ -60,22 +53,15 @@ pub(crate) fn read(
         .then(|| words::take_last(&mut arguments, &["--junitxml", "--junit-xml"]))
         .flatten();
     let command = [line::adapt_wrappers(words, &mut env), arguments].concat();
-    let to_ask = Suite {
-        command: command.clone(),
-        env: [&suite.env[..], &env].concat(),
-        ..suite.clone()
-    };
-    let asking = detect::ask_pytest(host, &to_ask, start_up_limit);
-    let mut settings: Settings<Meaning> =
-        host.block_on_interruptible(FINDING, deadline.clone(), asking)?;
+    let to_ask = suite.started_by(&command, &env);
+    let asking = detect::ask_pytest(inquiry.host, &to_ask, inquiry.start_up_limit);
+    let mut settings: Settings<Meaning> = inquiry.wait_for(asking)?;
     let meaning = settings
         .line
         .take()
         .context("pytest did not say what its line means")?;
     let root = suite.root.clone();
-    let detected = host.interruptible(FINDING, deadline.clone(), move || {
-        detect::patterns(&root, &settings)
-    })?;
+    let detected = inquiry.search(move || detect::patterns(&root, &settings))?;
     let relative = |path: &String| files::relative(&suite.root, path);
     let paths: Vec<_> = meaning.paths.iter().map(relative).collect();
     let mut detected =

@@ -6,9 +6,8 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::api::framework::Wanted;
-use crate::api::suite::Suite;
-use crate::model::ids::UnitId;
+use crate::api::{Suite, Wanted};
+use crate::model::UnitId;
 use crate::paths::files;
 
 /// For the plugin's `named.py`.

@@ -7,7 +7,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use include_dir::{Dir, File, include_dir};
 use shardwatch_watchdog::Spec;
 
-use crate::api::suite::Suite;
+use crate::api::Suite;
 
 const PACKAGE: &str = "shardwatch_pytest";
 /// Holds the package, within the run's temporary folder.

@@ -6,9 +6,8 @@ use std::mem::discriminant;
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 
-use crate::api::event::{Answer, Event, ListingEvent, RequestEnd, RunEvent, TestEvent};
-use crate::model::ids::TestName;
-use crate::model::report::{Problem, Report, Status};
+use crate::api::{Answer, Event, ListingEvent, RequestEnd, RunEvent, TestEvent};
+use crate::model::{Problem, Report, Status, TestName};
 use crate::support::ranks;
 
 #[derive(Default)]
@@ -111,11 +110,11 @@ impl Answers {
             .iter()
             .any(|(_, report)| report.status == Status::Failed);
         events.extend(match &disagreement {
-            Some(message) if !has_failure => Some(Event::Test(TestEvent::Finished {
-                test: None,
-                report: Report::failed(Problem::new(Phase::Collection, message)),
-                output: String::new(),
-            })),
+            Some(message) if !has_failure => Some(Event::finished(
+                None,
+                Report::failed(Problem::new(Phase::Collection, message)),
+                String::new(),
+            )),
             _ => finished(None, outside),
         });
         let is_spent = self
@@ -170,11 +169,5 @@ impl Answers {
 }
 
 fn finished(test: Option<usize>, reports: Vec<(usize, Report)>) -> Option<Event> {
-    (!reports.is_empty()).then(|| {
-        Event::Test(TestEvent::Finished {
-            test,
-            report: ranks::merge(reports),
-            output: String::new(),
-        })
-    })
+    (!reports.is_empty()).then(|| Event::finished(test, ranks::merge(reports), String::new()))
 }

@@ -11,12 +11,14 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Lines, RequestPipe, Termination, is_alive};
 
 use super::answers::Answers;
-use crate::api::event::{Event, RequestEnd, RunEvent, TestEvent, UserMessage};
-use crate::api::session::{Position, ProcessFolder, SetUpStep, WorkerSetting};
+use crate::api::{
+    Event, Position, ProcessFolder, RequestEnd, RunEvent, SetUpStep, TestEvent, UserMessage,
+    WorkerSetting,
+};
 use crate::frameworks::pytest::protocol::conversation::{Conversation, SideData};
 use crate::frameworks::pytest::protocol::messages::{EncodedRequest, Message, Order, RankCount};
 use crate::frameworks::pytest::protocol::run_gates::{ExitStatus, NO_TESTS};
-use crate::model::report::Status;
+use crate::model::Status;
 use crate::support::batch::Decoder;
 use crate::support::ranks;
 

@@ -9,14 +9,11 @@ use shardwatch_reports::record::{Phase, test_id};
 use shardwatch_watchdog::{ProcessId, Termination, TreeEvent};
 
 use super::ranks::Ranks;
-use crate::api::event::{
-    Absence, Answer, Event, ListingEvent, RequestEnd, RunEvent, TestEvent, UserMessage,
+use crate::api::{
+    Absence, Action, Answer, Event, Isolation, ListingEvent, Position, Request, RequestEnd,
+    RunEvent, RunStatusAtExit, Session, SetUpAdvice, SetUpStep, Step, Suite, TestEvent,
+    UserMessage, WorkerSetting,
 };
-use crate::api::session::{
-    Action, Position, Request, RunStatusAtExit, Session, SetUpAdvice, SetUpStep, Step,
-    WorkerSetting,
-};
-use crate::api::suite::{Isolation, Suite};
 use crate::frameworks::pytest::collection::census::CollectMode;
 use crate::frameworks::pytest::collection::matching::Collection;
 use crate::frameworks::pytest::collection::module_names::ModuleNames;
@@ -25,9 +22,7 @@ use crate::frameworks::pytest::protocol::run_gates;
 use crate::frameworks::pytest::run::relay::Node;
 use crate::frameworks::pytest::run::shared::PytestController;
 use crate::frameworks::pytest::setup::plugin;
-use crate::model::ids::{Subject, TestName, UnitId};
-use crate::model::report::{Report, Status};
-use crate::model::traits::Traits;
+use crate::model::{Report, Status, Subject, TestName, Traits, UnitId};
 use crate::support::batch;
 
 pub(crate) struct PytestSession<'a> {

@@ -1,8 +1,8 @@
 //! The pytest decoder against what a real worker said.
 
 use super::ranks::Ranks;
-use crate::api::event::{Event, ListingEvent};
-use crate::model::report::Status;
+use crate::api::{Event, ListingEvent};
+use crate::model::Status;
 use crate::support::cuts::{Recording, events_however_it_is_cut, results};
 
 #[test]
