@@ -1,6 +1,7 @@
 //! Writes commands for a person to paste into a shell.
 
 use std::path::Path;
+use std::time::Duration;
 
 use shardwatch_reports::record::test_id;
 pub use shardwatch_reports::text::{shell_command as line, shell_words as words};
@@ -59,10 +60,10 @@ pub fn ci_line(
         all.extend(["--lane".into(), lane.name.clone()]);
     }
     if let Some(limit) = lane.forced_test_timeout() {
-        all.push(format!(
-            "--test-timeout={}",
-            humantime::format_duration(limit)
-        ));
+        all.push(option("--test-timeout", limit));
+    }
+    if lane.timeouts.file_is_forced {
+        all.push(option("--file-timeout", lane.timeouts.file.after));
     }
     if !lane.is_one_command() {
         all.extend(words);
@@ -75,6 +76,10 @@ pub fn ci_line(
     line(all)
 }
 
+fn option(name: &str, limit: Duration) -> String {
+    format!("{name}={}", humantime::format_duration(limit))
+}
+
 /// The `bisect` command for the run of the lane called `name` that reported to `folder`.
 pub fn bisect_line(program: &str, name: &str, lane: Option<&Lane>, folder: &str) -> String {
     let mut all = vec![program.to_owned(), "bisect".to_owned()];
@@ -83,7 +88,7 @@ pub fn bisect_line(program: &str, name: &str, lane: Option<&Lane>, folder: &str)
         all.extend(["--lane".into(), name.into()]);
     }
     if let Some(limit) = lane.and_then(Lane::forced_test_timeout) {
-        all.push(format!("--timeout={}", humantime::format_duration(limit)));
+        all.push(option("--timeout", limit));
     }
     all.extend(["--from".into(), folder.into()]);
     line(all)

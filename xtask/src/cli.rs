@@ -51,7 +51,7 @@ Examples:
         after_help = "Example:\n  shardwatch plan --lane gpu --shards 4 --timings timings.json --format github"
     )]
     Plan(Plan),
-    /// Reduce a hang or a crash to the files that it needs
+    /// Find the files, or the commit, behind a hang, a crash, a failure or a slowdown
     #[command(after_help = "\
 Examples:
   shardwatch bisect --lane gpu
@@ -68,6 +68,7 @@ Examples:
     /// Rebuild a folder's reports from its journal
     #[command(after_help = "Example:\n  shardwatch report ci-reports/gpu")]
     Report {
+        /// A report folder
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
@@ -123,7 +124,7 @@ pub(crate) struct Run {
     pub lane: Option<String>,
     #[command(flatten)]
     pub options: RunOptions,
-    /// The test line, as it stands
+    /// The test line as it stands, after `--`
     #[arg(last = true, required = true, value_name = "LINE")]
     pub line: Vec<String>,
 }
@@ -159,7 +160,7 @@ pub(crate) struct RunOptions {
     /// Stop at the first red result
     #[arg(long)]
     pub fail_fast: bool,
-    /// The longest time for one test, before it is a hang [default: the lane's, or 5m]
+    /// The longest time for one test or, in a line that no runner knows, without output [default: the lane's, or 5m]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub test_timeout: Option<Duration>,
     /// The longest time for one file or executable [default: the lane's, or 30m for ci and none for run]
@@ -171,7 +172,7 @@ pub(crate) struct RunOptions {
     /// Run a red test up to N times more, each in a new process [default: the lane's, or 0]
     #[arg(long, value_name = "N", value_parser = from_zero_to(MAX_RETRIES))]
     pub retries: Option<usize>,
-    /// Divide a file or executable that outweighs a shard among several
+    /// Divide a file or executable that outweighs a shard, by --timings, among several
     #[arg(long)]
     pub split_shards: bool,
     /// Show tests' output as it comes, with one job
@@ -222,7 +223,7 @@ pub(crate) struct Bisect {
     /// The longest time for one test or, where tests are not visible, for a whole trial [default: the lane's test-timeout, or 5m]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
-    /// Call a set clean only after N clean runs
+    /// Call a set clean only after N clean runs. --slower takes at least five samples
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = up_to(1000))]
     pub tries: usize,
     /// A shell line to run before each trial

@@ -153,7 +153,10 @@ impl Bisection<'_> {
                         command.last_ending()
                     ),
                 ),
-                _ => Answer::new(AnswerKind::NotReproduced, "nothing hung or crashed"),
+                _ => Answer::new(
+                    AnswerKind::NotReproduced,
+                    "nothing hung or crashed; files may meet otherwise in each run, so try --from with the red run's report, or --tries",
+                ),
             });
         };
         let (files, question) = self.question(files, &sought, is_fresh);

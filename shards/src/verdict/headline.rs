@@ -38,8 +38,8 @@ pub(crate) fn headline(trouble: &Trouble) -> String {
             )
         }
         TroubleKind::FileTimeout { after, own_time } => format!(
-            "stopped at file-timeout ({}){place} after only {} of its own, \
-             so it may be healthy and its file too long{condition}",
+            "stopped at file-timeout ({}){place}{condition}; it had only {} of its own, \
+             so its file may just be too long",
             seconds(after),
             seconds(own_time)
         ),

@@ -56,7 +56,7 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
         Progress::FromEarlierRun(folder) => {
             let folder = context.shown(folder);
             console.say(format!(
-                "the latest run there is partial and has nothing to look for; using {folder}\n"
+                "using {folder}, since the run after it was of only a few tests\n"
             ));
         }
         Progress::Trial(trial) => {
@@ -120,7 +120,7 @@ fn trial_line(trial: &Trial) -> String {
     let left = trial
         .left
         .filter(|left| *left > 0)
-        .map(|left| format!(", about {left} left"))
+        .map(|left| format!(", perhaps {left} more to try"))
         .unwrap_or_default();
     let line = format!(
         "trial {}: {}{patience}: {answer} ({}{left})",

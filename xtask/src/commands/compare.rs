@@ -38,7 +38,7 @@ pub(super) fn run(args: &cli::Compare, context: &Context<'_>) -> Result<Status> 
     };
     let rate = |side: &Side| {
         format!(
-            "{:.0}% of {}",
+            "red or retried in {:.0}% of {}",
             side.flake_rate * 100.0,
             text::counted(side.samples, "sample")
         )

@@ -14,6 +14,9 @@ pub(super) fn run(line: Vec<String>, context: &Context<'_>) -> Result<Status> {
         let tests = shell::words(&written.tests);
         text += &format!("note: a lane has whole files, so it runs more of them than {tests}\n");
     }
+    for name in written.secrets {
+        text += &format!("note: {name} is secret, so it is not in the file; export it for `ci`\n");
+    }
     context.console.say(text);
     Ok(Status::Success)
 }

@@ -143,7 +143,7 @@ fn red(run: &Run, hints: &Hints<'_>) -> String {
         .iter()
         .flat_map(|group| group.others.iter().chain([&group.first]));
     let can_bisect = rows.any(|row| hints.can_bisect(&row.unit, row.outcome));
-    let bisect = can_bisect.then(|| format!("      bisect:  {}\n", hints.bisect(run.lane())));
+    let bisect = can_bisect.then(|| format!("bisect:  {}\n", hints.bisect(run.lane())));
     let left_out = groups
         .iter()
         .skip(MOST_RED)

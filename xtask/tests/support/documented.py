@@ -122,12 +122,14 @@ for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md")]:
         r"^```toml\n(.*?)^```", page.read_text(), flags=re.S | re.M
     ):
         folder = Path(tempfile.mkdtemp(dir="."))
-        (folder / "ci-config.toml").write_text(block)
+        # A block without a lane is one to add to what `init` has written.
+        lane_table = "" if re.match(r"\[lanes\.\w+\]", block) else "[lanes.gpu]\n"
+        (folder / "ci-config.toml").write_text(lane_table + block)
         # The lane is looked for only once the whole file has been accepted.
         refusal = shardwatch(folder, "list", "--lane", "?").stderr
         assert refusal.startswith("error: no lane `?`"), f"{page.name}: {refusal}"
         loaded += 1
-        lane = re.match(r"\[lanes\.(\w+)", block)[1]
+        lane = re.match(r"\[lanes\.(\w+)", lane_table + block)[1]
         if page.name == "recipes.md" and lane in IMITATIONS:
             imitate(folder, *IMITATIONS.pop(lane))
 assert loaded >= 10 and not IMITATIONS, (loaded, list(IMITATIONS))

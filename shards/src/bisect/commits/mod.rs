@@ -169,9 +169,9 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn run(&mut self, good: &str, bad: &str) -> Result<(AnswerKind, String)> {
-        let at_bad = self.measure_end(bad, true).context(
-            "the tests cannot run in a fresh clone of HEAD, which has only what git tracks and --build makes",
-        )?;
+        let at_bad = self.measure_end(bad, true);
+        let at_bad = at_bad
+            .context("in a fresh clone of HEAD, with only what git tracks and --build makes")?;
         if !self.slower && at_bad.briefs.is_empty() {
             return Ok((AnswerKind::NotReproduced, "nothing is red at HEAD, without your uncommitted changes; if it comes only sometimes, raise --tries".into()));
         }

@@ -27,6 +27,7 @@ impl Adjustments {
         }
         if let Some(limit) = self.file_timeout {
             timeouts.file = limit.into();
+            timeouts.file_is_forced = true;
         }
         if let Some(limit) = self.lane_timeout {
             timeouts.lane = limit.into();

@@ -246,6 +246,7 @@ impl RawLane {
             timeouts: Timeouts {
                 test: self.test_timeout,
                 test_is_forced: false,
+                file_is_forced: false,
                 relative: self.relative_timeout,
                 least: self.min_timeout,
                 file: self.file_timeout,

@@ -12,6 +12,8 @@ pub(crate) struct Timeouts {
     pub test: Limit,
     /// The command line set `test`, so a default of the suite's own does not replace it.
     pub test_is_forced: bool,
+    /// The command line set `file`.
+    pub file_is_forced: bool,
     /// A test with a history is a hang after so many times its usual duration, but never sooner
     /// than `least`.
     pub relative: Option<f64>,

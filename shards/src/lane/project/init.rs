@@ -16,6 +16,8 @@ pub struct Written {
     pub path: Utf8PathBuf,
     /// The ids of single tests that the line names. A lane has whole files.
     pub tests: Vec<String>,
+    /// The names of the line's variables that are secret, and so were left out.
+    pub secrets: Vec<String>,
 }
 
 /// Writes down the lane that `run` would use for `words` in `folder` or, with no words, the one
@@ -33,15 +35,16 @@ pub fn init(host: &Host, folder: &Utf8Path, words: Vec<String>) -> Result<Writte
     }
     let mut outline = config::default_lane(root);
     let mut tests = Vec::new();
+    let mut secrets = Vec::new();
     let text = if words.is_empty() {
         detect::configuration(host, &outline)?
     } else {
         line::attach(host, &mut outline, folder, words, false);
         let (framework, mut reading) = line::read(host, &outline)?;
         // The file will be committed. A lane's processes get our own variables in any case.
-        reading
-            .env
-            .retain(|(_, value)| host.secrets.mark_variables(value) == *value);
+        let is_secret = |value: &str| host.secrets.mark_variables(value) != value;
+        let left_out = reading.env.extract_if(.., |(_, value)| is_secret(value));
+        secrets.extend(left_out.map(|(name, _)| name));
         for (unit, names) in &reading.line.tests {
             tests.extend(names.iter().map(|name| test_id(unit, Some(name))));
         }
@@ -50,7 +53,11 @@ pub fn init(host: &Host, folder: &Utf8Path, words: Vec<String>) -> Result<Writte
     let path = root.join(FILE);
     let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.with_context(|| format!("cannot create {path}"))?;
-    Ok(Written { path, tests })
+    Ok(Written {
+        path,
+        tests,
+        secrets,
+    })
 }
 
 fn configuration_of_line(framework: &dyn Framework, reading: Reading) -> Result<String> {
@@ -73,7 +80,7 @@ fn configuration_of_line(framework: &dyn Framework, reading: Reading) -> Result<
         keys += &format!("env = {}\n", toml::Value::Table(variables.collect()));
     }
     if framework.has_warm_workers() {
-        keys += "collect = \"lane\"\n";
+        keys += "collect = \"lane\"          # as the line does, import every file before any test runs\n";
     }
     if reading.isolation == Some(Isolation::Test) {
         keys += "isolation = \"test\"\n";
@@ -88,7 +95,9 @@ fn configuration_of_line(framework: &dyn Framework, reading: Reading) -> Result<
             }
             keys += &format!("split-files = {}\n", workers.share_files);
         }
-        None => keys += "xdist = false\n",
+        None => {
+            keys += "xdist = false             # the line has no -n, so one plain process runs at a time\n"
+        }
     }
     Ok(detect::from_template(&keys))
 }

@@ -93,7 +93,8 @@ class Reports:
         result = self.state.result
         text = report.longrepr if isinstance(report.longrepr, str) else ""
         if text.startswith(STRICT_XPASS):
-            result.set("strict-xpassed", text.removeprefix(STRICT_XPASS).strip())
+            reason = text.removeprefix(STRICT_XPASS).strip()
+            result.set("strict-xpassed", reason or "it passed under a strict xfail")
         elif phase == "call" and report.longreprtext.startswith("Unexpected success"):
             result.set("strict-xpassed", "unittest expected it to fail")
         else:
