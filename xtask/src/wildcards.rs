@@ -47,7 +47,17 @@ fn matching_paths(typed: &str) -> Result<BTreeSet<PathBuf>> {
     };
     // A folder stands for all that is below it anyway.
     let typed = typed.strip_suffix("**").unwrap_or(typed);
-    let pattern = typed.replace('[', "[[]");
+    let as_pattern = |character: char| match character {
+        '[' => "[[]".to_owned(),
+        _ if character.is_ascii() => character.to_string(),
+        // `glob` ignores the case only of ASCII letters.
+        _ => format!(
+            "[{character}{}{}]",
+            character.to_lowercase(),
+            character.to_uppercase()
+        ),
+    };
+    let pattern: String = typed.chars().map(as_pattern).collect();
     let mut paths = BTreeSet::new();
     for extension in ["", ".exe"] {
         for path in glob::glob_with(&format!("{pattern}{extension}"), options)? {
