@@ -7,6 +7,7 @@ use shardwatch_watchdog::{Deadline, Host};
 
 use super::suite::Suite;
 
+/// What is being done until a lane's units are known, for a message about an interruption.
 const FINDING: &str = "finding the tests";
 
 pub struct Inquiry<'a> {

@@ -16,7 +16,6 @@ use super::spelling::{as_on_disk, bare_program, for_matching, program_suffix};
 /// What makes a pattern more than a path.
 pub const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
-/// What is being done until a lane's units are known, for a message about an interruption.
 /// Folders that link to one another can hold more paths than memory does.
 const MAX_FILES: usize = 2_000_000;
 

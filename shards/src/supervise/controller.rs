@@ -11,7 +11,7 @@ use shardwatch_runners::{Controller, Event, GateRunner};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{Deadline, Meter, ROOM_POLL, Reason, Stop, is_lack_of_room};
 
-use super::evidence::Inquiry;
+use super::evidence::EvidenceRequest;
 use super::services::notes_on_leftovers;
 use super::supervisor::RunContext;
 use super::update::{self, Update};
@@ -181,7 +181,7 @@ impl<'a> ControllerSupervisor<'a> {
     }
 
     async fn investigate(&self, worker: &mut Worker<'a>, kind: TroubleKind) {
-        let inquiry = Inquiry {
+        let request = EvidenceRequest {
             host: self.context.host,
             kind: kind.clone(),
             member: None,
@@ -189,7 +189,7 @@ impl<'a> ControllerSupervisor<'a> {
             limit: self.context.lane.timeouts.evidence,
             stop: &self.hurry,
         };
-        if let Some(evidence) = worker.investigate(inquiry).await {
+        if let Some(evidence) = worker.investigate(request).await {
             let mut policy = self.policy.borrow_mut();
             self.carry_out(policy.take_evidence(Instant::now(), kind, *evidence));
         }

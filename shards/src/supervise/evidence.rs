@@ -12,7 +12,7 @@ use crate::verdict::TroubleKind;
 const MOST_COPIES: usize = 64;
 
 /// What to find out about a worker, and within what limits.
-pub(super) struct Inquiry<'a> {
+pub(super) struct EvidenceRequest<'a> {
     pub host: &'a Host,
     pub kind: TroubleKind,
     pub member: Option<ProcessId>,
@@ -27,37 +27,37 @@ pub(super) async fn take(
     tree: &mut Tree<'_>,
     position: &Position,
     old_crashes: usize,
-    inquiry: &Inquiry<'_>,
+    request: &EvidenceRequest<'_>,
 ) -> Findings {
     let dump = position.dump.as_ref();
     let main = dump.map(|dump| dump.process);
     let scope = Scope {
-        below: inquiry.member,
+        below: request.member,
         main,
     };
     let mut findings = Findings {
         main,
         ..Findings::default()
     };
-    match &inquiry.kind {
+    match &request.kind {
         TroubleKind::Stopped(reason) if !reason.wants_evidence => {}
         TroubleKind::Hang(_) | TroubleKind::FileTimeout { .. } | TroubleKind::Stopped(_) => {
-            let deadline = Instant::now() + inquiry.limit;
+            let deadline = Instant::now() + request.limit;
             // The others may be waiting for one that has crashed.
             findings.crashes = tree.crashes[old_crashes..].to_vec();
-            findings.snapshot = Snapshot::take(tree, scope, deadline, inquiry.stop).await;
+            findings.snapshot = Snapshot::take(tree, scope, deadline, request.stop).await;
             if let Some(dump) = dump {
-                ask_python(&mut findings.snapshot, dump, deadline, inquiry.stop).await;
+                ask_python(&mut findings.snapshot, dump, deadline, request.stop).await;
             }
             findings
                 .snapshot
-                .ask_py_spy(inquiry.host, deadline, inquiry.stop)
+                .ask_py_spy(request.host, deadline, request.stop)
                 .await;
         }
         TroubleKind::Breach(_) => {
             findings.snapshot = Snapshot::glance(tree, scope).await;
             if let Some(dump) = dump {
-                ask_python(&mut findings.snapshot, dump, Instant::now(), inquiry.stop).await;
+                ask_python(&mut findings.snapshot, dump, Instant::now(), request.stop).await;
             }
         }
         TroubleKind::Died(termination) if termination.is_crash() => {
@@ -73,13 +73,13 @@ pub(super) async fn take(
         TroubleKind::Died(_) => findings.crashes = tree.crashes[old_crashes..].to_vec(),
         TroubleKind::Poisoned | TroubleKind::Garbled(_) => {}
     }
-    let has_died = matches!(inquiry.kind, TroubleKind::Died(_));
-    let deadline = Instant::now() + inquiry.limit;
+    let has_died = matches!(request.kind, TroubleKind::Died(_));
+    let deadline = Instant::now() + request.limit;
     if has_died && position.on_ranks.is_some() && !tree.members().is_empty() {
-        findings.snapshot = Snapshot::take(tree, scope, deadline, inquiry.stop).await;
+        findings.snapshot = Snapshot::take(tree, scope, deadline, request.stop).await;
     }
     for (rank, dump) in &position.rank_dumps {
-        add_rank(&mut findings, *rank, dump, deadline, inquiry.stop).await;
+        add_rank(&mut findings, *rank, dump, deadline, request.stop).await;
     }
     findings
 }

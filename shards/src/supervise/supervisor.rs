@@ -18,7 +18,7 @@ use shardwatch_watchdog::{
     self as watchdog, Deadline, Host, Leftovers, Limits, Meter, OomKills, Reason, Stop,
 };
 
-use super::evidence::Inquiry;
+use super::evidence::EvidenceRequest;
 use super::services::Services;
 use super::update::{self, Observer, Update};
 use super::worker::{Heard, Worker};
@@ -292,7 +292,7 @@ impl<'a> Supervisor<'a, '_> {
                 Some(mut worker),
             ) => {
                 let limit = lane.timeouts.evidence;
-                let inquiry = Inquiry {
+                let request = EvidenceRequest {
                     host,
                     kind,
                     member,
@@ -301,7 +301,7 @@ impl<'a> Supervisor<'a, '_> {
                     stop,
                 };
                 self.waits.push(Box::pin(async move {
-                    let evidence = worker.investigate(inquiry).await;
+                    let evidence = worker.investigate(request).await;
                     Completed::Operation(slot, worker, Reply::Evidence(evidence))
                 }));
             }

@@ -13,7 +13,7 @@ use shardwatch_watchdog::{
     self as watchdog, Leftovers, Meter, Process, ProcessId, Stop, Tree, TreeEvent,
 };
 
-use super::evidence::{self, Inquiry};
+use super::evidence::{self, EvidenceRequest};
 use crate::protocol::{Evidence, Reply, Shutdown};
 use crate::schedule::TEARDOWN_GRACE;
 
@@ -166,12 +166,15 @@ impl<'a> Worker<'a> {
 
     /// Takes the evidence that suits `kind`, on the whole tree or on one `member` and what it
     /// started.
-    pub(super) async fn investigate(&mut self, inquiry: Inquiry<'_>) -> Option<Box<Evidence>> {
-        let mut position = self.session.position(inquiry.member);
-        if inquiry.only_in_exit && position.phase != Phase::Exit {
+    pub(super) async fn investigate(
+        &mut self,
+        request: EvidenceRequest<'_>,
+    ) -> Option<Box<Evidence>> {
+        let mut position = self.session.position(request.member);
+        if request.only_in_exit && position.phase != Phase::Exit {
             return None;
         }
-        let findings = evidence::take(&mut self.tree, &position, self.old_crashes, &inquiry).await;
+        let findings = evidence::take(&mut self.tree, &position, self.old_crashes, &request).await;
         // The process will never write it now.
         for stacks in findings.processes().into_iter().filter_map(Process::native) {
             position.output += &stacks.unflushed;

@@ -59,7 +59,7 @@ impl Framework for CTest {
     }
 
     fn detect(&self, inquiry: &Inquiry<'_>, _has_rival: bool) -> Result<Option<Detected>> {
-        detect::command(&inquiry.suite.root).map(|command| Some(lane_of(command)))
+        detect::command(&inquiry.suite.root).map(|command| Some(Detected::new(command, Vec::new())))
     }
 
     fn lane_defaults(&self, inquiry: &Inquiry<'_>) -> Result<LaneDefaults> {
@@ -98,7 +98,7 @@ impl Framework for CTest {
             share_files: false,
         };
         Ok(Some(Reading {
-            detected: lane_of(command),
+            detected: Detected::new(command, Vec::new()),
             env,
             workers: Some(workers),
             isolation: None,
@@ -161,10 +161,6 @@ impl Framework for CTest {
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
         Box::pin(launcher::prepare(preparation))
     }
-}
-
-fn lane_of(command: Vec<String>) -> Detected {
-    Detected::new(command, Vec::new())
 }
 
 fn name_patterns(patterns: &[String]) -> Result<Globs> {

@@ -22,7 +22,7 @@ use self::judge::{JsonJudge, REPORT};
 use self::ranks::{RankFolders, RankedTest};
 use crate::api::{
     Absence, Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, TestEvent,
-    UserMessage, WorkerSetting,
+    WorkerSetting,
 };
 use crate::command_line::launchers;
 use crate::command_line::words;
@@ -265,9 +265,9 @@ impl Launcher for GoogleTestLauncher {
                 Program::OfTheUnit,
                 setting.capture(),
             );
-            launch.events.push(Event::Message(UserMessage::Note(
-                executable::note_on_own_reporter(unit),
-            )));
+            launch
+                .events
+                .push(Event::note(executable::note_on_own_reporter(unit)));
             return Ok(launch);
         }
         let waiting = batch

@@ -1,4 +1,4 @@
-//! Follows the process that the plugin's `controller.py` runs in.
+//! Follows the process that the plugin's `controller/` runs in.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
