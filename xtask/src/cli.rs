@@ -119,7 +119,7 @@ pub(crate) struct Part {
 
 #[derive(Args)]
 pub(crate) struct Run {
-    /// Take the limits, rules and devices of this lane in ci-config.toml [default: read no configuration]
+    /// Take the limits, rules and devices of this lane in ci-config.toml [default: none]
     #[arg(long, value_name = "L")]
     pub lane: Option<String>,
     #[command(flatten)]

@@ -22,7 +22,9 @@ pub trait Framework: Sync {
     fn name(&self) -> &'static str;
 
     /// What is wrong with the suite's settings for this framework, if anything.
-    fn mistake(&self, suite: &Suite) -> Option<&'static str>;
+    fn mistake(&self, suite: &Suite) -> Option<&'static str> {
+        suite.mistake_for_files()
+    }
 
     /// Whether a unit can have several tests, which `split-files` could share out.
     fn has_divisible_units(&self) -> bool {
@@ -51,10 +53,8 @@ pub trait Framework: Sync {
         Ok(LaneDefaults::default())
     }
 
-    /// Works out the settings that the line of `suite` amounts to, if it is this framework's.
-    fn read_line(&self, _inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
-        Ok(None)
-    }
+    /// Works out the settings that a line amounts to, if it is this framework's.
+    fn read_line(&self, inquiry: &Inquiry<'_>, line: Line) -> Result<Option<Reading>>;
 
     /// Whether the keys `xdist` and `collect` mean anything to it.
     fn has_warm_workers(&self) -> bool {
@@ -119,8 +119,6 @@ pub struct LaneDefaults {
 /// The settings that a line amounts to.
 pub struct Reading {
     pub detected: Detected,
-    /// The variables that it sets.
-    pub env: Vec<(String, String)>,
     /// `None` if it is one plain process.
     pub workers: Option<Workers>,
     pub isolation: Option<Isolation>,
@@ -130,7 +128,7 @@ pub struct Reading {
 
 impl Reading {
     /// For a line that runs one test at a time, and could share its units out among more jobs.
-    pub(crate) fn serial(detected: Detected, env: Vec<(String, String)>, line: Line) -> Self {
+    pub(crate) fn serial(detected: Detected, line: Line) -> Self {
         let workers = Workers {
             count: 1,
             is_automatic: false,
@@ -138,7 +136,6 @@ impl Reading {
         };
         Self {
             detected,
-            env,
             workers: Some(workers),
             isolation: None,
             retries: None,
@@ -165,6 +162,9 @@ pub struct Preparation<'a> {
     pub scope: Scope,
     /// From our command line, for the framework.
     pub arguments: &'a [String],
+    /// For data that a run leaves in the project: 8 hexadecimal digits for its commit, and 8 that
+    /// are the same only for a run that is to replace it.
+    pub data_name: &'a str,
     pub stop: &'a Stop,
 }
 

@@ -25,6 +25,23 @@ const NOT_WRAPPERS: [&str; 14] = [
     "task",
     "tox",
 ];
+/// Programs that run the words which follow their own, and leave those to end as they will.
+pub(crate) const PLAIN_WRAPPERS: [&str; 14] = [
+    "compute-sanitizer",
+    "conda",
+    "ionice",
+    "mamba",
+    "micromamba",
+    "nice",
+    "numactl",
+    "pixi",
+    "setarch",
+    "stdbuf",
+    "taskset",
+    "uv",
+    "valgrind",
+    "xvfb-run",
+];
 /// Wrappers' options whose value is a package or an environment, as in `uv run --with pytest`.
 const NAMING_OPTIONS: [&str; 9] = [
     "--with",
@@ -44,6 +61,9 @@ pub struct Line {
     /// The whole line, and the folder that it was typed in.
     pub words: Vec<String>,
     pub folder: Utf8PathBuf,
+    /// The variables that it starts by setting, and the words after those.
+    pub variables: Vec<(String, String)>,
+    pub command: Vec<String>,
     /// The words that select files and tests. The suite's `command` is without them.
     pub typed: Vec<String>,
     /// The files and folders that it selects, in its order and in the form that units have.
@@ -57,6 +77,35 @@ pub struct Line {
 }
 
 impl Line {
+    pub fn new(words: Vec<String>, folder: Utf8PathBuf) -> Self {
+        let mut command = words.clone();
+        Self {
+            words,
+            folder,
+            variables: take_variables(&mut command),
+            command,
+            ..Self::default()
+        }
+    }
+
+    /// The first `count` words of the command, which come before a framework's name, as they must
+    /// be to run several times at once. A variable among them may join the line's own.
+    pub(crate) fn adapt_wrappers(&mut self, count: usize) -> Vec<String> {
+        let mut adapted = Vec::new();
+        for word in self.command[..count].iter().cloned() {
+            match assignment(&word) {
+                // It would replace the path to our pytest plugin.
+                Some(variable) if variable.0 == "PYTHONPATH" => self.variables.push(variable),
+                // Without this option, every process would ask for the same display.
+                _ if program_name(&word) == "xvfb-run" => {
+                    adapted.extend([word, "--auto-servernum".into()])
+                }
+                _ => adapted.push(word),
+            }
+        }
+        adapted
+    }
+
     /// For sorting units into the order in which the line names them.
     pub fn place_of(&self, unit: &UnitId) -> Option<usize> {
         let covers = |path: &String| path == "." || unit.path().starts_with(path);
@@ -122,48 +171,15 @@ pub(crate) fn position_behind_launcher(
     None
 }
 
-/// Fits the words before a framework's name to being run several times at once.
-pub(crate) fn adapt_wrappers(words: Vec<String>, env: &mut Vec<(String, String)>) -> Vec<String> {
-    let mut adapted = Vec::new();
-    for word in words {
-        match assignment(&word) {
-            // It would replace the path to our pytest plugin.
-            Some(variable) if variable.0 == "PYTHONPATH" => env.push(variable),
-            // Without this option, every process would ask for the same display.
-            _ if program_name(&word) == "xvfb-run" => {
-                adapted.extend([word, "--auto-servernum".into()])
-            }
-            _ => adapted.push(word),
-        }
-    }
-    adapted
-}
-
 /// Whether a `wrapper` may stand before each test in place of before the whole run. Most may not:
 /// `timeout` would hide a crash, and `env` or `cmake -E chdir` would outrank a test's own settings.
 pub(crate) fn suits_each_test(wrapper: &[String]) -> bool {
-    let known = [
-        "compute-sanitizer",
-        "conda",
-        "ionice",
-        "mamba",
-        "micromamba",
-        "nice",
-        "numactl",
-        "pixi",
-        "setarch",
-        "stdbuf",
-        "taskset",
-        "uv",
-        "valgrind",
-        "xvfb-run",
-    ];
     let interferes = |word: &String| {
         ["env", "timeout", "time", "cmake", "sh", "bash"].contains(&program_name(word))
             || word.ends_with(".sh")
     };
     wrapper
         .first()
-        .is_none_or(|first| known.contains(&program_name(first)))
+        .is_none_or(|first| PLAIN_WRAPPERS.contains(&program_name(first)))
         && !wrapper.iter().any(interferes)
 }

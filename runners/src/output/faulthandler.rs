@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use camino::Utf8Path;
 use regex::{Captures, Regex};
+use serde::Deserialize;
 use shardwatch_watchdog::{
     CrashPipe, Frame, Process, ProcessId, Signal, Termination, Thread, ask_for_python_stacks,
     catches_signal, clock, parse_signal, signal_and_wake,
@@ -51,7 +52,25 @@ pub struct Dump {
     pub(crate) file: Rc<File>,
 }
 
+/// What such a process says of itself in its first message.
+#[derive(Clone, Copy, Deserialize)]
+pub(crate) struct Greeting {
+    pub pid: ProcessId,
+    pub signal: i32,
+    /// The signal that has it break off a test, where there is one.
+    pub interrupt: Option<i32>,
+}
+
 impl Dump {
+    pub(crate) fn new(greeting: Greeting, file: Rc<File>) -> Self {
+        Self {
+            process: greeting.pid,
+            signal: greeting.signal,
+            interrupt: greeting.interrupt,
+            file,
+        }
+    }
+
     /// Opens the file for the stacks. It is kept open, since a test may remove it.
     pub(crate) fn open(path: &Utf8Path) -> io::Result<Rc<File>> {
         File::options()

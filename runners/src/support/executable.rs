@@ -8,36 +8,24 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::text;
 use shardwatch_watchdog::Spec;
 
-use crate::api::{Absence, Detected, Inquiry, Reading, Suite, WorkerSetting};
+use super::batch::Launch;
+use super::single_process::{self, ExitJudge, Program};
+use crate::api::{Absence, Detected, Event, Inquiry, Reading, Suite, WorkerSetting};
 use crate::command_line::launchers::is_launcher;
-use crate::command_line::line;
+use crate::command_line::line::{Line, PLAIN_WRAPPERS};
 use crate::command_line::words::program_name;
 use crate::model::UnitId;
 use crate::paths::files;
 
 const FILE: &str = "{file}";
-/// Programs that run the executable which they are given, with the words that follow it. Any other
-/// might do something else with it.
-const WRAPPERS: [&str; 19] = [
-    "compute-sanitizer",
-    "conda",
+/// These too run the executable which they are given. Any other program might do something else
+/// with it.
+const OTHER_WRAPPERS: [&str; 5] = [
     "cuda-memcheck",
     "env",
-    "ionice",
-    "mamba",
-    "micromamba",
-    "nice",
-    "numactl",
-    "pixi",
     "qemu-aarch64",
     "qemu-x86_64",
-    "setarch",
-    "stdbuf",
-    "taskset",
     "timeout",
-    "uv",
-    "valgrind",
-    "xvfb-run",
 ];
 
 const CHECKERS: [&str; 3] = ["compute-sanitizer", "cuda-memcheck", "valgrind"];
@@ -129,26 +117,34 @@ impl Executables {
     }
 }
 
-/// Reads the suite's line if it starts an executable that holds one of a framework's `marks`.
+/// Reads a line if it starts an executable that holds one of a framework's `marks`. `junit_of` finds
+/// the JUnit file among the executable's arguments.
 pub(crate) fn read_line(
     inquiry: &Inquiry<'_>,
+    line: Line,
     marks: &'static [&'static str],
+    junit_of: fn(Vec<String>) -> Result<Option<String>>,
 ) -> Result<Option<Reading>> {
-    read_line_behind(inquiry, marks, |_| false)
+    let Some(mut reading) = read_line_behind(inquiry, line, marks, |_| false)? else {
+        return Ok(None);
+    };
+    let junit = junit_of(Executables::of_reading(inquiry.suite, &reading).arguments)?;
+    reading.line.junit = junit.map(|path| reading.line.folder.join(path));
+    Ok(Some(reading))
 }
 
 /// As `read_line`, also behind a program that `is_allowed`.
 pub(crate) fn read_line_behind(
     inquiry: &Inquiry<'_>,
+    mut line: Line,
     marks: &'static [&'static str],
     is_allowed: fn(&str) -> bool,
 ) -> Result<Option<Reading>> {
-    let is_wrapper = move |word: &str| WRAPPERS.contains(&program_name(word)) || is_allowed(word);
-    let Some(line) = inquiry.suite.line.clone() else {
-        return Ok(None);
+    let is_wrapper = move |word: &str| {
+        let name = program_name(word);
+        PLAIN_WRAPPERS.contains(&name) || OTHER_WRAPPERS.contains(&name) || is_allowed(word)
     };
-    let mut words = line.words.clone();
-    let mut env = line::take_variables(&mut words);
+    let mut words = line.command.clone();
     let is_wrapped = is_wrapper(&words[0]);
     let candidates: Vec<_> = words
         .iter()
@@ -171,10 +167,10 @@ pub(crate) fn read_line_behind(
     let mut own_words = words.split_off(position);
     own_words[0] = FILE.into();
     let detected = Detected::new(
-        [line::adapt_wrappers(words, &mut env), own_words].concat(),
+        [line.adapt_wrappers(position), own_words].concat(),
         vec![files::relative(&inquiry.suite.root, path.as_str())],
     );
-    Ok(Some(Reading::serial(detected, env, line)))
+    Ok(Some(Reading::serial(detected, line)))
 }
 
 /// Only for a line is the JUnit `file` that the framework was asked for written in its place.
@@ -185,10 +181,20 @@ pub(crate) fn note_on_junit(suite: &Suite, file: Option<&str>) -> Option<String>
     ))
 }
 
-pub(crate) fn note_on_own_reporter(unit: &UnitId) -> String {
-    format!(
+/// Runs one test of an executable whose output cannot be followed.
+pub(crate) fn launch_alone(
+    exit_judge: impl ExitJudge + 'static,
+    spec: Spec,
+    unit: &UnitId,
+    setting: &WorkerSetting,
+) -> Launch {
+    let output = setting.capture();
+    let mut launch =
+        single_process::launch_with(exit_judge, spec, unit, Program::OfTheUnit, output);
+    launch.events.push(Event::note(format!(
         "{unit} replaces the reporter, so each of its tests gets a process and is judged by how that ends"
-    )
+    )));
+    launch
 }
 
 fn program_path(word: &str, folder: &Utf8Path) -> Option<Utf8PathBuf> {

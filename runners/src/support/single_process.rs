@@ -45,7 +45,7 @@ impl From<Report> for ExitVerdict {
     }
 }
 
-struct ByStatusAlone;
+pub(crate) struct ByStatusAlone;
 
 impl ExitJudge for ByStatusAlone {
     fn judge(&mut self, _: &Termination, _: &mut String, _: &mut Vec<Event>) -> ExitVerdict {

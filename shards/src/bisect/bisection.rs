@@ -9,7 +9,7 @@ use shardwatch_watchdog::Host;
 
 use super::options::{Options, Progress};
 use super::recorded::{self, Recorded, Wanted};
-use super::report::{self, Answer, AnswerFile, AnswerKind, noun};
+use super::report::{self, Answer, AnswerFile, AnswerKind, NOT_ENDED, noun};
 use super::search::{self, Conclusion, Question};
 use super::start;
 use super::timeline::{Relation, has_place, is_failure};
@@ -82,14 +82,8 @@ pub fn run(
             ..Pick::whole(unit.clone())
         })
         .collect();
-    let trials = Trials::new(
-        host,
-        lane,
-        options,
-        &picks,
-        &host.secrets.restore(&arguments),
-        show,
-    )?;
+    let true_arguments = host.secrets.restore(&arguments);
+    let trials = Trials::new(host, lane, options, &picks, &true_arguments, show)?;
     let mut bisection = Bisection {
         lane,
         options,
@@ -100,10 +94,7 @@ pub fn run(
         error: None,
         sought: None,
     };
-    bisection.save(Answer::new(
-        AnswerKind::Inconclusive,
-        "the bisection has not ended, or was killed",
-    ))?;
+    bisection.save(Answer::new(AnswerKind::Inconclusive, NOT_ENDED))?;
     let report = bisection.conclude(files, recorded)?;
     let report = bisection.save(report)?;
     match bisection.error {
@@ -168,22 +159,15 @@ impl Bisection<'_> {
         let mut occurrences: HashMap<Vec<usize>, Occurrence> = HashMap::new();
         let mut smallest = usize::MAX;
         let conclusion = search::find_files(&question, &mut |set, stretch, left| {
-            let (seen, occurrence) = self.ask(
-                &sought,
-                named(set).into_iter().map(Pick::whole).collect(),
-                stretch,
-                left,
-            )?;
+            let picks = named(set).into_iter().map(Pick::whole).collect();
+            let (seen, occurrence) = self.ask(&sought, picks, stretch, left)?;
             if let Some(occurrence) = occurrence
                 && set.len() <= smallest
             {
                 smallest = set.len();
                 occurrences.insert(set.to_vec(), occurrence);
-                let so_far = self.with_files(
-                    AnswerKind::Inconclusive,
-                    "the bisection has not ended, or was killed".into(),
-                    named(set),
-                );
+                let so_far =
+                    self.with_files(AnswerKind::Inconclusive, NOT_ENDED.into(), named(set));
                 self.error = self.save(so_far).err();
             }
             Some(seen)
@@ -251,24 +235,12 @@ impl Bisection<'_> {
             TrialRunner::Command(_) => (given.clone(), given.len()),
             TrialRunner::Lane(_) => {
                 let known: BTreeSet<_> = given.iter().collect();
-                let reached: Vec<_> = timeline
-                    .units()
-                    .into_iter()
-                    .filter(|unit| known.contains(unit))
-                    .collect();
-                let count = reached.len();
-                (
-                    reached
-                        .into_iter()
-                        .chain(
-                            given
-                                .iter()
-                                .filter(|unit| timeline.recorded(unit).is_none())
-                                .cloned(),
-                        )
-                        .collect(),
-                    count,
-                )
+                let mut files = timeline.units();
+                files.retain(|unit| known.contains(unit));
+                let reached = files.len();
+                let is_unreached = |unit: &&String| timeline.recorded(unit).is_none();
+                files.extend(given.iter().filter(is_unreached).cloned());
+                (files, reached)
             }
         };
         let within = |closest| {
@@ -314,16 +286,9 @@ impl Bisection<'_> {
         if self.error.is_some() {
             return None;
         }
-        let answer = self
-            .trials
-            .again(sought, picks, stretch, left)
-            .map_err(|error| self.error = Some(error))
-            .ok();
-        if self.trials.halted.is_some() {
-            None
-        } else {
-            answer
-        }
+        let answer = self.trials.again(sought, picks, stretch, left);
+        let answer = answer.map_err(|error| self.error = Some(error)).ok();
+        answer.filter(|_| self.trials.halted.is_none())
     }
 
     /// `last` is how the smallest set ended.
@@ -431,11 +396,8 @@ impl Bisection<'_> {
             return text::shell_command_with(&variables, words);
         }
         let flags = ["--jobs".into(), jobs.to_string()].into_iter();
-        let units = flags.chain(
-            files
-                .iter()
-                .map(|file| shell::test_argument(lane, &options.folder, file, None)),
-        );
+        let argument = |file: &String| shell::test_argument(lane, &options.folder, file, None);
+        let units = flags.chain(files.iter().map(argument));
         shell::ci_line(&options.program, lane, units, &self.arguments)
     }
 

@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use camino::Utf8PathBuf;
 use shardwatch_runners::{ObservedCommand, files};
-use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Host, Limits, Stop};
+use shardwatch_watchdog::Stop;
 
 use super::options::Options;
 use super::watch::Watch;
@@ -12,7 +11,7 @@ use crate::devices::Roster;
 use crate::lane::config::Lane;
 use crate::lane::selection::{Pick, Tests};
 use crate::shell;
-use crate::supervise::{Observer, RunContext, supervise};
+use crate::supervise::{LaneRun, Observer, RunContext, supervise};
 
 const FILES: &str = "{files}";
 
@@ -66,11 +65,9 @@ impl UserCommand {
     /// Runs one trial, with the lane's `test-timeout` multiplied by `stretch`.
     pub(super) async fn run(
         &mut self,
-        host: &Host,
-        lane: &Lane,
+        run: &LaneRun<'_>,
         picks: &[Pick],
         stretch: u32,
-        stop: &Stop,
         observer: &mut Observer<'_>,
     ) -> Result<()> {
         let units: Vec<_> = picks.iter().map(|pick| &pick.unit).collect();
@@ -80,20 +77,13 @@ impl UserCommand {
         });
         self.runner.set(self.words(&units), tests.collect());
         let context = RunContext {
-            host,
-            lane,
+            run,
             runner: &self.runner,
             devices: &Roster::default(),
-            stop,
-            halt: &Stop::default(),
-            deadline: None,
+            halt: Stop::default(),
             slots: 1,
-            limits: Limits::NONE,
-            stream_output: false,
-            // A line of which nothing is known may not take to being traced.
-            crash_stacks: None,
         };
-        let mut watch = Watch::new(lane.timeouts.test.after * stretch, Instant::now());
+        let mut watch = Watch::new(run.lane.timeouts.test.after * stretch, run.origin);
         supervise(&context, &mut watch, observer).await
     }
 }

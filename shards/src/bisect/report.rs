@@ -43,6 +43,9 @@ pub struct Answer {
     pub commits: Vec<String>,
 }
 
+/// The reason in `bisect.json` until there is an answer.
+pub(super) const NOT_ENDED: &str = "the bisection has not ended, or was killed";
+
 /// The result that was sought.
 #[derive(Clone, Debug, Serialize)]
 pub struct Ending {

@@ -73,14 +73,12 @@ impl Timeline {
                 {
                     self.spans.insert(unit.clone(), recorded);
                 }
-                self.open.insert(
-                    *slot,
-                    Open {
-                        unit: unit.clone(),
-                        recorded,
-                        has_started: false,
-                    },
-                );
+                let open = Open {
+                    unit: unit.clone(),
+                    recorded,
+                    has_started: false,
+                };
+                self.open.insert(*slot, open);
             }
             Record::Started { at, slot, name } => {
                 let Some(Open {
@@ -153,12 +151,10 @@ impl Timeline {
     /// it.
     pub(super) fn up_to(&self, ending: &Finished) -> Self {
         let mut copy = self.clone();
-        copy.spans.extend(
-            self.open
-                .get(&ending.slot)
-                .filter(|open| open.unit == ending.unit)
-                .map(|open| (open.unit.clone(), open.recorded)),
-        );
+        let open = self.open.get(&ending.slot);
+        if let Some(open) = open.filter(|open| open.unit == ending.unit) {
+            copy.spans.insert(open.unit.clone(), open.recorded);
+        }
         copy
     }
 

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use shardwatch_reports::Outcome;
-use shardwatch_reports::record::{Diagnosis, Finished, Record, is_session, session_unit};
-use shardwatch_runners::{Scope, TestName};
+use shardwatch_reports::record::{Diagnosis, Finished, Record, is_session};
+use shardwatch_runners::{TestName, UnitId};
 use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Deadline, Host, Reason, Stop, run_once, shell_line};
+use shardwatch_watchdog::{Deadline, Host, Reason, run_once, shell_line};
 
 use super::command::UserCommand;
 use super::options::{Options, Progress, Trial};
@@ -17,10 +17,8 @@ use super::timeline::{Timeline, has_place, is_ending, is_failure};
 use crate::lane::config::Lane;
 use crate::lane::discovery;
 use crate::lane::selection::Pick;
-use crate::run::{self, Ready, Work};
 use crate::schedule::RecordedRun;
-use crate::schedule::RunPurpose;
-use crate::supervise::{Crashes, LaneRun, Update, run_lane};
+use crate::supervise::{LaneRun, Ready, Update, get_ready, run_and_diagnose};
 
 /// What runs the files.
 pub(super) enum TrialRunner {
@@ -51,6 +49,7 @@ pub(super) struct Trials<'a> {
     host: &'a Host,
     /// For the first run, and with no evidence taken for the others.
     lanes: [Lane; 2],
+    lane_units: Vec<UnitId>,
     options: &'a Options,
     pub runner: TrialRunner,
     deadline: Instant,
@@ -72,24 +71,13 @@ impl<'a> Trials<'a> {
     ) -> Result<Self> {
         let deadline = budget(options).at;
         host.check()?;
+        let mut lane_units = Vec::new();
         let runner = if options.command.is_empty() {
-            let stop = Stop::default();
-            let mut ignore = |_: Update<'_>| Ok(());
-            let (lane_units, _) = discovery::units(host, lane)?;
-            let work = Work {
-                picks,
-                lane_units: &lane_units,
-                scope: Scope::Trial,
-                arguments,
-            };
-            let ready = run::get_ready(host, lane, work, &stop, &mut ignore);
-            match host.block_on(host.bounded(&stop, budget_spent(deadline), ready))? {
-                Some(ready) => TrialRunner::Lane(ready),
-                None => bail!(
-                    "the lane cannot run: {}",
-                    stop.get().map(|reason| reason.text).unwrap_or_default()
-                ),
-            }
+            (lane_units, _) = discovery::units(host, lane)?;
+            let run = LaneRun::trial(host, lane, &lane_units, arguments, budget_spent(deadline));
+            let ready = run.block_on(get_ready(&run, picks, &mut |_| Ok(())))?;
+            let why_not = run.stop.get().map(|reason| reason.text).unwrap_or_default();
+            TrialRunner::Lane(ready.with_context(|| format!("the lane cannot run: {why_not}"))?)
         } else {
             TrialRunner::Command(UserCommand::new(lane, options)?)
         };
@@ -101,6 +89,7 @@ impl<'a> Trials<'a> {
             arguments: arguments.to_vec(),
             host,
             lanes: [first, later],
+            lane_units,
             options,
             runner,
             deadline,
@@ -177,8 +166,17 @@ impl<'a> Trials<'a> {
     ) -> Result<(Seen, Option<Occurrence>)> {
         let host = self.host;
         let lane = &self.lanes[usize::from(left.is_some())];
-        let stop = Stop::default();
-        let origin = Instant::now();
+        let deadline = match lane
+            .run_timeout()
+            .map(|limit| Instant::now() + limit * stretch)
+        {
+            Some(at) if at < self.deadline => {
+                Deadline::new(at, Reason::plain("a trial reached lane-timeout"))
+            }
+            _ => budget_spent(self.deadline),
+        };
+        let run = LaneRun::trial(host, lane, &self.lane_units, &self.arguments, deadline);
+        let stop = &run.stop;
         let what = super::report::describe(&picks);
         let mut timeline = Timeline::default();
         let mut seen = Seen::Clean;
@@ -216,21 +214,10 @@ impl<'a> Trials<'a> {
             }
             Ok(())
         };
-        let deadline = match lane.run_timeout().map(|limit| origin + limit * stretch) {
-            Some(at) if at < self.deadline => {
-                Deadline::new(at, Reason::plain("a trial reached lane-timeout"))
-            }
-            _ => budget_spent(self.deadline),
-        };
-        let work = async {
+        run.block_on(async {
             if let Some(reset) = &self.options.reset {
-                let ran = run_once(
-                    host,
-                    &shell_line(reset, &self.options.folder),
-                    lane.timeouts.file.after,
-                    &stop,
-                )
-                .await?;
+                let line = shell_line(reset, &self.options.folder);
+                let ran = run_once(host, &line, lane.timeouts.file.after, stop).await?;
                 ensure!(
                     ran.succeeded() || stop.get().is_some(),
                     "--reset failed: {}",
@@ -240,39 +227,14 @@ impl<'a> Trials<'a> {
             match &mut self.runner {
                 _ if stop.get().is_some() => Ok(()),
                 TrialRunner::Command(command) => {
-                    command
-                        .run(host, lane, &picks, stretch, &stop, &mut observer)
-                        .await
+                    command.run(&run, &picks, stretch, &mut observer).await
                 }
-                TrialRunner::Lane(Ready { runner, devices }) => {
-                    let run = LaneRun {
-                        host,
-                        lane,
-                        runner: &**runner,
-                        devices,
-                        stop: &stop,
-                        origin,
-                        repeat: 1,
-                        fail_fast: false,
-                        stream_output: false,
-                        purpose: RunPurpose::Trial,
-                        takes_unplanned_units: false,
-                        usual_times: &Default::default(),
-                        lane_units: &[],
-                        deadline: deadline.clone(),
-                        session_unit: &session_unit(1, 1),
-                    };
-                    let mut crashes = Crashes::default();
-                    let mut note_crashes = |update: Update<'_>| {
-                        crashes.note(&update);
-                        observer(update)
-                    };
-                    run_lane(&run, picks, recorded_runs, &mut note_crashes).await?;
-                    crashes.diagnose(&run, &self.arguments, &mut observer).await
+                TrialRunner::Lane(ready) => {
+                    run_and_diagnose(&run, ready, picks, recorded_runs, &mut observer).await?;
+                    Ok(())
                 }
             }
-        };
-        host.block_on(host.bounded(&stop, deadline.clone(), work))?;
+        })?;
         self.halted = if settled {
             None
         } else {
@@ -283,7 +245,7 @@ impl<'a> Trials<'a> {
             let ending = occurrence
                 .as_ref()
                 .map(|occurrence| occurrence.ending.clone());
-            let seconds = origin.elapsed().as_secs_f64();
+            let seconds = run.origin.elapsed().as_secs_f64();
             let elsewhere = seen == Seen::Elsewhere;
             (self.show)(Progress::Trial(&Trial {
                 number: self.count,

@@ -24,7 +24,17 @@ pub(crate) struct Prober<'a> {
     pub stop: &'a Stop,
 }
 
-impl Prober<'_> {
+impl<'a> Prober<'a> {
+    /// `None` if the lane has no devices.
+    pub(crate) fn of(host: &'a Host, lane: &'a Lane, stop: &'a Stop) -> Option<Self> {
+        Some(Self {
+            host,
+            lane,
+            settings: lane.devices.as_ref()?,
+            stop,
+        })
+    }
+
     pub(super) async fn list(self, api: Api) -> Result<Vec<Device>, Failure> {
         self.ask(self.own_probe(api, "list")).await
     }

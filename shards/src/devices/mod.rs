@@ -32,14 +32,9 @@ pub fn survey(host: &Host, lane: &Lane) -> anyhow::Result<Vec<Finding>> {
         Some(_) => vec![lane.clone()],
         None => Api::HERE.iter().copied().map(with).collect(),
     };
-    let probers = lanes.iter().filter_map(|lane| {
-        Some(Prober {
-            host,
-            lane,
-            settings: lane.devices.as_ref()?,
-            stop: &host.cancelled,
-        })
-    });
+    let probers = lanes
+        .iter()
+        .filter_map(|lane| Prober::of(host, lane, &host.cancelled));
     host.block_on(async { Ok(join_all(probers.map(Prober::examine)).await.concat()) })
 }
 

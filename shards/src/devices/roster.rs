@@ -11,7 +11,7 @@ use super::visibility;
 use crate::lane::config::{Lane, Probe};
 use crate::protocol::{DeviceIndex, ProbeOrder, ProbePassed};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Roster {
     /// As the reports name them. Without any, slots are not tied to devices.
     pub ids: Vec<String>,

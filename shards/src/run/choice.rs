@@ -92,12 +92,8 @@ impl Choice {
                 "the lane has xdist = false, and so one job",
             ));
         }
-        let identity = identity::of_run(
-            host,
-            lane,
-            if is_whole_lane { &[] } else { &picks },
-            &options.arguments,
-        )?;
+        let selected = if is_whole_lane { &[] } else { &picks[..] };
+        let identity = identity::of_run(host, lane, selected, &options.arguments)?;
 
         // A unit stays in its shard whatever else is selected.
         if !is_whole_lane {
@@ -187,13 +183,10 @@ fn has_new_filter(lane: &Lane, options: &Options, opening: &Opening) -> bool {
     let Some(Ok(reader)) = opening.earlier_run().map(journal::Reader::open) else {
         return false;
     };
-    let filters = lane
-        .framework
-        .selecting_arguments(&lane.suite, &options.arguments);
-    let earlier_filters = lane
-        .framework
-        .selecting_arguments(&lane.suite, &reader.split().0.arguments);
-    filters
+    let filters_in = |arguments| lane.framework.selecting_arguments(&lane.suite, arguments);
+    let earlier_arguments = reader.split().0.arguments;
+    let earlier_filters = filters_in(&earlier_arguments);
+    filters_in(&options.arguments)
         .iter()
         .any(|filter| !earlier_filters.contains(filter))
 }

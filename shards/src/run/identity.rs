@@ -1,10 +1,11 @@
 //! Finds out what identifies a run: its commit, its machine and what it selects.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use shardwatch_reports::identity::Identity;
-use shardwatch_reports::record::test_id;
+use shardwatch_reports::record::{Start, test_id};
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Host, Spec, Stop, host_name, run_once};
 
@@ -50,6 +51,14 @@ pub(super) fn of_run(
         ci_commit: ci_commits.find(|commit| !commit.is_empty() && commit != "HEAD"),
         selection: host.secrets.mark_words(&selection),
     })
+}
+
+/// See `Preparation::data_name`. The run reports to the folder `out`.
+pub(super) fn data_name(start: &Start, out: &Path) -> String {
+    let commit = start.identity.as_ref().and_then(Identity::commit);
+    let run = (&start.lane, start.shard, &start.line, &start.arguments, out);
+    let hashes = [commit.unwrap_or_default(), &format!("{run:?}")].map(text::short_hash);
+    hashes.map(|hash| hash[..8].to_owned()).concat()
 }
 
 /// `None` outside a git checkout, and where git is missing or does not answer.

@@ -5,7 +5,6 @@ mod identity;
 mod options;
 mod own_shards;
 mod preview;
-mod ready;
 mod rerun;
 
 use std::path::Path;
@@ -22,11 +21,9 @@ use shardwatch_watchdog::{Host, Interrupted, Stop};
 use self::choice::Choice;
 pub use self::options::Options;
 pub use self::preview::{Preview, preview};
-pub(crate) use self::ready::{Ready, Work, get_ready};
 use crate::lane::config::Lane;
 use crate::lane::discovery;
-use crate::schedule::RunPurpose;
-use crate::supervise::{Crashes, LaneRun, Update, run_lane};
+use crate::supervise::{LaneRun, Update, get_ready, run_and_diagnose};
 
 /// How a run has ended.
 pub enum Ended {
@@ -133,7 +130,23 @@ fn run_choice(
     if let Some(other_shards) = other_shards {
         other_shards.keep(&start, &folder)?;
     }
-    let usual_times = start.test_timings.clone();
+    let run = LaneRun {
+        host,
+        lane,
+        arguments: &options.arguments,
+        stop: Stop::default(),
+        deadline: lane.run_deadline(host),
+        origin: host.began,
+        scope,
+        repeat: options.repeat,
+        fail_fast: options.fail_fast,
+        stream_output: options.stream_output,
+        lane_units,
+        takes_unplanned_units,
+        usual_times: start.test_timings.clone(),
+        session_unit: session_unit(start.shard, start.shards),
+        data_name: identity::data_name(&start, &options.out),
+    };
     let heading = Start {
         units: start.units.clone(),
         ..Start::now(&start.lane, start.shard, start.shards)
@@ -155,57 +168,18 @@ fn run_choice(
             Update::Output(_) | Update::Said(_) | Update::UnitDone(_) => Ok(()),
         }
     };
-    let stop = Stop::default();
-    let deadline = lane.run_deadline(host);
-    // What stops the run after its last test takes nothing from its results.
-    let mut stopped_tests = None;
-    let work = async {
+    let worked = run.block_on(async {
         for note in notes {
             observer(Update::Record(Record::Note(note)))?;
         }
-        let work = Work {
-            picks: &picks,
-            lane_units,
-            scope,
-            arguments: &options.arguments,
-        };
-        let Some(Ready { runner, devices }) =
-            get_ready(host, lane, work, &stop, &mut observer).await?
-        else {
-            return Ok(());
-        };
-        let run = LaneRun {
-            host,
-            lane,
-            runner: &*runner,
-            devices: &devices,
-            stop: &stop,
-            origin: host.began,
-            repeat: options.repeat,
-            fail_fast: options.fail_fast,
-            stream_output: options.stream_output,
-            purpose: RunPurpose::Verdict,
-            lane_units,
-            takes_unplanned_units,
-            usual_times: &usual_times,
-            deadline: deadline.clone(),
-            session_unit: &session_unit(options.shard.number, options.shard.count),
-        };
-        let mut crashes = Crashes::default();
-        let mut note_crashes = |update: Update<'_>| {
-            crashes.note(&update);
-            observer(update)
-        };
-        run_lane(&run, picks, None, &mut note_crashes).await?;
-        stopped_tests = Some(stop.get());
-        crashes
-            .diagnose(&run, &options.arguments, &mut observer)
-            .await
-    };
-    let worked = host.block_on(host.bounded(&stop, deadline.clone(), work));
+        match get_ready(&run, &picks, &mut observer).await? {
+            Some(ready) => run_and_diagnose(&run, &ready, picks, None, &mut observer).await,
+            None => Ok(run.stop.get()),
+        }
+    });
 
     let mut closing = Vec::new();
-    if let Some(reason) = stopped_tests.unwrap_or_else(|| stop.get()) {
+    if let Some(reason) = worked.as_ref().map_or(run.stop.get(), Clone::clone) {
         closing.push(Record::Stopped {
             reason: text::shorten(&reason.text, 500).into(),
         });

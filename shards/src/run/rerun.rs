@@ -111,16 +111,11 @@ impl Rerun<'_> {
             results.lane,
             self.lane.name
         );
-        // What went wrong with the run as a whole can be mended only by a whole run.
-        if results
-            .tests
-            .iter()
-            .any(|test| is_session(&test.unit) && test.outcome.is_red())
-        {
-            return Ok(Some(wanted));
-        }
-        // So can a shard whose units are not known.
-        if results.has_unplanned_shard() {
+        // Only a whole run can mend what went wrong with the run as a whole, or a shard whose units
+        // are not known.
+        let mut tests = results.tests.iter();
+        let has_red_session = tests.any(|test| is_session(&test.unit) && test.outcome.is_red());
+        if has_red_session || results.has_unplanned_shard() {
             return Ok(Some(wanted));
         }
         // So can what went wrong in a unit that only a worker found.

@@ -281,20 +281,15 @@ impl<'a> RunState<'a> {
     fn plan_exit_checks(&mut self) {
         let mut count = 0;
         for (batch, tests) in self.exits.take_unverified() {
-            if batch.options.purpose
-                == (Purpose::ExitCheck {
-                    round: MOST_EXIT_CHECKS,
-                })
-            {
+            let round = MOST_EXIT_CHECKS;
+            if batch.options.purpose == (Purpose::ExitCheck { round }) {
                 let why = format!("they went wrong {MOST_EXIT_CHECKS} times more");
                 self.fail_exit_check(SlotId(0), &batch, &why);
                 continue;
             }
             count += tests.len();
-            self.queue.reopen(
-                batch.index,
-                Batch::new(batch.options.for_exit_check(), tests),
-            );
+            let check = Batch::new(batch.options.for_exit_check(), tests);
+            self.queue.reopen(batch.index, check);
         }
         if count > 0 {
             let tests = text::counted(count, "test");

@@ -9,7 +9,7 @@ use shardwatch_reports::record::Record;
 use shardwatch_reports::text;
 use shardwatch_runners::{Controller, Event, GateRunner};
 use shardwatch_watchdog::clock::{self, Instant};
-use shardwatch_watchdog::{Deadline, Meter, ROOM_POLL, Reason, Stop, is_lack_of_room};
+use shardwatch_watchdog::{ROOM_POLL, Reason, Stop, is_lack_of_room};
 
 use super::evidence::EvidenceRequest;
 use super::services::notes_on_leftovers;
@@ -29,7 +29,6 @@ pub(super) struct ControllerSupervisor<'a> {
     context: &'a RunContext<'a>,
     controller: &'a dyn Controller,
     policy: RefCell<ControllerPolicy<'a>>,
-    unit: &'a str,
     tell: &'a dyn Fn(Update<'_>) -> Result<()>,
     /// Set by a signal or the lane's deadline, whatever else has stopped the run.
     hurry: Stop,
@@ -38,19 +37,20 @@ pub(super) struct ControllerSupervisor<'a> {
 }
 
 impl<'a> ControllerSupervisor<'a> {
-    /// The controller's results have `unit` for their unit, and count their time from `origin`.
     pub(super) fn new(
         context: &'a RunContext<'a>,
         controller: &'a dyn Controller,
-        unit: &'a str,
-        origin: Instant,
         tell: &'a dyn Fn(Update<'_>) -> Result<()>,
     ) -> Self {
+        let run = context.run;
         Self {
             context,
             controller,
-            policy: RefCell::new(ControllerPolicy::new(context.lane, unit, origin)),
-            unit,
+            policy: RefCell::new(ControllerPolicy::new(
+                run.lane,
+                &run.session_unit,
+                run.origin,
+            )),
             tell,
             hurry: Stop::default(),
             tests_have_ended: Cell::new(false),
@@ -64,7 +64,6 @@ impl<'a> ControllerSupervisor<'a> {
         self,
         starts_first: bool,
         tests: impl Future<Output = (Result<()>, bool)>,
-        deadline: Deadline,
     ) -> Result<()> {
         let early_controller = async {
             if starts_first {
@@ -75,11 +74,8 @@ impl<'a> ControllerSupervisor<'a> {
             let (supervised, is_green) = tests.await;
             self.tests_have_ended.set(true);
             let gate_runner = self.controller.end(is_green);
-            (
-                supervised,
-                is_green,
-                gate_runner.map_err(|error| self.abort(error)),
-            )
+            let gate_runner = gate_runner.map_err(|error| self.abort(error));
+            (supervised, is_green, gate_runner)
         };
         let work = async {
             let ((), (supervised, is_green, gate_runner)) =
@@ -98,7 +94,11 @@ impl<'a> ControllerSupervisor<'a> {
             }
             supervised
         };
-        let supervised = self.context.host.bounded(&self.hurry, deadline, work).await;
+        let run = self.context.run;
+        let supervised = run
+            .host
+            .bounded(&self.hurry, run.deadline.clone(), work)
+            .await;
         supervised.and(self.error.take().map_or(Ok(()), Err))
     }
 
@@ -135,7 +135,7 @@ impl<'a> ControllerSupervisor<'a> {
             ControllerEnd::Trouble(kind) => self.investigate(&mut worker, kind).await,
             ControllerEnd::FalseStart(reason) => false_start = Some(reason),
         }
-        let grace = self.context.lane.timeouts.kill_grace;
+        let grace = self.context.run.lane.timeouts.kill_grace;
         let leftovers = worker.end(grace, &self.hurry).await;
         let notes = notes_on_leftovers(&leftovers, "the controller");
         self.carry_out(notes.into_iter().map(ControllerEffect::Note));
@@ -149,9 +149,14 @@ impl<'a> ControllerSupervisor<'a> {
         let first_device = Vec::from_iter(context.devices.ids.first().map(|_| DeviceIndex(0)));
         let setting = context.setting(SlotId(0), &first_device, Rc::new([]))?;
         let (spec, session) = self.controller.launch(setting)?;
-        let meter = Meter::new(context.limits, context.slots);
-        let tree = context.host.spawn(&spec)?;
-        Ok(Worker::new(tree, session, meter, Vec::new(), false))
+        let tree = context.run.host.spawn(&spec)?;
+        Ok(Worker::new(
+            tree,
+            session,
+            context.meter(),
+            Vec::new(),
+            false,
+        ))
     }
 
     async fn follow(&self, worker: &mut Worker<'a>) -> ControllerEnd {
@@ -172,7 +177,7 @@ impl<'a> ControllerSupervisor<'a> {
 
     fn status(&self) -> ControllerStatus {
         let has_failed = self.error.borrow().is_some();
-        let own_error = self.context.stop.get().filter(|_| has_failed);
+        let own_error = self.context.run.stop.get().filter(|_| has_failed);
         ControllerStatus {
             is_busy: self.controller.is_busy(),
             tests_have_ended: self.tests_have_ended.get(),
@@ -182,11 +187,10 @@ impl<'a> ControllerSupervisor<'a> {
 
     async fn investigate(&self, worker: &mut Worker<'a>, kind: TroubleKind) {
         let request = EvidenceRequest {
-            host: self.context.host,
+            run: self.context.run,
             kind: kind.clone(),
             member: None,
             only_in_exit: false,
-            limit: self.context.lane.timeouts.evidence,
             stop: &self.hurry,
         };
         if let Some(evidence) = worker.investigate(request).await {
@@ -206,20 +210,16 @@ impl<'a> ControllerSupervisor<'a> {
         &self,
         effects: impl IntoIterator<Item = ControllerEffect>,
     ) -> Option<ControllerEnd> {
-        let RunContext {
-            host, lane, halt, ..
-        } = *self.context;
         for effect in effects {
             let done = match effect {
                 ControllerEffect::Say(words) => self.say(&words),
                 ControllerEffect::Note(note) => (self.tell)(Update::Record(Record::Note(note))),
                 ControllerEffect::Halt(reason) => {
-                    halt.set(Reason::plain(reason));
+                    self.context.halt.set(Reason::plain(reason));
                     Ok(())
                 }
                 ControllerEffect::Conclude(conclusion) => {
-                    let observer = &mut &*self.tell;
-                    update::conclude(*conclusion, lane.root(), &host.secrets, None, observer)
+                    update::conclude(*conclusion, self.context.run, None, &mut &*self.tell)
                 }
                 ControllerEffect::End(end) => return Some(end),
             };
@@ -231,7 +231,7 @@ impl<'a> ControllerSupervisor<'a> {
     fn say(&self, words: &str) -> Result<()> {
         if words.len() > MOST_SAID {
             (self.tell)(Update::Log {
-                unit: self.unit,
+                unit: &self.context.run.session_unit,
                 text: &format!("=== the session\n{}", text::plain(words)),
                 red: false,
             })?;

@@ -7,25 +7,47 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
+use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Diagnosis, Finished, NoteKind, Record, is_session};
-use shardwatch_reports::{Outcome, Table};
-use shardwatch_runners::{Preparation, Prepared, Runner, Scope, TestName};
+use shardwatch_runners::TestName;
 use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Deadline, Reason, Stop};
+use shardwatch_watchdog::{Deadline, Reason};
 
-use super::lane::{LaneRun, run_lane};
+use super::lane::run_lane;
+use super::lane_run::LaneRun;
+use super::ready::{self, Ready};
 use super::update::{Observer, Update};
 use crate::lane::config::{CrashStacks, Lane};
 use crate::lane::selection::{Pick, Tests};
-use crate::schedule::RunPurpose;
+use crate::schedule::RecordedRun;
 
 /// The bounds on all of a run's diagnostic runs together.
 const MOST_CRASHES: usize = 16;
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
+/// As `run_lane`, followed by the diagnostic runs. Returns what had stopped the tests, if anything:
+/// what stops the run after them takes nothing from their results.
+pub(crate) async fn run_and_diagnose(
+    run: &LaneRun<'_>,
+    ready: &Ready,
+    picks: Vec<Pick>,
+    recorded_runs: Option<Vec<RecordedRun>>,
+    observer: &mut Observer<'_>,
+) -> Result<Option<Reason>> {
+    let mut crashes = Crashes::default();
+    let mut note_crashes = |update: Update<'_>| {
+        crashes.note(&update);
+        observer(update)
+    };
+    run_lane(run, ready, picks, recorded_runs, &mut note_crashes).await?;
+    let stopped_tests = run.stop.get();
+    crashes.diagnose(run, ready, observer).await?;
+    Ok(stopped_tests)
+}
+
 /// The crashes of a run that have no native stack yet.
 #[derive(Default)]
-pub(crate) struct Crashes {
+struct Crashes {
     waiting: Vec<Finished>,
     /// A crash may be what has hurt the device, and must not hurt another.
     has_had_device_trouble: bool,
@@ -33,7 +55,7 @@ pub(crate) struct Crashes {
 
 impl Crashes {
     /// Hears one of the run's updates.
-    pub(crate) fn note(&mut self, update: &Update<'_>) {
+    fn note(&mut self, update: &Update<'_>) {
         if let Update::Record(Record::Note(note)) = update {
             self.has_had_device_trouble |= note.kind == NoteKind::Device;
         }
@@ -51,12 +73,11 @@ impl Crashes {
         }
     }
 
-    /// Runs each again after `run`, whose framework was given `arguments`, and tells `observer`
-    /// what came of it.
-    pub(crate) async fn diagnose(
+    /// Runs each again after `run`, and tells `observer` what came of it.
+    async fn diagnose(
         self,
         run: &LaneRun<'_>,
-        arguments: &[String],
+        ready: &Ready,
         observer: &mut Observer<'_>,
     ) -> Result<()> {
         if self.waiting.is_empty() || self.has_had_device_trouble {
@@ -64,38 +85,30 @@ impl Crashes {
         }
         run.host.forbid_core_files();
         let lane = traced(run.lane);
-        let stop = Stop::default();
         let deadline = Deadline::new(
             Instant::now() + TIME_LIMIT,
             Reason::plain("the time for diagnostic runs was up"),
         );
-        let work = async {
-            for crash in &self.waiting {
-                let diagnostic_run = LaneRun {
-                    lane: &lane,
-                    stop: &Stop::default(),
-                    repeat: 1,
-                    fail_fast: false,
-                    stream_output: false,
-                    purpose: RunPurpose::Trial,
-                    takes_unplanned_units: false,
-                    usual_times: &Table::default(),
-                    deadline: deadline.clone(),
-                    origin: Instant::now(),
-                    ..*run
-                };
-                let again = run_again(&diagnostic_run, crash, arguments, &stop).await;
-                if stop.get().is_some() {
-                    break;
-                }
-                observer(Update::Record(Record::Diagnosed(diagnosis(crash, again))))?;
+        for crash in &self.waiting {
+            let own_run = LaneRun::trial(
+                run.host,
+                &lane,
+                run.lane_units,
+                run.arguments,
+                deadline.clone(),
+            );
+            let work = run_again(&own_run, ready, crash);
+            let work = run.host.bounded(&own_run.stop, deadline.clone(), work);
+            let again = run
+                .host
+                .bounded(&own_run.stop, run.deadline.clone(), work)
+                .await;
+            if own_run.stop.get().is_some() {
+                break;
             }
-            Ok(())
-        };
-        let within_time_limit = run.host.bounded(&stop, deadline.clone(), work);
-        run.host
-            .bounded(&stop, run.deadline.clone(), within_time_limit)
-            .await
+            observer(Update::Record(Record::Diagnosed(diagnosis(crash, again))))?;
+        }
+        Ok(())
     }
 }
 
@@ -108,12 +121,11 @@ fn traced(lane: &Lane) -> Lane {
     lane
 }
 
-/// The same crash and its relevant lines, if it comes again before `all_stop` is set.
+/// The same crash and its relevant lines, if it comes again.
 async fn run_again(
     run: &LaneRun<'_>,
+    ready: &Ready,
     crash: &Finished,
-    arguments: &[String],
-    all_stop: &Stop,
 ) -> Option<(Finished, String)> {
     let pick = Pick {
         tests: match crash.name.as_deref() {
@@ -134,51 +146,26 @@ async fn run_again(
         }
         Ok(())
     };
-    let work = async {
-        let own_runner = quiet_runner(run, &pick, arguments).await?;
-        let run = LaneRun {
-            runner: own_runner.as_deref().unwrap_or(run.runner),
-            deadline: run.deadline.clone(),
-            ..*run
-        };
-        run_lane(&run, vec![pick.clone()], None, &mut observer).await
-    };
-    let stopper = async {
-        run.stop.set(Reason::plain(all_stop.wait().await.text));
-        std::future::pending().await
-    };
+    let picks = vec![pick];
+    // A framework with warm workers writes the suite's own reports, which must stay those of the
+    // real run. So it is prepared again, to write none.
+    let mut quiet = None;
+    if run.lane.framework.has_warm_workers() {
+        quiet = Some(Ready {
+            runner: ready::build(run, &picks, &mut observer).await.ok()??,
+            devices: ready.devices.clone(),
+        });
+    }
     // A diagnostic run that goes wrong costs only its evidence.
-    let _ = tokio::select! {
-        biased;
-        never = stopper => never,
-        ran = work => ran,
-    };
+    let _ = run_lane(
+        run,
+        quiet.as_ref().unwrap_or(ready),
+        picks,
+        None,
+        &mut observer,
+    )
+    .await;
     again
-}
-
-/// A framework with warm workers writes the suite's own reports, which must stay those of the real
-/// run. So it is prepared again, to write none.
-async fn quiet_runner(
-    run: &LaneRun<'_>,
-    pick: &Pick,
-    arguments: &[String],
-) -> Result<Option<Box<dyn Runner>>> {
-    if !run.lane.framework.has_warm_workers() {
-        return Ok(None);
-    }
-    let preparation = Preparation {
-        host: run.host,
-        suite: &run.lane.suite,
-        units: &[pick.wanted()],
-        lane_units: run.lane_units,
-        scope: Scope::Trial,
-        arguments,
-        stop: run.stop,
-    };
-    match run.lane.framework.prepare(preparation).await? {
-        Prepared::Runner { runner, .. } => Ok(Some(runner)),
-        Prepared::BuildFailed { .. } | Prepared::Stopped => anyhow::bail!("it cannot be started"),
-    }
 }
 
 /// Tracing may cause a crash of its own, such as a breakpoint that is meant for a debugger.

@@ -1,11 +1,10 @@
 //! Takes the evidence on a tree that has hung or died, before it is ended.
 
-use std::time::Duration;
-
 use shardwatch_runners::{Dump, Findings, Position};
 use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Host, Process, ProcessId, Scope, Snapshot, Stop, Termination, Tree};
+use shardwatch_watchdog::{Process, ProcessId, Scope, Snapshot, Stop, Termination, Tree};
 
+use super::lane_run::LaneRun;
 use crate::verdict::TroubleKind;
 
 /// How many forked copies of a Python process are asked for their stacks, one after another.
@@ -13,12 +12,10 @@ const MOST_COPIES: usize = 64;
 
 /// What to find out about a worker, and within what limits.
 pub(super) struct EvidenceRequest<'a> {
-    pub host: &'a Host,
+    pub run: &'a LaneRun<'a>,
     pub kind: TroubleKind,
     pub member: Option<ProcessId>,
     pub only_in_exit: bool,
-    /// The time that stacks may take.
-    pub limit: Duration,
     pub stop: &'a Stop,
 }
 
@@ -29,6 +26,7 @@ pub(super) async fn take(
     old_crashes: usize,
     request: &EvidenceRequest<'_>,
 ) -> Findings {
+    let limit = request.run.lane.timeouts.evidence;
     let dump = position.dump.as_ref();
     let main = dump.map(|dump| dump.process);
     let scope = Scope {
@@ -42,7 +40,7 @@ pub(super) async fn take(
     match &request.kind {
         TroubleKind::Stopped(reason) if !reason.wants_evidence => {}
         TroubleKind::Hang(_) | TroubleKind::FileTimeout { .. } | TroubleKind::Stopped(_) => {
-            let deadline = Instant::now() + request.limit;
+            let deadline = Instant::now() + limit;
             // The others may be waiting for one that has crashed.
             findings.crashes = tree.crashes[old_crashes..].to_vec();
             findings.snapshot = Snapshot::take(tree, scope, deadline, request.stop).await;
@@ -51,7 +49,7 @@ pub(super) async fn take(
             }
             findings
                 .snapshot
-                .ask_py_spy(request.host, deadline, request.stop)
+                .ask_py_spy(request.run.host, deadline, request.stop)
                 .await;
         }
         TroubleKind::Breach(_) => {
@@ -74,7 +72,7 @@ pub(super) async fn take(
         TroubleKind::Poisoned | TroubleKind::Garbled(_) => {}
     }
     let has_died = matches!(request.kind, TroubleKind::Died(_));
-    let deadline = Instant::now() + request.limit;
+    let deadline = Instant::now() + limit;
     if has_died && position.on_ranks.is_some() && !tree.members().is_empty() {
         findings.snapshot = Snapshot::take(tree, scope, deadline, request.stop).await;
     }

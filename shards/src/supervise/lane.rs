@@ -5,59 +5,29 @@ use std::cell::RefCell;
 use anyhow::{Result, ensure};
 use shardwatch_reports::Table;
 use shardwatch_reports::record::Record;
-use shardwatch_reports::timings::TestTimes;
-use shardwatch_runners::{Runner, UnitId};
-use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Deadline, Host, Stop};
+use shardwatch_runners::{Runner, Scope};
+use shardwatch_watchdog::Stop;
 
 use super::controller::ControllerSupervisor;
+use super::lane_run::LaneRun;
+use super::ready::Ready;
 use super::supervisor::{RunContext, supervise};
 use super::update::{Observer, Update};
-use crate::devices::Roster;
-use crate::lane::config::Lane;
 use crate::lane::selection::{Pick, Tests};
 use crate::schedule::{Assignment, RecordedRun, RunPurpose, Schedule, Settings, borrow};
-
-/// What stays the same throughout a run.
-pub(crate) struct LaneRun<'a> {
-    pub host: &'a Host,
-    pub lane: &'a Lane,
-    pub runner: &'a dyn Runner,
-    pub devices: &'a Roster,
-    pub stop: &'a Stop,
-    /// The instant from which the journal counts.
-    pub origin: Instant,
-    pub repeat: usize,
-    pub fail_fast: bool,
-    pub stream_output: bool,
-    pub purpose: RunPurpose,
-    /// Every unit of the lane, and whether to run those that the framework finds beyond them.
-    pub lane_units: &'a [UnitId],
-    pub takes_unplanned_units: bool,
-    /// What each unit's tests took in earlier runs.
-    pub usual_times: &'a Table<TestTimes>,
-    /// When `stop` will be set at the latest.
-    pub deadline: Deadline,
-    /// What stands for the unit in a result of the whole run.
-    pub session_unit: &'a str,
-}
 
 /// Runs `picks` in order or, with `recorded_runs`, each where and when an earlier run did. When this
 /// returns, no worker is left.
 pub(crate) async fn run_lane(
     run: &LaneRun<'_>,
+    ready: &Ready,
     picks: Vec<Pick>,
     mut recorded_runs: Option<Vec<RecordedRun>>,
     observer: &mut Observer<'_>,
 ) -> Result<()> {
-    let LaneRun {
-        host,
-        lane,
-        runner,
-        devices,
-        stop,
-        ..
-    } = *run;
+    let lane = run.lane;
+    let runner = &*ready.runner;
+    let devices = &ready.devices;
     let controller_starts_first = match runner.controller() {
         Some(controller) => {
             controller.begin(&Vec::from_iter(picks.iter().map(|pick| &pick.unit)))?
@@ -90,42 +60,38 @@ pub(crate) async fn run_lane(
         origin: run.origin,
         repeat: run.repeat,
         fail_fast: run.fail_fast,
-        purpose: run.purpose,
+        purpose: match run.scope {
+            Scope::Trial => RunPurpose::Trial,
+            _ => RunPurpose::Verdict,
+        },
         takes_unplanned_units: run.takes_unplanned_units,
         lane_units: run.lane_units,
-        session_unit: run.session_unit,
-        usual_times: run.usual_times,
+        session_unit: &run.session_unit,
+        usual_times: &run.usual_times,
         pools: runner.pools(),
         request_size: runner.request_size(),
         failure_sets_exit_status: runner.failure_sets_exit_status(),
     };
     let mut schedule = Schedule::new(lane, settings, assignments, recorded_runs);
     let context = RunContext {
-        host,
-        lane,
+        run,
         runner,
         devices,
-        stop,
-        halt: &Stop::default(),
-        deadline: Some(&run.deadline),
+        halt: Stop::default(),
         slots,
-        limits: lane.workers.limits,
-        stream_output: run.stream_output,
-        crash_stacks: lane.crash_stacks(),
     };
     let Some(controller) = runner.controller() else {
         return supervise(&context, &mut schedule, observer).await;
     };
     let observer = RefCell::new(observer);
     let tell = |update: Update<'_>| (observer.borrow_mut())(update);
-    let controller_supervisor =
-        ControllerSupervisor::new(&context, controller, run.session_unit, run.origin, &tell);
+    let controller_supervisor = ControllerSupervisor::new(&context, controller, &tell);
     let tests = async {
         let supervised = supervise(&context, &mut schedule, &mut &tell).await;
         (supervised, schedule.is_green_so_far())
     };
     controller_supervisor
-        .run_beside(controller_starts_first, tests, run.deadline.clone())
+        .run_beside(controller_starts_first, tests)
         .await
 }
 

@@ -14,16 +14,15 @@ use shardwatch_runners::{
     Action, Event, Request, RequestEnd, Runner, Status, Step, TestEvent, WorkerSetting,
 };
 use shardwatch_watchdog::clock::{self, Instant};
-use shardwatch_watchdog::{
-    self as watchdog, Deadline, Host, Leftovers, Limits, Meter, OomKills, Reason, Stop,
-};
+use shardwatch_watchdog::{self as watchdog, Leftovers, Meter, OomKills, Reason, Stop};
 
 use super::evidence::EvidenceRequest;
+use super::lane_run::LaneRun;
 use super::services::Services;
 use super::update::{self, Observer, Update};
 use super::worker::{Heard, Worker};
-use crate::devices::{Prober, Roster};
-use crate::lane::config::{CrashStacks, Lane, Variables};
+use crate::devices::Roster;
+use crate::lane::config::{CrashStacks, Variables};
 use crate::protocol::{
     DeviceIndex, Effect, Input, Operation, Policy, ProbeOrder, Reply, Shutdown, SlotId,
 };
@@ -32,28 +31,24 @@ const RELEASE_POLL: Duration = Duration::from_millis(4);
 
 /// What a policy's effects are carried out with.
 pub(crate) struct RunContext<'a> {
-    pub host: &'a Host,
-    pub lane: &'a Lane,
+    pub run: &'a LaneRun<'a>,
     pub runner: &'a dyn Runner,
     pub devices: &'a Roster,
-    pub stop: &'a Stop,
     /// Set if the framework's controller wants no further test.
-    pub halt: &'a Stop,
-    /// The lane's, for a policy that may lift it.
-    pub deadline: Option<&'a Deadline>,
+    pub halt: Stop,
     pub slots: usize,
-    /// For each worker's tree.
-    pub limits: Limits,
-    pub stream_output: bool,
-    /// How long the native stacks of a crash may take, if they are taken.
-    pub crash_stacks: Option<Duration>,
 }
 
 impl RunContext<'_> {
     /// Stops the run over trouble that is ours or the user's, and not a test's.
     pub(super) fn stop_for(&self, error: &Error) {
         let reason = text::single_spaced(&format!("{error:#}"));
-        self.stop.set(Reason::plain(reason));
+        self.run.stop.set(Reason::plain(reason));
+    }
+
+    /// For one more tree.
+    pub(super) fn meter(&self) -> Meter {
+        Meter::new(self.run.lane.workers.limits, self.slots)
     }
 
     /// For a process in `slot` that sees these `devices`.
@@ -63,16 +58,17 @@ impl RunContext<'_> {
         devices: &[DeviceIndex],
         watched: Rc<[regex::bytes::Regex]>,
     ) -> Result<WorkerSetting> {
+        let LaneRun { host, lane, .. } = self.run;
         let mut own_env = vec![("SHARDWATCH_SLOT".into(), slot.0.to_string())];
-        own_env.extend(self.devices.env(self.lane, devices));
+        own_env.extend(self.devices.env(lane, devices));
         Ok(WorkerSetting {
             slot: slot.0,
             slots: self.slots,
-            scratch: self.host.scratch()?.to_owned(),
-            env: self.lane.suite.env.clone(),
+            scratch: host.scratch()?.to_owned(),
+            env: lane.suite.env.clone(),
             own_env,
             watched,
-            secrets: self.host.secrets.clone(),
+            secrets: host.secrets.clone(),
         })
     }
 }
@@ -85,8 +81,9 @@ pub(crate) async fn supervise(
 ) -> Result<()> {
     let mut supervisor = Supervisor {
         context,
+        run: context.run,
         observer,
-        watched: context.lane.rules.watched_output(),
+        watched: context.run.lane.rules.watched_output(),
         oom_kills: OomKills::find(),
         slots: (0..context.slots).map(|_| Slot::default()).collect(),
         inputs: VecDeque::from([Input::Begin]),
@@ -109,6 +106,7 @@ pub(crate) async fn supervise(
 
 struct Supervisor<'a, 'b> {
     context: &'a RunContext<'a>,
+    run: &'a LaneRun<'a>,
     observer: &'a mut Observer<'b>,
     watched: Rc<[regex::bytes::Regex]>,
     oom_kills: OomKills,
@@ -142,18 +140,16 @@ enum Completed<'a> {
 
 impl<'a> Supervisor<'a, '_> {
     async fn end(mut self) -> Result<()> {
-        let RunContext { lane, stop, .. } = *self.context;
-        for note in std::mem::take(&mut self.services)
-            .end(lane.timeouts.kill_grace, stop)
-            .await
-        {
+        let services = std::mem::take(&mut self.services);
+        let grace = self.run.lane.timeouts.kill_grace;
+        for note in services.end(grace, &self.run.stop).await {
             self.tell(Update::Record(Record::Note(note)));
         }
         self.error.map_or(Ok(()), Err)
     }
 
     async fn next_input(&mut self) -> Input {
-        let RunContext { stop, halt, .. } = *self.context;
+        let stop = &self.run.stop;
         loop {
             if !self.has_told_stop && stop.get().is_some() {
                 self.has_told_stop = true;
@@ -165,7 +161,7 @@ impl<'a> Supervisor<'a, '_> {
             tokio::select! {
                 biased;
                 _ = stop.wait(), if !self.has_told_stop => {}
-                reason = halt.wait(), if !self.has_told_halt => {
+                reason = self.context.halt.wait(), if !self.has_told_halt => {
                     self.has_told_halt = true;
                     return Input::Halt(reason.text);
                 }
@@ -210,16 +206,10 @@ impl<'a> Supervisor<'a, '_> {
         match effect {
             Effect::Record(record) => self.tell(Update::Record(record)),
             Effect::Conclude(conclusion) => {
-                let RunContext {
-                    host, lane, runner, ..
-                } = *self.context;
-                if let Err(error) = update::conclude(
-                    *conclusion,
-                    lane.root(),
-                    &host.secrets,
-                    runner.controller(),
-                    self.observer,
-                ) {
+                let controller = self.context.runner.controller();
+                if let Err(error) =
+                    update::conclude(*conclusion, self.run, controller, self.observer)
+                {
                     self.abort(error);
                 }
             }
@@ -242,8 +232,8 @@ impl<'a> Supervisor<'a, '_> {
                 clock::sleep_until(time).await;
                 Completed::Input(Input::Wake)
             })),
-            Effect::LiftLaneTimeout => self.context.deadline.map_or((), Deadline::lift),
-            Effect::Stop(reason) => self.context.stop.set(reason),
+            Effect::LiftLaneTimeout => self.run.deadline.lift(),
+            Effect::Stop(reason) => self.run.stop.set(reason),
             Effect::Error(error) => {
                 self.error.get_or_insert(error);
             }
@@ -263,9 +253,7 @@ impl<'a> Supervisor<'a, '_> {
     }
 
     fn operate(&mut self, slot: SlotId, operation: Operation) {
-        let RunContext {
-            host, lane, stop, ..
-        } = *self.context;
+        let run = self.run;
         match (operation, self.slots[slot.0].worker.take()) {
             (
                 Operation::Request {
@@ -291,14 +279,12 @@ impl<'a> Supervisor<'a, '_> {
                 },
                 Some(mut worker),
             ) => {
-                let limit = lane.timeouts.evidence;
                 let request = EvidenceRequest {
-                    host,
+                    run,
                     kind,
                     member,
                     only_in_exit,
-                    limit,
-                    stop,
+                    stop: &run.stop,
                 };
                 self.waits.push(Box::pin(async move {
                     let evidence = worker.investigate(request).await;
@@ -314,13 +300,11 @@ impl<'a> Supervisor<'a, '_> {
                 self.reply(slot, Reply::Ended(Leftovers::default()));
             }
             (Operation::End(shutdown), Some(mut worker)) => {
-                let grace = lane.timeouts.kill_grace;
+                let grace = run.lane.timeouts.kill_grace;
                 self.waits.push(Box::pin(async move {
-                    worker.prepare_end(shutdown, grace, stop).await;
-                    Completed::Input(Input::Reply(
-                        slot,
-                        Reply::Ended(worker.end(grace, stop).await),
-                    ))
+                    worker.prepare_end(shutdown, grace, &run.stop).await;
+                    let leftovers = worker.end(grace, &run.stop).await;
+                    Completed::Input(Input::Reply(slot, Reply::Ended(leftovers)))
                 }));
             }
             // With no process, there is nothing to hear, to look at or to end.
@@ -334,7 +318,7 @@ impl<'a> Supervisor<'a, '_> {
         let Some(mut worker) = self.slots[slot.0].worker.take() else {
             return;
         };
-        let stop = self.context.stop;
+        let stop = &self.run.stop;
         if !worker.awaits_controller() {
             return self.complete(Completed::Operation(slot, worker, Reply::Underway));
         }
@@ -354,7 +338,7 @@ impl<'a> Supervisor<'a, '_> {
         if let Some(heard) = worker.heard_already() {
             return self.complete(completed(worker, heard));
         }
-        let stop = self.context.stop;
+        let stop = &self.run.stop;
         self.waits.push(Box::pin(async move {
             let heard = worker.listen(until, stop).await;
             completed(worker, heard)
@@ -397,53 +381,28 @@ impl<'a> Supervisor<'a, '_> {
         devices: &[DeviceIndex],
         env: &Variables,
     ) -> Result<Reply> {
-        let RunContext {
-            host,
-            runner,
-            slots,
-            limits,
-            stream_output,
-            ..
-        } = *self.context;
+        let LaneRun { host, lane, .. } = self.run;
         let mut setting = self.context.setting(slot, devices, self.watched.clone())?;
         setting.own_env.extend(env.clone());
-        let mut session = runner.session(setting);
+        let mut session = self.context.runner.session(setting);
         let Step { action, events } = session.request(request)?;
         let Action::Start(mut spec) = action else {
             return Ok(Reply::Answered(events));
         };
-        spec.crash_stacks = self.context.crash_stacks;
-        spec.may_be_traced = self.context.lane.workers.crash_stacks == CrashStacks::Always;
+        spec.crash_stacks = lane.crash_stacks();
+        spec.may_be_traced = lane.workers.crash_stacks == CrashStacks::Always;
         self.slots[slot.0].oom_kills = self.oom_kills.count();
-        let worker = Worker::new(
-            host.spawn(&spec)?,
-            session,
-            Meter::new(limits, slots),
-            events,
-            stream_output,
-        );
+        let tree = host.spawn(&spec)?;
+        let meter = self.context.meter();
+        let worker = Worker::new(tree, session, meter, events, self.run.stream_output);
         self.slots[slot.0].worker = Some(Box::new(worker));
         Ok(Reply::Underway)
     }
 
     fn probe(&mut self, order: ProbeOrder) {
-        let RunContext {
-            host,
-            lane,
-            devices,
-            stop,
-            ..
-        } = *self.context;
-        let settings = lane
-            .devices
-            .as_ref()
-            .expect("only a lane with devices has probes");
-        let prober = Prober {
-            host,
-            lane,
-            settings,
-            stop,
-        };
+        let devices = self.context.devices;
+        let prober = self.run.prober();
+        let prober = prober.expect("only a lane with devices has probes");
         self.waits.push(Box::pin(async move {
             let answer = devices.probe_again(prober, order).await;
             Completed::Input(Input::Probed(order, answer))

@@ -1,12 +1,11 @@
 //! What a run tells whoever started it.
 
 use anyhow::Result;
-use camino::Utf8Path;
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Finished, Record};
-use shardwatch_reports::text::Secrets;
 use shardwatch_runners::{Controller, Judged};
 
+use super::lane_run::LaneRun;
 use crate::explain::{Explanation, explain};
 use crate::protocol::Conclusion;
 
@@ -42,8 +41,7 @@ pub(crate) type Observer<'a> = dyn FnMut(Update<'_>) -> Result<()> + 'a;
 /// hears of it too.
 pub(super) fn conclude(
     conclusion: Conclusion,
-    root: &Utf8Path,
-    secrets: &Secrets,
+    run: &LaneRun<'_>,
     controller: Option<&dyn Controller>,
     observer: &mut Observer<'_>,
 ) -> Result<()> {
@@ -57,7 +55,7 @@ pub(super) fn conclude(
     let words = if has_nothing_to_say {
         Explanation::default()
     } else {
-        explain(&attempt, root, &finished.unit)
+        explain(&attempt, run.lane.root(), &finished.unit)
     };
     let mut logged = Ok(());
     if !words.log.is_empty() || outcome.is_red() {
@@ -84,7 +82,7 @@ pub(super) fn conclude(
     finished.properties = std::mem::take(&mut attempt.report.properties);
     // The controller passes a result on to the suite's own reports.
     for text in finished.free_texts() {
-        secrets.mask_in_place(text);
+        run.host.secrets.mask_in_place(text);
     }
     let judged = Judged {
         finished: &finished,

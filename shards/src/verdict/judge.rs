@@ -91,14 +91,8 @@ fn with_finding(
         return (Outcome::Fail, finding.headline);
     }
     let first_line = message.trim().lines().next().unwrap_or_default();
-    (
-        happened,
-        format!(
-            "{}; {}",
-            text::shorten(first_line, LONGEST_MESSAGE / 2),
-            finding.headline
-        ),
-    )
+    let first_line = text::shorten(first_line, LONGEST_MESSAGE / 2);
+    (happened, format!("{first_line}; {}", finding.headline))
 }
 
 fn what_happened(attempt: &Attempt, output: &str, rules: &Rules) -> (Outcome, String) {
@@ -236,10 +230,8 @@ fn judge_problem(
     if is_in_call {
         return Some((outcome, problem.message.clone()));
     }
-    Some((
-        outcome,
-        format!("in {}: {}", problem.phase, problem.message),
-    ))
+    let message = format!("in {}: {}", problem.phase, problem.message);
+    Some((outcome, message))
 }
 
 /// Whether the attempt ended exactly as the expectation says.

@@ -12,7 +12,7 @@ const PATH_SEPARATOR: (&str, &str) = if cfg!(windows) {
     (":", "colon")
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spec {
     /// The program, then its arguments.
     pub words: Vec<String>,
@@ -67,12 +67,7 @@ impl Spec {
         Self {
             words: words.into_iter().map(Into::into).collect(),
             folder: folder.to_owned(),
-            env: Vec::new(),
-            unset: Vec::new(),
-            channel: Channel::None,
-            crash_stacks: None,
-            may_be_traced: false,
-            crash_pipe: None,
+            ..Self::default()
         }
     }
 

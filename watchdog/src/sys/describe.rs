@@ -13,7 +13,12 @@ const SAMPLE: Duration = Duration::from_millis(200);
 const BLOCKING_READ: Duration = Duration::from_millis(500);
 
 pub(super) fn living(ids: &[ProcessId]) -> Vec<ProcessInfo> {
-    inspect::living(ids.iter().map(|id| id.0).collect())
+    let found = ids.iter().filter_map(|id| ProcessInfo::of(id.0));
+    found.filter(ProcessInfo::is_alive).collect()
+}
+
+pub fn is_alive(process: ProcessId) -> bool {
+    !living(&[process]).is_empty()
 }
 
 pub(crate) async fn describe_living(ids: &[ProcessId]) -> Vec<Process> {

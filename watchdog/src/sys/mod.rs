@@ -40,10 +40,11 @@ mod unix;
 mod windows;
 
 use common::{KILL_WAIT, Pid, ROLE};
+pub use describe::is_alive;
 pub(crate) use describe::{describe_living, describe_with_load};
 pub(crate) use family::{Keepers, Signals, known_signal, pause_self, signal_of};
 pub use family::{RequestPipe, ask_for_python_stacks, kill, shell_line, signal_and_wake};
-pub use inspect::{OomKills, catches_signal, is_alive, with_descendants};
+pub use inspect::{OomKills, catches_signal, with_descendants};
 #[cfg(target_os = "linux")]
 use processes::linux as inspect;
 #[cfg(target_os = "macos")]

@@ -9,7 +9,7 @@ use shardwatch_watchdog::{Host, Spec, on_a_thread, run_when_there_is_room};
 
 use super::archive::Archive;
 use super::nextest::Nextest;
-use super::options::{FLAGS_WITH_A_VALUE, TARGET_FLAGS};
+use super::options::{TARGET_FLAGS, takes_a_value};
 use crate::api::Suite;
 use crate::command_line::line;
 use crate::command_line::words::program_name;
@@ -83,7 +83,7 @@ impl<'a> Invocation<'a> {
         let mut is_value = false;
         for word in own_words {
             let is_flag = word.starts_with('-') || is_value;
-            is_value = !is_value && FLAGS_WITH_A_VALUE.contains(&word.as_str());
+            is_value = !is_value && takes_a_value(&word);
             // cargo hands any other word to the executables, as a name filter.
             if is_flag {
                 flags.push(word);

@@ -26,7 +26,7 @@ use self::invocation::Invocation;
 use crate::api::{
     Detected, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite,
 };
-use crate::command_line::line;
+use crate::command_line::line::{self, Line};
 use crate::model::UnitId;
 use crate::paths::files;
 
@@ -106,25 +106,20 @@ impl Framework for Cargo {
         Ok(defaults)
     }
 
-    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
-        let Some(line) = inquiry.suite.line.clone() else {
-            return Ok(None);
-        };
-        let mut words = line.words.clone();
-        let mut env = line::take_variables(&mut words);
+    fn read_line(&self, inquiry: &Inquiry<'_>, mut line: Line) -> Result<Option<Reading>> {
+        let mut words = line.command.clone();
         let Some(position) = invocation::position_of_cargo(&words).filter(|position| {
             line::suits_each_test(&words[..*position])
                 && invocation::runs_test_targets(&words[*position..])
         }) else {
             return Ok(None);
         };
-        let own_words = words.split_off(position);
-        let command = [line::adapt_wrappers(words, &mut env), own_words].concat();
-        let whole = inquiry.suite.started_by(&command, &env);
+        let command = [line.adapt_wrappers(position), words.split_off(position)].concat();
+        let whole = inquiry.suite.started_by(&command, &line.variables);
         let include = inquiry.wait_for(targets::default_patterns(inquiry.host, &whole))?;
         let detected = Detected::new(command, include);
         // The tests of one target may take turns at something through a lock in their process.
-        let mut reading = Reading::serial(detected, env, line);
+        let mut reading = Reading::serial(detected, line);
         if let Some(nextest) = Invocation::of(&whole).nextest {
             nextest.apply_to(&mut reading, &whole)?;
         }

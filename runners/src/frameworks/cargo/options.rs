@@ -55,17 +55,12 @@ pub(super) const BUILD: Options = Options {
     has_name_filters: false,
 };
 
-/// The flags of `cargo test` that take the next word.
-pub(super) const FLAGS_WITH_A_VALUE: [&str; 21] = [
-    "-p",
-    "--package",
-    "--exclude",
-    "-F",
-    "--features",
-    "--test",
-    "--bin",
-    "--example",
-    "--bench",
+/// Whether a flag of `cargo test` takes the next word.
+pub(super) fn takes_a_value(flag: &str) -> bool {
+    BUILD.selecting.contains(&flag) || OTHER_FLAGS_WITH_A_VALUE.contains(&flag)
+}
+
+const OTHER_FLAGS_WITH_A_VALUE: [&str; 12] = [
     "-j",
     "--jobs",
     "--target",

@@ -16,10 +16,11 @@ use self::options::Arguments;
 use crate::api::{
     Absence, Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, WorkerSetting,
 };
+use crate::command_line::line::Line;
 use crate::model::{Report, Status, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
-use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};
+use crate::support::single_process::{ExitJudge, ExitVerdict};
 use crate::support::xml::{self, Dialect, Told};
 
 /// Texts in a program that has version 3, version 2, or either as a shared library.
@@ -46,18 +47,10 @@ impl Framework for Catch2 {
         "catch2"
     }
 
-    fn mistake(&self, suite: &Suite) -> Option<&'static str> {
-        suite.mistake_for_files()
-    }
-
-    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
-        let Some(mut reading) = executable::read_line(inquiry, MARKS)? else {
-            return Ok(None);
-        };
-        let arguments =
-            Arguments::read(Executables::of_reading(inquiry.suite, &reading).arguments)?;
-        reading.line.junit = arguments.junit.map(|path| reading.line.folder.join(path));
-        Ok(Some(reading))
+    fn read_line(&self, inquiry: &Inquiry<'_>, line: Line) -> Result<Option<Reading>> {
+        executable::read_line(inquiry, line, MARKS, |words| {
+            Ok(Arguments::read(words)?.junit)
+        })
     }
 
     fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
@@ -100,13 +93,8 @@ impl Launcher for Catch2Launcher {
     }
 
     fn list(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch> {
-        let request = self
-            .listings
-            .borrow_mut()
-            .entry(unit.clone())
-            .or_default()
-            .way
-            .arguments();
+        let way = self.listings.borrow().get(unit).map(|listing| listing.way);
+        let request = way.unwrap_or_default().arguments();
         let spec = self
             .executables
             .spec(unit, setting)
@@ -116,11 +104,8 @@ impl Launcher for Catch2Launcher {
         let listings = self.listings.clone();
         let unit = unit.clone();
         let read = move |printed: &str| {
-            listings
-                .borrow_mut()
-                .entry(unit.clone())
-                .or_default()
-                .read(printed)
+            let mut listings = listings.borrow_mut();
+            listings.entry(unit.clone()).or_default().read(printed)
         };
         Ok(crate::support::listing::launch_with_statuses(
             spec,
@@ -157,17 +142,9 @@ impl Launcher for Catch2Launcher {
             let exit_judge = StatusJudge {
                 can_skip: listing.way != Way::Version2,
             };
-            let mut launch = single_process::launch_with(
-                exit_judge,
-                spec,
-                batch.unit,
-                Program::OfTheUnit,
-                setting.capture(),
-            );
-            launch
-                .events
-                .push(Event::note(executable::note_on_own_reporter(batch.unit)));
-            return Ok(launch);
+            return Ok(executable::launch_alone(
+                exit_judge, spec, batch.unit, setting,
+            ));
         }
         if listing.way != Way::Version2 {
             // Otherwise a process whose tests all skip fails.

@@ -9,7 +9,7 @@ use crate::api::{
     WorkerSetting,
 };
 use crate::command_line::arguments::Options;
-use crate::command_line::line;
+use crate::command_line::line::Line;
 use crate::model::UnitId;
 use crate::paths::spelling;
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
@@ -40,16 +40,10 @@ impl Framework for Command {
     }
 
     /// Takes any line, as one test.
-    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
-        let Some(mut line) = inquiry.suite.line.clone() else {
-            return Ok(None);
-        };
-        let mut command = line.words.clone();
-        let env = line::take_variables(&mut command);
+    fn read_line(&self, _inquiry: &Inquiry<'_>, mut line: Line) -> Result<Option<Reading>> {
         line.single_unit = Some(SINGLE_UNIT.into());
         Ok(Some(Reading {
-            detected: Detected::new(command, Vec::new()),
-            env,
+            detected: Detected::new(line.command.clone(), Vec::new()),
             workers: None,
             isolation: None,
             retries: None,
@@ -71,12 +65,7 @@ impl Framework for Command {
             suite: preparation.suite.clone(),
             arguments: preparation.arguments.to_vec(),
         };
-        Box::pin(async {
-            Ok(Prepared::Runner {
-                runner: Box::new(Batches(launcher)),
-                notes: Vec::new(),
-            })
-        })
+        Box::pin(async { Ok(Prepared::with_notes(Batches(launcher), Vec::new())) })
     }
 }
 

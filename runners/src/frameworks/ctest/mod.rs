@@ -69,12 +69,8 @@ impl Framework for CTest {
         })
     }
 
-    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
-        let Some(line) = inquiry.suite.line.clone() else {
-            return Ok(None);
-        };
-        let mut words = line.words.clone();
-        let mut env = line::take_variables(&mut words);
+    fn read_line(&self, inquiry: &Inquiry<'_>, mut line: Line) -> Result<Option<Reading>> {
+        let mut words = line.command.clone();
         let Some(position) = invocation::position_of_ctest(&words) else {
             return Ok(None);
         };
@@ -82,8 +78,8 @@ impl Framework for CTest {
         if invocation::does_more_than_test(&own_words) || !line::suits_each_test(&words) {
             return Ok(None);
         }
-        let command = [line::adapt_wrappers(words, &mut env), own_words].concat();
-        let whole = inquiry.suite.started_by(&command, &env);
+        let command = [line.adapt_wrappers(position), own_words].concat();
+        let whole = inquiry.suite.started_by(&command, &line.variables);
         let invocation = Invocation::of(&whole, &[])?;
         if project::file_with_own_steps(&invocation.build_folder).is_some() {
             return Ok(None);
@@ -99,7 +95,6 @@ impl Framework for CTest {
         };
         Ok(Some(Reading {
             detected: Detected::new(command, Vec::new()),
-            env,
             workers: Some(workers),
             isolation: None,
             retries: invocation.retries,

@@ -15,12 +15,13 @@ use futures_util::future::LocalBoxFuture;
 use self::listing::Listing;
 use self::options::Arguments;
 use crate::api::{
-    Absence, Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, WorkerSetting,
+    Absence, Framework, Inquiry, Preparation, Prepared, Reading, Suite, WorkerSetting,
 };
+use crate::command_line::line::Line;
 use crate::model::{Report, Status, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
-use crate::support::single_process::{self, Program};
+use crate::support::single_process::ByStatusAlone;
 use crate::support::xml::{self, Dialect, Told};
 
 /// Texts in a program that has doctest, or has it as a shared library.
@@ -40,18 +41,10 @@ impl Framework for Doctest {
         "doctest"
     }
 
-    fn mistake(&self, suite: &Suite) -> Option<&'static str> {
-        suite.mistake_for_files()
-    }
-
-    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
-        let Some(mut reading) = executable::read_line(inquiry, MARKS)? else {
-            return Ok(None);
-        };
-        let arguments =
-            Arguments::read(Executables::of_reading(inquiry.suite, &reading).arguments)?;
-        reading.line.junit = arguments.junit.map(|path| reading.line.folder.join(path));
-        Ok(Some(reading))
+    fn read_line(&self, inquiry: &Inquiry<'_>, line: Line) -> Result<Option<Reading>> {
+        executable::read_line(inquiry, line, MARKS, |words| {
+            Ok(Arguments::read(words)?.junit)
+        })
     }
 
     fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
@@ -106,11 +99,9 @@ impl Launcher for DoctestLauncher {
         let unit = unit.clone();
         let runs_skipped = self.arguments.runs_skipped;
         let read = move |printed: &str| {
-            listings
-                .borrow_mut()
-                .entry(unit.clone())
-                .or_default()
-                .read(printed, runs_skipped)
+            let mut listings = listings.borrow_mut();
+            let listing = listings.entry(unit.clone()).or_default();
+            listing.read(printed, runs_skipped)
         };
         Ok(crate::support::listing::launch(spec, read))
     }
@@ -120,14 +111,8 @@ impl Launcher for DoctestLauncher {
         let skipped = batch
             .names()
             .filter(|(_, name)| !listings[batch.unit].tests.contains_key(*name));
-        skipped
-            .map(|(position, _)| {
-                (
-                    position,
-                    Report::with_status(Status::Skipped, "it has doctest::skip"),
-                )
-            })
-            .collect()
+        let skip = || Report::with_status(Status::Skipped, "it has doctest::skip");
+        skipped.map(|(position, _)| (position, skip())).collect()
     }
 
     /// Runs the first tests whose numbers follow one another.
@@ -168,12 +153,12 @@ impl Launcher for DoctestLauncher {
                 listing.has_own_reporter.clone(),
             ));
         }
-        let mut launch =
-            single_process::launch(spec, batch.unit, Program::OfTheUnit, setting.capture());
-        launch
-            .events
-            .push(Event::note(executable::note_on_own_reporter(batch.unit)));
-        Ok(launch)
+        Ok(executable::launch_alone(
+            ByStatusAlone,
+            spec,
+            batch.unit,
+            setting,
+        ))
     }
 }
 

@@ -25,13 +25,13 @@ use crate::api::{
     WorkerSetting,
 };
 use crate::command_line::launchers;
+use crate::command_line::line::Line;
 use crate::command_line::words;
 use crate::command_line::words::program_name;
 use crate::model::{Report, TestName, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::listing::Refusal;
-use crate::support::single_process::{self, Program};
 
 /// Texts in a program that has GoogleTest, or has it as a shared library.
 const MARKS: &[&str] = &[
@@ -48,13 +48,10 @@ impl Framework for GoogleTest {
         "gtest"
     }
 
-    fn mistake(&self, suite: &Suite) -> Option<&'static str> {
-        suite.mistake_for_files()
-    }
-
-    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
+    fn read_line(&self, inquiry: &Inquiry<'_>, line: Line) -> Result<Option<Reading>> {
         let is_launcher = |word: &str| launchers::is_launcher(word) || program_name(word) == "srun";
-        let Some(mut reading) = executable::read_line_behind(inquiry, MARKS, is_launcher)? else {
+        let Some(mut reading) = executable::read_line_behind(inquiry, line, MARKS, is_launcher)?
+        else {
             return Ok(None);
         };
         launchers::check(Executables::of_reading(inquiry.suite, &reading).wrapper())?;
@@ -258,17 +255,7 @@ impl Launcher for GoogleTestLauncher {
                 filter([name]),
                 format!("--gtest_output=json:{}", exit_judge.file()),
             ]);
-            let mut launch = single_process::launch_with(
-                exit_judge,
-                spec,
-                unit,
-                Program::OfTheUnit,
-                setting.capture(),
-            );
-            launch
-                .events
-                .push(Event::note(executable::note_on_own_reporter(unit)));
-            return Ok(launch);
+            return Ok(executable::launch_alone(exit_judge, spec, unit, setting));
         }
         let waiting = batch
             .names_for_one_process()

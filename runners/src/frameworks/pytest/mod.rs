@@ -20,6 +20,7 @@ use self::setup::{detect, line, options};
 use crate::api::{
     Detected, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite,
 };
+use crate::command_line::line::Line;
 use crate::paths::files;
 
 pub(crate) struct Pytest;
@@ -70,8 +71,8 @@ impl Framework for Pytest {
         Ok(defaults)
     }
 
-    fn read_line(&self, inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
-        line::read(inquiry)
+    fn read_line(&self, inquiry: &Inquiry<'_>, line: Line) -> Result<Option<Reading>> {
+        line::read(inquiry, line)
     }
 
     fn has_warm_workers(&self) -> bool {
@@ -94,11 +95,8 @@ impl Framework for Pytest {
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
         Box::pin(async move {
             line::check_launcher(&preparation.suite.command)?;
-            let runner = Box::new(runner::PytestRunner::new(preparation)?);
-            Ok(Prepared::Runner {
-                runner,
-                notes: Vec::new(),
-            })
+            let runner = run::shared::PytestController::new(preparation)?;
+            Ok(Prepared::with_notes(runner, Vec::new()))
         })
     }
 }

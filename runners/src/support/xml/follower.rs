@@ -13,7 +13,7 @@ use crate::api::{Event, Position, RequestEnd, TestEvent, UserMessage};
 use crate::support::batch::{Decoder, Launch};
 
 const TEST: &str = "TestCase";
-const TAGS: &[&str] = &[
+const WITHOUT_TEXT: &[&str] = &[
     "Catch",
     "Catch2TestRun",
     "Group",
@@ -24,20 +24,7 @@ const TAGS: &[&str] = &[
     "Section",
     "SubCase",
     "Expression",
-    "Original",
-    "Expanded",
-    "Exception",
-    "ExpectedException",
-    "ExpectedExceptionString",
-    "FatalErrorCondition",
-    "Failure",
     "Message",
-    "Text",
-    "Info",
-    "Warning",
-    "Skip",
-    "StdOut",
-    "StdErr",
     "OverallResult",
     "OverallResults",
     "OverallResultsCases",
@@ -100,7 +87,7 @@ pub(crate) fn launch(
     let waiting = told.tests.into_iter().rev().collect();
     let decoder = Follower {
         dialect,
-        scanner: Scanner::new(TAGS),
+        scanner: Scanner::new([WITHOUT_TEXT, WITH_TEXT].concat()),
         waiting,
         may_match_others: told.may_match_others,
         has_failed_by_name: HashMap::new(),

@@ -32,7 +32,7 @@ impl Tag {
 }
 
 pub(super) struct Scanner {
-    names: &'static [&'static str],
+    names: Vec<&'static str>,
     /// What may be the start of a tag.
     unread: Vec<u8>,
 }
@@ -45,7 +45,7 @@ enum Attempt {
 }
 
 impl Scanner {
-    pub(super) fn new(names: &'static [&'static str]) -> Self {
+    pub(super) fn new(names: Vec<&'static str>) -> Self {
         Self {
             names,
             unread: Vec::new(),

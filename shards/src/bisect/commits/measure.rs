@@ -3,18 +3,15 @@
 use anyhow::{Result, bail, ensure};
 use camino::Utf8PathBuf;
 use indexmap::IndexMap;
-use shardwatch_reports::record::{Finished, Record, is_session, session_unit};
+use shardwatch_reports::record::{Finished, Record, is_session};
 use shardwatch_reports::{Name, Outcome, text};
-use shardwatch_runners::{Scope, UnitId};
-use shardwatch_watchdog::clock::Instant;
+use shardwatch_runners::UnitId;
 use shardwatch_watchdog::{Deadline, Host, Reason, Stop, run_once, shell_line};
 
 use crate::lane::config::Lane;
 use crate::lane::discovery;
 use crate::lane::selection::{self, Pick};
-use crate::run::{self, Ready, Work};
-use crate::schedule::RunPurpose;
-use crate::supervise::{LaneRun, Update, run_lane};
+use crate::supervise::{LaneRun, Update, get_ready, run_lane};
 
 /// What the tests did at one commit.
 #[derive(Default)]
@@ -122,9 +119,18 @@ impl Tester<'_> {
         is_settled: &dyn Fn(&Finished) -> bool,
         measurement: &mut Measurement,
     ) -> Result<Result<()>> {
-        let host = self.host;
-        let stop = Stop::default();
+        let own_deadline = lane.deadline(self.host);
+        let deadline = if lane.run_timeout().is_some() && own_deadline.at < self.deadline.at {
+            own_deadline
+        } else {
+            self.deadline.clone()
+        };
         let lane_units = measurement.units.clone();
+        let run = LaneRun {
+            repeat,
+            ..LaneRun::trial(self.host, lane, &lane_units, &self.arguments, deadline)
+        };
+        let stop = &run.stop;
         let mut was_settled = false;
         let mut observer = |update: Update<'_>| {
             match update {
@@ -157,44 +163,12 @@ impl Tester<'_> {
             }
             Ok(())
         };
-        let own_deadline = lane.deadline(host);
-        let deadline = if lane.run_timeout().is_some() && own_deadline.at < self.deadline.at {
-            own_deadline
-        } else {
-            self.deadline.clone()
-        };
-        let work = async {
-            let work = Work {
-                picks: &picks,
-                lane_units: &lane_units,
-                scope: Scope::Trial,
-                arguments: &self.arguments,
-            };
-            let Some(Ready { runner, devices }) =
-                run::get_ready(host, lane, work, &stop, &mut |_| Ok(())).await?
-            else {
-                return Ok(());
-            };
-            let run = LaneRun {
-                host,
-                lane,
-                runner: &*runner,
-                devices: &devices,
-                stop: &stop,
-                origin: Instant::now(),
-                repeat,
-                fail_fast: false,
-                stream_output: false,
-                purpose: RunPurpose::Trial,
-                takes_unplanned_units: false,
-                usual_times: &Default::default(),
-                lane_units: &[],
-                deadline: deadline.clone(),
-                session_unit: &session_unit(1, 1),
-            };
-            run_lane(&run, picks.clone(), None, &mut observer).await
-        };
-        let worked = host.block_on(host.bounded(&stop, deadline.clone(), work));
+        let worked = run.block_on(async {
+            match get_ready(&run, &picks, &mut |_| Ok(())).await? {
+                Some(ready) => run_lane(&run, &ready, picks, None, &mut observer).await,
+                None => Ok(()),
+            }
+        });
         let was_cut_short = stop.get().filter(|_| !was_settled);
         match was_cut_short {
             Some(reason) => worked.and_then(|()| bail!("{}", text::shorten(&reason.text, 500))),

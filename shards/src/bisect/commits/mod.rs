@@ -19,7 +19,7 @@ use self::measure::{Measurement, Tester};
 use self::symptom::{Finding, Mark, NO_SUCH_TEST, Symptom};
 use self::work_tree::WorkTree;
 use super::options::{CommitOptions, Options, Progress};
-use super::report::{Answer, AnswerFile, AnswerKind, Ending};
+use super::report::{Answer, AnswerFile, AnswerKind, Ending, NOT_ENDED};
 use super::trials::budget;
 use crate::lane::config::Lane;
 use crate::lane::selection;
@@ -40,12 +40,8 @@ pub fn run_over_commits(
     show: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Answer> {
     host.check()?;
-    let tree = host.block_on(WorkTree::create(
-        host,
-        lane.root(),
-        lane.suite.build_timeout,
-        &host.cancelled,
-    ))?;
+    let limit = lane.suite.build_timeout;
+    let tree = host.block_on(WorkTree::create(host, lane.root(), limit, &host.cancelled))?;
     let good = host.block_on(tree.resolve(&commits.good))?;
     let bad = host.block_on(tree.resolve("HEAD"))?;
     ensure!(
@@ -56,11 +52,7 @@ pub fn run_over_commits(
     host.block_on(tree.check_out(&bad))?;
     let tester = tester(host, lane, options, commits, &tree)?;
     let folder = AnswerFile::claim(&options.out, &host.secrets)?;
-    Answer::new(
-        AnswerKind::Inconclusive,
-        "the bisection has not ended, or was killed",
-    )
-    .save(&folder)?;
+    Answer::new(AnswerKind::Inconclusive, NOT_ENDED).save(&folder)?;
     let mut search = Search {
         host,
         tree,
@@ -98,10 +90,8 @@ fn tester<'a>(
     let mut tests = Vec::new();
     for word in &options.files {
         let (path, test) = selection::split(lane, word);
-        tests.push(test_id(
-            &selection::unit_of(lane, &options.folder, path),
-            test,
-        ));
+        let unit = selection::unit_of(lane, &options.folder, path);
+        tests.push(test_id(&unit, test));
     }
     let mut arguments = Vec::new();
     if let Some(reports) = options.from.clone() {
@@ -204,13 +194,9 @@ impl Search<'_> {
         let what = symptom.describe();
         let finding = symptom.at(&at_good);
         if finding.mark == Mark::Skip {
-            return Ok((
-                AnswerKind::Inconclusive,
-                format!(
-                    "--good does not show that {what} was not there: {}",
-                    finding.why
-                ),
-            ));
+            let why = finding.why;
+            let reason = format!("--good does not show that {what} was not there: {why}");
+            return Ok((AnswerKind::Inconclusive, reason));
         }
         self.narrow(&symptom, good, bad)?;
         let [commit] = &self.answer.commits.clone()[..] else {
@@ -325,11 +311,8 @@ impl Search<'_> {
             Err(error) if interruption(&self.tester).is_some() => return Err(error),
             Err(error) => Finding::new(Mark::Skip, text::single_spaced(&format!("{error:#}"))),
         };
-        self.tell(
-            commit,
-            &format!("{}, {}", finding.mark.word(), finding.why),
-            began,
-        )?;
+        let result = format!("{}, {}", finding.mark.word(), finding.why);
+        self.tell(commit, &result, began)?;
         Ok(finding)
     }
 

@@ -43,7 +43,10 @@ pub fn init(host: &Host, folder: &Utf8Path, words: Vec<String>) -> Result<Writte
         let (framework, mut reading) = line::read(host, &outline)?;
         // The file will be committed. A lane's processes get our own variables in any case.
         let is_secret = |value: &str| host.secrets.mark_variables(value) != value;
-        let left_out = reading.env.extract_if(.., |(_, value)| is_secret(value));
+        let left_out = reading
+            .line
+            .variables
+            .extract_if(.., |(_, value)| is_secret(value));
         secrets.extend(left_out.map(|(name, _)| name));
         for (unit, names) in &reading.line.tests {
             tests.extend(names.iter().map(|name| test_id(unit, Some(name))));
@@ -72,11 +75,9 @@ fn configuration_of_line(framework: &dyn Framework, reading: Reading) -> Result<
         detected.exclude = None;
     }
     let mut keys = detect::lane_keys(framework.name(), detected);
-    if !reading.env.is_empty() {
-        let variables = reading
-            .env
-            .into_iter()
-            .map(|(name, value)| (name, value.into()));
+    if !reading.line.variables.is_empty() {
+        let variables = reading.line.variables.into_iter();
+        let variables = variables.map(|(name, value)| (name, value.into()));
         keys += &format!("env = {}\n", toml::Value::Table(variables.collect()));
     }
     if framework.has_warm_workers() {

@@ -20,18 +20,14 @@ pub(super) fn attach(
         words: host.secrets.mark_words(&words),
         uses_lane,
     });
-    outline.suite.line = Some(Line {
-        words,
-        folder: folder.to_owned(),
-        ..Line::default()
-    });
+    outline.suite.line = Some(Line::new(words, folder.to_owned()));
 }
 
 /// What the first framework that knows the lane's line makes of it.
 pub(super) fn read(host: &Host, outline: &Lane) -> Result<(&'static dyn Framework, Reading)> {
     let inquiry = outline.inquiry(host);
     let read_by = |framework: &&'static dyn Framework| {
-        let reading = framework.read_line(&inquiry);
+        let reading = framework.read_line(&inquiry, outline.suite.line.clone()?);
         Some(reading.transpose()?.map(|reading| (*framework, reading)))
     };
     let (framework, reading) = FRAMEWORKS
@@ -55,7 +51,6 @@ pub(super) fn into_lane(host: &Host, mut lane: Lane) -> Result<Lane> {
     let (framework, reading) = read(host, &lane)?;
     let Reading {
         detected,
-        env,
         workers,
         isolation,
         retries,
@@ -72,7 +67,7 @@ pub(super) fn into_lane(host: &Host, mut lane: Lane) -> Result<Lane> {
     suite.include = detected.include;
     suite.exclude = detected.exclude.unwrap_or_default();
     suite.seeds = None;
-    suite.env.extend(env);
+    suite.env.extend(line.variables.clone());
     suite.has_workers = workers.is_some();
     suite.line = Some(line);
     Ok(lane)

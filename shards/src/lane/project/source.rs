@@ -58,6 +58,10 @@ impl LaneSource {
                 "there is no {FILE} here or above, and so no lane `{name}`"
             );
         }
+        // What the project keeps secret stays so, whichever lane says it.
+        for lane in lanes_if_readable(Some(folder)) {
+            host.secrets.add_names(&lane.suite.mask);
+        }
         line::attach(host, &mut outline, folder, words, uses_lane);
         Ok(Self::Line(outline))
     }
@@ -152,15 +156,18 @@ pub fn only_lane(folder: &Utf8Path) -> Result<Lane> {
     })
 }
 
+/// For a command that does not depend on the configuration at or above `folder`.
+fn lanes_if_readable(folder: Option<&Utf8Path>) -> Vec<Lane> {
+    let file = folder.and_then(config::find_file);
+    file.filter(|path| path.is_file())
+        .and_then(|path| config::load(&path, Purpose::LendSettings).ok())
+        .unwrap_or_default()
+}
+
 /// The time limit of a command that needs no lane: the longest `lane-timeout` that is configured
 /// at or above `folder`, or else the default.
 pub fn longest_lane_timeout(folder: Option<&Utf8Path>) -> Duration {
-    let file = folder
-        .and_then(config::find_file)
-        .filter(|path| path.is_file());
-    let lanes = file
-        .and_then(|path| config::load(&path, Purpose::LendSettings).ok())
-        .unwrap_or_default();
+    let lanes = lanes_if_readable(folder);
     let longest = lanes.iter().map(Lane::unbounded_wait).max();
     longest.unwrap_or_else(|| config::default_lane(".".as_ref()).unbounded_wait())
 }

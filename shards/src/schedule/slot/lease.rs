@@ -188,11 +188,8 @@ impl Lease {
     }
 
     fn ask(&self, request: Request, run: &mut RunState<'_>) -> (Stage, LeaseStep) {
-        let file_deadline = self.file_deadline(run);
-        (
-            Stage::Requested,
-            LeaseStep::Ask(self.batch.clone(), request, file_deadline),
-        )
+        let step = LeaseStep::Ask(self.batch.clone(), request, self.file_deadline(run));
+        (Stage::Requested, step)
     }
 
     /// Unless the lease still has tests, takes as many as one request should have.
@@ -280,12 +277,9 @@ impl Lease {
         let obstacle = obstacle.or(self.grants.clone().err()).or_else(|| {
             let deadline = self.file_deadline(run)?;
             let limit = deadline.limit.as_secs_f64();
-            (run.outbox.now() >= deadline.at).then(|| {
-                format!(
-                    "its file had used up its file-timeout ({})",
-                    text::seconds(limit)
-                )
-            })
+            let limit = text::seconds(limit);
+            let is_spent = run.outbox.now() >= deadline.at;
+            is_spent.then(|| format!("its file had used up its file-timeout ({limit})"))
         });
         if let Some(reason) = obstacle {
             self.give_up(reason, run);
@@ -314,14 +308,8 @@ impl Lease {
             {
                 let text = format!("{} has no tests: {why}", self.batch.unit);
                 run.outbox.note(NoteKind::Ignored, text);
-                listings::take_first(
-                    self.slot,
-                    &self.batch,
-                    Vec::new(),
-                    None,
-                    Traits::default(),
-                    run,
-                );
+                let traits = Traits::default();
+                listings::take_first(self.slot, &self.batch, Vec::new(), None, traits, run);
                 return Stage::Finish;
             }
             Some(Answer::Absent(Absence::LeftOut(why) | Absence::Missing(why))) => why.clone(),

@@ -203,14 +203,11 @@ impl Slot {
             (true, true) => RunStatusAtExit::Green,
             (true, false) => RunStatusAtExit::NotGreen,
         };
-        let had_red = self.worker.had_red();
-        self.ask_about_last_unit(
-            Request::Exit {
-                had_red,
-                run_status,
-            },
-            run,
-        );
+        let exit = Request::Exit {
+            had_red: self.worker.had_red(),
+            run_status,
+        };
+        self.ask_about_last_unit(exit, run);
     }
 
     /// Ends whatever is left of the process's tree, if there is one.
@@ -230,11 +227,8 @@ impl Slot {
                     Some(finish) => self.finish_request(request, finish, run),
                     None => {
                         let until = request.deadline();
-                        self.order(
-                            Operation::Listen { until },
-                            Activity::Listening(request),
-                            run,
-                        );
+                        let activity = Activity::Listening(request);
+                        self.order(Operation::Listen { until }, activity, run);
                     }
                 }
             }
@@ -336,16 +330,12 @@ impl Slot {
             member: None,
             only_in_exit,
         };
-        let duration = request.time_in_attempt(run);
-        self.order(
-            operation,
-            Activity::Investigating {
-                request,
-                kind,
-                duration,
-            },
-            run,
-        );
+        let activity = Activity::Investigating {
+            duration: request.time_in_attempt(run),
+            request,
+            kind,
+        };
+        self.order(operation, activity, run);
     }
 
     /// Makes a postponed request again, or stops the run if no process can be started. Says whether

@@ -92,10 +92,8 @@ impl Worker {
     }
 
     pub(super) fn precedents(&self, batch: &BatchId) -> Precedents {
-        let last_tested = self
-            .process
-            .as_ref()
-            .and_then(|process| process.last_tested_unit);
+        let process = self.process.as_ref();
+        let last_tested = process.and_then(|process| process.last_tested_unit);
         Precedents {
             has_test_in_process: last_tested.is_some(),
             has_test_of_its_unit: last_tested == Some(batch.index),
@@ -373,10 +371,8 @@ impl Worker {
     }
 
     fn settle_afresh(&mut self, earlier: Judged, run: &mut RunState<'_>) -> Outcome {
-        self.settle(
-            run.judge(&earlier.batch, earlier.subject, earlier.attempt),
-            run,
-        )
+        let judged = run.judge(&earlier.batch, earlier.subject, earlier.attempt);
+        self.settle(judged, run)
     }
 
     fn let_stand(&mut self, result: DeferredResult, run: &mut RunState<'_>) {
@@ -430,10 +426,8 @@ impl Worker {
         if !leftovers.leaks.is_empty() {
             let leaks = text::some_of(&leftovers.leaks, MOST_NAMED);
             let units = process.latest_units(MOST_NAMED);
-            run.outbox.note(
-                NoteKind::Leak,
-                format!("killed {leaks}, left running by {units}"),
-            );
+            let text = format!("killed {leaks}, left running by {units}");
+            run.outbox.note(NoteKind::Leak, text);
         }
         if !leftovers.survivors.is_empty() {
             let survivors = text::some_of(&leftovers.survivors, MOST_NAMED);

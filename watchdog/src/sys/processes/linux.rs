@@ -81,18 +81,6 @@ pub fn with_descendants(root: ProcessId) -> Vec<ProcessId> {
         .collect()
 }
 
-pub fn is_alive(process: ProcessId) -> bool {
-    ProcessInfo::of(process.0).is_some_and(|info| info.is_alive())
-}
-
-/// Those of `pids` that are alive.
-pub(in crate::sys) fn living(pids: Vec<Pid>) -> Vec<ProcessInfo> {
-    pids.into_iter()
-        .filter_map(ProcessInfo::of)
-        .filter(ProcessInfo::is_alive)
-        .collect()
-}
-
 #[derive(Clone, Debug)]
 pub(in crate::sys) struct ProcessInfo {
     pub pid: Pid,

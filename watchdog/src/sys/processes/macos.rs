@@ -79,23 +79,13 @@ pub(in crate::sys) fn identities(process: &ProcessInfo) -> Option<(u64, u64)> {
 
 /// `root` and everything below it, parents first.
 pub fn with_descendants(root: ProcessId) -> Vec<ProcessId> {
-    let parents: Vec<_> = living(all_pids())
-        .iter()
+    let parents: Vec<_> = all_pids()
+        .into_iter()
+        .filter_map(ProcessInfo::of)
+        .filter(ProcessInfo::is_alive)
         .map(|info| (ProcessId(info.pid), ProcessId(info.parent)))
         .collect();
     root.with_descendants_among(&parents)
-}
-
-pub fn is_alive(process: ProcessId) -> bool {
-    ProcessInfo::of(process.0).is_some_and(|info| info.is_alive())
-}
-
-/// Those of `pids` that are alive.
-pub(in crate::sys) fn living(pids: Vec<Pid>) -> Vec<ProcessInfo> {
-    pids.into_iter()
-        .filter_map(ProcessInfo::of)
-        .filter(ProcessInfo::is_alive)
-        .collect()
 }
 
 pub(in crate::sys) struct ProcessInfo {

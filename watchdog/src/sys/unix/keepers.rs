@@ -91,14 +91,10 @@ impl Keepers {
         let mut stopped = Vec::new();
         // A process can start another before its own signal arrives.
         for _ in 0..PAUSE_ROUNDS {
-            let pids = self
-                .started
-                .borrow()
-                .iter()
-                .flat_map(|keeper| self.census.members(*keeper))
-                .collect();
-            let mut members = inspect::living(pids);
-            members.retain(|member| seen.insert(member.pid));
+            let keepers = self.started.borrow();
+            let pids = keepers.iter().flat_map(|id| self.census.members(*id));
+            let mut members: Vec<_> = pids.filter_map(inspect::ProcessInfo::of).collect();
+            members.retain(|member| member.is_alive() && seen.insert(member.pid));
             if members.is_empty() {
                 break;
             }

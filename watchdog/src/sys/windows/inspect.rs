@@ -89,6 +89,10 @@ impl ProcessInfo {
         })
     }
 
+    pub(in crate::sys) fn is_alive(&self) -> bool {
+        self.is_alive
+    }
+
     /// Only its threads have states.
     pub(in crate::sys) fn state(&self) -> &'static str {
         if self.is_alive { "" } else { "exited" }
@@ -120,18 +124,6 @@ fn basics(process: &OwnedHandle) -> Option<PROCESS_BASIC_INFORMATION> {
     (status >= 0).then_some(basics)
 }
 
-/// Those of `pids` that are alive.
-pub(in crate::sys) fn living(pids: Vec<Pid>) -> Vec<ProcessInfo> {
-    pids.into_iter()
-        .filter_map(ProcessInfo::of)
-        .filter(|info| info.is_alive)
-        .collect()
-}
-
-pub fn is_alive(process: ProcessId) -> bool {
-    ProcessInfo::of(process.0).is_some_and(|info| info.is_alive)
-}
-
 /// `root` and everything below it, parents first.
 pub fn with_descendants(root: ProcessId) -> Vec<ProcessId> {
     let mut pids: Vec<Pid> = vec![0; MOST_PROCESSES];
@@ -140,7 +132,8 @@ pub fn with_descendants(root: ProcessId) -> Vec<ProcessId> {
     // SAFETY: the call writes no more than `size` bytes.
     unsafe { K32EnumProcesses(pids.as_mut_ptr().cast(), size, &raw mut written) };
     pids.truncate(written as usize / size_of::<Pid>());
-    let all = living(pids);
+    let all = pids.into_iter().filter_map(ProcessInfo::of);
+    let all: Vec<_> = all.filter(ProcessInfo::is_alive).collect();
     let mut parents = Vec::new();
     for child in &all {
         let is_impostor =

@@ -38,7 +38,9 @@ pub(super) fn serve() -> io::Result<()> {
     for pid in task.pids {
         let stacks = match stacks_of(pid, task.fault.clone()) {
             Ok(stacks) => Ok(stacks),
-            Err(_) if inspect::living(vec![pid]).is_empty() => Ok(NativeStacks::default()),
+            Err(_) if !inspect::ProcessInfo::of(pid).is_some_and(|info| info.is_alive()) => {
+                Ok(NativeStacks::default())
+            }
             Err(error) => Err(format!("it cannot be read: {error}")),
         };
         let taken = Taken {

@@ -155,11 +155,8 @@ impl Conversation {
     /// How pytest itself ended, given how the command did. A wrapper such as `pytest | tee log`
     /// exits 0 whatever happens.
     pub(crate) fn behind_wrapper(&self, termination: Termination) -> Termination {
-        if let Some(abort) = self
-            .dump
-            .as_ref()
-            .and_then(|dump| dump.abort_behind(&termination))
-        {
+        let dump = self.dump.as_ref();
+        if let Some(abort) = dump.and_then(|dump| dump.abort_behind(&termination)) {
             return abort;
         }
         if !self.exiting || !matches!(termination.code(), Some(0 | NO_TESTS)) {
@@ -184,18 +181,11 @@ impl Conversation {
     ) -> Result<(), String> {
         match message {
             Message::Hello {
-                pid,
-                signal,
-                interrupt,
+                greeting,
                 piped,
                 ranks,
             } => {
-                self.dump = Some(Dump {
-                    process: pid,
-                    signal,
-                    interrupt,
-                    file: self.stacks.clone(),
-                });
+                self.dump = Some(Dump::new(greeting, self.stacks.clone()));
                 if piped && ranks.is_none() {
                     let text = "tests' output goes straight to the reports, past the pipe or file that `command` sends it to";
                     events.push(Event::note(text.into()));
@@ -223,11 +213,8 @@ impl Conversation {
             Message::Ready(start) => {
                 self.ready = true;
                 self.side_data.start = Some(start);
-                let met = self
-                    .start_up_steps
-                    .iter()
-                    .map(|step| step.what.clone())
-                    .collect();
+                let steps = self.start_up_steps.iter();
+                let met = steps.map(|step| step.what.clone()).collect();
                 events.extend([
                     Event::Run(RunEvent::Ready),
                     Event::Test(TestEvent::WarmedUp),
@@ -406,21 +393,15 @@ impl Conversation {
         if let Some(message) = self.failing.take()
             && position.report.problems.is_empty()
         {
-            position
-                .report
-                .problems
-                .push(Problem::new(Phase::Call, message));
+            position.report.problems = vec![Problem::new(Phase::Call, message)];
         }
         position.culprit = self.file_being_imported();
         match self.position_file() {
             _ if position.culprit.is_some() => position.phase = Phase::Collection,
             Some(place) if self.ready => {
                 position.phase = place.phase;
-                position.steps = place
-                    .set_up
-                    .into_iter()
-                    .map(|written| written.step)
-                    .collect();
+                let written = place.set_up.into_iter();
+                position.steps = written.map(|written| written.step).collect();
                 position.report.line = place.line;
             }
             _ => position.steps = self.start_up_steps.clone(),

@@ -2,12 +2,12 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shardwatch_watchdog::ProcessId;
 
 use super::problems::Sent;
 use super::run_gates::ExitStatus;
 use crate::api::SetUpAdvice;
 use crate::model::{Status, TestName, TestTraits, Traits, UnitId};
+use crate::output::faulthandler::Greeting;
 
 /// A request must fit a pipe, which holds 8 KiB on macOS and 64 KiB on Linux. So it names only the
 /// latest disabled steps.
@@ -119,10 +119,8 @@ fn latest_disabled(set_up: &SetUpAdvice) -> &[String] {
 #[serde(tag = "event", rename_all = "kebab-case")]
 pub(crate) enum Message {
     Hello {
-        pid: ProcessId,
-        signal: i32,
-        /// The signal that breaks off a test, where there is one.
-        interrupt: Option<i32>,
+        #[serde(flatten)]
+        greeting: Greeting,
         /// A wrapper leads its output into a pipe or a file.
         piped: bool,
         /// Under a launcher.

@@ -17,7 +17,7 @@ use crate::api::{
 use crate::frameworks::pytest::protocol::problems::Sent;
 use crate::frameworks::pytest::protocol::run_gates::{self, ExitStatus};
 use crate::model::Problem;
-use crate::output::faulthandler::Dump;
+use crate::output::faulthandler::{Dump, Greeting};
 use crate::support::batch::{self, Decoder};
 
 const SANITIZER_SAW_NO_GPU: i32 = 255;
@@ -34,10 +34,7 @@ pub(crate) struct Stage {
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 enum Message {
-    Hello {
-        pid: ProcessId,
-        signal: i32,
-    },
+    Hello(Greeting),
     Note {
         text: String,
     },
@@ -103,14 +100,7 @@ impl<'a> ControllerSession<'a> {
 
     fn read(&mut self, message: Message, events: &mut Vec<Event>) {
         match message {
-            Message::Hello { pid, signal } => {
-                self.dump = Some(Dump {
-                    process: pid,
-                    signal,
-                    interrupt: None,
-                    file: self.stacks.clone(),
-                });
-            }
+            Message::Hello(greeting) => self.dump = Some(Dump::new(greeting, self.stacks.clone())),
             Message::Note { text } => events.push(Event::note(text)),
             Message::Ready => {
                 self.stage.set(Stage {
@@ -186,25 +176,17 @@ impl Decoder for ControllerSession<'_> {
         }
         let problems = std::mem::take(&mut self.problems);
         let lane_is_green = stage.lane_is_green.unwrap_or(true);
-        events.extend(run_gates::events(
-            status,
-            self.output.take(),
-            lane_is_green,
-            problems,
-        ));
+        let summary = self.output.take();
+        events.extend(run_gates::events(status, summary, lane_is_green, problems));
         true
     }
 
     fn position(&mut self) -> Position {
-        let phase = match self.stage.get() {
-            Stage {
-                is_ready: false, ..
-            } => Phase::StartUp,
-            Stage {
-                lane_is_green: None,
-                ..
-            } => Phase::Call,
-            _ => Phase::Exit,
+        let stage = self.stage.get();
+        let phase = match stage.lane_is_green {
+            _ if !stage.is_ready => Phase::StartUp,
+            None => Phase::Call,
+            Some(_) => Phase::Exit,
         };
         let mut position = Position::new(phase, self.output.take());
         position.report.problems = std::mem::take(&mut self.problems);

@@ -13,7 +13,7 @@ use super::history::History;
 use super::relay::Relay;
 use super::start::Starter;
 use crate::api::{
-    Controller, Event, GateRunner, Judged, Scope, Session, UserMessage, WorkerSetting,
+    Controller, Event, GateRunner, Judged, Preparation, Scope, Session, UserMessage, WorkerSetting,
 };
 use crate::frameworks::pytest::protocol::messages::Gate;
 use crate::model::{Report, Status, UnitId};
@@ -30,6 +30,16 @@ pub(crate) struct PytestController {
 }
 
 impl PytestController {
+    pub(crate) fn new(preparation: Preparation<'_>) -> Result<Self> {
+        Ok(Self {
+            starter: Starter::new(preparation)?,
+            is_narrowed: preparation.units.iter().any(|wanted| wanted.is_narrowed),
+            relay: RefCell::default(),
+            history: RefCell::default(),
+            stage: Cell::default(),
+        })
+    }
+
     /// Whether every test that pytest collected has run to a good end, if the lane is green.
     pub(crate) fn saw_every_test(&self) -> bool {
         self.starter.scope != Scope::Trial

@@ -44,6 +44,7 @@ pub(crate) struct Starter {
     /// The name and the text of the file that lists the lane's units and this run's.
     units_file: RefCell<(String, String)>,
     pub run_id: String,
+    data_name: String,
 }
 
 impl Starter {
@@ -80,6 +81,7 @@ impl Starter {
                 .collect(),
             lane_units: lane_units.to_vec(),
             units_file: RefCell::default(),
+            data_name: preparation.data_name.into(),
             run_id: format!("{:032x}", fastrand::u128(..)),
         })
     }
@@ -166,15 +168,10 @@ impl Starter {
         folder: &ProcessFolder,
         setting: &WorkerSetting,
     ) -> Result<Spec> {
+        let mode = self.fixed_mode();
+        let history = History::default();
         Ok(self
-            .spec(
-                "controller",
-                None,
-                self.fixed_mode(),
-                folder,
-                setting,
-                &History::default(),
-            )?
+            .spec("controller", None, mode, folder, setting, &history)?
             .env("SHARDWATCH_CONTROLLER", folder.path.as_str())
             .channel(Channel::Named(folder.file("events"))))
     }
@@ -209,6 +206,7 @@ impl Starter {
         let settings = json!({
             "root": suite.root,
             "run_id": self.run_id,
+            "data_name": self.data_name,
             "has_workers": suite.has_workers,
             "slots": setting.slots,
             "is_first": !history.a_worker_has_started,

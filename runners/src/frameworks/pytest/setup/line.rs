@@ -31,13 +31,9 @@ struct Meaning {
     dist: String,
 }
 
-pub(crate) fn read(inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
+pub(crate) fn read(inquiry: &Inquiry<'_>, mut line: Line) -> Result<Option<Reading>> {
     let suite = inquiry.suite;
-    let Some(line) = suite.line.clone() else {
-        return Ok(None);
-    };
-    let mut words = line.words.clone();
-    let mut env = line::take_variables(&mut words);
+    let mut words = line.command.clone();
     if words.iter().any(|word| is_pytest(word)) {
         check_launcher(&words)?;
     }
@@ -52,8 +48,8 @@ pub(crate) fn read(inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
     let junit = has_launcher
         .then(|| words::take_last(&mut arguments, &["--junitxml", "--junit-xml"]))
         .flatten();
-    let command = [line::adapt_wrappers(words, &mut env), arguments].concat();
-    let to_ask = suite.started_by(&command, &env);
+    let command = [line.adapt_wrappers(position + 1), arguments].concat();
+    let to_ask = suite.started_by(&command, &line.variables);
     let asking = detect::ask_pytest(inquiry.host, &to_ask, inquiry.start_up_limit);
     let mut settings: Settings<Meaning> = inquiry.wait_for(asking)?;
     let meaning = settings
@@ -74,7 +70,6 @@ pub(crate) fn read(inquiry: &Inquiry<'_>) -> Result<Option<Reading>> {
         .map(|(path, names)| (relative(path), names.clone()));
     Ok(Some(Reading {
         detected,
-        env,
         workers: meaning.workers()?,
         isolation: None,
         retries: None,

@@ -192,11 +192,7 @@ impl Ranks {
         count: Option<RankCount>,
         events: &mut Vec<Event>,
     ) -> Result<(), String> {
-        if self
-            .conversations
-            .get(&rank)
-            .is_some_and(|conversation| conversation.dump.is_some())
-        {
+        if self.has_started(rank) {
             return Err(STARTED_TWICE.into());
         }
         let Some(RankCount {
@@ -217,6 +213,11 @@ impl Ranks {
                 .map_err(|error| format!("could not be reached on rank {rank}: {error:#}"))?;
         }
         Ok(())
+    }
+
+    fn has_started(&self, rank: usize) -> bool {
+        let conversation = self.conversations.get(&rank);
+        conversation.is_some_and(|conversation| conversation.dump.is_some())
     }
 
     fn join(&mut self, rank: usize) -> Result<()> {
@@ -275,11 +276,7 @@ impl Ranks {
 
     /// Says which ranks the trouble is on, and how far the others had come.
     fn describe(&self, failed: &[usize]) -> Option<String> {
-        let has_started = |rank: &usize| {
-            self.conversations
-                .get(rank)
-                .is_some_and(|conversation| conversation.dump.is_some())
-        };
+        let has_started = |rank: &usize| self.has_started(*rank);
         let (started, absent): (Vec<_>, Vec<_>) = (0..self.count).partition(has_started);
         let (done, busy): (Vec<_>, Vec<_>) = started
             .into_iter()
@@ -328,12 +325,9 @@ impl Decoder for Ranks {
             .values()
             .map(|conversation| conversation.rejection(exit, &self.output, &self.cannot_start));
         let rejections: Option<Vec<_>> = rejections.collect();
-        events.extend(
-            rejections
-                .and_then(|mut all| all.pop())
-                .map(RunEvent::Rejected)
-                .map(Event::Run),
-        );
+        if let Some(why) = rejections.and_then(|mut all| all.pop()) {
+            events.push(Event::Run(RunEvent::Rejected(why)));
+        }
         let is_ordinary = self.conversations.len() == self.count
             && self
                 .conversations

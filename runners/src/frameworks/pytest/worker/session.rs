@@ -17,6 +17,7 @@ use crate::api::{
 use crate::frameworks::pytest::collection::census::CollectMode;
 use crate::frameworks::pytest::collection::matching::Collection;
 use crate::frameworks::pytest::collection::module_names::ModuleNames;
+use crate::frameworks::pytest::protocol::conversation::SideData;
 use crate::frameworks::pytest::protocol::messages::{Order, Start};
 use crate::frameworks::pytest::protocol::run_gates;
 use crate::frameworks::pytest::run::relay::Node;
@@ -96,6 +97,11 @@ impl<'a> PytestSession<'a> {
         }
     }
 
+    fn side_data(&mut self) -> Option<&mut SideData> {
+        let (ranks, _) = self.process.as_mut()?;
+        Some(&mut ranks.first().side_data)
+    }
+
     fn suite(&self) -> &'a Suite {
         &self.run.starter.suite
     }
@@ -118,13 +124,10 @@ impl<'a> PytestSession<'a> {
         let mut action = Action::Continue;
         if self.process.is_none() {
             let start_up_steps = start_up_steps(self.suite(), unit);
-            if let Some(step) = start_up_steps
-                .iter()
-                .find(|step| set_up.disabled.contains(&step.what))
-            {
-                return Ok(Step::answer([Event::Answer(Answer::Disabled(
-                    step.what.clone(),
-                ))]));
+            let is_disabled = |step: &&SetUpStep| set_up.disabled.contains(&step.what);
+            if let Some(step) = start_up_steps.iter().find(is_disabled) {
+                let answer = Answer::Disabled(step.what.clone());
+                return Ok(Step::answer([Event::Answer(answer)]));
             }
             action = self.start_process(unit, start_up_steps)?;
         }
@@ -146,27 +149,19 @@ impl<'a> PytestSession<'a> {
         let starter = &self.run.starter;
         let setting = &self.setting;
         let mut relay = self.run.relay.borrow_mut();
-        let ranks = Ranks::new(
-            setting,
-            start_up_steps,
-            plugin::cannot_start(&starter.words),
-        )?;
-        let chosen = self.run.history.borrow_mut().census.mode_for(unit);
-        self.has_only_planned_files = self.run.history.borrow().census.is_of_planned_files
-            && chosen.is_some_and(CollectMode::collects_lane);
+        let mut history = self.run.history.borrow_mut();
+        let cannot_start = plugin::cannot_start(&starter.words);
+        let ranks = Ranks::new(setting, start_up_steps, cannot_start)?;
+        let chosen = history.census.mode_for(unit);
+        self.has_only_planned_files =
+            history.census.is_of_planned_files && chosen.is_some_and(CollectMode::collects_lane);
         self.mode = chosen.unwrap_or(starter.fixed_mode());
-        let spec = starter.worker(
-            unit,
-            self.mode,
-            ranks.folder(),
-            setting,
-            &self.run.history.borrow(),
-        )?;
+        let spec = starter.worker(unit, self.mode, ranks.folder(), setting, &history)?;
         self.awaits_controller = starter.suite.has_workers;
         let node = relay
             .add_node(setting.slot, self.awaits_controller, &setting.scratch)
             .context("cannot tell pytest's controller of a new worker")?;
-        self.run.history.borrow_mut().gate_events = None;
+        history.gate_events = None;
         self.process = Some((ranks, node));
         Ok(Action::Start(spec.into()))
     }
@@ -201,14 +196,11 @@ impl<'a> PytestSession<'a> {
             .unit
             .as_ref()
             .is_some_and(|unit| unit.path().parent() != next.path().parent());
+        let start = self.start.as_ref();
+        let file = self.suite().root.join(next.path());
         let name_is_taken = !self.mode.collects_lane()
-            && self
-                .start
-                .as_ref()
-                .is_some_and(|start| start.imports_by_name)
-            && self
-                .module_names
-                .clashes_with(&self.suite().root.join(next.path()));
+            && start.is_some_and(|start| start.imports_by_name)
+            && self.module_names.clashes_with(&file);
         let may_serve = self.run.history.borrow().census.lets_serve(self.mode, next);
         if self.imported.contains(next) || name_is_taken || !may_serve {
             self.exit(had_red, RunStatusAtExit::Unfinished)
@@ -323,10 +315,8 @@ impl<'a> PytestSession<'a> {
 
     /// Hands the census to the run, once the worker has sent all of it.
     fn take_census(&mut self) -> Vec<Event> {
-        let process = self.process.as_mut();
-        let Some((mut entries, changes_variables)) =
-            process.and_then(|(ranks, _)| ranks.first().side_data.census.take())
-        else {
+        let census = self.side_data().and_then(|data| data.census.take());
+        let Some((mut entries, changes_variables)) = census else {
             return Vec::new();
         };
         for (_, entry) in &mut entries {
@@ -453,10 +443,7 @@ impl<'a> PytestSession<'a> {
                 is_per_unit: false,
             })
         }));
-        self.start = self
-            .process
-            .as_mut()
-            .and_then(|(ranks, _)| ranks.first().side_data.start.take());
+        self.start = self.side_data().and_then(|data| data.start.take());
         let Some(start) = &self.start else {
             return;
         };
@@ -478,25 +465,17 @@ impl<'a> PytestSession<'a> {
                 .iter()
                 .map(|name| test_id(module, Some(name)))
                 .collect();
-            self.run
-                .relay
-                .borrow_mut()
-                .send(&json!({"do": "listed", "ids": ids}));
+            let mut relay = self.run.relay.borrow_mut();
+            relay.send(&json!({"do": "listed", "ids": ids}));
         }
     }
 
     /// A skip for want of a prerequisite stands only if one process would have given it too.
     fn doubt_skip(&mut self, report: &mut Report) {
-        let prerequisite = self
-            .process
-            .as_mut()
-            .and_then(|(ranks, _)| ranks.first().side_data.prerequisite.take());
+        let prerequisite = self.side_data().and_then(|data| data.prerequisite.take());
+        let history = self.run.history.borrow();
         if let (Some(prerequisite), Some(unit)) = (prerequisite, &self.unit)
-            && !self
-                .run
-                .history
-                .borrow()
-                .justifies_skip(unit, prerequisite.name.as_deref())
+            && !history.justifies_skip(unit, prerequisite.name.as_deref())
         {
             report.status = Status::NotRun;
             report.reason += ", which did not run in its process";
@@ -528,18 +507,12 @@ impl<'a> PytestSession<'a> {
         let summary = summary.replace(&marker, "");
         // The lane's rules see what was printed at the exit, of which the summary is a part.
         let log = format!("{log}{summary}");
-        let words = run_gates::events(
-            status,
-            summary,
-            run_status == RunStatusAtExit::Green,
-            Vec::new(),
-        );
+        let is_green = run_status == RunStatusAtExit::Green;
+        let words = run_gates::events(status, summary, is_green, Vec::new());
         self.run.history.borrow_mut().gate_events = Some(words);
         vec![
             Event::Message(UserMessage::Log(log)),
-            Event::Ended(RequestEnd::Exited {
-                is_clean: run_status == RunStatusAtExit::Green,
-            }),
+            Event::Ended(RequestEnd::Exited { is_clean: is_green }),
         ]
     }
 }
@@ -601,17 +574,10 @@ impl Session for PytestSession<'_> {
             }
         }
         if let Some((ranks, node)) = &mut self.process {
-            for calls in ranks
-                .first()
-                .side_data
-                .calls
-                .drain(..)
-                .filter(|calls| !calls.is_empty())
-            {
-                self.run
-                    .relay
-                    .borrow_mut()
-                    .send(&json!({"do": "calls", "node": node, "calls": calls}));
+            let mut relay = self.run.relay.borrow_mut();
+            let transcripts = ranks.first().side_data.calls.drain(..);
+            for calls in transcripts.filter(|calls| !calls.is_empty()) {
+                relay.send(&json!({"do": "calls", "node": node, "calls": calls}));
             }
         }
         events

@@ -13,7 +13,6 @@ use shardwatch_unwinder::Registers;
 
 use super::helper::{self, Job, StoppedThread};
 use super::ptrace::{self, Pause};
-use crate::process::facts::ProcessId;
 use crate::process::stack::{Fault, NativeStacks};
 use crate::sys::Pid;
 use crate::sys::inspect::{self, ProcessInfo};
@@ -224,7 +223,7 @@ impl StackCapture {
                 rank: None,
                 stacks: match self.complaints.remove(&pid) {
                     Some(complaint) => Err(complaint),
-                    None if inspect::is_alive(ProcessId(pid)) => {
+                    None if inspect::ProcessInfo::of(pid).is_some_and(|info| info.is_alive()) => {
                         Err("its threads could not be read".into())
                     }
                     None => Ok(NativeStacks::default()),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 import sys
 import warnings
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -46,6 +48,8 @@ def before_conftests(
         return False
     if suffix(settings):
         os.environ["COVERAGE_FILE"] = usual_file + suffix(settings)
+        if starts_run:
+            remove_stale_data(usual_file, settings.data_name)
         continues = starts_run and options.cov_append and settings.scope != "shard"
         if continues and os.path.isfile(usual_file):
             shutil.copyfile(usual_file, usual_file + suffix(settings))
@@ -65,7 +69,15 @@ def suffix(settings: Settings) -> str:
     """
     if settings.is_line and settings.scope != "shard":
         return ""
-    return f".{settings.run_id[:16]}"
+    return f".{settings.data_name}"
+
+
+def remove_stale_data(usual_file: str, own_name: str) -> None:
+    """What runs of other commits have left would count in `coverage combine`."""
+    for path in glob.glob(f"{glob.escape(usual_file)}.{'[0-9a-f]' * len(own_name)}"):
+        name = path.rpartition(".")[2]
+        if name == own_name or name[:8] != own_name[:8]:
+            Path(path).unlink(missing_ok=True)
 
 
 def copy_to_usual_file(config: pytest.Config, settings: Settings) -> None:

@@ -3,26 +3,16 @@
 use anyhow::Result;
 use shardwatch_reports::record::{DeviceFacts, Finished, Note, NoteKind, Record};
 use shardwatch_reports::{Outcome, text};
-use shardwatch_runners::{Preparation, Prepared, Runner, Scope, UnitId, Wanted};
+use shardwatch_runners::{Preparation, Prepared, Runner, UnitId, Wanted};
+use shardwatch_watchdog::Reason;
 use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Host, Reason, Stop};
 
-use crate::devices::{Prober, Roster};
-use crate::lane::config::Lane;
+use super::lane_run::LaneRun;
+use super::update::{Observer, Update};
+use crate::devices::Roster;
 use crate::lane::selection::Pick;
-use crate::supervise::{Observer, Update};
 
 const BRIEF_ERROR_LINES: usize = 30;
-
-/// What a run is to do.
-pub(crate) struct Work<'a> {
-    pub picks: &'a [Pick],
-    /// Every unit of the lane.
-    pub lane_units: &'a [UnitId],
-    pub scope: Scope,
-    /// For the test framework.
-    pub arguments: &'a [String],
-}
 
 /// A lane whose tests can be started.
 pub(crate) struct Ready {
@@ -30,47 +20,44 @@ pub(crate) struct Ready {
     pub devices: Roster,
 }
 
-/// Builds the tests and probes the devices. `None` means that no test can run, and `stop` says why.
+/// Builds the tests and probes the devices. `None` means that no test can run, and the run's `stop`
+/// says why.
 pub(crate) async fn get_ready(
-    host: &Host,
-    lane: &Lane,
-    work: Work<'_>,
-    stop: &Stop,
+    run: &LaneRun<'_>,
+    picks: &[Pick],
     observer: &mut Observer<'_>,
 ) -> Result<Option<Ready>> {
-    let Work {
-        picks,
-        lane_units,
-        scope,
-        arguments,
-    } = work;
     if picks.is_empty() {
         return Ok(None);
     }
-    let units: Vec<_> = picks.iter().map(Pick::wanted).collect();
-    let preparation = Preparation {
-        host,
-        suite: &lane.suite,
-        units: &units,
-        lane_units,
-        scope,
-        arguments,
-        stop,
-    };
-    let Some(runner) = build(lane, preparation, observer).await? else {
+    let Some(runner) = build(run, picks, observer).await? else {
         return Ok(None);
     };
-    let devices = usable_devices(host, lane, stop, observer).await?;
-    Ok(stop.get().is_none().then_some(Ready { runner, devices }))
+    let devices = usable_devices(run, observer).await?;
+    Ok(run
+        .stop
+        .get()
+        .is_none()
+        .then_some(Ready { runner, devices }))
 }
 
-async fn build(
-    lane: &Lane,
-    preparation: Preparation<'_>,
+pub(super) async fn build(
+    run: &LaneRun<'_>,
+    picks: &[Pick],
     observer: &mut Observer<'_>,
 ) -> Result<Option<Box<dyn Runner>>> {
     let began = Instant::now();
-    match lane.framework.prepare(preparation).await? {
+    let preparation = Preparation {
+        host: run.host,
+        suite: &run.lane.suite,
+        units: &Vec::from_iter(picks.iter().map(Pick::wanted)),
+        lane_units: run.lane_units,
+        scope: run.scope,
+        arguments: run.arguments,
+        data_name: &run.data_name,
+        stop: &run.stop,
+    };
+    match run.lane.framework.prepare(preparation).await? {
         Prepared::Runner { runner, notes } => {
             for note in notes {
                 observer(Update::Record(Record::Note(note)))?;
@@ -123,21 +110,11 @@ fn unit_to_blame<'a>(units: &'a [Wanted], errors: &str) -> &'a UnitId {
 }
 
 /// Probes the lane's devices, and sets `stop` if it needs one and none is healthy.
-async fn usable_devices(
-    host: &Host,
-    lane: &Lane,
-    stop: &Stop,
-    observer: &mut Observer<'_>,
-) -> Result<Roster> {
-    let Some(settings) = &lane.devices else {
+async fn usable_devices(run: &LaneRun<'_>, observer: &mut Observer<'_>) -> Result<Roster> {
+    let Some(prober) = run.prober() else {
         return Ok(Roster::default());
     };
-    let prober = Prober {
-        host,
-        lane,
-        settings,
-        stop,
-    };
+    let stop = &run.stop;
     let findings = prober.examine().await;
     if stop.get().is_some() {
         return Ok(Roster::default());
@@ -155,7 +132,7 @@ async fn usable_devices(
     }
     let devices = Roster::new(&findings);
     let mut notes: Vec<_> = findings.iter().map(ToString::to_string).collect();
-    if devices.ids.is_empty() && settings.required {
+    if devices.ids.is_empty() && prober.settings.required {
         stop.set(Reason::plain(format!(
             "no usable device: {}",
             text::some_of(&notes, 2)
@@ -166,10 +143,8 @@ async fn usable_devices(
         );
     }
     for text in notes {
-        observer(Update::Record(Record::Note(Note::new(
-            NoteKind::Device,
-            text,
-        ))))?;
+        let note = Note::new(NoteKind::Device, text);
+        observer(Update::Record(Record::Note(note)))?;
     }
     Ok(devices)
 }
