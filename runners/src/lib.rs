@@ -14,8 +14,8 @@ mod paths;
 mod support;
 
 pub use api::*;
-pub use command_line::line::Line;
-pub use frameworks::pytest::{ObservedCommand, usual_test_files};
+pub use command_line::line::{Line, LineKind};
+pub use frameworks::pytest::usual_test_files;
 pub use model::*;
 pub use output::faulthandler::Dump;
 pub use output::findings::{Findings, Group, Role, ThreadSummary, is_python, short_name};
@@ -31,6 +31,9 @@ pub const FRAMEWORKS: &[&dyn Framework] = &[
     &frameworks::doctest::Doctest,
     &frameworks::command::Command,
 ];
+/// Takes the place of a line's own framework when the line is followed.
+pub const FOLLOWED: &dyn Framework = &frameworks::followed::Followed;
+
 pub use output::device_errors;
 pub use output::sanitizers;
 pub use paths::files;

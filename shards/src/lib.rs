@@ -1,20 +1,24 @@
 //! Lanes, from their configuration to their results.
 //!
 //! `run` takes one shard through `lane` → `plan` → `schedule` and `supervise` → `verdict` →
-//! `explain`. `schedule` decides and `supervise` acts; they speak through `protocol`.
+//! `explain`. `schedule` decides and `supervise` acts; they speak through `protocol`. For a line that
+//! is run as typed, `follow` takes the place of `schedule`.
 //!
 //! This crate is internal to shardwatch and has no stable interface.
 
 pub mod bisect;
 pub mod devices;
 mod explain;
+mod follow;
 mod lane;
+mod outbox;
 mod plan;
 mod protocol;
 pub mod run;
 mod schedule;
 pub mod shell;
 mod supervise;
+mod timeouts;
 mod verdict;
 
 pub use lane::config::{Adjustments, Lane, MAX_JOBS, MAX_RETRIES, lane_deadline, parse_duration};

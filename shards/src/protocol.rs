@@ -1,13 +1,14 @@
 //! What passes between a policy, which decides, and the supervisor, which acts.
 //!
 //! A policy has no clock, no processes and no files. It is told what has happened, and answers with
-//! effects. `Schedule` is the policy for a lane, and `bisect` has one for a user's own command.
+//! effects. `Schedule` is the policy for a lane, and `Follow` for a line that is run as typed.
 
 use std::rc::Rc;
 
 use shardwatch_gpu_probes::Failure;
+use shardwatch_reports::Name;
 use shardwatch_reports::record::{Finished, Record};
-use shardwatch_runners::{Event, Findings, Position, Request, UnitId};
+use shardwatch_runners::{Directive, Event, Findings, Position, Request, UnitId};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Breach, Leftovers, ProcessId, Reason};
 
@@ -52,6 +53,10 @@ pub(crate) enum Effect {
     UnitDone(UnitId),
     /// A slot has one operation at a time, and each gets one reply.
     Do(SlotId, Operation),
+    /// For one process of a slot that has no operation under way. It gets no reply.
+    ToMember(SlotId, ProcessId, MemberOrder),
+    /// A followed line has listed these units, by shard.
+    Planned(Vec<Vec<Name>>),
     Probe(ProbeOrder),
     WakeAt(Instant),
     /// The suite has given a test a limit that the default `lane-timeout` would undercut.
@@ -81,10 +86,18 @@ pub(crate) enum Operation {
         /// Take none unless the process is on its way out.
         only_in_exit: bool,
     },
-    /// The reply is `Killed`.
-    KillMember(ProcessId),
     /// End the slot's tree. The reply is `Ended`.
     End(Shutdown),
+}
+
+pub(crate) enum MemberOrder {
+    Tell(Directive),
+    /// Kill it, and all that it has started.
+    Kill,
+    /// It is about to run tests, so the processes that are there now are none of theirs.
+    RememberOthers,
+    /// Kill what has come since then and has lost its parent, such as a crashed test's server.
+    KillOrphans,
 }
 
 /// What comes before a tree is ended.
@@ -116,8 +129,6 @@ pub(crate) enum Reply {
     Breach(Breach),
     Stopped(Reason),
     Evidence(Option<Box<Evidence>>),
-    /// Whether the process was in the tree, and so could be killed.
-    Killed(bool),
     Ended(Leftovers),
     /// The kernel has killed some process for want of memory. This comes just before the reply
     /// with a failure or with evidence, and is no reply itself.

@@ -65,9 +65,7 @@ pub fn ci_line(
     if lane.timeouts.file_is_forced {
         all.push(option("--file-timeout", lane.timeouts.file.after));
     }
-    if !lane.is_one_command() {
-        all.extend(words);
-    }
+    all.extend(words);
     let trailing_words = lane.line.as_ref().map_or(arguments, |line| &line.words);
     if !trailing_words.is_empty() {
         all.push("--".into());

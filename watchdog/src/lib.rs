@@ -21,7 +21,7 @@ pub use sys::{
     OomKills, RequestPipe, Role, Tree, ask_for_python_stacks, catches_signal, host_name, is_alive,
     is_lack_of_room, kill, own_program, play_role, shell_line, signal_and_wake, with_descendants,
 };
-pub use sys::{parse_signal, read_shell_status};
+pub use sys::{parse_signal, read_shell_status, termination_of_child};
 pub use time::clock;
 pub use time::stop::{Deadline, Interrupted, Reason, Stop};
 pub use watch::evidence::{Scope, Snapshot};

@@ -15,6 +15,7 @@ use same_file::Handle;
 use super::folder::Folder;
 use super::journal;
 use super::logs::Logs;
+use super::other_shards::OtherShards;
 use crate::Run;
 use crate::stored::record::{Record, Start};
 use crate::text::Secrets;
@@ -142,7 +143,8 @@ impl Recorder {
     }
 
     /// Writes every report for the last time. The run is returned even if that fails.
-    pub fn finish(mut self) -> Result<(Run, Result<()>)> {
+    /// `late_plan` is for a shard that has learnt of the others' units only as it ran.
+    pub fn finish(mut self, late_plan: Option<OtherShards>) -> Result<(Run, Result<()>)> {
         self.is_over.store(true, Ordering::Relaxed);
         drop(self.stop);
         let mut reports = self
@@ -150,7 +152,11 @@ impl Recorder {
             .join()
             .map_err(|_| anyhow!("the report writer panicked"))?;
         reports.fold();
-        let written = reports.write(Folder::write_reports);
+        let mut written = reports.write(Folder::write_reports);
+        if let Some(other_shards) = late_plan {
+            let start = &reports.run.shards[0].start;
+            written = written.and(other_shards.keep(start, &reports.folder));
+        }
         let logged = self.logs.flush_all(&self.path);
         self.logs.remove_unused(&self.path);
         Ok((reports.run, written.and(logged)))

@@ -61,7 +61,7 @@ fn why_shards_prove_too_little(run: &Run) -> Option<String> {
         && let Some(other) = deselecting.find(|other| other.deselected != first.deselected)
     {
         return Some(format!(
-            "the suite's own options or hooks left other tests out in shard {} than in shard {}, \
+            "the suite's own files, options or hooks gave other tests in shard {} than in shard {}, \
              so some ran nowhere; a suite that shards itself cannot have --shard too",
             first.label(),
             other.label()

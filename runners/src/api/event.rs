@@ -1,12 +1,9 @@
 //! What a session tells of its process, grouped by who acts on it.
 
-use std::time::Duration;
+use shardwatch_watchdog::Termination;
 
-use camino::Utf8Path;
-use shardwatch_watchdog::{ProcessId, Termination};
-
-use crate::model::{Pools, Problem, Report, TestName, Traits, UnitId};
-use crate::paths::files;
+use super::line::{LineEvent, MemberEvent};
+use crate::model::{Absence, Pools, Problem, Report, SuiteLimit, TestName, Traits, UnitId};
 
 #[derive(Debug)]
 pub enum Event {
@@ -16,8 +13,8 @@ pub enum Event {
     Run(RunEvent),
     Message(UserMessage),
     Ended(RequestEnd),
-    /// A process below the command, which runs tests beside others, has something to tell.
-    Member(ProcessId, MemberChange),
+    /// Only a followed line has these.
+    Line(LineEvent),
 }
 
 /// Progress within a request, which moves its deadline. Tests are numbered by their position in the
@@ -55,6 +52,18 @@ impl Event {
             report,
             output,
         })
+    }
+
+    pub fn ends_a_test(&self) -> bool {
+        match self {
+            Self::Line(LineEvent::Member(_, event)) => {
+                matches!(
+                    **event,
+                    MemberEvent::Finished { .. } | MemberEvent::Joined(_)
+                )
+            }
+            other => matches!(other, Self::Test(TestEvent::Finished { .. })),
+        }
     }
 
     pub(crate) fn note(text: String) -> Self {
@@ -100,8 +109,6 @@ pub enum Answer {
     Disabled(String),
     /// This process does not have the tests that it was asked to run.
     NotFound,
-    /// The suite wants its units in this order, and this one has not been opened.
-    Reordered(Vec<UnitId>),
     /// This process cannot open the unit, and the next one can.
     Declined,
 }
@@ -160,65 +167,4 @@ pub enum RequestEnd {
     },
     /// The process broke the protocol, in this way.
     Garbled(String),
-}
-
-/// A time limit that the suite itself sets.
-#[derive(Clone, Copy, Debug)]
-pub struct SuiteLimit {
-    /// `None` if the suite wants no limit.
-    pub after: Option<Duration>,
-    /// What a report calls it.
-    pub name: &'static str,
-    /// It is this test's own, and not a default for all.
-    pub is_own: bool,
-}
-
-impl SuiteLimit {
-    const MOST_SECONDS: f64 = 1e9;
-
-    /// 0 `seconds` means no limit.
-    pub(crate) fn new(seconds: f64, name: &'static str, is_own: bool) -> Self {
-        let is_a_limit = seconds > 0.0 && seconds < Self::MOST_SECONDS;
-        Self {
-            after: is_a_limit.then(|| Duration::from_secs_f64(seconds)),
-            name,
-            is_own,
-        }
-    }
-}
-
-#[derive(Debug)]
-pub enum MemberChange {
-    /// It is in no unit.
-    Between,
-    Collecting(UnitId),
-    Testing(UnitId, TestName),
-    /// Its test has a time limit of its own.
-    Limit(Duration),
-    /// It has ended outside any unit.
-    Gone,
-    /// It has ended in a unit.
-    Died(Termination),
-}
-
-/// Why a planned unit has nothing to run.
-#[derive(Debug)]
-pub enum Absence {
-    /// The user's own settings leave it out.
-    LeftOut(String),
-    /// It should have run, and so is `not-run`.
-    Missing(String),
-}
-
-impl Absence {
-    /// Checks that the unit's file is still there.
-    pub(crate) fn of_file(root: &Utf8Path, unit: &UnitId) -> Option<Self> {
-        let path = files::on_disk(root, unit.path().as_str());
-        let error = path.metadata().err()?;
-        Some(Self::Missing(match error.kind() {
-            std::io::ErrorKind::NotFound if path.is_symlink() => "it is a link to nothing".into(),
-            std::io::ErrorKind::NotFound => "its file has gone since the lane was planned".into(),
-            _ => format!("its file cannot be reached: {error}"),
-        }))
-    }
 }

@@ -14,7 +14,7 @@ use super::controller::Controller;
 use super::inquiry::Inquiry;
 use super::session::{Session, WorkerSetting};
 use super::suite::{Isolation, Suite};
-use crate::command_line::line::Line;
+use crate::command_line::line::{Line, LineKind};
 use crate::model::{Dependencies, Pools, UnitId};
 
 pub trait Framework: Sync {
@@ -53,6 +53,17 @@ pub trait Framework: Sync {
         Ok(LaneDefaults::default())
     }
 
+    /// Whether it starts a line as typed, so that the tests are not ours to schedule.
+    fn is_followed(&self) -> bool {
+        false
+    }
+
+    /// Whether a line can be followed. `None` if it is another framework's, or if this one's lines
+    /// are always read into lanes.
+    fn following(&self, _inquiry: &Inquiry<'_>, _line: &Line) -> Result<Option<Following>> {
+        Ok(None)
+    }
+
     /// Works out the settings that a line amounts to, if it is this framework's.
     fn read_line(&self, inquiry: &Inquiry<'_>, line: Line) -> Result<Option<Reading>>;
 
@@ -87,6 +98,12 @@ pub trait Framework: Sync {
 
     /// Does what must be done once before any unit runs, such as a build.
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>>;
+}
+
+pub enum Following {
+    Possible(LineKind),
+    /// The line needs a scheduler, for this reason.
+    Impossible(&'static str),
 }
 
 /// The settings of a lane that was worked out from a project.

@@ -4,22 +4,21 @@ mod controller;
 mod event;
 mod framework;
 mod inquiry;
+mod line;
 mod session;
 mod suite;
 
 pub use controller::{Controller, GateRunner, Judged};
-pub use event::{
-    Absence, Answer, Event, ListingEvent, MemberChange, RequestEnd, RunEvent, SuiteLimit,
-    TestEvent, UserMessage,
-};
+pub use event::{Answer, Event, ListingEvent, RequestEnd, RunEvent, TestEvent, UserMessage};
 pub use framework::{
-    Detected, Framework, LaneDefaults, Preparation, Prepared, Reading, RequestSize, Runner, Scope,
-    Wanted, Workers,
+    Detected, Following, Framework, LaneDefaults, Preparation, Prepared, Reading, RequestSize,
+    Runner, Scope, Wanted, Workers,
 };
 pub use inquiry::Inquiry;
-pub(crate) use session::ProcessFolder;
-pub use session::{
-    Action, Position, Request, RunStatusAtExit, Session, SetUpAdvice, SetUpStep, Step,
-    WorkerSetting,
+pub use line::{
+    Closed, Closing, Directive, HarnessEnding, HarnessId, Joining, LineEvent, ListedUnit, Listing,
+    MemberEvent, Ruling, Treatment, Welcome,
 };
+pub(crate) use session::ProcessFolder;
+pub use session::{Action, Position, Request, RunStatusAtExit, Session, Step, WorkerSetting};
 pub use suite::{Collect, Isolation, Suite};

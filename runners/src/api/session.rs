@@ -8,13 +8,13 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
-use serde::Deserialize;
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text::Secrets;
 use shardwatch_watchdog::{Capture, ProcessId, Spec, TreeEvent};
 
 use super::event::Event;
-use crate::model::{Place, Report, Subject, TestName, UnitId};
+use super::line::Directive;
+use crate::model::{Place, Report, SetUpAdvice, SetUpStep, Subject, TestName, UnitId};
 use crate::output::faulthandler::Dump;
 
 /// Lasts for one process at the most.
@@ -27,6 +27,11 @@ pub trait Session {
     /// Whether the new process is waiting for the controller. Asking may end the wait.
     fn awaits_controller(&mut self) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Answers a question of one of a followed line's processes.
+    fn direct(&mut self, _member: ProcessId, _directive: Directive) -> Result<()> {
+        Ok(())
     }
 
     /// Called now and then, for what no pipe would tell.
@@ -102,25 +107,6 @@ impl Step {
             events: events.into(),
         }
     }
-}
-
-/// A step before tests that can hang or crash again and again, such as a fixture.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct SetUpStep {
-    /// As a person would name it.
-    pub what: String,
-    /// It stands for many narrower steps, so it is given up on later.
-    #[serde(default)]
-    pub wide: bool,
-}
-
-/// What the schedule knows of set-up steps that have given trouble.
-#[derive(Clone, Debug, Default)]
-pub struct SetUpAdvice {
-    /// A test that has one of these must not be tried. The latest is last.
-    pub disabled: Vec<String>,
-    /// Whether to say which steps have succeeded.
-    pub wants_successes: bool,
 }
 
 /// Where a process was when it hung or died.

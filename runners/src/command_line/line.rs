@@ -55,6 +55,16 @@ const NAMING_OPTIONS: [&str; 9] = [
     "-e",
 ];
 
+/// What the words of a followed line say of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum LineKind {
+    /// It may have any number of steps, and of harnesses that can be seen.
+    #[default]
+    Script,
+    /// It is one harness and nothing else.
+    Harness { has_workers: bool },
+}
+
 /// What a suite keeps of the line that it was read from.
 #[derive(Clone, Debug, Default)]
 pub struct Line {
@@ -64,6 +74,7 @@ pub struct Line {
     /// The variables that it starts by setting, and the words after those.
     pub variables: Vec<(String, String)>,
     pub command: Vec<String>,
+    pub kind: LineKind,
     /// The words that select files and tests. The suite's `command` is without them.
     pub typed: Vec<String>,
     /// The files and folders that it selects, in its order and in the form that units have.
@@ -77,6 +88,9 @@ pub struct Line {
 }
 
 impl Line {
+    /// The unit of a line that is one test.
+    pub const UNIT: &str = "command";
+
     pub fn new(words: Vec<String>, folder: Utf8PathBuf) -> Self {
         let mut command = words.clone();
         Self {
@@ -169,6 +183,22 @@ pub(crate) fn position_behind_launcher(
         previous = word;
     }
     None
+}
+
+/// Whether these words, which come before a harness's name, only start that harness, and pass our
+/// variables on to it.
+pub(crate) fn only_starts(wrapper: &[String]) -> bool {
+    let is_a_script = |word: &str| {
+        ["bash", "cmd", "dash", "powershell", "pwsh", "sh", "zsh"].contains(&program_name(word))
+            || [".bat", ".ps1", ".py", ".sh"]
+                .iter()
+                .any(|end| word.ends_with(end))
+            || (word.starts_with("./") && !word.contains("bin/"))
+    };
+    let drops_variables = |word: &str| ["-E", "-I", "-S", "-i", "-Im", "-Em"].contains(&word);
+    !wrapper
+        .iter()
+        .any(|word| is_a_script(word) || drops_variables(word))
 }
 
 /// Whether a `wrapper` may stand before each test in place of before the whole run. Most may not:

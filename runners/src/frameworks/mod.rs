@@ -5,5 +5,6 @@ pub(crate) mod catch2;
 pub(crate) mod command;
 pub(crate) mod ctest;
 pub(crate) mod doctest;
+pub(crate) mod followed;
 pub(crate) mod gtest;
 pub(crate) mod pytest;

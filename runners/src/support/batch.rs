@@ -7,10 +7,12 @@ use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{ProcessId, Spec, Termination, TreeEvent};
 
 use crate::api::{
-    Absence, Action, Answer, Event, Position, Request, RequestEnd, RequestSize, Runner, Session,
-    SetUpAdvice, Step, WorkerSetting,
+    Action, Answer, Event, Position, Request, RequestEnd, RequestSize, Runner, Session, Step,
+    WorkerSetting,
 };
-use crate::model::{Dependencies, Place, Pools, Report, Subject, TestName, UnitId};
+use crate::model::{
+    Absence, Dependencies, Place, Pools, Report, SetUpAdvice, Subject, TestName, UnitId,
+};
 
 /// How such a framework starts its processes. `Batches` makes a `Runner` of it.
 pub(crate) trait Launcher {

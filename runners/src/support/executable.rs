@@ -10,11 +10,11 @@ use shardwatch_watchdog::Spec;
 
 use super::batch::Launch;
 use super::single_process::{self, ExitJudge, Program};
-use crate::api::{Absence, Detected, Event, Inquiry, Reading, Suite, WorkerSetting};
+use crate::api::{Detected, Event, Inquiry, Reading, Suite, WorkerSetting};
 use crate::command_line::launchers::is_launcher;
 use crate::command_line::line::{Line, PLAIN_WRAPPERS};
 use crate::command_line::words::program_name;
-use crate::model::UnitId;
+use crate::model::{Absence, UnitId};
 use crate::paths::files;
 
 const FILE: &str = "{file}";

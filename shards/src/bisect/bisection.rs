@@ -396,6 +396,7 @@ impl Bisection<'_> {
             return text::shell_command_with(&variables, words);
         }
         let flags = ["--jobs".into(), jobs.to_string()].into_iter();
+        let flags = flags.filter(|_| !lane.is_followed());
         let argument = |file: &String| shell::test_argument(lane, &options.folder, file, None);
         let units = flags.chain(files.iter().map(argument));
         shell::ci_line(&options.program, lane, units, &self.arguments)

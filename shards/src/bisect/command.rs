@@ -2,25 +2,27 @@
 
 use anyhow::{Result, ensure};
 use camino::Utf8PathBuf;
-use shardwatch_runners::{ObservedCommand, files};
-use shardwatch_watchdog::Stop;
+use shardwatch_runners::{Line, files};
 
 use super::options::Options;
-use super::watch::Watch;
-use crate::devices::Roster;
+use crate::follow::WHOLE_LINE;
 use crate::lane::config::Lane;
+use crate::lane::project;
 use crate::lane::selection::{Pick, Tests};
 use crate::shell;
-use crate::supervise::{LaneRun, Observer, RunContext, supervise};
+use crate::supervise::{LaneRun, LineOf, Observer, follow_line, get_ready};
 
 const FILES: &str = "{files}";
+/// What a shell exits with when it cannot run or find a program.
+const SHELL_REFUSALS: [i32; 2] = [126, 127];
 
 pub(super) struct UserCommand {
     words: Vec<String>,
     /// The lane's folder, and the one that the command runs in.
     root: Utf8PathBuf,
     folder: Utf8PathBuf,
-    runner: ObservedCommand,
+    /// How the latest trial ended that did so by itself.
+    last_ending: Option<String>,
 }
 
 impl UserCommand {
@@ -34,7 +36,7 @@ impl UserCommand {
             words: options.command.clone(),
             root: lane.root().to_owned(),
             folder: options.folder.clone(),
-            runner: ObservedCommand::new(lane.root().to_owned(), options.folder.clone()),
+            last_ending: None,
         })
     }
 
@@ -59,7 +61,7 @@ impl UserCommand {
 
     /// How the latest trial ended, if it did so by itself.
     pub(super) fn last_ending(&self) -> String {
-        self.runner.last_ending()
+        self.last_ending.clone().unwrap_or_default()
     }
 
     /// Runs one trial, with the lane's `test-timeout` multiplied by `stretch`.
@@ -71,19 +73,39 @@ impl UserCommand {
         observer: &mut Observer<'_>,
     ) -> Result<()> {
         let units: Vec<_> = picks.iter().map(|pick| &pick.unit).collect();
-        let tests = picks.iter().map(|pick| match &pick.tests {
-            Tests::Exactly(names) => Some((&pick.unit, names)),
-            Tests::All | Tests::Typed(_) => None,
-        });
-        self.runner.set(self.words(&units), tests.collect());
-        let context = RunContext {
-            run,
-            runner: &self.runner,
-            devices: &Roster::default(),
-            halt: Stop::default(),
-            slots: 1,
+        let line = Line::new(self.words(&units), self.folder.clone());
+        let mut lane = project::followed(run.lane.clone(), line);
+        lane.timeouts.test.after *= stretch;
+        lane.devices = None;
+        // A command of which nothing is known may not take to being traced.
+        lane.workers.forbid_tracing();
+        // The command is given the files, so only a choice of tests is ours to make.
+        let is_narrowed = picks.iter().all(|pick| pick.tests != Tests::All);
+        let picks = if is_narrowed {
+            picks.to_vec()
+        } else {
+            vec![Pick::whole(WHOLE_LINE)]
         };
-        let mut watch = Watch::new(run.lane.timeouts.test.after * stretch, run.origin);
-        supervise(&context, &mut watch, observer).await
+        let own_run = LaneRun {
+            stop: run.stop.clone(),
+            ..LaneRun::trial(run.host, &lane, &[], &[], run.deadline.clone())
+        };
+        let Some(ready) = get_ready(&own_run, &picks, observer).await? else {
+            return Ok(());
+        };
+        let exit =
+            follow_line(&own_run, &*ready.runner, picks, LineOf::Bisection, observer).await?;
+        if let Some((termination, output)) = exit {
+            let is_refusal = termination
+                .code()
+                .is_some_and(|code| SHELL_REFUSALS.contains(&code));
+            ensure!(
+                !is_refusal || self.last_ending.is_some(),
+                "the command {termination}:\n{output}"
+            );
+            let last_line = output.lines().last().unwrap_or_default();
+            self.last_ending = Some(format!("{termination}: {last_line}"));
+        }
+        Ok(())
     }
 }

@@ -12,7 +12,6 @@ mod search_tests;
 mod start;
 mod timeline;
 mod trials;
-mod watch;
 
 pub use bisection::run;
 pub use commits::run_over_commits;

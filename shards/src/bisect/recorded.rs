@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use shardwatch_reports::record::{Finished, Record};
+use indexmap::IndexSet;
+use shardwatch_reports::record::{Finished, Record, TestLine};
 use shardwatch_reports::{earlier, journal};
-use shardwatch_runners::TestName;
+use shardwatch_runners::{TestName, UnitId};
 
 use super::timeline::{Timeline, is_ending, is_failure};
 use super::trials::Occurrence;
@@ -75,6 +76,28 @@ pub(super) fn find(folder: &Path, wanted: &Wanted) -> Result<Recorded> {
         run = before;
     }
     Ok(recorded)
+}
+
+/// The units that the runs of a followed `line` in the report folder have listed.
+pub(super) fn units_of_line(folder: &Path, line: Option<&TestLine>) -> Vec<UnitId> {
+    let mut units = IndexSet::new();
+    for run in std::iter::once(folder.to_owned()).chain(earlier::runs(folder)) {
+        let Ok((start, records)) = journal::Reader::open(&run).map(journal::Reader::split) else {
+            continue;
+        };
+        for record in records
+            .map_while(Result::ok)
+            .filter(|_| start.line.as_ref() == line)
+        {
+            if let Record::Collected { unit, .. } = record {
+                units.insert(UnitId::from(unit));
+            }
+        }
+        if !start.partial && !units.is_empty() {
+            break;
+        }
+    }
+    units.into_iter().collect()
 }
 
 /// The first hang or crash, or else the test that was running when the run was cut short, or else

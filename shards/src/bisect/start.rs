@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
-use shardwatch_runners::{files, usual_test_files};
+use shardwatch_runners::{UnitId, files, usual_test_files};
 use shardwatch_watchdog::Host;
 
 use super::options::Options;
+use super::recorded;
 use crate::lane::config::Lane;
+use crate::lane::selection::Pick;
 use crate::lane::{discovery, selection};
 
 /// With `--from`, a test among the typed words, or a unit that is typed alone, says what to look
@@ -48,14 +50,30 @@ pub(super) fn candidates(host: &Host, lane: &Lane, options: &Options) -> Result<
     if !options.command.is_empty() && !options.files.is_empty() {
         return files_for_command(host, lane, options);
     }
-    let (mut units, _) = discovery::units(host, lane)?;
+    let mut units = match options.from.clone().filter(|_| lane.is_followed_line()) {
+        Some(folder) => {
+            let line = lane.line.clone();
+            let read = move || Ok(recorded::units_of_line(&folder, line.as_ref()));
+            host.interruptible("reading the journal", lane.deadline(host), read)?
+        }
+        None => discovery::units(host, lane)?.0,
+    };
     if !options.files.is_empty() {
         ensure!(
             !lane.has_files() || options.files.iter().all(|file| !file.contains("::")),
             "bisect takes files, and narrows to tests by itself; to name one test, add --from DIR or --good REV"
         );
         let picks = selection::typed(lane, &units, &options.folder, &options.files)?;
-        units = picks.into_iter().map(|pick| pick.unit).collect();
+        // Of a followed line, a folder is picked as such.
+        let inside = |pick: &Pick| {
+            let is_inside =
+                |unit: &&UnitId| &*pick.unit == "." || unit.path().starts_with(&*pick.unit);
+            match lane.is_followed_line() {
+                true => units.iter().filter(is_inside).cloned().collect(),
+                false => vec![pick.unit.clone()],
+            }
+        };
+        units = picks.iter().flat_map(inside).collect();
     }
     Ok(units.into_iter().map(String::from).collect())
 }

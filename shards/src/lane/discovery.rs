@@ -12,8 +12,11 @@ use shardwatch_watchdog::Host;
 
 use super::config::Lane;
 
-/// The lane's units, and notes on what was passed over.
+/// The lane's units, and notes on what was passed over. A followed line has none beforehand.
 pub(crate) fn units(host: &Host, lane: &Lane) -> Result<(Vec<UnitId>, Vec<Note>)> {
+    if lane.is_followed_line() {
+        return Ok(Default::default());
+    }
     if let Some(unit) = lane
         .suite
         .line

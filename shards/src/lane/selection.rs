@@ -127,9 +127,10 @@ pub(crate) fn typed(
         let path = unit_of(lane, folder, path);
         // A line's hooks may find tests in a file that could not be foreseen.
         let stray = UnitId::from(path.as_str());
+        let on_disk = files::on_disk(lane.root(), &path);
         let may_be_stray = lane.line.is_some()
             && lane.framework.has_warm_workers()
-            && files::on_disk(lane.root(), &path).is_file();
+            && (on_disk.is_file() || (lane.is_followed() && on_disk.is_dir()));
         let named = by_name
             .get(path.as_str())
             .cloned()

@@ -7,7 +7,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashSet};
 use std::sync::Arc;
 
+use shardwatch_reports::record::Record;
 use shardwatch_reports::timings::TestTimes;
+use shardwatch_reports::{Name, Parameters, Tally};
 use shardwatch_runners::{TestName, Traits};
 
 use super::shares::Share;
@@ -45,6 +47,27 @@ impl Part {
     /// The first part gets whatever cannot be divided.
     pub(crate) fn is_first(&self) -> bool {
         self.position == 0
+    }
+
+    /// Tells `merge` what all the parts of `unit` must add up to: the `wanted` among its `listed` tests.
+    pub(crate) fn record<'a>(
+        unit: &str,
+        wanted: impl Iterator<Item = &'a TestName>,
+        listed: &[TestName],
+        traits: &Traits,
+    ) -> Record {
+        let mut parameters: BTreeMap<Name, Parameters> = BTreeMap::new();
+        for (name, &values) in listed.iter().zip(traits.values.iter()) {
+            if values != 0 {
+                let of_function = parameters.entry(name.function().into()).or_default();
+                of_function.add(name, values);
+            }
+        }
+        Record::Divided {
+            unit: unit.into(),
+            listed: Some(Tally::of(wanted)),
+            parameters: parameters.into_iter().collect(),
+        }
     }
 
     /// Those of the unit's tests that are in this part.

@@ -7,16 +7,17 @@ use shardwatch_reports::opening::Opening;
 use shardwatch_reports::other_shards::OtherShards;
 use shardwatch_reports::record::{Note, NoteKind, Start};
 use shardwatch_reports::timings::{self, Timings};
-use shardwatch_reports::{Name, journal, results};
+use shardwatch_reports::{Name, journal};
 use shardwatch_runners::{Scope, UnitId};
 use shardwatch_watchdog::Host;
 
+use super::identity;
 use super::options::Options;
-use super::rerun::Rerun;
-use super::{identity, own_shards};
+use super::rerun::{self, Rerun};
+use crate::follow::Narrowing;
 use crate::lane::config::Lane;
 use crate::lane::selection::{self, Pick, Tests};
-use crate::plan::{self, Heavy, Plan};
+use crate::plan;
 
 pub(super) struct Choice {
     /// This shard's units, in the order in which they are to start.
@@ -27,6 +28,7 @@ pub(super) struct Choice {
     pub start: Start,
     /// Absent if there is one shard.
     pub other_shards: Option<OtherShards>,
+    pub narrowing: Narrowing,
     pub notes: Vec<Note>,
 }
 
@@ -38,12 +40,10 @@ impl Choice {
         options: &Options,
         opening: &Opening,
         units: &[UnitId],
-        given_timings: Option<Timings>,
+        given_timings: Timings,
     ) -> Result<Option<Self>> {
-        own_shards::check(lane, options)?;
         let mut notes = Vec::new();
-        let given_timings = given_timings.unwrap_or_default();
-        let mut plan = plan_of(lane, units, options.shard.count, &given_timings);
+        let mut plan = lane.plan(units, options.shard.count, &given_timings);
         if !given_timings.units.is_empty() && plan.seconds.is_none() {
             notes.push(Note::new(
                 NoteKind::Timings,
@@ -59,11 +59,7 @@ impl Choice {
             false => selection::typed(lane, units, &options.folder, &typed(host, lane, options))?,
         };
         if let Some(folder) = &options.rerun {
-            let path = opening.follow(folder);
-            let results =
-                host.interruptible("reading --rerun", lane.deadline(host), move || {
-                    results::load(&path)
-                })?;
+            let results = rerun::load(host, lane, options, opening, folder)?;
             reruns_own_part = results.is_one_shard();
             let rerun = Rerun {
                 lane,
@@ -72,7 +68,6 @@ impl Choice {
                 results,
                 plan: &plan,
             };
-            rerun.check_identity(host, &identity::of_run(host, lane, &[], &[])?)?;
             let Some(unfinished) = rerun.narrow(picks, units, &is_own, &mut notes)? else {
                 return Ok(None);
             };
@@ -162,13 +157,14 @@ impl Choice {
             takes_unplanned_units: is_whole_lane && options.shard.number == 1,
             start,
             other_shards,
+            narrowing: Narrowing::default(),
             notes,
         }))
     }
 }
 
 /// The typed units and tests, with the marks for secrets that a warm worker's listing has.
-fn typed(host: &Host, lane: &Lane, options: &Options) -> Vec<String> {
+pub(super) fn typed(host: &Host, lane: &Lane, options: &Options) -> Vec<String> {
     if !lane.framework.has_warm_workers() {
         return options.selection.clone();
     }
@@ -189,13 +185,4 @@ fn has_new_filter(lane: &Lane, options: &Options, opening: &Opening) -> bool {
     filters_in(&options.arguments)
         .iter()
         .any(|filter| !earlier_filters.contains(filter))
-}
-
-pub(super) fn plan_of(lane: &Lane, units: &[UnitId], count: usize, timings: &Timings) -> Plan {
-    let heavy = if lane.divides_units() {
-        Heavy::Divide
-    } else {
-        Heavy::KeepWhole
-    };
-    Plan::new(units, count, timings, heavy)
 }

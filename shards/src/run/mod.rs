@@ -2,6 +2,7 @@
 
 mod choice;
 mod identity;
+mod line;
 mod options;
 mod own_shards;
 mod preview;
@@ -11,6 +12,7 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result};
 use shardwatch_reports::opening::Opening;
+use shardwatch_reports::other_shards::OtherShards;
 use shardwatch_reports::record::{Record, Start, session_unit};
 use shardwatch_reports::recorder::Recorder;
 use shardwatch_reports::timings::{self, Timings};
@@ -99,7 +101,12 @@ pub fn run(
         Ok(found) => found,
         Err(error) => return Err(refuse(opening, options, error)),
     };
-    match Choice::make(host, lane, options, &opening, &units, given_timings) {
+    let given_timings = given_timings.unwrap_or_default();
+    let choice = own_shards::check(lane, options).and_then(|()| match lane.is_followed_line() {
+        true => line::choose(host, lane, options, &opening, given_timings),
+        false => Choice::make(host, lane, options, &opening, &units, given_timings),
+    });
+    match choice {
         Ok(Some(mut choice)) => {
             choice.notes.splice(..0, notes);
             run_choice(host, lane, options, opening, choice, &units, show)
@@ -124,12 +131,14 @@ fn run_choice(
         takes_unplanned_units,
         start,
         other_shards,
+        narrowing,
         notes,
     } = choice;
     let folder = opening.into_folder()?;
     if let Some(other_shards) = other_shards {
         other_shards.keep(&start, &folder)?;
     }
+    let mut found_shards = vec![Vec::new(); start.shards];
     let run = LaneRun {
         host,
         lane,
@@ -145,6 +154,7 @@ fn run_choice(
         takes_unplanned_units,
         usual_times: start.test_timings.clone(),
         session_unit: session_unit(start.shard, start.shards),
+        narrowing,
         data_name: identity::data_name(&start, &options.out),
     };
     let heading = Start {
@@ -165,6 +175,12 @@ fn run_choice(
             Update::Record(record) => recorder.record(record),
             Update::Finished { finished, .. } => recorder.record(Record::Finished(finished)),
             Update::Log { unit, text, red } => recorder.log(unit, text, red),
+            Update::Planned(shards) => {
+                for (found, more) in found_shards.iter_mut().zip(shards) {
+                    found.extend(more);
+                }
+                Ok(())
+            }
             Update::Output(_) | Update::Said(_) | Update::UnitDone(_) => Ok(()),
         }
     };
@@ -198,7 +214,15 @@ fn run_choice(
         .into_iter()
         .map(|record| observer(Update::Record(record)))
         .fold(Ok(()), Result::and);
-    let (run, written) = recorder.finish()?;
+    // A followed line's split is known only now.
+    let late_plan = found_shards
+        .iter()
+        .any(|units| !units.is_empty())
+        .then(|| OtherShards {
+            plan: found_shards,
+            timings: Timings::default(),
+        });
+    let (run, written) = recorder.finish(late_plan)?;
     let written = written.and_then(|()| copy_junit(lane, options));
     Ok(Ended::Ran {
         run: Box::new(run),

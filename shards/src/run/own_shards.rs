@@ -26,7 +26,7 @@ pub(super) fn check(lane: &Lane, options: &Options) -> Result<()> {
     }
     ensure!(
         !lane.is_one_command(),
-        "--shard cannot split a line that no runner knows, which is one test; \
+        "--shard cannot split a line that is one test; \
          leave --shard out, and give each job's run its own --out"
     );
     // A lane's own `command` is the same in every shard, and so is a filter like any other.

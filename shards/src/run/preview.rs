@@ -9,7 +9,6 @@ use shardwatch_reports::timings::{TestTimes, Timings};
 use shardwatch_runners::UnitId;
 use shardwatch_watchdog::Host;
 
-use super::choice::plan_of;
 use super::load_timings;
 use crate::lane::config::Lane;
 use crate::lane::discovery;
@@ -25,7 +24,7 @@ pub struct Preview {
 pub fn preview(host: &Host, lane: &Lane, count: usize, timings: Option<&Path>) -> Result<Preview> {
     let timings = load_timings(host, lane, timings)?.unwrap_or_default();
     let (units, _) = discovery::units(host, lane)?;
-    let plan = plan_of(lane, &units, count, &timings);
+    let plan = lane.plan(&units, count, &timings);
     let warnings = units
         .iter()
         .filter_map(|unit| warning(lane, &plan, &timings, unit))

@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use shardwatch_reports::identity::Identity;
+use shardwatch_reports::opening::Opening;
 use shardwatch_reports::record::{Note, NoteKind, is_session};
 use shardwatch_reports::results::{self, Command, Results};
 use shardwatch_reports::text;
 use shardwatch_runners::{UnitId, files, spelling};
 use shardwatch_watchdog::Host;
 
+use super::identity;
 use super::options::Options;
 use crate::lane::config::Lane;
 use crate::lane::selection::{self, Pick};
@@ -27,43 +28,74 @@ pub(super) struct Rerun<'a> {
     pub plan: &'a Plan,
 }
 
-impl Rerun<'_> {
-    /// Fails unless the earlier run was of this line, with these arguments, at this commit.
-    pub(super) fn check_identity(&self, host: &Host, own: &Identity) -> Result<()> {
-        let folder = self.folder.display();
-        let own_line = self.lane.line.as_ref().map(|line| &line.words[..]);
-        let own_arguments = host.secrets.mark_words(&self.options.arguments);
-        for shard in self.results.shards.iter().filter(|shard| !shard.unplanned) {
-            if let Some((earlier, now)) = shard.commit.as_deref().zip(own.commit()) {
-                ensure!(
-                    earlier == now,
-                    "{folder} holds a run of commit {earlier}, and this is {now}; \
+/// The results in `folder`. Fails unless they are of this line, with these arguments, at this commit.
+pub(super) fn load(
+    host: &Host,
+    lane: &Lane,
+    options: &Options,
+    opening: &Opening,
+    folder: &Path,
+) -> Result<Results> {
+    let path = opening.follow(folder);
+    let results = host.interruptible("reading --rerun", lane.deadline(host), move || {
+        results::load(&path)
+    })?;
+    let own = identity::of_run(host, lane, &[], &[])?;
+    let folder = folder.display();
+    ensure!(
+        results.lane.is_empty() || results.lane == lane.name,
+        "{folder} holds results of lane {}, not {}",
+        results.lane,
+        lane.name
+    );
+    let own_line = lane.line.as_ref().map(|line| &line.words[..]);
+    let own_arguments = host.secrets.mark_words(&options.arguments);
+    for shard in results.shards.iter().filter(|shard| !shard.unplanned) {
+        if let Some((earlier, now)) = shard.commit.as_deref().zip(own.commit()) {
+            ensure!(
+                earlier == now,
+                "{folder} holds a run of commit {earlier}, and this is {now}; \
                      run the whole lane, or name the tests to run"
-                );
-            }
-            let Some(Command { line, arguments }) = &shard.command else {
-                continue;
-            };
-            ensure!(
-                line.as_deref() == own_line,
-                "{folder} holds a run of {}; --rerun needs the same line, \
-                 so give each line its own --out",
-                line.as_ref().map_or("a configured lane".into(), |words| {
-                    format!("`{}`", text::shorten(&text::shell_words(words), 300))
-                })
-            );
-            ensure!(
-                *arguments == own_arguments,
-                "{folder} holds a run with {} after `--`; --rerun needs the same",
-                match &arguments[..] {
-                    [] => "nothing".into(),
-                    words => format!("`{}`", text::shorten(&text::shell_words(words), 300)),
-                }
             );
         }
-        Ok(())
+        let Some(Command { line, arguments }) = &shard.command else {
+            continue;
+        };
+        ensure!(
+            line.as_deref() == own_line,
+            "{folder} holds a run of {}; --rerun needs the same line, \
+                 so give each line its own --out",
+            line.as_ref().map_or("a configured lane".into(), |words| {
+                format!("`{}`", text::shorten(&text::shell_words(words), 300))
+            })
+        );
+        ensure!(
+            *arguments == own_arguments,
+            "{folder} holds a run with {} after `--`; --rerun needs the same",
+            match &arguments[..] {
+                [] => "nothing".into(),
+                words => format!("`{}`", text::shorten(&text::shell_words(words), 300)),
+            }
+        );
     }
+    Ok(results)
+}
 
+/// Only a whole run can mend what went wrong with the run as a whole, or a shard whose units are not
+/// known.
+pub(super) fn needs_whole_run(results: &Results) -> bool {
+    let mut tests = results.tests.iter();
+    let has_red_session = tests.any(|test| is_session(&test.unit) && test.outcome.is_red());
+    has_red_session || results.has_unplanned_shard()
+}
+
+/// If a shard was killed after its last test, nobody saw how its workers would have exited.
+pub(super) fn was_cut_short(results: &Results) -> bool {
+    let mut tests = results.tests.iter();
+    tests.any(|test| test.stands_for_a_shard() || is_session(&test.unit))
+}
+
+impl Rerun<'_> {
     /// What is still to do of `wanted`. `None` if the earlier run was green.
     pub(super) fn narrow(
         &self,
@@ -105,17 +137,7 @@ impl Rerun<'_> {
     ) -> Result<Option<Vec<Pick>>> {
         let results = &self.results;
         let folder = self.folder.display();
-        ensure!(
-            results.lane.is_empty() || results.lane == self.lane.name,
-            "{folder} holds results of lane {}, not {}",
-            results.lane,
-            self.lane.name
-        );
-        // Only a whole run can mend what went wrong with the run as a whole, or a shard whose units
-        // are not known.
-        let mut tests = results.tests.iter();
-        let has_red_session = tests.any(|test| is_session(&test.unit) && test.outcome.is_red());
-        if has_red_session || results.has_unplanned_shard() {
+        if needs_whole_run(results) {
             return Ok(Some(wanted));
         }
         // So can what went wrong in a unit that only a worker found.
@@ -129,12 +151,7 @@ impl Rerun<'_> {
         {
             return Ok(Some(wanted));
         }
-        // If a shard was killed after its last test, nobody saw how its workers would have exited.
-        let was_cut_short = results
-            .tests
-            .iter()
-            .any(|test| test.stands_for_a_shard() || is_session(&test.unit));
-        let mut picks = selection::unfinished(results, was_cut_short);
+        let mut picks = selection::unfinished(results, was_cut_short(results));
         if picks.is_empty() {
             // A run that only skipped, or had not found its tests, has proved nothing. All of it is
             // still to do.

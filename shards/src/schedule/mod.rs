@@ -9,14 +9,12 @@
 //! | --- | --- |
 //! | `queue` | what is left to run |
 //! | `placement` | whether that may start in this slot |
-//! | `timeouts` | how long it may take |
 //! | `results` | what is red |
 //! | `verify` | what a green verdict still needs |
 //!
 //! `controller` is the policy for the one process that has no slot.
 
 mod controller;
-mod outbox;
 mod placement;
 mod queue;
 mod results;
@@ -25,7 +23,6 @@ mod settings;
 #[cfg(test)]
 mod simulator;
 mod slot;
-mod timeouts;
 mod verify;
 
 use shardwatch_watchdog::clock::Instant;
@@ -38,7 +35,6 @@ pub(crate) use self::queue::{Assignment, borrow};
 use self::run_state::RunState;
 pub(crate) use self::settings::{RunPurpose, Settings};
 use self::slot::Slot;
-pub(crate) use self::timeouts::TEARDOWN_GRACE;
 use crate::lane::config::Lane;
 use crate::protocol::{Effect, Input, Policy, SlotId};
 

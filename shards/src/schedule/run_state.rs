@@ -5,15 +5,15 @@ use shardwatch_reports::record::{NoteKind, Record};
 use shardwatch_reports::{Outcome, text};
 use shardwatch_runners::{Report, Status, Subject, TestName};
 
-use super::outbox::Outbox;
 use super::placement::{Placement, RecordedRun};
 use super::queue::{Assignment, Batch, BatchId, Purpose, Queue, UnitIndex};
 use super::results::{Judged, Results, Source};
 use super::settings::{RunPurpose, Settings};
-use super::timeouts::{ExpectedDurations, SetUpFailures};
 use super::verify::{Exits, MOST_EXIT_CHECKS, Skip, Skips};
 use crate::lane::config::{Lane, TestRules};
+use crate::outbox::Outbox;
 use crate::protocol::{DeviceIndex, Effect, ProbeOrder, ProbePassed, SlotId};
+use crate::timeouts::{ExpectedDurations, SetUpFailures};
 use crate::verdict::{self, Attempt};
 
 pub(super) struct RunState<'a> {

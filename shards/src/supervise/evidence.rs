@@ -59,7 +59,11 @@ pub(super) async fn take(
             }
         }
         TroubleKind::Died(termination) if termination.is_crash() => {
-            findings.needs_tracing = tree.needs_tracing && termination.is_a_fault();
+            // A followed line's crash pipe serves only its Python processes.
+            let is_past_the_pipe =
+                dump.is_none() && request.run.lane.is_followed() && tree.could_be_traced;
+            findings.needs_tracing =
+                (tree.needs_tracing || is_past_the_pipe) && termination.is_a_fault();
             findings
                 .crashes
                 .extend(fatal_crash(tree, dump, termination));

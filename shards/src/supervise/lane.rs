@@ -10,6 +10,7 @@ use shardwatch_watchdog::Stop;
 
 use super::controller::ControllerSupervisor;
 use super::lane_run::LaneRun;
+use super::line::{LineOf, follow_line};
 use super::ready::Ready;
 use super::supervisor::{RunContext, supervise};
 use super::update::{Observer, Update};
@@ -28,6 +29,10 @@ pub(crate) async fn run_lane(
     let lane = run.lane;
     let runner = &*ready.runner;
     let devices = &ready.devices;
+    if lane.is_followed() {
+        follow_line(run, runner, picks, LineOf::Run, observer).await?;
+        return Ok(());
+    }
     let controller_starts_first = match runner.controller() {
         Some(controller) => {
             controller.begin(&Vec::from_iter(picks.iter().map(|pick| &pick.unit)))?

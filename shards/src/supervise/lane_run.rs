@@ -9,6 +9,7 @@ use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Host, Stop};
 
 use crate::devices::Prober;
+use crate::follow::Narrowing;
 use crate::lane::config::Lane;
 
 pub(crate) struct LaneRun<'a> {
@@ -34,6 +35,8 @@ pub(crate) struct LaneRun<'a> {
     pub session_unit: String,
     /// See `Preparation::data_name`.
     pub data_name: String,
+    /// For a followed line.
+    pub narrowing: Narrowing,
 }
 
 impl<'a> LaneRun<'a> {
@@ -61,6 +64,7 @@ impl<'a> LaneRun<'a> {
             usual_times: Table::default(),
             session_unit: session_unit(1, 1),
             data_name: String::new(),
+            narrowing: Narrowing::default(),
         }
     }
 

@@ -227,6 +227,14 @@ impl<'a> Supervisor<'a, '_> {
             Effect::Say(text) => self.tell(Update::Said(&text)),
             Effect::UnitDone(unit) => self.tell(Update::UnitDone(&unit)),
             Effect::Do(slot, operation) => self.operate(slot, operation),
+            Effect::ToMember(slot, member, order) => {
+                if let Some(worker) = &mut self.slots[slot.0].worker
+                    && let Err(error) = worker.obey(member, order)
+                {
+                    self.abort(error);
+                }
+            }
+            Effect::Planned(shards) => self.tell(Update::Planned(shards)),
             Effect::Probe(order) => self.probe(order),
             Effect::WakeAt(time) => self.waits.push(Box::pin(async move {
                 clock::sleep_until(time).await;
@@ -290,10 +298,6 @@ impl<'a> Supervisor<'a, '_> {
                     let evidence = worker.investigate(request).await;
                     Completed::Operation(slot, worker, Reply::Evidence(evidence))
                 }));
-            }
-            (Operation::KillMember(member), Some(worker)) => {
-                let reply = Reply::Killed(worker.kill_member(member));
-                self.complete(Completed::Operation(slot, worker, reply));
             }
             (Operation::End(Shutdown::WithTheRun), Some(worker)) if worker.has_processes() => {
                 self.services.keep(*worker);
@@ -391,6 +395,9 @@ impl<'a> Supervisor<'a, '_> {
         };
         spec.crash_stacks = lane.crash_stacks();
         spec.may_be_traced = lane.workers.crash_stacks == CrashStacks::Always;
+        // The pipe serves only Python, and a followed line may crash in any program.
+        spec.crash_pipe
+            .take_if(|_| spec.may_be_traced && lane.is_followed());
         self.slots[slot.0].oom_kills = self.oom_kills.count();
         let tree = host.spawn(&spec)?;
         let meter = self.context.meter();

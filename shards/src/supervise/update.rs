@@ -1,8 +1,8 @@
 //! What a run tells whoever started it.
 
 use anyhow::Result;
-use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Finished, Record};
+use shardwatch_reports::{Name, Outcome};
 use shardwatch_runners::{Controller, Judged};
 
 use super::lane_run::LaneRun;
@@ -30,6 +30,8 @@ pub enum Update<'a> {
     Output(&'a [u8]),
     /// What the framework says about the whole run.
     Said(&'a str),
+    /// A followed line has listed these units, by shard.
+    Planned(Vec<Vec<Name>>),
     /// A unit has no more to run.
     UnitDone(&'a str),
 }

@@ -1,6 +1,6 @@
 //! One supervised process tree with its session: its events in order, or why no more will come.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,8 +14,8 @@ use shardwatch_watchdog::{
 };
 
 use super::evidence::{self, EvidenceRequest};
-use crate::protocol::{Evidence, Reply, Shutdown};
-use crate::schedule::TEARDOWN_GRACE;
+use crate::protocol::{Evidence, MemberOrder, Reply, Shutdown};
+use crate::timeouts::TEARDOWN_GRACE;
 
 /// How long a process gets to show that it has heard an interrupt.
 const INTERRUPT_WAIT: Duration = Duration::from_millis(300);
@@ -38,6 +38,8 @@ pub(super) struct Worker<'a> {
     interruptible: Option<Dump>,
     /// How many of the tree's crashes came in tests that have finished.
     old_crashes: usize,
+    /// In a followed line: the processes that were there before its tests.
+    others: Vec<ProcessId>,
 }
 
 /// What a wait for a worker ends in.
@@ -65,6 +67,7 @@ impl<'a> Worker<'a> {
             last_look: None,
             interruptible: None,
             old_crashes: 0,
+            others: Vec::new(),
         }
     }
 
@@ -154,10 +157,7 @@ impl<'a> Worker<'a> {
                 _ => {}
             }
             let events = self.session.feed(event);
-            if events
-                .iter()
-                .any(|event| matches!(event, Event::Test(TestEvent::Finished { .. })))
-            {
+            if events.iter().any(Event::ends_a_test) {
                 self.old_crashes = self.tree.crashes.len();
             }
             self.events.extend(events);
@@ -194,13 +194,28 @@ impl<'a> Worker<'a> {
         }))
     }
 
-    /// Kills one process, and says whether it was in the tree.
-    pub(super) fn kill_member(&self, member: ProcessId) -> bool {
-        let is_ours = self.tree.members().contains(&member);
-        if is_ours {
-            watchdog::kill(member);
+    pub(super) fn obey(&mut self, member: ProcessId, order: MemberOrder) -> Result<()> {
+        match order {
+            MemberOrder::Tell(directive) => return self.session.direct(member, directive),
+            MemberOrder::Kill => {
+                let doomed = watchdog::with_descendants(member);
+                self.kill_where(|id| doomed.contains(id));
+            }
+            MemberOrder::RememberOthers => self.others = self.tree.members(),
+            MemberOrder::KillOrphans => {
+                let others = self.others.iter().copied();
+                let spared: HashSet<_> = others.flat_map(watchdog::with_descendants).collect();
+                self.kill_where(|id| !spared.contains(id));
+            }
         }
-        is_ours
+        Ok(())
+    }
+
+    /// Only a process that is in the tree is ever signalled.
+    fn kill_where(&self, is_doomed: impl FnMut(&ProcessId) -> bool) {
+        for id in self.tree.members().into_iter().filter(is_doomed) {
+            watchdog::kill(id);
+        }
     }
 
     /// Lets a process whose word no longer counts release what it holds, if it can do so quickly.

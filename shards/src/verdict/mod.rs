@@ -9,5 +9,4 @@ mod tests;
 
 pub(crate) use attempt::{Attempt, EarlierWork, OomKill, TimeLimit, Trouble, TroubleKind};
 pub(crate) use classify::{condemns, has_failed_an_assertion, lacks_memory, poisons_process};
-pub(crate) use headline::headline;
 pub(crate) use judge::{Judgement, judge};

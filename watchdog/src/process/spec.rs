@@ -74,7 +74,11 @@ impl Spec {
     /// Whether only tracing would give the stacks of a crash. macOS has the system's crash reports.
     pub(crate) fn needs_tracing(&self) -> bool {
         let has_crash_pipe = cfg!(target_os = "linux") && self.crash_pipe.is_some();
-        self.crash_stacks.is_some() && !has_crash_pipe && !cfg!(target_os = "macos")
+        self.can_be_traced() && !has_crash_pipe
+    }
+
+    pub(crate) fn can_be_traced(&self) -> bool {
+        self.crash_stacks.is_some() && !cfg!(target_os = "macos")
     }
 
     /// How long the stacks of a crash may take, if the command is traced for them.

@@ -50,7 +50,7 @@ use processes::linux as inspect;
 #[cfg(target_os = "macos")]
 use processes::macos as inspect;
 pub use roles::{Role, own_program, play_role};
-pub use signal_names::{parse_signal, read_shell_status};
+pub use signal_names::{parse_signal, read_shell_status, termination_of_child};
 pub use tree::Tree;
 #[cfg(unix)]
 use unix as family;

@@ -31,6 +31,18 @@ pub fn read_shell_status(status: i32) -> Termination {
     Termination::from_shell_status(status, sys::signal_of)
 }
 
+/// How a process has ended, by what Python's `subprocess` says of it.
+pub fn termination_of_child(return_code: i64) -> Termination {
+    let exception = u32::try_from(return_code)
+        .ok()
+        .and_then(Signal::of_nt_status);
+    match exception {
+        Some(exception) => Termination::killed_by(exception),
+        None if return_code < 0 => Termination::killed_by(sys::signal_of(-return_code as i32)),
+        None => Termination::Exited(return_code as i32),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

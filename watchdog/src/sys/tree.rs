@@ -39,6 +39,8 @@ pub struct Tree<'a> {
     pub crash_stacks_due: Option<Instant>,
     /// Its crashes have no stacks, and would have if it were traced.
     pub needs_tracing: bool,
+    /// It is not traced, and tracing would give the stacks of crashes that no pipe tells of.
+    pub could_be_traced: bool,
     /// What has kept it from being traced.
     pub untraced: Option<String>,
     /// The stacks that have come since they were asked for.
@@ -63,6 +65,7 @@ impl<'a> Tree<'a> {
             crashes: Vec::new(),
             crash_stacks_due: None,
             needs_tracing: spec.needs_tracing() && !spec.may_be_traced,
+            could_be_traced: spec.can_be_traced() && !spec.may_be_traced,
             untraced: None,
             taken: Vec::new(),
         })

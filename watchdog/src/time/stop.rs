@@ -67,8 +67,8 @@ impl Deadline {
     }
 }
 
-/// Set once; the first reason stands.
-#[derive(Default)]
+/// Set once; the first reason stands. A copy is set along with it.
+#[derive(Clone, Default)]
 pub struct Stop(watch::Sender<Option<Reason>>);
 
 impl Stop {

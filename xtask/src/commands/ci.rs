@@ -41,6 +41,12 @@ fn run_lane(
     };
     let adjustments = Adjustments {
         jobs: args.no_capture.then_some(1).or(args.jobs),
+        scheduler_option: match (args.no_capture, args.repeat) {
+            (true, _) => Some("--no-capture"),
+            (_, 2..) => Some("--repeat"),
+            _ => None,
+        },
+        is_replay: false,
         retries: args.retries,
         split_shards: args.split_shards,
         test_timeout: args.test_timeout,
@@ -56,7 +62,8 @@ fn run_lane(
         Err(error) => return Err(run::abandon(opening, error)),
     };
     // One test with nothing beside it may as well be heard as it runs.
-    options.stream_output |= lane.is_one_command();
+    // A followed line has its own console.
+    options.stream_output |= lane.is_one_command() || lane.is_followed();
     let hints = Hints {
         context,
         lane: Some(&lane),

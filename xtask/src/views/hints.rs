@@ -23,7 +23,7 @@ impl Hints<'_> {
         let context = self.context;
         let lane = self.lane?;
         let mut selection = Vec::new();
-        if !is_session(unit) {
+        if !is_session(unit) && !lane.is_all_of(unit) {
             selection.push(shell::test_argument(lane, &context.folder, unit, name));
         }
         Some(shell::ci_line(
@@ -36,7 +36,7 @@ impl Hints<'_> {
 
     /// Whether `bisect` could say more about such a result.
     pub(super) fn can_bisect(&self, unit: &str, outcome: Outcome) -> bool {
-        let has_files = !is_session(unit) && !self.lane.is_some_and(Lane::is_one_command);
+        let has_files = !is_session(unit) && !self.lane.is_some_and(|lane| lane.is_all_of(unit));
         has_files && matches!(outcome, Outcome::Hang | Outcome::Crash)
     }
 

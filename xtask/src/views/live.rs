@@ -6,7 +6,7 @@ use console::style;
 use shardwatch_reports::folder::log_path;
 use shardwatch_reports::record::{Finished, NoteKind, Record, test_id};
 use shardwatch_reports::{Counts, Outcome, text};
-use shardwatch_shards::Update;
+use shardwatch_shards::{Lane, Update};
 
 use super::github;
 use super::hints::Hints;
@@ -79,8 +79,12 @@ impl<'a> Live<'a> {
                     ));
                 }
             }
-            Update::Log { .. } => {}
+            Update::Log { .. } | Update::Planned(_) => {}
         }
+    }
+
+    fn is_followed(&self) -> bool {
+        self.hints.lane.is_some_and(Lane::is_followed)
     }
 
     fn follow(&mut self, record: &Record) {
@@ -91,13 +95,25 @@ impl<'a> Live<'a> {
                 } else {
                     String::new()
                 };
-                self.console.say(format!(
-                    "lane {}{shard}: {}\n",
-                    text::one_line(&start.lane),
-                    text::counted(start.units.len(), "unit")
-                ));
-                self.console.track(Some(start.units.len()), !self.streaming);
-                self.console.busy(0, "the build and the probes".into());
+                let what = match start.units.len() {
+                    0 if self.is_followed() => "following the line".into(),
+                    count => text::counted(count, "unit"),
+                };
+                let announcement = self.hints.lane.and_then(Lane::announcement);
+                let remark = announcement
+                    .map(|text| format!("; {text}"))
+                    .unwrap_or_default();
+                let lane = text::one_line(&start.lane);
+                self.console
+                    .say(format!("lane {lane}{shard}: {what}{remark}\n"));
+                let total = Some(start.units.len()).filter(|_| !self.is_followed());
+                self.console.track(total, !self.streaming);
+                let first_step = if self.is_followed() {
+                    "the line"
+                } else {
+                    "the build and the probes"
+                };
+                self.console.busy(0, first_step.into());
                 self.lists_units =
                     start.units.len() <= MOST_UNITS_LISTED && !console::user_attended();
                 self.lane = start.lane.clone();
@@ -112,7 +128,7 @@ impl<'a> Live<'a> {
                     self.slots.get(slot).map_or("", String::as_str),
                     name.as_deref(),
                 );
-                if self.streaming {
+                if self.streaming && !self.is_followed() {
                     self.console.say(format!(
                         "{} {}\n",
                         style("start").dim(),
@@ -155,7 +171,15 @@ impl<'a> Live<'a> {
             }
         }
         let was_cut_short = outcome == Outcome::NotRun && finished.ending.is_some();
-        if !outcome.is_red() && !was_cut_short {
+        // A followed harness shows the failures that it lives to see.
+        let is_shown_by_harness = self.is_followed()
+            && matches!(
+                outcome,
+                Outcome::Fail | Outcome::Error | Outcome::StrictXpass
+            )
+            && finished.ending.is_none()
+            && !retrying;
+        if (!outcome.is_red() && !was_cut_short) || is_shown_by_harness {
             return;
         }
         let shown = if outcome.ends_process() {

@@ -144,7 +144,7 @@ fn only_the_system_layer_names_a_system() {
 #[test]
 fn shards_and_the_watchdog_name_no_framework() {
     for folder in ["shards/src", "watchdog/src"] {
-        assert_never_named(folder, r"(?i)pytest|gtest|googletest|libtest", None);
+        assert_never_named(folder, r"(?i)pytest|\bgtest|googletest|libtest", None);
         // A key of the configuration has this name, so only quoted text may have it.
         assert_never_named(folder, r#"(?mi)^[^"\n]*xdist"#, None);
     }

@@ -11,8 +11,8 @@ use shardwatch_watchdog::Spec;
 
 use super::nextest::{self, Selection};
 use super::{doctests, libraries, libtest, single};
-use crate::api::{Absence, WorkerSetting};
-use crate::model::UnitId;
+use crate::api::WorkerSetting;
+use crate::model::{Absence, UnitId};
 use crate::support::batch::{Launch, Launcher, RunArguments};
 use crate::support::single_process::{self, Program};
 

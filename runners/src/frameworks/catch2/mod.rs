@@ -13,11 +13,9 @@ use shardwatch_watchdog::Termination;
 
 use self::listing::{Listing, Way};
 use self::options::Arguments;
-use crate::api::{
-    Absence, Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, WorkerSetting,
-};
+use crate::api::{Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, WorkerSetting};
 use crate::command_line::line::Line;
-use crate::model::{Report, Status, UnitId};
+use crate::model::{Absence, Report, Status, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::single_process::{ExitJudge, ExitVerdict};

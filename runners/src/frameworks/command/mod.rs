@@ -5,17 +5,15 @@ use futures_util::future::LocalBoxFuture;
 use shardwatch_watchdog::Termination;
 
 use crate::api::{
-    Absence, Detected, Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, TestEvent,
-    WorkerSetting,
+    Detected, Event, Following, Framework, Inquiry, Preparation, Prepared, Reading, Suite,
+    TestEvent, WorkerSetting,
 };
 use crate::command_line::arguments::Options;
-use crate::command_line::line::Line;
-use crate::model::UnitId;
+use crate::command_line::line::{self, Line, LineKind};
+use crate::model::{Absence, UnitId};
 use crate::paths::spelling;
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};
-
-const SINGLE_UNIT: &str = "command";
 
 pub(crate) struct Command;
 
@@ -39,9 +37,20 @@ impl Framework for Command {
         }
     }
 
+    fn following(&self, _inquiry: &Inquiry<'_>, line: &Line) -> Result<Option<Following>> {
+        let unittest = line::position_behind_wrappers(&line.command, |word| word == "unittest");
+        let kind = match unittest {
+            Some(position) if line::only_starts(&line.command[..position]) => {
+                LineKind::Harness { has_workers: false }
+            }
+            _ => LineKind::Script,
+        };
+        Ok(Some(Following::Possible(kind)))
+    }
+
     /// Takes any line, as one test.
     fn read_line(&self, _inquiry: &Inquiry<'_>, mut line: Line) -> Result<Option<Reading>> {
-        line.single_unit = Some(SINGLE_UNIT.into());
+        line.single_unit = Some(Line::UNIT.into());
         Ok(Some(Reading {
             detected: Detected::new(line.command.clone(), Vec::new()),
             workers: None,

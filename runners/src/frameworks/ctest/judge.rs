@@ -8,8 +8,8 @@ use shardwatch_watchdog::Termination;
 use super::listing::Test;
 use super::patterns::{Compiled, Search};
 use super::resources;
-use crate::api::{Event, RunEvent, SuiteLimit, TestEvent};
-use crate::model::{Problem, Report, Status, UnitId};
+use crate::api::{Event, RunEvent, TestEvent};
+use crate::model::{Problem, Report, Status, SuiteLimit, UnitId};
 use crate::support::single_process::{self, ExitJudge, ExitVerdict};
 
 pub(super) struct CTestJudge {

@@ -13,10 +13,8 @@ use super::judge::CTestJudge;
 use super::listing::{self, Test};
 use super::patterns::Compiled;
 use super::{dependencies, environment, project, resources};
-use crate::api::{
-    Absence, Event, Preparation, Prepared, RunEvent, Suite, SuiteLimit, TestEvent, WorkerSetting,
-};
-use crate::model::{Dependencies, Pools, Problem, Report, Status, UnitId};
+use crate::api::{Event, Preparation, Prepared, RunEvent, Suite, TestEvent, WorkerSetting};
+use crate::model::{Absence, Dependencies, Pools, Problem, Report, Status, SuiteLimit, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::listing::Refusal;
 use crate::support::single_process::{self, Program};

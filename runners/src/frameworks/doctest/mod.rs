@@ -14,11 +14,9 @@ use futures_util::future::LocalBoxFuture;
 
 use self::listing::Listing;
 use self::options::Arguments;
-use crate::api::{
-    Absence, Framework, Inquiry, Preparation, Prepared, Reading, Suite, WorkerSetting,
-};
+use crate::api::{Framework, Inquiry, Preparation, Prepared, Reading, Suite, WorkerSetting};
 use crate::command_line::line::Line;
-use crate::model::{Report, Status, UnitId};
+use crate::model::{Absence, Report, Status, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::single_process::ByStatusAlone;

@@ -11,10 +11,8 @@ use shardwatch_watchdog::{Capture, Termination, parse_signal};
 
 use super::judge::{self, REPORT};
 use super::outside::{Heading, Outside};
-use crate::api::{
-    Event, Position, ProcessFolder, RequestEnd, RunEvent, SetUpStep, TestEvent, UserMessage,
-};
-use crate::model::{Problem, Report, Status, TestName, UnitId};
+use crate::api::{Event, Position, ProcessFolder, RequestEnd, RunEvent, TestEvent, UserMessage};
+use crate::model::{Problem, Report, SetUpStep, Status, TestName, UnitId};
 use crate::support::batch::Decoder;
 
 /// A line is looked at when it ends, or when it is this long.

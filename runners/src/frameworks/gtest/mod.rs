@@ -21,14 +21,13 @@ use self::follower::{Follower, suite_set_up};
 use self::judge::{JsonJudge, REPORT};
 use self::ranks::{RankFolders, RankedTest};
 use crate::api::{
-    Absence, Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, TestEvent,
-    WorkerSetting,
+    Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, TestEvent, WorkerSetting,
 };
 use crate::command_line::launchers;
 use crate::command_line::line::Line;
 use crate::command_line::words;
 use crate::command_line::words::program_name;
-use crate::model::{Report, TestName, UnitId};
+use crate::model::{Absence, Report, TestName, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::listing::Refusal;

@@ -2,23 +2,21 @@
 //! `shardwatch_pytest`.
 
 pub(crate) mod collection;
-mod observed;
 pub(crate) mod protocol;
 pub(crate) mod run;
 mod runner;
 pub(crate) mod setup;
 pub(crate) mod worker;
 
-pub use self::observed::ObservedCommand;
 pub use self::setup::named::usual_test_files;
 use anyhow::{Context, Result};
 use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
 use shardwatch_reports::record::test_id;
 
-use self::setup::{detect, line, options};
+use self::setup::{detect, following, line, options};
 use crate::api::{
-    Detected, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite,
+    Detected, Following, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite,
 };
 use crate::command_line::line::Line;
 use crate::paths::files;
@@ -69,6 +67,10 @@ impl Framework for Pytest {
             defaults.exclude = detected.exclude.unwrap_or_default();
         }
         Ok(defaults)
+    }
+
+    fn following(&self, inquiry: &Inquiry<'_>, line: &Line) -> Result<Option<Following>> {
+        following::of(inquiry, line)
     }
 
     fn read_line(&self, inquiry: &Inquiry<'_>, line: Line) -> Result<Option<Reading>> {

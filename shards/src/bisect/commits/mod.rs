@@ -104,7 +104,7 @@ fn tester<'a>(
         let (results, start) =
             host.interruptible("reading the journal", lane.deadline(host), read)?;
         arguments = relocation::words(&host.secrets.restore(&start.arguments), tree);
-        if tests.is_empty() && !commits.slower {
+        if tests.is_empty() && !commits.slower && !lane.is_one_command() {
             let red = results
                 .tests
                 .iter()

@@ -7,6 +7,10 @@ use super::lane::Lane;
 #[derive(Default)]
 pub struct Adjustments {
     pub jobs: Option<usize>,
+    /// An option that only a scheduler can serve.
+    pub scheduler_option: Option<&'static str>,
+    /// Each file must run where it ran before, which a harness with workers would not see to.
+    pub is_replay: bool,
     pub retries: Option<usize>,
     pub split_shards: bool,
     pub test_timeout: Option<Duration>,

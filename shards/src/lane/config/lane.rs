@@ -6,12 +6,14 @@ use std::time::Duration;
 use camino::Utf8Path;
 use shardwatch_reports::record::TestLine;
 use shardwatch_reports::text;
-use shardwatch_runners::{Framework, Inquiry, Suite, UnitId};
+use shardwatch_reports::timings::Timings;
+use shardwatch_runners::{Framework, Inquiry, Line, LineKind, Suite, UnitId};
 use shardwatch_watchdog::{Deadline, Host, Limits, Reason};
 
 use super::devices::Devices;
 use super::rules::Rules;
 use super::timeouts::{Limit, Timeouts};
+use crate::plan::{Heavy, Plan};
 
 #[derive(Clone)]
 pub struct Lane {
@@ -27,6 +29,8 @@ pub struct Lane {
     pub(crate) devices: Option<Devices>,
     /// The line that it was read from, if it was not configured.
     pub(crate) line: Option<TestLine>,
+    /// What has made a lane of a line that could otherwise have been followed.
+    pub(crate) scheduler_need: Option<&'static str>,
 }
 
 #[derive(Clone)]
@@ -37,6 +41,14 @@ pub(crate) struct Workers {
     pub split_shards: bool,
     pub crash_stacks: CrashStacks,
     pub limits: Limits,
+}
+
+impl Workers {
+    pub(crate) fn forbid_tracing(&mut self) {
+        if self.crash_stacks == CrashStacks::Always {
+            self.crash_stacks = CrashStacks::Diagnosed;
+        }
+    }
 }
 
 /// How the native stacks of a crash are taken where that needs tracing.
@@ -107,12 +119,56 @@ impl Lane {
             || (self.workers.jobs.is_none() && self.runs_ranks())
     }
 
-    /// Whether its line is one that no framework can read.
+    /// Whether its command is run as it stands, and schedules the tests itself.
+    pub fn is_followed(&self) -> bool {
+        self.framework.is_followed()
+    }
+
+    /// Whether only running it shows its units.
+    pub(crate) fn is_followed_line(&self) -> bool {
+        self.is_followed() && self.suite.line.is_some()
+    }
+
+    pub(crate) fn line_kind(&self) -> LineKind {
+        let line = self.suite.line.as_ref();
+        line.map_or(LineKind::Harness { has_workers: false }, |line| line.kind)
+    }
+
+    /// Splits `units` into `count` shards.
+    pub(crate) fn plan(&self, units: &[UnitId], count: usize, timings: &Timings) -> Plan {
+        let heavy = if self.divides_units() {
+            Heavy::Divide
+        } else {
+            Heavy::KeepWhole
+        };
+        Plan::new(units, count, timings, heavy)
+    }
+
+    /// What the user must know of how its line is run, before it starts.
+    pub fn announcement(&self) -> Option<String> {
+        let limit = text::seconds(self.timeouts.test.after.as_secs_f64());
+        match self.scheduler_need {
+            Some(need) => Some(format!(
+                "the line is made a lane for {need}, and so does not run as typed"
+            )),
+            None if self.is_followed() && self.line_kind() == LineKind::Script => Some(format!(
+                "the line is one test unless a Python test harness is seen in it; outside one, {limit} with no output is a hang"
+            )),
+            None => None,
+        }
+    }
+
+    /// Whether its line is made a lane of one test.
     pub fn is_one_command(&self) -> bool {
         self.suite
             .line
             .as_ref()
             .is_some_and(|line| line.single_unit.is_some())
+    }
+
+    /// Whether `unit` is the lane's whole line, as one test.
+    pub fn is_all_of(&self, unit: &str) -> bool {
+        self.is_one_command() || (self.is_followed_line() && unit == Line::UNIT)
     }
 
     /// The limit that the command line has set, if any.
@@ -170,7 +226,8 @@ impl Lane {
         let mut inner_limits = own_limits.chain(self.rules.timeouts());
         let is_lifted = match self.line {
             // Output is progress there, so nothing else would end a command that prints for ever.
-            Some(_) if self.is_one_command() => false,
+            // A followed line's limit is lifted once its tests are seen.
+            Some(_) if self.is_one_command() || self.is_followed() => false,
             Some(_) => true,
             None => inner_limits.any(|inner| limit.would_undercut(inner)),
         };

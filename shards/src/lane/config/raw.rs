@@ -265,6 +265,7 @@ impl RawLane {
             },
             devices: self.devices,
             line: None,
+            scheduler_need: None,
         }
     }
 }

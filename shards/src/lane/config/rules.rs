@@ -272,6 +272,14 @@ impl Rules {
             .any(|rule| rule.run && rule.outcome != Expected::Fail && rule.test.reaches_into(unit))
     }
 
+    /// Whether an override says where, or with which variables, some test runs.
+    pub(crate) fn places_tests(&self) -> bool {
+        let places = |rule: &Override| {
+            rule.alone == Some(true) || rule.devices.is_some() || !rule.env.is_empty()
+        };
+        self.overrides.iter().any(places)
+    }
+
     /// Whether some test of the unit is not to be run.
     pub(crate) fn quarantines_some_of(&self, unit: &UnitId) -> bool {
         self.expect

@@ -3,7 +3,9 @@
 mod detect;
 mod init;
 mod line;
+mod need;
 mod source;
 
 pub use self::init::init;
+pub(crate) use self::line::followed;
 pub use self::source::{LaneSource, find_lane, longest_lane_timeout, only_lane};

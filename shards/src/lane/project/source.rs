@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::journal;
+use shardwatch_runners::FOLLOWED;
 use shardwatch_watchdog::Host;
 
-use super::{detect, line};
+use super::{detect, line, need};
 use crate::lane::config::{self, Adjustments, FILE, Lane, Purpose};
 
 /// Where a lane comes from. Its name and its folder are known before the rest is, which can take
@@ -98,13 +99,22 @@ impl LaneSource {
         let (Self::Configured(outline) | Self::Project(outline) | Self::Line(outline)) = &mut self;
         adjustments.apply_early(outline);
         let mut lane = match self {
-            Self::Configured(lane) => with_defaults(host, lane)?,
-            Self::Line(outline) => line::into_lane(host, outline)?,
+            Self::Configured(lane) => followed_if_plain(with_defaults(host, lane)?, adjustments),
+            Self::Line(outline) => line::into_lane(host, outline, adjustments)?,
             Self::Project(outline) => detect::only_lane(host, outline)?,
         };
         adjustments.apply(&mut lane);
         Ok(lane)
     }
+}
+
+/// A lane with no workers is its command and nothing else, unless it needs a scheduler.
+fn followed_if_plain(mut lane: Lane, adjustments: &Adjustments) -> Lane {
+    let is_plain = lane.framework.has_warm_workers() && !lane.suite.has_workers;
+    if is_plain && !lane.runs_ranks() && need::of(&lane, adjustments).is_none() {
+        lane.framework = FOLLOWED;
+    }
+    lane
 }
 
 /// Fills in the keys that the lane leaves to its framework's own settings.

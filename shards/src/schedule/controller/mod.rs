@@ -9,9 +9,9 @@ use shardwatch_runners::{Event, Report, RequestEnd, RunEvent, Status, TestEvent,
 use shardwatch_watchdog::Reason;
 use shardwatch_watchdog::clock::Instant;
 
-use super::timeouts::START_RETRY_LIMIT;
 use crate::lane::config::Lane;
 use crate::protocol::{Conclusion, Evidence, Reply};
+use crate::timeouts::START_RETRY_LIMIT;
 use crate::verdict::{self, Attempt, TimeLimit, Trouble, TroubleKind};
 
 /// How long the controller gets for the plugins' reports once the run must hurry.

@@ -162,21 +162,6 @@ impl<'a> Queue<'a> {
         self.units[index.0].is_file_timeout_lifted = true;
     }
 
-    /// Moves these units to the front of those that are ready.
-    pub(crate) fn put_first(&mut self, units: &[UnitId]) {
-        if units.is_empty() {
-            return;
-        }
-        let ranks: HashMap<_, _> = units.iter().zip(0..).collect();
-        let rank = |index: &UnitIndex| {
-            ranks
-                .get(&self.units[index.0].id)
-                .copied()
-                .unwrap_or(usize::MAX)
-        };
-        self.ready.make_contiguous().sort_by_key(rank);
-    }
-
     /// The current batch of a unit that is not finished.
     pub(crate) fn batch(&self, index: UnitIndex) -> &Batch {
         &self.units[index.0].batches[0]

@@ -9,9 +9,9 @@ use shardwatch_reports::{Outcome, text};
 use shardwatch_runners::{Subject, UnitId};
 
 use self::failure_limit::FailureLimit;
-use super::outbox::Outbox;
 use super::queue::{BatchId, QueuedUnit, UnitIndex};
 use super::settings::{RunPurpose, Settings};
+use crate::outbox::Outbox;
 use crate::protocol::{Conclusion, Effect, SlotId};
 use crate::verdict::{Attempt, Judgement};
 

@@ -9,19 +9,19 @@ use crate::protocol::{Input, Reply};
 /// Defines the list of all `$pattern`s, and a function that names the one which a value matches.
 /// A new variant does not compile until it is in one of the two groups.
 macro_rules! kinds {
-    ($list:ident, $name:ident, $kind:ty, [$($pattern:pat,)*], except $other:pat) => {
+    ($list:ident, $name:ident, $kind:ty, [$($pattern:pat,)*] $(, except $other:pat)?) => {
         const $list: &[&str] = &[$(stringify!($pattern)),*];
 
         fn $name(value: &$kind) -> Option<&'static str> {
             match value {
                 $($pattern => Some(stringify!($pattern)),)*
-                $other => None,
+                $($other => None,)?
             }
         }
     };
 }
 
-// Members come only from a user's own command, and `Interrupted` only while a tree is being ended.
+// A followed line has a simulator of its own, and `Interrupted` comes only while a tree is being ended.
 kinds!(EVENTS, name_of_event, Event, [
     Event::Test(TestEvent::WarmedUp),
     Event::Test(TestEvent::Started(_)),
@@ -41,7 +41,6 @@ kinds!(EVENTS, name_of_event, Event, [
     Event::Answer(Answer::Absent(Absence::Missing(_))),
     Event::Answer(Answer::Disabled(_)),
     Event::Answer(Answer::NotFound),
-    Event::Answer(Answer::Reordered(_)),
     Event::Answer(Answer::Declined),
     Event::Run(RunEvent::Ready),
     Event::Run(RunEvent::SetUpSucceeded(_)),
@@ -62,28 +61,43 @@ kinds!(EVENTS, name_of_event, Event, [
     Event::Ended(RequestEnd::StartOver),
     Event::Ended(RequestEnd::Unfollowed { .. }),
     Event::Ended(RequestEnd::Garbled(_)),
-], except Event::Member(..) | Event::Test(TestEvent::Interrupted));
+], except Event::Line(_) | Event::Test(TestEvent::Interrupted));
 
-kinds!(INPUTS, name_of_input, Input, [
-    Input::Begin,
-    Input::Stop,
-    Input::Halt(_),
-    Input::Wake,
-    Input::Probed(_, Ok(_)),
-    Input::Probed(_, Err(_)),
-    Input::Reply(_, Reply::Underway),
-    Input::Reply(_, Reply::Answered(_)),
-    Input::Reply(_, Reply::Failed),
-    Input::Reply(_, Reply::NearMemoryLimit),
-    Input::Reply(_, Reply::Event(_)),
-    Input::Reply(_, Reply::Deadline { crash_ends_by: None }),
-    Input::Reply(_, Reply::Deadline { crash_ends_by: Some(_) }),
-    Input::Reply(_, Reply::Breach(_)),
-    Input::Reply(_, Reply::Stopped(_)),
-    Input::Reply(_, Reply::Evidence(_)),
-    Input::Reply(_, Reply::Ended(_)),
-    Input::Reply(_, Reply::OomKill),
-], except Input::Reply(_, Reply::Killed(_)));
+kinds!(
+    INPUTS,
+    name_of_input,
+    Input,
+    [
+        Input::Begin,
+        Input::Stop,
+        Input::Halt(_),
+        Input::Wake,
+        Input::Probed(_, Ok(_)),
+        Input::Probed(_, Err(_)),
+        Input::Reply(_, Reply::Underway),
+        Input::Reply(_, Reply::Answered(_)),
+        Input::Reply(_, Reply::Failed),
+        Input::Reply(_, Reply::NearMemoryLimit),
+        Input::Reply(_, Reply::Event(_)),
+        Input::Reply(
+            _,
+            Reply::Deadline {
+                crash_ends_by: None
+            }
+        ),
+        Input::Reply(
+            _,
+            Reply::Deadline {
+                crash_ends_by: Some(_)
+            }
+        ),
+        Input::Reply(_, Reply::Breach(_)),
+        Input::Reply(_, Reply::Stopped(_)),
+        Input::Reply(_, Reply::Evidence(_)),
+        Input::Reply(_, Reply::Ended(_)),
+        Input::Reply(_, Reply::OomKill),
+    ]
+);
 
 pub(super) fn all_kinds() -> impl Iterator<Item = &'static str> {
     INPUTS.iter().chain(EVENTS).copied()

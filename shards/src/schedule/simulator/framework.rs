@@ -185,10 +185,6 @@ impl<'a> Framework<'a> {
                 let spent = RequestEnd::Served { is_spent: true };
                 return vec![answer(Answer::Declined), end(spent)];
             }
-            Quirk::ReordersOnce if self.is_first(unit) => {
-                let backwards = self.scenario.planned_units().into_iter().rev();
-                return vec![answer(Answer::Reordered(backwards.collect()))];
-            }
             Quirk::IsCorrected => drop(tests.pop()),
             _ => {}
         }

@@ -59,7 +59,6 @@ pub(super) enum Quirk {
     /// The first process that opens it crashes in work that it does not need.
     MeetsForeignCrash,
     IsDeclinedOnce,
-    ReordersOnce,
     /// Only the framework finds it.
     IsUnplanned,
     /// Its first listing lacks its last test.
@@ -153,7 +152,6 @@ impl Quirk {
             Self::CrashesOnImportByHook,
             Self::MeetsForeignCrash,
             Self::IsDeclinedOnce,
-            Self::ReordersOnce,
             Self::IsUnplanned,
             Self::IsCorrected,
             Self::HasUnplannedTest,

@@ -328,6 +328,9 @@ impl<'a> World<'a> {
                     .conclude(conclusion.finished, conclusion.retrying);
             }
             Effect::Do(slot, operation) => self.operate(slot, operation),
+            Effect::ToMember(..) | Effect::Planned(_) => {
+                unreachable!("only a followed line has these")
+            }
             Effect::Probe(order) => {
                 let at = self.soon();
                 self.waits.push(Wait::Probe { order, at });
@@ -377,7 +380,6 @@ impl<'a> World<'a> {
                 Reply::Evidence(self.evidence(slot, only_in_exit))
             }
             Operation::End(_) => Reply::Ended(self.leftovers()),
-            Operation::KillMember(_) => unreachable!("a lane's processes have no members"),
         };
         let at = self.soon();
         self.waits.push(Wait::Reply { slot, at, reply });

@@ -2,7 +2,7 @@
 
 use shardwatch_reports::record::{NoteKind, Record};
 use shardwatch_reports::text;
-use shardwatch_runners::{Absence, Answer, Isolation, Request, Status, Subject, Traits, UnitId};
+use shardwatch_runners::{Absence, Answer, Isolation, Request, Status, Subject, Traits};
 
 use super::listings;
 use super::request::ActiveRequest;
@@ -12,7 +12,7 @@ use crate::schedule::placement::{DeviceState, Grants};
 use crate::schedule::queue::{BatchId, UnitIndex};
 use crate::schedule::run_state::RunState;
 use crate::schedule::settings::RunPurpose;
-use crate::schedule::timeouts::FileDeadline;
+use crate::timeouts::FileDeadline;
 
 pub(super) struct Lease {
     slot: SlotId,
@@ -24,8 +24,6 @@ pub(super) struct Lease {
     has_joined: bool,
     /// Tests that have been taken from the batch and not finished.
     tests: Vec<Subject>,
-    /// The order that the suite wants its units in, once this one has been handed back.
-    new_order: Vec<UnitId>,
     /// What the slot has of the resources that the unit claims, or why the unit cannot run.
     grants: Result<Grants, String>,
 }
@@ -76,7 +74,6 @@ impl Lease {
                 || run.lane.suite.isolation != Isolation::Worker,
             has_joined,
             tests: Vec::new(),
-            new_order: Vec::new(),
             grants: match run.results.unmet_prerequisite(unit) {
                 Some(other) => Err(format!("it needs {other}, which did not succeed")),
                 None => grants,
@@ -314,10 +311,6 @@ impl Lease {
             }
             Some(Answer::Absent(Absence::LeftOut(why) | Absence::Missing(why))) => why.clone(),
             Some(Answer::Disabled(step)) => run.set_up_failures.why_disabled(step),
-            Some(Answer::Reordered(units)) => {
-                self.new_order.clone_from(units);
-                return Stage::Finish;
-            }
             Some(Answer::Declined) => {
                 self.leave_to_others(run);
                 return Stage::Finish;
@@ -398,7 +391,6 @@ impl Lease {
         let is_done = run
             .queue
             .release(index, std::mem::take(&mut self.tests), run.outbox.now());
-        run.queue.put_first(&self.new_order);
         if is_done && let Some((batch, attempt)) = run.exits.take_unexplained_end(index) {
             worker.settle(run.judge(&batch, Subject::Outside, attempt), run);
         }

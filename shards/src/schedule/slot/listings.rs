@@ -1,16 +1,16 @@
 //! Takes in what processes say of units and their tests. A unit's first listing is its plan, which
 //! later processes must match.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::anyhow;
 use shardwatch_reports::record::{NoteKind, Record};
-use shardwatch_reports::{Name, Outcome, Parameters, Tally, text};
+use shardwatch_reports::{Name, Outcome, text};
 use shardwatch_runners::{ListingEvent, Subject, TestName, Traits, UnitId};
 
 use crate::lane::config;
 use crate::lane::selection::Tests;
+use crate::plan::Part;
 use crate::protocol::{Effect, SlotId};
 use crate::schedule::queue::{Assignment, BatchId, UnitIndex};
 use crate::schedule::run_state::RunState;
@@ -134,18 +134,8 @@ fn record_division(batch: &BatchId, listed: &[TestName], run: &mut RunState<'_>)
         return;
     }
     let wanted = listed.iter().filter(|name| contents.wanted.includes(name));
-    let mut parameters: BTreeMap<Name, Parameters> = BTreeMap::new();
-    for (name, &values) in listed.iter().zip(contents.traits.values.iter()) {
-        if values != 0 {
-            let of_function = parameters.entry(name.function().into()).or_default();
-            of_function.add(name, values);
-        }
-    }
-    run.outbox.record(Record::Divided {
-        unit: batch.unit.to_string(),
-        listed: Some(Tally::of(wanted)),
-        parameters: parameters.into_iter().collect(),
-    });
+    run.outbox
+        .record(Part::record(&batch.unit, wanted, listed, &contents.traits));
     if contents.traits.is_indivisible {
         let unit = &batch.unit;
         let text =

@@ -22,8 +22,8 @@ use self::worker::Worker;
 use super::placement::Next;
 use super::queue::BatchId;
 use super::run_state::RunState;
-use super::timeouts::{FileDeadline, START_RETRY_LIMIT};
 use crate::protocol::{DeviceIndex, Effect, Operation, Reply, Shutdown, SlotId};
+use crate::timeouts::{FileDeadline, START_RETRY_LIMIT};
 use crate::verdict::TroubleKind;
 
 /// A start that has lasted this long is not another false one.

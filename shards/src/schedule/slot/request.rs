@@ -16,13 +16,13 @@ use shardwatch_watchdog::clock::Instant;
 use super::listings;
 use super::worker::Worker;
 use crate::lane::config::Limit;
+use crate::outbox::rounded_seconds;
 use crate::protocol::{Effect, Evidence, Reply, Shutdown};
-use crate::schedule::outbox::rounded_seconds;
 use crate::schedule::placement::DeviceState;
 use crate::schedule::queue::BatchId;
 use crate::schedule::run_state::RunState;
 use crate::schedule::settings::RunPurpose;
-use crate::schedule::timeouts::{FileDeadline, RequestClock, TEARDOWN_GRACE};
+use crate::timeouts::{FileDeadline, RequestClock, TEARDOWN_GRACE};
 use crate::verdict::{self, Attempt, TimeLimit, Trouble, TroubleKind};
 
 /// Each restart follows something new that a process has shown, of which there are only a few kinds.
@@ -222,8 +222,7 @@ impl ActiveRequest {
             Event::Listing(event) => listings::take_event(worker.slot, &self.batch, event, run),
             Event::Answer(answer) => self.answer = Some(answer),
             Event::Message(message) => self.take_message(message, worker, run),
-            // Only the watcher of a user's own command follows its members.
-            Event::Member(..) => {}
+            Event::Line(_) => {}
         }
         None
     }

@@ -10,14 +10,14 @@ use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Leftovers, Termination};
 
 use super::process::{DeferredResult, Process};
+use crate::outbox::rounded_seconds;
 use crate::protocol::SlotId;
-use crate::schedule::outbox::rounded_seconds;
 use crate::schedule::placement::DeviceState;
 use crate::schedule::queue::{BatchId, BatchOptions, Neighbours};
 use crate::schedule::results::Judged;
 use crate::schedule::run_state::RunState;
 use crate::schedule::settings::RunPurpose;
-use crate::schedule::timeouts::Precedents;
+use crate::timeouts::Precedents;
 use crate::verdict::{self, Attempt, EarlierWork, OomKill, TroubleKind};
 
 const MOST_NAMED: usize = 5;

@@ -19,21 +19,35 @@ use shardwatch_watchdog::{Capture, RequestPipe, Termination};
 use super::messages::{Collected, EncodedRequest, Finished, Message, Prerequisite, Purpose, Start};
 use super::problems::Problems;
 use super::run_gates::{ExitStatus, NO_TESTS};
-use crate::api::{
-    Absence, Answer, Event, ListingEvent, Position, RequestEnd, RunEvent, SetUpStep, SuiteLimit,
-    TestEvent,
-};
+use crate::api::{Answer, Event, ListingEvent, Position, RequestEnd, RunEvent, TestEvent};
 use crate::frameworks::pytest::collection::census::Entry;
 use crate::frameworks::pytest::setup::plugin::USAGE_ERROR;
-use crate::model::{Problem, Report, UnitId};
+use crate::model::{Absence, Problem, Report, SetUpStep, SuiteLimit, UnitId};
 use crate::output::faulthandler::Dump;
 
 /// What the worker keeps up to date in a file, which costs us no wake-up.
 #[derive(Deserialize)]
-struct WrittenPosition {
+pub(crate) struct WrittenPosition {
     phase: Phase,
     line: Option<u32>,
     set_up: Vec<WrittenStep>,
+}
+
+impl WrittenPosition {
+    pub(crate) fn read(mut file: &File) -> Option<Self> {
+        file.rewind().ok()?;
+        serde_json::from_str(&BufReader::new(file).lines().next()?.ok()?).ok()
+    }
+
+    pub(crate) fn apply_to(self, position: &mut Position) {
+        position.phase = self.phase;
+        position.steps = self
+            .set_up
+            .into_iter()
+            .map(|written| written.step)
+            .collect();
+        position.report.line = self.line;
+    }
 }
 
 #[derive(Deserialize)]
@@ -251,9 +265,6 @@ impl Conversation {
             Message::UnplannedUnits { units } => events.push(Event::Listing(
                 ListingEvent::UnplannedUnits(units.into_iter().map(UnitId::from).collect()),
             )),
-            Message::Order { units } => events.push(Event::Answer(Answer::Reordered(
-                units.into_iter().map(UnitId::from).collect(),
-            ))),
             Message::LeftOut { reason } => {
                 events.push(Event::Answer(Answer::Absent(Absence::LeftOut(reason))))
             }
@@ -298,22 +309,14 @@ impl Conversation {
         Ok(())
     }
 
-    fn take_finished(&mut self, finished: Finished, events: &mut Vec<Event>) {
-        let report = Report {
-            status: finished.status,
-            reason: finished.reason,
-            disabled_step: finished.disabled_step,
-            line: finished.line,
-            partly_skipped: finished.partly_skipped,
-            properties: finished.properties,
-            transcript: finished.calls,
-            ..self.take_report()
-        };
+    fn take_finished(&mut self, mut finished: Finished, events: &mut Vec<Event>) {
+        let met = std::mem::take(&mut finished.met);
+        self.side_data.prerequisite = finished.prerequisite.take();
+        let report = finished.into_report(self.take_report());
         self.failing = None;
-        self.side_data.prerequisite = finished.prerequisite;
         let test = std::mem::take(&mut self.running).then_some(0);
         events.extend([
-            Event::Run(RunEvent::SetUpSucceeded(finished.met)),
+            Event::Run(RunEvent::SetUpSucceeded(met)),
             Event::finished(test, report, String::new()),
         ]);
     }
@@ -328,9 +331,7 @@ impl Conversation {
     }
 
     fn position_file(&self) -> Option<WrittenPosition> {
-        let mut file = &*self.position_file;
-        file.rewind().ok()?;
-        serde_json::from_str(&BufReader::new(file).lines().next()?.ok()?).ok()
+        WrittenPosition::read(&self.position_file)
     }
 
     /// Where the whole lane is collected in start-up: the file that has been reached.
@@ -398,12 +399,7 @@ impl Conversation {
         position.culprit = self.file_being_imported();
         match self.position_file() {
             _ if position.culprit.is_some() => position.phase = Phase::Collection,
-            Some(place) if self.ready => {
-                position.phase = place.phase;
-                let written = place.set_up.into_iter();
-                position.steps = written.map(|written| written.step).collect();
-                position.report.line = place.line;
-            }
+            Some(place) if self.ready => place.apply_to(&mut position),
             _ => position.steps = self.start_up_steps.clone(),
         }
         position

@@ -1,12 +1,13 @@
 //! What passes between us and a worker. `docs/design/pytest-protocol.md` describes each message.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::problems::Sent;
 use super::run_gates::ExitStatus;
-use crate::api::SetUpAdvice;
-use crate::model::{Status, TestName, TestTraits, Traits, UnitId};
+use crate::model::{Report, SetUpAdvice, Status, TestName, TestTraits, Traits, UnitId};
 use crate::output::faulthandler::Greeting;
 
 /// A request must fit a pipe, which holds 8 KiB on macOS and 64 KiB on Linux. So it names only the
@@ -163,9 +164,6 @@ pub(crate) enum Message {
         reason: String,
     },
     PassedOver,
-    Order {
-        units: Vec<String>,
-    },
     UnplannedUnits {
         units: Vec<String>,
     },
@@ -221,6 +219,13 @@ pub(crate) struct Gate {
     pub is_per_file: bool,
 }
 
+impl Gate {
+    pub(crate) fn not_for_a_shard(&self) -> String {
+        let Self { name, remedy, .. } = self;
+        format!("{name} is not applied to a shard; use {remedy}, and check it once for all shards")
+    }
+}
+
 #[derive(Deserialize)]
 pub(crate) struct Collected {
     pub tests: Vec<String>,
@@ -240,19 +245,27 @@ pub(crate) struct IndexedTraits {
     markers: Vec<String>,
 }
 
+/// By the names of a file's `tests`.
+pub(crate) fn traits_of(
+    indexed: Vec<IndexedTraits>,
+    tests: &[TestName],
+) -> BTreeMap<TestName, TestTraits> {
+    let named = |own: IndexedTraits| {
+        let traits = TestTraits {
+            markers: own.markers,
+            group: own.group,
+        };
+        Some((tests.get(own.index)?.clone(), traits))
+    };
+    indexed.into_iter().filter_map(named).collect()
+}
+
 impl Collected {
     /// Takes out the file's tests and their traits.
     pub(crate) fn take_listing(&mut self) -> (Vec<TestName>, Traits) {
         let tests = TestName::distinct(std::mem::take(&mut self.tests));
-        let named = |own: IndexedTraits| {
-            let traits = TestTraits {
-                markers: own.markers,
-                group: own.group,
-            };
-            Some((tests.get(own.index)?.clone(), traits))
-        };
         let traits = Traits {
-            of_tests: self.traits.drain(..).filter_map(named).collect(),
+            of_tests: traits_of(std::mem::take(&mut self.traits), &tests),
             values: self.values.drain(..).collect(),
             is_indivisible: self.has_prerequisites,
             needs_successor: self.needs_successor,
@@ -275,6 +288,22 @@ pub(crate) struct Finished {
     pub calls: String,
     /// What the test was skipped for want of.
     pub prerequisite: Option<Prerequisite>,
+}
+
+impl Finished {
+    /// `so_far` has the test's failures.
+    pub(crate) fn into_report(self, so_far: Report) -> Report {
+        Report {
+            status: self.status,
+            reason: self.reason,
+            disabled_step: self.disabled_step,
+            line: self.line,
+            partly_skipped: self.partly_skipped,
+            properties: self.properties,
+            transcript: self.calls,
+            ..so_far
+        }
+    }
 }
 
 #[derive(Deserialize)]

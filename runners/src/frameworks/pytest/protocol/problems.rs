@@ -97,6 +97,10 @@ impl Problems {
         self.kept.is_empty()
     }
 
+    pub(crate) fn peek(&self) -> Vec<Problem> {
+        self.kept.clone()
+    }
+
     pub(crate) fn take(&mut self) -> Vec<Problem> {
         std::mem::take(self).kept
     }

@@ -6,7 +6,7 @@ use shardwatch_reports::record::Phase;
 use crate::api::{Event, UserMessage};
 use crate::model::{Problem, Report};
 
-const TESTS_FAILED: i32 = 1;
+pub(crate) const TESTS_FAILED: i32 = 1;
 /// pytest's exit status if it found no test.
 pub(crate) const NO_TESTS: i32 = 5;
 
@@ -54,11 +54,11 @@ pub(crate) fn events(
     events
 }
 
-fn complaint(code: i32, summary: &str) -> String {
+pub(crate) fn complaint(code: i32, summary: &str) -> String {
     let names_a_failure =
         |line: &&str| line.starts_with("ERROR") || line.contains("maximum allowed warnings");
     match summary.lines().find(names_a_failure) {
         Some(line) => line.trim_start_matches("ERROR: ").into(),
-        None => format!("a plugin or a hook made pytest exit with status {code} after the tests"),
+        None => format!("a plugin or a hook made the run exit with status {code} after the tests"),
     }
 }

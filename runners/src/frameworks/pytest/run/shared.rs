@@ -165,21 +165,17 @@ impl Controller for PytestController {
                  see collect = \"file\""
             ))
         }));
-        for Gate {
-            name,
-            remedy,
-            is_per_file,
-        } in &history.gates
-        {
+        for gate in &history.gates {
+            let Gate { name, remedy, .. } = gate;
             if history.has_unchecked_gates {
                 events.push(not_run(format!(
                     "{name} was not checked, since no one process of ranks ran the whole lane; \
                      use {remedy}, and check it in a later step"
                 )));
-            } else if scope == Scope::Shard && (!is_per_file || self.is_narrowed) {
-                events.push(Event::Message(UserMessage::UncheckedGate(format!(
-                    "{name} is not applied to a shard; use {remedy}, and check it once for all shards"
-                ))));
+            } else if scope == Scope::Shard && (!gate.is_per_file || self.is_narrowed) {
+                events.push(Event::Message(UserMessage::UncheckedGate(
+                    gate.not_for_a_shard(),
+                )));
             }
         }
         events

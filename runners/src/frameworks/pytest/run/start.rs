@@ -16,7 +16,6 @@ use crate::frameworks::pytest::setup::named::Named;
 use crate::frameworks::pytest::setup::plugin;
 use crate::model::UnitId;
 use crate::output::faulthandler::Dump;
-use crate::paths::files;
 use crate::support::ranks;
 
 const WORKER_VARIABLES: [&str; 3] = [
@@ -31,8 +30,6 @@ pub(crate) struct Starter {
     pub words: Vec<String>,
     /// The end of `words`, from our own command line.
     arguments: Vec<String>,
-    /// Where collection starts. Options that a `conftest.py` adds exist only if pytest is started
-    /// on its folder.
     bases: Vec<String>,
     /// The files that were asked for by name.
     named: serde_json::Value,
@@ -67,7 +64,7 @@ impl Starter {
             scope,
             words: [&plugin::pytest_command(suite), arguments].concat(),
             arguments: arguments.to_vec(),
-            bases: bases(suite),
+            bases: plugin::bases(suite),
             named: serde_json::to_value(Named::among(lane_units, units, suite)?)?,
             typed_units: units
                 .iter()
@@ -81,7 +78,10 @@ impl Starter {
                 .collect(),
             lane_units: lane_units.to_vec(),
             units_file: RefCell::default(),
-            data_name: preparation.data_name.into(),
+            data_name: match (&suite.line, scope) {
+                (None, _) | (_, Scope::Shard) => preparation.data_name.into(),
+                _ => String::new(),
+            },
             run_id: format!("{:032x}", fastrand::u128(..)),
         })
     }
@@ -190,11 +190,11 @@ impl Starter {
         let paths = match (&suite.line, only_file) {
             // They decide pytest's root folder, its settings and its first `conftest.py` files.
             (Some(line), _) => line.typed.clone(),
-            (None, Some(unit)) => vec![self.path_argument(unit)],
+            (None, Some(unit)) => vec![plugin::path_argument(suite, unit)],
             (None, None) => self
                 .bases
                 .iter()
-                .map(|base| self.path_argument(base))
+                .map(|base| plugin::path_argument(suite, base))
                 .collect(),
         };
         let units_file = setting.scratch.join(&self.units_file.borrow().0);
@@ -251,29 +251,4 @@ impl Starter {
         }
         std::fs::write(settings_file, settings)
     }
-
-    /// A path for pytest's command line. It is absolute, for a wrapper that changes folder, unless
-    /// pytest would take part of that for a test's name.
-    fn path_argument(&self, path: &str) -> String {
-        let absolute = files::clean(&self.suite.root.join(path)).into_string();
-        if absolute.contains('[') || absolute.contains("::") {
-            UnitId::from(path).as_argument()
-        } else {
-            absolute
-        }
-    }
-}
-
-fn bases(suite: &Suite) -> Vec<String> {
-    if let Some(line) = &suite.line {
-        return line.paths.clone();
-    }
-    let mut folders: Vec<_> = suite
-        .include
-        .iter()
-        .map(|pattern| files::base_folder(&suite.root, pattern))
-        .collect();
-    folders.sort();
-    folders.dedup();
-    folders
 }

@@ -87,7 +87,7 @@ fn is_pytest(word: &str) -> bool {
     NAMES.contains(&program_name(word)) || word == "-mpytest"
 }
 
-fn position_of_pytest(words: &[String]) -> Option<usize> {
+pub(super) fn position_of_pytest(words: &[String]) -> Option<usize> {
     line::position_behind_launcher(words, is_pytest)
 }
 

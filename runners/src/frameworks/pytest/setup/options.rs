@@ -65,6 +65,12 @@ const OPTIONS: Options = Options {
     has_name_filters: false,
 };
 
+pub(crate) fn names_pytest(words: &[String]) -> bool {
+    words
+        .iter()
+        .any(|word| program_name(word).ends_with("pytest"))
+}
+
 /// What chooses tests in the lane's `command`, its environment and `arguments`.
 pub(crate) fn selecting_arguments(command: &Spec, arguments: &[String]) -> Vec<String> {
     let mut words = command

@@ -1,5 +1,6 @@
 //! Our pytest plugin, which ships inside the binary, and how pytest is started with it.
 
+use std::collections::BTreeSet;
 use std::env::consts::EXE_SUFFIX;
 
 use anyhow::{Context, Result};
@@ -8,10 +9,17 @@ use include_dir::{Dir, File, include_dir};
 use shardwatch_watchdog::Spec;
 
 use crate::api::Suite;
+use crate::model::UnitId;
+use crate::paths::files;
 
 const PACKAGE: &str = "shardwatch_pytest";
 /// Holds the package, within the run's temporary folder.
 const FOLDER: &str = "python";
+/// Holds it once more, with the module that each Python imports as it starts.
+const OBSERVER_FOLDER: &str = "observer";
+const SITE_MODULE: &str = "sitecustomize.py";
+/// Tells that module where to find us.
+const FOLLOW: &str = "SHARDWATCH_FOLLOW";
 /// On Windows, `python3` is mostly an advertisement for a shop.
 const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 
@@ -22,10 +30,10 @@ static SOURCE: Dir<'_> =
     include_dir!("$CARGO_MANIFEST_DIR/src/frameworks/pytest/shardwatch_pytest");
 
 /// The plugin's Python files.
-fn modules() -> impl Iterator<Item = &'static File<'static>> {
-    let packages = std::iter::once(&SOURCE).chain(SOURCE.dirs());
-    let files = packages.flat_map(Dir::files);
-    files.filter(|file| file.path().extension() == Some("py".as_ref()))
+fn modules(package: &'static Dir<'_>) -> Vec<&'static File<'static>> {
+    let is_python = |file: &&File<'_>| file.path().extension() == Some("py".as_ref());
+    let own = package.files().filter(is_python);
+    own.chain(package.dirs().flat_map(modules)).collect()
 }
 
 /// The name by which Python imports one of the plugin's modules.
@@ -57,13 +65,35 @@ fn python_beside_us() -> Option<String> {
 
 /// Has `spec` find the plugin, which is written into `scratch` the first time.
 pub(crate) fn add_to(spec: Spec, scratch: &Utf8Path) -> Result<Spec> {
-    let package = scratch.join(FOLDER).join(PACKAGE);
+    // A lane may run within a followed line.
+    Ok(add_folder(spec, &scratch.join(FOLDER))?.env(FOLLOW, ""))
+}
+
+/// Has every Python below `spec` watch for a harness, and reach us through `line_folder`.
+pub(crate) fn add_observer_to(spec: Spec, scratch: &Utf8Path, line_folder: &str) -> Result<Spec> {
+    let folder = scratch.join(OBSERVER_FOLDER);
+    let mut spec = add_folder(spec, &folder)?;
+    let module = folder.join(PACKAGE).join("follow").join(SITE_MODULE);
+    std::fs::copy(module, folder.join(SITE_MODULE)).context("cannot write a temporary file")?;
+    // A wrapper such as `env` would put the user's folders in the place of ours.
+    for word in &mut spec.words {
+        if let Some(own) = word.strip_prefix("PYTHONPATH=") {
+            let separator = if cfg!(windows) { ';' } else { ':' };
+            *word = format!("PYTHONPATH={folder}{separator}{own}");
+        }
+    }
+    spec.unset.push("SHARDWATCH_LEADER".into());
+    Ok(spec.env(FOLLOW, line_folder))
+}
+
+fn add_folder(spec: Spec, folder: &Utf8Path) -> Result<Spec> {
+    let package = folder.join(PACKAGE);
     if !package.exists() {
         install(&package)
             .with_context(|| format!("cannot write the pytest plugin to {package}"))?;
     }
     let spec = spec
-        .prepend("PYTHONPATH", [scratch.join(FOLDER).into_string()])
+        .prepend("PYTHONPATH", [folder.to_string()])
         .context("cannot give pytest its plugin; set SHARDWATCH_TMPDIR to another folder")?;
     Ok(spec
         .env("PYTHONUNBUFFERED", "1")
@@ -71,12 +101,34 @@ pub(crate) fn add_to(spec: Spec, scratch: &Utf8Path) -> Result<Spec> {
 }
 
 fn install(package: &Utf8Path) -> std::io::Result<()> {
-    for module in modules() {
+    for module in modules(&SOURCE) {
         let path = package.as_std_path().join(module.path());
         std::fs::create_dir_all(path.with_file_name(""))?;
         std::fs::write(path, module.contents())?;
     }
     Ok(())
+}
+
+/// Where a suite's collection starts. Options that a `conftest.py` adds exist only if pytest is
+/// started on its folder.
+pub(crate) fn bases(suite: &Suite) -> Vec<String> {
+    if let Some(line) = &suite.line {
+        return line.paths.clone();
+    }
+    let base_of = |pattern: &String| files::base_folder(&suite.root, pattern);
+    let folders: BTreeSet<_> = suite.include.iter().map(base_of).collect();
+    folders.into_iter().collect()
+}
+
+/// A path for pytest's command line. It is absolute, for a wrapper that changes folder, unless
+/// pytest would take part of that for a test's name.
+pub(crate) fn path_argument(suite: &Suite, path: &str) -> String {
+    let absolute = files::clean(&suite.root.join(path)).into_string();
+    if absolute.contains('[') || absolute.contains("::") {
+        UnitId::from(path).as_argument()
+    } else {
+        absolute
+    }
 }
 
 /// The start of the message for a command that never reaches the plugin.

@@ -50,9 +50,9 @@ impl Answers {
             Event::Test(TestEvent::Finished {
                 test: None, report, ..
             }) => answer.outside.push(report),
-            Event::Listing(ListingEvent::Listed { .. })
-            | Event::Answer(Answer::Absent(_))
-            | Event::Answer(Answer::Reordered(_)) => answer.collection = Some(event),
+            Event::Listing(ListingEvent::Listed { .. }) | Event::Answer(Answer::Absent(_)) => {
+                answer.collection = Some(event)
+            }
             Event::Run(RunEvent::SetUpSucceeded(_)) => answer.others.push(event),
             Event::Ended(RequestEnd::Served { is_spent }) => answer.is_spent = Some(is_spent),
             other => return Some(other),

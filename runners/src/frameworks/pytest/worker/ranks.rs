@@ -12,13 +12,12 @@ use shardwatch_watchdog::{Capture, Lines, RequestPipe, Termination, is_alive};
 
 use super::answers::Answers;
 use crate::api::{
-    Event, Position, ProcessFolder, RequestEnd, RunEvent, SetUpStep, TestEvent, UserMessage,
-    WorkerSetting,
+    Event, Position, ProcessFolder, RequestEnd, RunEvent, TestEvent, UserMessage, WorkerSetting,
 };
 use crate::frameworks::pytest::protocol::conversation::{Conversation, SideData};
 use crate::frameworks::pytest::protocol::messages::{EncodedRequest, Message, Order, RankCount};
 use crate::frameworks::pytest::protocol::run_gates::{ExitStatus, NO_TESTS};
-use crate::model::Status;
+use crate::model::{SetUpStep, Status};
 use crate::support::batch::Decoder;
 use crate::support::ranks;
 

@@ -10,9 +10,8 @@ use shardwatch_watchdog::{ProcessId, Termination, TreeEvent};
 
 use super::ranks::Ranks;
 use crate::api::{
-    Absence, Action, Answer, Event, Isolation, ListingEvent, Position, Request, RequestEnd,
-    RunEvent, RunStatusAtExit, Session, SetUpAdvice, SetUpStep, Step, Suite, TestEvent,
-    UserMessage, WorkerSetting,
+    Action, Answer, Event, Isolation, ListingEvent, Position, Request, RequestEnd, RunEvent,
+    RunStatusAtExit, Session, Step, Suite, TestEvent, UserMessage, WorkerSetting,
 };
 use crate::frameworks::pytest::collection::census::CollectMode;
 use crate::frameworks::pytest::collection::matching::Collection;
@@ -23,7 +22,9 @@ use crate::frameworks::pytest::protocol::run_gates;
 use crate::frameworks::pytest::run::relay::Node;
 use crate::frameworks::pytest::run::shared::PytestController;
 use crate::frameworks::pytest::setup::plugin;
-use crate::model::{Report, Status, Subject, TestName, Traits, UnitId};
+use crate::model::{
+    Absence, Report, SetUpAdvice, SetUpStep, Status, Subject, TestName, Traits, UnitId,
+};
 use crate::support::batch;
 
 pub(crate) struct PytestSession<'a> {
@@ -359,7 +360,6 @@ impl<'a> PytestSession<'a> {
         self.miss_if_named(&mut event);
         match &mut event {
             Event::Test(TestEvent::WarmedUp) => self.take_start(events),
-            Event::Answer(Answer::Reordered(_)) => self.imported.clear(),
             Event::Run(RunEvent::Halt { is_per_unit, .. }) => {
                 *is_per_unit &= self.each_file_is_a_session()
             }

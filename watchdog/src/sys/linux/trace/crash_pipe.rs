@@ -57,6 +57,11 @@ impl CrashListener {
         })
     }
 
+    /// The pipe of a process that has ended is removed.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.pipe.metadata().is_ok_and(|pipe| pipe.nlink() > 0)
+    }
+
     /// What to wait on, or `None` while the writer is being looked for.
     pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.search_ends.is_none().then(|| self.pipe.as_fd())

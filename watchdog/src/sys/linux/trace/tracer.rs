@@ -279,6 +279,9 @@ impl Tracer {
             crashes.extend(listener.listen());
             invitations.append(&mut listener.invitations);
         }
+        if !invitations.is_empty() {
+            self.tree.listeners.retain(CrashListener::is_in_use);
+        }
         self.tree
             .listeners
             .extend(invitations.iter().flat_map(CrashListener::join));

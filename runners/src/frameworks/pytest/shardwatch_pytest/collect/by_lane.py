@@ -20,8 +20,6 @@ from .collection import Tree, folder_of
 from .conftests import SkippedFolders
 from .imported_file import PASSED_OVER, File
 
-ORDER_NOTE = "the suite mixes the tests of its files; here each file's run together"
-
 
 def real_path(path: Path) -> str:
     """One text for all the ways to spell a file's path."""
@@ -49,8 +47,6 @@ class WholeLane:
             self.only = {settings.path_of(settings.only_unit)}
         self.folders = {folder for path in self.only or () for folder in path.parents}
         self.files: dict[Path, File] = {}
-        # The units as the suite's hooks have put them, if that is not shardwatch's way.
-        self.untold_order: list[str] = []
         # By file or folder: the reports that did not pass.
         self.obstacles: dict[Path, list[pytest.CollectReport]] = {}
 
@@ -158,23 +154,11 @@ class WholeLane:
             self.obstacles.setdefault(path, []).append(outcome.get_result())
 
     def sort_into_files(self, items: list[pytest.Item]) -> None:
-        stretches = []
         for holder, its_items in itertools.groupby(items, holder_of):
             path = self.known_as(holder.path)
             file = self.files.setdefault(path, File())
             file.nodes = file.nodes or [holder]
             file.items += its_items
-            stretches.append(path)
-        order = [path for path, _ in itertools.groupby(stretches)]
-        if self.settings.has_workers or self.settings.scope == "trial":
-            return
-        if len(set(order)) < len(order):
-            self.state.channel.send_notes([ORDER_NOTE])
-        known = [path for path in dict.fromkeys(order) if path in self.units]
-        present = set(known)
-        is_reordered = known != [path for path in self.units if path in present]
-        if is_reordered and self.settings.is_first:
-            self.untold_order = [self.units[path] for path in known]
 
     def send_unplanned_units(self) -> None:
         """A line's hooks can find tests that could not be seen beforehand."""
@@ -190,10 +174,6 @@ class WholeLane:
     def take(self, session: pytest.Session, named_outright: set[str]) -> File:
         """The file that was asked for last. Its failures are reported now."""
         state = self.state
-        if self.untold_order:
-            answer = {"event": "order", "units": self.untold_order}
-            self.untold_order = []
-            return File(answer=answer)
         skip_reason = self.skipped_folders.reason_for(state.path)
         if skip_reason is not None:
             state.result.set("skipped", skip_reason)

@@ -7,15 +7,13 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-import pytest
-
 from .. import PACKAGE
 from ..transport.channel import Message
 
 LONGEST_MESSAGE = 4000
 LONGEST_DETAIL = 100_000
-# The title of the section that holds what shardwatch itself has captured.
-CAPTURED = "Captured stdout"
+# How the titles of the sections start that hold printed output.
+CAPTURED = "Captured std"
 NOT_ANNOTATED: tuple[list[list[Message]], dict[str, int]] = ([], {})
 
 
@@ -104,6 +102,9 @@ def exit_status(error: BaseException) -> int:
 
 def status_of(outcome: Any) -> int:
     """What pytest exits with, given the outcome of `pytest_cmdline_main`."""
+    # Only here, since unittest's runs use this module and may have no pytest.
+    import pytest
+
     if not outcome.excinfo:
         return int(outcome.get_result() or 0)
     error = outcome.excinfo[1]
@@ -181,7 +182,7 @@ def from_exception(
 def is_machinery(filename: str) -> bool:
     return any(
         f"{os.sep}{package}{os.sep}" in filename
-        for package in ("_pytest", "pluggy", PACKAGE)
+        for package in ("_pytest", "pluggy", "unittest", PACKAGE)
     )
 
 

@@ -13,7 +13,8 @@ class Settings:
     folder: Path
     root: Path
     run_id: str
-    # For files that the run leaves: 8 digits for the commit, and 8 for the run.
+    # For files that the run leaves: 8 digits for the commit, and 8 for the run. Empty
+    # if they are to have their usual names.
     data_name: str
     # Whether the lane has a controller and workers, or one plain pytest at a time.
     has_workers: bool

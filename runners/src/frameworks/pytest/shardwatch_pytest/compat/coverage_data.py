@@ -12,64 +12,59 @@ from typing import Any
 
 import pytest
 
-from ..common import ranks
-from ..common.settings import Settings
-
 SELECTION_NOTE = "coverage's fail-under is not applied to a part of the lane"
 
 
 def before_conftests(
-    options: Any, args: list[str], settings: Settings, *, starts_run: bool
+    options: Any,
+    args: list[str],
+    scope: str,
+    data_name: str,
+    *,
+    starts_run: bool,
+    rank: int = 0,
 ) -> bool:
     """pytest-cov starts here, with the early reading of the `options`.
 
-    The process that `starts_run` erases old data. Says whether there is a gate.
+    The process that `starts_run` erases old data. With a `data_name`, the run leaves a
+    file of its own, which `coverage combine` finds. Says whether there is a gate.
     """
     if not starts_run:
         add_to_earlier_data()
     if not getattr(options, "cov_source", None) or options.no_cov:
         return False
-    if settings.scope == "trial":
+    if scope == "trial":
         options.no_cov = True
         args.append("--no-cov")
         return False
     import coverage
 
     config = coverage.Coverage(config_file=options.cov_config).config
-    usual_file = os.path.abspath(config.data_file).removesuffix(suffix(settings))
-    rank = ranks.find(settings)
-    if rank and rank.number > 0:
+    usual_file = os.path.abspath(config.data_file).removesuffix(f".{data_name}")
+    if rank > 0:
         # Under a name that starts with the usual one and a dot, the first rank would
         # combine it while it is being written.
-        os.environ["COVERAGE_FILE"] = f"{usual_file}-rank-{rank.number}"
+        os.environ["COVERAGE_FILE"] = f"{usual_file}-rank-{rank}"
         options.cov_append = options.cov_append or not starts_run
         options.cov_fail_under = 0
         options.cov_report = {}
         return False
-    if suffix(settings):
-        os.environ["COVERAGE_FILE"] = usual_file + suffix(settings)
+    if data_name:
+        own_file = f"{usual_file}.{data_name}"
+        os.environ["COVERAGE_FILE"] = own_file
         if starts_run:
-            remove_stale_data(usual_file, settings.data_name)
-        continues = starts_run and options.cov_append and settings.scope != "shard"
+            remove_stale_data(usual_file, data_name)
+        continues = starts_run and options.cov_append and scope != "shard"
         if continues and os.path.isfile(usual_file):
-            shutil.copyfile(usual_file, usual_file + suffix(settings))
+            shutil.copyfile(usual_file, own_file)
     if not starts_run:
         options.cov_append = True
     gate = (
         config.fail_under if options.cov_fail_under is None else options.cov_fail_under
     )
-    if settings.scope != "whole":
+    if scope != "whole":
         options.cov_fail_under = 0
     return bool(gate)
-
-
-def suffix(settings: Settings) -> str:
-    """Shards and configured lanes each leave a data file of their own, which
-    `coverage combine` finds.
-    """
-    if settings.is_line and settings.scope != "shard":
-        return ""
-    return f".{settings.data_name}"
 
 
 def remove_stale_data(usual_file: str, own_name: str) -> None:
@@ -80,12 +75,12 @@ def remove_stale_data(usual_file: str, own_name: str) -> None:
             Path(path).unlink(missing_ok=True)
 
 
-def copy_to_usual_file(config: pytest.Config, settings: Settings) -> None:
+def copy_to_usual_file(config: pytest.Config, scope: str, data_name: str) -> None:
     """For `coverage report`, after the run's gates."""
     own_file = os.environ.get("COVERAGE_FILE", "")
-    is_wanted = config.pluginmanager.hasplugin("_cov") and settings.scope != "shard"
-    if is_wanted and suffix(settings) and os.path.isfile(own_file):
-        usual_file = own_file.removesuffix(suffix(settings))
+    is_wanted = config.pluginmanager.hasplugin("_cov") and scope != "shard"
+    if is_wanted and data_name and os.path.isfile(own_file):
+        usual_file = own_file.removesuffix(f".{data_name}")
         if usual_file != own_file:
             shutil.copyfile(own_file, usual_file)
 

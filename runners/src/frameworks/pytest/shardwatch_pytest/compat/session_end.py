@@ -58,7 +58,9 @@ class SessionEnd:
 
     def after_session(self, config: pytest.Config, status: int) -> None:
         if self.runs_gates:
-            coverage_data.copy_to_usual_file(config, self.settings)
+            coverage_data.copy_to_usual_file(
+                config, self.settings.scope, self.settings.data_name
+            )
         self.send_status(status % 256)
 
     def send_status(self, code: int) -> None:

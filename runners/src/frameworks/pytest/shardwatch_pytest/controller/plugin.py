@@ -22,11 +22,11 @@ from ..common import options, problems, ranks
 from ..common.settings import Settings
 from ..compat import coverage_data, snapshots, terminal, without_xdist
 from ..compat.session_end import SessionEnd
+from ..results.replay import Replay
 from ..transport.channel import Channel, Message, Wrapper, hide_from_children
 from ..transport.inbox import Inbox
 from ..transport.system import system
 from .nodes import Nodes
-from .replay import Replay
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -34,7 +34,7 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     if settings is None:
         return
     if ranks.find(settings):
-        Channel(settings.folder, "stacks").send({"event": "ranks"})
+        Channel(settings.folder).send({"event": "ranks"})
         os._exit(0)
     hide_from_children()
     gc.freeze()
@@ -66,7 +66,11 @@ class Controller:
         options.stop_capture(early, args)
         options.set_distribution(early, "load" if settings.has_workers else "no", None)
         coverage_data.before_conftests(
-            early, args, settings, starts_run=settings.has_workers
+            early,
+            args,
+            settings.scope,
+            settings.data_name,
+            starts_run=settings.has_workers,
         )
         if settings.has_workers:
             without_xdist.add_hooks(early_config)

@@ -15,38 +15,8 @@ from ..transport.channel import Conversation, Message
 from ..transport.streams import Bypass
 from ..transport.system import system
 from .folders import WorkingFolder
+from .result import Result
 from .transcript import Transcript
-
-
-class Result:
-    """What the reports of one test, or of one file's collection, add up to."""
-
-    def __init__(self) -> None:
-        self.status = "not-run"
-        self.reason = "pytest reported no result for it"
-        # The set-up step for want of which it was not tried.
-        self.disabled_step: str | None = None
-        self.failed = False
-        # A subtest of it was skipped.
-        self.partly_skipped = False
-        # What `record_property` was given.
-        self.properties: list[tuple[str, str]] = []
-
-    def set(self, status: str, reason: str) -> None:
-        self.status = status
-        self.reason = reason
-
-    def message(self, **fields: object) -> Message:
-        status = "failed" if self.failed else self.status
-        return {
-            "event": "finished",
-            "status": status,
-            "reason": self.reason,
-            "disabled_step": self.disabled_step,
-            "partly_skipped": self.partly_skipped,
-            "properties": self.properties,
-            **fields,
-        }
 
 
 class State:

@@ -1,1 +1,1 @@
-"""Plugins for questions about a suite, and for `bisect -- COMMAND`."""
+"""Plugins for questions about a suite."""

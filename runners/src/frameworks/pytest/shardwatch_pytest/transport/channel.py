@@ -21,12 +21,12 @@ Message = dict[str, Any]
 Wrapper = Generator[None, Any, None]
 
 
-def make_rank_folder(shared: Path, rank: int) -> Path:
-    """Makes for a further rank what shardwatch has made for the first."""
-    folder = shared / f"rank-{rank}"
+def make_own_folder(shared: Path, name: str) -> Path:
+    """Makes for a further process what shardwatch has made for the first."""
+    folder = shared / name
     folder.mkdir()
     (folder / "mail").touch()
-    system.make_pipes_of_rank(folder)
+    system.make_own_pipes(folder)
     return folder
 
 
@@ -34,10 +34,11 @@ class Channel:
     """Sends events as lines of JSON through a named pipe."""
 
     def __init__(
-        self, folder: str | Path, stacks: str, rank: int | None = None
+        self, folder: Path, rank: int | None = None, own_name: str | None = None
     ) -> None:
         self.rank = rank
-        self.own_folder = make_rank_folder(Path(folder), rank) if rank else Path(folder)
+        own_name = f"rank-{rank}" if rank else own_name
+        self.own_folder = make_own_folder(folder, own_name) if own_name else folder
         self._prefix = b"" if rank is None else b"%d" % rank
         self.getpid = os.getpid
         self.exit_now = os._exit
@@ -45,7 +46,7 @@ class Channel:
         self._lock = threading.Lock()
         self.pid = os.getpid()
         self._events = system.EventPipe(Path(folder, "events"))
-        self._stacks = system.Stacks(self.own_folder / stacks, rank is not None)
+        self._stacks = system.Stacks(self.own_folder / "stacks", rank is not None)
         self.catch_crashes()
         system.prepare_process()
 
@@ -89,12 +90,16 @@ class Conversation(Channel):
     is.
     """
 
-    def __init__(self, shared_folder: Path, rank: int | None) -> None:
-        super().__init__(shared_folder, "stacks", rank)
+    def __init__(
+        self, shared_folder: Path, rank: int | None, own_name: str | None = None
+    ) -> None:
+        super().__init__(shared_folder, rank, own_name)
         folder = self.own_folder
         self._decode = json.JSONDecoder().decode
-        # A further rank opens its pipe before shardwatch does, and must not wait.
-        self._requests = system.RequestPipe(folder / "requests", bool(rank))
+        # A process that has made its own pipe opens it first, and must not wait.
+        self._requests = system.RequestPipe(
+            folder / "requests", folder != shared_folder
+        )
         self._position = system.open_out_of_the_way(
             folder / "position", os.O_WRONLY | os.O_CREAT
         )
@@ -109,7 +114,10 @@ class Conversation(Channel):
         """Waits for a text that may be too long for the pipe."""
         while (request := self._read_request())["do"] != "read":
             self._put_off.append(request)
-        return system.read_at(self._mail, request["bytes"], 0).decode()
+        return self.read_mail(request)
+
+    def read_mail(self, notice: Message) -> str:
+        return system.read_at(self._mail, notice["bytes"], 0).decode()
 
     def _read_request(self) -> Message:
         while b"\n" not in self._unread:

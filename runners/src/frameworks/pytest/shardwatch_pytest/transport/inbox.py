@@ -22,7 +22,7 @@ BEGIN = b"begin\n"
 
 class Inbox(Channel):
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder, "stacks")
+        super().__init__(folder)
         self._results = os.fdopen(
             system.open_out_of_the_way(folder / "results", os.O_RDONLY), "rb"
         )

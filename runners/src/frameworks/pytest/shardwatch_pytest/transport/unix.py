@@ -73,7 +73,7 @@ def open_crash_pipe(path: Path) -> int | None:
     return pipe
 
 
-def make_pipes_of_rank(folder: Path) -> None:
+def make_own_pipes(folder: Path) -> None:
     os.mkfifo(folder / "requests")
     keeper = open_crash_pipe(folder.parent / "crashes")
     if keeper is not None:

@@ -81,7 +81,7 @@ def open_out_of_the_way(path: str | Path, flags: int) -> int:
     return move_out_of_the_way(os.open(path, flags | os.O_BINARY, 0o600))
 
 
-def make_pipes_of_rank(folder: Path) -> None:
+def make_own_pipes(folder: Path) -> None:
     (folder / "requests").touch()
 
 

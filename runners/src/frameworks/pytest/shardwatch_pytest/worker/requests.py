@@ -14,7 +14,8 @@ from ..collect.collection import folder_of
 from ..common import problems
 from ..compat import snapshots, terminal
 from ..compat.session_end import SessionEnd
-from ..results.state import Result, State
+from ..results.result import Result, defining_line
+from ..results.state import State
 from ..transport.channel import Message
 from ..transport.streams import Streams
 from . import gates, set_up_steps
@@ -31,7 +32,6 @@ class Requests:
         self.files = files
         self.limits = limits
         self.session_end = session_end
-        self.tests_run = 0
         self.has_had_last_test = False
         self.visible_devices = VisibleDevices(state.settings)
 
@@ -147,7 +147,7 @@ class Requests:
             return [state.result.message()]
         state.enter("set-up", set_up_steps.of_hooks(state.unit))
         self.limits.start_test(item)
-        following = self.successor(session, request)
+        following = self.successor(request)
         session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         state.expected_next = following
         prerequisite = None
@@ -159,18 +159,15 @@ class Requests:
             state.result.message(line=state.line, met=met, prerequisite=prerequisite)
         ]
 
-    def successor(self, session: pytest.Session, request: Message) -> Any:
+    def successor(self, request: Message) -> Any:
         """What pytest is to tear a test down for."""
         files = self.files
-        self.tests_run += 1
         if request["next"] is not None:
             return files.items[request["next"]]
         if files.needs_successor:
             test = files.first_test_of(request["next_unit"])
             self.has_had_last_test = test is None
             return test
-        if self.state.settings.is_line and self.tests_run == len(session.items):
-            return None
         # With no next item pytest would tear down the session's fixtures too.
         return files.parent
 
@@ -216,13 +213,3 @@ class Requests:
 def reason_to_stop(session: pytest.Session) -> str:
     reason = session.shouldfail or session.shouldstop
     return f"a hook stopped the pytest session: {reason}"
-
-
-def defining_line(item: pytest.Item, file_name: str) -> int | None:
-    """The test's line in its file, from 1. An inherited test is defined in another
-    file, and has none.
-    """
-    file, line, _ = item.location
-    if line is None or line < 0 or not file.endswith(file_name):
-        return None
-    return line + 1

@@ -39,7 +39,12 @@ class StartUp:
         self.channel.send_notes(options.stop_capture(early, args))
         options.set_distribution(early, "no", None)
         self.state.has_coverage_gate = coverage_data.before_conftests(
-            early, args, self.settings, starts_run=self.starts_run
+            early,
+            args,
+            self.settings.scope,
+            self.settings.data_name,
+            starts_run=self.starts_run,
+            rank=self.state.rank.number if self.state.rank else 0,
         )
         if self.state.has_coverage_gate and self.settings.scope == "selection":
             self.channel.send_notes([coverage_data.SELECTION_NOTE])

@@ -17,6 +17,13 @@ PASSES = ("pass", "xpass", "flaky")
 FAILING_PHASE = {"set-up": "setup", "teardown": "teardown"}
 
 
+def of_ruling(ruling: Message, nodeid: str, *, is_test: bool = True) -> Message:
+    """A result as a controller is told it, from the little that a line is told."""
+    unknown = {"line": None, "phase": None, "seconds": 0.0, "detail": ""}
+    module = nodeid.partition("::")[0]
+    return {**unknown, **ruling, "id": nodeid, "module": module, "is_test": is_test}
+
+
 def bring_in_line(reports: list[Any], result: Message) -> None:
     failures = [report for report in reports if report.failed]
     if result["is_bad"] and not failures:

@@ -8,7 +8,7 @@ use shardwatch_watchdog::clock::Instant;
 
 use crate::protocol::Effect;
 
-pub(super) struct Outbox {
+pub(crate) struct Outbox {
     /// The instant from which the journal counts, and that of the input.
     origin: Instant,
     now: Instant,
@@ -28,7 +28,7 @@ enum Course {
 }
 
 impl Outbox {
-    pub(super) fn new(origin: Instant) -> Self {
+    pub(crate) fn new(origin: Instant) -> Self {
         Self {
             origin,
             now: origin,
@@ -38,45 +38,45 @@ impl Outbox {
         }
     }
 
-    pub(super) fn set_time(&mut self, now: Instant) {
+    pub(crate) fn set_time(&mut self, now: Instant) {
         self.now = now;
     }
 
-    pub(super) fn now(&self) -> Instant {
+    pub(crate) fn now(&self) -> Instant {
         self.now
     }
 
-    pub(super) fn journal_time(&self) -> f64 {
+    pub(crate) fn journal_time(&self) -> f64 {
         rounded_seconds(self.now.since(self.origin))
     }
 
-    pub(super) fn push(&mut self, effect: Effect) {
+    pub(crate) fn push(&mut self, effect: Effect) {
         self.effects.push(effect);
     }
 
-    pub(super) fn record(&mut self, record: Record) {
+    pub(crate) fn record(&mut self, record: Record) {
         self.push(Effect::Record(record));
     }
 
-    pub(super) fn note(&mut self, kind: NoteKind, text: String) {
+    pub(crate) fn note(&mut self, kind: NoteKind, text: String) {
         self.record(Record::Note(Note::new(kind, text)));
     }
 
-    pub(super) fn take_effects(&mut self) -> Vec<Effect> {
+    pub(crate) fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.effects)
     }
 
     /// Has every idle slot look for something to do.
-    pub(super) fn wake_slots(&mut self) {
+    pub(crate) fn wake_slots(&mut self) {
         self.has_wake_up = true;
     }
 
-    pub(super) fn take_wake_up(&mut self) -> bool {
+    pub(crate) fn take_wake_up(&mut self) -> bool {
         std::mem::take(&mut self.has_wake_up)
     }
 
     /// Winds the run down because the suite asks for that, as after too many failures.
-    pub(super) fn halt(&mut self, reason: String) {
+    pub(crate) fn halt(&mut self, reason: String) {
         if self.course == Course::Running {
             self.course = Course::Halted;
             self.wake_slots();
@@ -85,28 +85,28 @@ impl Outbox {
     }
 
     /// Ends the run early, and has every wait cut short.
-    pub(super) fn stop(&mut self, reason: String) {
+    pub(crate) fn stop(&mut self, reason: String) {
         self.take_stop();
         self.push(Effect::Stop(Reason::plain(reason)));
     }
 
     /// The run has been stopped from outside.
-    pub(super) fn take_stop(&mut self) {
+    pub(crate) fn take_stop(&mut self) {
         self.course = Course::Stopping;
         self.wake_slots();
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
+    pub(crate) fn is_stopping(&self) -> bool {
         self.course == Course::Stopping
     }
 
     /// Whether no further test may start.
-    pub(super) fn is_winding_up(&self) -> bool {
+    pub(crate) fn is_winding_up(&self) -> bool {
         self.course != Course::Running
     }
 }
 
 /// To the microsecond, which keeps the journal short.
-pub(super) fn rounded_seconds(duration: Duration) -> f64 {
+pub(crate) fn rounded_seconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1e6
 }

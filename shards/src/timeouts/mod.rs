@@ -6,11 +6,11 @@ mod set_up_failures;
 
 use std::time::Duration;
 
-pub(super) use self::clock::{FileDeadline, RequestClock};
-pub(super) use self::durations::{ExpectedDurations, Precedents};
-pub(super) use self::set_up_failures::SetUpFailures;
+pub(crate) use self::clock::{FileDeadline, RequestClock};
+pub(crate) use self::durations::{ExpectedDurations, Precedents};
+pub(crate) use self::set_up_failures::SetUpFailures;
 
 /// The least that a process gets to tear down in once its results no longer count.
 pub(crate) const TEARDOWN_GRACE: Duration = Duration::from_secs(1);
 /// How long a start waits for room once no other slot is at work, and so none is about to make any.
-pub(super) const START_RETRY_LIMIT: Duration = Duration::from_secs(5);
+pub(crate) const START_RETRY_LIMIT: Duration = Duration::from_secs(5);

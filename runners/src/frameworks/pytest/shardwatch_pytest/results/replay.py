@@ -1,4 +1,4 @@
-"""Repeats in the controller what the workers have reported."""
+"""Repeats in one process what others have reported."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ import pytest
 from ..transport import wire
 from ..transport.channel import Message
 from . import judged
-from .nodes import Node
 
 Call = tuple[str, Any]
+# What stands for a worker in xdist's hooks.
+Node = Any
 
 
 class Replay:

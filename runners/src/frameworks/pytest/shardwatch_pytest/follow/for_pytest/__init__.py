@@ -1,0 +1,1 @@
+"""Plugins that follow a pytest session, and that change nothing in a healthy one."""

@@ -1,0 +1,164 @@
+//! What a followed line's exit means, given all that came before it.
+
+use anyhow::anyhow;
+use shardwatch_reports::record::{NoteKind, Phase};
+use shardwatch_reports::{Outcome, text};
+use shardwatch_runners::{Scope, Status};
+
+use super::book::Entry;
+use super::line::Line;
+use super::wanted::Missing;
+use crate::lane::config;
+use crate::lane::selection::Tests;
+use crate::protocol::Effect;
+use crate::verdict::{Attempt, Trouble};
+
+/// What pytest and unittest exit with if they find no test.
+const NO_TESTS: i32 = 5;
+const QUOTED_LINES: usize = 8;
+
+/// Whether some harness has had something to tell. Otherwise the line is one test.
+pub(super) fn was_seen(line: &Line<'_>) -> bool {
+    let has_tests = line
+        .harnesses
+        .values()
+        .any(|harness| harness.has_plan() || !harness.unit_rulings.is_empty());
+    has_tests || line.has_empty_harness || line.book.has_results()
+}
+
+/// Takes in how the line has ended, as the `attempt` that it would be if it were one test.
+/// `retries_used` counts its earlier attempts. Says whether it is to run again.
+pub(super) fn take(line: &mut Line<'_>, attempt: Attempt, retries_used: usize) -> bool {
+    for member in Vec::from_iter(line.members.keys().copied()) {
+        line.remove(member);
+    }
+    let has_failed = attempt.report.status != Status::Passed;
+    if let Some(complaint) = complaint(line, has_failed) {
+        line.book.outbox.stop(text::single_spaced(&complaint));
+        line.book.outbox.push(Effect::Error(anyhow!(complaint)));
+        return false;
+    }
+    if retries_used > 0 || !was_seen(line) {
+        return take_single_test(line, attempt, retries_used);
+    }
+    let is_stopping = line.book.outbox.is_stopping();
+    if !is_stopping {
+        for harness in line.harnesses.values_mut() {
+            harness.give_up(&mut line.book);
+        }
+        record_missing(line);
+    }
+    if let Some(digest) = line.wanted.digest().filter(|_| !is_stopping) {
+        line.book.outbox.record(digest);
+    }
+    if !line.book.has_red() {
+        line.book.judge_output_outside(&attempt.output);
+    }
+    let status = attempt
+        .report
+        .problems
+        .first()
+        .and_then(|problem| problem.exit_code);
+    let is_only_empty =
+        status == Some(NO_TESTS) && line.has_empty_harness && !line.book.has_results();
+    // A harness that has failed for a red test passes its status on. A hang is news in any case.
+    let is_news = attempt.trouble.is_some() && attempt.termination().is_none();
+    if is_news || (has_failed && !is_only_empty && !line.book.has_red()) {
+        line.book.record_for_session(at_exit(attempt));
+    }
+    false
+}
+
+/// What is wrong with the line or with our options, if anything.
+fn complaint(line: &Line<'_>, has_failed: bool) -> Option<String> {
+    let book = &line.book;
+    if let Some(output) = line
+        .mistake
+        .as_ref()
+        .filter(|_| has_failed && !book.has_red())
+    {
+        let said = text::last_lines(output, QUOTED_LINES).join("\n");
+        return Some(format!(
+            "the harness rejects its arguments or settings:\n{said}"
+        ));
+    }
+    if was_seen(line) || book.outbox.is_stopping() {
+        return None;
+    }
+    if let Some(option) = line.idle_option.as_ref().filter(|_| !has_failed) {
+        return Some(format!(
+            "with {option} the line runs no test; run it without shardwatch"
+        ));
+    }
+    (line.wanted.needs_a_harness() && book.settings.scope != Scope::Trial).then(|| {
+        "no test could be seen in the line, so it is one test, which cannot be narrowed or sharded; \
+         leave out --shard and any names, and give each job's run its own --out"
+            .into()
+    })
+}
+
+fn take_single_test(line: &mut Line<'_>, mut attempt: Attempt, retries_used: usize) -> bool {
+    let book = &mut line.book;
+    let entry = Entry::of_unit(book.settings.line_unit, 0);
+    attempt.seconds = book.outbox.journal_time();
+    let judgement = book.judge(&entry, &attempt);
+    let retrying = judgement.outcome.is_red()
+        && retries_used < book.rules_for(&entry).retries
+        && !book.outbox.is_winding_up();
+    book.record_matched_rules(&entry);
+    book.record(&entry, attempt, &judgement, retrying);
+    if judgement.outcome != Outcome::NotRun {
+        let text = "no test could be seen in the line, so it is one test";
+        book.outbox.note(NoteKind::Option, text.into());
+    }
+    retrying
+}
+
+fn at_exit(mut attempt: Attempt) -> Attempt {
+    for problem in &mut attempt.report.problems {
+        problem.phase = Phase::Exit;
+    }
+    attempt.trouble = attempt.trouble.map(|trouble| Trouble {
+        phase: Phase::Exit,
+        in_test: false,
+        ..trouble
+    });
+    attempt
+}
+
+/// What was asked for and has not turned up did not run.
+fn record_missing(line: &mut Line<'_>) {
+    let book = &mut line.book;
+    if book.settings.scope == Scope::Trial || !line.wanted.is_first_shard() {
+        return;
+    }
+    for Missing { pick, listed } in line.wanted.missing() {
+        let entry = Entry::of_unit(pick.unit.clone(), 0);
+        let Some(listed) = listed else {
+            if book.lane.line.is_some() {
+                let reason = "it was named, but the test line does not collect it".into();
+                book.record_status(&entry, Status::NotRun, reason);
+            } else {
+                book.collect(&pick.unit, Vec::new(), None);
+            }
+            continue;
+        };
+        for name in pick.tests.missing(listed) {
+            if matches!(pick.tests, Tests::Typed(_)) && !listed.is_empty() {
+                let hint = config::hint(&name, listed);
+                let error = anyhow!(
+                    "{} has no test `{name}`{}",
+                    pick.unit,
+                    text::shorten(&hint, 400)
+                );
+                book.outbox.push(Effect::Error(error));
+            }
+            book.collect(&pick.unit, Vec::new(), None);
+            let entry = Entry {
+                name: Some(name),
+                ..entry.clone()
+            };
+            book.record_status(&entry, Status::NotRun, "the unit has no such test".into());
+        }
+    }
+}
