@@ -57,7 +57,9 @@ impl Pytest {
             ..pytest
         };
         match Vec::from_iter(name.split('/'))[..] {
-            ["pytest", "controller", ..] | ["line", ..] => vec![
+            ["line", "differential"] => vec![NINE, EIGHT, SEVEN],
+            ["line", ..] => vec![NINE, SEVEN],
+            ["pytest", "controller", ..] => vec![
                 NINE,
                 without_xdist(NINE),
                 without_xdist(EIGHT),
