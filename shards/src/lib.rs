@@ -16,6 +16,8 @@ mod plan;
 mod protocol;
 pub mod run;
 mod schedule;
+#[cfg(test)]
+mod seeds;
 pub mod shell;
 mod supervise;
 mod timeouts;

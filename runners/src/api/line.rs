@@ -59,6 +59,8 @@ pub enum MemberEvent {
         /// The suite has a timer of its own for it.
         is_enforced: bool,
     },
+    /// The suite's own timer has fired on its test.
+    TimedOut,
     Progress,
     SharedSetUp,
     /// It has broken off its stuck test, and is tearing down.

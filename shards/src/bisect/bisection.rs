@@ -85,6 +85,7 @@ pub fn run(
     let true_arguments = host.secrets.restore(&arguments);
     let trials = Trials::new(host, lane, options, &picks, &true_arguments, show)?;
     let mut bisection = Bisection {
+        file_count: files.len(),
         lane,
         options,
         arguments,
@@ -103,7 +104,12 @@ pub fn run(
     }
 }
 
+/// A unit, and a test's name in it.
+type Test = (String, String);
+
 struct Bisection<'a> {
+    /// How many candidates there are.
+    file_count: usize,
     lane: &'a Lane,
     options: &'a Options,
     /// For the test framework, as in the run that is replayed.
@@ -174,17 +180,12 @@ impl Bisection<'_> {
         });
 
         let kind = noun(sought.ending.outcome);
-        // A test that fails by itself needs no other file to show that.
-        let conclusion = match conclusion {
-            Conclusion::NoControl(set) if is_failure(&sought.ending) => Conclusion::Found(set),
-            other => other,
-        };
         Ok(match conclusion {
-            Conclusion::Found(set) => self.found(
-                named(&set),
-                &sought,
-                occurrences.get(&set).unwrap_or(&sought),
-            ),
+            Conclusion::Found(set) => {
+                let last = occurrences.get(&set).unwrap_or(&sought);
+                let tests = self.narrow(&named(&set), &sought, last);
+                self.found(named(&set), tests, &sought, last)
+            }
             Conclusion::NeverCameBack => Answer::new(
                 AnswerKind::NotReproduced,
                 format!("the {kind} did not come back; if it comes only sometimes, raise --tries"),
@@ -199,11 +200,10 @@ impl Bisection<'_> {
                     "the {kind} comes whatever the files; look at what they share, or at --reset for state on disk"
                 ),
             ),
-            Conclusion::NoControl(set) => self.with_files(
-                AnswerKind::Inconclusive,
-                format!("the {kind} comes back, but there is no other file to serve as a control"),
-                named(&set),
-            ),
+            Conclusion::NoControl(set) => {
+                let last = occurrences.get(&set).unwrap_or(&sought);
+                self.conclude_within_file(named(&set), &sought, last)
+            }
             Conclusion::Halted(best) => {
                 let why = self
                     .trials
@@ -218,6 +218,45 @@ impl Bisection<'_> {
                 )
             }
         })
+    }
+
+    /// With no other file to serve as a control, the file's own tests must.
+    fn conclude_within_file(
+        &mut self,
+        files: Vec<String>,
+        sought: &Occurrence,
+        last: &Occurrence,
+    ) -> Answer {
+        let tests = self.narrow(&files, sought, last);
+        // A test that fails by itself needs no control, and one of several was fine alone.
+        let has_control = is_failure(&sought.ending)
+            || tests.len() > 1
+            || (tests.len() == 1 && self.is_another_test_fine(&tests[0], sought, last));
+        if has_control {
+            return self.found(files, tests, sought, last);
+        }
+        let kind = noun(sought.ending.outcome);
+        let reason = format!(
+            "the {kind} comes back, but there is no other file or test to serve as a control"
+        );
+        self.with_files(AnswerKind::Inconclusive, reason, files)
+    }
+
+    fn is_another_test_fine(
+        &mut self,
+        suspect: &Test,
+        sought: &Occurrence,
+        last: &Occurrence,
+    ) -> bool {
+        let Some((unit, name)) = last.timeline.tests.iter().find(|test| *test != suspect) else {
+            return false;
+        };
+        let pick = Pick {
+            tests: Tests::Exactly([name.as_str().into()].into_iter().collect()),
+            ..Pick::whole(unit.clone())
+        };
+        let answer = self.ask(sought, vec![pick], 1, 0);
+        answer.is_some_and(|(seen, _)| seen == search::Seen::Clean)
     }
 
     /// The files in run order, and the search's view of them.
@@ -292,10 +331,15 @@ impl Bisection<'_> {
     }
 
     /// `last` is how the smallest set ended.
-    fn found(&mut self, files: Vec<String>, sought: &Occurrence, last: &Occurrence) -> Answer {
+    fn found(
+        &self,
+        files: Vec<String>,
+        tests: Vec<Test>,
+        sought: &Occurrence,
+        last: &Occurrence,
+    ) -> Answer {
         let ending = &sought.ending;
         let kind = noun(ending.outcome);
-        let tests = self.narrow(&files, sought, last);
         let side_by_side = files
             .iter()
             .any(|file| last.timeline.relation(file, &last.ending).is_beside());
@@ -305,14 +349,16 @@ impl Bisection<'_> {
             .find(|file| !side_by_side && Some(*file) != victim);
         let culprit = polluter.or(victim).unwrap_or(&files[0]).clone();
         let reason = match victim {
-            _ if files.len() == 1 && is_failure(ending) => match tests.len() {
-                0 | 1 => format!("the {kind} in {} comes with nothing before it", ending.id()),
-                count => format!(
-                    "the {kind} in {} needs {} of its file",
-                    ending.id(),
-                    text::counted(count - 1, "other test")
-                ),
-            },
+            _ if files.len() == 1 && (is_failure(ending) || self.file_count == 1) => {
+                match tests.len() {
+                    0 | 1 => format!("the {kind} in {} comes with nothing before it", ending.id()),
+                    count => format!(
+                        "the {kind} in {} needs {} of its file",
+                        ending.id(),
+                        text::counted(count - 1, "other test")
+                    ),
+                }
+            }
             _ if files.len() == 1 => {
                 format!("{culprit} is enough for the {kind}, and another file alone is fine")
             }
@@ -328,17 +374,25 @@ impl Bisection<'_> {
         let quarantine = report::quarantine(&self.lane.name, &files, &culprit, ending);
         let mut report = self.with_files(AnswerKind::Found, reason, files);
         report.culprit = Some(culprit);
-        report.tests = tests;
+        report.tests = tests
+            .iter()
+            .map(|(unit, name)| test_id(unit, Some(name)))
+            .collect();
         report.quarantine = Some(quarantine);
-        if let (TrialRunner::Lane(_), true) = (&self.trials.runner, side_by_side) {
-            report.reproduce = Some(self.reproduce(&report.files, report.files.len()));
+        if let TrialRunner::Lane(_) = &self.trials.runner {
+            if side_by_side {
+                report.reproduce = Some(self.reproduce(&report.files, report.files.len()));
+            } else if report.files.len() == 1 && !tests.is_empty() {
+                let named = tests.iter().map(|(unit, name)| (unit, Some(name.as_str())));
+                report.reproduce = Some(self.lane_command(named, 1));
+            }
         }
         report
     }
 
     /// The tests that are needed, of those that had started. If that cannot be told, the one in
     /// which the ending came.
-    fn narrow(&mut self, files: &[String], sought: &Occurrence, last: &Occurrence) -> Vec<String> {
+    fn narrow(&mut self, files: &[String], sought: &Occurrence, last: &Occurrence) -> Vec<Test> {
         let tests = &last.timeline.tests;
         let ending = &sought.ending;
         let suspect = tests
@@ -368,11 +422,8 @@ impl Bisection<'_> {
             .then(|| search::find_tests((0..tests.len()).collect(), suspect, tries, &mut oracle))
             .flatten()
         {
-            Some(set) => set
-                .into_iter()
-                .map(|index| test_id(&tests[index].0, Some(&tests[index].1)))
-                .collect(),
-            None => ending.name.iter().map(|_| ending.id()).collect(),
+            Some(set) => set.into_iter().map(|index| tests[index].clone()).collect(),
+            None => Vec::from_iter(ending.name.clone().map(|name| (ending.unit.clone(), name))),
         }
     }
 
@@ -385,20 +436,30 @@ impl Bisection<'_> {
     }
 
     fn reproduce(&self, files: &[String], jobs: usize) -> String {
-        let lane = self.lane;
-        let options = self.options;
         if let TrialRunner::Command(command) = &self.trials.runner {
-            let mut variables = lane.suite.env.clone();
+            let mut variables = self.lane.suite.env.clone();
             for (_, value) in &mut variables {
                 *value = self.secrets.mark_variables(value);
             }
             let words = self.secrets.mark_words(&command.words(files));
             return text::shell_command_with(&variables, words);
         }
+        self.lane_command(files.iter().map(|file| (file, None)), jobs)
+    }
+
+    /// The command that runs these units of the lane, or one test of each.
+    fn lane_command<'t>(
+        &self,
+        named: impl Iterator<Item = (&'t String, Option<&'t str>)>,
+        jobs: usize,
+    ) -> String {
+        let lane = self.lane;
+        let options = self.options;
         let flags = ["--jobs".into(), jobs.to_string()].into_iter();
         let flags = flags.filter(|_| !lane.is_followed());
-        let argument = |file: &String| shell::test_argument(lane, &options.folder, file, None);
-        let units = flags.chain(files.iter().map(argument));
+        let argument =
+            |(unit, name): (&String, _)| shell::test_argument(lane, &options.folder, unit, name);
+        let units = flags.chain(named.map(argument));
         shell::ci_line(&options.program, lane, units, &self.arguments)
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
-use shardwatch_reports::record::{Finished, Record, TestLine};
+use shardwatch_reports::record::{Finished, Record};
 use shardwatch_reports::{earlier, journal};
 use shardwatch_runners::{TestName, UnitId};
 
@@ -78,17 +78,18 @@ pub(super) fn find(folder: &Path, wanted: &Wanted) -> Result<Recorded> {
     Ok(recorded)
 }
 
-/// The units that the runs of a followed `line` in the report folder have listed.
-pub(super) fn units_of_line(folder: &Path, line: Option<&TestLine>) -> Vec<UnitId> {
+/// The units that the runs of the latest followed line in the report folder have listed.
+pub(super) fn units_of_line(folder: &Path) -> Vec<UnitId> {
     let mut units = IndexSet::new();
+    let mut latest_line = None;
     for run in std::iter::once(folder.to_owned()).chain(earlier::runs(folder)) {
         let Ok((start, records)) = journal::Reader::open(&run).map(journal::Reader::split) else {
             continue;
         };
-        for record in records
-            .map_while(Result::ok)
-            .filter(|_| start.line.as_ref() == line)
-        {
+        if start.line.is_none() || *latest_line.get_or_insert(start.line.clone()) != start.line {
+            continue;
+        }
+        for record in records.map_while(Result::ok) {
             if let Record::Collected { unit, .. } = record {
                 units.insert(UnitId::from(unit));
             }

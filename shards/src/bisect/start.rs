@@ -52,8 +52,7 @@ pub(super) fn candidates(host: &Host, lane: &Lane, options: &Options) -> Result<
     }
     let mut units = match options.from.clone().filter(|_| lane.is_followed_line()) {
         Some(folder) => {
-            let line = lane.line.clone();
-            let read = move || Ok(recorded::units_of_line(&folder, line.as_ref()));
+            let read = move || Ok(recorded::units_of_line(&folder));
             host.interruptible("reading the journal", lane.deadline(host), read)?
         }
         None => discovery::units(host, lane)?.0,

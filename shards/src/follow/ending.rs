@@ -33,7 +33,7 @@ pub(super) fn take(line: &mut Line<'_>, attempt: Attempt, retries_used: usize) -
         line.remove(member);
     }
     let has_failed = attempt.report.status != Status::Passed;
-    if let Some(complaint) = complaint(line, has_failed) {
+    if let Some(complaint) = complaint(line, has_failed, &attempt.output) {
         line.book.outbox.stop(text::single_spaced(&complaint));
         line.book.outbox.push(Effect::Error(anyhow!(complaint)));
         return false;
@@ -69,15 +69,16 @@ pub(super) fn take(line: &mut Line<'_>, attempt: Attempt, retries_used: usize) -
     false
 }
 
-/// What is wrong with the line or with our options, if anything.
-fn complaint(line: &Line<'_>, has_failed: bool) -> Option<String> {
+/// What is wrong with the line or with our options, if anything. `last_output` is what the line has
+/// printed since any harness closed.
+fn complaint(line: &Line<'_>, has_failed: bool, last_output: &str) -> Option<String> {
     let book = &line.book;
     if let Some(output) = line
         .mistake
         .as_ref()
         .filter(|_| has_failed && !book.has_red())
     {
-        let said = text::last_lines(output, QUOTED_LINES).join("\n");
+        let said = text::last_lines(&format!("{output}{last_output}"), QUOTED_LINES).join("\n");
         return Some(format!(
             "the harness rejects its arguments or settings:\n{said}"
         ));

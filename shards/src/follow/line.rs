@@ -34,7 +34,7 @@ pub(super) struct Line<'a> {
     pub wanted: Wanted<'a>,
     pub harnesses: BTreeMap<HarnessId, Harness>,
     pub members: BTreeMap<ProcessId, Member>,
-    /// A harness has rejected its arguments, with these last words.
+    /// A harness has rejected its arguments, after printing this.
     pub mistake: Option<String>,
     /// A harness has been given this option, with which no test runs.
     pub idle_option: Option<String>,
@@ -196,6 +196,11 @@ impl<'a> Line<'a> {
                     && lane.timeouts.lane.would_undercut(longest)
                 {
                     self.book.outbox.push(Effect::LiftLaneTimeout);
+                }
+            }
+            MemberEvent::TimedOut => {
+                if let Some(test) = member.test() {
+                    test.take_time_out(now);
                 }
             }
             MemberEvent::Progress => member

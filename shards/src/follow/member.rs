@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use shardwatch_reports::record::Record;
+use shardwatch_reports::record::{Phase, Record};
 use shardwatch_runners::{HarnessId, Report, Status, SuiteLimit, TestName, UnitId};
 use shardwatch_watchdog::clock::Instant;
 
@@ -12,7 +12,7 @@ use super::harness::Harness;
 use crate::lane::config::Lane;
 use crate::outbox::rounded_seconds;
 use crate::timeouts::{ExpectedDurations, FileDeadline, Precedents, RequestClock, TEARDOWN_GRACE};
-use crate::verdict::{Attempt, EarlierWork, TimeLimit, Trouble};
+use crate::verdict::{Attempt, EarlierWork, TimeLimit, Trouble, TroubleKind};
 
 const MOST_RECENT_TESTS: usize = 20;
 /// The least and the most by which evidence comes before a suite's own timer.
@@ -284,6 +284,19 @@ impl RunningTest {
                 self.clock.lift_file_deadline();
             }
         }
+    }
+
+    /// We may have been too busy with other evidence to take this test's in time.
+    pub(super) fn take_time_out(&mut self, now: Instant) {
+        let Some(timer) = &mut self.suite_timer else {
+            return;
+        };
+        timer.fires_at = timer.fires_at.min(now);
+        timer.is_evidence_taken = true;
+        self.trouble.get_or_insert(Trouble {
+            in_test: true,
+            ..Trouble::new(TroubleKind::Hang(timer.limit), Phase::Call)
+        });
     }
 
     fn evidence_due(&self) -> Option<Instant> {

@@ -18,7 +18,8 @@ mod line;
 mod member;
 mod policy;
 mod settings;
-
+#[cfg(test)]
+mod simulator;
 mod wanted;
 
 pub(crate) use self::policy::Follow;

@@ -137,6 +137,9 @@ impl<'a> Follow<'a> {
     }
 
     fn take_reply(&mut self, reply: Reply) {
+        if !self.line.members.is_empty() {
+            self.unwatched_since = self.now();
+        }
         match reply {
             Reply::Underway | Reply::NearMemoryLimit | Reply::Evidence(None) => {}
             Reply::Event(event) => self.tasks.push_back(Task::Take(event)),
@@ -207,15 +210,12 @@ impl<'a> Follow<'a> {
             Event::Line(LineEvent::Printed) if self.line.book.settings.output_is_progress => {
                 self.last_output = self.now();
             }
-            Event::Line(LineEvent::Member(id, event)) => {
-                self.unwatched_since = self.now();
-                match *event {
-                    MemberEvent::Died(death) if self.line.is_trouble_if_dead(id) => {
-                        self.investigate(Some(id), TroubleKind::Died(death), Sequel::EndMember);
-                    }
-                    event => self.line.take_event(id, event),
+            Event::Line(LineEvent::Member(id, event)) => match *event {
+                MemberEvent::Died(death) if self.line.is_trouble_if_dead(id) => {
+                    self.investigate(Some(id), TroubleKind::Died(death), Sequel::EndMember);
                 }
-            }
+                event => self.line.take_event(id, event),
+            },
             Event::Line(LineEvent::Reaped {
                 stand_in,
                 was_signalled,

@@ -48,6 +48,8 @@ pub(crate) struct Console {
     /// None of them is printed.
     pub(crate) secrets: Secrets,
     stream: RefCell<MaskedStream>,
+    /// Streamed output has left a line unfinished.
+    is_in_a_line: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -81,12 +83,16 @@ impl Console {
             written,
             on_github,
             stream: RefCell::new(MaskedStream::new(secrets.clone())),
+            is_in_a_line: Cell::new(false),
             secrets,
         })
     }
 
     pub(crate) fn say(&self, text: String) {
         let mut bytes = self.stream.borrow_mut().flush();
+        if self.is_in_a_line.take() && !text.starts_with('\n') {
+            bytes.push(b'\n');
+        }
         bytes.extend(self.secrets.mask(&text).bytes());
         self.send(bytes.len(), Message::Text(bytes));
     }
@@ -132,6 +138,7 @@ impl Console {
                 "\n[… {dropped} bytes came faster than they were read …]\n"
             )),
         }
+        self.is_in_a_line.set(!bytes.ends_with(b"\n"));
         let bytes = self.stream.borrow_mut().push(bytes);
         self.send(bytes.len(), Message::Text(bytes));
     }

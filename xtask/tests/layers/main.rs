@@ -151,7 +151,9 @@ fn shards_and_the_watchdog_name_no_framework() {
 }
 
 #[test]
-fn the_schedule_has_no_clock_and_no_input_or_output() {
+fn the_policies_have_no_clock_and_no_input_or_output() {
     let impure = r"::now\(|\.elapsed\(|\.remaining\(|\basync\b|tokio|std::(fs|io|process)|RefCell";
-    assert_never_named("shards/src/schedule", impure, None);
+    for folder in ["schedule", "follow", "timeouts"] {
+        assert_never_named(&format!("shards/src/{folder}"), impure, None);
+    }
 }

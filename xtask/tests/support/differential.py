@@ -1,6 +1,6 @@
 """Runs seeded random suites plainly and under `shardwatch run`, and compares the two.
 
-    python3 -m differential FIRST_SEED COUNT
+python3 -m differential FIRST_SEED COUNT
 """
 
 import json
@@ -76,7 +76,11 @@ OUTCOMES = {
 def write_suite(folder, chance):
     """Returns pytest's options."""
     workers = chance.choice(["", "", "-n1", "-n2"])
-    hooks = [LOGGING_HOOKS.format(workers=workers), chance.choice(ORDERS), chance.choice(GATES)]
+    hooks = [
+        LOGGING_HOOKS.format(workers=workers),
+        chance.choice(ORDERS),
+        chance.choice(GATES),
+    ]
     (folder / "conftest.py").write_text("\n".join(hooks))
     kinds = chance.choice([TESTS, TESTS[:PASSING]])
     for name in "abc":
@@ -87,7 +91,9 @@ def write_suite(folder, chance):
         (folder / f"test_{name}.py").write_text("\n".join(lines))
     options = chance.choice(OPTIONS)
     # How far workers get after a first failure is chance.
-    return options if not workers else [workers, *(set(options) & {"-s", "--timeout=60"})]
+    return (
+        options if not workers else [workers, *(set(options) & {"-s", "--timeout=60"})]
+    )
 
 
 def observe(folder, command):

@@ -52,6 +52,7 @@ pub(super) enum Message {
         is_own: bool,
         is_enforced: bool,
     },
+    TimedOut,
     Progress,
     SharedSetUp,
     Interrupted,

@@ -159,6 +159,7 @@ impl<Start> LineSession<Start> {
                 limit: seconds.map(|seconds| SuiteLimit::new(seconds, "pytest-timeout", is_own)),
                 is_enforced,
             },
+            Message::TimedOut => MemberEvent::TimedOut,
             Message::Progress => MemberEvent::Progress,
             Message::SharedSetUp => MemberEvent::SharedSetUp,
             Message::Interrupted => MemberEvent::Interrupted,

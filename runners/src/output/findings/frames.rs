@@ -8,8 +8,9 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Frame, Thread};
 
 /// Parts of the paths of Python files that run tests and are no part of them.
-const PYTHON_MACHINERY: [&str; 10] = [
+const PYTHON_MACHINERY: [&str; 11] = [
     "/_pytest/",
+    "/observer/sitecustomize.py",
     "/pluggy/",
     "/shardwatch_pytest/",
     "/pytest/__main__.py",

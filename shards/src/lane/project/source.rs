@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::journal;
-use shardwatch_runners::FOLLOWED;
+use shardwatch_runners::{FOLLOWED, Following, Line, LineKind};
 use shardwatch_watchdog::Host;
 
 use super::{detect, line, need};
@@ -99,7 +99,9 @@ impl LaneSource {
         let (Self::Configured(outline) | Self::Project(outline) | Self::Line(outline)) = &mut self;
         adjustments.apply_early(outline);
         let mut lane = match self {
-            Self::Configured(lane) => followed_if_plain(with_defaults(host, lane)?, adjustments),
+            Self::Configured(lane) => {
+                followed_if_plain(host, with_defaults(host, lane)?, adjustments)?
+            }
             Self::Line(outline) => line::into_lane(host, outline, adjustments)?,
             Self::Project(outline) => detect::only_lane(host, outline)?,
         };
@@ -109,12 +111,22 @@ impl LaneSource {
 }
 
 /// A lane with no workers is its command and nothing else, unless it needs a scheduler.
-fn followed_if_plain(mut lane: Lane, adjustments: &Adjustments) -> Lane {
+fn followed_if_plain(host: &Host, mut lane: Lane, adjustments: &Adjustments) -> Result<Lane> {
     let is_plain = lane.framework.has_warm_workers() && !lane.suite.has_workers;
-    if is_plain && !lane.runs_ranks() && need::of(&lane, adjustments).is_none() {
+    if !is_plain || need::of(&lane, adjustments).is_some() {
+        return Ok(lane);
+    }
+    // Any other command may turn out to be a launcher of ranks.
+    let command = Line::new(lane.suite.command.clone(), lane.suite.root.clone());
+    let following = lane.framework.following(&lane.inquiry(host), &command)?;
+    let is_harness = matches!(
+        following,
+        Some(Following::Possible(LineKind::Harness { .. }))
+    );
+    if is_harness || command.words.is_empty() {
         lane.framework = FOLLOWED;
     }
-    lane
+    Ok(lane)
 }
 
 /// Fills in the keys that the lane leaves to its framework's own settings.

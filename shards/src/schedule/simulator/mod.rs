@@ -17,51 +17,23 @@ mod scenario;
 mod world;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
-use std::panic;
-use std::sync::LazyLock;
 
-use scenario::Scenario;
+use self::scenario::Scenario;
+use crate::seeds;
 
-/// A few seconds' worth in a debug build.
-const USUAL_SEEDS: u64 = 2000;
-
-fn number_from_env(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| {
-        text.parse()
-            .unwrap_or_else(|_| panic!("{name} must be a number"))
-    })
-}
-
-fn seeds() -> Range<u64> {
-    static SEEDS: LazyLock<Range<u64>> = LazyLock::new(|| {
-        let first = number_from_env("FIRST_SEED", 0);
-        first..first + number_from_env("SEEDS", USUAL_SEEDS)
-    });
-    SEEDS.clone()
-}
-
-fn simulate(seed: u64) {
-    let scenario = Scenario::from_seed(seed);
-    let history = world::run(&scenario);
-    oracle::check_finished_run(&scenario, &history);
+fn simulate(scenario: &Scenario) {
+    oracle::check_finished_run(scenario, &world::run(scenario));
 }
 
 #[test]
 fn random_lanes_end_and_tell_the_truth() {
-    let fails = |seed: &u64| panic::catch_unwind(|| simulate(*seed)).is_err();
-    let failed: Vec<_> = seeds().filter(fails).collect();
-    if let Some(&seed) = failed.first() {
-        let scenario = Scenario::from_seed(seed);
-        let some = &failed[..failed.len().min(20)];
-        panic!("{scenario:?}\n{} seeds failed: {some:?}", failed.len());
-    }
+    seeds::check_each(Scenario::from_seed, simulate);
 }
 
 #[test]
 fn every_kind_of_input_is_played() {
     let mut unplayed: BTreeSet<_> = coverage::all_kinds().collect();
-    for seed in 0..USUAL_SEEDS {
+    for seed in 0..seeds::USUAL_COUNT {
         let played = world::run(&Scenario::from_seed(seed)).played;
         unplayed.retain(|kind| !played.contains(kind));
         if unplayed.is_empty() {

@@ -28,7 +28,7 @@ pub(super) struct History {
 impl History {
     /// Adds to the journal, which is also printed when one seed is replayed.
     pub(super) fn record(&mut self, record: Record) {
-        if super::seeds().count() == 1 {
+        if crate::seeds::is_only_one() {
             println!("{record:?}");
         }
         self.journal.push(record);

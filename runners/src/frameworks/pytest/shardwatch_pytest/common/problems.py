@@ -97,7 +97,7 @@ def summary(error: BaseException) -> str:
 def exit_status(error: BaseException) -> int:
     """What Python exits with when `error` reaches the top."""
     code = error.code if isinstance(error, SystemExit) else error
-    return code if isinstance(code, int) else int(code is not None)
+    return int(code if isinstance(code, int) else code is not None)
 
 
 def status_of(outcome: Any) -> int:

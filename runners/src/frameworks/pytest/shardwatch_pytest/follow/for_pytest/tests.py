@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any
 
 import pytest
@@ -32,6 +33,8 @@ class Attempt:
         # shardwatch may want this process to run no further test.
         self.needs_ruling = False
         self.is_set_up = False
+        # When pytest-timeout's timer fires.
+        self.timer_ends = math.inf
 
 
 class Tests:
@@ -172,13 +175,21 @@ class Tests:
         if self.attempt is not None:
             is_own = item.get_closest_marker("timeout") is not None
             seconds = float(settings.timeout)
+            self.attempt.timer_ends = self.member.now() + seconds
             self.link.tell("limit", seconds=seconds, is_own=is_own, is_enforced=True)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_cancel_timer(self, item: pytest.Item) -> None:
         """With `func_only`, the teardown has no limit of the suite's."""
         if self.attempt is not None and self.attempt.result.status == "not-run":
+            self.tell_of_timer(self.attempt)
+            self.attempt.timer_ends = math.inf
             self.link.tell("limit", seconds=None, is_own=False, is_enforced=False)
+
+    def tell_of_timer(self, attempt: Attempt) -> None:
+        if self.member.now() >= attempt.timer_ends:
+            attempt.timer_ends = math.inf
+            self.link.tell("timed-out")
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Wrapper:
@@ -201,6 +212,7 @@ class Tests:
     def take_report(self, attempt: Attempt, report: Any) -> None:
         if self.link.is_in_a_forked_copy():
             return
+        self.tell_of_timer(attempt)
         for title, text in report.sections[attempt.sections_told :]:
             if title.startswith(problems.CAPTURED):
                 attempt.needs_ruling = True

@@ -35,6 +35,9 @@ PHASES = {
 class EarlierFailure(Exception):
     """Stands for an exception that an earlier process has seen."""
 
+    # unittest prints this before the name.
+    __module__ = "shardwatch"
+
 
 class Listener:
     def __init__(self, link: Link, file: str, phase: str) -> None:
