@@ -15,6 +15,7 @@ mod support;
 
 pub use api::*;
 pub use command_line::line::{Line, LineKind};
+pub use frameworks::followed::followed;
 pub use frameworks::pytest::usual_test_files;
 pub use model::*;
 pub use output::faulthandler::Dump;
@@ -31,8 +32,6 @@ pub const FRAMEWORKS: &[&dyn Framework] = &[
     &frameworks::doctest::Doctest,
     &frameworks::command::Command,
 ];
-/// Takes the place of a line's own framework when the line is followed.
-pub const FOLLOWED: &dyn Framework = &frameworks::followed::Followed;
 
 pub use output::device_errors;
 pub use output::sanitizers;

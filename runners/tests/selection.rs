@@ -20,6 +20,7 @@ fn selection(runner: &str, line: &str) -> Vec<String> {
         collect: Collect::File,
         has_workers: true,
         markers: Vec::new(),
+        judges_output_of_passes: false,
         line: None,
         build_timeout: Duration::ZERO,
     };

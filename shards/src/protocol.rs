@@ -8,9 +8,9 @@ use std::rc::Rc;
 use shardwatch_gpu_probes::Failure;
 use shardwatch_reports::Name;
 use shardwatch_reports::record::{Finished, Record};
-use shardwatch_runners::{Directive, Event, Findings, Position, Request, UnitId};
+use shardwatch_runners::{Directive, Event, Findings, MemberId, Position, Request, UnitId};
 use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Breach, Leftovers, ProcessId, Reason};
+use shardwatch_watchdog::{Breach, Leftovers, Reason};
 
 use crate::lane::config::Variables;
 use crate::verdict::{Attempt, TroubleKind};
@@ -53,8 +53,8 @@ pub(crate) enum Effect {
     UnitDone(UnitId),
     /// A slot has one operation at a time, and each gets one reply.
     Do(SlotId, Operation),
-    /// For one process of a slot that has no operation under way. It gets no reply.
-    ToMember(SlotId, ProcessId, MemberOrder),
+    /// For one member of a slot that has no operation under way. It gets no reply.
+    ToMember(SlotId, MemberId, MemberOrder),
     /// A followed line has listed these units, by shard.
     Planned(Vec<Vec<Name>>),
     Probe(ProbeOrder),
@@ -82,7 +82,7 @@ pub(crate) enum Operation {
     /// Take evidence on the slot's tree, or on one `member` of it. The reply is `Evidence`.
     Investigate {
         kind: TroubleKind,
-        member: Option<ProcessId>,
+        member: Option<MemberId>,
         /// Take none unless the process is on its way out.
         only_in_exit: bool,
     },
@@ -94,6 +94,8 @@ pub(crate) enum MemberOrder {
     Tell(Directive),
     /// Kill it, and all that it has started.
     Kill,
+    /// Kill the harness that has started this job, and that still waits for it.
+    KillHarness,
     /// It is about to run tests, so the processes that are there now are none of theirs.
     RememberOthers,
     /// Kill what has come since then and has lost its parent, such as a crashed test's server.

@@ -11,15 +11,16 @@ mod time;
 mod watch;
 
 pub use process::capture::Capture;
-pub use process::facts::{Leftovers, Process, ProcessId};
+pub use process::facts::{Branch, Leftovers, Process, ProcessId};
 pub use process::lines::Lines;
 pub use process::spec::{Channel, CrashPipe, Spec};
 pub use process::stack::{Fault, Frame, NativeStacks, Thread};
 pub use process::termination::{Signal, Termination};
 pub use process::tree_event::TreeEvent;
 pub use sys::{
-    OomKills, RequestPipe, Role, Tree, ask_for_python_stacks, catches_signal, host_name, is_alive,
-    is_lack_of_room, kill, own_program, play_role, shell_line, signal_and_wake, with_descendants,
+    Glimpse, OomKills, Origin, RequestPipe, Role, Tree, ask_for_python_stacks, catches_signal,
+    host_name, is_alive, is_lack_of_room, kill, own_program, play_role, shell_line,
+    signal_and_wake, with_descendants,
 };
 pub use sys::{parse_signal, read_shell_status, termination_of_child};
 pub use time::clock;

@@ -74,6 +74,11 @@ impl Run {
             return;
         };
         match record {
+            Record::Planned { units } => {
+                for unit in units {
+                    self.position_of(&unit);
+                }
+            }
             Record::Began {
                 at,
                 slot,

@@ -21,6 +21,10 @@ pub const MAX_SHARDS: usize = 4096;
 pub enum Record {
     /// Opens a shard. A merged journal has one for each.
     Start(Box<Start>),
+    /// A followed line has listed these units, each of which is one test.
+    Planned {
+        units: Vec<Name>,
+    },
     /// A slot takes up a unit. Units with the same `process` shared a process.
     Began {
         at: f64,
@@ -113,6 +117,7 @@ impl Record {
             | Self::Stopped { reason } => vec![reason],
             Self::Note(note) => vec![&mut note.text],
             Self::Start(_)
+            | Self::Planned { .. }
             | Self::Began { .. }
             | Self::Divided { .. }
             | Self::Deselected { .. }

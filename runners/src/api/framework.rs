@@ -12,6 +12,7 @@ use shardwatch_watchdog::{Host, Stop};
 
 use super::controller::Controller;
 use super::inquiry::Inquiry;
+use super::line::Listing;
 use super::session::{Session, WorkerSetting};
 use super::suite::{Isolation, Suite};
 use crate::command_line::line::{Line, LineKind};
@@ -264,6 +265,16 @@ pub trait Runner {
     }
 
     fn controller(&self) -> Option<&dyn Controller> {
+        None
+    }
+
+    /// The tests of a line that is steered: one that can be started for any part of them.
+    fn plan(&self) -> Option<Listing> {
+        None
+    }
+
+    /// A JUnit file of the line's own that lacks results, since the line was started again.
+    fn partial_junit(&self) -> Option<&Utf8Path> {
         None
     }
 

@@ -2,7 +2,13 @@
 //!
 //! A line may start any number of harnesses. Each has a leader, and perhaps workers; these processes
 //! are its members. Some events are questions, and their process waits for a `Directive`.
+//!
+//! ctest, nextest and lit start new processes for each test. Such an attempt is a job, and is a
+//! member for as long as it runs.
 
+use std::time::Duration;
+
+use indexmap::IndexMap;
 use serde::Serialize;
 use shardwatch_reports::Outcome;
 use shardwatch_watchdog::{ProcessId, Termination};
@@ -13,11 +19,35 @@ use crate::model::{Absence, Report, SetUpAdvice, SuiteLimit, TestName, Traits, U
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize)]
 pub struct HarnessId(pub String);
 
+impl HarnessId {
+    /// That of a steered line, which has only one.
+    pub fn steered() -> Self {
+        Self("steered".into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum MemberId {
+    /// A process that talks to us.
+    Process(ProcessId),
+    Job(JobId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub u64);
+
+/// A test of a line. With no `name`, the unit is one test.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TestKey {
+    pub unit: UnitId,
+    pub name: Option<TestName>,
+}
+
 #[derive(Debug)]
 pub enum LineEvent {
     /// The line has printed something.
     Printed,
-    Member(ProcessId, Box<MemberEvent>),
+    Member(MemberId, Box<MemberEvent>),
     /// A stand-in's child has ended. It waits for `Directive::GoOn`.
     Reaped {
         stand_in: ProcessId,
@@ -30,6 +60,8 @@ pub enum LineEvent {
         report: Option<Box<Report>>,
         /// What it has printed outside tests, since any harness closed.
         output: String,
+        /// A steered harness has failed for its tests, and for nothing else.
+        blames_tests: bool,
     },
 }
 
@@ -53,11 +85,17 @@ pub enum MemberEvent {
     /// It waits for `Directive::Work`.
     WantsWork,
     Started(usize),
+    /// A job's first event.
+    JobBegan(JobStart),
+    /// A job's last event, unless it `Died` or has `Left`. It may wait for `Directive::Ruling`.
+    JobEnded(JobEnd),
     /// The suite's own limit from now on. `None` restores the lane's.
     Limit {
         limit: Option<SuiteLimit>,
         /// The suite has a timer of its own for it.
         is_enforced: bool,
+        /// How much of it may have passed already.
+        spent: Duration,
     },
     /// The suite's own timer has fired on its test.
     TimedOut,
@@ -91,6 +129,34 @@ pub enum MemberEvent {
 }
 
 #[derive(Debug)]
+pub struct JobStart {
+    pub harness: HarnessId,
+    /// The harness need not have listed it.
+    pub test: TestKey,
+    /// If the test's previous job was red, the harness takes this one's result in its place.
+    pub is_retry: bool,
+}
+
+/// What a harness says of a job.
+#[derive(Debug)]
+pub struct JobEnd {
+    pub report: Report,
+    pub abrupt: Option<AbruptEnd>,
+    pub output: String,
+    pub seconds: f64,
+    /// The harness has a retry of its own left for it.
+    pub may_be_retried: bool,
+}
+
+/// What has kept a job from getting to its end.
+#[derive(Debug, PartialEq)]
+pub enum AbruptEnd {
+    Died(Termination),
+    /// The harness's own limit, by the name that a report gives it.
+    TimedOut(&'static str),
+}
+
+#[derive(Debug)]
 pub struct Joining {
     pub harness: HarnessId,
     pub is_leader: bool,
@@ -102,18 +168,60 @@ pub struct Joining {
     pub worker: Option<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Listing {
     /// In the order in which they are to run.
-    pub tests: Vec<(UnitId, TestName)>,
+    pub tests: Vec<ListedTest>,
     pub units: Vec<ListedUnit>,
     /// Stands for the tests that the suite itself has left out.
     pub dropped: Option<String>,
 }
 
-#[derive(Debug)]
+impl Listing {
+    /// For a harness that knows no more of its units than which tests are in them.
+    pub fn of(tests: Vec<ListedTest>) -> Self {
+        let mut by_unit: IndexMap<&UnitId, Vec<TestName>> = IndexMap::new();
+        for ListedTest { key, .. } in &tests {
+            let names = by_unit.entry(&key.unit).or_default();
+            names.extend(key.name.clone());
+        }
+        let listed = |(unit, tests): (&UnitId, _)| ListedUnit {
+            unit: unit.clone(),
+            tests,
+            module: None,
+            traits: Traits::default(),
+        };
+        Self {
+            units: by_unit.into_iter().map(listed).collect(),
+            tests,
+            dropped: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ListedTest {
+    pub key: TestKey,
+    /// Those of a test with a name may be among its unit's `traits` instead.
+    pub markers: Vec<String>,
+    /// Why the harness will pass over it without a word, if it will.
+    pub skip_reason: Option<String>,
+}
+
+impl From<TestKey> for ListedTest {
+    fn from(key: TestKey) -> Self {
+        Self {
+            key,
+            markers: Vec::new(),
+            skip_reason: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct ListedUnit {
     pub unit: UnitId,
+    /// It has none if it is one test itself.
     pub tests: Vec<TestName>,
     /// The framework's own name for the unit.
     pub module: Option<String>,
@@ -194,6 +302,8 @@ pub struct Ruling {
     pub message: String,
     /// The harness is to count it as a failure.
     pub is_bad: bool,
+    /// The test is to run again.
+    pub is_retried: bool,
     /// The harness never saw the test end.
     pub was_lost: bool,
     /// The process can no longer be trusted, and another will go on.

@@ -16,8 +16,9 @@ pub use framework::{
 };
 pub use inquiry::Inquiry;
 pub use line::{
-    Closed, Closing, Directive, HarnessEnding, HarnessId, Joining, LineEvent, ListedUnit, Listing,
-    MemberEvent, Ruling, Treatment, Welcome,
+    AbruptEnd, Closed, Closing, Directive, HarnessEnding, HarnessId, JobEnd, JobId, JobStart,
+    Joining, LineEvent, ListedTest, ListedUnit, Listing, MemberEvent, MemberId, Ruling, TestKey,
+    Treatment, Welcome,
 };
 pub(crate) use session::ProcessFolder;
 pub use session::{Action, Position, Request, RunStatusAtExit, Session, Step, WorkerSetting};

@@ -10,10 +10,10 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text::Secrets;
-use shardwatch_watchdog::{Capture, ProcessId, Spec, TreeEvent};
+use shardwatch_watchdog::{Branch, Capture, ProcessId, Spec, TreeEvent};
 
 use super::event::Event;
-use super::line::Directive;
+use super::line::{Directive, JobId, MemberId, Treatment};
 use crate::model::{Place, Report, SetUpAdvice, SetUpStep, Subject, TestName, UnitId};
 use crate::output::faulthandler::Dump;
 
@@ -30,21 +30,34 @@ pub trait Session {
     }
 
     /// Answers a question of one of a followed line's processes.
-    fn direct(&mut self, _member: ProcessId, _directive: Directive) -> Result<()> {
+    fn direct(&mut self, _member: MemberId, _directive: Directive) -> Result<()> {
         Ok(())
     }
 
-    /// Called now and then, for what no pipe would tell.
-    fn look_around(&mut self) -> Vec<Event> {
+    /// Called now and then, for what no pipe would tell. `tree` gives the tree's processes.
+    fn look_around(&mut self, _tree: &dyn Fn() -> Vec<ProcessId>) -> Vec<Event> {
         Vec::new()
     }
 
+    /// The processes of a job, if they have been found.
+    fn processes_of(&self, _job: JobId) -> Option<Branch> {
+        None
+    }
+
+    /// The process that has started a job, unless that is a member.
+    fn harness_of(&self, _job: JobId) -> Option<ProcessId> {
+        None
+    }
+
     /// Where the process, or one `member` of it, stands once it has hung or died.
-    fn position(&mut self, member: Option<ProcessId>) -> Position;
+    fn position(&mut self, member: Option<MemberId>) -> Position;
 }
 
 #[derive(Clone, Debug)]
 pub enum Request {
+    /// The only request to a followed line. A steered one is told what to do with each test of its
+    /// plan.
+    Line(Vec<Treatment>),
     /// Get ready to run the unit's tests. Unless they are `known`, list them.
     Open {
         unit: UnitId,

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, anyhow};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 use shardwatch_watchdog::Spec;
@@ -36,6 +36,8 @@ pub struct Suite {
     pub build_timeout: Duration,
     /// The markers that the lane's rules ask about.
     pub markers: Vec<String>,
+    /// Whether any of those rules is about the output of a test that has passed.
+    pub judges_output_of_passes: bool,
     /// The line that the suite was read from, if it was not configured.
     pub line: Option<Line>,
     /// In a bisection over commits: the user's checkout, whose code the tests must not load.
@@ -117,10 +119,8 @@ impl Suite {
         self.mistake_about_seeds().or(stray_file)
     }
 
-    /// For a setting that could change a result and that we cannot apply. A configured lane is
-    /// refused. A line, which has no other way to be written, gets the `complaint` as a note.
-    pub(crate) fn cannot_honour(&self, complaint: String) -> Result<String> {
-        ensure!(self.line.is_some(), "{}: {complaint}", self.origin);
-        Ok(complaint)
+    /// The refusal of a setting that could change a result, and that a lane cannot apply.
+    pub(crate) fn cannot_honour(&self, complaint: String) -> Error {
+        anyhow!("{}: {complaint}", self.origin)
     }
 }

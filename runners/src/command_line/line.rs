@@ -62,7 +62,13 @@ pub enum LineKind {
     #[default]
     Script,
     /// It is one harness and nothing else.
-    Harness { has_workers: bool },
+    Harness {
+        has_workers: bool,
+    },
+    /// These two are one harness too, and are steered: we have them list their tests, and can start
+    /// them for any part of those.
+    CTest,
+    Nextest,
 }
 
 /// What a suite keeps of the line that it was read from.
@@ -199,6 +205,17 @@ pub(crate) fn only_starts(wrapper: &[String]) -> bool {
     !wrapper
         .iter()
         .any(|word| is_a_script(word) || drops_variables(word))
+}
+
+/// Whether these words, which come before a harness's name, start that harness once, on this
+/// machine, and with the words that follow.
+pub(crate) fn passes_words_on(wrapper: &[String]) -> bool {
+    let others = ["cmake", "env", "flock", "nohup", "time", "timeout"];
+    let is_known = |word: &String| {
+        let name = program_name(word);
+        PLAIN_WRAPPERS.contains(&name) || others.contains(&name)
+    };
+    wrapper.first().is_none_or(is_known) && only_starts(wrapper)
 }
 
 /// Whether a `wrapper` may stand before each test in place of before the whole run. Most may not:

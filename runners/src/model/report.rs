@@ -16,6 +16,8 @@ pub struct Report {
     pub retried: Vec<Problem>,
     /// A subtest of it was skipped.
     pub partly_skipped: bool,
+    /// The test is a whole suite, and was in this test of its own when it hung or crashed.
+    pub inner_test: Option<String>,
     /// Where the test is defined.
     pub line: Option<u32>,
     /// Names and values that the test has recorded.

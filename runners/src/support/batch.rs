@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{ProcessId, Spec, Termination, TreeEvent};
 
 use crate::api::{
-    Action, Answer, Event, Position, Request, RequestEnd, RequestSize, Runner, Session, Step,
-    WorkerSetting,
+    Action, Answer, Event, MemberId, Position, Request, RequestEnd, RequestSize, Runner, Session,
+    Step, WorkerSetting,
 };
 use crate::model::{
     Absence, Dependencies, Place, Pools, Report, SetUpAdvice, Subject, TestName, UnitId,
@@ -224,6 +224,7 @@ impl Session for BatchSession<'_> {
                 }
                 self.launcher.run(&batch, &self.setting)?
             }
+            Request::Line(_) => bail!("only a followed line can be started as such"),
             // Its process exits by itself, and takes no further request.
             Request::Leave { .. } | Request::Exit { .. } => return Ok(Step::answer([])),
         };
@@ -240,13 +241,13 @@ impl Session for BatchSession<'_> {
             .map_or_else(Vec::new, |decoder| decode(decoder.as_mut(), event))
     }
 
-    fn look_around(&mut self) -> Vec<Event> {
+    fn look_around(&mut self, _tree: &dyn Fn() -> Vec<ProcessId>) -> Vec<Event> {
         self.decoder
             .as_mut()
             .map_or_else(Vec::new, |decoder| decoder.look_around())
     }
 
-    fn position(&mut self, _member: Option<ProcessId>) -> Position {
+    fn position(&mut self, _member: Option<MemberId>) -> Position {
         match &mut self.decoder {
             Some(decoder) => decoder.position(),
             None => Position::new(Phase::StartUp, String::new()),

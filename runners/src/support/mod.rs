@@ -7,4 +7,5 @@ pub(crate) mod executable;
 pub(crate) mod listing;
 pub(crate) mod ranks;
 pub(crate) mod single_process;
+pub(crate) mod watching;
 pub(crate) mod xml;

@@ -22,6 +22,11 @@ pub(crate) trait ExitJudge {
     /// Sees all of the output, of which only a part is kept.
     fn hear(&mut self, _bytes: &[u8], _events: &mut Vec<Event>) {}
 
+    /// If the test is a whole suite: the test within it at which this `output` breaks off.
+    fn inner_test(&self, _output: &str) -> Option<String> {
+        None
+    }
+
     /// It may take the framework's own words out of the `output`.
     fn judge(
         &mut self,
@@ -133,6 +138,13 @@ impl<W: ExitJudge> Decoder for SingleProcess<W> {
             .lost_output
             .take()
             .unwrap_or_else(|| self.output.take());
-        Position::new(Phase::Call, output)
+        let report = Report {
+            inner_test: self.exit_judge.inner_test(&output),
+            ..Report::default()
+        };
+        Position {
+            report,
+            ..Position::new(Phase::Call, output)
+        }
     }
 }

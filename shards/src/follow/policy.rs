@@ -6,18 +6,19 @@ use anyhow::anyhow;
 use shardwatch_reports::record::NoteKind;
 use shardwatch_reports::text;
 use shardwatch_runners::{
-    Event, LineEvent, LineKind, MemberEvent, Position, Request, RequestEnd, RunEvent, SetUpAdvice,
-    UnitId,
+    AbruptEnd, Event, JobEnd, LineEvent, LineKind, MemberEvent, MemberId, Position, Report,
+    Request, RequestEnd, RunEvent, Status, UnitId, UserMessage,
 };
 use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Leftovers, ProcessId, Reason, Termination};
+use shardwatch_watchdog::{Leftovers, Reason, Termination};
 
-use super::book::Book;
-use super::ending;
-use super::line::{Due, LINE, Line};
-use super::member::Activity;
-use super::settings::{Narrowing, Settings, WHOLE_LINE};
-use super::wanted::Wanted;
+use super::settings::{Narrowing, Settings};
+use super::state::book::Book;
+use super::state::line::{LINE, Line};
+use super::state::member::Activity;
+use super::state::wanted::Wanted;
+use super::steps::deadlines::{self, Due};
+use super::steps::{ending, events, jobs, results, rounds, steering};
 use crate::lane::config::Lane;
 use crate::lane::selection::Pick;
 use crate::protocol::{Effect, Evidence, Input, Operation, Policy, Reply, Shutdown};
@@ -35,8 +36,6 @@ pub(crate) struct Follow<'a> {
     unwatched_since: Instant,
     last_output: Instant,
     saw_oom_kill: bool,
-    /// For a line that is one test.
-    retries_used: usize,
     starts_again: bool,
     /// How the line has ended by itself, and its last words.
     exit: Option<(Termination, String)>,
@@ -46,23 +45,24 @@ enum Task {
     Take(Event),
     Investigate(Investigation),
     /// Ends a test that was overdue, unless the events that came during the evidence have.
-    EndIfStuck(ProcessId, Box<Position>),
+    EndIfStuck(MemberId, Box<Position>),
     End,
 }
 
 struct Investigation {
     /// With none, it is about the whole line.
-    member: Option<ProcessId>,
+    member: Option<MemberId>,
     kind: TroubleKind,
     then: Sequel,
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Sequel {
     /// The suite's own timer is about to fire.
     LetItRun,
     EndMember,
     EndRound,
+    /// The job has died, and its harness has said this of it.
+    EndJob(Box<JobEnd>),
     /// The line is about to be ended.
     Nothing,
 }
@@ -101,7 +101,6 @@ impl<'a> Follow<'a> {
             unwatched_since: origin,
             last_output: origin,
             saw_oom_kill: false,
-            retries_used: 0,
             starts_again: false,
             exit: None,
         }
@@ -123,11 +122,19 @@ impl<'a> Follow<'a> {
     fn start(&mut self) {
         self.unwatched_since = self.now();
         self.last_output = self.now();
-        let request = Request::Open {
-            unit: WHOLE_LINE.into(),
-            known: None,
-            set_up: SetUpAdvice::default(),
+        if let Some(plan) = self.line.book.settings.plan.take() {
+            steering::take_plan(&mut self.line, plan);
+        }
+        let Some(treatments) = steering::begin_round(&mut self.line) else {
+            let passed = Report::with_status(Status::Passed, "");
+            ending::take(
+                &mut self.line,
+                Attempt::of(passed, String::new(), 0.0),
+                false,
+            );
+            return self.push(Effect::Over);
         };
+        let request = Request::Line(treatments);
         let operation = Operation::Request {
             request,
             devices: Vec::new(),
@@ -177,13 +184,14 @@ impl<'a> Follow<'a> {
                 Task::End => {
                     self.tasks.clear();
                     for member in Vec::from_iter(self.line.members.keys().copied()) {
+                        jobs::give_up(&mut self.line, member);
                         self.line.remove(member);
                     }
                     return Operation::End(Shutdown::AtOnce);
                 }
             }
         }
-        let until = match self.line.next_due() {
+        let until = match deadlines::next_due(&self.line) {
             Some((deadline, _)) => deadline,
             None => self.quiet_deadline().min(self.unwatched_deadline()),
         };
@@ -200,7 +208,7 @@ impl<'a> Follow<'a> {
     }
 
     /// Has this done before the events that have come since.
-    fn investigate(&mut self, member: Option<ProcessId>, kind: TroubleKind, then: Sequel) {
+    fn investigate(&mut self, member: Option<MemberId>, kind: TroubleKind, then: Sequel) {
         self.tasks
             .push_front(Task::Investigate(Investigation { member, kind, then }));
     }
@@ -210,27 +218,28 @@ impl<'a> Follow<'a> {
             Event::Line(LineEvent::Printed) if self.line.book.settings.output_is_progress => {
                 self.last_output = self.now();
             }
-            Event::Line(LineEvent::Member(id, event)) => match *event {
-                MemberEvent::Died(death) if self.line.is_trouble_if_dead(id) => {
-                    self.investigate(Some(id), TroubleKind::Died(death), Sequel::EndMember);
-                }
-                event => self.line.take_event(id, event),
-            },
+            Event::Line(LineEvent::Member(id, event)) => self.take_event_of(id, *event),
+            Event::Message(UserMessage::Note(text)) => {
+                self.line.book.outbox.note(NoteKind::Option, text);
+            }
             Event::Line(LineEvent::Reaped {
                 stand_in,
                 was_signalled,
             }) => {
                 self.unwatched_since = self.now();
-                self.line.take_reaped(stand_in, was_signalled);
+                rounds::take_reaped(&mut self.line, stand_in, was_signalled);
             }
             Event::Line(LineEvent::Exited {
                 termination,
                 report,
                 output,
+                blames_tests,
             }) => {
                 self.exit = Some((termination.clone(), text::last_lines(&output, 6).join("\n")));
                 match report {
-                    Some(report) => self.take_ending(Attempt::of(*report, output, 0.0)),
+                    Some(report) => {
+                        self.take_ending(Attempt::of(*report, output, 0.0), blames_tests)
+                    }
                     None => self.investigate(None, TroubleKind::Died(termination), Sequel::Nothing),
                 }
             }
@@ -247,8 +256,29 @@ impl<'a> Follow<'a> {
         }
     }
 
-    fn take_ending(&mut self, attempt: Attempt) {
-        self.starts_again = ending::take(&mut self.line, attempt, self.retries_used);
+    fn take_event_of(&mut self, id: MemberId, event: MemberEvent) {
+        match event {
+            MemberEvent::Died(death) => {
+                jobs::give_up(&mut self.line, id);
+                if results::is_trouble_if_dead(&self.line, id) {
+                    self.investigate(Some(id), TroubleKind::Died(death), Sequel::EndMember);
+                } else {
+                    events::take_event(&mut self.line, id, MemberEvent::Died(death));
+                }
+            }
+            MemberEvent::JobEnded(end) => match &end.abrupt {
+                Some(AbruptEnd::Died(death)) => {
+                    let kind = TroubleKind::Died(death.clone());
+                    self.investigate(Some(id), kind, Sequel::EndJob(end.into()));
+                }
+                _ => events::take_event(&mut self.line, id, MemberEvent::JobEnded(end)),
+            },
+            event => events::take_event(&mut self.line, id, event),
+        }
+    }
+
+    fn take_ending(&mut self, attempt: Attempt, blames_tests: bool) {
+        self.starts_again = ending::take(&mut self.line, attempt, blames_tests);
         self.tasks.push_front(Task::End);
     }
 
@@ -256,12 +286,12 @@ impl<'a> Follow<'a> {
         let now = self.now();
         let lane = self.line.book.lane;
         let limit = TimeLimit::fixed(lane.timeouts.test.after, "test-timeout");
-        match self.line.next_due() {
+        match deadlines::next_due(&self.line) {
             Some((deadline, _)) if deadline > now => {}
             Some((_, Due::Member(id))) => self.take_deadline_of(id, crash_ends_by),
-            Some((_, Due::Stall(harness))) => self.line.end_round(&harness),
+            Some((_, Due::Stall(harness))) => rounds::end_round(&mut self.line, &harness),
             Some((_, Due::Harness(harness))) => {
-                let suspect = self.line.suspect_in(&harness);
+                let suspect = deadlines::suspect_in(&self.line, &harness);
                 self.investigate(suspect, TroubleKind::Hang(limit), Sequel::EndRound);
             }
             None if now >= self.unwatched_deadline() => {
@@ -277,16 +307,19 @@ impl<'a> Follow<'a> {
         }
     }
 
-    fn take_deadline_of(&mut self, id: ProcessId, crash_ends_by: Option<Instant>) {
+    fn take_deadline_of(&mut self, id: MemberId, crash_ends_by: Option<Instant>) {
         let now = self.now();
         let Some(member) = self.line.members.get_mut(&id) else {
             return;
         };
+        if member.test().is_some_and(|test| test.killing.is_some()) {
+            return jobs::pursue(&mut self.line, id);
+        }
         if let Some(limit) = member.test().and_then(|test| test.take_evidence_due(now)) {
             return self.investigate(Some(id), TroubleKind::Hang(limit), Sequel::LetItRun);
         }
         let Some(clock) = member.clock() else {
-            return self.line.lose(id);
+            return rounds::lose(&mut self.line, id);
         };
         // A crash whose stacks are being taken is no hang.
         if !crash_ends_by.is_some_and(|end| clock.wait_for_crash(end)) {
@@ -295,7 +328,7 @@ impl<'a> Follow<'a> {
         }
     }
 
-    fn members_in_units(&self) -> Vec<ProcessId> {
+    fn members_in_units(&self) -> Vec<MemberId> {
         let members = self.line.members.iter();
         let busy = members.filter(|(_, member)| {
             matches!(member.activity, Activity::InTest(_) | Activity::InUnit(..))
@@ -314,6 +347,9 @@ impl<'a> Follow<'a> {
     fn take_stop(&mut self, reason: Reason) {
         self.line.book.outbox.take_stop();
         self.tasks.push_front(Task::End);
+        for member in self.members_in_units() {
+            jobs::give_up(&mut self.line, member);
+        }
         let kind = TroubleKind::Stopped(reason);
         for member in self.members_in_units() {
             self.investigate(Some(member), kind.clone(), Sequel::Nothing);
@@ -333,7 +369,14 @@ impl<'a> Follow<'a> {
             late_events,
         } = evidence;
         self.tasks.extend(late_events.into_iter().map(Task::Take));
-        let is_stuck = matches!(kind, TroubleKind::Hang(_));
+        // A job that is to be ended for whatever reason has to wait for its harness's word.
+        let is_stuck = match kind {
+            TroubleKind::Hang(_) => true,
+            TroubleKind::FileTimeout { .. } | TroubleKind::Breach(_) => {
+                matches!(member, Some(MemberId::Job(_)))
+            }
+            _ => false,
+        };
         let was_killed = matches!(&kind, TroubleKind::Died(death) if death.is_outright_kill() || *death == Termination::Lost);
         let oom_kill = match std::mem::take(&mut self.saw_oom_kill) {
             true if was_killed => OomKill::Here,
@@ -352,38 +395,43 @@ impl<'a> Follow<'a> {
             findings,
             ..Trouble::new(kind, position.phase)
         };
+        let in_test = |trouble| Trouble {
+            in_test: true,
+            ..trouble
+        };
         let Some(id) = member else {
-            let trouble = Trouble {
-                in_test: true,
-                ..trouble
-            };
-            return self.take_ending(Attempt {
-                trouble: Some(trouble),
+            let attempt = Attempt {
+                trouble: Some(in_test(trouble)),
                 oom_kill,
                 ..Attempt::of(position.report, position.output, 0.0)
-            });
+            };
+            return self.take_ending(attempt, false);
         };
+        if let Sequel::EndJob(end) = then {
+            let death = (in_test(trouble), oom_kill);
+            return jobs::end(&mut self.line, id, *end, Some(death));
+        }
         let own = self.line.members.get_mut(&id);
         let harness = own.as_ref().map(|member| member.harness.clone());
         if let Some(test) = own.and_then(|member| member.test()).filter(|_| is_stuck) {
-            test.trouble = Some(Trouble {
-                in_test: true,
-                ..trouble
-            });
-            test.is_overdue = then == Sequel::EndMember;
+            test.trouble = Some(in_test(trouble));
+            test.is_overdue = matches!(then, Sequel::EndMember);
             return self
                 .tasks
                 .push_back(Task::EndIfStuck(id, Box::new(position)));
         }
-        self.line.take_trouble(id, trouble, position, oom_kill);
+        results::take_trouble(&mut self.line, id, trouble, position, oom_kill);
         match (then, harness) {
-            (Sequel::EndMember, _) => self.line.lose(id),
-            (Sequel::EndRound, Some(harness)) => self.line.end_round(&harness),
+            (Sequel::EndMember, _) => rounds::lose(&mut self.line, id),
+            (Sequel::EndRound, Some(harness)) => rounds::end_round(&mut self.line, &harness),
             _ => {}
         }
     }
 
-    fn end_if_stuck(&mut self, id: ProcessId, position: Position) {
+    fn end_if_stuck(&mut self, id: MemberId, position: Position) {
+        if let MemberId::Job(_) = id {
+            return jobs::kill(&mut self.line, id, position);
+        }
         let test = self
             .line
             .members
@@ -393,8 +441,8 @@ impl<'a> Follow<'a> {
             .filter(|test| test.is_overdue)
             .and_then(|test| test.trouble.take())
         {
-            self.line.take_trouble(id, trouble, position, OomKill::None);
-            self.line.interrupt(id);
+            results::take_trouble(&mut self.line, id, trouble, position, OomKill::None);
+            rounds::interrupt(&mut self.line, id);
         }
     }
 
@@ -415,7 +463,6 @@ impl<'a> Follow<'a> {
             );
         }
         if std::mem::take(&mut self.starts_again) && !outbox.is_winding_up() {
-            self.retries_used += 1;
             self.start();
         } else {
             self.push(Effect::Over);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use shardwatch_reports::Table;
 use shardwatch_reports::timings::{TestTimes, Timings};
-use shardwatch_runners::{Line, Scope};
+use shardwatch_runners::{Line, Listing, Scope};
 use shardwatch_watchdog::clock::Instant;
 
 use crate::plan::Shard;
@@ -24,6 +24,8 @@ pub(crate) struct Settings<'a> {
     pub output_is_progress: bool,
     /// What each unit's tests took in earlier runs.
     pub usual_times: &'a Table<TestTimes>,
+    /// The tests of a line that is steered.
+    pub plan: Option<Listing>,
 }
 
 /// What narrows a line beyond its picks. Only its harnesses' listings show what there is to narrow.

@@ -127,10 +127,11 @@ pub(crate) fn typed(
         let path = unit_of(lane, folder, path);
         // A line's hooks may find tests in a file that could not be foreseen.
         let stray = UnitId::from(path.as_str());
-        let on_disk = files::on_disk(lane.root(), &path);
-        let may_be_stray = lane.line.is_some()
-            && lane.framework.has_warm_workers()
-            && (on_disk.is_file() || (lane.is_followed() && on_disk.is_dir()));
+        let on_disk = files::on_disk(lane.root(), stray.path().as_str());
+        let may_be_stray = match lane.is_followed_line() {
+            true => on_disk.exists() || !lane.has_files(),
+            false => lane.line.is_some() && lane.framework.has_warm_workers() && on_disk.is_file(),
+        };
         let named = by_name
             .get(path.as_str())
             .cloned()

@@ -70,6 +70,15 @@ impl Part {
         }
     }
 
+    /// Tells `merge` that `unit` has turned out to be one test, which another part runs.
+    pub(crate) fn empty_record(unit: &str) -> Record {
+        Record::Divided {
+            unit: unit.into(),
+            listed: None,
+            parameters: Default::default(),
+        }
+    }
+
     /// Those of the unit's tests that are in this part.
     pub(crate) fn tests(&self, listed: &[TestName], traits: &Traits) -> HashSet<TestName> {
         if traits.is_indivisible {

@@ -11,6 +11,7 @@ mod rerun;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result};
+use camino::Utf8Path;
 use shardwatch_reports::opening::Opening;
 use shardwatch_reports::other_shards::OtherShards;
 use shardwatch_reports::record::{Record, Start, session_unit};
@@ -164,7 +165,8 @@ fn run_choice(
     show(&Update::Record(Record::Start(Box::new(heading))));
     let mut recorder = Recorder::start(folder, start, host.secrets.clone())?;
     // An earlier copy must not pass for that of a run which is then killed.
-    copy_junit(lane, options)?;
+    let mut junit_copy = lane.junit_copy().map(Utf8Path::to_owned);
+    copy_junit(junit_copy.as_deref(), options)?;
     let mut observer = |update: Update<'_>| {
         show(&update);
         match update {
@@ -188,10 +190,14 @@ fn run_choice(
         for note in notes {
             observer(Update::Record(Record::Note(note)))?;
         }
-        match get_ready(&run, &picks, &mut observer).await? {
-            Some(ready) => run_and_diagnose(&run, &ready, picks, None, &mut observer).await,
-            None => Ok(run.stop.get()),
+        let Some(ready) = get_ready(&run, &picks, &mut observer).await? else {
+            return Ok(run.stop.get());
+        };
+        let stopped_by = run_and_diagnose(&run, &ready, picks, None, &mut observer).await;
+        if let Some(partial) = ready.runner.partial_junit() {
+            junit_copy = Some(partial.to_owned());
         }
+        stopped_by
     });
 
     let mut closing = Vec::new();
@@ -223,15 +229,15 @@ fn run_choice(
             timings: Timings::default(),
         });
     let (run, written) = recorder.finish(late_plan)?;
-    let written = written.and_then(|()| copy_junit(lane, options));
+    let written = written.and_then(|()| copy_junit(junit_copy.as_deref(), options));
     Ok(Ended::Ran {
         run: Box::new(run),
         error: worked.and(closed).and(written).err(),
     })
 }
 
-fn copy_junit(lane: &Lane, options: &Options) -> Result<()> {
-    let Some(copy) = lane.junit_copy() else {
+fn copy_junit(copy: Option<&Utf8Path>, options: &Options) -> Result<()> {
+    let Some(copy) = copy else {
         return Ok(());
     };
     let original = options.out.join("junit.xml");

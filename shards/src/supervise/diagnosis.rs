@@ -147,10 +147,10 @@ async fn run_again(
         Ok(())
     };
     let picks = vec![pick];
-    // A framework with warm workers writes the suite's own reports, which must stay those of the
-    // real run. So it is prepared again, to write none.
+    // A followed harness, or one with warm workers, writes the suite's own reports, which must stay
+    // those of the real run. So it is prepared again, to write none.
     let mut quiet = None;
-    if run.lane.framework.has_warm_workers() {
+    if run.lane.is_followed() || run.lane.framework.has_warm_workers() {
         quiet = Some(Ready {
             runner: ready::build(run, &picks, &mut observer).await.ok()??,
             devices: ready.devices.clone(),

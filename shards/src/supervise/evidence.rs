@@ -1,8 +1,8 @@
 //! Takes the evidence on a tree that has hung or died, before it is ended.
 
-use shardwatch_runners::{Dump, Findings, Position};
+use shardwatch_runners::{Dump, Findings, MemberId, Position};
 use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Process, ProcessId, Scope, Snapshot, Stop, Termination, Tree};
+use shardwatch_watchdog::{Branch, Process, ProcessId, Scope, Snapshot, Stop, Termination, Tree};
 
 use super::lane_run::LaneRun;
 use crate::verdict::TroubleKind;
@@ -14,14 +14,15 @@ const MOST_COPIES: usize = 64;
 pub(super) struct EvidenceRequest<'a> {
     pub run: &'a LaneRun<'a>,
     pub kind: TroubleKind,
-    pub member: Option<ProcessId>,
+    pub member: Option<MemberId>,
     pub only_in_exit: bool,
     pub stop: &'a Stop,
 }
 
-/// The tree's first `old_crashes` came in earlier tests.
+/// Looks at the tree, or at the part `below`. Its first `old_crashes` came in earlier tests.
 pub(super) async fn take(
     tree: &mut Tree<'_>,
+    below: Option<Branch>,
     position: &Position,
     old_crashes: usize,
     request: &EvidenceRequest<'_>,
@@ -29,10 +30,7 @@ pub(super) async fn take(
     let limit = request.run.lane.timeouts.evidence;
     let dump = position.dump.as_ref();
     let main = dump.map(|dump| dump.process);
-    let scope = Scope {
-        below: request.member,
-        main,
-    };
+    let scope = Scope { below, main };
     let mut findings = Findings {
         main,
         ..Findings::default()

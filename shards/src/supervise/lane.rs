@@ -3,8 +3,6 @@
 use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
-use shardwatch_reports::Table;
-use shardwatch_reports::record::Record;
 use shardwatch_runners::{Runner, Scope};
 use shardwatch_watchdog::Stop;
 
@@ -15,6 +13,7 @@ use super::ready::Ready;
 use super::supervisor::{RunContext, supervise};
 use super::update::{Observer, Update};
 use crate::lane::selection::{Pick, Tests};
+use crate::plan::Part;
 use crate::schedule::{Assignment, RecordedRun, RunPurpose, Schedule, Settings, borrow};
 
 /// Runs `picks` in order or, with `recorded_runs`, each where and when an earlier run did. When this
@@ -118,11 +117,7 @@ fn assign(
         );
         // Only the build shows that a unit which the plan has divided is a single test.
         if !has_tests && part.as_ref().is_some_and(|part| !part.is_first()) {
-            observer(Update::Record(Record::Divided {
-                unit: unit.to_string(),
-                listed: None,
-                parameters: Table::default(),
-            }))?;
+            observer(Update::Record(Part::empty_record(&unit)))?;
             continue;
         }
         assignments.push(Assignment {

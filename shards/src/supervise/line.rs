@@ -36,6 +36,7 @@ pub(crate) async fn follow_line(
         line_unit: if is_of_run { WHOLE_LINE } else { "" },
         output_is_progress: is_of_run,
         usual_times: &run.usual_times,
+        plan: runner.plan(),
     };
     let mut policy = Follow::new(run.lane, settings, picks, &run.narrowing, run.lane_units);
     let context = RunContext {

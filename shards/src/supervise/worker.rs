@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use shardwatch_reports::record::Phase;
 use shardwatch_runners::{
-    Action, Dump, Event, Request, RequestEnd, RunStatusAtExit, Session, Step, TestEvent,
+    Action, Dump, Event, MemberId, Request, RequestEnd, RunStatusAtExit, Session, Step, TestEvent,
 };
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{
-    self as watchdog, Leftovers, Meter, Process, ProcessId, Stop, Tree, TreeEvent,
+    self as watchdog, Branch, Leftovers, Meter, Process, ProcessId, Scope, Stop, Tree, TreeEvent,
 };
 
 use super::evidence::{self, EvidenceRequest};
@@ -125,7 +125,8 @@ impl<'a> Worker<'a> {
                 if let Some(breach) = self.meter.check(&self.tree).await {
                     return Heard::Reply(Reply::Breach(breach));
                 }
-                self.events.extend(self.session.look_around());
+                self.events
+                    .extend(self.session.look_around(&|| self.tree.members()));
                 if !self.events.is_empty() {
                     continue;
                 }
@@ -174,7 +175,9 @@ impl<'a> Worker<'a> {
         if request.only_in_exit && position.phase != Phase::Exit {
             return None;
         }
-        let findings = evidence::take(&mut self.tree, &position, self.old_crashes, &request).await;
+        let below = request.member.and_then(|member| self.branch_of(member));
+        let findings =
+            evidence::take(&mut self.tree, below, &position, self.old_crashes, &request).await;
         // The process will never write it now.
         for stacks in findings.processes().into_iter().filter_map(Process::native) {
             position.output += &stacks.unflushed;
@@ -194,26 +197,42 @@ impl<'a> Worker<'a> {
         }))
     }
 
-    pub(super) fn obey(&mut self, member: ProcessId, order: MemberOrder) -> Result<()> {
+    fn branch_of(&self, member: MemberId) -> Option<Branch> {
+        match member {
+            MemberId::Process(process) => Some(Branch::of(process)),
+            MemberId::Job(job) => self.session.processes_of(job),
+        }
+    }
+
+    pub(super) fn obey(&mut self, member: MemberId, order: MemberOrder) -> Result<()> {
         match order {
             MemberOrder::Tell(directive) => return self.session.direct(member, directive),
-            MemberOrder::Kill => {
-                let doomed = watchdog::with_descendants(member);
-                self.kill_where(|id| doomed.contains(id));
+            MemberOrder::Kill => self.kill(self.branch_of(member)),
+            MemberOrder::KillHarness => {
+                if let MemberId::Job(job) = member {
+                    self.kill(self.session.harness_of(job).map(Branch::of));
+                }
             }
             MemberOrder::RememberOthers => self.others = self.tree.members(),
             MemberOrder::KillOrphans => {
                 let others = self.others.iter().copied();
                 let spared: HashSet<_> = others.flat_map(watchdog::with_descendants).collect();
-                self.kill_where(|id| !spared.contains(id));
+                let members = self.tree.members().into_iter();
+                members
+                    .filter(|id| !spared.contains(id))
+                    .for_each(watchdog::kill);
             }
         }
         Ok(())
     }
 
     /// Only a process that is in the tree is ever signalled.
-    fn kill_where(&self, is_doomed: impl FnMut(&ProcessId) -> bool) {
-        for id in self.tree.members().into_iter().filter(is_doomed) {
+    fn kill(&self, branch: Option<Branch>) {
+        let scope = branch.map(|branch| Scope {
+            below: Some(branch),
+            main: None,
+        });
+        for id in scope.iter().flat_map(|scope| scope.members(&self.tree)) {
             watchdog::kill(id);
         }
     }

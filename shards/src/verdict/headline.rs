@@ -9,7 +9,8 @@ use shardwatch_watchdog::Breach;
 
 use super::attempt::{Trouble, TroubleKind};
 
-pub(crate) fn headline(trouble: &Trouble) -> String {
+/// `inner_test` is the test that was running within a test that is a whole suite.
+pub(crate) fn headline(trouble: &Trouble, inner_test: Option<&str>) -> String {
     let mut place = match (&trouble.set_up_step, trouble.phase) {
         (Some(set_up_step), Phase::SetUp | Phase::Collection) => {
             format!(" in {} ({set_up_step})", trouble.phase)
@@ -17,6 +18,9 @@ pub(crate) fn headline(trouble: &Trouble) -> String {
         (_, Phase::Exit) => " at exit".into(),
         (_, phase) => format!(" in {phase}"),
     };
+    if let Some(inner_test) = inner_test {
+        place = format!(" in {inner_test}");
+    }
     if let Some(on_ranks) = &trouble.on_ranks {
         place += &format!(" {on_ranks}");
     }

@@ -98,7 +98,8 @@ fn with_finding(
 fn what_happened(attempt: &Attempt, output: &str, rules: &Rules) -> (Outcome, String) {
     let (happened, message) = match &attempt.trouble {
         Some(trouble) if !has_already_failed(trouble, &attempt.report) => {
-            (judge_trouble(trouble, rules), headline(trouble))
+            let inner_test = attempt.report.inner_test.as_deref();
+            (judge_trouble(trouble, rules), headline(trouble, inner_test))
         }
         _ => judge_report(attempt, output, rules),
     };

@@ -19,6 +19,23 @@ pub(crate) const CLEANER_MARK: &str = ".resource_tracker import main";
 #[serde(transparent)]
 pub struct ProcessId(pub(crate) i32);
 
+/// All that one process has started.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Branch {
+    pub root: ProcessId,
+    /// Whether that process itself belongs to it.
+    pub has_root: bool,
+}
+
+impl Branch {
+    pub fn of(root: ProcessId) -> Self {
+        Self {
+            root,
+            has_root: true,
+        }
+    }
+}
+
 impl ProcessId {
     /// It and everything below it, parents first. `parents` has each process with its parent.
     #[cfg(not(target_os = "linux"))]

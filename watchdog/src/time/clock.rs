@@ -4,7 +4,7 @@
 //! event loop reads the clock ten times a second, and a longer gap between two readings is taken
 //! for a pause.
 
-use std::ops::{Add, AddAssign};
+use std::ops::{Add, AddAssign, Sub};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
@@ -64,6 +64,14 @@ impl Add<Duration> for Instant {
 
     fn add(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(duration))
+    }
+}
+
+impl Sub<Duration> for Instant {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration))
     }
 }
 

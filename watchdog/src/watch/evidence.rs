@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::host::Host;
 use super::py_spy;
-use crate::process::facts::{Process, ProcessId};
+use crate::process::facts::{Branch, Process, ProcessId};
 use crate::sys;
 use crate::sys::Tree;
 use crate::time::clock::{self, Instant};
@@ -23,8 +23,8 @@ const ANSWER_WAIT: Duration = Duration::from_millis(500);
 /// The processes in question.
 #[derive(Clone, Copy)]
 pub struct Scope {
-    /// Only this member of the tree and what it started.
-    pub below: Option<ProcessId>,
+    /// Only this part of the tree.
+    pub below: Option<Branch>,
     /// The one that runs the tests, where that is known.
     pub main: Option<ProcessId>,
 }
@@ -33,7 +33,11 @@ impl Scope {
     /// Parents first.
     pub fn members(self, tree: &Tree<'_>) -> Vec<ProcessId> {
         let in_tree = tree.members();
-        let mut members = self.below.map_or(in_tree.clone(), sys::with_descendants);
+        let Some(branch) = self.below else {
+            return in_tree;
+        };
+        let mut members = sys::with_descendants(branch.root);
+        members.retain(|id| branch.has_root || *id != branch.root);
         members.retain(|id| in_tree.contains(id));
         members
     }

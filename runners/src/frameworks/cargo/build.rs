@@ -72,7 +72,7 @@ pub(super) async fn build(
 }
 
 /// What to make of a build that did not succeed.
-fn failure(ran: &Ran, has_begun: bool, suite: &Suite) -> Result<Prepared> {
+pub(super) fn failure(ran: &Ran, has_begun: bool, suite: &Suite) -> Result<Prepared> {
     let output = text::plain(&ran.stderr).into_owned();
     let message = match &ran.end {
         End::Stopped => return Ok(Prepared::Stopped),

@@ -1,9 +1,11 @@
 //! Takes a suite's `cargo test` or `cargo nextest run` line apart, and runs other cargo commands in the same way.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use cargo_config2::{Config, ResolveOptions};
 use cargo_metadata::{Metadata, PackageId, Target};
 use shardwatch_watchdog::{Host, Spec, on_a_thread, run_when_there_is_room};
 
@@ -57,9 +59,47 @@ pub(super) fn runs_test_targets(words: &[String]) -> bool {
     words[1..subcommand.start].iter().all(is_option) && !words.iter().any(does_otherwise)
 }
 
+pub(super) fn configuration(suite: &Suite) -> Result<Config> {
+    let own = suite
+        .env
+        .iter()
+        .map(|(name, value)| (OsString::from(name), OsString::from(value)));
+    let options = ResolveOptions::default().env(std::env::vars_os().chain(own));
+    Config::load_with_options(suite.working_folder(), options)
+        .context("cannot read cargo's configuration")
+}
+
+/// The suite's command, with what an alias stands for in its place. A project may redefine `t`.
+pub(super) fn without_alias(suite: &Suite) -> Vec<String> {
+    let mut words = suite.command.clone();
+    let is_subcommand = |word: &String| !word.starts_with(['+', '-']);
+    let Some(start) = position_of_cargo(&words).map(|position| position + 1) else {
+        return words;
+    };
+    let mut aliases = None;
+    while let Some(offset) = words[start..].iter().position(is_subcommand) {
+        let position = start + offset;
+        if ["test", "nextest"].contains(&&*words[position]) {
+            break;
+        }
+        // cargo itself will say what is wrong with a configuration.
+        let read = || {
+            configuration(suite)
+                .map(|config| config.alias)
+                .unwrap_or_default()
+        };
+        // Each is used once, so a circle of them ends.
+        let Some(alias) = aliases.get_or_insert_with(read).remove(&words[position]) else {
+            break;
+        };
+        words.splice(position..=position, alias.list);
+    }
+    words
+}
+
 impl<'a> Invocation<'a> {
     pub(super) fn of(suite: &'a Suite) -> Self {
-        let command = &suite.command;
+        let command = &without_alias(suite);
         let subcommand = subcommand(command).unwrap_or(0..0);
         let mut cargo = command[..subcommand.start].to_vec();
         if command.is_empty() {

@@ -1,10 +1,11 @@
 //! The cargo runner. Each test target is a unit, named by its source file. All are built once, and
-//! then run directly.
+//! then run directly. `follow` is for a nextest line, in which nextest runs them itself.
 
 mod archive;
 mod build;
 mod doctests;
 mod executables;
+pub(crate) mod follow;
 mod invocation;
 mod libraries;
 mod libtest;
@@ -24,7 +25,7 @@ use shardwatch_reports::record::Note;
 
 use self::invocation::Invocation;
 use crate::api::{
-    Detected, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite,
+    Detected, Following, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite,
 };
 use crate::command_line::line::{self, Line};
 use crate::model::UnitId;
@@ -106,7 +107,13 @@ impl Framework for Cargo {
         Ok(defaults)
     }
 
+    fn following(&self, inquiry: &Inquiry<'_>, line: &Line) -> Result<Option<Following>> {
+        follow::following(inquiry, line)
+    }
+
     fn read_line(&self, inquiry: &Inquiry<'_>, mut line: Line) -> Result<Option<Reading>> {
+        line.command =
+            invocation::without_alias(&inquiry.suite.started_by(&line.command, &line.variables));
         let mut words = line.command.clone();
         let Some(position) = invocation::position_of_cargo(&words).filter(|position| {
             line::suits_each_test(&words[..*position])

@@ -1,9 +1,9 @@
-//! Reads a `cargo nextest run` line. nextest itself is needed only for its filtersets.
+//! Reads a `cargo nextest run` line. A lane needs nextest itself only for its filtersets.
 
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::Value as Json;
 use shardwatch_watchdog::run_when_there_is_room;
 
@@ -12,7 +12,7 @@ use crate::api::{Isolation, LaneDefaults, Preparation, Reading, Suite, Workers};
 use crate::command_line::words::{self, Value};
 
 /// Options with a value, and without one, that only shape what nextest prints or does for itself.
-const HARMLESS: [&str; 14] = [
+const HARMLESS: [&str; 12] = [
     "--failure-output",
     "--success-output",
     "--status-level",
@@ -23,12 +23,11 @@ const HARMLESS: [&str; 14] = [
     "--no-tests",
     "--archive-format",
     "--extract-to",
-    "--user-config-file",
-    "--tool-config-file",
     "--color",
     "--message-format-version",
 ];
-const HARMLESS_SWITCHES: [&str; 11] = [
+const HARMLESS_SWITCHES: [&str; 12] = [
+    "--nff",
     "--no-fail-fast",
     "--hide-progress-bar",
     "--no-input-handler",
@@ -66,15 +65,18 @@ const NOT_HONOURED: [(&str, &str); 3] = [
     ("--tracer", "use a target's `runner`"),
 ];
 
+/// The options with which a line chooses among the tests of its executables, apart from names.
+pub(super) const FILTERS: [&str; 4] = ["-E", "--filterset", "--filter-expr", "--partition"];
+
 pub(super) struct Nextest {
     /// The command that has nextest list what the line selects.
-    listing: Vec<String>,
+    pub listing: Vec<String>,
     /// The options that only nextest can apply, with their values.
     pub selecting: Vec<String>,
     pub archive: Option<String>,
     pub workspace: Option<String>,
     profile: Option<String>,
-    config_file: Option<String>,
+    pub config_file: Option<String>,
     ignores_default_filter: bool,
     jobs: Option<String>,
     retries: Option<String>,
@@ -119,13 +121,12 @@ impl Nextest {
         let start = ["nextest", "list", "--message-format=json"].map(String::from);
         let listing = [cargo, &start, words, &["--".into()], arguments].concat();
         let mut selecting = Vec::new();
-        for name in [
-            "-E",
-            "--filterset",
-            "--filter-expr",
-            "--partition",
-            "--platform-filter",
-        ] {
+        words::take(
+            words,
+            &["--user-config-file", "--tool-config-file"],
+            Value::Required,
+        );
+        for name in FILTERS.into_iter().chain(["--platform-filter"]) {
             selecting.extend(
                 words::take(words, &[name], Value::Required)
                     .iter()
@@ -165,7 +166,7 @@ impl Nextest {
             .unwrap_or("default".into())
     }
 
-    fn profile(&self, suite: &Suite) -> Result<Profile> {
+    pub(super) fn profile(&self, suite: &Suite) -> Result<Profile> {
         let file = self.config_file.as_deref();
         Profile::read(suite.working_folder(), file, &self.profile_name(suite))
     }
@@ -215,15 +216,17 @@ impl Nextest {
         reading.workers = Some(self.workers(suite, &profile));
         reading.isolation = Some(Isolation::Test);
         reading.retries = self.retries(suite, &profile);
-        reading.line.junit = profile.junit_path().map(|path| {
-            reading
-                .line
-                .folder
-                .join("target/nextest")
-                .join(self.profile_name(suite))
-                .join(path)
-        });
+        reading.line.junit = self.junit(suite, &profile);
         Ok(())
+    }
+
+    /// Where nextest writes JUnit for the `profile`, if it does.
+    pub(super) fn junit(&self, suite: &Suite, profile: &Profile) -> Option<Utf8PathBuf> {
+        let folder = suite.working_folder();
+        let is_the_root = |above: &&Utf8Path| above.join(".config/nextest.toml").is_file();
+        let root = folder.ancestors().find(is_the_root).unwrap_or(folder);
+        let store = root.join("target/nextest").join(self.profile_name(suite));
+        Some(store.join(profile.junit_path()?))
     }
 
     pub(super) fn notes(&self, suite: &Suite) -> Result<Vec<String>> {
@@ -235,8 +238,8 @@ impl Nextest {
                  [[override]], and give nextest a --config-file without it"
             )
         });
-        for complaint in self.complaints.iter().cloned().chain(about_keys) {
-            notes.push(suite.cannot_honour(complaint)?);
+        if let Some(complaint) = self.complaints.iter().cloned().chain(about_keys).next() {
+            return Err(suite.cannot_honour(complaint));
         }
         if suite.line.is_some() && profile.test_timeout().is_some() {
             notes.push(

@@ -107,9 +107,8 @@ pub(super) fn without_effect(suite: &Suite, arguments: &[String]) -> Result<Vec<
         let is_given = arguments.iter().any(|word| word.starts_with(flag));
         is_given.then(|| format!("libtest's {flag} has no effect; {advice}"))
     };
-    let mut notes: Vec<_> = WITHOUT_EFFECT.into_iter().filter_map(note).collect();
-    for complaint in NOT_HONOURED.into_iter().filter_map(note) {
-        notes.push(suite.cannot_honour(complaint)?);
+    match NOT_HONOURED.into_iter().find_map(note) {
+        Some(complaint) => Err(suite.cannot_honour(complaint)),
+        None => Ok(WITHOUT_EFFECT.into_iter().filter_map(note).collect()),
     }
-    Ok(notes)
 }

@@ -2,22 +2,21 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::pin::pin;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use cargo_config2::{Config, ResolveOptions};
+use cargo_config2::Config;
 use futures_util::future::{Either, select};
 use shardwatch_watchdog::on_a_thread;
 
 use super::archive::Archive;
 use super::build;
 use super::executables::{Executable, Executables, Harness, package_variables};
-use super::invocation::Invocation;
+use super::invocation::{self, Invocation};
 use super::options;
 use super::targets::Targets;
-use crate::api::{Isolation, Preparation, Prepared, Suite};
+use crate::api::{Isolation, Preparation, Prepared};
 use crate::command_line::line;
 use crate::model::UnitId;
 use crate::paths::files;
@@ -88,21 +87,20 @@ async fn finish(
     by_unit: HashMap<UnitId, Executable>,
 ) -> Result<Prepared> {
     let suite = preparation.suite;
-    let config = configuration(suite)?;
+    let config = invocation::configuration(suite)?;
     let arguments = [&invocation.arguments, preparation.arguments].concat();
     let mut notes = options::without_effect(suite, &arguments)?;
     if invocation.values_of(&["--config"]).any(may_concern_tests) {
         let complaint = "cargo's --config reaches only the build; \
             a `runner` or `env` belongs in .cargo/config.toml";
-        notes.push(suite.cannot_honour(complaint.into())?);
+        return Err(suite.cannot_honour(complaint.into()));
     }
-    let mut wrapper = invocation.wrapper();
+    let wrapper = invocation.wrapper();
     if !line::suits_each_test(wrapper) {
-        notes.push(suite.cannot_honour(format!(
+        return Err(suite.cannot_honour(format!(
             "`{}` in `command` reaches only the build; put it before shardwatch",
             wrapper[0]
-        ))?);
-        wrapper = &[];
+        )));
     }
     let mut env = common_env(&config);
     let mut selection = None;
@@ -139,16 +137,6 @@ fn may_concern_tests(setting: &str) -> bool {
     setting
         .split_once('=')
         .is_none_or(|(key, _)| key.trim().starts_with("env") || setting.contains("runner"))
-}
-
-fn configuration(suite: &Suite) -> Result<Config> {
-    let own = suite
-        .env
-        .iter()
-        .map(|(name, value)| (OsString::from(name), OsString::from(value)));
-    let options = ResolveOptions::default().env(std::env::vars_os().chain(own));
-    Config::load_with_options(suite.working_folder(), options)
-        .context("cannot read cargo's configuration")
 }
 
 /// The variables that every test gets: the `[env]` table of `.cargo/config.toml`, and cargo's own path.

@@ -1,5 +1,6 @@
 //! Reads a profile in nextest's configuration, and says which of its keys we cannot honour.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -38,19 +39,17 @@ pub(super) struct Profile(Table);
 impl Profile {
     /// From the `named` file, or else from the usual one at or above `folder`.
     pub(super) fn read(folder: &Utf8Path, named: Option<&str>, name: &str) -> Result<Self> {
-        let usual = || {
-            folder
-                .ancestors()
-                .map(|above| above.join(".config/nextest.toml"))
-                .find(|path| path.is_file())
-        };
-        let mut file = Table::new();
-        if let Some(path) = named.map(|file| folder.join(file)).or_else(usual) {
-            let cannot_read = || format!("cannot read {path}");
-            let text = std::fs::read_to_string(&path).with_context(cannot_read)?;
-            file = text.parse().with_context(cannot_read)?;
-        }
-        Self::in_file(&file, name)
+        Self::in_file(&read_file(folder, named)?, name)
+    }
+
+    /// Each profile that can be read from the usual file.
+    pub(super) fn all(folder: &Utf8Path) -> Vec<Self> {
+        let file = read_file(folder, None).unwrap_or_default();
+        let profiles = file.get("profile").and_then(Value::as_table);
+        let names = profiles.into_iter().flat_map(Table::keys);
+        names
+            .filter_map(|name| Self::in_file(&file, name).ok())
+            .collect()
     }
 
     fn in_file(file: &Table, name: &str) -> Result<Self> {
@@ -98,12 +97,29 @@ impl Profile {
         self.0.get("junit")?.get("path")?.as_str()
     }
 
-    /// After how long nextest would end a test.
+    /// After how long nextest would end a test that no override is for.
     pub(super) fn test_timeout(&self) -> Option<Duration> {
-        let slow = self.0.get("slow-timeout")?;
-        let period = humantime::parse_duration(slow.get("period")?.as_str()?).ok()?;
-        let periods = slow.get("terminate-after")?.as_integer()?;
-        period.checked_mul(periods.try_into().ok()?)
+        time_until_the_end(self.0.get("slow-timeout")?)
+    }
+
+    /// The same with those of its overrides, the shortest first.
+    pub(super) fn all_test_timeouts(&self) -> Vec<Duration> {
+        let limits = self.values("slow-timeout").filter_map(time_until_the_end);
+        Vec::from_iter(BTreeSet::from_iter(limits))
+    }
+
+    /// What the profile and its overrides say for `key`.
+    pub(super) fn texts(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.values(key).filter_map(Value::as_str)
+    }
+
+    fn values(&self, key: &str) -> impl Iterator<Item = &Value> {
+        let overrides = self.0.get("overrides").and_then(Value::as_array);
+        let of_overrides = overrides
+            .into_iter()
+            .flatten()
+            .filter_map(move |table| table.get(key));
+        self.0.get(key).into_iter().chain(of_overrides)
     }
 
     /// The keys that could change a result, and that are not applied.
@@ -124,6 +140,27 @@ impl Profile {
             .filter(move |(key, value)| !is_known(key, value));
         unknown.map(|(key, _)| key)
     }
+}
+
+fn read_file(folder: &Utf8Path, named: Option<&str>) -> Result<Table> {
+    let usual = || {
+        folder
+            .ancestors()
+            .map(|above| above.join(".config/nextest.toml"))
+            .find(|path| path.is_file())
+    };
+    let Some(path) = named.map(|file| folder.join(file)).or_else(usual) else {
+        return Ok(Table::new());
+    };
+    let cannot_read = || format!("cannot read {path}");
+    let text = std::fs::read_to_string(&path).with_context(cannot_read)?;
+    text.parse().with_context(cannot_read)
+}
+
+fn time_until_the_end(slow_timeout: &Value) -> Option<Duration> {
+    let period = humantime::parse_duration(slow_timeout.get("period")?.as_str()?).ok()?;
+    let periods = slow_timeout.get("terminate-after")?.as_integer()?;
+    period.checked_mul(periods.try_into().ok()?)
 }
 
 #[cfg(test)]

@@ -91,7 +91,7 @@ impl ExitJudge for Summary {
 }
 
 /// What a test that failed without a panic has given as its reason.
-fn complaint(output: &str) -> String {
+pub(super) fn complaint(output: &str) -> String {
     let heading = |line: &&str| line.starts_with("---- ") && line.ends_with(" ----");
     let below_heading = output.lines().skip_while(|line| !heading(line)).nth(1);
     let returned = output

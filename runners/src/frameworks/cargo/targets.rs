@@ -1,6 +1,6 @@
 //! Finds a cargo project's test targets, and gives each a unit.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 use camino::Utf8Path;
@@ -78,6 +78,16 @@ impl Targets {
         Some(self.units_of(source).swap_remove(position))
     }
 
+    /// Each unit, by what nextest calls its executable.
+    pub(super) fn by_binary_id(&self) -> HashMap<String, UnitId> {
+        let mut units = HashMap::new();
+        for (source, targets) in &self.by_source {
+            let ids = targets.iter().map(TestTarget::binary_id);
+            units.extend(ids.zip(self.units_of(source)));
+        }
+        units
+    }
+
     pub(super) fn package(&self, id: &PackageId) -> Option<&Package> {
         let mut packages = self.metadata.packages.iter();
         packages.find(|package| package.id == *id)
@@ -116,6 +126,20 @@ impl Targets {
 }
 
 impl TestTarget {
+    fn binary_id(&self) -> String {
+        let Self {
+            package_name,
+            name,
+            kind,
+            ..
+        } = self;
+        match kind.as_str() {
+            "test" => format!("{package_name}::{name}"),
+            "bin" | "bench" | "example" => format!("{package_name}::{kind}/{name}"),
+            _ => package_name.clone(),
+        }
+    }
+
     fn new(package: &Package, target: &Target) -> Self {
         Self {
             package: package.id.clone(),

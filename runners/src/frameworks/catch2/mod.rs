@@ -62,8 +62,8 @@ impl Framework for Catch2 {
             let executables = Executables::of(preparation.suite, preparation.arguments);
             let arguments = Arguments::read(executables.arguments.clone())?;
             let mut notes = arguments.notes.clone();
-            for complaint in &arguments.complaints {
-                notes.push(preparation.suite.cannot_honour(complaint.clone())?);
+            if let Some(complaint) = arguments.complaints.first() {
+                return Err(preparation.suite.cannot_honour(complaint.clone()));
             }
             notes.extend(executable::note_on_junit(
                 preparation.suite,

@@ -10,6 +10,7 @@ use crate::api::{
 };
 use crate::command_line::arguments::Options;
 use crate::command_line::line::{self, Line, LineKind};
+use crate::command_line::words::program_name;
 use crate::model::{Absence, UnitId};
 use crate::paths::spelling;
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
@@ -38,8 +39,8 @@ impl Framework for Command {
     }
 
     fn following(&self, _inquiry: &Inquiry<'_>, line: &Line) -> Result<Option<Following>> {
-        let unittest = line::position_behind_wrappers(&line.command, |word| word == "unittest");
-        let kind = match unittest {
+        let is_harness = |word: &str| ["unittest", "lit", "llvm-lit"].contains(&program_name(word));
+        let kind = match line::position_behind_wrappers(&line.command, is_harness) {
             Some(position) if line::only_starts(&line.command[..position]) => {
                 LineKind::Harness { has_workers: false }
             }

@@ -36,9 +36,9 @@ pub(super) const OPTIONS: Options = Options {
     has_name_filters: false,
 };
 
-const AS_JSON: &str = "--show-only=json-v1";
+pub(super) const AS_JSON: &str = "--show-only=json-v1";
 /// They only shape what ctest prints, and would spoil its listing.
-const PRINTING: [&str; 9] = [
+pub(super) const PRINTING: [&str; 9] = [
     "-V",
     "--verbose",
     "-VV",
@@ -115,12 +115,44 @@ pub(super) fn does_more_than_test(words: &[String]) -> bool {
     !words::values(words, &modes, Value::None).is_empty()
 }
 
+/// What a ctest line has from its preset, and where it looks for tests.
+pub(super) struct Surroundings {
+    /// The line's own words, with the preset's settings as options before them.
+    pub words: Vec<String>,
+    pub build_folder: Utf8PathBuf,
+    preset: Preset,
+}
+
+impl Surroundings {
+    /// `words` begin with ctest's name, and `wrapper` comes before it.
+    pub(super) fn of(suite: &Suite, wrapper: &[String], words: &[String]) -> Result<Self> {
+        let last = |name: &str| words::values(words, &[name], Value::Required).pop();
+        let folder = suite.working_folder();
+        let preset = match last("--preset") {
+            Some(name) => {
+                presets::read(folder, last("--presets-file"), &name, &suite.spec(wrapper))
+                    .with_context(|| format!("cannot read the test preset `{name}`"))?
+            }
+            None => Preset::default(),
+        };
+        let build_folder = last("--test-dir")
+            .map(Utf8PathBuf::from)
+            .or(preset.build_folder.clone());
+        Ok(Self {
+            // The line's own options come later, and so outrank the preset's.
+            words: [&words[..1], &preset.options, &words[1..]].concat(),
+            build_folder: files::clean(&folder.join(build_folder.unwrap_or_default())),
+            preset,
+        })
+    }
+}
+
 impl Invocation {
     /// `arguments` follow the suite's command.
     pub(super) fn of(suite: &Suite, arguments: &[String]) -> Result<Self> {
         let position = position_of_ctest(&suite.command).context("the command is not ctest")?;
         let (wrapper, own_words) = suite.command.split_at(position);
-        let mut words = [own_words, arguments].concat();
+        let words = [own_words, arguments].concat();
         refuse_unusable(&words)?;
         let mut bare_wrapper = suite.command.clone();
         let variables = line::take_variables(&mut bare_wrapper);
@@ -130,35 +162,29 @@ impl Invocation {
             "`{}` cannot stand before each test in place of before ctest; put it in front of shardwatch",
             bare_wrapper.join(" ")
         );
-        let last = |names: &[&str]| words::values(&words, names, Value::Required).pop();
         let folder = suite.working_folder();
         // Each test runs in a folder of its own.
         if let Some(program) = bare_wrapper.first_mut().filter(|word| word.contains('/')) {
             *program = folder.join(&*program).into_string();
         }
-        let context = suite.spec(wrapper);
-        let preset = match last(&["--preset"]) {
-            Some(name) => presets::read(folder, last(&["--presets-file"]), &name, &context)
-                .with_context(|| format!("cannot read the test preset `{name}`"))?,
-            None => Preset::default(),
-        };
-        let build_folder = last(&["--test-dir"])
-            .map(Utf8PathBuf::from)
-            .or(preset.build_folder.clone());
+        let Surroundings {
+            mut words,
+            build_folder,
+            preset,
+        } = Surroundings::of(suite, wrapper, &words)?;
         let mut invocation = Self {
             wrapper: bare_wrapper,
-            build_folder: files::clean(&folder.join(build_folder.unwrap_or_default())),
+            build_folder,
             env: vec![("CTEST_INTERACTIVE_DEBUG_MODE".into(), "1".into())],
             ..Self::default()
         };
         invocation.env.extend(variables);
         invocation.timeout = project::timeout(&invocation.build_folder);
-        let configuration = last(&["-C", "--build-config"]).or(preset.configuration.clone());
+        let configuration = words::values(&words, &["-C", "--build-config"], Value::Required).pop();
+        let configuration = configuration.or(preset.configuration);
         invocation
             .env
             .extend(configuration.map(|name| ("CMAKE_CONFIG_TYPE".into(), name)));
-        // The line's own options come later, and so outrank the preset's.
-        words.splice(1..1, preset.options);
         for (name, value) in preset.env {
             match value {
                 Some(value) => invocation.env.push((name, value)),
@@ -202,9 +228,11 @@ impl Invocation {
                 .and_then(|count| count.parse::<usize>().ok())
             {
                 Some(count) => self.retries = Some(count.saturating_sub(1)),
-                None => self.notes.push(suite.cannot_honour(format!(
-                    "ctest's --repeat {repeat} has no effect; use `retries` in its place"
-                ))?),
+                None => {
+                    return Err(suite.cannot_honour(format!(
+                        "ctest's --repeat {repeat} has no effect; use `retries` in its place"
+                    )));
+                }
             }
         }
         self.stops_on_failure = words::take_switch(words, &["--stop-on-failure"]);
@@ -239,16 +267,22 @@ impl Invocation {
     }
 }
 
+pub(super) fn refuse_idle(words: &[String]) -> Result<()> {
+    let idle = ["-N", "--show-only", "--print-labels", "--list-presets"];
+    ensure!(
+        words::values(words, &idle, Value::None).is_empty(),
+        "that ctest line runs no test"
+    );
+    Ok(())
+}
+
 fn refuse_unusable(words: &[String]) -> Result<()> {
     let has = |names: &[&str]| !words::values(words, names, Value::None).is_empty();
     ensure!(
         !has(&["--rerun-failed"]),
         "ctest does not see these results, so --rerun-failed cannot work; use shardwatch's --rerun"
     );
-    ensure!(
-        !has(&["-N", "--show-only", "--print-labels", "--list-presets"]),
-        "that ctest line runs no test"
-    );
+    refuse_idle(words)?;
     ensure!(
         !does_more_than_test(words),
         "a ctest lane cannot drive a dashboard, a script or a build"

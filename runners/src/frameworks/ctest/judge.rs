@@ -3,13 +3,16 @@
 use std::rc::Rc;
 
 use shardwatch_reports::record::Phase;
+use shardwatch_reports::text;
 use shardwatch_watchdog::Termination;
 
 use super::listing::Test;
 use super::patterns::{Compiled, Search};
 use super::resources;
 use crate::api::{Event, RunEvent, TestEvent};
+use crate::frameworks::gtest::outside::Heading;
 use crate::model::{Problem, Report, Status, SuiteLimit, UnitId};
+use crate::output::{gtest_lines, signals};
 use crate::support::single_process::{self, ExitJudge, ExitVerdict};
 
 pub(super) struct CTestJudge {
@@ -85,7 +88,9 @@ impl CTestJudge {
                 pass.patterns.join(";")
             ),
             (None, _) if status != 0 => {
-                return Some(single_process::failure(status, output, &self.unit));
+                let mut problem = single_process::failure(status, output, &self.unit);
+                problem.message = inner_failure(output).unwrap_or(problem.message);
+                return Some(problem);
             }
             _ => return None,
         };
@@ -125,8 +130,23 @@ impl CTestJudge {
     }
 }
 
+/// If the test is a GoogleTest executable: the first of its tests that has failed, and the assertion.
+pub(super) fn inner_failure(output: &str) -> Option<String> {
+    let output = text::plain(output);
+    let (name, own_output) = gtest_lines::first_failed_test(&output)?;
+    let assertion = Heading::Failure.message_in(own_output);
+    Some(format!("{name}: {assertion}"))
+}
+
 impl ExitJudge for CTestJudge {
+    fn inner_test(&self, output: &str) -> Option<String> {
+        gtest_lines::unfinished_test(output)
+    }
+
     fn hear(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
+        if gtest_lines::has_start(bytes) {
+            events.push(Event::Test(TestEvent::Progress));
+        }
         if self.searches().next().is_none() {
             return;
         }
@@ -178,8 +198,12 @@ impl ExitJudge for CTestJudge {
             }
         }
         // To ctest, a signal that a shell reports is only a status.
-        if report.status == Status::Failed && termination.is_crash() {
-            return ExitVerdict::Unfinished;
+        match (report.status, termination.signal()) {
+            (Status::Failed, Some(_)) => return ExitVerdict::Unfinished,
+            (Status::Passed, Some(signal)) => {
+                events.push(Event::note(signals::note_on_a_pass(&self.unit, signal)));
+            }
+            _ => {}
         }
         report.into()
     }

@@ -60,10 +60,10 @@ pub(super) async fn prepare(preparation: Preparation<'_>) -> Result<Prepared> {
         let is_built_in = |name: &&String| {
             !built_in.contains("WILL_FAIL") || built_in.lines().any(|line| line == *name)
         };
-        for name in others.into_iter().filter(is_built_in) {
-            notes.push(suite.cannot_honour(format!(
+        if let Some(name) = others.into_iter().find(is_built_in) {
+            return Err(suite.cannot_honour(format!(
                 "the test property {name} has no effect; remove it, or exclude its tests"
-            ))?);
+            )));
         }
     }
     if suite.line.is_none() && invocation.junit.is_some() {

@@ -1,6 +1,6 @@
 //! Reads what `ctest --show-only=json-v1` prints.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use anyhow::{Context, Result, ensure};
 use camino::Utf8PathBuf;
@@ -99,12 +99,12 @@ pub(super) async fn ask(
     stop: &Stop,
 ) -> Result<Vec<(UnitId, Test)>> {
     let printed = printed_by(host, suite, &invocation.listing_spec(suite), stop).await?;
-    let mut tests = tests_in(&printed)?;
-    if project::has_unavailable_tests(&invocation.build_folder) {
-        let plain = printed_by(host, suite, &invocation.question_spec(suite, "-N"), stop).await?;
-        add_unavailable(&mut tests, &plain);
+    if !project::has_unavailable_tests(&invocation.build_folder) {
+        return parse(&printed);
     }
-    Ok(with_units(tests))
+    let plain = printed_by(host, suite, &invocation.question_spec(suite, "-N"), stop).await?;
+    let tests = numbered(&plain, &printed)?.into_iter();
+    Ok(with_units(tests.map(|(_, test)| test).collect()))
 }
 
 /// What ctest prints in answer to a question.
@@ -127,26 +127,33 @@ pub(super) async fn printed_by(
         .join("\n"))
 }
 
-/// Adds the tests that only the `plain` list has. They are not built for the configuration, and
-/// ctest fails for them.
-fn add_unavailable(tests: &mut Vec<Test>, plain: &str) {
-    let entry = Regex::new(r"(?m)^ *Test +#\d+: (.*?)\r?$").expect("a fixed pattern");
-    let mut unmatched: HashMap<String, usize> = HashMap::new();
-    for test in tests.iter() {
-        *unmatched.entry(test.name.clone()).or_default() += 1;
+/// Each test of the `plain` list with its number, and with what the `json` says of it. One that is
+/// not built for the configuration is missing there, and ctest fails for it.
+pub(super) fn numbered(plain: &str, json: &str) -> Result<Vec<(usize, Test)>> {
+    let entry = Regex::new(r"(?m)^ *Test +#([0-9]+): (.*?)(?: \(Disabled\))?\r?$")
+        .expect("a fixed pattern");
+    let mut described: HashMap<String, VecDeque<Test>> = HashMap::new();
+    for test in tests_in(json)? {
+        described
+            .entry(test.name.clone())
+            .or_default()
+            .push_back(test);
     }
+    let mut tests = Vec::new();
     for found in entry.captures_iter(plain) {
-        let name = &found[1];
-        match unmatched.get_mut(name) {
-            Some(count @ 1..) => *count -= 1,
-            _ if name.ends_with(" (Disabled)") => {}
-            _ => tests.push(Test {
-                name: name.into(),
-                command: Vec::new(),
-                properties: Properties::default(),
-            }),
-        }
+        let (whole, [number, name]) = found.extract();
+        let test = described.get_mut(name).and_then(VecDeque::pop_front);
+        let unavailable = || Test {
+            name: name.into(),
+            command: Vec::new(),
+            properties: Properties {
+                disabled: whole.trim_end().ends_with(" (Disabled)"),
+                ..Properties::default()
+            },
+        };
+        tests.push((number.parse()?, test.unwrap_or_else(unavailable)));
     }
+    Ok(tests)
 }
 
 pub(super) fn parse(printed: &str) -> Result<Vec<(UnitId, Test)>> {
@@ -165,7 +172,7 @@ fn tests_in(printed: &str) -> Result<Vec<Test>> {
 }
 
 /// Folders may each have a test of the same name.
-fn with_units(tests: Vec<Test>) -> Vec<(UnitId, Test)> {
+pub(super) fn with_units(tests: Vec<Test>) -> Vec<(UnitId, Test)> {
     let names = tests
         .iter()
         .map(|test| test.name.replace(char::is_control, " "))

@@ -1,9 +1,10 @@
-//! The CTest runner. ctest only lists the tests. Each is a unit, which is run and judged as ctest
-//! would.
+//! The CTest runner. In a lane, ctest only lists the tests. Each is a unit, which is run and judged
+//! as ctest would. `follow` is for a line, in which ctest does all that itself.
 
 mod dependencies;
 mod detect;
 mod environment;
+pub(crate) mod follow;
 mod invocation;
 pub(crate) mod judge;
 mod launcher;
@@ -21,7 +22,8 @@ use shardwatch_reports::record::Note;
 
 use self::invocation::Invocation;
 use crate::api::{
-    Detected, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite, Workers,
+    Detected, Following, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite,
+    Workers,
 };
 use crate::command_line::line::{self, Line};
 use crate::model::UnitId;
@@ -67,6 +69,10 @@ impl Framework for CTest {
             retries: Invocation::of(inquiry.suite, &[])?.retries,
             ..LaneDefaults::default()
         })
+    }
+
+    fn following(&self, inquiry: &Inquiry<'_>, line: &Line) -> Result<Option<Following>> {
+        follow::following(inquiry.suite, line)
     }
 
     fn read_line(&self, inquiry: &Inquiry<'_>, mut line: Line) -> Result<Option<Reading>> {

@@ -107,11 +107,12 @@ fn options(test: &Value, macros: &Macros<'_>) -> Result<Vec<String>> {
     ] {
         options.extend(macros.text(value)?.map(|text| format!("{option}={text}")));
     }
-    for (key, option) in [
-        ("stopOnFailure", "--stop-on-failure"),
-        ("scheduleRandom", "--schedule-random"),
+    for (value, option) in [
+        (&execution["stopOnFailure"], "--stop-on-failure"),
+        (&execution["scheduleRandom"], "--schedule-random"),
+        (&test["output"]["quiet"], "--quiet"),
     ] {
-        if execution[key] == true {
+        if *value == true {
             options.push(option.into());
         }
     }

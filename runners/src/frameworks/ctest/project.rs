@@ -1,6 +1,6 @@
 //! Reads what a project tells ctest through files in its build folder, which the listing leaves out.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::read_to_string;
 
 use camino::{Utf8Path, Utf8PathBuf};
@@ -42,19 +42,43 @@ pub(super) fn has_unavailable_tests(build_folder: &Utf8Path) -> bool {
     find_script(build_folder, |text| text.contains("NOT_AVAILABLE")).is_some()
 }
 
-/// The first of the scripts from which ctest learns its tests whose text `is_wanted`.
+/// By a test's name: the seconds of its `TIMEOUT`, as CMake writes that. Of those for several
+/// configurations, the most.
+pub(super) fn own_timeouts(build_folder: &Utf8Path) -> HashMap<String, f64> {
+    let name = r#"(?:\[=*\[(.*?)\]=*\]|"(.*?)"|(\S+))"#;
+    let seconds = r#"(?:"|\[=*\[)?([0-9.]+)"#;
+    let setting = format!(r"set_tests_properties\(\s*{name}\s+PROPERTIES.*?\sTIMEOUT\s+{seconds}");
+    let setting = Regex::new(&setting).expect("a fixed pattern");
+    let mut timeouts = HashMap::new();
+    for (_, text) in scripts(build_folder) {
+        for found in setting.captures_iter(&text) {
+            let (_, [name, seconds]) = found.extract();
+            let most: &mut f64 = timeouts.entry(name.into()).or_default();
+            *most = most.max(seconds.parse().unwrap_or_default());
+        }
+    }
+    timeouts
+}
+
+/// The first script whose text `is_wanted`.
 fn find_script(build_folder: &Utf8Path, is_wanted: impl Fn(&str) -> bool) -> Option<Utf8PathBuf> {
+    let mut scripts = scripts(build_folder).into_iter();
+    scripts
+        .find(|(_, text)| is_wanted(text))
+        .map(|(path, _)| path)
+}
+
+/// The scripts from which ctest learns its tests, each with its text.
+fn scripts(build_folder: &Utf8Path) -> Vec<(Utf8PathBuf, String)> {
     let reference = r#"(?im)^\s*(include|subdirs)\s*\(\s*"?([^"$)\n]+)"#;
     let reference = Regex::new(reference).expect("a fixed pattern");
+    let mut scripts = Vec::new();
     let mut waiting = vec![build_folder.join(TEST_FILE)];
     let mut seen = HashSet::new();
     while let Some(script) = waiting.pop() {
         let Ok(text) = read_to_string(&script) else {
             continue;
         };
-        if is_wanted(&text) {
-            return Some(script);
-        }
         for found in reference.captures_iter(&text) {
             let mut path = script.with_file_name(&found[2]);
             if found[1].eq_ignore_ascii_case("subdirs") {
@@ -65,8 +89,9 @@ fn find_script(build_folder: &Utf8Path, is_wanted: impl Fn(&str) -> bool) -> Opt
                 waiting.push(path);
             }
         }
+        scripts.push((script, text));
     }
-    None
+    scripts
 }
 
 /// The first group of the first match of `pattern` in the `file`.

@@ -1,33 +1,52 @@
-//! Starts a line as it was typed, and hears of each pytest and unittest that it starts.
+//! Starts a line as it was typed, and hears of the tests of each harness that it starts.
 //!
-//! The other side is the package `follow` of the pytest plugin, which arrives by `PYTHONPATH`.
+//! pytest, unittest and lit are heard through an observer in each Python. ctest and nextest are
+//! watched from outside, by code in their own folders.
 
-mod messages;
-mod plan;
-mod process;
+mod python;
 mod session;
+mod start;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
-use serde_json::{Value, json};
-use shardwatch_watchdog::{Channel, Spec};
 
 use self::session::LineSession;
-use super::pytest::setup::named::Named;
-use super::pytest::setup::{options, plugin};
+use self::start::Start;
+use super::cargo::Cargo;
+use super::cargo::follow::{Listed, NextestSteering};
+use super::ctest::follow::CTestSteering;
+use super::pytest::setup::options;
 use crate::api::{
-    Framework, Inquiry, Preparation, Prepared, ProcessFolder, Reading, RequestSize, Runner, Scope,
-    Session, Suite, WorkerSetting,
+    Framework, Inquiry, Listing, Preparation, Prepared, Reading, RequestSize, Runner, Session,
+    Suite, WorkerSetting,
 };
 use crate::command_line::arguments::Options;
-use crate::command_line::line::Line;
-use crate::output::faulthandler::Dump;
+use crate::command_line::line::{Line, LineKind};
 
-pub(crate) struct Followed;
+#[derive(PartialEq)]
+enum Followed {
+    AsTyped,
+    CTest,
+    Nextest,
+}
+
+/// What takes the place of a line's own framework when a line of this `kind` is followed.
+pub fn followed(kind: LineKind) -> &'static dyn Framework {
+    match kind {
+        LineKind::Script | LineKind::Harness { .. } => &Followed::AsTyped,
+        LineKind::CTest => &Followed::CTest,
+        LineKind::Nextest => &Followed::Nextest,
+    }
+}
 
 impl Framework for Followed {
     fn name(&self) -> &'static str {
-        "pytest"
+        match self {
+            Self::AsTyped => "pytest",
+            Self::CTest => "ctest",
+            Self::Nextest => "cargo",
+        }
     }
 
     fn is_followed(&self) -> bool {
@@ -39,88 +58,78 @@ impl Framework for Followed {
     }
 
     fn has_warm_workers(&self) -> bool {
-        true
+        *self == Self::AsTyped
+    }
+
+    fn has_files(&self) -> bool {
+        *self != Self::CTest
+    }
+
+    fn has_divisible_units(&self) -> bool {
+        *self != Self::CTest
     }
 
     /// What a script makes of its words is not known. Shards also compare what they have collected.
     fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
-        if suite.line.is_some() && !options::names_pytest(&suite.command) {
-            return Options::UNKNOWN.selection(&suite.command);
+        match self {
+            Self::CTest => Vec::new(),
+            Self::Nextest => Cargo.selecting_arguments(suite, arguments),
+            Self::AsTyped if suite.line.is_some() && !options::names_pytest(&suite.command) => {
+                Options::UNKNOWN.selection(&suite.command)
+            }
+            Self::AsTyped => options::selecting_arguments(&suite.spec(&suite.command), arguments),
         }
-        options::selecting_arguments(&suite.spec(&suite.command), arguments)
     }
 
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
-        Box::pin(async move {
-            Ok(Prepared::with_notes(
-                LineRunner::new(preparation)?,
-                Vec::new(),
-            ))
-        })
-    }
-}
-
-struct LineRunner {
-    suite: Suite,
-    words: Vec<String>,
-    /// For `member.py`.
-    settings: Value,
-}
-
-impl LineRunner {
-    fn new(preparation: Preparation<'_>) -> Result<Self> {
-        let Preparation { suite, scope, .. } = preparation;
-        let mut words = suite.command.clone();
-        let mut named = None;
-        let bases = plugin::bases(suite);
-        if suite.line.is_none() {
-            named = Some(Named::among(
-                preparation.lane_units,
-                preparation.units,
-                suite,
-            )?);
-            words = [&plugin::pytest_command(suite), preparation.arguments].concat();
-            // In a lane, one file's failed import keeps no other from running.
-            words.push("--continue-on-collection-errors".into());
-            words.extend(bases.iter().map(|base| plugin::path_argument(suite, base)));
+        match self {
+            Self::AsTyped => Box::pin(as_typed(preparation)),
+            Self::CTest => Box::pin(with_ctest(preparation)),
+            Self::Nextest => Box::pin(with_nextest(preparation)),
         }
-        let has_own_data = suite.line.is_none() || scope == Scope::Shard;
-        let settings = json!({
-            "root": suite.root,
-            "scope": scope,
-            "data_name": if has_own_data { preparation.data_name } else { "" },
-            "markers": suite.markers,
-            "named": named,
-            "bases": bases,
-        });
-        Ok(Self {
-            suite: suite.clone(),
-            words,
-            settings,
-        })
-    }
-
-    /// Returns the folder through which the line's processes reach us, too.
-    fn spec(&self, setting: &WorkerSetting) -> Result<(Spec, ProcessFolder)> {
-        let folder = setting.folder()?;
-        std::fs::write(folder.file("settings"), self.settings.to_string())
-            .context("cannot write a temporary file")?;
-        let spec = setting.spec(&self.words, self.suite.working_folder());
-        let mut spec = plugin::add_observer_to(spec, &setting.scratch, folder.path.as_str())?
-            .channel(Channel::Named(folder.file("events")));
-        spec.crash_pipe = Some(Dump::crash_pipe(&folder.path));
-        Ok((spec, folder))
     }
 }
+
+async fn as_typed(preparation: Preparation<'_>) -> Result<Prepared> {
+    Start::as_typed(preparation).await.map(ready)
+}
+
+async fn with_ctest(preparation: Preparation<'_>) -> Result<Prepared> {
+    let steering = CTestSteering::prepare(preparation).await;
+    if preparation.stop.get().is_some() {
+        return Ok(Prepared::Stopped);
+    }
+    Ok(ready(Start::steered(Box::new(steering?))))
+}
+
+async fn with_nextest(preparation: Preparation<'_>) -> Result<Prepared> {
+    match NextestSteering::prepare(preparation).await? {
+        Listed::Steering(steering) => Ok(ready(Start::steered(steering))),
+        Listed::Unlistable => as_typed(preparation).await,
+        Listed::Failed(failure) => Ok(failure),
+    }
+}
+
+fn ready(start: Start) -> Prepared {
+    Prepared::with_notes(LineRunner(start), Vec::new())
+}
+
+struct LineRunner(Start);
 
 impl Runner for LineRunner {
     fn session(&self, setting: WorkerSetting) -> Box<dyn Session + '_> {
-        Box::new(LineSession::new(setting, |setting: &WorkerSetting| {
-            self.spec(setting)
-        }))
+        Box::new(LineSession::new(&self.0, setting))
     }
 
     fn request_size(&self) -> RequestSize {
         RequestSize::ONE_TEST
+    }
+
+    fn plan(&self) -> Option<Listing> {
+        self.0.plan()
+    }
+
+    fn partial_junit(&self) -> Option<&Utf8Path> {
+        self.0.partial_junit()
     }
 }

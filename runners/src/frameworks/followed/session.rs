@@ -1,359 +1,119 @@
-//! Turns what a followed line and its Python processes emit into events, and passes on the answers.
+//! Hands what a followed line emits to those who can read it, and passes on the policy's answers.
 
-use std::collections::{BTreeMap, HashMap};
-
-use anyhow::{Context, Result, bail, ensure};
-use serde_json::json;
+use anyhow::{Result, bail};
 use shardwatch_reports::record::Phase;
-use shardwatch_watchdog::{
-    Capture, Lines, ProcessId, Spec, Termination, TreeEvent, is_alive, termination_of_child,
-};
+use shardwatch_reports::text;
+use shardwatch_watchdog::clock::Instant;
+use shardwatch_watchdog::{Branch, Glimpse, ProcessId, Termination, TreeEvent};
 
-use super::messages::{Envelope, Exit, Join, Message, StartedTest};
-use super::plan::Plan;
-use super::process::{Doing, Life, Process};
+use super::python::Pythons;
+use super::start::Start;
 use crate::api::{
-    Action, Closed, Closing, Directive, Event, HarnessId, Joining, LineEvent, MemberEvent,
-    Position, ProcessFolder, Request, RequestEnd, RunEvent, Session, Step, Treatment,
-    WorkerSetting,
+    Action, Directive, Event, JobId, LineEvent, MemberId, Position, Request, RequestEnd, RunEvent,
+    Session, Step, WorkerSetting,
 };
-use crate::frameworks::pytest::protocol::messages::Gate;
-use crate::model::{Absence, Report, Status, SuiteLimit};
+use crate::model::{Report, Status};
 use crate::support::single_process;
+use crate::support::watching::{Look, Members, Watcher};
 
-pub(super) struct LineSession<Start> {
-    start: Start,
-    setting: WorkerSetting,
-    lines: Lines,
-    /// What the line has printed that belongs to no test, since any harness closed.
-    outside: Capture,
-    processes: BTreeMap<ProcessId, Process>,
-    plans: HashMap<HarnessId, Plan>,
-    events: Vec<Event>,
-    folder: Option<ProcessFolder>,
+/// A longer line is heard in pieces.
+const LONGEST_LINE: usize = 1 << 20;
+
+pub(super) struct LineSession<'a> {
+    start: &'a Start,
+    pythons: Pythons,
+    watchers: Vec<Box<dyn Watcher>>,
+    members: Members,
+    unfinished_line: Vec<u8>,
+    previous_look: Instant,
+    has_printed_since_look: bool,
 }
 
-impl<Start> LineSession<Start> {
-    pub(super) fn new(setting: WorkerSetting, start: Start) -> Self {
+impl<'a> LineSession<'a> {
+    pub(super) fn new(start: &'a Start, setting: WorkerSetting) -> Self {
         Self {
             start,
-            outside: setting.capture(),
-            setting,
-            lines: Lines::default(),
-            processes: BTreeMap::new(),
-            plans: HashMap::new(),
-            events: Vec::new(),
-            folder: None,
+            watchers: start.watchers(&setting),
+            pythons: Pythons::new(setting),
+            members: Members::default(),
+            unfinished_line: Vec::new(),
+            previous_look: Instant::now(),
+            has_printed_since_look: false,
         }
     }
 
-    fn tell(&mut self, member: ProcessId, event: MemberEvent) {
-        self.events
-            .push(Event::Line(LineEvent::Member(member, event.into())));
-    }
-
-    /// Output is a test's own if no other test can have printed it.
     fn take_output(&mut self, bytes: &[u8]) {
-        let is_printing =
-            |process: &&mut Process| process.doing == Doing::Test { is_captured: false };
-        let mut printing = self.processes.values_mut().filter(is_printing);
-        match (printing.next(), printing.next()) {
-            (Some(only), None) => only.output.push(bytes),
-            _ => self.outside.push(bytes),
-        }
-        self.events.push(Event::Line(LineEvent::Printed));
-    }
-
-    fn take_messages(&mut self, bytes: &[u8]) -> Result<()> {
-        for line in self.lines.push(bytes).map_err(anyhow::Error::msg)? {
-            let Envelope { from, message } = serde_json::from_slice(&line)?;
-            match message {
-                Message::Hello { folder, greeting } => {
-                    let shared = self.folder.as_ref().context("it has not been started")?;
-                    let process =
-                        Process::new(shared.file(&folder), greeting, self.setting.capture())?;
-                    self.processes.insert(from, process);
-                }
-                Message::Reaped {
-                    status,
-                    was_signalled,
-                } => self.take_reaped(from, status, was_signalled),
-                Message::WorkerLost { worker } => self.take_lost_worker(from, &worker),
-                message => {
-                    if let Some(event) = self.event_of(from, message)? {
-                        self.tell(from, event);
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Any events that must come before the one that is returned have been told.
-    fn event_of(&mut self, from: ProcessId, message: Message) -> Result<Option<MemberEvent>> {
-        let process = self
-            .processes
-            .get_mut(&from)
-            .context("it has not said hello")?;
-        Ok(Some(match message {
-            Message::Join(join) => {
-                let joining = Joining {
-                    harness: join.harness.clone(),
-                    is_leader: join.is_leader,
-                    stand_in: join.stand_in,
-                    can_retry: join.can_retry,
-                    worker: join.worker.clone(),
-                };
-                process.membership = Some(join);
-                process.doing = Doing::Other;
-                MemberEvent::Joined(joining)
-            }
-            Message::InUnit { unit } => {
-                process.doing = if unit.is_some() {
-                    Doing::UnitsCode
-                } else {
-                    Doing::Other
-                };
-                MemberEvent::InUnit(unit.map(Into::into))
-            }
-            Message::UnitResult { unit, skip_reason } => {
-                let status = skip_reason
-                    .as_ref()
-                    .map_or(Status::Failed, |_| Status::Skipped);
-                let report = Report {
-                    status,
-                    reason: skip_reason.unwrap_or_default(),
-                    ..process.take_report()
-                };
-                MemberEvent::UnitResult {
-                    unit: unit.into(),
-                    report,
-                    output: process.output.take(),
-                }
-            }
-            Message::Absent {
-                unit,
-                reason,
-                is_left_out: true,
-            } => MemberEvent::Absent(unit.into(), Absence::LeftOut(reason)),
-            Message::Absent { unit, reason, .. } => {
-                MemberEvent::Absent(unit.into(), Absence::Missing(reason))
-            }
-            Message::Collected { units, dropped } => {
-                let plan = plan_of(&mut self.plans, process)?;
-                let (collection, mut listing) = plan.take_collection(units, &self.setting.secrets);
-                process.collection = collection;
-                listing.dropped = dropped;
-                self.tell(from, MemberEvent::Listed(listing));
-                MemberEvent::WantsWork
-            }
-            Message::Started { test, is_captured } => {
-                process.doing = Doing::Test { is_captured };
-                MemberEvent::Started(self.number_of(from, test)?)
-            }
-            Message::Limit {
-                seconds,
-                is_own,
-                is_enforced,
-            } => MemberEvent::Limit {
-                limit: seconds.map(|seconds| SuiteLimit::new(seconds, "pytest-timeout", is_own)),
-                is_enforced,
-            },
-            Message::TimedOut => MemberEvent::TimedOut,
-            Message::Progress => MemberEvent::Progress,
-            Message::SharedSetUp => MemberEvent::SharedSetUp,
-            Message::Interrupted => MemberEvent::Interrupted,
-            Message::Output { text } => {
-                process.output.push(text.as_bytes());
-                return Ok(None);
-            }
-            Message::Problem(sent) => {
-                let problems = sent.into_problems();
-                process.latest_problems.clone_from(&problems);
-                for problem in problems {
-                    process.problems.add(problem).map_err(anyhow::Error::msg)?;
-                }
-                return Ok(None);
-            }
-            Message::Rerun => {
-                process.retried = process.problems.take();
-                MemberEvent::Progress
-            }
-            Message::Failing { status } => {
-                let report = Report {
-                    status,
-                    problems: std::mem::take(&mut process.latest_problems),
-                    ..Report::default()
-                };
-                MemberEvent::Failing {
-                    report,
-                    output: process.output.peek(),
-                }
-            }
-            Message::Finished {
-                mut finished,
-                seconds,
-                waits,
-            } => {
-                process.doing = Doing::Other;
-                MemberEvent::Finished {
-                    met: std::mem::take(&mut finished.met),
-                    report: finished.into_report(process.take_report()),
-                    output: process.output.take(),
-                    seconds,
-                    waits,
-                }
-            }
-            Message::Closing {
-                stopped_by,
-                has_whole_reports,
-                gates,
-            } => MemberEvent::Closing(Closing {
-                stopped_by,
-                has_whole_reports,
-                unchecked_gates: gates
-                    .iter()
-                    .filter(|gate| !gate.is_per_file)
-                    .map(Gate::not_for_a_shard)
-                    .collect(),
-            }),
-            Message::Closed(exit) => return Ok(self.take_closed(from, exit)),
-            Message::Hello { .. } | Message::Reaped { .. } | Message::WorkerLost { .. } => {
-                bail!("that is no member's message")
-            }
-        }))
-    }
-
-    fn number_of(&mut self, from: ProcessId, test: StartedTest) -> Result<usize> {
-        let plan = plan_of(&mut self.plans, &self.processes[&from])?;
-        match test {
-            StartedTest::Numbered(number) => {
-                ensure!(plan.has(number), "there is no test {number}");
-                Ok(number)
-            }
-            StartedTest::Named(unit, name) => {
-                let name = self.setting.secrets.mark_parameters(&name);
-                let (number, listing) = plan.take_named(unit.into(), name.into());
-                if let Some(listing) = listing {
-                    self.tell(from, MemberEvent::Listed(listing));
-                }
-                Ok(number)
-            }
-        }
-    }
-
-    /// Only a process that is the harness and nothing else is watched to its exit.
-    fn take_closed(&mut self, from: ProcessId, exit: Exit) -> Option<MemberEvent> {
-        let process = self.processes.get_mut(&from)?;
-        let join = process.membership.as_ref()?;
-        let stays = join.is_leader && !join.is_script;
-        let output = if join.is_leader {
-            self.outside.take()
-        } else {
-            String::new()
-        };
-        process.doing = Doing::Exit(exit.status);
-        process.membership.take_if(|_| !stays);
-        let ending = process.ending(exit, &output);
-        self.tell(from, MemberEvent::Closed(Closed { ending, output }));
-        (!stays).then_some(MemberEvent::Left)
-    }
-
-    fn take_reaped(&mut self, stand_in: ProcessId, status: i64, was_signalled: bool) {
-        let child = self.member_where(|join| join.stand_in == Some(stand_in));
-        if let Some(child) = child {
-            self.mourn(child, Some(termination_of_child(status)));
-        }
-        self.events.push(Event::Line(LineEvent::Reaped {
-            stand_in,
-            was_signalled,
-        }));
-    }
-
-    fn take_lost_worker(&mut self, leader: ProcessId, name: &str) {
-        let membership = self
-            .processes
-            .get(&leader)
-            .and_then(|own| own.membership.as_ref());
-        let harness = membership.map(|join| &join.harness);
-        let is_it =
-            |join: &Join| Some(&join.harness) == harness && join.worker.as_deref() == Some(name);
-        if let Some(worker) = self.member_where(is_it) {
-            self.mourn(worker, None);
-        }
-        self.tell(leader, MemberEvent::MissesWorker(name.into()));
-    }
-
-    fn member_where(&self, test: impl Fn(&Join) -> bool) -> Option<ProcessId> {
-        let mut processes = self.processes.iter();
-        let found = processes.find(|(_, process)| process.membership.as_ref().is_some_and(&test));
-        found.map(|(id, _)| *id)
-    }
-
-    /// Tells of a process's end, which its parent may have `seen`.
-    fn mourn(&mut self, id: ProcessId, seen: Option<Termination>) {
-        let Some(process) = self.processes.get_mut(&id) else {
+        self.has_printed_since_look = true;
+        self.pythons.take_output(bytes);
+        self.members.events.push(Event::Line(LineEvent::Printed));
+        // A harness that a Python test starts is a part of that test.
+        if self.pythons.has_member() {
             return;
-        };
-        process.life = Life::Mourned;
-        let Some(join) = process.membership.take() else {
-            return;
-        };
-        let death = process.death(seen);
-        let is_harmless = match std::mem::replace(&mut process.doing, Doing::Other) {
-            // A script around the harness may choose another status, but an exit handler may too.
-            Doing::Exit(0) => matches!(death, Termination::SUCCESS | Termination::Lost),
-            Doing::Exit(_) => death.signal().is_none(),
-            // A pool ends its idle processes.
-            Doing::Other => !join.is_leader && join.worker.is_none(),
-            Doing::UnitsCode | Doing::Test { .. } => false,
-        };
-        let event = if is_harmless {
-            MemberEvent::Left
-        } else {
-            MemberEvent::Died(death)
-        };
-        self.tell(id, event);
+        }
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.unfinished_line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") || self.unfinished_line.len() > LONGEST_LINE {
+                self.finish_line();
+            }
+        }
+        if self.unfinished_line.is_empty() {
+            self.pause(false);
+        }
     }
 
-    fn take_exit(&mut self, termination: Termination) {
+    /// While one harness is at work, any other is one of its tests.
+    fn finish_line(&mut self) {
+        let line = String::from_utf8_lossy(&self.unfinished_line);
+        let line = text::plain(line.trim_end_matches(['\r', '\n']));
+        let is_any_open = self.watchers.iter().any(|watcher| watcher.is_open());
+        for watcher in &mut self.watchers {
+            if watcher.is_open() || !is_any_open {
+                watcher.hear(&line, &mut self.members);
+            }
+        }
+        self.unfinished_line.clear();
+    }
+
+    fn pause(&mut self, is_final: bool) {
+        for watcher in &mut self.watchers {
+            watcher.pause(is_final, &mut self.members);
+        }
+    }
+
+    fn take_exit(&mut self, termination: Termination) -> Event {
         match termination {
-            Termination::NotStarted(why) => self.events.push(Event::Run(RunEvent::Rejected(why))),
-            Termination::NoRoom(why) => self.events.push(Event::Ended(RequestEnd::FalseStart(why))),
-            termination => {
-                let dead = self.processes.keys().copied().filter(|id| !is_alive(*id));
-                for id in Vec::from_iter(dead) {
-                    self.mourn(id, None);
-                }
-                let output = self.outside.peek();
-                let report_of = |code| match code {
-                    0 => Report::with_status(Status::Passed, ""),
-                    code => Report::failed(single_process::failure(code, &output, &"".into())),
-                };
-                let report = termination.code().map(report_of).map(Box::new);
-                self.events.push(Event::Line(LineEvent::Exited {
-                    termination,
-                    report,
-                    output,
-                }));
-            }
+            Termination::NotStarted(why) => return Event::Run(RunEvent::Rejected(why)),
+            Termination::NoRoom(why) => return Event::Ended(RequestEnd::FalseStart(why)),
+            _ => {}
         }
+        self.finish_line();
+        self.pause(true);
+        self.pythons.mourn_the_dead(&mut self.members);
+        let output = self.pythons.output_outside_tests();
+        let report_of = |code| match code {
+            0 => Report::with_status(Status::Passed, ""),
+            code => Report::failed(single_process::failure(code, &output, &"".into())),
+        };
+        let blames_tests = |code| {
+            self.watchers
+                .iter()
+                .any(|watcher| watcher.blames_tests(code))
+        };
+        Event::Line(LineEvent::Exited {
+            report: termination.code().map(report_of).map(Box::new),
+            blames_tests: termination.code().is_some_and(blames_tests),
+            termination,
+            output,
+        })
     }
 }
 
-fn plan_of<'a>(plans: &'a mut HashMap<HarnessId, Plan>, process: &Process) -> Result<&'a mut Plan> {
-    let join = process
-        .membership
-        .as_ref()
-        .context("it has joined no harness")?;
-    Ok(plans.entry(join.harness.clone()).or_default())
-}
-
-impl<Start: Fn(&WorkerSetting) -> Result<(Spec, ProcessFolder)>> Session for LineSession<Start> {
-    /// Whatever the request, the line is started.
-    fn request(&mut self, _request: &Request) -> Result<Step> {
-        let (spec, folder) = (self.start)(&self.setting)?;
-        self.folder = Some(folder);
+impl Session for LineSession<'_> {
+    fn request(&mut self, request: &Request) -> Result<Step> {
+        let Request::Line(treatments) = request else {
+            bail!("a followed line has no units to ask for");
+        };
+        let spec = self.start.spec(treatments, &mut self.pythons)?;
         Ok(Step {
             action: Action::Start(spec.into()),
             events: Vec::new(),
@@ -364,77 +124,62 @@ impl<Start: Fn(&WorkerSetting) -> Result<(Spec, ProcessFolder)>> Session for Lin
         match event {
             TreeEvent::Output(bytes) => self.take_output(&bytes),
             TreeEvent::Message(bytes) => {
-                if let Err(error) = self.take_messages(&bytes) {
+                if let Err(error) = self.pythons.take_messages(&bytes, &mut self.members) {
                     let how = format!("sent an event that cannot be read: {error}");
-                    self.events.push(Event::Ended(RequestEnd::Garbled(how)));
+                    self.members
+                        .events
+                        .push(Event::Ended(RequestEnd::Garbled(how)));
                 }
             }
-            TreeEvent::Exited(termination) => self.take_exit(termination),
-        }
-        std::mem::take(&mut self.events)
-    }
-
-    fn direct(&mut self, member: ProcessId, directive: Directive) -> Result<()> {
-        let Some(process) = self.processes.get_mut(&member) else {
-            return Ok(());
-        };
-        let answer = match directive {
-            Directive::Welcome(welcome) => {
-                let plan = plan_of(&mut self.plans, process)?;
-                plan.is_closed = welcome.is_resumed && plan.has(0);
-                json!(welcome)
-            }
-            Directive::Work(treatments, set_up) => {
-                let collection = std::mem::take(&mut process.collection).into_iter();
-                let tests: Vec<_> = collection
-                    .map(|test| (test.position, test.number, &treatments[test.number]))
-                    .filter(|(.., treatment)| !matches!(treatment, Treatment::Unwanted))
-                    .collect();
-                let set_up =
-                    json!({"disabled": set_up.disabled, "wants_successes": set_up.wants_successes});
-                json!({"tests": tests, "set_up": set_up})
-            }
-            Directive::Ruling(ruling) => json!(ruling),
-            Directive::Ending {
-                has_another_round,
-                was_disturbed,
-            } => {
-                json!({"has_another_round": has_another_round, "was_disturbed": was_disturbed})
-            }
-            Directive::GoOn(goes_on) => json!(goes_on),
-            Directive::Interrupt => {
-                process.dump.interrupt();
-                return Ok(());
-            }
-        };
-        process
-            .answer(&answer)
-            .context("cannot answer a process of the line")
-    }
-
-    /// Notices the death of a process that no stand-in will tell of.
-    fn look_around(&mut self) -> Vec<Event> {
-        self.processes
-            .retain(|_, process| process.life != Life::Mourned);
-        let mut dead = Vec::new();
-        for (id, process) in &mut self.processes {
-            let stand_in = process.membership.as_ref().and_then(|join| join.stand_in);
-            if process.life == Life::SeenDead {
-                dead.push(*id);
-            } else if !is_alive(*id) && !stand_in.is_some_and(is_alive) {
-                process.life = Life::SeenDead;
+            TreeEvent::Exited(termination) => {
+                let last = self.take_exit(termination);
+                self.members.events.push(last);
             }
         }
-        for id in dead {
-            self.mourn(id, None);
-        }
-        std::mem::take(&mut self.events)
+        std::mem::take(&mut self.members.events)
     }
 
-    fn position(&mut self, member: Option<ProcessId>) -> Position {
-        match member.and_then(|member| self.processes.get(&member)) {
-            Some(process) => process.position(),
-            None => Position::new(Phase::Call, self.outside.peek()),
+    fn direct(&mut self, member: MemberId, directive: Directive) -> Result<()> {
+        self.pythons.direct(member, directive)
+    }
+
+    fn look_around(&mut self, tree: &dyn Fn() -> Vec<ProcessId>) -> Vec<Event> {
+        self.pythons.look_around(&mut self.members);
+        let previous_look = std::mem::replace(&mut self.previous_look, Instant::now());
+        let is_quiet = !std::mem::take(&mut self.has_printed_since_look);
+        if let Some(watcher) = self.watchers.iter_mut().find(|watcher| watcher.is_open()) {
+            let look = Look {
+                processes: Glimpse::of_each(&tree()),
+                since_previous: previous_look.elapsed(),
+                is_quiet,
+            };
+            watcher.look(&look, &mut self.members);
+        }
+        std::mem::take(&mut self.members.events)
+    }
+
+    fn processes_of(&self, job: JobId) -> Option<Branch> {
+        self.members.processes_of(job)
+    }
+
+    fn harness_of(&self, job: JobId) -> Option<ProcessId> {
+        self.members.harness_of(job)
+    }
+
+    fn position(&mut self, member: Option<MemberId>) -> Position {
+        let whole_line = || Position::new(Phase::Call, self.pythons.output_outside_tests());
+        match member {
+            Some(MemberId::Job(job)) => {
+                let known = self
+                    .watchers
+                    .iter()
+                    .find_map(|watcher| watcher.position(job));
+                known.unwrap_or_else(|| Position::new(Phase::Call, String::new()))
+            }
+            Some(MemberId::Process(process)) => {
+                self.pythons.position(process).unwrap_or_else(whole_line)
+            }
+            None => whole_line(),
         }
     }
 }

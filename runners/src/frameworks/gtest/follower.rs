@@ -1,12 +1,15 @@
 //! Turns the lines that GoogleTest prints into events.
 
-use std::cell::Cell;
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::LazyLock;
 
+use camino::Utf8PathBuf;
 use regex::bytes::Regex;
 use shardwatch_reports::record::Phase;
+use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Termination, parse_signal};
 
 use super::judge::{self, REPORT};
@@ -18,6 +21,16 @@ use crate::support::batch::Decoder;
 /// A line is looked at when it ends, or when it is this long.
 const LONGEST_LINE: usize = 1 << 20;
 
+/// What an executable's processes have shown of it.
+#[derive(Default)]
+pub(super) struct Known {
+    pub has_usual_printer: Cell<bool>,
+    /// Its `main` replaces the printer, and nothing else tells of each test either.
+    pub needs_a_process_for_each: Cell<bool>,
+    /// The tests that have hung or crashed.
+    lost_tests: RefCell<HashSet<String>>,
+}
+
 pub(super) struct Follower {
     unit: UnitId,
     waiting: HashMap<TestName, usize>,
@@ -25,9 +38,12 @@ pub(super) struct Follower {
     suites: HashMap<String, Vec<TestName>>,
     /// Where the process writes its JSON report, unless the user has asked for one.
     pub report_folder: Option<ProcessFolder>,
-    /// A test has crashed, and GoogleTest has gone on. Nothing that follows is believed.
-    has_crashed: bool,
+    /// The request has been ended while the process goes on. Nothing that follows is believed.
+    has_given_up: bool,
     current: Option<Current>,
+    /// A test that runs although it was not asked for, or not again. A `main` may set the filter
+    /// itself, or run the suite once for each device.
+    stranger: Option<String>,
     line: Vec<u8>,
     output: Capture,
     /// Why the current suite's set-up seems to have failed. If it did, GoogleTest calls its tests
@@ -36,9 +52,11 @@ pub(super) struct Follower {
     outside: Outside,
     any_started: bool,
     any_failed: bool,
-    /// Whether any of the default printer's lines has come. If none does, `has_own_printer` is set.
+    /// Whether any of the default printer's lines has come, and any that names a test.
     has_seen_mark: bool,
-    has_own_printer: Rc<Cell<bool>>,
+    names_tests: bool,
+    is_trusted: bool,
+    known: Rc<Known>,
 }
 
 struct Current {
@@ -62,7 +80,7 @@ impl Follower {
         unit: &UnitId,
         waiting: HashMap<TestName, usize>,
         output: Capture,
-        has_own_printer: Rc<Cell<bool>>,
+        known: Rc<Known>,
     ) -> Self {
         let mut suites: HashMap<String, Vec<TestName>> = HashMap::new();
         for name in waiting.keys() {
@@ -77,7 +95,7 @@ impl Follower {
             waiting,
             suites,
             report_folder: None,
-            has_crashed: false,
+            has_given_up: false,
             current: None,
             line: Vec::new(),
             output,
@@ -86,17 +104,34 @@ impl Follower {
             any_started: false,
             any_failed: false,
             has_seen_mark: false,
-            has_own_printer,
+            names_tests: false,
+            is_trusted: known.has_usual_printer.get(),
+            stranger: None,
+            known,
         }
     }
 
+    pub(super) fn names_tests(&self) -> bool {
+        self.names_tests
+    }
+
+    /// Another source has shown that the printer has left no test out.
+    pub(super) fn trust(&mut self) {
+        self.is_trusted = true;
+    }
+
+    pub(super) fn report_file(&self) -> Option<Utf8PathBuf> {
+        Some(self.report_folder.as_ref()?.file(REPORT))
+    }
+
     fn read_line(&mut self, line: &[u8], events: &mut Vec<Event>) {
+        let line = &*without_colour(line);
         let between_tests = self
             .current
             .as_ref()
             .is_none_or(|current| !current.running || current.status.is_some());
         let Some(found) = MARK.captures(line) else {
-            if between_tests {
+            if between_tests && self.stranger.is_none() {
                 self.outside.hear(&String::from_utf8_lossy(line));
             }
             return self.output.push(line);
@@ -106,6 +141,11 @@ impl Follower {
         let rest = String::from_utf8_lossy(&found["rest"]);
         let mark = found["mark"].trim_ascii();
         let name = rest.split([' ', ',']).next().unwrap_or_default().trim();
+        if mark == b"RUN" {
+            self.names_tests = true;
+            self.stranger.take_if(|_| between_tests);
+            self.known.has_usual_printer.set(true);
+        }
         match (mark, &mut self.current) {
             (b"RUN", Some(current))
                 if !current.running
@@ -124,6 +164,10 @@ impl Follower {
             (b"RUN", _) if between_tests && self.waiting.contains_key(name) => {
                 self.start(name, true, events)
             }
+            (b"RUN", _) if between_tests => self.meet_stranger(name, events),
+            (b"OK" | b"FAILED" | b"SKIPPED", _) if self.stranger.as_deref() == Some(name) => {
+                self.part_with_stranger(mark == b"FAILED");
+            }
             (b"OK" | b"FAILED" | b"SKIPPED", Some(current))
                 if *current.name == *name && current.running =>
             {
@@ -140,7 +184,7 @@ impl Follower {
                     let output = self.output.peek();
                     if let Some(crash) = caught_crash(&output) {
                         current.status = None;
-                        self.has_crashed = true;
+                        self.has_given_up = true;
                         return events.push(Event::Ended(RequestEnd::Died(crash)));
                     }
                     let problem = Problem::new(Phase::Call, Heading::Failure.message_in(&output));
@@ -180,6 +224,41 @@ impl Follower {
         }
     }
 
+    fn meet_stranger(&mut self, name: &str, events: &mut Vec<Event>) {
+        self.finish(events);
+        events.push(Event::Message(UserMessage::Log(self.output.take())));
+        events.push(Event::Test(TestEvent::Progress));
+        self.stranger = Some(name.into());
+        // It would only hang or crash once more.
+        if self.known.lost_tests.borrow().contains(name) {
+            self.give_up_behind(name, events);
+            events.push(Event::Ended(RequestEnd::Exited { is_clean: true }));
+            self.has_given_up = true;
+        }
+    }
+
+    fn part_with_stranger(&mut self, has_failed: bool) {
+        if let Some(name) = self.stranger.take().filter(|_| has_failed) {
+            let output = self.output.take();
+            let assertion = Heading::Failure.message_in(&output);
+            let message = format!("`{name}` failed in a further run: {assertion}");
+            self.outside.hold(Phase::Call, message, output);
+        }
+    }
+
+    /// No process will get past the `stranger` to the tests that are left.
+    fn give_up_behind(&mut self, stranger: &str, events: &mut Vec<Event>) {
+        let reason =
+            format!("the executable's `main` sets the filter, so it cannot get past {stranger}");
+        let mut left: Vec<_> = self.waiting.drain().map(|(_, index)| index).collect();
+        left.extend(self.current.take().map(|current| current.index));
+        left.sort_unstable();
+        for index in left {
+            let report = Report::with_status(Status::NotRun, &reason);
+            events.push(Event::finished(Some(index), report, String::new()));
+        }
+    }
+
     /// Only the executable knows whether it runs disabled tests. Those that it has passed over are
     /// skipped.
     fn skip_disabled(&mut self, events: &mut Vec<Event>) {
@@ -192,11 +271,10 @@ impl Follower {
     /// If a test has left its output redirected, the process has got to its end unseen. Its report
     /// then has the results that are missing.
     fn finish_from_report(&mut self, events: &mut Vec<Event>) {
-        let file = self
-            .report_folder
-            .as_ref()
-            .map(|folder| folder.file(REPORT));
-        let Some(mut reports) = file.and_then(|file| judge::read_reports(&file)) else {
+        let Some(mut reports) = self
+            .report_file()
+            .and_then(|file| judge::read_reports(&file))
+        else {
             return;
         };
         let current = self.current.take();
@@ -282,7 +360,18 @@ pub(super) fn suite_set_up(unit: &UnitId, test: &str) -> SetUpStep {
     }
 }
 
-fn suite_of(test: &str) -> &str {
+/// A `main` may turn colour on, whatever we have asked for.
+fn without_colour(line: &[u8]) -> Cow<'_, [u8]> {
+    match line.contains(&b'\x1b') {
+        true => text::plain(&String::from_utf8_lossy(line))
+            .as_bytes()
+            .to_vec()
+            .into(),
+        false => line.into(),
+    }
+}
+
+pub(super) fn suite_of(test: &str) -> &str {
     test.split('.').next().unwrap_or(test)
 }
 
@@ -302,7 +391,7 @@ fn is_disabled(name: &str) -> bool {
 impl Decoder for Follower {
     fn output(&mut self, output: &[u8], events: &mut Vec<Event>) {
         for piece in output.split_inclusive(|&byte| byte == b'\n') {
-            if self.has_crashed {
+            if self.has_given_up {
                 return;
             }
             self.line.extend_from_slice(piece);
@@ -317,15 +406,21 @@ impl Decoder for Follower {
     }
 
     fn exited(&mut self, exit: &Termination, events: &mut Vec<Event>) -> bool {
-        if self.has_crashed {
+        if self.has_given_up {
             return false;
         }
-        if !self.has_seen_mark && !matches!(exit, Termination::NotStarted(_)) {
-            self.has_own_printer.set(true);
+        // A quiet printer leaves it open which test has died.
+        let may_be_quiet = !self.is_trusted && !self.names_tests && exit.is_crash();
+        if (!self.has_seen_mark || may_be_quiet) && !matches!(exit, Termination::NotStarted(_)) {
+            self.known.needs_a_process_for_each.set(true);
             events.push(Event::Ended(RequestEnd::Unfollowed {
                 termination: exit.clone(),
                 output: self.position().output,
             }));
+            return false;
+        }
+        if let Some(stranger) = self.stranger.clone() {
+            self.give_up_behind(&stranger, events);
             return false;
         }
         if self.any_started && self.outside.summary_is_clean.is_none() && exit.code().is_some() {
@@ -375,6 +470,13 @@ impl Decoder for Follower {
             None => Phase::StartUp,
         };
         let mut position = Position::new(phase, self.output.take());
+        position.report.inner_test.clone_from(&self.stranger);
+        let running = self.current.as_ref().filter(|_| phase == Phase::Call);
+        let lost = self
+            .stranger
+            .clone()
+            .or(running.map(|current| current.name.to_string()));
+        self.known.lost_tests.borrow_mut().extend(lost);
         if self
             .current
             .as_ref()

@@ -9,6 +9,9 @@ use serde::Deserialize;
 
 use crate::support::listing::Refusal;
 
+/// What GoogleTest's own `main` prints first.
+pub(super) const USUAL_MAIN: &str = "Running main() from";
+
 /// What `--gtest_list_tests` writes when it is given `--gtest_output=json`.
 #[derive(Deserialize)]
 struct Listing {
@@ -47,7 +50,7 @@ pub(super) fn read(
     // pass for an empty suite.
     let said_more = printed
         .lines()
-        .any(|line| !line.trim().is_empty() && !line.starts_with("Running main() from"));
+        .any(|line| !line.trim().is_empty() && !line.starts_with(USUAL_MAIN));
     let gave_up_early = printed.trim().is_empty() && !is_filtered;
     if tests.is_empty() && (said_more || gave_up_early) {
         Err(Refusal::NotAListing)

@@ -4,8 +4,10 @@ mod follower;
 pub(crate) mod judge;
 mod listing;
 mod options;
-mod outside;
+pub(crate) mod outside;
+mod quiet;
 mod ranks;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -17,14 +19,16 @@ use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use shardwatch_watchdog::Spec;
 
-use self::follower::{Follower, suite_set_up};
+use self::follower::{Follower, Known, suite_set_up};
 use self::judge::{JsonJudge, REPORT};
+use self::quiet::WithStream;
 use self::ranks::{RankFolders, RankedTest};
+use self::stream::Stream;
 use crate::api::{
     Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, TestEvent, WorkerSetting,
 };
 use crate::command_line::launchers;
-use crate::command_line::line::Line;
+use crate::command_line::line::{self, Line};
 use crate::command_line::words;
 use crate::command_line::words::program_name;
 use crate::model::{Absence, Report, TestName, UnitId};
@@ -33,7 +37,7 @@ use crate::support::executable::{self, Executables};
 use crate::support::listing::Refusal;
 
 /// Texts in a program that has GoogleTest, or has it as a shared library.
-const MARKS: &[&str] = &[
+pub(crate) const MARKS: &[&str] = &[
     "GTEST_SHARD_STATUS_FILE",
     "_ZN7testing8internal23MakeAndRegisterTestInfo",
 ];
@@ -89,7 +93,7 @@ impl Framework for GoogleTest {
             let launcher = GoogleTestLauncher {
                 executables,
                 ranks: Rc::new(Cell::new(ranks)),
-                has_own_printer: RefCell::default(),
+                known: RefCell::default(),
             };
             Ok(Prepared::Runner {
                 runner: Box::new(Batches(launcher)),
@@ -111,11 +115,24 @@ enum RankCount {
 struct GoogleTestLauncher {
     executables: Executables,
     ranks: Rc<Cell<RankCount>>,
-    /// By unit: whether a process has shown that its `main` removes the default printer.
-    has_own_printer: RefCell<HashMap<UnitId, Rc<Cell<bool>>>>,
+    known: RefCell<HashMap<UnitId, Rc<Known>>>,
 }
 
 impl GoogleTestLauncher {
+    fn known(&self, unit: &UnitId) -> Rc<Known> {
+        self.known
+            .borrow_mut()
+            .entry(unit.clone())
+            .or_default()
+            .clone()
+    }
+
+    /// GoogleTest aborts if it cannot connect, so it must run on this machine.
+    fn stream_for(&self, known: &Known) -> Option<Stream> {
+        let is_here = line::passes_words_on(self.executables.wrapper());
+        (is_here && !known.has_usual_printer.get()).then(Stream::listen)?
+    }
+
     fn with_arguments(&self, executable: Spec) -> Spec {
         let mut spec = executable
             .args(&self.executables.arguments)
@@ -208,7 +225,11 @@ impl Launcher for GoogleTestLauncher {
         let output_flag = format!("--gtest_output=json:{}", folder.file("tests.json"));
         let spec = spec.args(["--gtest_list_tests", &output_flag]);
         let ranks = self.ranks.clone();
+        let known = self.known(unit);
         let read = move |printed: &str| {
+            if printed.contains(listing::USUAL_MAIN) {
+                known.has_usual_printer.set(true);
+            }
             if may_have_ranks && listing::repeats_a_test(printed) {
                 if ranks.get() == RankCount::Unknown {
                     ranks.set(RankCount::Suspected);
@@ -238,13 +259,8 @@ impl Launcher for GoogleTestLauncher {
         }
         let unit = batch.unit;
         let spec = self.spec(unit, setting);
-        let has_own_printer = self
-            .has_own_printer
-            .borrow_mut()
-            .entry(unit.clone())
-            .or_default()
-            .clone();
-        if has_own_printer.get() {
+        let known = self.known(unit);
+        if known.needs_a_process_for_each.get() {
             let (_, name) = batch.names().next().context("no test was asked for")?;
             let exit_judge = JsonJudge {
                 name: name.clone(),
@@ -256,21 +272,32 @@ impl Launcher for GoogleTestLauncher {
             ]);
             return Ok(executable::launch_alone(exit_judge, spec, unit, setting));
         }
-        let waiting = batch
+        let waiting: HashMap<_, _> = batch
             .names_for_one_process()
             .map(|(position, name)| (name.clone(), position))
             .collect();
-        let mut follower = Follower::new(unit, waiting, setting.capture(), has_own_printer);
+        let stream = self
+            .stream_for(&known)
+            .map(|stream| (stream, waiting.clone()));
+        let mut follower = Follower::new(unit, waiting, setting.capture(), known);
         let mut spec = spec;
         if !batch.is_whole_unit {
             spec = spec.args([filter(batch.names_for_one_process().map(|(_, name)| name))]);
         }
-        if !options::asks_for_a_report(&spec) {
-            let folder = setting.folder()?;
-            spec = spec.args([format!("--gtest_output=json:{}", folder.file(REPORT))]);
-            follower.report_folder = Some(folder);
+        if options::asks_for_a_report(&spec) {
+            return Ok(Launch::new(spec, follower));
         }
-        Ok(Launch::new(spec, follower))
+        let folder = setting.folder()?;
+        spec = spec.args([format!("--gtest_output=json:{}", folder.file(REPORT))]);
+        follower.report_folder = Some(folder);
+        let Some((stream, waiting)) = stream else {
+            return Ok(Launch::new(spec, follower));
+        };
+        let spec = spec.args(stream.flag());
+        Ok(Launch::new(
+            spec,
+            WithStream::new(follower, stream, unit, waiting, setting.capture()),
+        ))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::model::{Problem, Report};
 const MESSAGE_LINES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Heading {
+pub(crate) enum Heading {
     Failure,
     Skipped,
     /// LeakSanitizer's, which comes after the summary.
@@ -59,7 +59,7 @@ impl Heading {
     }
 
     /// The message below the first such heading in `output`.
-    pub(super) fn message_in(self, output: &str) -> String {
+    pub(crate) fn message_in(self, output: &str) -> String {
         let mut lines = output
             .lines()
             .skip_while(|line| Self::of(line) != Some(self));

@@ -24,16 +24,40 @@ pub(super) struct Current {
     pub problems: Vec<Problem>,
     pub skip_reason: Option<String>,
     pub has_passed_somewhere: bool,
-    pub is_dying: bool,
+    pub death: Option<Death>,
     pub has_succeeded: Option<bool>,
 }
 
+/// The framework's handler has caught a fatal signal, and writes the rest of the document. That may
+/// be in a forked child, whose parent then goes on with the test.
+pub(super) struct Death {
+    /// The test's, from before the signal.
+    problems: usize,
+    sections: Vec<String>,
+}
+
 impl Current {
+    fn take_fatal_signal(&mut self) {
+        self.death.get_or_insert(Death {
+            problems: self.problems.len(),
+            sections: self.sections.clone(),
+        });
+    }
+
+    /// The document has ended. Whatever follows is from a process that has outlived the signal.
+    pub(super) fn take_end_of_document(&mut self) {
+        if let Some(death) = self.death.take() {
+            self.problems.truncate(death.problems);
+            self.sections = death.sections;
+            self.has_succeeded = None;
+        }
+    }
+
     pub(super) fn take_text(&mut self, tag: &Tag, text: String) {
         match tag.name {
             "Skip" => self.skip_reason = Some(text),
-            "FatalErrorCondition" => self.is_dying = true,
-            "Exception" if tag.get("crash") == "true" => self.is_dying = true,
+            "FatalErrorCondition" => self.take_fatal_signal(),
+            "Exception" if tag.get("crash") == "true" => self.take_fatal_signal(),
             "Exception" | "Failure" if self.assertion.is_none() => {
                 self.parts.push((tag.name, text.clone()));
                 let start = if tag.name == "Exception" {

@@ -234,9 +234,10 @@ impl Follower {
             (TEST, _) if current.nested > 0 => current.nested -= 1,
             _ if current.nested > 0 => {}
             // After a fatal signal the framework closes the test, and then dies.
-            (TEST, _) if current.has_succeeded.is_some() && !current.is_dying => {
+            (TEST, _) if current.has_succeeded.is_some() && current.death.is_none() => {
                 self.finish_test(events)
             }
+            ("Catch" | "Catch2TestRun" | "doctest", _) => current.take_end_of_document(),
             ("Section" | "SubCase", _) => {
                 current.sections.pop();
             }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use shardwatch_reports::record::Phase;
 use shardwatch_runners::{
     Closed, Closing, Directive, HarnessEnding, HarnessId, Joining, LineEvent, ListedUnit, Listing,
-    MemberEvent, Problem, Report, Status, SuiteLimit, Treatment, UnitId,
+    MemberEvent, MemberId, Problem, Report, Status, SuiteLimit, TestKey, Treatment, UnitId,
 };
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{ProcessId, Termination};
@@ -148,7 +148,8 @@ impl<'a> PlayedHarness<'a> {
     }
 
     fn tell(&mut self, id: ProcessId, event: MemberEvent) {
-        self.events.push_back(LineEvent::Member(id, event.into()));
+        self.events
+            .push_back(LineEvent::Member(MemberId::Process(id), event.into()));
     }
 
     fn ask(&mut self, id: ProcessId, question: MemberEvent) {
@@ -276,11 +277,13 @@ impl<'a> PlayedHarness<'a> {
             .tests
             .chunk_by(|one, other| one.unit == other.unit)
         {
-            listing.tests.extend(
-                tests
-                    .iter()
-                    .map(|test| (test.unit.clone(), test.name.clone())),
-            );
+            listing.tests.extend(tests.iter().map(|test| {
+                TestKey {
+                    unit: test.unit.clone(),
+                    name: Some(test.name.clone()),
+                }
+                .into()
+            }));
             listing.units.push(ListedUnit {
                 unit: tests[0].unit.clone(),
                 tests: tests.iter().map(|test| test.name.clone()).collect(),
@@ -327,6 +330,7 @@ impl<'a> PlayedHarness<'a> {
                     MemberEvent::Limit {
                         limit,
                         is_enforced: true,
+                        spent: Duration::ZERO,
                     },
                 );
                 let mut steps = failing(None);

@@ -4,12 +4,16 @@
 //! shardwatch-shards random_lines`.
 //!
 //! - `scenario` makes up a line, and what its tests do.
-//! - `harness` plays one harness's processes, and `world` the script and the supervisor.
+//! - `world` plays the supervisor.
+//! - `script` plays a line with Python in it, and `harness` the processes of each of its harnesses.
+//! - `steered` plays a line that is ctest or nextest.
 //! - `oracle` holds what must be true of every run.
 
 mod harness;
 mod oracle;
 mod scenario;
+mod script;
+mod steered;
 mod world;
 
 use self::scenario::Scenario;
@@ -19,4 +23,5 @@ use crate::seeds;
 fn random_lines_end_and_tell_the_truth() {
     let simulate = |scenario: &Scenario| oracle::check(scenario, &world::run(scenario));
     seeds::check_each(Scenario::from_seed, simulate);
+    seeds::check_each(Scenario::steered_from_seed, simulate);
 }

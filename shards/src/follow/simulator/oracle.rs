@@ -11,7 +11,7 @@ pub(super) fn check(scenario: &Scenario, history: &History) {
     let is_green = run.verdict() == Verdict::Green;
     // With no stand-in, a loss may leave tests unrun.
     let can_go_on = scenario.harnesses.iter().all(|plan| plan.has_stand_in);
-    let is_whole = history.stop.is_none() && can_go_on;
+    let is_whole = history.stop.is_none() && can_go_on && !ends_early(scenario);
     for (plan, starts) in scenario.harnesses.iter().zip(&history.starts) {
         for (test, starts) in plan.tests.iter().zip(starts) {
             let (due_outcome, due_starts) = due(scenario, plan, test);
@@ -38,6 +38,14 @@ pub(super) fn check(scenario: &Scenario, history: &History) {
             run.verdict()
         );
     }
+}
+
+/// Whether a steered harness may leave tests unrun, as it would without us.
+fn ends_early(scenario: &Scenario) -> bool {
+    let plan = &scenario.harnesses[0];
+    let fails = |test: &Test| due(scenario, plan, test).0 == Outcome::Fail;
+    let stops = plan.stops_at_a_failure && plan.tests.iter().any(fails);
+    scenario.is_steered && (stops || plan.fails_a_gate)
 }
 
 /// The test's outcome in a run that is not cut short, and how often it is started there.

@@ -18,6 +18,8 @@ pub(super) const DEVICE_FAULT: i32 = 43;
 pub(super) struct Scenario {
     pub seed: u64,
     pub harnesses: Vec<HarnessPlan>,
+    /// The line is its one harness, whose tests run as jobs.
+    pub is_steered: bool,
     pub retries: usize,
     pub fail_fast: bool,
     /// What the script does after its harnesses.
@@ -44,6 +46,7 @@ pub(super) struct HarnessPlan {
     pub has_stand_in: bool,
     /// It fails for a reason of its own, such as coverage.
     pub fails_a_gate: bool,
+    pub stops_at_a_failure: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -160,6 +163,7 @@ fn random_harness(random: &mut Rng, number: usize) -> HarnessPlan {
         ),
         has_stand_in: usually(random, 8, &[true, false]),
         fails_a_gate: usually(random, 15, &[false, true]),
+        stops_at_a_failure: false,
     }
 }
 
@@ -172,6 +176,7 @@ impl Scenario {
             harnesses: (0..random.usize(1..=2))
                 .map(|number| random_harness(random, number))
                 .collect(),
+            is_steered: false,
             retries: usually(random, 2, &[0, 1, 2]),
             fail_fast: usually(random, 10, &[false, true]),
             last_step: usually(
@@ -180,6 +185,22 @@ impl Scenario {
                 &[PassesOnTheStatus, HidesTheStatus, Fails, Hangs],
             ),
             cancelled_at: usually(random, 6, &[false, true]).then(|| random.usize(1..80)),
+        }
+    }
+
+    pub(super) fn steered_from_seed(seed: u64) -> Self {
+        let mut scenario = Self::from_seed(seed);
+        scenario.harnesses.truncate(1);
+        let plan = &mut scenario.harnesses[0];
+        plan.units.retain(|(_, import)| *import == Import::Works);
+        plan.has_stand_in = true;
+        plan.stops_at_a_failure = plan.after_a_loss != AfterLoss::GoesOn;
+        // A harness that has to be killed never gets to its gate.
+        plan.fails_a_gate &= plan.tests.iter().all(|test| test.nature != Nature::Hangs);
+        Self {
+            is_steered: true,
+            last_step: LastStep::PassesOnTheStatus,
+            ..scenario
         }
     }
 

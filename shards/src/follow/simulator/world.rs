@@ -1,15 +1,18 @@
-//! Stands in for the supervisor and for the script: carries out effects in made-up time.
+//! Stands in for the supervisor: carries out effects in made-up time.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use shardwatch_reports::record::{Phase, Record};
-use shardwatch_runners::{Event, Findings, LineEvent, Position, Problem, Report, Scope, Status};
+use shardwatch_runners::{
+    Event, Findings, LineEvent, MemberId, Position, Problem, Report, Request, Scope, Status,
+    Treatment,
+};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Leftovers, Reason, Termination};
 
-use super::harness::PlayedHarness;
-use super::scenario::{LastStep, Scenario};
+use super::scenario::Scenario;
+use super::script::Script;
+use super::steered::{self, Steered};
 use crate::follow::{Follow, Narrowing, Settings, WHOLE_LINE};
 use crate::lane::selection::Pick;
 use crate::protocol::{Effect, Evidence, Input, MemberOrder, Operation, Policy, Reply, SlotId};
@@ -29,13 +32,38 @@ pub(super) struct History {
     pub starts: Vec<Vec<usize>>,
 }
 
+/// The processes of a line.
+pub(super) trait PlayedLine {
+    fn start(&mut self, treatments: &[Treatment]);
+
+    /// Lets time pass until something is said, or else `until` then.
+    fn next_event(&mut self, now: &mut Instant, until: Instant) -> Option<LineEvent>;
+
+    fn obey(&mut self, member: MemberId, order: MemberOrder, now: Instant);
+
+    fn phase_of(&self, member: MemberId) -> Phase;
+
+    /// As in `History`.
+    fn starts(&self) -> Vec<Vec<usize>>;
+}
+
+pub(super) fn exit(has_succeeded: bool, blames_tests: bool) -> LineEvent {
+    let report = match has_succeeded {
+        true => Report::with_status(Status::Passed, ""),
+        false => Report::failed(Problem::new(Phase::Call, "exited with status 1")),
+    };
+    LineEvent::Exited {
+        termination: Termination::Exited(i32::from(!has_succeeded)),
+        report: Some(report.into()),
+        output: String::new(),
+        blames_tests,
+    }
+}
+
 struct World<'a> {
     scenario: &'a Scenario,
     now: Instant,
-    /// The last is the one that is running.
-    harnesses: Vec<PlayedHarness<'a>>,
-    events: VecDeque<LineEvent>,
-    has_exited: bool,
+    line: Box<dyn PlayedLine + 'a>,
     history: History,
 }
 
@@ -49,6 +77,9 @@ pub(super) fn run(scenario: &Scenario) -> History {
         line_unit: WHOLE_LINE,
         output_is_progress: true,
         usual_times: &Default::default(),
+        plan: scenario
+            .is_steered
+            .then(|| steered::plan(&scenario.harnesses[0])),
     };
     let narrowing = Narrowing::default();
     let picks = vec![Pick::whole(WHOLE_LINE)];
@@ -56,9 +87,10 @@ pub(super) fn run(scenario: &Scenario) -> History {
     let world = World {
         scenario,
         now: Instant::default(),
-        harnesses: Vec::new(),
-        events: VecDeque::new(),
-        has_exited: false,
+        line: match scenario.is_steered {
+            true => Box::new(Steered::new(&scenario.harnesses[0], scenario.seed)),
+            false => Box::new(Script::new(scenario)),
+        },
         history: History::default(),
     };
     world.drive(&mut policy)
@@ -94,11 +126,7 @@ impl World<'_> {
     }
 
     fn into_history(mut self) -> History {
-        self.history.starts = self
-            .harnesses
-            .into_iter()
-            .map(|harness| harness.starts)
-            .collect();
+        self.history.starts = self.line.starts();
         self.history
     }
 
@@ -115,12 +143,7 @@ impl World<'_> {
             Effect::Conclude(conclusion) => self.record(Record::Finished(conclusion.finished)),
             Effect::ToMember(_, member, order) => {
                 assert!(!is_operating, "the order would be lost");
-                let harness = self.harnesses.last_mut().expect("it has a member");
-                match order {
-                    MemberOrder::Tell(directive) => harness.obey(member, directive, self.now),
-                    MemberOrder::Kill => harness.kill(member, self.now),
-                    MemberOrder::RememberOthers | MemberOrder::KillOrphans => {}
-                }
+                self.line.obey(member, order, self.now);
             }
             Effect::Stop(reason) => drop(self.history.stop.get_or_insert(reason)),
             Effect::Error(error) => panic!("{error}"),
@@ -130,13 +153,16 @@ impl World<'_> {
 
     fn operate(&mut self, operation: Operation) -> Reply {
         match operation {
-            Operation::Request { .. } => {
-                assert!(self.harnesses.is_empty(), "the script runs twice");
+            Operation::Request { request, .. } => {
+                let Request::Line(treatments) = request else {
+                    panic!("a line is asked for {request:?}");
+                };
+                self.line.start(&treatments);
                 Reply::Underway
             }
             Operation::Listen { until } => match self.history.stop.clone() {
                 Some(reason) => Reply::Stopped(reason),
-                None => match self.next_event(until) {
+                None => match self.line.next_event(&mut self.now, until) {
                     Some(event) => Reply::Event(Event::Line(event)),
                     None => Reply::Deadline {
                         crash_ends_by: None,
@@ -144,10 +170,9 @@ impl World<'_> {
                 },
             },
             Operation::Investigate { member, .. } => {
-                let own = self.harnesses.last().zip(member);
-                let phase = own.map_or(Phase::Call, |(harness, member)| harness.phase_of(member));
+                let phase = member.map_or(Phase::Call, |member| self.line.phase_of(member));
                 let until = self.now + TIME_FOR_EVIDENCE;
-                let late_events = std::iter::from_fn(|| self.next_event(until));
+                let late_events = std::iter::from_fn(|| self.line.next_event(&mut self.now, until));
                 Reply::Evidence(Some(Box::new(Evidence {
                     late_events: late_events.map(Event::Line).collect(),
                     position: Position::new(phase, String::new()),
@@ -156,66 +181,5 @@ impl World<'_> {
             }
             Operation::End(_) => Reply::Ended(Leftovers::default()),
         }
-    }
-
-    /// Lets time pass until something is said, or else `until` then.
-    fn next_event(&mut self, until: Instant) -> Option<LineEvent> {
-        loop {
-            let harness = self.harnesses.last_mut();
-            if let Some(event) = harness.and_then(|harness| harness.events.pop_front()) {
-                return Some(event);
-            }
-            if self
-                .harnesses
-                .last()
-                .is_none_or(|harness| harness.status.is_some())
-            {
-                self.take_next_step();
-            }
-            if let Some(event) = self.events.pop_front() {
-                return Some(event);
-            }
-            let harness = self.harnesses.last_mut().expect("a line has a harness");
-            let Some((time, actor)) = harness.next_actor().filter(|(time, _)| *time <= until)
-            else {
-                self.now = self.now.max(until);
-                return None;
-            };
-            self.now = self.now.max(time);
-            harness.act(actor, self.now);
-        }
-    }
-
-    fn take_next_step(&mut self) {
-        let scenario = self.scenario;
-        let position = self.harnesses.len();
-        if let Some(plan) = scenario.harnesses.get(position) {
-            return self.harnesses.push(PlayedHarness::start(
-                plan,
-                position,
-                scenario.seed,
-                self.now,
-            ));
-        }
-        let has_succeeded = match scenario.last_step {
-            _ if self.has_exited => return,
-            LastStep::Hangs => return,
-            LastStep::PassesOnTheStatus => self
-                .harnesses
-                .iter()
-                .all(|harness| harness.status == Some(true)),
-            LastStep::HidesTheStatus => true,
-            LastStep::Fails => false,
-        };
-        let report = match has_succeeded {
-            true => Report::with_status(Status::Passed, ""),
-            false => Report::failed(Problem::new(Phase::Call, "exited with status 1")),
-        };
-        self.has_exited = true;
-        self.events.push_back(LineEvent::Exited {
-            termination: Termination::Exited(i32::from(!has_succeeded)),
-            report: Some(report.into()),
-            output: String::new(),
-        });
     }
 }

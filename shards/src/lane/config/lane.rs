@@ -7,7 +7,7 @@ use camino::Utf8Path;
 use shardwatch_reports::record::TestLine;
 use shardwatch_reports::text;
 use shardwatch_reports::timings::Timings;
-use shardwatch_runners::{Framework, Inquiry, Line, LineKind, Suite, UnitId};
+use shardwatch_runners::{Framework, Inquiry, Line, LineKind, Suite, UnitId, files};
 use shardwatch_watchdog::{Deadline, Host, Limits, Reason};
 
 use super::devices::Devices;
@@ -152,7 +152,7 @@ impl Lane {
                 "the line is made a lane for {need}, and so does not run as typed"
             )),
             None if self.is_followed() && self.line_kind() == LineKind::Script => Some(format!(
-                "the line is one test unless a Python test harness is seen in it; outside one, {limit} with no output is a hang"
+                "the line is one test unless pytest, unittest, lit, ctest or nextest is seen in it; outside those, {limit} with no output is a hang"
             )),
             None => None,
         }
@@ -166,9 +166,15 @@ impl Lane {
             .is_some_and(|line| line.single_unit.is_some())
     }
 
-    /// Whether `unit` is the lane's whole line, as one test.
+    /// Whether only the lane's whole line runs `unit`: it is that line as one test, or a CTest test
+    /// behind a script.
     pub fn is_all_of(&self, unit: &str) -> bool {
-        self.is_one_command() || (self.is_followed_line() && unit == Line::UNIT)
+        let is_beyond_reach = || {
+            let file = files::on_disk(self.root(), UnitId::from(unit).path().as_str());
+            self.line_kind() == LineKind::Script && !file.exists()
+        };
+        self.is_one_command()
+            || (self.is_followed_line() && (unit == Line::UNIT || is_beyond_reach()))
     }
 
     /// The limit that the command line has set, if any.

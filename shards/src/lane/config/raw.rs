@@ -13,7 +13,7 @@ use toml::Spanned;
 use super::devices::{Devices, Probe};
 use super::hint::hint;
 use super::lane::{CrashStacks, Lane, Workers};
-use super::rules::{Classify, Expect, Override, RefusedPolicy, Rules};
+use super::rules::{Classify, Expect, Override, RefusedPolicy, Rules, When};
 use super::timeouts::{Limit, Timeouts};
 use super::values::{self, MAX_JOBS, MAX_RETRIES, Seeds};
 
@@ -230,6 +230,10 @@ impl RawLane {
                 has_workers: self.has_workers,
                 build_timeout: self.build_timeout.after,
                 markers,
+                judges_output_of_passes: self
+                    .classify
+                    .iter()
+                    .any(|rule| rule.get_ref().when == When::Passed),
                 line: None,
                 forbidden_checkout: None,
             },

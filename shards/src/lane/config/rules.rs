@@ -280,6 +280,10 @@ impl Rules {
         self.overrides.iter().any(places)
     }
 
+    pub(crate) fn asks_for_a_status(&self) -> bool {
+        self.classify.iter().any(|rule| rule.exit_code.is_some())
+    }
+
     /// Whether some test of the unit is not to be run.
     pub(crate) fn quarantines_some_of(&self, unit: &UnitId) -> bool {
         self.expect

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use camino::Utf8Path;
 use shardwatch_reports::record::TestLine;
-use shardwatch_runners::{FOLLOWED, FRAMEWORKS, Following, Framework, Line, LineKind, Reading};
+use shardwatch_runners::{FRAMEWORKS, Following, Framework, Line, LineKind, Reading};
 use shardwatch_watchdog::Host;
 
 use super::need;
@@ -64,7 +64,7 @@ pub(super) fn into_lane(host: &Host, mut lane: Lane, adjustments: &Adjustments) 
             {
                 Some("a replay")
             }
-            Some(Following::Possible(kind)) => match need::of(&lane, adjustments) {
+            Some(Following::Possible(kind)) => match need::of(&lane, kind, adjustments) {
                 None => return Ok(followed(lane, Line { kind, ..line })),
                 need => need,
             },
@@ -78,7 +78,7 @@ pub(super) fn into_lane(host: &Host, mut lane: Lane, adjustments: &Adjustments) 
 
 /// Has the lane's command be `line`, as it stands.
 pub(crate) fn followed(mut lane: Lane, line: Line) -> Lane {
-    lane.framework = FOLLOWED;
+    lane.framework = shardwatch_runners::followed(line.kind);
     lane.scheduler_need = None;
     lane.workers.jobs = Some(1);
     let suite = &mut lane.suite;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::journal;
-use shardwatch_runners::{FOLLOWED, Following, Line, LineKind};
+use shardwatch_runners::{Following, Line, LineKind};
 use shardwatch_watchdog::Host;
 
 use super::{detect, line, need};
@@ -113,7 +113,8 @@ impl LaneSource {
 /// A lane with no workers is its command and nothing else, unless it needs a scheduler.
 fn followed_if_plain(host: &Host, mut lane: Lane, adjustments: &Adjustments) -> Result<Lane> {
     let is_plain = lane.framework.has_warm_workers() && !lane.suite.has_workers;
-    if !is_plain || need::of(&lane, adjustments).is_some() {
+    let kind = LineKind::Harness { has_workers: false };
+    if !is_plain || need::of(&lane, kind, adjustments).is_some() {
         return Ok(lane);
     }
     // Any other command may turn out to be a launcher of ranks.
@@ -124,7 +125,7 @@ fn followed_if_plain(host: &Host, mut lane: Lane, adjustments: &Adjustments) -> 
         Some(Following::Possible(LineKind::Harness { .. }))
     );
     if is_harness || command.words.is_empty() {
-        lane.framework = FOLLOWED;
+        lane.framework = shardwatch_runners::followed(kind);
     }
     Ok(lane)
 }

@@ -149,6 +149,7 @@ impl<'a> Framework<'a> {
                 ..
             } => acts.extend(self.run(unit, tests, set_up)),
             Request::Leave { .. } | Request::Exit { .. } => {}
+            Request::Line(_) => panic!("a lane has no line"),
         }
         let is_warm = self.scenario.kind == WorkerKind::Warm;
         acts.push(if is_warm && !matches!(request, Request::Exit { .. }) {

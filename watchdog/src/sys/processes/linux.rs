@@ -4,7 +4,7 @@
 //! functions that do say "may block", and are called only from a thread that can be abandoned.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use procfs::process::{Process, Stat};
@@ -90,7 +90,6 @@ pub(in crate::sys) struct ProcessInfo {
     pub name: String,
     state: char,
     pub threads: i64,
-    #[cfg_attr(not(feature = "macos-keeper"), allow(dead_code))]
     pub start_ticks: u64,
     /// Counts shared pages in full.
     pub resident_bytes: u64,
@@ -120,6 +119,10 @@ impl ProcessInfo {
     /// A process whose main thread has exited shows as a zombie while its other threads run.
     pub(in crate::sys) fn is_alive(&self) -> bool {
         !self.has_exited() || self.threads > 1
+    }
+
+    pub(in crate::sys) fn start_time(&self) -> u64 {
+        self.start_ticks
     }
 
     /// Of this one thread.
@@ -255,6 +258,18 @@ pub(in crate::sys) fn command_line(pid: Pid) -> Option<String> {
             .trim_end_matches('\0')
             .replace('\0', " "),
     )
+}
+
+/// May block.
+pub(in crate::sys) fn program(pid: Pid) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/exe")).ok()
+}
+
+/// By its main thread.
+pub(in crate::sys) fn bytes_written(pid: Pid) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/task/{pid}/io")).ok()?;
+    let count = text.lines().find_map(|line| line.strip_prefix("wchar:"))?;
+    count.trim().parse().ok()
 }
 
 /// Its variables, each as `NAME=value`. May block.

@@ -126,6 +126,11 @@ impl ProcessInfo {
         self.status != libc::SZOMB
     }
 
+    /// The short description has none, which leaves the order to the ids.
+    pub(in crate::sys) fn start_time(&self) -> u64 {
+        0
+    }
+
     pub(in crate::sys) fn state(&self) -> &'static str {
         match self.status {
             libc::SSTOP => "stopped by a signal",
@@ -221,6 +226,16 @@ fn start_words(pid: Pid, part: fn(&sysinfo::Process) -> &[std::ffi::OsString]) -
 pub(in crate::sys) fn command_line(pid: Pid) -> Option<String> {
     let words = start_words(pid, sysinfo::Process::cmd);
     (!words.is_empty()).then(|| words.join(" "))
+}
+
+/// Only of use together with `bytes_written`.
+pub(in crate::sys) fn program(_pid: Pid) -> Option<std::path::PathBuf> {
+    None
+}
+
+/// macOS counts only what reaches a disk.
+pub(in crate::sys) fn bytes_written(_pid: Pid) -> Option<u64> {
+    None
 }
 
 /// Its variables, each as `NAME=value`. The system's own programs hide theirs. May block.

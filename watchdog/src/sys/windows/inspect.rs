@@ -93,6 +93,10 @@ impl ProcessInfo {
         self.is_alive
     }
 
+    pub(in crate::sys) fn start_time(&self) -> u64 {
+        self.began
+    }
+
     /// Only its threads have states.
     pub(in crate::sys) fn state(&self) -> &'static str {
         if self.is_alive { "" } else { "exited" }
@@ -198,8 +202,22 @@ pub(in crate::sys) fn proportional_bytes(_pid: Pid) -> Option<u64> {
     None
 }
 
-/// Windows has no documented way to another process's variables. A rank that runs a plugin of ours
-/// says its number itself.
+/// Only of use together with `bytes_written`.
+pub(in crate::sys) fn program(_pid: Pid) -> Option<std::path::PathBuf> {
+    None
+}
+
+/// Windows does not count this for one thread.
+pub(in crate::sys) fn bytes_written(_pid: Pid) -> Option<u64> {
+    None
+}
+
+/// Windows has no documented way to another process's variables.
+pub(in crate::sys) fn variables(_pid: Pid) -> Vec<String> {
+    Vec::new()
+}
+
+/// A rank that runs a plugin of ours says its number itself.
 pub(in crate::sys) fn rank(_pid: Pid) -> Option<usize> {
     None
 }

@@ -7,12 +7,13 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use shardwatch_reports::record::Phase;
-use shardwatch_watchdog::{Capture, Lines, ProcessId, Termination, TreeEvent};
+use shardwatch_watchdog::{Capture, Lines, Termination, TreeEvent};
 
 use super::history::History;
 use super::relay::{Node, Relay};
 use crate::api::{
-    Event, Position, ProcessFolder, Request, RunEvent, Session, Step, TestEvent, UserMessage,
+    Event, MemberId, Position, ProcessFolder, Request, RunEvent, Session, Step, TestEvent,
+    UserMessage,
 };
 use crate::frameworks::pytest::protocol::problems::Sent;
 use crate::frameworks::pytest::protocol::run_gates::{self, ExitStatus};
@@ -204,7 +205,7 @@ impl Session for ControllerSession<'_> {
         batch::decode(self, event)
     }
 
-    fn position(&mut self, _member: Option<ProcessId>) -> Position {
+    fn position(&mut self, _member: Option<MemberId>) -> Position {
         Decoder::position(self)
     }
 }

@@ -10,8 +10,8 @@ use shardwatch_watchdog::{ProcessId, Termination, TreeEvent};
 
 use super::ranks::Ranks;
 use crate::api::{
-    Action, Answer, Event, Isolation, ListingEvent, Position, Request, RequestEnd, RunEvent,
-    RunStatusAtExit, Session, Step, Suite, TestEvent, UserMessage, WorkerSetting,
+    Action, Answer, Event, Isolation, ListingEvent, MemberId, Position, Request, RequestEnd,
+    RunEvent, RunStatusAtExit, Session, Step, Suite, TestEvent, UserMessage, WorkerSetting,
 };
 use crate::frameworks::pytest::collection::census::CollectMode;
 use crate::frameworks::pytest::collection::matching::Collection;
@@ -532,6 +532,7 @@ impl Session for PytestSession<'_> {
                 set_up,
                 ..
             } => self.run(&tests[0], next.as_ref(), next_unit.as_ref(), set_up),
+            Request::Line(_) => anyhow::bail!("only a followed line can be started as such"),
             Request::Leave { next, had_red } => self.leave(next, *had_red),
             Request::Exit {
                 had_red,
@@ -583,12 +584,12 @@ impl Session for PytestSession<'_> {
         events
     }
 
-    fn look_around(&mut self) -> Vec<Event> {
+    fn look_around(&mut self, _tree: &dyn Fn() -> Vec<ProcessId>) -> Vec<Event> {
         let process = self.process.as_mut();
         process.map_or_else(Vec::new, |(ranks, _)| batch::Decoder::look_around(ranks))
     }
 
-    fn position(&mut self, _member: Option<ProcessId>) -> Position {
+    fn position(&mut self, _member: Option<MemberId>) -> Position {
         let mut position = match &mut self.process {
             Some((ranks, _)) => batch::Decoder::position(ranks),
             None => Position::new(Phase::StartUp, String::new()),

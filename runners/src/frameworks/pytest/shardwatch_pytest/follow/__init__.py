@@ -1,4 +1,4 @@
-"""Follows pytest and unittest wherever a user's line starts them.
+"""Follows pytest, unittest and lit wherever a user's line starts them.
 
 `docs/design/following.md` says how the parts fit together.
 """

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 ADAPTERS = {
     "_pytest.config": "for_pytest.entry",
     "unittest": "for_unittest.entry",
+    "lit.main": "for_lit.leader",
+    "lit.worker": "for_lit.worker",
 }
 MOST_OF_A_SCRIPT = 1 << 20
 # shardwatch gives this in the place of a folder, to have pytest's Python answer it.
@@ -29,6 +31,9 @@ XDIST_QUESTION = "has xdist?"
 
 def arrive() -> None:
     if any(isinstance(finder, ImportHook) for finder in sys.meta_path):
+        return
+    if environment.is_within_a_job():
+        environment.hide()
         return
     sys.meta_path.insert(0, ImportHook())
     if stand_in.has_started_us() or environment.leader() or is_only_asked():

@@ -12,6 +12,8 @@ from .. import SEARCH_FOLDER
 FOLLOW = "SHARDWATCH_FOLLOW"
 # Names the harness to which a new process can belong only as a worker.
 LEADER = "SHARDWATCH_LEADER"
+# Names the variables by which a process can tell that ctest or nextest has started it.
+JOB_MARKS = "SHARDWATCH_JOB_MARKS"
 # Open MPI's, MPICH's and torchrun's names for the number of ranks.
 RANK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE")
 
@@ -28,6 +30,10 @@ def leader() -> str | None:
 def is_a_rank() -> bool:
     """One rank cannot be started again without the others."""
     return any(VARIABLES.get(name, "1") != "1" for name in RANK_COUNTS)
+
+
+def is_within_a_job() -> bool:
+    return any(name in VARIABLES for name in VARIABLES.get(JOB_MARKS, "").split())
 
 
 def is_hidden() -> bool:

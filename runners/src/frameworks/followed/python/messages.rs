@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use shardwatch_watchdog::ProcessId;
 
+use super::jobs;
 use crate::api::HarnessId;
 use crate::frameworks::pytest::protocol::messages::{Finished, Gate, IndexedTraits};
 use crate::frameworks::pytest::protocol::problems::Sent;
@@ -42,6 +43,12 @@ pub(super) enum Message {
         units: Vec<CollectedUnit>,
         dropped: Option<String>,
     },
+    /// From a harness whose tests run as jobs.
+    Listed {
+        tests: Vec<jobs::SentTest>,
+    },
+    JobBegan(jobs::Began),
+    JobEnded(jobs::Ended),
     Started {
         test: StartedTest,
         /// The harness keeps what the test prints, and will send it.

@@ -7,14 +7,14 @@ use shardwatch_reports::record::{Record, test_id};
 use shardwatch_reports::text;
 use shardwatch_runners::{Collect, LineKind, ListedUnit, Listing, Scope, TestName, UnitId};
 
-use super::settings::{Narrowing, WHOLE_LINE};
+use crate::follow::settings::{Narrowing, WHOLE_LINE};
 use crate::lane::config::Lane;
 use crate::lane::selection::{Pick, Tests};
 use crate::outbox::Outbox;
 use crate::plan::{Part, Plan};
 use crate::protocol::Effect;
 
-pub(super) struct Wanted<'a> {
+pub(in crate::follow) struct Wanted<'a> {
     lane: &'a Lane,
     /// A pick's unit may be a folder.
     picks: Vec<Pick>,
@@ -26,15 +26,29 @@ pub(super) struct Wanted<'a> {
     digests: Vec<String>,
 }
 
+/// By unit: the names of this run's tests. `None` is that of a unit that is one test.
+pub(in crate::follow) type WantedTests = HashMap<UnitId, HashSet<Option<TestName>>>;
+
 /// What was asked for, and has not turned up.
-pub(super) struct Missing<'a> {
+pub(in crate::follow) struct Missing<'a> {
     pub pick: &'a Pick,
     /// `None` if not even the unit has.
     pub listed: Option<&'a [TestName]>,
 }
 
+/// How one listing is split, which of those shards is ours, and that one's units.
+struct Split {
+    plan: Plan,
+    number: usize,
+    own_units: HashSet<String>,
+}
+
 impl<'a> Wanted<'a> {
-    pub(super) fn new(lane: &'a Lane, picks: Vec<Pick>, narrowing: &'a Narrowing) -> Self {
+    pub(in crate::follow) fn new(
+        lane: &'a Lane,
+        picks: Vec<Pick>,
+        narrowing: &'a Narrowing,
+    ) -> Self {
         Self {
             lane,
             positions: picks
@@ -54,12 +68,17 @@ impl<'a> Wanted<'a> {
     }
 
     /// Whether a line that turns out to be one test would have run more than was asked for.
-    pub(super) fn needs_a_harness(&self) -> bool {
+    pub(in crate::follow) fn needs_a_harness(&self) -> bool {
         !self.is_whole_line() || self.narrowing.cut.is_some()
     }
 
+    /// Whether the run would be of no use if a harness ran its other tests too.
+    pub(in crate::follow) fn must_leave_tests_out(&self, scope: Scope) -> bool {
+        self.narrowing.cut.is_some() || (scope == Scope::Trial && !self.is_whole_line())
+    }
+
     /// What belongs to no shard in particular belongs to the first.
-    pub(super) fn is_first_shard(&self) -> bool {
+    pub(in crate::follow) fn is_first_shard(&self) -> bool {
         self.narrowing
             .cut
             .as_ref()
@@ -68,7 +87,11 @@ impl<'a> Wanted<'a> {
 
     /// The only files to import. A line imports all that it would without us, since its hooks may
     /// want to see every test. But an import may be what a bisection seeks.
-    pub(super) fn only_units(&self, scope: Scope, lane_units: &[UnitId]) -> Option<Vec<UnitId>> {
+    pub(in crate::follow) fn only_units(
+        &self,
+        scope: Scope,
+        lane_units: &[UnitId],
+    ) -> Option<Vec<UnitId>> {
         let picked = || self.picks.iter().map(|pick| pick.unit.clone()).collect();
         match scope {
             _ if self.is_whole_line() => None,
@@ -89,7 +112,7 @@ impl<'a> Wanted<'a> {
     }
 
     /// Takes note of a unit that has a result of its own, and says whether it was asked for.
-    pub(super) fn take_unit(&mut self, unit: &UnitId) -> bool {
+    pub(in crate::follow) fn take_unit(&mut self, unit: &UnitId) -> bool {
         let picks = self.picks_around(unit);
         for pick in &picks {
             self.found.entry(*pick).or_default();
@@ -98,12 +121,30 @@ impl<'a> Wanted<'a> {
     }
 
     /// Returns this run's tests in each listed unit that is this run's.
-    pub(super) fn take_listing(
+    pub(in crate::follow) fn take_listing(
         &mut self,
         listing: &Listing,
         outbox: &mut Outbox,
-    ) -> HashMap<UnitId, HashSet<TestName>> {
-        let plan = self.cut(listing, outbox);
+    ) -> WantedTests {
+        let split = self.cut(listing, outbox);
+        self.choose(listing, split, outbox)
+    }
+
+    /// As `take_listing`, for tests that are running already, and so belong to this shard.
+    pub(in crate::follow) fn take_unlisted(
+        &mut self,
+        listing: &Listing,
+        outbox: &mut Outbox,
+    ) -> WantedTests {
+        self.choose(listing, None, outbox)
+    }
+
+    fn choose(
+        &mut self,
+        listing: &Listing,
+        split: Option<Split>,
+        outbox: &mut Outbox,
+    ) -> WantedTests {
         let mut wanted = HashMap::new();
         for listed in &listing.units {
             let picks = self.picks_around(&listed.unit);
@@ -116,17 +157,22 @@ impl<'a> Wanted<'a> {
             let mut part = picks
                 .first()
                 .and_then(|pick| self.picks[*pick].part.as_deref().cloned());
-            if let Some((plan, number, own_units)) = &plan {
-                if !own_units.contains(&*listed.unit) {
+            if let Some(split) = &split {
+                if !split.own_units.contains(&*listed.unit) {
                     continue;
                 }
-                part = plan.part(&listed.unit, *number);
+                part = split.plan.part(&listed.unit, split.number);
             }
-            if !picks.is_empty() {
-                wanted.insert(
-                    listed.unit.clone(),
-                    self.tests_in(listed, &picks, part, outbox),
-                );
+            if picks.is_empty() {
+                continue;
+            }
+            if !listed.tests.is_empty() {
+                let tests = self.tests_in(listed, &picks, part, outbox);
+                wanted.insert(listed.unit.clone(), tests.into_iter().map(Some).collect());
+            } else if part.is_some_and(|part| !part.is_first()) {
+                outbox.record(Part::empty_record(&listed.unit));
+            } else if !self.narrowing.settled.contains(&*listed.unit) {
+                wanted.insert(listed.unit.clone(), HashSet::from([None]));
             }
         }
         wanted
@@ -164,13 +210,8 @@ impl<'a> Wanted<'a> {
             .collect()
     }
 
-    /// Splits the listed units among the shards. Returns the split, which of its shards is ours,
-    /// and that one's units.
-    fn cut(
-        &mut self,
-        listing: &Listing,
-        outbox: &mut Outbox,
-    ) -> Option<(Plan, usize, HashSet<String>)> {
+    /// Splits the listed units among the shards.
+    fn cut(&mut self, listing: &Listing, outbox: &mut Outbox) -> Option<Split> {
         let Some(cut) = &self.narrowing.cut else {
             self.digests.extend(
                 listing
@@ -208,11 +249,15 @@ impl<'a> Wanted<'a> {
             let dropped = listing.dropped.as_deref().unwrap_or_default();
             self.digests.push(format!("{fingerprint} {dropped}"));
         }
-        Some((plan, number, own_units))
+        Some(Split {
+            plan,
+            number,
+            own_units,
+        })
     }
 
     /// For `merge`, which compares it between shards.
-    pub(super) fn digest(&mut self) -> Option<Record> {
+    pub(in crate::follow) fn digest(&mut self) -> Option<Record> {
         self.digests.sort();
         self.digests.dedup();
         let has_any = self.narrowing.cut.is_some() || !self.digests.is_empty();
@@ -221,7 +266,7 @@ impl<'a> Wanted<'a> {
         })
     }
 
-    pub(super) fn missing(&self) -> impl Iterator<Item = Missing<'_>> {
+    pub(in crate::follow) fn missing(&self) -> impl Iterator<Item = Missing<'_>> {
         let picks = self.picks.iter().enumerate();
         picks
             .filter(|(_, pick)| &*pick.unit != WHOLE_LINE)

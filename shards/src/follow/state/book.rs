@@ -3,17 +3,17 @@
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
-use shardwatch_reports::record::{Finished, NoteKind, Record};
+use shardwatch_reports::record::{Finished, NoteKind, Record, test_id};
 use shardwatch_reports::{Name, Outcome, text};
 use shardwatch_runners::{Report, Ruling, Status, TestName, UnitId, sanitizers};
 
-use super::settings::Settings;
+use crate::follow::settings::Settings;
 use crate::lane::config::{Lane, TestRules};
 use crate::outbox::Outbox;
 use crate::protocol::{Conclusion, Effect};
 use crate::verdict::{self, Attempt, Judgement};
 
-pub(super) struct Book<'a> {
+pub(in crate::follow) struct Book<'a> {
     pub lane: &'a Lane,
     pub settings: Settings<'a>,
     pub outbox: Outbox,
@@ -32,22 +32,28 @@ type Key = (UnitId, Option<TestName>);
 
 /// Where a result belongs.
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(in crate::follow) struct Entry {
     pub unit: UnitId,
     pub name: Option<TestName>,
     pub markers: Vec<String>,
     pub sample: usize,
     pub slot: usize,
+    /// Its harness runs it although it is not wanted, or not any more, as for a fixture.
+    pub is_borrowed: bool,
+    /// Its harness has a retry of its own left for it.
+    pub may_be_retried: bool,
 }
 
 impl Entry {
-    pub(super) fn of_unit(unit: impl Into<UnitId>, slot: usize) -> Self {
+    pub(in crate::follow) fn of_unit(unit: impl Into<UnitId>, slot: usize) -> Self {
         Self {
             unit: unit.into(),
             name: None,
             markers: Vec::new(),
             sample: 0,
             slot,
+            is_borrowed: false,
+            may_be_retried: false,
         }
     }
 
@@ -57,7 +63,7 @@ impl Entry {
 }
 
 impl<'a> Book<'a> {
-    pub(super) fn new(lane: &'a Lane, settings: Settings<'a>) -> Self {
+    pub(in crate::follow) fn new(lane: &'a Lane, settings: Settings<'a>) -> Self {
         Self {
             lane,
             outbox: Outbox::new(settings.origin),
@@ -70,21 +76,21 @@ impl<'a> Book<'a> {
         }
     }
 
-    pub(super) fn has_red(&self) -> bool {
+    pub(in crate::follow) fn has_red(&self) -> bool {
         !self.red.is_empty()
     }
 
-    pub(super) fn has_results(&self) -> bool {
+    pub(in crate::follow) fn has_results(&self) -> bool {
         self.has_results
     }
 
-    pub(super) fn rules_for(&self, entry: &Entry) -> TestRules<'a> {
+    pub(in crate::follow) fn rules_for(&self, entry: &Entry) -> TestRules<'a> {
         self.lane
             .rules
             .for_test(&entry.unit, entry.name.as_ref(), &entry.markers)
     }
 
-    pub(super) fn record_matched_rules(&mut self, entry: &Entry) {
+    pub(in crate::follow) fn record_matched_rules(&mut self, entry: &Entry) {
         for rule in self.rules_for(entry).matched {
             if self.matched_rules.insert(rule) {
                 self.outbox.record(Record::Matched { rule });
@@ -93,7 +99,12 @@ impl<'a> Book<'a> {
     }
 
     /// Adds to the unit's tests. A single one needs no record, since its start names it.
-    pub(super) fn collect(&mut self, unit: &UnitId, tests: Vec<TestName>, module: Option<String>) {
+    pub(in crate::follow) fn collect(
+        &mut self,
+        unit: &UnitId,
+        tests: Vec<TestName>,
+        module: Option<String>,
+    ) {
         let is_known = self.collected.contains_key(unit);
         let all = self.collected.entry(unit.clone()).or_default();
         let count_before = all.len();
@@ -108,19 +119,19 @@ impl<'a> Book<'a> {
     }
 
     /// Makes `entry` that of a new run of its test.
-    pub(super) fn take_sample(&mut self, entry: &mut Entry) {
+    pub(in crate::follow) fn take_sample(&mut self, entry: &mut Entry) {
         let count = self.samples.entry(entry.key()).or_default();
         entry.sample = *count;
         *count += 1;
     }
 
-    pub(super) fn judge(&self, entry: &Entry, attempt: &Attempt) -> Judgement {
+    pub(in crate::follow) fn judge(&self, entry: &Entry, attempt: &Attempt) -> Judgement {
         verdict::judge(attempt, &self.rules_for(entry).expect, &self.lane.rules)
     }
 
     /// Records an attempt, and returns what its harness is to make of it. If it is `retrying`,
     /// another will follow.
-    pub(super) fn record(
+    pub(in crate::follow) fn record(
         &mut self,
         entry: &Entry,
         attempt: Attempt,
@@ -158,14 +169,15 @@ impl<'a> Book<'a> {
             );
             self.outbox.note(NoteKind::Sanitizer, text);
         }
-        let stays_red = self.red.contains(&key) && !retrying;
+        let has_further_attempt = retrying || (entry.may_be_retried && outcome.is_red());
+        let stays_red = self.red.contains(&key) && !has_further_attempt;
         let stop_reason = (stays_red && self.settings.fail_fast)
             .then(|| format!("--fail-fast after {}", text::shorten(&finished.id(), 200)));
         let was_lost = attempt.trouble.is_some() && attempt.report.status == Status::NotRun;
         self.outbox.push(Effect::Conclude(Box::new(Conclusion {
             finished,
             attempt,
-            retrying,
+            retrying: has_further_attempt,
         })));
         if let Some(reason) = stop_reason {
             self.outbox.stop(reason);
@@ -176,8 +188,25 @@ impl<'a> Book<'a> {
         }
     }
 
+    /// A borrowed test counts only once it has been red, and then as a part of the session.
+    pub(in crate::follow) fn record_borrowed(
+        &mut self,
+        entry: &Entry,
+        attempt: Attempt,
+        judgement: &Judgement,
+    ) -> Ruling {
+        let entry = Entry {
+            name: Some(test_id(&entry.unit, entry.name.as_deref()).into()),
+            ..Entry::of_unit(self.settings.session_unit, entry.slot)
+        };
+        if judgement.outcome.is_red() || self.red.contains(&(entry.key(), entry.sample)) {
+            return self.record(&entry, attempt, judgement, false);
+        }
+        ruling(judgement, false)
+    }
+
     /// Records a result that no process has given.
-    pub(super) fn record_status(
+    pub(in crate::follow) fn record_status(
         &mut self,
         entry: &Entry,
         status: Status,
@@ -192,14 +221,14 @@ impl<'a> Book<'a> {
     }
 
     /// Records what has gone wrong outside every unit. No rule of the lane's excuses that.
-    pub(super) fn record_for_session(&mut self, attempt: Attempt) {
+    pub(in crate::follow) fn record_for_session(&mut self, attempt: Attempt) {
         let judgement = verdict::judge(&attempt, &[], &self.lane.rules.without_classification());
         let entry = Entry::of_unit(self.settings.session_unit, 0);
         self.record(&entry, attempt, &judgement, false);
     }
 
     /// Gives the session a result if one of the lane's rules condemns this output of no test's.
-    pub(super) fn judge_output_outside(&mut self, output: &str) {
+    pub(in crate::follow) fn judge_output_outside(&mut self, output: &str) {
         if verdict::condemns(output, &self.lane.rules) {
             let attempt = Attempt::of(Report::with_status(Status::Passed, ""), output.into(), 0.0);
             let judgement = verdict::judge(&attempt, &[], &self.lane.rules);
@@ -210,7 +239,7 @@ impl<'a> Book<'a> {
 }
 
 /// A failure that is to be retried is none yet, so the harness's status still shows any other.
-pub(super) fn ruling(judgement: &Judgement, retrying: bool) -> Ruling {
+pub(in crate::follow) fn ruling(judgement: &Judgement, retrying: bool) -> Ruling {
     let Judgement {
         outcome, message, ..
     } = judgement;
@@ -222,6 +251,7 @@ pub(super) fn ruling(judgement: &Judgement, retrying: bool) -> Ruling {
             message.clone()
         },
         is_bad: !retrying && !outcome.allows_green(),
+        is_retried: retrying,
         was_lost: false,
         must_leave: false,
     }

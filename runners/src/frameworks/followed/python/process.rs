@@ -12,7 +12,7 @@ use shardwatch_watchdog::{Capture, RequestPipe, Termination};
 
 use super::messages::{Exit, Join};
 use super::plan::Placed;
-use crate::api::{HarnessEnding, Position};
+use crate::api::{HarnessEnding, JobId, Position};
 use crate::frameworks::pytest::protocol::conversation::WrittenPosition;
 use crate::frameworks::pytest::protocol::problems::Problems;
 use crate::frameworks::pytest::protocol::run_gates::{self, NO_TESTS, TESTS_FAILED};
@@ -30,6 +30,8 @@ pub(super) struct Process {
     pub dump: Dump,
     /// Its part in a harness, while it has one.
     pub membership: Option<Join>,
+    /// The job that it runs for lit.
+    pub job: Option<JobId>,
     pub doing: Doing,
     pub life: Life,
     /// Its tests, until it has been told which to run.
@@ -70,6 +72,7 @@ impl Process {
             dump: Dump::new(greeting, Dump::open(&folder.join("stacks"))?),
             folder,
             membership: None,
+            job: None,
             doing: Doing::Other,
             life: Life::Alive,
             collection: Vec::new(),

@@ -3,21 +3,24 @@
 //! A round lasts from a leader's start to its end. Another follows only a round that has brought a
 //! new result, and the plan cannot grow after the first, so there are only so many.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use shardwatch_reports::text;
-use shardwatch_runners::{Closing, Joining, Listing, Ruling, Status, TestName, Treatment, UnitId};
+use shardwatch_reports::record::Record;
+use shardwatch_reports::{Name, text};
+use shardwatch_runners::{Closing, Listing, MemberId, Ruling, Status, TestKey, Treatment, UnitId};
 use shardwatch_watchdog::ProcessId;
 use shardwatch_watchdog::clock::Instant;
 
 use super::book::{Book, Entry};
+use super::wanted::WantedTests;
 use crate::timeouts::SetUpFailures;
-use crate::verdict::{Attempt, Judgement};
+use crate::verdict::{Attempt, Judgement, TroubleKind};
 
 #[derive(Default)]
-pub(super) struct Harness {
+pub(in crate::follow) struct Harness {
     tests: Vec<PlannedTest>,
+    numbers: HashMap<TestKey, usize>,
     /// How many of them were planned before anything was lost.
     first_plan: Option<usize>,
     pub round: Round,
@@ -36,13 +39,18 @@ pub(super) struct Harness {
 }
 
 #[derive(Default)]
-pub(super) struct Round {
-    pub leader: Option<ProcessId>,
+pub(in crate::follow) struct Round {
+    /// ctest and nextest have none that we can talk to.
+    pub leader: Option<MemberId>,
     pub stand_in: Option<ProcessId>,
     pub can_retry: bool,
     pub stage: Stage,
     pub has_progress: bool,
     pub has_loss: bool,
+    /// One of its tests is to be retried.
+    pub has_retry: bool,
+    /// The harness itself has reported a job as failed, whatever we make of that.
+    pub has_seen_failure: bool,
     /// By a lost worker's name: the ruling on the test that it was in.
     pub lost_tests: HashMap<String, Ruling>,
     /// Why its remaining tests will not run, if that is known.
@@ -50,7 +58,7 @@ pub(super) struct Round {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Stage {
+pub(in crate::follow) enum Stage {
     #[default]
     Testing,
     /// Its leader is past the tests.
@@ -58,7 +66,7 @@ pub(super) enum Stage {
 }
 
 #[derive(Default)]
-pub(super) struct TimeInUnit {
+pub(in crate::follow) struct TimeInUnit {
     /// Up to `since`, when the number of members in the unit last changed.
     spent: Duration,
     since: Instant,
@@ -70,6 +78,8 @@ struct PlannedTest {
     entry: Entry,
     state: TestState,
     retries_used: usize,
+    /// Why the harness will pass over it, if it will.
+    skip_reason: Option<String>,
 }
 
 enum TestState {
@@ -89,20 +99,38 @@ enum TestState {
 }
 
 impl Harness {
-    pub(super) fn begin_round(&mut self, leader: ProcessId, joining: &Joining) {
+    pub(in crate::follow) fn begin_round(
+        &mut self,
+        leader: Option<MemberId>,
+        stand_in: Option<ProcessId>,
+        can_retry: bool,
+    ) {
         if self.round_number > 0 {
             self.mark_as_disturbed();
         }
         self.round_number += 1;
         self.round = Round {
-            leader: Some(leader),
-            stand_in: joining.stand_in,
-            can_retry: joining.can_retry,
+            leader,
+            stand_in,
+            can_retry,
             ..Round::default()
         };
     }
 
-    pub(super) fn mark_as_disturbed(&mut self) {
+    pub(in crate::follow) fn take_loss(&mut self) {
+        self.round.has_loss = true;
+        self.mark_as_disturbed();
+    }
+
+    /// A test of the `unit` has had trouble of this `kind`.
+    pub(in crate::follow) fn take_trouble_in(&mut self, unit: &UnitId, kind: &TroubleKind) {
+        if let TroubleKind::FileTimeout { .. } = kind {
+            let time = self.time_in_units.entry(unit.clone()).or_default();
+            time.is_used_up = true;
+        }
+    }
+
+    fn mark_as_disturbed(&mut self) {
         let planned = self.tests.len();
         if self.first_plan.is_none_or(|size| size == 0) {
             self.first_plan = Some(planned);
@@ -110,36 +138,51 @@ impl Harness {
     }
 
     /// Whether it has lost a process, or has begun another round.
-    pub(super) fn was_disturbed(&self) -> bool {
+    pub(in crate::follow) fn was_disturbed(&self) -> bool {
         self.first_plan.is_some()
     }
 
-    pub(super) fn has_plan(&self) -> bool {
+    pub(in crate::follow) fn has_plan(&self) -> bool {
         !self.tests.is_empty()
     }
 
-    /// `wanted` has this run's tests by unit.
-    pub(super) fn take_listing(
+    /// Returns the number of the listing's first test.
+    pub(in crate::follow) fn take_listing(
         &mut self,
         listing: Listing,
-        wanted: &HashMap<UnitId, HashSet<TestName>>,
+        wanted: &WantedTests,
         book: &mut Book<'_>,
-    ) {
+    ) -> usize {
         let mut traits = HashMap::new();
+        let mut single_tests = Vec::new();
         for listed in listing.units {
-            if let Some(own) = wanted.get(&listed.unit) {
-                let tests = listed.tests.into_iter().filter(|name| own.contains(name));
-                book.collect(&listed.unit, tests.collect(), listed.module);
-                book.record_matched_rules(&Entry::of_unit(listed.unit.clone(), 0));
-                traits.insert(listed.unit, listed.traits.of_tests);
+            let Some(own) = wanted.get(&listed.unit) else {
+                continue;
+            };
+            if own.contains(&None) {
+                single_tests.push(Name::from(&listed.unit));
+                continue;
             }
+            let mut tests = listed.tests;
+            tests.retain(|name| own.contains(&Some(name.clone())));
+            book.collect(&listed.unit, tests, listed.module);
+            book.record_matched_rules(&Entry::of_unit(listed.unit.clone(), 0));
+            traits.insert(listed.unit, listed.traits.of_tests);
         }
-        for (unit, name) in listing.tests {
+        if !single_tests.is_empty() {
+            let units = single_tests;
+            book.outbox.record(Record::Planned { units });
+        }
+        let first_number = self.tests.len();
+        for listed in listing.tests {
+            let TestKey { unit, name } = listed.key.clone();
             let is_wanted = wanted.get(&unit).is_some_and(|own| own.contains(&name));
-            let own_traits = traits.get_mut(&unit).and_then(|tests| tests.remove(&name));
+            let own_traits = traits
+                .get_mut(&unit)
+                .and_then(|tests| tests.remove(name.as_ref()?));
             let entry = Entry {
-                name: Some(name),
-                markers: own_traits.unwrap_or_default().markers,
+                name,
+                markers: own_traits.map_or(listed.markers, |traits| traits.markers),
                 ..Entry::of_unit(unit, 0)
             };
             if is_wanted {
@@ -150,16 +193,56 @@ impl Harness {
             } else {
                 TestState::Unwanted
             };
+            self.numbers.insert(listed.key, self.tests.len());
             self.tests.push(PlannedTest {
                 entry,
                 state,
                 retries_used: 0,
+                skip_reason: listed.skip_reason,
             });
+        }
+        first_number
+    }
+
+    pub(in crate::follow) fn number_of(&self, key: &TestKey) -> Option<usize> {
+        self.numbers.get(key).copied()
+    }
+
+    /// Whether a job for the test would be one that this round has not asked for.
+    pub(in crate::follow) fn is_borrowed(&self, number: usize) -> bool {
+        match self.tests[number].state {
+            TestState::Unwanted => true,
+            TestState::Done { round, .. } => round != Some(self.round_number),
+            _ => false,
+        }
+    }
+
+    pub(super) fn borrowed_entry(&self, number: usize, slot: usize) -> Entry {
+        Entry {
+            slot,
+            is_borrowed: true,
+            ..self.tests[number].entry.clone()
+        }
+    }
+
+    /// A job for a test that has just been red is the harness's own retry. But that cannot clear a
+    /// test that we have ended.
+    pub(in crate::follow) fn allow_own_retry(&mut self, number: usize) {
+        let state = &mut self.tests[number].state;
+        if let TestState::Done {
+            ruling,
+            took_its_process: false,
+            ..
+        } = state
+            && ruling.outcome.is_red()
+        {
+            let round = self.round_number;
+            *state = TestState::DueRetry { round };
         }
     }
 
     /// What a process that is about to run tests is to do with each.
-    pub(super) fn treatments(&mut self, book: &mut Book<'_>) -> Vec<Treatment> {
+    pub(in crate::follow) fn treatments(&mut self, book: &mut Book<'_>) -> Vec<Treatment> {
         for number in 0..self.tests.len() {
             if let Some((status, reason)) = self.why_not_to_run(&self.tests[number], book) {
                 self.settle_unrun(number, status, reason, book);
@@ -192,6 +275,9 @@ impl Harness {
         else {
             return None;
         };
+        if let Some(reason) = &test.skip_reason {
+            return Some((Status::Skipped, reason.clone()));
+        }
         if self
             .time_in_units
             .get(&entry.unit)
@@ -230,7 +316,7 @@ impl Harness {
     }
 
     /// A test begins in `slot`. Returns where its result belongs, and how many retries it has had.
-    pub(super) fn start(
+    pub(in crate::follow) fn start(
         &mut self,
         number: usize,
         slot: usize,
@@ -254,7 +340,7 @@ impl Harness {
         )
     }
 
-    pub(super) fn is_due_retry(
+    pub(in crate::follow) fn is_due_retry(
         &self,
         number: usize,
         judgement: &Judgement,
@@ -268,7 +354,7 @@ impl Harness {
     }
 
     /// Records the attempt of a running test.
-    pub(super) fn finish(
+    pub(in crate::follow) fn finish(
         &mut self,
         number: usize,
         entry: &Entry,
@@ -277,7 +363,11 @@ impl Harness {
         took_its_process: bool,
         book: &mut Book<'_>,
     ) -> Ruling {
+        if entry.is_borrowed {
+            return book.record_borrowed(entry, attempt, judgement);
+        }
         let retrying = self.is_due_retry(number, judgement, book);
+        self.round.has_retry |= retrying;
         let ruling = book.record(entry, attempt, judgement, retrying);
         let round = self.round_number;
         self.has_failure |= ruling.is_bad;
@@ -299,18 +389,30 @@ impl Harness {
     }
 
     /// A running test has lost its process through no fault of its own.
-    pub(super) fn put_back(&mut self, number: usize) {
-        self.tests[number].state = TestState::DueRetry {
-            round: self.round_number,
-        };
+    pub(in crate::follow) fn put_back(&mut self, number: usize, entry: &Entry) {
+        if !entry.is_borrowed {
+            let round = self.round_number;
+            self.tests[number].state = TestState::DueRetry { round };
+        }
     }
 
-    pub(super) fn has_tests_left(&self) -> bool {
+    /// Whether a test of this round has stayed red, and has done no harm to its process.
+    pub(in crate::follow) fn has_ordinary_failure(&self) -> bool {
+        self.tests.iter().any(|test| match &test.state {
+            TestState::Done { ruling, round, .. } if *round == Some(self.round_number) => {
+                let outcome = ruling.outcome;
+                outcome.is_red() && !outcome.ends_process()
+            }
+            _ => false,
+        })
+    }
+
+    pub(in crate::follow) fn has_tests_left(&self) -> bool {
         self.tests.iter().any(PlannedTest::is_left)
     }
 
     /// The leader is past its tests. Says whether another round is to follow.
-    pub(super) fn close_round(&mut self, closing: &Closing, book: &Book<'_>) -> bool {
+    pub(in crate::follow) fn close_round(&mut self, closing: &Closing, book: &Book<'_>) -> bool {
         let is_due = |test: &PlannedTest| matches!(test.state, TestState::DueRetry { .. });
         let round = &self.round;
         let is_incomplete = round.has_loss && (!closing.has_whole_reports || self.has_tests_left());
@@ -324,18 +426,34 @@ impl Harness {
         has_another_round
     }
 
+    /// For a round that has no leader to close it.
+    pub(in crate::follow) fn end_round(&mut self) {
+        self.round.stage = Stage::Closing {
+            has_another_round: false,
+        };
+    }
+
     /// For a round whose leader has gone.
-    pub(super) fn wants_another_round(&self) -> bool {
+    pub(in crate::follow) fn wants_another_round(&self) -> bool {
         match self.round.stage {
             Stage::Testing => self.round.has_progress,
             Stage::Closing { has_another_round } => has_another_round,
         }
     }
 
+    pub(in crate::follow) fn give_up_on_unstarted(&mut self, reason: &str, book: &mut Book<'_>) {
+        for number in 0..self.tests.len() {
+            if let TestState::Waiting = self.tests[number].state {
+                self.settle_unrun(number, Status::NotRun, reason.into(), book);
+            }
+        }
+    }
+
     /// Gives each test that is left its reason, once the line has ended.
-    pub(super) fn give_up(&mut self, book: &mut Book<'_>) {
+    pub(in crate::follow) fn give_up(&mut self, book: &mut Book<'_>) {
         let otherwise = match self.round.stage {
             Stage::Testing => "its harness ended before it, and could not be started again",
+            _ if self.round.leader.is_none() => "its harness ended with no result for it",
             Stage::Closing { .. } if self.was_disturbed() => {
                 "a new process did not run it; its id may differ between processes"
             }
@@ -358,13 +476,13 @@ impl PlannedTest {
 
 impl TimeInUnit {
     /// Returns the time that the unit has had. Members that are in it together count once.
-    pub(super) fn enter(&mut self, now: Instant) -> Duration {
+    pub(in crate::follow) fn enter(&mut self, now: Instant) -> Duration {
         self.advance(now);
         self.members += 1;
         self.spent
     }
 
-    pub(super) fn leave(&mut self, now: Instant) {
+    pub(in crate::follow) fn leave(&mut self, now: Instant) {
         self.advance(now);
         self.members -= 1;
     }

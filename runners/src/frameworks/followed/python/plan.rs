@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use shardwatch_reports::text::Secrets;
 
 use super::messages::CollectedUnit;
-use crate::api::{ListedUnit, Listing};
+use crate::api::{ListedUnit, Listing, TestKey};
 use crate::frameworks::pytest::collection::matching::Collection;
 use crate::frameworks::pytest::protocol::messages::traits_of;
 use crate::model::{TestName, Traits, UnitId};
@@ -117,7 +117,8 @@ impl Plan {
             .or_default()
             .push(name.clone());
         self.numbers.insert((unit.clone(), name.clone()), number);
-        listing.tests.push((unit, name));
+        let name = Some(name);
+        listing.tests.push(TestKey { unit, name }.into());
         number
     }
 }

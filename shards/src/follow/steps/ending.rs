@@ -5,9 +5,11 @@ use shardwatch_reports::record::{NoteKind, Phase};
 use shardwatch_reports::{Outcome, text};
 use shardwatch_runners::{Scope, Status};
 
-use super::book::Entry;
-use super::line::Line;
-use super::wanted::Missing;
+use super::jobs;
+use super::steering::{self, Exit};
+use crate::follow::state::book::Entry;
+use crate::follow::state::line::Line;
+use crate::follow::state::wanted::Missing;
 use crate::lane::config;
 use crate::lane::selection::Tests;
 use crate::protocol::Effect;
@@ -18,7 +20,7 @@ const NO_TESTS: i32 = 5;
 const QUOTED_LINES: usize = 8;
 
 /// Whether some harness has had something to tell. Otherwise the line is one test.
-pub(super) fn was_seen(line: &Line<'_>) -> bool {
+pub(in crate::follow) fn was_seen(line: &Line<'_>) -> bool {
     let has_tests = line
         .harnesses
         .values()
@@ -27,19 +29,30 @@ pub(super) fn was_seen(line: &Line<'_>) -> bool {
 }
 
 /// Takes in how the line has ended, as the `attempt` that it would be if it were one test.
-/// `retries_used` counts its earlier attempts. Says whether it is to run again.
-pub(super) fn take(line: &mut Line<'_>, attempt: Attempt, retries_used: usize) -> bool {
+/// Says whether it is to be started again.
+pub(in crate::follow) fn take(line: &mut Line<'_>, attempt: Attempt, blames_tests: bool) -> bool {
     for member in Vec::from_iter(line.members.keys().copied()) {
+        jobs::give_up(line, member);
         line.remove(member);
     }
     let has_failed = attempt.report.status != Status::Passed;
+    // A harness that has failed for a red test passes its status on. A hang is news in any case.
+    let is_news = attempt.trouble.is_some() && attempt.termination().is_none();
+    let exit = match has_failed {
+        false => Exit::Success,
+        true if blames_tests => Exit::FailedTests,
+        true => Exit::Other,
+    };
+    if !is_news && steering::end_round(line, exit) {
+        return true;
+    }
     if let Some(complaint) = complaint(line, has_failed, &attempt.output) {
         line.book.outbox.stop(text::single_spaced(&complaint));
         line.book.outbox.push(Effect::Error(anyhow!(complaint)));
         return false;
     }
-    if retries_used > 0 || !was_seen(line) {
-        return take_single_test(line, attempt, retries_used);
+    if line.retries_used > 0 || !was_seen(line) {
+        return take_single_test(line, attempt);
     }
     let is_stopping = line.book.outbox.is_stopping();
     if !is_stopping {
@@ -51,7 +64,9 @@ pub(super) fn take(line: &mut Line<'_>, attempt: Attempt, retries_used: usize) -
     if let Some(digest) = line.wanted.digest().filter(|_| !is_stopping) {
         line.book.outbox.record(digest);
     }
-    if !line.book.has_red() {
+    // A harness quotes its failures, and those have been judged.
+    let mut harnesses = line.harnesses.values();
+    if !line.book.has_red() && !harnesses.any(|harness| harness.round.has_seen_failure) {
         line.book.judge_output_outside(&attempt.output);
     }
     let status = attempt
@@ -61,9 +76,8 @@ pub(super) fn take(line: &mut Line<'_>, attempt: Attempt, retries_used: usize) -
         .and_then(|problem| problem.exit_code);
     let is_only_empty =
         status == Some(NO_TESTS) && line.has_empty_harness && !line.book.has_results();
-    // A harness that has failed for a red test passes its status on. A hang is news in any case.
-    let is_news = attempt.trouble.is_some() && attempt.termination().is_none();
-    if is_news || (has_failed && !is_only_empty && !line.book.has_red()) {
+    let is_explained = is_only_empty || line.book.has_red() || steering::explains(line, exit);
+    if is_news || (has_failed && !is_explained) {
         line.book.record_for_session(at_exit(attempt));
     }
     false
@@ -98,13 +112,13 @@ fn complaint(line: &Line<'_>, has_failed: bool, last_output: &str) -> Option<Str
     })
 }
 
-fn take_single_test(line: &mut Line<'_>, mut attempt: Attempt, retries_used: usize) -> bool {
+fn take_single_test(line: &mut Line<'_>, mut attempt: Attempt) -> bool {
     let book = &mut line.book;
     let entry = Entry::of_unit(book.settings.line_unit, 0);
     attempt.seconds = book.outbox.journal_time();
     let judgement = book.judge(&entry, &attempt);
     let retrying = judgement.outcome.is_red()
-        && retries_used < book.rules_for(&entry).retries
+        && line.retries_used < book.rules_for(&entry).retries
         && !book.outbox.is_winding_up();
     book.record_matched_rules(&entry);
     book.record(&entry, attempt, &judgement, retrying);
@@ -112,6 +126,7 @@ fn take_single_test(line: &mut Line<'_>, mut attempt: Attempt, retries_used: usi
         let text = "no test could be seen in the line, so it is one test";
         book.outbox.note(NoteKind::Option, text.into());
     }
+    line.retries_used += usize::from(retrying);
     retrying
 }
 

@@ -1,0 +1,141 @@
+//! Follows the real ctest, which schedules and judges its own tests. `docs/design/following.md`
+//! says how.
+
+mod children;
+mod console;
+mod log;
+mod plan;
+mod results;
+mod settings;
+mod watcher;
+
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use shardwatch_watchdog::Spec;
+
+use self::plan::Plan;
+pub(crate) use self::watcher::CTestWatcher;
+use super::invocation::{self, AS_JSON, Surroundings};
+use super::listing;
+use crate::api::{Following, Listing, Preparation, Suite, Treatment, WorkerSetting};
+use crate::command_line::line::{self, Line, LineKind};
+use crate::command_line::words::{self, Value};
+use crate::support::watching::{KeptFiles, Steering, Watcher};
+
+/// What ctest keeps of its latest run, beside its JUnit.
+const RECORDS: [&str; 3] = ["LastTest.log", "LastTestsFailed.log", "CTestCostData.txt"];
+/// With these, the numbers in a file are the only tests: they are joined with those of a label that
+/// no test has. The line's own filters must stay, since `-E` changes the numbers.
+const ONLY_NUMBERS: [&str; 5] = ["-U", "ON", "-L", "^$.", "-I"];
+
+/// `None` if the line is not ctest's.
+pub(super) fn following(suite: &Suite, line: &Line) -> Result<Option<Following>> {
+    let Some(position) = invocation::position_of_ctest(&line.command) else {
+        return Ok(None);
+    };
+    let (wrapper, words) = line.command.split_at(position);
+    if invocation::does_more_than_test(words) || !line::passes_words_on(wrapper) {
+        return Ok(Some(Following::Possible(LineKind::Script)));
+    }
+    invocation::refuse_idle(words)?;
+    let whole = suite.started_by(&line.command, &line.variables);
+    let surroundings = Surroundings::of(&whole, wrapper, words)?;
+    let is_quiet = !words::values(&surroundings.words, &["-Q", "--quiet"], Value::None).is_empty();
+    Ok(Some(match is_quiet {
+        true => Following::Impossible("a ctest that prints nothing"),
+        false => Following::Possible(LineKind::CTest),
+    }))
+}
+
+pub(crate) struct CTestSteering {
+    suite: Suite,
+    plan: Rc<Plan>,
+    junit: Option<Utf8PathBuf>,
+    _kept: KeptFiles,
+}
+
+impl CTestSteering {
+    pub(crate) async fn prepare(preparation: Preparation<'_>) -> Result<Self> {
+        let Preparation {
+            host, suite, stop, ..
+        } = preparation;
+        let position =
+            invocation::position_of_ctest(&suite.command).context("the line is not ctest")?;
+        let (wrapper, words) = suite.command.split_at(position);
+        let Surroundings {
+            words,
+            build_folder,
+            ..
+        } = Surroundings::of(suite, wrapper, words)?;
+        let junit = words::values(&words, &["--output-junit"], Value::Required).pop();
+        let mut records = RECORDS
+            .map(|name| log::folder(&build_folder).join(name))
+            .to_vec();
+        records.extend(junit.iter().map(|path| build_folder.join(path)));
+        let kept = KeptFiles::of(preparation, records)?;
+
+        let mut question = suite.command.clone();
+        let mut own_words = question.split_off(position);
+        words::take_switch(&mut own_words, &invocation::PRINTING);
+        words::take(
+            &mut own_words,
+            &["-O", "--output-log", "--output-junit"],
+            Value::Required,
+        );
+        let question = suite.spec([question, own_words].concat());
+        let plain = listing::printed_by(host, suite, &question.clone().args(["-N"]), stop).await?;
+        let json = listing::printed_by(host, suite, &question.args([AS_JSON]), stop).await?;
+        // A wrapper may have changed the folder.
+        let named_folder = plain
+            .lines()
+            .find_map(|line| line.strip_prefix("Test project "));
+        let build_folder = named_folder.map_or(build_folder, |folder| folder.trim_end().into());
+        let plan = Plan::new(&plain, &json, &build_folder, &words)?;
+        ensure!(!plan.is_empty(), "ctest finds no test in {build_folder}");
+        Ok(Self {
+            suite: suite.clone(),
+            plan: plan.into(),
+            junit: junit.map(|path| build_folder.join(path)),
+            _kept: kept,
+        })
+    }
+}
+
+impl Steering for CTestSteering {
+    fn plan(&self) -> Listing {
+        self.plan.listing()
+    }
+
+    fn spec(&self, treatments: &[Treatment], setting: &WorkerSetting) -> Result<Spec> {
+        let mut words = self.suite.command.clone();
+        if !treatments
+            .iter()
+            .all(|treatment| matches!(treatment, Treatment::Run))
+        {
+            let numbers = self.plan.numbers(treatments).into_iter();
+            let numbers: Vec<_> = numbers.map(|number| number.to_string()).collect();
+            let file = setting.scratch.join("ctest-numbers");
+            // The first three are a range, which is to be empty.
+            std::fs::write(&file, format!("0,0,0,{}\n", numbers.join(",")))
+                .context("cannot write a temporary file")?;
+            // It would outrank the numbers.
+            words::take_switch(&mut words, &["--rerun-failed"]);
+            words.extend(ONLY_NUMBERS.map(String::from));
+            words.push(file.into());
+        }
+        Ok(setting.spec(words, self.suite.working_folder()))
+    }
+
+    fn watcher(&self, setting: &WorkerSetting) -> Box<dyn Watcher> {
+        Box::new(CTestWatcher::new(
+            Some(self.plan.clone()),
+            setting.capture(),
+        ))
+    }
+
+    fn junit(&self) -> Option<&Utf8Path> {
+        self.junit.as_deref()
+    }
+}

@@ -1,0 +1,70 @@
+//! Quick looks at a tree's processes, for telling which of a harness's children is which test.
+
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use super::describe::living;
+use super::inspect;
+use crate::process::facts::ProcessId;
+
+const BLOCKING_READ: Duration = Duration::from_millis(200);
+
+/// What can be known of a living process without any risk of blocking.
+#[derive(Clone, Debug)]
+pub struct Glimpse {
+    pub id: ProcessId,
+    pub parent: ProcessId,
+    /// Its program's name, of which Linux keeps 15 bytes.
+    pub name: String,
+}
+
+/// What a process was started with. A system that does not tell some part leaves it empty.
+#[derive(Default)]
+pub struct Origin {
+    pub command_line: String,
+    pub program: Option<PathBuf>,
+    variables: Vec<String>,
+}
+
+impl Glimpse {
+    /// Those of `ids` that live, the oldest first.
+    pub fn of_each(ids: &[ProcessId]) -> Vec<Self> {
+        let mut all = living(ids);
+        all.sort_by_key(|info| (info.start_time(), info.pid));
+        let glimpse = |info: inspect::ProcessInfo| Self {
+            id: ProcessId(info.pid),
+            parent: ProcessId(info.parent),
+            name: info.name,
+        };
+        all.into_iter().map(glimpse).collect()
+    }
+
+    /// How many bytes its main thread has written so far, to any file. Only Linux tells.
+    pub fn bytes_written(&self) -> Option<u64> {
+        inspect::bytes_written(self.id.0)
+    }
+
+    /// A process that is stuck in a driver may give no answer, and is then waited for only briefly.
+    pub fn origin(&self) -> Origin {
+        let pid = self.id.0;
+        let (answer, answered) = mpsc::channel();
+        let read = move || {
+            answer.send(Origin {
+                command_line: inspect::command_line(pid).unwrap_or_default(),
+                program: inspect::program(pid),
+                variables: inspect::variables(pid),
+            })
+        };
+        // With no room for a thread, there is no answer either.
+        let _ = std::thread::Builder::new().spawn(read);
+        answered.recv_timeout(BLOCKING_READ).unwrap_or_default()
+    }
+}
+
+impl Origin {
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        let mut variables = self.variables.iter();
+        variables.find_map(|variable| variable.strip_prefix(name)?.strip_prefix('='))
+    }
+}
