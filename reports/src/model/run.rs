@@ -104,7 +104,9 @@ impl Run {
                 listed,
                 parameters,
             } => {
-                let unit = self.unit(&unit);
+                // A followed line has not named its units at its start.
+                let position = self.position_of(&unit);
+                let unit = self.units[position].part_in(index);
                 unit.collected |= listed.is_none();
                 unit.details().division = Some(Division {
                     listed,
@@ -198,9 +200,7 @@ impl Run {
         for name in std::mem::take(&mut start.units) {
             let unit = self.units.entry(name);
             let unit = unit.or_insert_with(|| UnitState::in_shard(shard));
-            if unit.last_part().shard() != shard {
-                unit.details().later_parts.push(UnitState::in_shard(shard));
-            }
+            unit.part_in(shard);
         }
         self.shards.push(ShardState {
             start,

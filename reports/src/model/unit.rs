@@ -88,6 +88,14 @@ impl UnitState {
         last.expect("it has a second part")
     }
 
+    /// Its part in the latest `shard`, which is made if it has none there.
+    pub(crate) fn part_in(&mut self, shard: usize) -> &mut Self {
+        if self.last_part().shard() != shard {
+            self.details().later_parts.push(Self::in_shard(shard));
+        }
+        self.last_part()
+    }
+
     /// Whether each of its tests has so many results.
     pub(crate) fn is_finished(&self, repeat: usize) -> bool {
         if self.collected {

@@ -90,8 +90,12 @@ pub(super) fn units_of_line(folder: &Path) -> Vec<UnitId> {
             continue;
         }
         for record in records.map_while(Result::ok) {
-            if let Record::Collected { unit, .. } = record {
-                units.insert(UnitId::from(unit));
+            match record {
+                Record::Collected { unit, .. } => units.extend([UnitId::from(unit)]),
+                Record::Planned { units: planned } => {
+                    units.extend(planned.iter().map(|unit| UnitId::from(unit.as_str())));
+                }
+                _ => {}
             }
         }
         if !start.partial && !units.is_empty() {

@@ -57,14 +57,16 @@ pub(super) async fn take(
             }
         }
         TroubleKind::Died(termination) if termination.is_crash() => {
-            // A followed line's crash pipe serves only its Python processes.
-            let is_past_the_pipe =
-                dump.is_none() && request.run.lane.is_followed() && tree.could_be_traced;
-            findings.needs_tracing =
-                (tree.needs_tracing || is_past_the_pipe) && termination.is_a_fault();
             findings
                 .crashes
                 .extend(fatal_crash(tree, dump, termination));
+            // The crash pipe serves only Python, and misses a crash in two threads at once.
+            let has_stacks = findings
+                .crashes
+                .iter()
+                .any(|crash| !crash.threads().is_empty());
+            findings.needs_tracing =
+                tree.could_be_traced && termination.is_a_fault() && !has_stacks;
             if findings.crashes.iter().all(|crash| crash.stacks.is_none()) {
                 findings.untraced = tree.untraced.clone();
             }

@@ -11,7 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use shardwatch_reports::record::Record;
 use shardwatch_reports::text;
 use shardwatch_runners::{
-    Action, Event, Request, RequestEnd, Runner, Status, Step, TestEvent, WorkerSetting,
+    Action, Event, Request, RequestEnd, Runner, Scope, Status, Step, TestEvent, WorkerSetting,
 };
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{self as watchdog, Leftovers, Meter, OomKills, Reason, Stop};
@@ -395,9 +395,12 @@ impl<'a> Supervisor<'a, '_> {
         };
         spec.crash_stacks = lane.crash_stacks();
         spec.may_be_traced = lane.workers.crash_stacks == CrashStacks::Always;
-        // The pipe serves only Python, and a followed line may crash in any program.
+        spec.is_a_harness = lane.is_followed();
+        // The pipe serves only Python, and a followed line may crash in any program. A diagnostic
+        // run is for a crash that the pipe has missed.
+        let prefers_tracing = lane.is_followed() || self.run.scope == Scope::Trial;
         spec.crash_pipe
-            .take_if(|_| spec.may_be_traced && lane.is_followed());
+            .take_if(|_| spec.may_be_traced && prefers_tracing);
         self.slots[slot.0].oom_kills = self.oom_kills.count();
         let tree = host.spawn(&spec)?;
         let meter = self.context.meter();

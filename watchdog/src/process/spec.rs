@@ -27,6 +27,8 @@ pub struct Spec {
     pub crash_stacks: Option<Duration>,
     /// Whether it may be traced for those stacks, which can change what it does.
     pub may_be_traced: bool,
+    /// Tracing then follows each process's children, as it otherwise does only a wrapper's.
+    pub is_a_harness: bool,
     /// Only Linux makes it. With one, those stacks need no tracing.
     pub crash_pipe: Option<CrashPipe>,
 }

@@ -37,8 +37,6 @@ pub struct Tree<'a> {
     pub crashes: Vec<Process>,
     /// While a process is held in its crash: when that ends at the latest.
     pub crash_stacks_due: Option<Instant>,
-    /// Its crashes have no stacks, and would have if it were traced.
-    pub needs_tracing: bool,
     /// It is not traced, and tracing would give the stacks of crashes that no pipe tells of.
     pub could_be_traced: bool,
     /// What has kept it from being traced.
@@ -64,7 +62,6 @@ impl<'a> Tree<'a> {
             deferred_exit: None,
             crashes: Vec::new(),
             crash_stacks_due: None,
-            needs_tracing: spec.needs_tracing() && !spec.may_be_traced,
             could_be_traced: spec.can_be_traced() && !spec.may_be_traced,
             untraced: None,
             taken: Vec::new(),

@@ -32,7 +32,7 @@ pub(crate) struct Pytest {
 
 const NINE: Pytest = Pytest {
     version: "9.2.0",
-    packages: "py-spy==0.4.4 junitparser==5.0.3",
+    packages: "py-spy==0.4.4 junitparser==5.0.3 lit==23.1.8 ninja",
     old_python: false,
     has_xdist: true,
 };

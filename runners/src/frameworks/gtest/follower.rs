@@ -1,18 +1,17 @@
 //! Turns the lines that GoogleTest prints into events.
 
 use std::borrow::Cow;
-use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
-use camino::Utf8PathBuf;
 use regex::bytes::Regex;
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Termination, parse_signal};
 
 use super::judge::{self, REPORT};
+use super::known::Known;
 use super::outside::{Heading, Outside};
 use crate::api::{Event, Position, ProcessFolder, RequestEnd, RunEvent, TestEvent, UserMessage};
 use crate::model::{Problem, Report, SetUpStep, Status, TestName, UnitId};
@@ -20,16 +19,6 @@ use crate::support::batch::Decoder;
 
 /// A line is looked at when it ends, or when it is this long.
 const LONGEST_LINE: usize = 1 << 20;
-
-/// What an executable's processes have shown of it.
-#[derive(Default)]
-pub(super) struct Known {
-    pub has_usual_printer: Cell<bool>,
-    /// Its `main` replaces the printer, and nothing else tells of each test either.
-    pub needs_a_process_for_each: Cell<bool>,
-    /// The tests that have hung or crashed.
-    lost_tests: RefCell<HashSet<String>>,
-}
 
 pub(super) struct Follower {
     unit: UnitId,
@@ -52,10 +41,8 @@ pub(super) struct Follower {
     outside: Outside,
     any_started: bool,
     any_failed: bool,
-    /// Whether any of the default printer's lines has come, and any that names a test.
+    /// Whether any of the default printer's lines has come.
     has_seen_mark: bool,
-    names_tests: bool,
-    is_trusted: bool,
     known: Rc<Known>,
 }
 
@@ -104,24 +91,18 @@ impl Follower {
             any_started: false,
             any_failed: false,
             has_seen_mark: false,
-            names_tests: false,
-            is_trusted: known.has_usual_printer.get(),
             stranger: None,
             known,
         }
     }
 
-    pub(super) fn names_tests(&self) -> bool {
-        self.names_tests
+    fn reports(&self) -> Option<HashMap<String, Report>> {
+        judge::read_reports(&self.report_folder.as_ref()?.file(REPORT))
     }
 
-    /// Another source has shown that the printer has left no test out.
-    pub(super) fn trust(&mut self) {
-        self.is_trusted = true;
-    }
-
-    pub(super) fn report_file(&self) -> Option<Utf8PathBuf> {
-        Some(self.report_folder.as_ref()?.file(REPORT))
+    /// Whether tests may have run whose names have not been printed.
+    fn may_hide_tests(&self) -> bool {
+        !self.has_seen_mark || !self.known.has_usual_printer.get()
     }
 
     fn read_line(&mut self, line: &[u8], events: &mut Vec<Event>) {
@@ -142,9 +123,8 @@ impl Follower {
         let mark = found["mark"].trim_ascii();
         let name = rest.split([' ', ',']).next().unwrap_or_default().trim();
         if mark == b"RUN" {
-            self.names_tests = true;
             self.stranger.take_if(|_| between_tests);
-            self.known.has_usual_printer.set(true);
+            self.known.trust_printer();
         }
         match (mark, &mut self.current) {
             (b"RUN", Some(current))
@@ -268,15 +248,13 @@ impl Follower {
         }
     }
 
-    /// If a test has left its output redirected, the process has got to its end unseen. Its report
-    /// then has the results that are missing.
-    fn finish_from_report(&mut self, events: &mut Vec<Event>) {
-        let Some(mut reports) = self
-            .report_file()
-            .and_then(|file| judge::read_reports(&file))
-        else {
-            return;
-        };
+    /// The process has got to its end unseen, since its printer is quiet or a test has left its
+    /// output redirected. Its `reports` have the results that are missing.
+    fn finish_from_report(
+        &mut self,
+        mut reports: HashMap<String, Report>,
+        events: &mut Vec<Event>,
+    ) {
         let current = self.current.take();
         self.waiting
             .extend(current.map(|current| (current.name, current.index)));
@@ -287,8 +265,14 @@ impl Follower {
                 continue;
             };
             self.waiting.remove(&name);
-            self.any_failed |= report.status == Status::Failed;
-            events.push(Event::finished(Some(index), report, self.output.take()));
+            let has_failed = report.status == Status::Failed;
+            self.any_failed |= has_failed;
+            let output = if has_failed {
+                self.output.take()
+            } else {
+                String::new()
+            };
+            events.push(Event::finished(Some(index), report, output));
         }
     }
 
@@ -306,6 +290,9 @@ impl Follower {
     fn start(&mut self, name: &str, running: bool, events: &mut Vec<Event>) {
         self.finish(events);
         if let Some((name, index)) = self.waiting.remove_entry(name) {
+            let stand_in = self.current.take();
+            self.waiting
+                .extend(stand_in.map(|current| (current.name, current.index)));
             self.current = Some(Current {
                 name,
                 index,
@@ -409,10 +396,29 @@ impl Decoder for Follower {
         if self.has_given_up {
             return false;
         }
-        // A quiet printer leaves it open which test has died.
-        let may_be_quiet = !self.is_trusted && !self.names_tests && exit.is_crash();
-        if (!self.has_seen_mark || may_be_quiet) && !matches!(exit, Termination::NotStarted(_)) {
-            self.known.needs_a_process_for_each.set(true);
+        let is_unseen =
+            self.may_hide_tests() || (self.any_started && self.outside.summary_is_clean.is_none());
+        let reports = exit
+            .code()
+            .filter(|_| is_unseen)
+            .and_then(|_| self.reports());
+        let reports = reports.filter(|reports| {
+            reports
+                .values()
+                .any(|report| report.status != Status::NotRun)
+        });
+        let has_summary = self.outside.summary_is_clean.is_some() && !self.any_started;
+        if let Some(reports) = reports {
+            if self.may_hide_tests() {
+                // What seemed to be outside the tests was theirs.
+                self.outside = Outside::default();
+            }
+            self.finish_from_report(reports, events);
+        } else if self.may_hide_tests()
+            && !has_summary
+            && !matches!(exit, Termination::NotStarted(_))
+        {
+            self.known.give_up_on_printer();
             events.push(Event::Ended(RequestEnd::Unfollowed {
                 termination: exit.clone(),
                 output: self.position().output,
@@ -422,9 +428,6 @@ impl Decoder for Follower {
         if let Some(stranger) = self.stranger.clone() {
             self.give_up_behind(&stranger, events);
             return false;
-        }
-        if self.any_started && self.outside.summary_is_clean.is_none() && exit.code().is_some() {
-            self.finish_from_report(events);
         }
         if self.current.is_none() {
             self.hold_failure_outside();
@@ -470,6 +473,11 @@ impl Decoder for Follower {
             None => Phase::StartUp,
         };
         let mut position = Position::new(phase, self.output.take());
+        // A quiet printer makes a long suite look stuck, and does not say where.
+        if !self.known.has_usual_printer.get() {
+            self.known.give_up_on_printer();
+            position.is_beyond_request = true;
+        }
         position.report.inner_test.clone_from(&self.stranger);
         let running = self.current.as_ref().filter(|_| phase == Phase::Call);
         let lost = self

@@ -86,9 +86,20 @@ fn report_of(entry: &Value, failures_outside: &[Problem]) -> Report {
         Report::with_status(Status::Skipped, "skipped")
     } else if entry["status"] == "NOTRUN" {
         Report::with_status(Status::Skipped, "disabled")
+    } else if has_never_started(entry) {
+        Report::with_status(
+            Status::NotRun,
+            "a global environment has kept it from running",
+        )
     } else {
         Report::with_status(Status::Passed, "")
     }
+}
+
+/// The report calls such a test completed, and only its time of start gives it away.
+fn has_never_started(entry: &Value) -> bool {
+    let time = entry["timestamp"].as_str().unwrap_or_default();
+    time.starts_with("1970-01-01") || time.starts_with("1969-12-31")
 }
 
 fn first_failure(entry: &Value, phase: Phase) -> Option<Problem> {

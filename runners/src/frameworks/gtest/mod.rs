@@ -2,6 +2,7 @@
 
 mod follower;
 pub(crate) mod judge;
+mod known;
 mod listing;
 mod options;
 pub(crate) mod outside;
@@ -19,9 +20,10 @@ use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use shardwatch_watchdog::Spec;
 
-use self::follower::{Follower, Known, suite_set_up};
+use self::follower::{Follower, suite_set_up};
 use self::judge::{JsonJudge, REPORT};
-use self::quiet::WithStream;
+use self::known::{Known, Source};
+use self::quiet::StreamFollower;
 use self::ranks::{RankFolders, RankedTest};
 use self::stream::Stream;
 use crate::api::{
@@ -41,6 +43,8 @@ pub(crate) const MARKS: &[&str] = &[
     "GTEST_SHARD_STATUS_FILE",
     "_ZN7testing8internal23MakeAndRegisterTestInfo",
 ];
+/// Has the `main` of ROCm's libraries quieten the printer.
+const QUIET_VARIABLE: &str = "GTEST_LISTENER";
 /// A filter cannot quote these, so in a name each is matched by a wildcard.
 const FILTER_SYNTAX: [char; 3] = ['-', ':', '*'];
 
@@ -128,9 +132,10 @@ impl GoogleTestLauncher {
     }
 
     /// GoogleTest aborts if it cannot connect, so it must run on this machine.
-    fn stream_for(&self, known: &Known) -> Option<Stream> {
-        let is_here = line::passes_words_on(self.executables.wrapper());
-        (is_here && !known.has_usual_printer.get()).then(Stream::listen)?
+    fn can_stream(&self, spec: &Spec) -> bool {
+        cfg!(unix)
+            && line::passes_words_on(self.executables.wrapper())
+            && !options::asks_for_a_report(spec)
     }
 
     fn with_arguments(&self, executable: Spec) -> Spec {
@@ -228,7 +233,7 @@ impl Launcher for GoogleTestLauncher {
         let known = self.known(unit);
         let read = move |printed: &str| {
             if printed.contains(listing::USUAL_MAIN) {
-                known.has_usual_printer.set(true);
+                known.trust_printer();
             }
             if may_have_ranks && listing::repeats_a_test(printed) {
                 if ranks.get() == RankCount::Unknown {
@@ -260,7 +265,16 @@ impl Launcher for GoogleTestLauncher {
         let unit = batch.unit;
         let spec = self.spec(unit, setting);
         let known = self.known(unit);
-        if known.needs_a_process_for_each.get() {
+        known.can_stream.set(self.can_stream(&spec));
+        let is_known_to_be_quiet =
+            spec.lookup(QUIET_VARIABLE).is_some() && !known.has_usual_printer.get();
+        if is_known_to_be_quiet && known.can_stream.get() && known.source.get() == Source::Printer {
+            known.source.set(Source::Stream);
+        }
+        let stream = (known.source.get() == Source::Stream)
+            .then(Stream::listen)
+            .flatten();
+        if known.source.get() != Source::Printer && stream.is_none() {
             let (_, name) = batch.names().next().context("no test was asked for")?;
             let exit_judge = JsonJudge {
                 name: name.clone(),
@@ -272,32 +286,31 @@ impl Launcher for GoogleTestLauncher {
             ]);
             return Ok(executable::launch_alone(exit_judge, spec, unit, setting));
         }
-        let waiting: HashMap<_, _> = batch
+        let waiting = batch
             .names_for_one_process()
             .map(|(position, name)| (name.clone(), position))
             .collect();
-        let stream = self
-            .stream_for(&known)
-            .map(|stream| (stream, waiting.clone()));
-        let mut follower = Follower::new(unit, waiting, setting.capture(), known);
         let mut spec = spec;
         if !batch.is_whole_unit {
             spec = spec.args([filter(batch.names_for_one_process().map(|(_, name)| name))]);
         }
+        let output = setting.capture();
         if options::asks_for_a_report(&spec) {
-            return Ok(Launch::new(spec, follower));
+            return Ok(Launch::new(
+                spec,
+                Follower::new(unit, waiting, output, known),
+            ));
         }
         let folder = setting.folder()?;
         spec = spec.args([format!("--gtest_output=json:{}", folder.file(REPORT))]);
-        follower.report_folder = Some(folder);
-        let Some((stream, waiting)) = stream else {
+        if let Some(stream) = stream {
+            let spec = spec.args(stream.flag());
+            let follower = StreamFollower::new(unit, waiting, output, known, stream, folder);
             return Ok(Launch::new(spec, follower));
-        };
-        let spec = spec.args(stream.flag());
-        Ok(Launch::new(
-            spec,
-            WithStream::new(follower, stream, unit, waiting, setting.capture()),
-        ))
+        }
+        let mut follower = Follower::new(unit, waiting, output, known);
+        follower.report_folder = Some(folder);
+        Ok(Launch::new(spec, follower))
     }
 }
 

@@ -1,34 +1,31 @@
-//! Follows an executable whose `main` may have replaced the printer with one that names no test, as
-//! ROCm's libraries do. If it has, GoogleTest's stream and its JSON report take the printer's place.
+//! Follows an executable whose `main` has replaced the printer with one that names no test, as
+//! ROCm's libraries do. GoogleTest's stream and its JSON report take the printer's place.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Termination};
 
-use super::follower::{Follower, suite_of, suite_set_up};
-use super::judge;
+use super::follower::{suite_of, suite_set_up};
+use super::judge::{self, REPORT};
+use super::known::{Known, Source};
 use super::stream::{Stream, Streamed};
-use crate::api::{Event, Position, RunEvent, TestEvent, UserMessage};
+use crate::api::{Event, Position, ProcessFolder, RequestEnd, RunEvent, TestEvent, UserMessage};
 use crate::model::{Problem, Report, Status, TestName, UnitId};
+use crate::output::gtest_lines;
 use crate::support::batch::Decoder;
 
-/// Believes the printer until the stream has told of a test that the printer has not.
-pub(super) struct WithStream {
-    printed: Follower,
-    streamed: StreamFollower,
+pub(super) struct StreamFollower {
     stream: Stream,
-    /// What the stream has told while it is not known who is to be believed.
-    held: Vec<Streamed>,
-    is_quiet: bool,
-}
-
-struct StreamFollower {
+    report_folder: ProcessFolder,
+    known: Rc<Known>,
+    has_heard: bool,
     unit: UnitId,
     waiting: HashMap<TestName, usize>,
     /// By suite: its first test, which stands in for the suite's set-up.
-    first_tests: HashMap<String, (usize, TestName)>,
+    first_tests: HashMap<String, TestName>,
     suite: String,
     current: Option<Current>,
     /// The output of each test that has either failed or skipped. Only the report tells which.
@@ -44,71 +41,46 @@ struct Current {
     part: Option<(String, String)>,
 }
 
-impl WithStream {
+impl StreamFollower {
     /// `waiting` gives each test's position in the request.
     pub(super) fn new(
-        printed: Follower,
-        stream: Stream,
         unit: &UnitId,
         waiting: HashMap<TestName, usize>,
         output: Capture,
+        known: Rc<Known>,
+        stream: Stream,
+        report_folder: ProcessFolder,
     ) -> Self {
-        let mut first_tests: HashMap<String, (usize, TestName)> = HashMap::new();
-        for (name, index) in &waiting {
-            let own = (*index, name.clone());
-            let first = first_tests
-                .entry(suite_of(name).into())
-                .or_insert(own.clone());
-            *first = own.min(first.clone());
-        }
+        let mut latest_first = Vec::from_iter(&waiting);
+        latest_first.sort_by_key(|(_, index)| std::cmp::Reverse(**index));
+        let by_suite = |(name, _): (&TestName, _)| (suite_of(name).into(), name.clone());
         Self {
-            printed,
-            streamed: StreamFollower {
-                unit: unit.clone(),
-                waiting,
-                first_tests,
-                suite: String::new(),
-                current: None,
-                undecided: HashMap::new(),
-                output,
-                any_failed: false,
-            },
             stream,
-            held: Vec::new(),
-            is_quiet: false,
+            report_folder,
+            known,
+            has_heard: false,
+            unit: unit.clone(),
+            first_tests: latest_first.into_iter().map(by_suite).collect(),
+            waiting,
+            suite: String::new(),
+            current: None,
+            undecided: HashMap::new(),
+            output,
+            any_failed: false,
         }
     }
 
     fn receive(&mut self, events: &mut Vec<Event>) {
-        self.held.extend(self.stream.receive());
-        if self.is_quiet {
-            for streamed in std::mem::take(&mut self.held) {
-                self.streamed.take(streamed, events);
-            }
-        } else if self.printed.names_tests() {
-            self.held.clear();
+        for streamed in self.stream.receive() {
+            self.has_heard = true;
+            self.take(streamed, events);
         }
     }
 
-    /// The printer names a test before the stream does, so its line has had time to come.
-    fn decide(&mut self) {
-        let has_start = self
-            .held
-            .iter()
-            .any(|streamed| matches!(streamed, Streamed::TestStart(_)));
-        if has_start && !self.is_quiet && !self.printed.names_tests() {
-            self.is_quiet = true;
-            let so_far = self.printed.position().output;
-            self.streamed.output.push(so_far.as_bytes());
-        }
-    }
-}
-
-impl StreamFollower {
     fn take(&mut self, streamed: Streamed, events: &mut Vec<Event>) {
         match streamed {
             Streamed::SuiteStart(suite) => {
-                if let Some((_, first)) = self.first_tests.get(&suite).cloned() {
+                if let Some(first) = self.first_tests.get(&suite).cloned() {
                     self.start(&first, false, events);
                 }
                 self.suite = suite;
@@ -181,6 +153,47 @@ impl StreamFollower {
         }
         self.current = None;
     }
+}
+
+impl Decoder for StreamFollower {
+    fn output(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
+        if gtest_lines::has_start(bytes) {
+            self.known.trust_printer();
+        }
+        self.output.push(bytes);
+        self.receive(events);
+    }
+
+    fn look_around(&mut self) -> Vec<Event> {
+        let mut events = Vec::new();
+        self.receive(&mut events);
+        events
+    }
+
+    fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
+        self.receive(events);
+        let reports = termination
+            .code()
+            .and_then(|_| judge::read_reports(&self.report_folder.file(REPORT)));
+        let Some(reports) = reports else {
+            if !self.has_heard {
+                self.known.source.set(Source::ProcessForEach);
+                events.push(Event::Ended(RequestEnd::Unfollowed {
+                    termination: termination.clone(),
+                    output: self.output.take(),
+                }));
+            }
+            return false;
+        };
+        self.finish_from_report(reports, events);
+        let is_explained = *termination == Termination::SUCCESS
+            || (*termination == Termination::Exited(1) && self.any_failed);
+        let is_ordinary = is_explained && self.waiting.is_empty();
+        if is_ordinary {
+            events.push(Event::Message(UserMessage::Log(self.output.take())));
+        }
+        is_ordinary
+    }
 
     fn position(&mut self) -> Position {
         let phase = match &self.current {
@@ -188,6 +201,7 @@ impl StreamFollower {
                 is_running: true, ..
             }) => Phase::Call,
             Some(_) => Phase::SetUp,
+            None if !self.has_heard => Phase::StartUp,
             None if self.waiting.len() == self.undecided.len() => Phase::Exit,
             None => Phase::Teardown,
         };
@@ -196,58 +210,5 @@ impl StreamFollower {
             position.steps.push(suite_set_up(&self.unit, &current.name));
         }
         position
-    }
-}
-
-impl Decoder for WithStream {
-    fn output(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
-        match self.is_quiet {
-            true => self.streamed.output.push(bytes),
-            false => self.printed.output(bytes, events),
-        }
-        self.receive(events);
-    }
-
-    fn look_around(&mut self) -> Vec<Event> {
-        let mut events = Vec::new();
-        self.decide();
-        self.receive(&mut events);
-        events
-    }
-
-    fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
-        self.receive(events);
-        self.decide();
-        self.receive(events);
-        if !self.is_quiet {
-            // It has got no further than the stream says, and so hides nothing.
-            if !self.held.is_empty() {
-                self.printed.trust();
-            }
-            return self.printed.exited(termination, events);
-        }
-        let report = self
-            .printed
-            .report_file()
-            .filter(|_| termination.code().is_some());
-        let Some(reports) = report.and_then(|file| judge::read_reports(&file)) else {
-            return false;
-        };
-        let streamed = &mut self.streamed;
-        streamed.finish_from_report(reports, events);
-        let is_explained = *termination == Termination::SUCCESS
-            || (*termination == Termination::Exited(1) && streamed.any_failed);
-        let is_ordinary = is_explained && streamed.waiting.is_empty();
-        if is_ordinary {
-            events.push(Event::Message(UserMessage::Log(streamed.output.take())));
-        }
-        is_ordinary
-    }
-
-    fn position(&mut self) -> Position {
-        match self.is_quiet {
-            true => self.streamed.position(),
-            false => self.printed.position(),
-        }
     }
 }

@@ -31,11 +31,8 @@ pub(super) enum Streamed {
 }
 
 impl Stream {
-    /// `None` where GoogleTest cannot send, or we cannot listen.
     pub(super) fn listen() -> Option<Self> {
-        let listener = cfg!(unix)
-            .then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?
-            .ok()?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).ok()?;
         listener.set_nonblocking(true).ok()?;
         Some(Self {
             listener,

@@ -77,6 +77,7 @@ fn record(
     death: Option<(Trouble, OomKill)>,
 ) -> Option<Ruling> {
     let (member, harness) = find(&mut line.members, &mut line.harnesses, id)?;
+    harness.last_event = line.book.outbox.now();
     let mut test = member.take_test()?;
     let status = end.report.status;
     harness.round.has_seen_failure |= !status.lets_process_succeed() && !end.may_be_retried;

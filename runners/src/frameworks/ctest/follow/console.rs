@@ -30,8 +30,6 @@ pub(super) enum Said<'a> {
     Start {
         number: usize,
         name: &'a str,
-        /// Under `--repeat`, from the second run on: which run this is, and how many there may be.
-        run: Option<(usize, usize)>,
     },
     /// `rest` is the test's name, dots, and a verdict that may go on in further lines.
     End {
@@ -57,7 +55,7 @@ pub(super) enum Verdict {
 
 pub(super) fn read(line: &str) -> Option<Said<'_>> {
     static START: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^ +Start +([0-9]+): (.*?)(?: \(run ([0-9]+)/([0-9]+)\))?$")
+        Regex::new(r"^ +Start +([0-9]+): (.*?)(?: \(run [0-9]+/[0-9]+\))?$")
             .expect("a fixed pattern")
     });
     static END: LazyLock<Regex> = LazyLock::new(|| {
@@ -70,12 +68,9 @@ pub(super) fn read(line: &str) -> Option<Said<'_>> {
         .then(|| START.captures(line))
         .flatten()
     {
-        let count = |group| found.get(group)?.as_str().parse().ok();
-        Some(Said::Start {
-            number: count(1)?,
-            name: found.get(2)?.as_str(),
-            run: count(3).zip(count(4)),
-        })
+        let (_, [number, name]) = found.extract();
+        let number = number.parse().ok()?;
+        Some(Said::Start { number, name })
     } else if let Some(found) = line.contains('#').then(|| END.captures(line)).flatten() {
         let (_, [number, rest]) = found.extract();
         let number = number.parse().ok()?;
@@ -135,12 +130,12 @@ mod tests {
 
     #[test]
     fn each_of_ctests_lines_is_known() {
-        let start = |number, name, run| Some(Said::Start { number, name, run });
+        let start = |number, name| Some(Said::Start { number, name });
         let end = |number, rest| Some(Said::End { number, rest });
         for (line, said) in [
             ("Test project /a b", Some(Said::Opening("/a b"))),
-            ("      Start  7: a: b", start(7, "a: b", None)),
-            ("    Start 1: a (run 2/3)", start(1, "a", Some((2, 3)))),
+            ("      Start  7: a: b", start(7, "a: b")),
+            ("    Start 1: a (run 2/3)", start(1, "a")),
             (" 3/12 Test  #7: a ...", end(7, "a ...")),
             ("    Test #1: a ...", end(1, "a ...")),
             (

@@ -49,14 +49,15 @@ impl Settings {
         self.own_limits.get(unit).copied().or(self.default_limit)
     }
 
-    /// Whether ctest runs a test again that has ended so, unless it has had all its runs.
-    pub(super) fn repeats_after(&self, verdict: &Verdict) -> bool {
-        match (self.repeat.split_once(':'), verdict) {
-            (Some((_, "1")), _) => false,
-            (Some(("until-pass" | "after-timeout", _)), Verdict::TimedOut) => true,
-            (Some(("until-pass", _)), Verdict::Failed(_) | Verdict::Died(_)) => true,
+    /// Whether ctest retries a test that has had so many `runs`, and this `verdict` in the last.
+    pub(super) fn repeats_after(&self, verdict: &Verdict, runs: usize) -> bool {
+        let (mode, most) = self.repeat.split_once(':').unwrap_or_default();
+        let is_reason = match verdict {
+            Verdict::TimedOut => ["until-pass", "after-timeout"].contains(&mode),
+            Verdict::Failed(_) | Verdict::Died(_) => mode == "until-pass",
             _ => false,
-        }
+        };
+        is_reason && most.parse().is_ok_and(|most| runs < most)
     }
 }
 

@@ -48,6 +48,8 @@ struct Run {
     settings: Option<Rc<Settings>>,
     /// By name: the numbers of the tests that have it, where there is no plan.
     numbers: HashMap<String, Vec<usize>>,
+    /// By a test's number.
+    starts: HashMap<usize, usize>,
 }
 
 struct OpenTest {
@@ -55,8 +57,8 @@ struct OpenTest {
     number: usize,
     name: String,
     unit: UnitId,
-    /// Under `--repeat`, no further run of it will follow.
-    is_last_run: bool,
+    /// Counts this one. Only `--repeat` gives a test more.
+    runs: usize,
     remark: Option<String>,
     has_limit: bool,
 }
@@ -92,16 +94,11 @@ impl CTestWatcher {
             process: None,
             settings: self.plan.as_ref().map(|plan| plan.settings.clone()),
             numbers: HashMap::new(),
+            starts: HashMap::new(),
         });
     }
 
-    fn start(
-        &mut self,
-        number: usize,
-        name: &str,
-        repetition: Option<(usize, usize)>,
-        members: &mut Members,
-    ) {
+    fn start(&mut self, number: usize, name: &str, members: &mut Members) {
         let Some(run) = &mut self.run else {
             return;
         };
@@ -113,20 +110,23 @@ impl CTestWatcher {
             .as_ref()
             .and_then(|plan| plan.unit_of(number, name));
         let unit = planned.unwrap_or_else(|| run.unit_of(number, name));
+        let runs = run.starts.entry(number).or_default();
+        *runs += 1;
+        let runs = *runs;
         let job = members.begin_job(JobStart {
             harness: run.harness.clone(),
             test: TestKey {
                 unit: unit.clone(),
                 name: None,
             },
-            is_retry: repetition.is_some(),
+            is_retry: runs > 1,
         });
         self.open.push(OpenTest {
             job,
             number,
             name: name.into(),
             unit,
-            is_last_run: repetition.is_some_and(|(this, most)| this == most),
+            runs,
             remark: None,
             has_limit: false,
         });
@@ -162,7 +162,7 @@ impl CTestWatcher {
         }
         let settings = self.run.as_ref().and_then(|run| run.settings.as_ref());
         let may_be_retried =
-            !test.is_last_run && settings.is_some_and(|settings| settings.repeats_after(&verdict));
+            settings.is_some_and(|settings| settings.repeats_after(&verdict, test.runs));
         let remark = test.remark.as_deref().unwrap_or("it gives no reason");
         let mut end = results::job_end(verdict, seconds, &test.unit, output, remark);
         end.may_be_retried = may_be_retried;
@@ -244,7 +244,7 @@ impl Watcher for CTestWatcher {
         self.imitations.clear();
         match said {
             Said::Opening(folder) => self.open_run(folder, members),
-            Said::Start { number, name, run } => self.start(number, name, run, members),
+            Said::Start { number, name } => self.start(number, name, members),
             Said::End { number, rest } => self.begin_verdict(number, rest, members),
             Said::Summary => drop(self.run.take_if(|_| self.open.is_empty())),
             Said::Complaint => self.has_complained = true,

@@ -80,6 +80,7 @@ pub(super) enum Message {
     },
     WorkerLost {
         worker: String,
+        status: Option<i64>,
     },
     Closing {
         stopped_by: Option<String>,

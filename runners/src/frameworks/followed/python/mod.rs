@@ -116,7 +116,9 @@ impl Pythons {
                     let job = process.job.context("it has begun no job")?;
                     members.end_job(job, jobs::job_end(ended, process.output.take()));
                 }
-                Message::WorkerLost { worker } => self.take_lost_worker(from, &worker, members),
+                Message::WorkerLost { worker, status } => {
+                    self.take_lost_worker(from, &worker, status, members)
+                }
                 message => {
                     if let Some(event) = self.event_of(from, message, members)? {
                         members.tell(MemberId::Process(from), event);
@@ -349,7 +351,13 @@ impl Pythons {
         }));
     }
 
-    fn take_lost_worker(&mut self, leader: ProcessId, name: &str, members: &mut Members) {
+    fn take_lost_worker(
+        &mut self,
+        leader: ProcessId,
+        name: &str,
+        status: Option<i64>,
+        members: &mut Members,
+    ) {
         let membership = self
             .processes
             .get(&leader)
@@ -358,7 +366,7 @@ impl Pythons {
         let is_it =
             |join: &Join| Some(&join.harness) == harness && join.worker.as_deref() == Some(name);
         if let Some(worker) = self.member_where(is_it) {
-            self.mourn(worker, None, members);
+            self.mourn(worker, status.map(termination_of_child), members);
         }
         members.tell(
             MemberId::Process(leader),

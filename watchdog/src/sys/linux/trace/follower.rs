@@ -27,12 +27,16 @@ pub(super) enum Finding {
     Nothing,
     /// This process is about to die.
     Crash(Pid, Fault),
+    /// A handler is to take this fault, and may still be busy with another thread's. One that
+    /// reports a crash first removes itself, and this thread would then die unseen.
+    SecondFault,
     /// The process has started a program of this kind and name.
     Program(Kind, String),
 }
 
 #[derive(Default)]
 pub(super) struct Follower {
+    pub follows_all_children: bool,
     programs: Programs,
     /// By thread: the latest fatal signal that a handler took, and its address. A handler that
     /// raises the signal again does so without the address.
@@ -46,11 +50,11 @@ impl Follower {
                 .look_at_fault(thread, signal)
                 .unwrap_or(Finding::Nothing),
             Pause::Exec => match self.programs.kind_of(thread) {
-                Kind::Plain => {
+                Kind::Plain if !self.follows_all_children => {
                     ptrace::set_options(thread, ptrace::THREADS);
                     Finding::Nothing
                 }
-                Kind::Wrapper => {
+                Kind::Plain | Kind::Wrapper => {
                     ptrace::set_options(thread, ptrace::THREADS_AND_CHILDREN);
                     Finding::Nothing
                 }
@@ -66,8 +70,10 @@ impl Follower {
         let status = inspect::status(thread)?;
         let address = ptrace::fault_address(thread);
         if has_signal(status.caught | status.ignored, signal) {
+            let is_busy = |other: &Pid| *other != thread && self.handled.contains_key(other);
+            let is_second = inspect::threads(status.process).iter().any(is_busy);
             self.handled.insert(thread, (signal, address));
-            return None;
+            return is_second.then_some(Finding::SecondFault);
         }
         // A wrapper raises the signal that its child has died of.
         if address.is_none() && self.programs.kind_of(thread) == Kind::Wrapper {

@@ -10,12 +10,13 @@ use shardwatch_unwinder::traits_of;
 use crate::sys::Pid;
 
 /// They run another program as their child, and do not care who traces that.
-const WRAPPERS: [&str; 18] = [
+const WRAPPERS: [&str; 19] = [
     "ash",
     "bash",
     "busybox",
     "cargo",
     "cmake",
+    "ctest",
     "dash",
     "flock",
     "hydra_pmi_proxy",
@@ -80,10 +81,10 @@ impl Programs {
 fn examine(path: &str) -> Kind {
     let name = name_of(path);
     let traits = traits_of(Path::new(path)).unwrap_or_default();
-    if traits.checks_leaks || CHECKERS.iter().any(|start| name.starts_with(start)) {
-        Kind::Checker
-    } else if WRAPPERS.contains(&name.as_str()) {
+    if WRAPPERS.contains(&name.as_str()) {
         Kind::Wrapper
+    } else if traits.checks_leaks || CHECKERS.iter().any(|start| name.starts_with(start)) {
+        Kind::Checker
     } else if traits.calls_ptrace || DEBUGGERS.iter().any(|start| name.starts_with(start)) {
         Kind::Debugger
     } else {

@@ -25,6 +25,8 @@ const MOST_CRASHES_OF_CHILDREN: usize = 8;
 /// tree is let go.
 const MOST_SIGNALS: usize = 200;
 const MOST_RESTARTED_CALLS: usize = 2;
+/// A program may handle faults as a matter of course, and must not be slowed without end for that.
+const MOST_HELD_FAULTS: usize = 32;
 /// How long a crashed thread gets to end its process before the others run again.
 const DEATH_WAIT: Duration = Duration::from_millis(800);
 const SEARCH_POLL: Duration = Duration::from_millis(2);
@@ -54,6 +56,7 @@ struct TreeState {
     escapes: Escapes,
     handover: Option<Handover>,
     signals: usize,
+    held_faults: usize,
     restarted_calls: usize,
     /// The other threads of processes that have crashed, and until when each is held.
     bystanders: VecDeque<(Instant, Pid, Pause)>,
@@ -80,6 +83,7 @@ impl Tracer {
         if spec.tracing_limit().is_none() {
             return;
         }
+        self.follower.follows_all_children = spec.is_a_harness;
         match ptrace::seize(root, ptrace::THREADS) {
             Ok(()) => self.tree.is_following = true,
             Err(error) => self.give_up(ptrace::refusal(error)),
@@ -135,7 +139,12 @@ impl Tracer {
             return ptrace::detach(thread, pause);
         }
         match self.follower.look_at(thread, pause) {
-            Finding::Nothing => ptrace::resume(thread, pause),
+            Finding::SecondFault if self.tree.held_faults < MOST_HELD_FAULTS => {
+                self.tree.held_faults += 1;
+                let until = Instant::now() + DEATH_WAIT;
+                self.tree.bystanders.push_back((until, thread, pause));
+            }
+            Finding::Nothing | Finding::SecondFault => ptrace::resume(thread, pause),
             Finding::Crash(pid, fault) => self.note_crash(pid, fault, Some(pause)),
             Finding::Program(kind, name) => {
                 self.give_up(format!("`{name}` does not work if it is traced"));
@@ -263,7 +272,10 @@ impl Tracer {
                 if request.fault.is_some() {
                     self.news.push(News::Crashing(request.limit));
                 }
-                self.tree.capture = Some(StackCapture::begin(request));
+                let capture = self.tree.capture.insert(StackCapture::begin(request));
+                // Those that are held already will not stop again.
+                let bystanders = &mut self.tree.bystanders;
+                bystanders.retain(|(_, thread, pause)| !capture.hold(*thread, *pause));
             }
             match self.tree.capture.take_if(StackCapture::advance) {
                 Some(capture) => self.finish(capture),

@@ -14,13 +14,14 @@ from ..member import Member
 from ..restart.stand_in import new_name
 
 
-
 class Run:
     def __init__(self) -> None:
         # There is none until lit has found tests to run.
         self.member: Member | None = None
 
-    def run_tests(self, call: Callable[..., None], tests: list[Any], *rest: Any) -> None:
+    def run_tests(
+        self, call: Callable[..., None], tests: list[Any], *rest: Any
+    ) -> None:
         member = Member(new_name(), is_leader=True, is_script=True, can_retry=True)
         self.member = member
         leave_out_unwanted(member, tests)
@@ -39,7 +40,6 @@ class Run:
     def close(self, status: int) -> None:
         environment.expose()
         if self.member is not None:
-
             self.member.leave(status, has_another_round=False)
 
 

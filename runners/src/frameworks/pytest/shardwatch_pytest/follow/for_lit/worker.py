@@ -29,7 +29,9 @@ REASONS = {
 EXIT_STATUS = re.compile(
     r"^(?:Exit Code|(?:# )?error: command failed with exit status): (-?\w+)$", re.M
 )
-COMPLAINT = re.compile(r"^(?:# \| )?(?!(?:# )?error: command failed)(.*\berror: .*)$", re.M)
+COMPLAINT = re.compile(
+    r"^(?:# \| )?(?!(?:# )?error: command failed)(.*\berror: .*)$", re.M
+)
 NEXT_RUN_LINE = "# RUN: at line "
 
 

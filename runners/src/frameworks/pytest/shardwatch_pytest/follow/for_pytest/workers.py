@@ -6,6 +6,7 @@ twice after a loss, shardwatch has the whole session started again, to replay.
 
 from __future__ import annotations
 
+import subprocess
 from typing import Any
 
 import pytest
@@ -14,6 +15,19 @@ from ...results import judged
 from ...transport.channel import Message, Wrapper
 from .. import environment
 from ..member import Member
+
+
+# A process closes its pipes a moment before it can be waited for.
+DEATH_WAIT = 1.0
+
+
+def status_of(node: Any) -> int | None:
+    """How a worker's process has ended, if it is a child of this one."""
+    try:
+        status: int = node.gateway._io.popen.wait(DEATH_WAIT)
+    except (AttributeError, OSError, subprocess.TimeoutExpired):
+        return None
+    return status
 
 
 class Workers:
@@ -36,7 +50,9 @@ class Workers:
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         self.ruling = None
         if error is not None and not hasattr(node, "workeroutput"):
-            self.ruling = self.member.link.ask("worker-lost", worker=node.gateway.id)
+            self.ruling = self.member.link.ask(
+                "worker-lost", worker=node.gateway.id, status=status_of(node)
+            )
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any) -> None:

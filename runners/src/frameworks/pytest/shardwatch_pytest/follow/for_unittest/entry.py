@@ -21,6 +21,7 @@ WRAPPED = {
     ("TestProgram", "runTests"): "run_loaded_tests",
     ("TestLoader", "_get_module_from_name"): "import_discovered",
     ("TestLoader", "loadTestsFromName"): "load_named",
+    ("TestResult", "startTestRun"): "start_test_run",
     ("TestSuite", "run"): "run_suite",
     ("TestSuite", "_handleModuleFixture"): "set_up_module",
     ("TestSuite", "_handleClassSetUp"): "set_up_class",

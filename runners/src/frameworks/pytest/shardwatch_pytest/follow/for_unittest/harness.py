@@ -97,6 +97,14 @@ def leading(run: Run, program: Any) -> Iterator[None]:
         run.close(int(not program.result.wasSuccessful()))
 
 
+def start_test_run(call: Call, result: Any) -> None:
+    """A runner may go on to tests without any suite's `run`, as Numba's does."""
+    call()
+    run = current()
+    if run is not None and run.recipe is not None and run.finished:
+        run.replay_into(result)
+
+
 def run_suite(call: Call, suite: Any, result: Any = None, *_: Any) -> Any:
     if not may_lead():
         run = current()
