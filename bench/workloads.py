@@ -35,6 +35,10 @@ def lane(folder: Path, settings: str) -> list[str]:
     return [SHARDWATCH, "ci"]
 
 
+def followed(line: list[str], folder: Path) -> Race:
+    return Race([SHARDWATCH, "run", "--", *line], line, folder)
+
+
 def trivial_files(folder: Path, files: int, tests: int) -> list[str]:
     body = "".join(
         f"def test_{test}():\n    assert {test} >= 0\n" for test in range(tests)
@@ -94,7 +98,7 @@ def tinygrad(folder: Path) -> Race:
 
 def tinygrad_line(folder: Path) -> Race:
     race = tinygrad(folder)
-    return Race([SHARDWATCH, "run", "--", *race.peer], race.peer, race.folder)
+    return followed(race.peer, race.folder)
 
 
 def pytest_files(folder: Path) -> Race:
@@ -155,14 +159,39 @@ def commands(folder: Path) -> Race:
 
 
 def ctest_line(folder: Path) -> Race:
-    """The same commands, read from the very line that the peer is."""
-    peer = commands(folder).peer
-    return Race([SHARDWATCH, "run", "--", *peer], peer, folder)
+    return followed(commands(folder).peer, folder)
+
+
+def nextest_line(folder: Path) -> Race:
+    return followed(rust_tests(folder).peer, folder)
+
+
+def lit_line(folder: Path) -> Race:
+    write(
+        folder / "suite/lit.cfg.py",
+        "import lit.formats\n"
+        "config.name = 'trivial'\n"
+        "config.suffixes = ['.test']\n"
+        "config.test_format = lit.formats.ShTest()\n",
+    )
+    for file in range(1000):
+        write(folder / f"suite/{file}.test", "RUN: /bin/true\n")
+    return followed(["lit", "-j", "2", "suite"], folder)
 
 
 def pytest_line(folder: Path) -> Race:
-    peer = pytest_files(folder).peer
-    return Race([SHARDWATCH, "run", "--", *peer], peer, folder)
+    return followed(pytest_files(folder).peer, folder)
+
+
+def serial_line(folder: Path) -> Race:
+    trivial_files(folder, 200, 5)
+    return followed([*PYTEST, "-q", "tests"], folder)
+
+
+def slangpy_line(folder: Path) -> Race:
+    race = slangpy(folder)
+    ours = [SHARDWATCH, "run", "--out", str(folder), "--", *race.peer]
+    return Race(ours, race.peer, race.folder)
 
 
 def long_file(folder: Path) -> Race:
@@ -203,13 +232,17 @@ RACES = {
     race.__name__: race
     for race in (
         slangpy,
+        slangpy_line,
         slangpy_hang,
         pytest_files,
         pytest_line,
+        serial_line,
         pytest_floor,
         rust_tests,
         commands,
         ctest_line,
+        nextest_line,
+        lit_line,
         long_file,
         traced_commands,
         traced_rust,

@@ -279,6 +279,8 @@ pub struct Welcome {
     pub is_first: bool,
     /// The harness has lost a process, or has begun another round.
     pub is_resumed: bool,
+    /// Some test may be retried, and one that seems to have passed may be red to the lane's rules.
+    pub has_retries: bool,
     /// With these, no other file is imported.
     pub only_units: Option<Vec<UnitId>>,
     pub unimportable: Vec<(UnitId, Ruling)>,

@@ -29,9 +29,9 @@ pub trait Session {
         Ok(false)
     }
 
-    /// Answers a question of one of a followed line's processes.
-    fn direct(&mut self, _member: MemberId, _directive: Directive) -> Result<()> {
-        Ok(())
+    /// Answers a question of one of a followed line's members. Says whether any was waiting for it.
+    fn direct(&mut self, _member: MemberId, _directive: Directive) -> Result<bool> {
+        Ok(false)
     }
 
     /// Called now and then, for what no pipe would tell. `tree` gives the tree's processes.

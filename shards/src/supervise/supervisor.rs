@@ -404,7 +404,8 @@ impl<'a> Supervisor<'a, '_> {
         self.slots[slot.0].oom_kills = self.oom_kills.count();
         let tree = host.spawn(&spec)?;
         let meter = self.context.meter();
-        let worker = Worker::new(tree, session, meter, events, self.run.stream_output);
+        let mut worker = Worker::new(tree, session, meter, events, self.run.stream_output);
+        worker.is_alone = lane.is_followed();
         self.slots[slot.0].worker = Some(Box::new(worker));
         Ok(Reply::Underway)
     }

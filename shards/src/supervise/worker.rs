@@ -23,6 +23,13 @@ const INTERRUPT_WAIT: Duration = Duration::from_millis(300);
 const DEATH_WAIT: Duration = Duration::from_secs(1);
 const IDLE_POLL: Duration = Duration::from_millis(20);
 
+/// Whoever writes to a pipe that is being waited on pays for waking us, which costs a suite of short
+/// tests a tenth of its time. So a line that says little at a time is left alone for a moment.
+const NAP: Duration = Duration::from_millis(4);
+const LITTLE: usize = 16 << 10;
+/// A line that has asked a question so lately will probably ask another, and must not wait.
+const QUESTIONS_LAST: Duration = Duration::from_millis(30);
+
 pub(super) struct Worker<'a> {
     tree: Tree<'a>,
     session: Box<dyn Session + 'a>,
@@ -40,6 +47,10 @@ pub(super) struct Worker<'a> {
     old_crashes: usize,
     /// In a followed line: the processes that were there before its tests.
     others: Vec<ProcessId>,
+    /// It is a followed line, and so has the supervisor to itself.
+    pub is_alone: bool,
+    has_said_little: bool,
+    last_answer: Instant,
 }
 
 /// What a wait for a worker ends in.
@@ -68,6 +79,9 @@ impl<'a> Worker<'a> {
             interruptible: None,
             old_crashes: 0,
             others: Vec::new(),
+            is_alone: false,
+            has_said_little: false,
+            last_answer: Instant::default(),
         }
     }
 
@@ -131,6 +145,11 @@ impl<'a> Worker<'a> {
                     continue;
                 }
             }
+            if self.is_alone && self.has_said_little && self.last_answer.elapsed() > QUESTIONS_LAST
+            {
+                // The runtime's own sleep would still be woken by the pipes.
+                std::thread::sleep(NAP);
+            }
             let mut happened = tokio::select! {
                 biased;
                 happened = self.tree.next(), if !self.has_exited => Some(happened),
@@ -151,6 +170,11 @@ impl<'a> Worker<'a> {
     }
 
     fn take_in(&mut self, happened: Vec<TreeEvent>) {
+        let size = |event: &TreeEvent| match event {
+            TreeEvent::Output(bytes) | TreeEvent::Message(bytes) => bytes.len(),
+            TreeEvent::Exited(_) => 0,
+        };
+        self.has_said_little = (1..LITTLE).contains(&happened.iter().map(size).sum());
         for event in happened {
             match (&event, &mut self.unstreamed) {
                 (TreeEvent::Output(bytes), Some(unstreamed)) => unstreamed.extend_from_slice(bytes),
@@ -206,7 +230,11 @@ impl<'a> Worker<'a> {
 
     pub(super) fn obey(&mut self, member: MemberId, order: MemberOrder) -> Result<()> {
         match order {
-            MemberOrder::Tell(directive) => return self.session.direct(member, directive),
+            MemberOrder::Tell(directive) => {
+                if self.session.direct(member, directive)? {
+                    self.last_answer = Instant::now();
+                }
+            }
             MemberOrder::Kill => self.kill(self.branch_of(member)),
             MemberOrder::KillHarness => {
                 if let MemberId::Job(job) = member {

@@ -42,6 +42,12 @@ pub(super) fn has_unavailable_tests(build_folder: &Utf8Path) -> bool {
     find_script(build_folder, |text| text.contains("NOT_AVAILABLE")).is_some()
 }
 
+/// Whether listing the tests may do more than read, as a script that discovers some does.
+pub(super) fn may_discover_tests(build_folder: &Utf8Path) -> bool {
+    let has_own_code = |text: &str| text.contains("include(") || text.contains("execute_process");
+    find_script(build_folder, has_own_code).is_some()
+}
+
 /// By a test's name: the seconds of its `TIMEOUT`, as CMake writes that. Of those for several
 /// configurations, the most.
 pub(super) fn own_timeouts(build_folder: &Utf8Path) -> HashMap<String, f64> {

@@ -139,7 +139,7 @@ impl Session for LineSession<'_> {
         std::mem::take(&mut self.members.events)
     }
 
-    fn direct(&mut self, member: MemberId, directive: Directive) -> Result<()> {
+    fn direct(&mut self, member: MemberId, directive: Directive) -> Result<bool> {
         self.pythons.direct(member, directive)
     }
 

@@ -82,6 +82,7 @@ impl Start {
             "scope": scope,
             "data_name": if has_own_data { preparation.data_name } else { "" },
             "markers": suite.markers,
+            "judges_output_of_passes": suite.judges_output_of_passes,
             "named": named,
             "bases": bases,
         });

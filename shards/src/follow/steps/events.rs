@@ -148,6 +148,7 @@ fn take_joining(line: &mut Line<'_>, id: MemberId, joining: Joining) {
         line.order(id, MemberOrder::RememberOthers);
     }
     let only_units = line.only_units.clone();
+    let has_retries = line.book.lane.rules.has_retries();
     let harness = line.meet(&joining.harness);
     if joining.is_leader {
         harness.begin_round(Some(id), joining.stand_in, joining.can_retry);
@@ -155,6 +156,7 @@ fn take_joining(line: &mut Line<'_>, id: MemberId, joining: Joining) {
     let welcome = Welcome {
         is_first,
         is_resumed: harness.was_disturbed(),
+        has_retries,
         only_units,
         unimportable: harness.unimportable.clone().into_iter().collect(),
     };

@@ -280,6 +280,13 @@ impl Rules {
         self.overrides.iter().any(places)
     }
 
+    pub(crate) fn has_retries(&self) -> bool {
+        let of_overrides = self.overrides.iter().map(|rule| rule.retries);
+        of_overrides
+            .chain([self.retries])
+            .any(|count| count > Some(0))
+    }
+
     pub(crate) fn asks_for_a_status(&self) -> bool {
         self.classify.iter().any(|rule| rule.exit_code.is_some())
     }

@@ -13,12 +13,13 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
+use futures_util::future::try_join;
 use shardwatch_watchdog::Spec;
 
 use self::plan::Plan;
 pub(crate) use self::watcher::CTestWatcher;
 use super::invocation::{self, AS_JSON, Surroundings};
-use super::listing;
+use super::{listing, project};
 use crate::api::{Following, Listing, Preparation, Suite, Treatment, WorkerSetting};
 use crate::command_line::line::{self, Line, LineKind};
 use crate::command_line::words::{self, Value};
@@ -85,8 +86,15 @@ impl CTestSteering {
             Value::Required,
         );
         let question = suite.spec([question, own_words].concat());
-        let plain = listing::printed_by(host, suite, &question.clone().args(["-N"]), stop).await?;
-        let json = listing::printed_by(host, suite, &question.args([AS_JSON]), stop).await?;
+        let [plain, json] = ["-N", AS_JSON].map(|option| question.clone().args([option]));
+        let plain = listing::printed_by(host, suite, &plain, stop);
+        let json = listing::printed_by(host, suite, &json, stop);
+        // Two at once would write the same files of discovered tests, or wait for each other's lock.
+        let (plain, json) = match wrapper.is_empty() && !project::may_discover_tests(&build_folder)
+        {
+            true => try_join(plain, json).await?,
+            false => (plain.await?, json.await?),
+        };
         // A wrapper may have changed the folder.
         let named_folder = plain
             .lines()

@@ -35,6 +35,7 @@ pub(super) struct Ended {
     is_timed_out: bool,
     /// lit has run it more than once.
     was_retried: bool,
+    pub waits: bool,
 }
 
 impl From<SentTest> for TestKey {

@@ -114,6 +114,7 @@ impl Pythons {
                         .get_mut(&from)
                         .context("it has not said hello")?;
                     let job = process.job.context("it has begun no job")?;
+                    process.job.take_if(|_| !ended.waits);
                     members.end_job(job, jobs::job_end(ended, process.output.take()));
                 }
                 Message::WorkerLost { worker, status } => {
@@ -418,7 +419,7 @@ impl Pythons {
         }
     }
 
-    pub(super) fn direct(&mut self, member: MemberId, directive: Directive) -> Result<()> {
+    pub(super) fn direct(&mut self, member: MemberId, directive: Directive) -> Result<bool> {
         let process = match member {
             MemberId::Process(id) => self.processes.get_mut(&id),
             // The answer about a job is the last that its process has to do with it.
@@ -428,7 +429,7 @@ impl Pythons {
             }),
         };
         let Some(process) = process else {
-            return Ok(());
+            return Ok(false);
         };
         let answer = match directive {
             Directive::Welcome(welcome) => {
@@ -456,12 +457,13 @@ impl Pythons {
             Directive::GoOn(goes_on) => json!(goes_on),
             Directive::Interrupt => {
                 process.dump.interrupt();
-                return Ok(());
+                return Ok(false);
             }
         };
         process
             .answer(&answer)
-            .context("cannot answer a process of the line")
+            .context("cannot answer a process of the line")?;
+        Ok(true)
     }
 
     /// Notices the death of a process that no stand-in will tell of.

@@ -41,6 +41,7 @@ class Member:
         self.is_resumed: bool = welcome["is_resumed"]
         # No other process of the line has begun a harness before.
         self.is_first: bool = welcome["is_first"]
+        self.has_retries: bool = welcome["has_retries"]
         # With these, no other file is imported.
         self.only_units: list[str] | None = welcome["only_units"]
         # By unit: the ruling on a file whose import has hung or crashed.

@@ -73,6 +73,9 @@ def attach(module: Any) -> None:
 def leave_out_unwanted(member: Member, tests: list[Any]) -> None:
     """Changes `tests` in place, since lit goes on to report on that list."""
     name_each(member, tests)
+    needs_passes = member.has_retries or member.settings["judges_output_of_passes"]
+    for test in tests:
+        test.shardwatch_needs_its_pass = needs_passes
     listed = [test.shardwatch_key for test in tests]
     work = member.link.ask("listed", tests=listed)
     wanted = {position for position, _, task in work["tests"] if task == "run"}

@@ -1,4 +1,4 @@
-"""Wraps `lit.worker`: each attempt at a test is a job, and waits for a ruling."""
+"""Wraps `lit.worker`: each attempt at a test is a job."""
 
 from __future__ import annotations
 
@@ -68,9 +68,12 @@ def run(harness: str, test: Any, lit_config: Any, execute: Callable[..., Any]) -
         result = execute(test, lit_config)
         final = with_expectation(test, result)
         ending = describe(final, has_run=not lit_config.noExecute)
+        if final.code.name == "PASS" and not test.shardwatch_needs_its_pass:
+            link.tell("job-ended", waits=False, **ending)
+            return result
         if ending["status"] != "skipped":
             link.tell_output(final.output or "")
-        ruling = link.ask("job-ended", **ending)
+        ruling = link.ask("job-ended", waits=True, **ending)
         if ruling is None:
             return result
         if not ruling["is_retried"]:
@@ -80,6 +83,8 @@ def run(harness: str, test: Any, lit_config: Any, execute: Callable[..., Any]) -
 
 def with_expectation(test: Any, result: Any) -> Any:
     """What lit will make of a `result`, once it has looked at the XFAIL lines."""
+    if not test.xfails:
+        return result
     stand_in = copy.copy(test)
     stand_in.setResult(copy.copy(result))
     return stand_in.result

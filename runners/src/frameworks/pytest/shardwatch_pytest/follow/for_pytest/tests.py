@@ -44,6 +44,8 @@ class Tests:
         self.member = member
         self.link = member.link
         self.numbers: dict[pytest.Item, int] = {}
+        # By the collector whose tests share it.
+        self.units: dict[object, str] = {}
         self.set_up_advice: Message = {}
         self.finished = FinishedTests(session, member)
         self.transcript = Transcript()
@@ -102,7 +104,9 @@ class Tests:
         return set_up_steps.of_test(item, self.unit_of(item))
 
     def unit_of(self, item: pytest.Item) -> str:
-        return self.member.unit_of(str(holder_of(item).path))
+        if item.parent not in self.units:
+            self.units[item.parent] = self.member.unit_of(str(holder_of(item).path))
+        return self.units[item.parent]
 
     def start(self, item: pytest.Item) -> Attempt:
         attempt = Attempt(item, self.numbers.get(item), self.member.now())

@@ -179,6 +179,12 @@ class StandIn:
         numbers = [getattr(signal, name) for name in PASSED_ON if hasattr(signal, name)]
         earlier = {number: signal.signal(number, pass_on) for number in numbers}
         try:
+            from .bytecode import compile_observer
+
+            compile_observer()
+            # It is needed as soon as the child has ended, and there is time now.
+            from .. import link  # noqa: F401
+
             return wait_for_status()
         finally:
             for number, handler in earlier.items():
