@@ -74,7 +74,8 @@ impl Spec {
     }
 
     /// Whether only tracing would give the stacks of a crash. macOS has the system's crash reports.
-    pub(crate) fn needs_tracing(&self) -> bool {
+    #[cfg(not(target_os = "macos"))]
+    fn needs_tracing(&self) -> bool {
         let has_crash_pipe = cfg!(target_os = "linux") && self.crash_pipe.is_some();
         self.can_be_traced() && !has_crash_pipe
     }
