@@ -12,6 +12,8 @@ pub struct Device {
     pub driver_version: Option<String>,
     /// Vulkan only. It stays the same when the device's index shifts.
     pub uuid: Option<String>,
+    /// CUDA only: the UUID by which NVML knows it.
+    pub management_id: Option<String>,
     /// Whether it serves only one process at a time.
     #[serde(rename = "exclusive")]
     pub is_exclusive: bool,

@@ -8,6 +8,11 @@ use crate::answer::Health;
 pub struct Code(pub u32);
 
 impl Code {
+    /// HIP's codes from 900 on have meanings of their own.
+    pub fn of_hip(number: u32) -> Option<Self> {
+        (number < 900).then_some(Self(number))
+    }
+
     pub fn is_out_of_memory(self) -> bool {
         self.0 == 2
     }

@@ -1,26 +1,31 @@
-//! Finds GPUs and proves that they compute. Drivers are loaded at run time, so none is needed to
-//! build or run.
+//! Finds GPUs, proves that they compute, and reads their state and their dumps. Drivers are loaded
+//! at run time, so none is needed to build or run.
 //!
 //! A driver can hang or crash its caller, and what it allocates is released when the process ends.
-//! So shardwatch calls this crate only in a short-lived child under its watchdog.
+//! So shardwatch calls a driver only in a child under its watchdog.
 //!
 //! This crate is internal to shardwatch and has no stable interface.
 
 mod answer;
 mod code;
 mod cuda;
+pub mod dump;
+mod evidence;
 mod hip;
 mod library;
 #[cfg(target_os = "macos")]
 mod metal;
 mod pattern;
 mod vulkan;
+mod watch;
 
 use std::fmt;
 
 pub use answer::{Device, Failure, Health};
 pub use code::Code as CudaCode;
+pub use evidence::{DeviceEvidence, is_driver};
 use serde::{Deserialize, Serialize};
+pub use watch::{Collectives, DeviceProcess, DeviceState, Management, Settling};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

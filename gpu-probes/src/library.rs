@@ -1,4 +1,4 @@
-//! Calls a CUDA or HIP library that is loaded at run time.
+//! Calls CUDA, HIP or NVML, whose library is loaded at run time.
 //!
 //! A probe exists to meet odd drivers. So each call looks its symbol up, and takes its result as a
 //! plain number.
@@ -7,6 +7,13 @@ use std::ffi::{CStr, c_char};
 
 use crate::answer::{Failure, Health};
 use crate::code::Code;
+
+/// `libcuda.so`, with no version, may be the toolkit's stub.
+pub(crate) const CUDA_FILES: &[&str] = if cfg!(windows) {
+    &["nvcuda.dll"]
+} else {
+    &["libcuda.so.1", "libcuda.so"]
+};
 
 /// `call!(library, name(value => Type, …))`. Unsafe: the types must be the function's, and pointers
 /// valid for it.

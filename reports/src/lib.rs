@@ -9,6 +9,7 @@ mod model;
 mod render;
 mod stored;
 
+pub use disk::dumps::Dumps;
 pub use disk::earlier;
 pub use disk::folder;
 pub use disk::journal;

@@ -19,6 +19,8 @@ fn selection(runner: &str, line: &str) -> Vec<String> {
         isolation: Isolation::Worker,
         collect: Collect::File,
         has_workers: true,
+        settles: true,
+        keeps_tests_together: false,
         markers: Vec::new(),
         judges_output_of_passes: false,
         line: None,

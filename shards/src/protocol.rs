@@ -114,6 +114,7 @@ pub(crate) enum Shutdown {
     WithTheRun,
 }
 
+#[expect(clippy::large_enum_variant, reason = "most replies are events")]
 pub(crate) enum Reply {
     /// A process has the request. If it had to wait for a controller, that wait is over.
     Underway,

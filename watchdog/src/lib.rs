@@ -17,6 +17,7 @@ pub use process::spec::{Channel, CrashPipe, Spec};
 pub use process::stack::{Fault, Frame, NativeStacks, Thread};
 pub use process::termination::{Signal, Termination};
 pub use process::tree_event::TreeEvent;
+pub use shardwatch_unwinder::readable_name;
 pub use sys::{
     Glimpse, OomKills, Origin, RequestPipe, Role, Tree, ask_for_python_stacks, catches_signal,
     host_name, is_alive, is_lack_of_room, kill, own_program, play_role, shell_line,

@@ -4,8 +4,9 @@ use std::ffi::{CString, c_char, c_void};
 use std::ptr::null_mut;
 
 use crate::answer::{Device, Failure};
-use crate::library::{Library, call, text_in};
+use crate::library::{CUDA_FILES, Library, call, text_in};
 use crate::pattern::{compare, pattern};
+use crate::watch::driver_version;
 
 // These are as in cuda.h.
 type CUdevice = i32;
@@ -25,20 +26,8 @@ const PTX: &str = include_str!("probe.ptx");
 const THREADS: usize = 256;
 const BYTES: usize = THREADS * size_of::<u32>();
 
-/// `libcuda.so`, with no version, may be the toolkit's stub.
-const DRIVER_FILES: &[&str] = if cfg!(windows) {
-    &["nvcuda.dll"]
-} else {
-    &["libcuda.so.1", "libcuda.so"]
-};
-const MANAGEMENT_FILE: &str = if cfg!(windows) {
-    "nvml.dll"
-} else {
-    "libnvidia-ml.so.1"
-};
-
 fn initialise() -> Result<Library, Failure> {
-    let driver = Library::load("CUDA", DRIVER_FILES, name_of_code)?;
+    let driver = Library::load("CUDA", CUDA_FILES, name_of_code)?;
     // SAFETY: the signature is cuda.h's, and takes no pointer.
     unsafe { call!(driver, cuInit(0 => u32)) }?;
     Ok(driver)
@@ -52,16 +41,14 @@ fn name_of_code(driver: &Library, code: u32) -> Option<*const c_char> {
     Some(name)
 }
 
-/// Such as `570.86.15`. CUDA itself tells only which of its versions the driver serves.
-fn driver_version() -> Result<String, Failure> {
-    let management = Library::load("NVML", &[MANAGEMENT_FILE], |_, _| None)?;
-    let mut version = [0u8; 81];
-    // SAFETY: the signatures are nvml.h's, and the buffer's last byte stays 0.
-    unsafe {
-        call!(management, nvmlInit_v2())?;
-        call!(management, nvmlSystemGetDriverVersion(version.as_mut_ptr() => *mut u8, 80 => u32))?;
-    }
-    Ok(text_in(&version))
+/// As NVML writes it. That numbers devices in an order of its own.
+fn management_id(driver: &Library, handle: CUdevice) -> Result<String, Failure> {
+    let mut uuid = [0u8; 16];
+    // SAFETY: the signature is cuda.h's, and the array has the size of a `CUuuid`.
+    unsafe { call!(driver, cuDeviceGetUuid(uuid.as_mut_ptr() => *mut u8, handle => CUdevice)) }?;
+    let digits = format!("{:032x}", u128::from_be_bytes(uuid));
+    let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]);
+    Ok(format!("GPU-{}", groups.join("-")))
 }
 
 pub(crate) fn list() -> Result<Vec<Device>, Failure> {
@@ -118,6 +105,7 @@ fn describe(driver: &Library, ordinal: i32) -> Result<(CUdevice, Device), Failur
         name: text_in(&name),
         driver: format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
         driver_version: driver_version().ok(),
+        management_id: management_id(driver, handle).ok(),
         is_exclusive: mode == EXCLUSIVE_PROCESS_MODE,
         compute_capability: Some(format!("{major}.{minor}")),
         ..Device::default()

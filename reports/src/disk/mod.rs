@@ -1,5 +1,6 @@
 //! A report folder on disk: who may write there, and how nothing is lost.
 
+pub(crate) mod dumps;
 pub mod earlier;
 pub mod folder;
 pub(crate) mod ignored_folder;

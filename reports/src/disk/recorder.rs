@@ -68,6 +68,7 @@ impl Recorder {
             unplanned: true,
             ..Start::now(&start.lane, start.shard, start.shards)
         });
+        super::dumps::remove_earlier(&path);
         let mut logs = Logs::default();
         logs.reserve_names(&path, &start);
         let start = Record::Start(Box::new(start));

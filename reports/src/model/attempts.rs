@@ -87,7 +87,7 @@ impl TestState {
         }
     }
 
-    /// Adds to the evidence on its crash. A stack goes first, since it tells most.
+    /// Adds to the evidence on its trouble. What is new goes first, since it tells most.
     pub(crate) fn diagnose(&mut self, diagnosis: Diagnosis) {
         let extras = self.extras.as_mut();
         let Some(evidence) = extras.and_then(|extras| extras.evidence.as_mut()) else {
@@ -103,6 +103,9 @@ impl TestState {
             format!("{summary}\n\n{}", evidence.detail)
         };
         evidence.detail = text::clip(detail.trim_end(), MAX_DETAIL).into_owned();
+        for clause in &diagnosis.clauses {
+            evidence.message += &format!("; {clause}");
+        }
         evidence.line = diagnosis.line.or(evidence.line);
         if let Some(ending) = &mut evidence.ending {
             ending.site = diagnosis.site.or(ending.site.take());

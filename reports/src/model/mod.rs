@@ -1,6 +1,7 @@
 //! Folds records into the state of a run, and decides whether that is green.
 
 pub(crate) mod attempts;
+mod device_trouble;
 pub(crate) mod entries;
 pub(crate) mod groups;
 pub(crate) mod parts;

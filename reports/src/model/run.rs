@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::{IndexMap, IndexSet};
 
 use super::attempts::Place;
+use super::device_trouble::DeviceTrouble;
 use super::unit::UnitState;
 use crate::stored::record::{DeviceFacts, Finished, Note, NoteKind, Record, Start, is_session};
 use crate::stored::tally::Division;
@@ -33,6 +34,7 @@ pub(crate) struct ShardState {
     pub stopped: Option<String>,
     pub ended: bool,
     pub devices: Vec<DeviceFacts>,
+    device_trouble: DeviceTrouble,
     pub deselected: Option<String>,
     pub seconds: f64,
     /// The span that each slot is in.
@@ -207,6 +209,7 @@ impl Run {
             stopped: None,
             ended: false,
             devices: Vec::new(),
+            device_trouble: DeviceTrouble::default(),
             deselected: None,
             seconds: 0.0,
             open: BTreeMap::new(),
@@ -244,6 +247,9 @@ impl Run {
 
     fn finish(&mut self, mut finished: Finished) {
         self.advance(finished.at);
+        if let Some(shard) = self.shards.last_mut() {
+            shard.device_trouble.add(&finished);
+        }
         let unit = self.position_of(&finished.unit);
         let name = finished.name.take().map(Name::from);
         if let Some(&span) = self.shards[self.shards.len() - 1].open.get(&finished.slot) {
@@ -345,6 +351,8 @@ impl Run {
             notes.extend(
                 reason.map(|reason| Note::new(NoteKind::Stopped, format!("{place}{reason}"))),
             );
+            let trouble = shard.device_trouble.summary();
+            notes.extend(trouble.map(|text| Note::new(NoteKind::Device, format!("{place}{text}"))));
         }
         notes.extend(self.min_tests_note());
         let complete = self

@@ -111,7 +111,11 @@ impl Record {
     pub(crate) fn free_texts(&mut self) -> Vec<&mut String> {
         match self {
             Self::Finished(finished) => finished.free_texts(),
-            Self::Diagnosed(diagnosis) => vec![&mut diagnosis.brief, &mut diagnosis.detail],
+            Self::Diagnosed(diagnosis) => {
+                let mut texts = vec![&mut diagnosis.brief, &mut diagnosis.detail];
+                texts.extend(&mut diagnosis.clauses);
+                texts
+            }
             Self::Withdrawn { reason, .. }
             | Self::GaveUp { reason, .. }
             | Self::Stopped { reason } => vec![reason],
@@ -300,15 +304,29 @@ impl Finished {
     pub fn id(&self) -> String {
         test_id(&self.unit, self.name.as_deref())
     }
+
+    /// For its unit's log.
+    pub fn log_entry(&self, evidence: &str) -> String {
+        let Self {
+            outcome, message, ..
+        } = self;
+        format!("=== {outcome} {} {message}\n{evidence}\n\n", self.id())
+    }
 }
 
-/// What a diagnostic run has shown of a test's crash. It changes no outcome.
+/// What a diagnostic run has shown of a test's crash, fault or hang. It changes no outcome.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Diagnosis {
     pub unit: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The test's own. Without it, that is a crash.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// What is added to the test's message, such as a kernel's name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clauses: Vec<String>,
     /// Otherwise all that follows is empty.
     pub came_again: bool,
     /// The few lines that tell most.
@@ -322,15 +340,37 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
+    pub fn of(finished: &Finished) -> Self {
+        Self {
+            unit: finished.unit.clone(),
+            name: finished.name.clone(),
+            outcome: Some(finished.outcome),
+            ..Self::default()
+        }
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.outcome.unwrap_or(Outcome::Crash)
+    }
+
     pub fn id(&self) -> String {
         test_id(&self.unit, self.name.as_deref())
     }
 
     pub fn summary(&self) -> &'static str {
-        if self.came_again {
-            "the crash came again in a diagnostic run"
-        } else {
-            "no native stack: the crash did not come again in a diagnostic run, alone and traced"
+        match (self.outcome(), self.came_again) {
+            (Outcome::DeviceFault, true) => "the fault came again in a diagnostic run",
+            (Outcome::DeviceFault, false) => {
+                "no kernel is known: the fault did not come again in a diagnostic run"
+            }
+            (Outcome::Hang, true) => "it did not end in a diagnostic run either",
+            (Outcome::Hang, false) => {
+                "no kernel is known: the hang did not come again in a diagnostic run"
+            }
+            (_, true) => "the crash came again in a diagnostic run",
+            (_, false) => {
+                "no native stack: the crash did not come again in a diagnostic run, alone and traced"
+            }
         }
     }
 
@@ -413,6 +453,8 @@ pub enum NoteKind {
     #[serde(rename = "audit")]
     ExitCheck,
     Device,
+    /// Where a device's dump has been kept.
+    Dump,
     /// A check of the whole run was not applied to this shard, so `merge` is not green.
     Gate,
     /// The user's settings leave a unit out.

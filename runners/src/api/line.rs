@@ -310,4 +310,6 @@ pub struct Ruling {
     pub was_lost: bool,
     /// The process can no longer be trusted, and another will go on.
     pub must_leave: bool,
+    /// How many seconds the process is to wait before it goes on or leaves.
+    pub pause: f64,
 }

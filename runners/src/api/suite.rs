@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Error, anyhow};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
+use shardwatch_gpu_probes::Settling;
 use shardwatch_watchdog::Spec;
 
 use crate::command_line::launchers;
@@ -33,6 +34,10 @@ pub struct Suite {
     /// Whether processes are workers under a controller. Otherwise one plain process runs at a
     /// time. The lane's key for this is `xdist`.
     pub has_workers: bool,
+    /// Whether the GPU work that a test has left is waited for, where its process can be asked to.
+    pub settles: bool,
+    /// A harness with workers of its own is to use only one, so that all tests share a process.
+    pub keeps_tests_together: bool,
     pub build_timeout: Duration,
     /// The markers that the lane's rules ask about.
     pub markers: Vec<String>,
@@ -81,6 +86,10 @@ impl Suite {
     /// Whether its command names a program that starts several ranks.
     pub fn has_launcher(&self) -> bool {
         self.command.iter().any(|word| launchers::is_launcher(word))
+    }
+
+    pub(crate) fn settling(&self) -> Option<Settling> {
+        self.settles.then(Settling::default)
     }
 
     /// Where its processes start.

@@ -14,6 +14,10 @@ pub struct Report {
     pub problems: Vec<Problem>,
     /// Failures of attempts that a rerun plugin has already retried.
     pub retried: Vec<Problem>,
+    /// The exceptions that were being handled when it was skipped.
+    pub skipped_after: Vec<Cause>,
+    /// An earlier test of its process, whose GPU work was still running when this one began.
+    pub unsettled_test: Option<String>,
     /// A subtest of it was skipped.
     pub partly_skipped: bool,
     /// The test is a whole suite, and was in this test of its own when it hung or crashed.

@@ -97,18 +97,28 @@ pub fn find(output: &str) -> Option<Finding> {
     })
 }
 
+/// Whether a `line` is the last that a sanitizer prints as it ends a process.
+pub fn is_last_word(line: &str) -> bool {
+    line.ends_with("==ABORTING")
+}
+
 impl Finding {
+    /// Whether it is of a signal that the sanitizer has caught.
+    pub fn is_signal(&self) -> bool {
+        ["SEGV", "BUS", "FPE", "ILL", "ABRT", "stack-overflow"]
+            .iter()
+            .any(|name| self.headline.contains(&format!("Sanitizer: {name}")))
+    }
+
     /// Whether it is the checker that has ended the process in this way, and no fault that would
     /// have done so anyway.
     pub fn explains(&self, termination: &Termination) -> bool {
-        let is_signal = ["SEGV", "BUS", "FPE", "ILL", "ABRT", "stack-overflow"]
-            .iter()
-            .any(|name| self.headline.contains(&format!("Sanitizer: {name}")));
         let has_failing_status = termination.code().is_some_and(|code| code != 0);
         let is_abort = termination
             .signal()
             .is_some_and(|signal| signal.to_string() == "SIGABRT");
-        !is_signal && (has_failing_status || (is_abort && self.checker == Checker::Sanitizer))
+        !self.is_signal()
+            && (has_failing_status || (is_abort && self.checker == Checker::Sanitizer))
     }
 }
 

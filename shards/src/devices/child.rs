@@ -1,17 +1,13 @@
-//! Runs one probe in a child process under the watchdog, and is that child's side too.
+//! Runs one probe in a child process under the watchdog.
 
 use shardwatch_gpu_probes::{Api, Device, Failure, Health};
 use shardwatch_reports::text;
-use shardwatch_watchdog::{
-    End, Host, Ran, Spec, Stop, Termination, own_program, run_when_there_is_room,
-};
+use shardwatch_watchdog::{End, Host, Ran, Spec, Stop, Termination, run_when_there_is_room};
 
+use super::tasks::{self, Task};
 use super::visibility::{device_env, masking_variables};
 use crate::lane::config::{Devices, Lane, Probe};
 
-/// How the task of a process starts that is to probe, and the line with its answer.
-const TASK_PREFIX: &str = "probe ";
-const ANSWER: &str = "shardwatch-probe: ";
 /// The status that `shardwatch probe` gives when there is no device.
 const ABSENT_STATUS: i32 = 3;
 
@@ -36,7 +32,7 @@ impl<'a> Prober<'a> {
     }
 
     pub(super) async fn list(self, api: Api) -> Result<Vec<Device>, Failure> {
-        self.ask(self.own_probe(api, "list")).await
+        self.ask(Task::List(api).command(self.lane)).await
     }
 
     /// A command tells nothing about the device but that it is healthy.
@@ -46,10 +42,8 @@ impl<'a> Prober<'a> {
             Probe::Api(api) => {
                 let sees_only_this_one = !masking_variables(*api).is_empty();
                 let index = if sees_only_this_one { "0" } else { id };
-                return self
-                    .ask(self.own_probe(*api, index).envs(&env))
-                    .await
-                    .map(Some);
+                let task = Task::Prove(*api, index.parse().unwrap_or(usize::MAX));
+                return self.ask(task.command(self.lane).envs(&env)).await.map(Some);
             }
             Probe::Command(words) => words,
         };
@@ -63,12 +57,6 @@ impl<'a> Prober<'a> {
             health,
             format!("`{}` {}", words[0], ran.complaint()),
         ))
-    }
-
-    /// This program again, to probe with `api`. `what` is `list`, or the index of a device.
-    fn own_probe(self, api: Api, what: &str) -> Spec {
-        own_program(&format!("{TASK_PREFIX}{api} {what}"), self.lane.root())
-            .envs(&self.lane.suite.env)
     }
 
     async fn run(self, command: &Spec) -> Result<Ran, Failure> {
@@ -88,34 +76,9 @@ impl<'a> Prober<'a> {
 
     async fn ask<T: serde::de::DeserializeOwned>(self, command: Spec) -> Result<T, Failure> {
         let ran = self.run(&command).await?;
-        let answer = ran
-            .stdout
-            .iter()
-            .find_map(|line| serde_json::from_str(line.strip_prefix(ANSWER)?).ok());
-        match answer {
-            Some(answer) if ran.succeeded() => answer,
-            _ => Err(Failure::new(
-                Health::Broken,
-                format!("the probe {}", ran.complaint()),
-            )),
-        }
+        tasks::answer_of(&ran).unwrap_or_else(|| {
+            let reason = format!("the probe {}", ran.complaint());
+            Err(Failure::new(Health::Broken, reason))
+        })
     }
-}
-
-/// Does the `task` of a process that was started as a probe, and returns its exit status. `None` if
-/// the task is no probe.
-pub fn serve(task: &str) -> Option<i32> {
-    let (api, what) = task.strip_prefix(TASK_PREFIX)?.split_once(' ')?;
-    let api = Api::ALL
-        .into_iter()
-        .find(|known| known.to_string() == api)?;
-    let answer = match what {
-        "list" => serde_json::to_string(&api.list()),
-        index => serde_json::to_string(
-            &api.prove(index.parse().unwrap_or(usize::MAX), fastrand::u32(..)),
-        ),
-    };
-    // Drivers print too, and not always whole lines.
-    println!("\n{ANSWER}{}", answer.ok()?);
-    Some(0)
 }

@@ -1,22 +1,26 @@
-//! Finds a lane's devices and proves that they work, before a run and during it.
+//! Finds a lane's devices and proves that they work, before a run and during it. `watch` takes their
+//! side of the evidence.
 
 mod child;
 mod finding;
 pub(crate) mod recovery;
 mod roster;
+mod tasks;
 mod visibility;
+mod watch;
 
 use std::collections::HashSet;
 
 use futures_util::future::join_all;
-use shardwatch_gpu_probes::{Api, Failure};
-use shardwatch_watchdog::Host;
+use shardwatch_gpu_probes::{Api, Failure, Health, dump};
+use shardwatch_watchdog::{Host, Stop};
 
 pub(crate) use self::child::Prober;
-pub use self::child::serve;
 pub use self::finding::Finding;
 use self::recovery::is_busy_or_full;
 pub(crate) use self::roster::Roster;
+pub use self::tasks::serve;
+pub(crate) use self::watch::{TreeWatch, Watch};
 use crate::lane::config::{Devices, Lane, Probe};
 
 /// Probes the lane's devices or, if it declares none, whatever each built-in probe finds.
@@ -36,6 +40,22 @@ pub fn survey(host: &Host, lane: &Lane) -> anyhow::Result<Vec<Finding>> {
         .iter()
         .filter_map(|lane| Prober::of(host, lane, &host.cancelled));
     host.block_on(async { Ok(join_all(probers.map(Prober::examine)).await.concat()) })
+}
+
+/// Whether this machine has a driver that can write a dump, and that is not stuck.
+pub(crate) async fn can_dump(host: &Host, lane: &Lane, stop: &Stop) -> bool {
+    let prober = Prober {
+        host,
+        lane,
+        settings: &Devices::default(),
+        stop,
+    };
+    let is_missing = |failure: &Failure| matches!(failure.health, Health::Absent | Health::Hung);
+    dump::debug_agent().is_some()
+        || !prober
+            .list(Api::Cuda)
+            .await
+            .is_err_and(|failure| is_missing(&failure))
 }
 
 impl Prober<'_> {
@@ -85,7 +105,14 @@ impl Prober<'_> {
         let devices = self.list(api).await?;
         // Tests must not pass on the CPU while there is a GPU to run them on.
         let has_hardware = devices.iter().any(|device| !device.software);
-        let usable = (0..devices.len()).filter(|&index| !(has_hardware && devices[index].software));
-        Ok(usable.map(|index| index.to_string()).collect())
+        let mut usable: Vec<_> = (0..devices.len()).collect();
+        usable.retain(|index| !(has_hardware && devices[*index].software));
+        // Each Vulkan driver that serves a GPU lists it. One that knows no UUID gives zeros.
+        let mut seen = HashSet::new();
+        usable.retain(|index| match &devices[*index].uuid {
+            Some(uuid) if uuid.contains(|digit| digit != '0') => seen.insert(uuid),
+            _ => true,
+        });
+        Ok(usable.iter().map(ToString::to_string).collect())
     }
 }

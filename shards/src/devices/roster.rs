@@ -22,6 +22,7 @@ pub(crate) struct Roster {
     /// A Vulkan device's id is its index, which shifts when another device vanishes.
     current_ids: RefCell<Vec<String>>,
     uuids: Vec<Option<String>>,
+    management_ids: Vec<Option<String>>,
 }
 
 impl Roster {
@@ -34,6 +35,7 @@ impl Roster {
                 roster.ids.push(id.clone());
                 roster.has_exclusive_device |= device.is_exclusive;
                 roster.uuids.push(device.uuid);
+                roster.management_ids.push(device.management_id);
             } else if !matches!(finding.health, Health::Absent | Health::Refused) {
                 roster.bad_count += 1;
             }
@@ -57,6 +59,12 @@ impl Roster {
             env.push(("SHARDWATCH_DEVICE_UUID".into(), uuids.join(",")));
         }
         env
+    }
+
+    /// What NVML calls these `devices`, as far as that is known.
+    pub(crate) fn management_ids(&self, devices: &[DeviceIndex]) -> Vec<String> {
+        let known = |device: &DeviceIndex| self.management_ids[device.0].clone();
+        devices.iter().filter_map(known).collect()
     }
 
     fn current_id(&self, device: DeviceIndex) -> String {

@@ -9,19 +9,25 @@ use shardwatch_reports::text;
 use shardwatch_runners::{sanitizers, without_appendices};
 use shardwatch_watchdog::Process;
 
+use super::devices::{self, Words};
 use super::paragraphs::{paragraphs, titled};
 use super::relevant_threads::{RelevantStack, most_relevant};
 use super::stacks;
-use crate::verdict::{Attempt, EarlierWork};
+use crate::verdict::{Attempt, EarlierWork, TroubleKind};
 
 const BRIEF_FAILURE_LINES: usize = 14;
 const BRIEF_OUTPUT_LINES: usize = 6;
 const BRIEF_LINE_BYTES: usize = 240;
 const MOST_PROCESSES: usize = 30;
 const MOST_EARLIER_UNITS: usize = 200;
+const MOST_EARLIER_TESTS: usize = 20;
 
 #[derive(Default)]
 pub(crate) struct Explanation {
+    /// What is to be added to the result's message.
+    pub clauses: Vec<String>,
+    /// What the devices' dumps show. It is in the other parts too.
+    pub kernels: Words,
     /// A few lines for a terminal.
     pub brief: String,
     /// For the reports.
@@ -39,6 +45,7 @@ pub(crate) struct Explanation {
 /// The parts of an explanation, each in full.
 #[derive(Default)]
 struct Parts {
+    devices: String,
     stack: RelevantStack,
     failures: String,
     output: String,
@@ -49,7 +56,12 @@ struct Parts {
 }
 
 pub(crate) fn explain(attempt: &Attempt, root: &Utf8Path, unit: &str) -> Explanation {
+    let kind = attempt.trouble.as_ref().map(|trouble| &trouble.kind);
+    let is_stuck = kind.is_some_and(TroubleKind::is_stuck);
+    let states = devices::of_states(&attempt.devices, is_stuck);
+    let kernels = devices::of_dumps(&attempt.devices);
     let mut parts = Parts {
+        devices: [&kernels.lines[..], &states.lines].concat().join("\n"),
         failures: failures(attempt),
         output: text::plain(&attempt.output).into_owned(),
         ..Parts::default()
@@ -67,7 +79,13 @@ pub(crate) fn explain(attempt: &Attempt, root: &Utf8Path, unit: &str) -> Explana
     }
     let report = &attempt.report;
     let failing_line = report.problems.iter().find_map(|problem| problem.line);
+    let unsettled = report.unsettled_test.iter().map(|test| {
+        let test = text::shorten(test, BRIEF_LINE_BYTES);
+        format!("GPU work that {test} had left was still running when this test began")
+    });
     Explanation {
+        clauses: [states.clauses, kernels.clauses.clone(), unsettled.collect()].concat(),
+        kernels,
         brief: parts.brief(attempt.trouble.is_some()),
         detail: parts.within(16 << 10, 16 << 10, 32 << 10),
         log: parts.within(256 << 10, usize::MAX, 512 << 10),
@@ -81,6 +99,7 @@ impl Parts {
     /// Everything, with the failures, the output and the background each cut to a size in bytes.
     fn within(&self, failure_bytes: usize, output_bytes: usize, background_bytes: usize) -> String {
         paragraphs([
+            self.devices.clone(),
             self.stack.text.clone(),
             text::clip(&self.failures, failure_bytes).into(),
             titled(
@@ -100,7 +119,8 @@ impl Parts {
         };
         let said = without_appendices(&self.output);
         let last_output = text::last_lines(&said, output_lines);
-        let mut lines: Vec<_> = self.stack.text.lines().map(str::to_owned).collect();
+        let mut lines: Vec<_> = self.devices.lines().map(str::to_owned).collect();
+        lines.extend(self.stack.text.lines().map(str::to_owned));
         lines.extend(
             text::last_lines(&self.failures, BRIEF_FAILURE_LINES)
                 .into_iter()
@@ -154,11 +174,13 @@ fn history(before: &EarlierWork) -> String {
 fn earlier_work(before: &EarlierWork, history: &str) -> String {
     let recent_units = &before.units[before.units.len().saturating_sub(MOST_EARLIER_UNITS)..];
     let names: Vec<_> = match recent_units {
-        [] => before
-            .recent_tests
-            .iter()
-            .map(|name| text::shorten(name, BRIEF_LINE_BYTES))
-            .collect(),
+        [] => {
+            let tests = &before.recent_tests.0;
+            let recent = tests.range(tests.len().saturating_sub(MOST_EARLIER_TESTS)..);
+            recent
+                .map(|(_, name)| text::shorten(name, BRIEF_LINE_BYTES))
+                .collect()
+        }
         units => units.iter().map(|unit| Cow::from(&**unit)).collect(),
     };
     if names.is_empty() {

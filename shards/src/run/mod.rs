@@ -8,6 +8,7 @@ mod own_shards;
 mod preview;
 mod rerun;
 
+use std::cell::RefCell;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result};
@@ -17,7 +18,7 @@ use shardwatch_reports::other_shards::OtherShards;
 use shardwatch_reports::record::{Record, Start, session_unit};
 use shardwatch_reports::recorder::Recorder;
 use shardwatch_reports::timings::{self, Timings};
-use shardwatch_reports::{Run, text};
+use shardwatch_reports::{Dumps, Run, text};
 use shardwatch_runners::UnitId;
 use shardwatch_watchdog::{Host, Interrupted, Stop};
 
@@ -167,6 +168,7 @@ fn run_choice(
     // An earlier copy must not pass for that of a run which is then killed.
     let mut junit_copy = lane.junit_copy().map(Utf8Path::to_owned);
     copy_junit(junit_copy.as_deref(), options)?;
+    let dumps = RefCell::new(Dumps::default());
     let mut observer = |update: Update<'_>| {
         show(&update);
         match update {
@@ -177,6 +179,12 @@ fn run_choice(
             Update::Record(record) => recorder.record(record),
             Update::Finished { finished, .. } => recorder.record(Record::Finished(finished)),
             Update::Log { unit, text, red } => recorder.log(unit, text, red),
+            Update::Dumps { test, files } => {
+                for file in files {
+                    dumps.borrow_mut().add(test, file);
+                }
+                Ok(())
+            }
             Update::Planned(shards) => {
                 for (found, more) in found_shards.iter_mut().zip(shards) {
                     found.extend(more);
@@ -200,7 +208,8 @@ fn run_choice(
         stopped_by
     });
 
-    let mut closing = Vec::new();
+    let kept_dumps = dumps.take().keep(&options.out);
+    let mut closing: Vec<_> = kept_dumps.into_iter().map(Record::Note).collect();
     if let Some(reason) = worked.as_ref().map_or(run.stop.get(), Clone::clone) {
         closing.push(Record::Stopped {
             reason: text::shorten(&reason.text, 500).into(),

@@ -6,14 +6,14 @@ use shardwatch_reports::{Outcome, text};
 use shardwatch_runners::{Report, Status, Subject, TestName};
 
 use super::placement::{Placement, RecordedRun};
-use super::queue::{Assignment, Batch, BatchId, Purpose, Queue, UnitIndex};
+use super::queue::{Assignment, Batch, BatchId, Neighbours, Purpose, Queue, UnitIndex};
 use super::results::{Judged, Results, Source};
 use super::settings::{RunPurpose, Settings};
 use super::verify::{Exits, MOST_EXIT_CHECKS, Skip, Skips};
 use crate::lane::config::{Lane, TestRules};
 use crate::outbox::Outbox;
 use crate::protocol::{DeviceIndex, Effect, ProbeOrder, ProbePassed, SlotId};
-use crate::timeouts::{ExpectedDurations, SetUpFailures};
+use crate::timeouts::{ExpectedDurations, FaultPacing, SetUpFailures};
 use crate::verdict::{self, Attempt};
 
 pub(super) struct RunState<'a> {
@@ -26,6 +26,7 @@ pub(super) struct RunState<'a> {
     pub set_up_failures: SetUpFailures,
     pub results: Results<'a>,
     pub exits: Exits,
+    pub pacing: FaultPacing,
     skips: Skips,
     /// How many processes have been given a number for the journal.
     process_count: u64,
@@ -47,6 +48,7 @@ impl<'a> RunState<'a> {
             set_up_failures: SetUpFailures::default(),
             results: Results::new(&settings),
             exits: Exits::default(),
+            pacing: FaultPacing::default(),
             skips: Skips::default(),
             process_count: 0,
             settings,
@@ -88,11 +90,23 @@ impl<'a> RunState<'a> {
         }
     }
 
+    /// Whether another process has been on the device of the slot's test, which is of `batch`.
+    pub(super) fn had_neighbours(&self, slot: SlotId, batch: &BatchId) -> bool {
+        batch.options.neighbours == Neighbours::Any && self.placement.occupancy.shared_device(slot)
+    }
+
     /// Records a result. `retrying` says that another attempt will follow.
     pub(super) fn record_result(&mut self, slot: SlotId, judged: Judged, retrying: bool) {
         let outcome = judged.outcome();
         let is_in_doubt = judged.attempt.may_have_lacked_a_device(outcome);
         let skip = is_in_doubt.then(|| (judged.batch.clone(), judged.subject.clone()));
+        let lacked_memory = outcome == Outcome::Skip
+            && judged.subject.is_test()
+            && self.had_neighbours(slot, &judged.batch)
+            && verdict::has_skipped_for_memory(&judged.attempt, &judged.judgement.message);
+        if judged.judgement.happened == Outcome::DeviceFault {
+            self.pacing.take_fault(self.outbox.now());
+        }
         let source = Source {
             slot,
             device: self.placement.device_label(slot),
@@ -100,9 +114,33 @@ impl<'a> RunState<'a> {
         let unit = self.queue.unit(judged.batch.index);
         self.results
             .record(judged, unit, source, retrying, &mut self.outbox);
-        if let Some((batch, subject)) = skip {
-            self.add_skip(slot, &batch, subject, outcome);
+        match skip {
+            Some((batch, subject)) if lacked_memory => self.run_skip_alone(batch, subject),
+            Some((batch, subject)) => self.add_skip(slot, &batch, subject, outcome),
+            None => {}
         }
+    }
+
+    /// Takes back a skip for want of memory that the neighbours may have been holding.
+    fn run_skip_alone(&mut self, mut batch: BatchId, subject: Subject) {
+        if !self.verifies_skips_of(&batch) {
+            return;
+        }
+        batch.options.neighbours = Neighbours::NoneOnItsDevices(1);
+        let skip = Skip {
+            batch,
+            subject,
+            outcome: Outcome::Skip,
+            at: self.outbox.now(),
+            devices: Vec::new(),
+        };
+        let reason = "it skipped for want of memory, beside other tests on its device";
+        self.outbox.record(skip.withdrawal(reason.into()));
+        self.skips.add_withdrawn(skip);
+    }
+
+    fn verifies_skips_of(&self, batch: &BatchId) -> bool {
+        self.settings.purpose == RunPurpose::Verdict && !self.queue.unit(batch.index).is_borrowed
     }
 
     /// Records a result that no process has given.
@@ -151,10 +189,7 @@ impl<'a> RunState<'a> {
         outcome: Outcome,
     ) {
         let devices = self.placement.devices_of(slot);
-        if devices.is_empty()
-            || self.settings.purpose == RunPurpose::Trial
-            || self.queue.unit(batch.index).is_borrowed
-        {
+        if devices.is_empty() || !self.verifies_skips_of(batch) {
             return;
         }
         let skip = Skip {

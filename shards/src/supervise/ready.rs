@@ -8,7 +8,7 @@ use shardwatch_watchdog::Reason;
 use shardwatch_watchdog::clock::Instant;
 
 use super::lane_run::LaneRun;
-use super::update::{Observer, Update};
+use super::update::{Clues, Observer, Update};
 use crate::devices::Roster;
 use crate::lane::selection::Pick;
 
@@ -92,7 +92,7 @@ pub(super) async fn build(
                 finished,
                 brief: &brief,
                 retrying: false,
-                needs_tracing: false,
+                clues: Clues::default(),
             })?;
             preparation.stop.set(Reason::plain(message));
             Ok(None)

@@ -1,6 +1,6 @@
 //! The loop that feeds a policy what happens, and does what it says.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use shardwatch_reports::record::Record;
-use shardwatch_reports::text;
+use shardwatch_reports::{Outcome, text};
 use shardwatch_runners::{
     Action, Event, Request, RequestEnd, Runner, Scope, Status, Step, TestEvent, WorkerSetting,
 };
@@ -21,10 +21,10 @@ use super::lane_run::LaneRun;
 use super::services::Services;
 use super::update::{self, Observer, Update};
 use super::worker::{Heard, Worker};
-use crate::devices::Roster;
-use crate::lane::config::{CrashStacks, Variables};
+use crate::devices::{Roster, Watch};
+use crate::lane::config::{Taken, Variables};
 use crate::protocol::{
-    DeviceIndex, Effect, Input, Operation, Policy, ProbeOrder, Reply, Shutdown, SlotId,
+    Conclusion, DeviceIndex, Effect, Input, Operation, Policy, ProbeOrder, Reply, Shutdown, SlotId,
 };
 
 const RELEASE_POLL: Duration = Duration::from_millis(4);
@@ -79,8 +79,14 @@ pub(crate) async fn supervise(
     policy: &mut dyn Policy,
     observer: &mut Observer<'_>,
 ) -> Result<()> {
-    let mut supervisor = Supervisor {
+    let LaneRun {
+        host, lane, stop, ..
+    } = context.run;
+    let watch = Watch::new(host, lane, stop);
+    let supervisor = Supervisor {
         context,
+        watch: &watch,
+        test_starts: HashMap::new(),
         run: context.run,
         observer,
         watched: context.run.lane.rules.watched_output(),
@@ -93,19 +99,14 @@ pub(crate) async fn supervise(
         services: Services::default(),
         error: None,
     };
-    loop {
-        let input = supervisor.next_input().await;
-        for effect in policy.on(Instant::now(), input) {
-            if let Effect::Over = effect {
-                return supervisor.end().await;
-            }
-            supervisor.carry_out(effect);
-        }
-    }
+    watch.during(supervisor.serve(policy)).await
 }
 
 struct Supervisor<'a, 'b> {
     context: &'a RunContext<'a>,
+    watch: &'a Watch<'a>,
+    /// By the journal's slot: when its latest test began.
+    test_starts: HashMap<usize, Instant>,
     run: &'a LaneRun<'a>,
     observer: &'a mut Observer<'b>,
     watched: Rc<[regex::bytes::Regex]>,
@@ -139,6 +140,41 @@ enum Completed<'a> {
 }
 
 impl<'a> Supervisor<'a, '_> {
+    async fn serve(mut self, policy: &mut dyn Policy) -> Result<()> {
+        loop {
+            let input = self.next_input().await;
+            for mut effect in policy.on(Instant::now(), input) {
+                match &mut effect {
+                    Effect::Over => return self.end().await,
+                    Effect::Conclude(conclusion) => self.add_device_evidence(conclusion).await,
+                    Effect::Record(Record::Started { slot, .. }) => {
+                        self.test_starts.insert(*slot, Instant::now());
+                    }
+                    _ => {}
+                }
+                self.carry_out(effect);
+            }
+        }
+    }
+
+    /// That of a hang has been taken with its stacks. A fault is known as such only now.
+    async fn add_device_evidence(&mut self, conclusion: &mut Conclusion) {
+        let Conclusion {
+            finished, attempt, ..
+        } = conclusion;
+        if let Some(trouble) = &mut attempt.trouble {
+            attempt.devices = std::mem::take(&mut trouble.findings.devices);
+        }
+        // A followed line has one slot, whatever the journal calls its members'.
+        let slot = &self.slots[finished.slot.min(self.slots.len() - 1)];
+        if let (Outcome::DeviceFault, Some(worker)) = (finished.outcome, &slot.worker) {
+            attempt.devices = worker.evidence_on_fault().await;
+        }
+        let since = self.test_starts.get(&finished.slot).copied();
+        self.watch
+            .add_xids(&mut attempt.devices, since.unwrap_or_default());
+    }
+
     async fn end(mut self) -> Result<()> {
         let services = std::mem::take(&mut self.services);
         let grace = self.run.lane.timeouts.kill_grace;
@@ -394,7 +430,7 @@ impl<'a> Supervisor<'a, '_> {
             return Ok(Reply::Answered(events));
         };
         spec.crash_stacks = lane.crash_stacks();
-        spec.may_be_traced = lane.workers.crash_stacks == CrashStacks::Always;
+        spec.may_be_traced = lane.workers.crash_stacks == Taken::Always;
         spec.is_a_harness = lane.is_followed();
         // The pipe serves only Python, and a followed line may crash in any program. A diagnostic
         // run is for a crash that the pipe has missed.
@@ -402,9 +438,12 @@ impl<'a> Supervisor<'a, '_> {
         spec.crash_pipe
             .take_if(|_| spec.may_be_traced && prefers_tracing);
         self.slots[slot.0].oom_kills = self.oom_kills.count();
+        let uuids = self.context.devices.management_ids(devices);
+        let watch = self.watch.equip(&mut spec, uuids)?;
         let tree = host.spawn(&spec)?;
         let meter = self.context.meter();
         let mut worker = Worker::new(tree, session, meter, events, self.run.stream_output);
+        worker.devices = Some(watch);
         worker.is_alone = lane.is_followed();
         self.slots[slot.0].worker = Some(Box::new(worker));
         Ok(Reply::Underway)

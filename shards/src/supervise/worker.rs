@@ -4,6 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use anyhow::Result;
+use shardwatch_gpu_probes::DeviceEvidence;
 use shardwatch_reports::record::Phase;
 use shardwatch_runners::{
     Action, Dump, Event, MemberId, Request, RequestEnd, RunStatusAtExit, Session, Step, TestEvent,
@@ -14,6 +15,7 @@ use shardwatch_watchdog::{
 };
 
 use super::evidence::{self, EvidenceRequest};
+use crate::devices::TreeWatch;
 use crate::protocol::{Evidence, MemberOrder, Reply, Shutdown};
 use crate::timeouts::TEARDOWN_GRACE;
 
@@ -34,6 +36,8 @@ pub(super) struct Worker<'a> {
     tree: Tree<'a>,
     session: Box<dyn Session + 'a>,
     meter: Meter,
+    /// A controller has none.
+    pub devices: Option<TreeWatch<'a>>,
     /// Events that have not been passed on.
     events: VecDeque<Event>,
     /// Output that has not been passed on. `None` if nobody wants it.
@@ -54,6 +58,7 @@ pub(super) struct Worker<'a> {
 }
 
 /// What a wait for a worker ends in.
+#[expect(clippy::large_enum_variant, reason = "most of them are replies")]
 pub(super) enum Heard {
     Reply(Reply),
     Output(Vec<u8>),
@@ -72,6 +77,7 @@ impl<'a> Worker<'a> {
             tree,
             session,
             meter,
+            devices: None,
             events: events.into(),
             unstreamed: streams.then(Vec::new),
             has_exited: false,
@@ -200,8 +206,15 @@ impl<'a> Worker<'a> {
             return None;
         }
         let below = request.member.and_then(|member| self.branch_of(member));
-        let findings =
+        let mut findings =
             evidence::take(&mut self.tree, below, &position, self.old_crashes, &request).await;
+        let stuck = &findings.snapshot.processes;
+        if let Some(devices) = &self.devices
+            && request.kind.is_stuck()
+            && !stuck.is_empty()
+        {
+            findings.devices = devices.at_hang(stuck).await;
+        }
         // The process will never write it now.
         for stacks in findings.processes().into_iter().filter_map(Process::native) {
             position.output += &stacks.unflushed;
@@ -219,6 +232,13 @@ impl<'a> Worker<'a> {
             findings,
             late_events: self.events.drain(..).collect(),
         }))
+    }
+
+    pub(super) async fn evidence_on_fault(&self) -> DeviceEvidence {
+        match &self.devices {
+            Some(devices) => devices.at_fault(&self.tree.members()).await,
+            None => DeviceEvidence::default(),
+        }
     }
 
     fn branch_of(&self, member: MemberId) -> Option<Branch> {

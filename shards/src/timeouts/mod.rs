@@ -2,12 +2,14 @@
 
 mod clock;
 mod durations;
+mod fault_pacing;
 mod set_up_failures;
 
 use std::time::Duration;
 
 pub(crate) use self::clock::{FileDeadline, RequestClock};
 pub(crate) use self::durations::{ExpectedDurations, Precedents};
+pub(crate) use self::fault_pacing::FaultPacing;
 pub(crate) use self::set_up_failures::SetUpFailures;
 
 /// The least that a process gets to tear down in once its results no longer count.

@@ -1,7 +1,9 @@
 //! What happened in one attempt at a test, before it is judged.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use shardwatch_gpu_probes::DeviceEvidence;
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{Ending, Phase};
 use shardwatch_runners::{Findings, Report, TestName, UnitId};
@@ -22,6 +24,11 @@ pub(crate) struct Attempt {
     pub has_failed_its_process: bool,
     /// Known only if it went wrong.
     pub before: EarlierWork,
+    /// It is to run again at no cost to its `retries`, since another test may have taken its device
+    /// down.
+    pub is_put_down_to_neighbours: bool,
+    /// The supervisor adds this once the attempt has been judged.
+    pub devices: DeviceEvidence,
 }
 
 /// Whether the kernel killed a process for want of memory during an attempt that went wrong.
@@ -52,7 +59,23 @@ pub(crate) struct EarlierWork {
     /// Those other than the attempt's own.
     pub units: Vec<UnitId>,
     pub test_count: usize,
-    pub recent_tests: Vec<TestName>,
+    pub recent_tests: RecentTests,
+}
+
+/// The latest tests of a process, the latest last.
+#[derive(Clone, Default)]
+pub(crate) struct RecentTests(pub VecDeque<(UnitId, TestName)>);
+
+impl RecentTests {
+    /// The search for the launcher of a fault goes so far back.
+    const MOST: usize = 200;
+
+    pub(crate) fn add(&mut self, unit: &UnitId, name: &TestName) {
+        self.0.push_back((unit.clone(), name.clone()));
+        if self.0.len() > Self::MOST {
+            self.0.pop_front();
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -72,6 +95,16 @@ pub(crate) enum TroubleKind {
     Garbled(String),
     /// The run is stopping, through no fault of the test.
     Stopped(Reason),
+}
+
+impl TroubleKind {
+    /// Whether the process was still at work when its time, or the run's, was up.
+    pub(crate) fn is_stuck(&self) -> bool {
+        matches!(
+            self,
+            Self::Hang(_) | Self::FileTimeout { .. } | Self::Stopped(_)
+        )
+    }
 }
 
 /// The longest time without progress.

@@ -2,7 +2,9 @@
 //! built-in table of device errors.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use shardwatch_reports::{Outcome, text};
 use shardwatch_runners::Problem;
 use shardwatch_runners::device_errors::DeviceErrors;
@@ -17,6 +19,20 @@ pub(crate) fn poisons_process(problem: &Problem, output: &str, rules: &Rules) ->
 
 pub(crate) fn lacks_memory(problem: &Problem, output: &str, rules: &Rules) -> bool {
     failure(problem, &text::plain(output), rules, false) == Some(Outcome::Oom)
+}
+
+/// Whether a skip with this `message` may be for want of memory. A wrong guess costs only a run.
+pub(crate) fn has_skipped_for_memory(attempt: &Attempt, message: &str) -> bool {
+    static LACK: LazyLock<Regex> = LazyLock::new(|| {
+        let lack = r"(?i)(out.?of|insufficient|enough|little|low|free|more|[GM]i?B).*(memory|vram)|\boom\b";
+        Regex::new(lack).expect("a fixed pattern")
+    });
+    let report = &attempt.report;
+    let of_failures = report.problems.iter().flat_map(|problem| &problem.causes);
+    let mut causes = report.skipped_after.iter().chain(of_failures);
+    LACK.is_match(message)
+        || LACK.is_match(&text::last_lines(&attempt.output, 3).join("\n"))
+        || causes.any(|cause| DeviceErrors::in_cause(cause).outcome() == Some(Outcome::Oom))
 }
 
 /// Whether the attempt has found wrong values, which no lack of memory explains.

@@ -2,6 +2,7 @@
 
 use shardwatch_reports::record::Phase;
 use shardwatch_reports::{Outcome, text};
+use shardwatch_runners::device_errors::DeviceErrors;
 use shardwatch_runners::{Problem, Report, Status, sanitizers};
 use shardwatch_watchdog::{Breach, Termination};
 
@@ -26,8 +27,9 @@ pub(crate) fn judge(attempt: &Attempt, expectations: &[&Expect], rules: &Rules) 
     let output = text::plain(&attempt.output);
     let (unchecked, message) = what_happened(attempt, &output, rules);
     let (happened, message) = with_finding(unchecked, message, attempt, &output);
+    let (happened, message) = with_fault(happened, message, attempt, &output);
     let fulfilled = expectations.iter().find(|rule| {
-        // A checker that ends a test is a failure, and also answers to an expected crash.
+        // A checker or a driver that ends a test also answers to an expected crash.
         [happened, unchecked]
             .into_iter()
             .any(|outcome| is_as_declared(rule, outcome, attempt, &output))
@@ -91,8 +93,32 @@ fn with_finding(
         return (Outcome::Fail, finding.headline);
     }
     let first_line = message.trim().lines().next().unwrap_or_default();
+    // A test that is one process has only a status to show for it.
+    if happened == Outcome::Fail && sanitizers::is_last_word(first_line) {
+        let outcome = match finding.is_signal() {
+            true => Outcome::Crash,
+            false => Outcome::Fail,
+        };
+        return (outcome, finding.headline);
+    }
     let first_line = text::shorten(first_line, LONGEST_MESSAGE / 2);
     (happened, format!("{first_line}; {}", finding.headline))
+}
+
+/// Some drivers abort a process at its fault, and so does an exception that nothing catches.
+fn with_fault(
+    happened: Outcome,
+    message: String,
+    attempt: &Attempt,
+    output: &str,
+) -> (Outcome, String) {
+    let has_aborted =
+        happened == Outcome::Crash && attempt.termination().is_some_and(Termination::is_abort);
+    let fault = has_aborted.then(|| DeviceErrors::line_of_fault(output));
+    match fault.flatten() {
+        Some(line) => (Outcome::DeviceFault, format!("{message}, after: {line}")),
+        None => (happened, message),
+    }
 }
 
 fn what_happened(attempt: &Attempt, output: &str, rules: &Rules) -> (Outcome, String) {

@@ -37,6 +37,14 @@ impl Branch {
 }
 
 impl ProcessId {
+    pub fn own() -> Self {
+        Self(std::process::id().cast_signed())
+    }
+
+    pub fn number(self) -> u32 {
+        self.0.cast_unsigned()
+    }
+
     /// It and everything below it, parents first. `parents` has each process with its parent.
     #[cfg(not(target_os = "linux"))]
     pub(crate) fn with_descendants_among(self, parents: &[(Self, Self)]) -> Vec<Self> {

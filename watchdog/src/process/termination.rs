@@ -36,7 +36,7 @@ pub enum Termination {
 /// the system.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Signal {
-    pub(crate) number: i32,
+    pub number: i32,
     pub(crate) name: String,
 }
 
@@ -118,6 +118,15 @@ impl Termination {
             let is_an_exception = nt_status::name(signal.number.cast_unsigned()).is_some();
             is_an_exception || FAULTS.contains(&signal.name.as_str())
         })
+    }
+
+    /// Whether the process has given up, as by `abort()`.
+    pub fn is_abort(&self) -> bool {
+        let abort = Signal {
+            number: 0,
+            name: "SIGABRT".into(),
+        };
+        self.signal().is_some_and(|own| own.is_meant_by(&abort))
     }
 
     /// The status, if the process chose it.

@@ -45,6 +45,24 @@ impl Glimpse {
         inspect::bytes_written(self.id.0)
     }
 
+    /// Its descriptors that are pipes, each with a name that both ends share. Only Linux tells.
+    pub fn pipes(&self) -> Vec<(u32, PathBuf)> {
+        let folder = std::fs::read_dir(format!("/proc/{}/fd", self.id));
+        let pipe = |entry: std::fs::DirEntry| {
+            let number = entry.file_name().to_str()?.parse().ok()?;
+            let name = std::fs::read_link(entry.path()).ok()?;
+            name.to_str()?
+                .starts_with("pipe:")
+                .then_some((number, name))
+        };
+        folder
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(pipe)
+            .collect()
+    }
+
     /// A process that is stuck in a driver may give no answer, and is then waited for only briefly.
     pub fn origin(&self) -> Origin {
         let pid = self.id.0;

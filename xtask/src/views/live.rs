@@ -79,7 +79,7 @@ impl<'a> Live<'a> {
                     ));
                 }
             }
-            Update::Log { .. } | Update::Planned(_) => {}
+            Update::Log { .. } | Update::Planned(_) | Update::Dumps { .. } => {}
         }
     }
 
@@ -146,7 +146,7 @@ impl<'a> Live<'a> {
                 self.console.update(|activity| activity.idle(*slot));
             }
             Record::Diagnosed(diagnosis) => {
-                let headline = headline(Outcome::Crash, &diagnosis.id(), diagnosis.summary());
+                let headline = headline(diagnosis.outcome(), &diagnosis.id(), diagnosis.summary());
                 self.console.say(headline + &indented(&diagnosis.brief, 6));
             }
             Record::Note(note)

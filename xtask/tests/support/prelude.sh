@@ -48,6 +48,17 @@ build_with_prefix() {
   g++ -o "$1" -I"$NATIVE_PREFIX/include" -L"$NATIVE_PREFIX/lib" -Wl,-rpath,"$NATIVE_PREFIX/lib" "${@:2}" -pthread
 }
 
+# stand_in SOURCE LIBRARY: builds one of `gpu/*.c` into `lib/`.
+stand_in() {
+  mkdir -p lib card
+  cc -shared -fPIC -pthread -Wl,-soname,"$2" "$REPOSITORY/xtask/tests/support/gpu/$1.c" -o "lib/$2"
+}
+
+# on_gpu COMMAND...: runs a command that finds those stand-ins.
+on_gpu() {
+  LD_LIBRARY_PATH=$CASE/lib CARD=$CASE/card "$@"
+}
+
 # timeless: copies its input, with each duration as TIME and without the lines that depend on speed or on versions.
 timeless() {
   sed -E -e "/^=+ test session starts/,/^plugins: /c PYTEST'S HEADER" -e '/^\[[0-9]+s\] /d' -e '/^slowest:/,/^[^ ]/{/^slowest:|^ /d}' -e 's/\b[0-9][0-9.]*s\b/TIME/g'

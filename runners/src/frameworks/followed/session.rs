@@ -12,12 +12,15 @@ use crate::api::{
     Action, Directive, Event, JobId, LineEvent, MemberId, Position, Request, RequestEnd, RunEvent,
     Session, Step, WorkerSetting,
 };
+use crate::command_line::words::program_name;
 use crate::model::{Report, Status};
 use crate::support::single_process;
 use crate::support::watching::{Look, Members, Watcher};
 
 /// A longer line is heard in pieces.
 const LONGEST_LINE: usize = 1 << 20;
+/// Those that are known only by their output.
+const HARNESSES: [&str; 3] = ["ctest", "ctest3", "cargo-nextest"];
 
 pub(super) struct LineSession<'a> {
     start: &'a Start,
@@ -27,6 +30,8 @@ pub(super) struct LineSession<'a> {
     unfinished_line: Vec<u8>,
     previous_look: Instant,
     has_printed_since_look: bool,
+    /// The tests that were running under a harness whose output does not reach us.
+    unheard_tests: Vec<ProcessId>,
 }
 
 impl<'a> LineSession<'a> {
@@ -39,6 +44,7 @@ impl<'a> LineSession<'a> {
             unfinished_line: Vec::new(),
             previous_look: Instant::now(),
             has_printed_since_look: false,
+            unheard_tests: Vec::new(),
         }
     }
 
@@ -78,6 +84,20 @@ impl<'a> LineSession<'a> {
         for watcher in &mut self.watchers {
             watcher.pause(is_final, &mut self.members);
         }
+    }
+
+    /// A build tool or a pipe may hold a harness's output back. Its next test is progress all the
+    /// same.
+    fn look_for_unheard_tests(&mut self, processes: &[Glimpse]) {
+        let is_harness = |process: &&Glimpse| HARNESSES.contains(&program_name(&process.name));
+        let harnesses: Vec<_> = processes.iter().filter(is_harness).collect();
+        let is_a_test = |process: &&Glimpse| harnesses.iter().any(|own| own.id == process.parent);
+        let tests = processes.iter().filter(is_a_test);
+        let tests: Vec<_> = tests.map(|test| test.id).collect();
+        if tests != self.unheard_tests {
+            self.members.events.push(Event::Line(LineEvent::Printed));
+        }
+        self.unheard_tests = tests;
     }
 
     fn take_exit(&mut self, termination: Termination) -> Event {
@@ -154,6 +174,8 @@ impl Session for LineSession<'_> {
                 is_quiet,
             };
             watcher.look(&look, &mut self.members);
+        } else if is_quiet && !self.watchers.is_empty() && !self.pythons.has_member() {
+            self.look_for_unheard_tests(&Glimpse::of_each(&tree()));
         }
         std::mem::take(&mut self.members.events)
     }

@@ -83,6 +83,8 @@ impl Start {
             "data_name": if has_own_data { preparation.data_name } else { "" },
             "markers": suite.markers,
             "judges_output_of_passes": suite.judges_output_of_passes,
+            "settling": suite.settling(),
+            "keeps_tests_together": suite.keeps_tests_together,
             "named": named,
             "bases": bases,
         });

@@ -20,6 +20,13 @@ use crate::model::{Cause, Problem};
 /// A program may recover from a lack of memory, so that counts only among its last words.
 const LAST_LINES: usize = 12;
 
+const BEFORE_OWN_SENTENCE: [&str; 4] = [
+    "CUDA error: ",
+    "HIP error: ",
+    "Triton Error [CUDA]: ",
+    "Triton Error [HIP]: ",
+];
+
 /// All that an exception or an output reports.
 pub struct DeviceErrors {
     meanings: Vec<Meaning>,
@@ -69,6 +76,14 @@ impl DeviceErrors {
             meanings.push(Meaning::Code(CudaCode(code)));
         }
         Self::new(meanings)
+    }
+
+    /// The line of a process's `output` that reports a fault, if one does.
+    pub fn line_of_fault(output: &str) -> Option<String> {
+        let has_fault = |text: &&str| search::meanings(text).into_iter().any(Meaning::is_fault);
+        let news = output::without_quotations(output);
+        let line = Some(&*news).filter(has_fault)?.lines().find(has_fault)?;
+        Some(line.trim().into())
     }
 
     fn new(meanings: Vec<Meaning>) -> Self {
@@ -146,14 +161,14 @@ fn only_quotes(cause: &Cause) -> bool {
 
 /// CUDA's code from the exception's own field, or else from the very start of its text.
 fn own_code(cause: &Cause) -> Option<CudaCode> {
+    let message = cause.message.trim_start();
     if let Some(code) = cause.code.filter(|_| carries_cuda_code(cause)) {
-        return Some(CudaCode(code.try_into().ok()?));
+        return search::code_of(message, code.try_into().ok()?);
     }
     if !cause.is_a("RuntimeError") && !carries_cuda_code(cause) {
         return None;
     }
-    let message = cause.message.trim_start();
-    let text = ["CUDA error: ", "Triton Error [CUDA]: "]
+    let text = BEFORE_OWN_SENTENCE
         .iter()
         .find_map(|start| message.strip_prefix(start))?;
     let row = CODES.iter().find(|row| text.starts_with(row.sentence))?;

@@ -50,7 +50,7 @@ pub(super) fn meanings(text: &str) -> Vec<Meaning> {
     });
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         compile(
-            r"(?m)(?:CUDA|HIP)(?: error|\]:)(?: +[Cc]ode| detected)?:? +([0-9]{1,3})(?:$|[:,.)]| \()",
+            r"(?m)(CUDA|HIP)(?: error|\]:)(?: +[Cc]ode| detected)?:? +([0-9]{1,3})(?:$|[:,.)]| \()",
         )
     });
     let mut found = Vec::new();
@@ -63,13 +63,22 @@ pub(super) fn meanings(text: &str) -> Vec<Meaning> {
         }
     }
     for captures in NUMBER.captures_iter(text) {
-        if let Ok(code) = captures[1].parse()
+        if let Ok(number) = captures[2].parse()
+            && let Some(code) = code_of(&captures[1], number)
             && !is_only_awaited(text, captures.get_match().start())
         {
-            found.push(Meaning::Code(CudaCode(code)));
+            found.push(Meaning::Code(code));
         }
     }
     found
+}
+
+/// The code that `number` stands for in a `text` that may start with its runtime's name.
+pub(super) fn code_of(text: &str, number: u32) -> Option<CudaCode> {
+    if text.starts_with("HIP") || text.starts_with("hip") {
+        return CudaCode::of_hip(number);
+    }
+    Some(CudaCode(number))
 }
 
 /// Whether the error at `position` follows such words as "expected".

@@ -25,7 +25,7 @@ pub(super) struct Row {
 }
 
 /// Sentences that other programs say too, so that they count only after a runtime's name.
-pub(super) const EVERYDAY_CODES: [u32; 5] = [2, 714, 716, 718, 802];
+pub(super) const EVERYDAY_CODES: [u32; 7] = [2, 714, 716, 718, 800, 801, 802];
 
 const fn row(
     code: u32,
@@ -67,6 +67,12 @@ pub(super) const CODES: &[Row] = &[
         "no CUDA-capable device is detected",
     ),
     row(
+        100,
+        "NO_DEVICE",
+        &["NoDevice"],
+        "no ROCm-capable device is detected",
+    ),
+    row(
         101,
         "INVALID_DEVICE",
         &["InvalidDevice"],
@@ -91,10 +97,22 @@ pub(super) const CODES: &[Row] = &[
         "uncorrectable NVLink error",
     ),
     row(
+        221,
+        "JIT_COMPILER_NOT_FOUND",
+        &["JitCompilerNotFound"],
+        "PTX JIT compiler library not found",
+    ),
+    row(
         222,
         "UNSUPPORTED_PTX_VERSION",
         &["UnsupportedPtxVersion"],
         "the provided PTX was compiled with an unsupported toolchain",
+    ),
+    row(
+        223,
+        "JIT_COMPILATION_DISABLED",
+        &["JitCompilationDisabled"],
+        "PTX JIT compilation was disabled",
     ),
     row(
         226,
@@ -153,6 +171,18 @@ pub(super) const CODES: &[Row] = &[
         "tensor memory not completely freed",
     ),
     row(
+        800,
+        "NOT_PERMITTED",
+        &["NotPermitted"],
+        "operation not permitted",
+    ),
+    row(
+        801,
+        "NOT_SUPPORTED",
+        &["NotSupported"],
+        "operation not supported",
+    ),
+    row(
         802,
         "SYSTEM_NOT_READY",
         &["SystemNotReady"],
@@ -204,6 +234,29 @@ pub(super) const PHRASES: &[(Meaning, &str)] = &[
     (
         Meaning::OutOfMemory,
         "rocblas_status_memory_error|miopenStatusAllocFailed",
+    ),
+    // What CUDA says as it writes a core dump, and what ROCm says as it aborts.
+    (
+        Meaning::Fault,
+        "Detected an exception of type CUDBG_EXCEPTION_",
+    ),
+    (
+        Meaning::Fault,
+        "(Memory access fault|HW Exception) by GPU|HSA_STATUS_ERROR_(EXCEPTION|ILLEGAL_INSTRUCTION|MEMORY_APERTURE_VIOLATION|MEMORY_FAULT)",
+    ),
+    // Direct3D, by name and by number.
+    (
+        Meaning::Fault,
+        "DXGI_ERROR_(DEVICE_(REMOVED|HUNG|RESET)|DRIVER_INTERNAL_ERROR)|0[xX]887[aA]00(0[567]|20)",
+    ),
+    // Metal, and PyTorch on it.
+    (
+        Meaning::Fault,
+        "k(IOGPU|IOAccel)CommandBufferCallbackError(Timeout|Hang|PageFault|InnocentVictim|SubmissionsIgnored|ImpactingInteractivity)",
+    ),
+    (
+        Meaning::OutOfMemory,
+        "k(IOGPU|IOAccel)CommandBufferCallbackErrorOutOfMemory|MPS backend out of memory",
     ),
     // NCCL.
     (

@@ -38,6 +38,12 @@ fn a_text_means_the_same_in_an_exception_a_panic_and_an_output() {
         "hipErrorLaunchTimeOut",
         "vk::Queue::submit: ErrorDeviceLost",
         "expected cudaSuccess, got cudaErrorAssert",
+        "Memory access fault by GPU node-2 (Agent handle: 0x1) on address 0x7f",
+        "aborting with error : HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION",
+        "Present failed with DXGI_ERROR_DEVICE_RESET",
+        "Map failed with HRESULT 0x887a0006",
+        "(0000000b:kIOGPUCommandBufferCallbackErrorPageFault)",
+        "CUDA error 911 (cudaErrorUnknownToUs)",
         NCCL,
     ];
     let lacks_of_memory = [
@@ -47,11 +53,17 @@ fn a_text_means_the_same_in_an_exception_a_panic_and_an_output() {
         "cudaMalloc(&buffer, size) failed: out of memory",
         "Warp CUDA error 2: ",
         "ERROR_OUT_OF_DEVICE_MEMORY",
+        "MPS backend out of memory (MPS allocated: 7.9 GB)",
+        "(00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)",
         &format!("{NCCL}Cuda failure 2 'out of memory'"),
     ];
     let neither = [
         "RESOURCE_EXHAUSTED: no space left on the disk",
         "sqlite: out of memory",
+        "HIP error 911 (hipErrorInvalidChannelDescriptor)",
+        "HIP error: no ROCm-capable device is detected",
+        "CreateSwapChain failed with 0x887A0001",
+        "socket: operation not supported",
         "src/cuda/a.cc:3: runtime error: load of misaligned address 0x1",
         "CUDA error: 2 devices are needed",
         "cudaErrorInvalidDeviceFunction",
@@ -79,10 +91,16 @@ fn a_text_means_the_same_in_an_exception_a_panic_and_an_output() {
 
 #[test]
 fn only_a_known_form_is_a_refusal() {
-    let text = "CUDA error: no kernel image is available for execution on the device";
-    assert_eq!(of_exception("RuntimeError", text), Some(Refused));
-    assert_eq!(of_exception("ValueError", text), None);
-    assert_eq!(of_output(text), None);
+    for text in [
+        "CUDA error: no kernel image is available for execution on the device",
+        "HIP error: no kernel image is available for execution on the device",
+        "Triton Error [CUDA]: operation not supported",
+        "CUDA error: PTX JIT compiler library not found",
+    ] {
+        assert_eq!(of_exception("RuntimeError", text), Some(Refused), "{text}");
+        assert_eq!(of_exception("ValueError", text), None, "{text}");
+        assert_eq!(of_output(text), None, "{text}");
+    }
 }
 
 #[test]

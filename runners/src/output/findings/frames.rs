@@ -8,8 +8,12 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Frame, Thread};
 
 /// Parts of the paths of Python files that run tests and are no part of them.
-const PYTHON_MACHINERY: [&str; 11] = [
+const PYTHON_MACHINERY: [&str; 15] = [
     "/_pytest/",
+    "/unittest/case.py",
+    "/unittest/main.py",
+    "/unittest/runner.py",
+    "/unittest/suite.py",
     "/observer/sitecustomize.py",
     "/pluggy/",
     "/shardwatch_pytest/",

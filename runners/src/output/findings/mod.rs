@@ -6,6 +6,7 @@ mod frames;
 mod groups;
 mod threads;
 
+use shardwatch_gpu_probes::{DeviceEvidence, is_driver};
 use shardwatch_watchdog::{Frame, Process, ProcessId, Snapshot};
 
 pub use self::frames::{is_python, short_name};
@@ -24,6 +25,8 @@ pub struct Findings {
     pub untraced: Option<String>,
     /// A crash would have had a native stack if it had been traced.
     pub needs_tracing: bool,
+    /// The devices' side of a hang.
+    pub devices: DeviceEvidence,
 }
 
 impl Findings {
@@ -49,6 +52,13 @@ impl Findings {
             processes.retain(|process| process.rank.is_some());
         }
         groups::of(&processes, self.main)
+    }
+
+    /// Whether the thread that explains it is in a GPU's driver.
+    pub fn is_in_a_driver(&self) -> bool {
+        let groups = self.most_relevant();
+        let mut frames = groups.iter().take(1).flat_map(|group| &group.first.native);
+        frames.any(|frame| is_driver(&frame.library))
     }
 
     /// Whether its processes belong to more than one rank.

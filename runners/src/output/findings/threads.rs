@@ -4,6 +4,9 @@ use shardwatch_watchdog::{Frame, Process, Thread};
 
 use super::frames::{self, is_system, is_the_suites};
 
+/// How many frames are shown of a thread that has none but an interpreter's.
+const MOST_OF_AN_INTERPRETER: usize = 6;
+
 /// Why a thread is shown, the strongest reason first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Role {
@@ -53,6 +56,8 @@ impl<'a> ThreadSummary<'a> {
             .collect();
         if !self.python.is_empty() {
             own.drain(..own.len().saturating_sub(1));
+        } else if own.is_empty() {
+            own.extend(&self.native);
         }
         let place = |frame: &&'a Frame| {
             let position = frame.line.map(u64::from).or(frame.offset);
@@ -95,6 +100,11 @@ pub(super) fn of(process: &Process) -> Vec<ThreadSummary<'_>> {
             native = &native[trampoline + 1..];
         }
         let python = pair.python.into_iter().flat_map(|thread| &thread.frames);
+        let python: Vec<_> = python.filter(|frame| is_the_suites(frame)).collect();
+        let mut shown = frames::native(native);
+        if shown.is_empty() && python.is_empty() {
+            shown.extend(native.iter().take(MOST_OF_AN_INTERPRETER));
+        }
         summaries.push(ThreadSummary {
             process,
             title: pair
@@ -103,8 +113,8 @@ pub(super) fn of(process: &Process) -> Vec<ThreadSummary<'_>> {
                 .filter(|_| !is_main)
                 .map(|thread| thread.title.as_str()),
             role,
-            native: frames::native(native),
-            python: python.filter(|frame| is_the_suites(frame)).collect(),
+            native: shown,
+            python,
         });
     }
     summaries.sort_by_key(|summary| summary.role);

@@ -49,6 +49,8 @@ pub(crate) fn merge(reports: Vec<(usize, Report)>) -> Report {
         problems.extend(report.problems.into_iter().map(|problem| (rank, problem)));
         retried.extend(report.retried.into_iter().map(|problem| (rank, problem)));
         merged.partly_skipped |= report.partly_skipped;
+        merged.skipped_after.extend(report.skipped_after);
+        merged.unsettled_test = merged.unsettled_test.or(report.unsettled_test);
         merged.line = merged.line.or(report.line);
         if merged.properties.is_empty() {
             merged.properties = report.properties;

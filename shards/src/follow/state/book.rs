@@ -11,12 +11,14 @@ use crate::follow::settings::Settings;
 use crate::lane::config::{Lane, TestRules};
 use crate::outbox::Outbox;
 use crate::protocol::{Conclusion, Effect};
+use crate::timeouts::FaultPacing;
 use crate::verdict::{self, Attempt, Judgement};
 
 pub(in crate::follow) struct Book<'a> {
     pub lane: &'a Lane,
     pub settings: Settings<'a>,
     pub outbox: Outbox,
+    pub pacing: FaultPacing,
     /// By unit: the tests that the journal has been told of.
     collected: HashMap<UnitId, IndexSet<TestName>>,
     /// How often each test has been run anew. A line may run one test several times, and the gravest
@@ -68,6 +70,7 @@ impl<'a> Book<'a> {
             lane,
             outbox: Outbox::new(settings.origin),
             settings,
+            pacing: FaultPacing::default(),
             collected: HashMap::new(),
             samples: HashMap::new(),
             red: HashSet::new(),
@@ -148,6 +151,9 @@ impl<'a> Book<'a> {
             self.red.remove(&key);
         }
         self.has_results = true;
+        if judgement.happened == Outcome::DeviceFault {
+            self.pacing.take_fault(self.outbox.now());
+        }
         let has_earlier_work = attempt.before.test_count > 0 || !attempt.before.units.is_empty();
         let finished = Finished {
             at: self.outbox.journal_time(),
@@ -254,5 +260,6 @@ pub(in crate::follow) fn ruling(judgement: &Judgement, retrying: bool) -> Ruling
         is_retried: retrying,
         was_lost: false,
         must_leave: false,
+        pause: 0.0,
     }
 }

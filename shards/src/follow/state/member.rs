@@ -1,10 +1,9 @@
 //! One process or job of a harness: what it is doing, and what it has run.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use shardwatch_reports::record::Record;
-use shardwatch_runners::{HarnessId, TestName, UnitId};
+use shardwatch_runners::{HarnessId, UnitId};
 use shardwatch_watchdog::clock::Instant;
 
 use super::book::{Book, Entry};
@@ -12,9 +11,7 @@ use super::harness::Harness;
 use super::running_test::RunningTest;
 use crate::outbox::rounded_seconds;
 use crate::timeouts::{ExpectedDurations, FileDeadline, Precedents, RequestClock};
-use crate::verdict::{EarlierWork, TimeLimit};
-
-const MOST_RECENT_TESTS: usize = 20;
+use crate::verdict::{EarlierWork, RecentTests, TimeLimit};
 
 pub(in crate::follow) struct Member {
     pub harness: HarnessId,
@@ -31,7 +28,7 @@ pub(in crate::follow) struct Member {
     /// What it has run, the latest last.
     units: Vec<UnitId>,
     test_count: usize,
-    recent_tests: VecDeque<TestName>,
+    recent_tests: RecentTests,
 }
 
 pub(in crate::follow) enum Activity {
@@ -64,7 +61,7 @@ impl Member {
             least_span: Duration::ZERO,
             units: Vec::new(),
             test_count: 0,
-            recent_tests: VecDeque::new(),
+            recent_tests: RecentTests::default(),
         }
     }
 
@@ -227,15 +224,14 @@ impl Member {
         EarlierWork {
             units,
             test_count: self.test_count,
-            recent_tests: self.recent_tests.iter().cloned().collect(),
+            recent_tests: self.recent_tests.clone(),
         }
     }
 
     pub(in crate::follow) fn count_test(&mut self, entry: &Entry) {
         self.test_count += 1;
-        self.recent_tests.extend(entry.name.clone());
-        if self.recent_tests.len() > MOST_RECENT_TESTS {
-            self.recent_tests.pop_front();
+        if let Some(name) = &entry.name {
+            self.recent_tests.add(&entry.unit, name);
         }
     }
 }

@@ -31,7 +31,7 @@ pub(in crate::follow) fn begin(line: &mut Line<'_>, id: MemberId, start: JobStar
     if !line.harnesses.contains_key(&harness_id) {
         if line.wanted.must_leave_tests_out(line.book.settings.scope) {
             let text = format!("{BEHIND_A_SCRIPT}, so it cannot be sharded or bisected; {ADVICE}");
-            line.book.outbox.stop(text.clone());
+            line.book.outbox.stop("the line was refused".into());
             return line.book.outbox.push(Effect::Error(anyhow!(text)));
         } else if line.wanted.needs_a_harness() {
             let text = format!("{BEHIND_A_SCRIPT}, so it runs all its tests; {ADVICE}");

@@ -100,10 +100,12 @@ pub(in crate::follow) fn take_result(
         &mut line.book,
     );
     if is_poisoned && harness.has_tests_left() {
+        let pause = line.book.pacing.pause(now);
+        ruling.pause = pause.as_secs_f64();
         ruling.must_leave = true;
         harness.take_loss();
         member.activity = Activity::Leaving {
-            until: now + time_to_tear_down(line.book.lane),
+            until: now + pause + time_to_tear_down(line.book.lane),
         };
     }
     Some(ruling)
@@ -147,6 +149,10 @@ pub(in crate::follow) fn take_trouble(
     match std::mem::replace(&mut member.activity, Activity::Idle) {
         Activity::InTest(mut test) => {
             trouble.in_test = true;
+            // A dump of its device ends the process of a test that is overdue.
+            if test.is_overdue {
+                trouble = test.trouble.take().unwrap_or(trouble);
+            }
             // pytest-timeout's thread ends the process when the test's time is up.
             if let Some(limit) = test
                 .passed_limit(now)

@@ -39,26 +39,27 @@ pub(crate) struct Workers {
     pub jobs: Option<usize>,
     pub split_files: bool,
     pub split_shards: bool,
-    pub crash_stacks: CrashStacks,
+    /// With `Never`, they are not taken where that needs no tracing either.
+    pub crash_stacks: Taken,
+    pub device_dumps: Taken,
     pub limits: Limits,
 }
 
 impl Workers {
     pub(crate) fn forbid_tracing(&mut self) {
-        if self.crash_stacks == CrashStacks::Always {
-            self.crash_stacks = CrashStacks::Diagnosed;
+        if self.crash_stacks == Taken::Always {
+            self.crash_stacks = Taken::Diagnosed;
         }
     }
 }
 
-/// How the native stacks of a crash are taken where that needs tracing.
+/// When evidence is taken that needs a disturbance, such as tracing.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum CrashStacks {
-    /// Nor are they taken where it needs none.
+pub(crate) enum Taken {
     Never,
     /// In a diagnostic run.
     Diagnosed,
-    /// Every test is traced from its start.
+    /// Every test is disturbed from its start.
     Always,
 }
 
@@ -200,7 +201,20 @@ impl Lane {
     /// How long the native stacks of a crash may take, if they are taken.
     pub(crate) fn crash_stacks(&self) -> Option<Duration> {
         let limit = self.timeouts.evidence;
-        (self.workers.crash_stacks != CrashStacks::Never && !limit.is_zero()).then_some(limit)
+        (self.workers.crash_stacks != Taken::Never && !limit.is_zero()).then_some(limit)
+    }
+
+    /// Only on Linux do drivers write dumps in the way that we read.
+    pub(crate) fn device_dumps(&self) -> Taken {
+        match cfg!(target_os = "linux") && !self.timeouts.evidence.is_zero() {
+            true => self.workers.device_dumps,
+            false => Taken::Never,
+        }
+    }
+
+    /// A script's other steps would run too.
+    pub(crate) fn can_run_tests_alone(&self) -> bool {
+        !self.is_followed() || self.line_kind() != LineKind::Script
     }
 
     /// The limit of a unit whose tests have these `markers` between them. A line has one only if it

@@ -17,7 +17,7 @@ pub use self::adjustments::Adjustments;
 pub(crate) use self::devices::{Devices, Probe};
 pub(crate) use self::file::{FILE, choose, find_file, load};
 pub(crate) use self::hint::hint;
-pub(crate) use self::lane::CrashStacks;
+pub(crate) use self::lane::Taken;
 pub use self::lane::{Lane, lane_deadline};
 pub(crate) use self::raw::{Purpose, default_lane};
 pub(crate) use self::rules::{

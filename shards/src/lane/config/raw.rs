@@ -12,7 +12,7 @@ use toml::Spanned;
 
 use super::devices::{Devices, Probe};
 use super::hint::hint;
-use super::lane::{CrashStacks, Lane, Workers};
+use super::lane::{Lane, Taken, Workers};
 use super::rules::{Classify, Expect, Override, RefusedPolicy, Rules, When};
 use super::timeouts::{Limit, Timeouts};
 use super::values::{self, MAX_JOBS, MAX_RETRIES, Seeds};
@@ -46,8 +46,11 @@ pub(super) struct RawLane {
     has_workers: bool,
     split_files: bool,
     split_shards: bool,
-    #[serde(deserialize_with = "crash_stacks")]
-    crash_stacks: CrashStacks,
+    #[serde(deserialize_with = "taken")]
+    crash_stacks: Taken,
+    #[serde(deserialize_with = "taken")]
+    device_dumps: Taken,
+    settle: bool,
     #[serde(deserialize_with = "values::duration")]
     test_timeout: Limit,
     #[serde(deserialize_with = "values::factor")]
@@ -96,7 +99,9 @@ impl Default for RawLane {
             has_workers: true,
             split_files: false,
             split_shards: false,
-            crash_stacks: CrashStacks::Diagnosed,
+            crash_stacks: Taken::Diagnosed,
+            device_dumps: Taken::Diagnosed,
+            settle: true,
             test_timeout: Limit::TEST,
             relative_timeout: None,
             min_timeout: Duration::from_secs(30),
@@ -133,11 +138,11 @@ fn framework<'de, D: Deserializer<'de>>(from: D) -> Result<&'static dyn Framewor
     }
 }
 
-fn crash_stacks<'de, D: Deserializer<'de>>(from: D) -> Result<CrashStacks, D::Error> {
+fn taken<'de, D: Deserializer<'de>>(from: D) -> Result<Taken, D::Error> {
     match toml::Value::deserialize(from)? {
-        toml::Value::Boolean(false) => Ok(CrashStacks::Never),
-        toml::Value::Boolean(true) => Ok(CrashStacks::Diagnosed),
-        toml::Value::String(word) if word == "always" => Ok(CrashStacks::Always),
+        toml::Value::Boolean(false) => Ok(Taken::Never),
+        toml::Value::Boolean(true) => Ok(Taken::Diagnosed),
+        toml::Value::String(word) if word == "always" => Ok(Taken::Always),
         other => Err(Error::custom(format!(
             "expected true, false or \"always\", found {other}"
         ))),
@@ -228,6 +233,8 @@ impl RawLane {
                 isolation: self.isolation,
                 collect: self.collect,
                 has_workers: self.has_workers,
+                settles: self.settle,
+                keeps_tests_together: false,
                 build_timeout: self.build_timeout.after,
                 markers,
                 judges_output_of_passes: self
@@ -242,6 +249,7 @@ impl RawLane {
                 split_files: self.split_files,
                 split_shards: self.split_shards,
                 crash_stacks: self.crash_stacks,
+                device_dumps: self.device_dumps,
                 limits: Limits {
                     processes: self.max_processes,
                     bytes: self.max_memory,

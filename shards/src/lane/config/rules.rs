@@ -354,6 +354,12 @@ impl Rules {
         }
     }
 
+    pub(crate) fn shorten_test_timeouts(&mut self, longest: Duration) {
+        for rule in &mut self.overrides {
+            rule.test_timeout = rule.test_timeout.map(|limit| limit.min(longest));
+        }
+    }
+
     /// The overrides and then the expectations, as a person would name them.
     pub(crate) fn names(&self) -> Vec<String> {
         let overrides = self.overrides.iter().map(Override::name);

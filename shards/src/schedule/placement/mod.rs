@@ -81,6 +81,14 @@ impl<'a> Placement<'a> {
         self.occupancy.visible_devices(slot)
     }
 
+    /// The device that the slot's tests can see, unless they see none or several.
+    pub(super) fn only_device_of(&self, slot: SlotId) -> Option<DeviceIndex> {
+        let [device] = self.devices_of(slot)[..] else {
+            return None;
+        };
+        Some(device)
+    }
+
     pub(super) fn device_id(&self, device: DeviceIndex) -> &'a str {
         &self.device_ids[device.0]
     }
@@ -174,6 +182,18 @@ impl<'a> Placement<'a> {
         (!is_promised || self.promises[slot.0] == Some(unit))
             && self.groups.have_work_for(slot, queue, unit)
             && !self.awaits_resources(slot, queue, unit)
+            && !self.is_better_elsewhere(slot, queue, unit)
+    }
+
+    /// Whether the unit is due a retry that avoids the slot's device, and another slot can take that.
+    fn is_better_elsewhere(&self, slot: SlotId, queue: &Queue<'_>, unit: UnitIndex) -> bool {
+        let Some(avoided) = queue.batch(unit).options.avoided else {
+            return false;
+        };
+        let mut others = self.occupancy.slots_away_from(avoided);
+        self.occupancy.is_on(slot, avoided)
+            && self.replay.is_none()
+            && others.any(|other| self.groups.have_work_for(other, queue, unit))
     }
 
     /// A batch for several devices starts whenever they are free, as they are when a run begins.
@@ -210,8 +230,15 @@ impl<'a> Placement<'a> {
         queue: &Queue<'_>,
         unit: UnitIndex,
     ) -> Result<Grants, String> {
-        let neighbours = queue.batch(unit).options.neighbours;
+        let BatchOptions {
+            neighbours,
+            avoided,
+            ..
+        } = queue.batch(unit).options;
         self.break_promise(slot);
+        if let Some(device) = avoided.filter(|_| neighbours.devices_needed() == 1) {
+            self.occupancy.move_away(slot, device);
+        }
         self.occupancy.occupy(slot, neighbours);
         let needed = neighbours.devices_needed();
         let usable = self.occupancy.devices_in_service();

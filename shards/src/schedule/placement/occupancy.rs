@@ -87,6 +87,28 @@ impl Occupancy {
         best.is_some()
     }
 
+    /// If the slot is empty and on the `avoided` device, moves it to one that no slot has.
+    pub(crate) fn move_away(&mut self, slot: SlotId, avoided: DeviceIndex) {
+        let is_spare = |device: &DeviceIndex| self.slots.iter().all(|place| !place.has(*device));
+        let spare = self.in_service().find(is_spare);
+        if spare.is_some() && self.is_on(slot, avoided) && !self.is_occupied(slot) {
+            self.slots[slot.0].device = spare;
+        }
+    }
+
+    pub(crate) fn is_on(&self, slot: SlotId, device: DeviceIndex) -> bool {
+        self.slots[slot.0].device == Some(device)
+    }
+
+    /// The slots that are on some other device in service.
+    pub(crate) fn slots_away_from(&self, avoided: DeviceIndex) -> impl Iterator<Item = SlotId> {
+        let is_away = move |slot: &SlotId| {
+            let device = self.slots[slot.0].device;
+            device.is_some_and(|device| device != avoided && !self.is_retired(device))
+        };
+        (0..self.slots.len()).map(SlotId).filter(is_away)
+    }
+
     fn in_service(&self) -> impl Iterator<Item = DeviceIndex> {
         (0..self.retired.len())
             .map(DeviceIndex)

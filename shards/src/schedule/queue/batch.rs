@@ -6,6 +6,8 @@ use std::time::Duration;
 use shardwatch_runners::{Subject, UnitId};
 use shardwatch_watchdog::clock::Instant;
 
+use crate::protocol::DeviceIndex;
+
 /// A position in the run's list of units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct UnitIndex(pub usize);
@@ -41,6 +43,8 @@ pub(crate) struct BatchOptions {
     pub neighbours: Neighbours,
     pub env: EnvIndex,
     pub purpose: Purpose,
+    /// Its test was red on this device, so another is better.
+    pub avoided: Option<DeviceIndex>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +73,7 @@ impl BatchOptions {
             neighbours,
             env,
             purpose: Purpose::First,
+            avoided: None,
         }
     }
 

@@ -122,8 +122,11 @@ impl Slot {
         if !self.worker.has_process() && run.placement.vacate(self.id) {
             run.outbox.wake_slots();
         }
+        let pause = run.pacing.pause(run.outbox.now());
         let next = if run.outbox.is_winding_up() || run.queue.is_finished() {
             Next::WaitEmpty
+        } else if !pause.is_zero() {
+            Next::WaitWithProcess(Some(run.outbox.now() + pause))
         } else {
             run.placement
                 .next_for(self.id, &mut run.queue, run.outbox.now())

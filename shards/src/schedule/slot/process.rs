@@ -1,7 +1,5 @@
 //! What is known of one worker process: what it has run, and the results that wait for its exit.
 
-use std::collections::VecDeque;
-
 use shardwatch_reports::text;
 use shardwatch_runners::TestName;
 use shardwatch_runners::sanitizers::Finding;
@@ -9,9 +7,7 @@ use shardwatch_runners::sanitizers::Finding;
 use crate::schedule::queue::{BatchId, UnitIndex};
 use crate::schedule::results::Judged;
 use crate::schedule::verify::UnverifiedExit;
-use crate::verdict::EarlierWork;
-
-const MOST_RECENT_TESTS: usize = 20;
+use crate::verdict::{EarlierWork, RecentTests};
 
 #[derive(Default)]
 pub(super) struct Process {
@@ -19,7 +15,7 @@ pub(super) struct Process {
     batches: Vec<BatchId>,
     /// How many tests it has run, and the latest of them.
     test_count: usize,
-    recent_tests: VecDeque<TestName>,
+    recent_tests: RecentTests,
     pub last_tested_unit: Option<UnitIndex>,
     /// The process has given a red result that no retry will follow.
     pub had_red: bool,
@@ -57,13 +53,10 @@ impl Process {
         self.batches.len() > 1
     }
 
-    pub(super) fn count_test(&mut self, unit: UnitIndex, name: &TestName) {
+    pub(super) fn count_test(&mut self, batch: &BatchId, name: &TestName) {
         self.test_count += 1;
-        self.last_tested_unit = Some(unit);
-        self.recent_tests.push_back(name.clone());
-        if self.recent_tests.len() > MOST_RECENT_TESTS {
-            self.recent_tests.pop_front();
-        }
+        self.last_tested_unit = Some(batch.index);
+        self.recent_tests.add(&batch.unit, name);
     }
 
     /// What the process ran before its latest unit or test.
@@ -72,7 +65,7 @@ impl Process {
         EarlierWork {
             units: earlier.iter().map(|batch| batch.unit.clone()).collect(),
             test_count: self.test_count,
-            recent_tests: self.recent_tests.iter().cloned().collect(),
+            recent_tests: self.recent_tests.clone(),
         }
     }
 

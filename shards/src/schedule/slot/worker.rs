@@ -191,7 +191,7 @@ impl Worker {
             judged.attempt.before = self.earlier_work();
         }
         if let (Some(name), Some(process), true) = (name, &mut self.process, outcome.ran()) {
-            process.count_test(batch.index, name);
+            process.count_test(batch, name);
         }
         if outcome.passed() && judged.subject.is_test() {
             run.durations
@@ -294,11 +294,13 @@ impl Worker {
     }
 
     /// Records a result, and plans the retry that it is due.
-    pub(super) fn record(&mut self, judged: Judged, run: &mut RunState<'_>) {
+    pub(super) fn record(&mut self, mut judged: Judged, run: &mut RunState<'_>) {
+        judged.attempt.is_put_down_to_neighbours = self.may_have_been_taken_down(&judged, run);
         let is_red = judged.judgement.outcome.is_red();
         let may_retry = is_red && judged.subject.is_test() && !run.outbox.is_winding_up();
         let retry = may_retry.then(|| self.retry_for(&judged, run)).flatten();
-        if let Some(options) = retry {
+        if let Some(mut options) = retry {
+            options.avoided = run.placement.only_device_of(self.slot);
             run.queue
                 .retry(judged.batch.index, judged.subject.clone(), options);
         } else if is_red {
@@ -314,6 +316,19 @@ impl Worker {
         run.record_result(self.slot, judged, retry.is_some());
     }
 
+    /// Whether a neighbour may have had the device reset. In a lane without devices, only a fault
+    /// shows that there is one.
+    fn may_have_been_taken_down(&self, judged: &Judged, run: &RunState<'_>) -> bool {
+        let has_lost_its_device = match judged.judgement.happened {
+            Outcome::DeviceFault => true,
+            Outcome::Crash => run.placement.has_devices(),
+            _ => false,
+        };
+        has_lost_its_device
+            && run.settings.purpose == RunPurpose::Verdict
+            && run.had_neighbours(self.slot, &judged.batch)
+    }
+
     /// The options of another attempt at a red test, if it is due one.
     fn retry_for(&self, judged: &Judged, run: &RunState<'_>) -> Option<BatchOptions> {
         let options = judged.batch.options;
@@ -323,10 +338,8 @@ impl Worker {
             trouble.is_some_and(|trouble| matches!(trouble.kind, TroubleKind::Breach(_)));
         let is_only_oom = judged.judgement.happened == Outcome::Oom
             && !verdict::has_failed_an_assertion(&judged.attempt, &run.lane.rules);
-        let may_be_the_neighbours = is_only_oom
-            && !broke_own_limit
-            && options.neighbours == Neighbours::Any
-            && run.placement.occupancy.shared_device(self.slot);
+        let may_be_the_neighbours = judged.attempt.is_put_down_to_neighbours
+            || (is_only_oom && !broke_own_limit && run.had_neighbours(self.slot, &judged.batch));
         let allowed = run
             .rules_for(judged.batch.index, judged.subject.name())
             .retries;

@@ -24,9 +24,14 @@ pub(super) enum Said<'a> {
     Heading {
         is_indented: bool,
     },
-    Summary {
-        failures: usize,
-    },
+    Summary(Counts),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Counts {
+    pub passes: usize,
+    pub failures: usize,
+    pub not_reached: usize,
 }
 
 #[derive(Debug, PartialEq)]
@@ -131,14 +136,19 @@ fn verdict(status: &str) -> Option<Verdict> {
 }
 
 fn summary(counts: &str) -> Option<Said<'static>> {
-    let number_before = |words: &str| {
-        let (before, _) = counts.split_once(words)?;
-        let last_word = before.rsplit(' ').next()?;
-        last_word.split('/').next()?.parse::<usize>().ok()
+    let word_before = |words| counts.split_once(words)?.0.rsplit(' ').next();
+    let read = || {
+        let tests = word_before(" test")?;
+        let (run, all) = tests.split_once('/').unwrap_or((tests, tests));
+        let run: usize = run.parse().ok()?;
+        let passes = word_before(" passed")?.parse().ok()?;
+        Some(Counts {
+            passes,
+            failures: run.checked_sub(passes)?,
+            not_reached: all.parse::<usize>().ok()?.checked_sub(run)?,
+        })
     };
-    let counts = number_before(" test").zip(number_before(" passed"));
-    let failures = counts.map_or(0, |(run, passed)| run.saturating_sub(passed));
-    Some(Said::Summary { failures })
+    Some(Said::Summary(read().unwrap_or_default()))
 }
 
 #[cfg(test)]
@@ -205,7 +215,11 @@ mod tests {
             ("  stderr ───", Some(Said::Heading { is_indented: true })),
             (
                 "     Summary [   2.063s] 3/9 tests run: 1 passed, 2 failed",
-                Some(Said::Summary { failures: 2 }),
+                Some(Said::Summary(Counts {
+                    passes: 1,
+                    failures: 2,
+                    not_reached: 6,
+                })),
             ),
         ] {
             assert_eq!(read(line, false), said, "{line}");

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use indexmap::IndexSet;
 use shardwatch_reports::record::Phase;
+use shardwatch_reports::text;
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Branch, Capture, Glimpse, ProcessId};
 
-use super::console::{self, Said, TestResult, Verdict};
+use super::console::{self, Counts, Said, TestResult, Verdict};
 use super::project::Project;
 use super::results::Ended;
-use crate::api::{HarnessId, JobId, JobStart, MemberEvent, MemberId, Position, TestKey};
+use crate::api::{Event, HarnessId, JobId, JobStart, MemberEvent, MemberId, Position, TestKey};
 use crate::command_line::words::program_name;
 use crate::model::SuiteLimit;
 use crate::support::watching::{Look, Members, Watcher};
@@ -46,6 +47,7 @@ struct Run {
     ended: Option<(JobId, Ended)>,
     /// Tests that have ended with no line.
     unreported: IndexSet<TestKey>,
+    passes: usize,
     failures: usize,
     shares_console: bool,
 }
@@ -82,6 +84,7 @@ impl NextestWatcher {
             running: HashMap::new(),
             ended: None,
             unreported: IndexSet::new(),
+            passes: 0,
             failures: 0,
             shares_console: false,
         });
@@ -153,13 +156,14 @@ impl Run {
         if let Some((job, ended)) = self.ended.take() {
             let end = ended.into_job_end();
             let has_failed = !end.report.status.lets_process_succeed();
+            self.passes += usize::from(!has_failed);
             self.failures += usize::from(has_failed && !end.may_be_retried);
             members.end_job(job, end);
         }
     }
 
     /// If all of the `failures` have been printed, the tests with no line have passed.
-    fn close(mut self, failures: usize, output: &Capture, members: &mut Members) {
+    fn close(&mut self, failures: usize, output: &Capture, members: &mut Members) {
         for (key, running) in std::mem::take(&mut self.running) {
             self.let_go(key, running.job, members);
         }
@@ -178,6 +182,25 @@ impl Run {
             self.take_result(key, result, output.fresh(), members);
             self.pass_on_result(members);
         }
+    }
+
+    /// Says which of the tests that nextest has counted have no entry.
+    fn notes(&self, counts: &Counts) -> Vec<String> {
+        let unseen = (counts.passes + counts.failures).saturating_sub(self.passes + self.failures);
+        let mut notes = Vec::new();
+        if unseen > 0 {
+            let tests = text::counted(unseen, "test");
+            notes.push(format!(
+                "nextest has not printed the results of {tests}, which have no entry; leave out its --status-level"
+            ));
+        }
+        if counts.not_reached > 0 {
+            let tests = text::counted(counts.not_reached, "test");
+            notes.push(format!(
+                "nextest has stopped before {tests}, which have no entry; --no-fail-fast runs them"
+            ));
+        }
+        notes
     }
 
     fn let_go(&mut self, key: TestKey, job: JobId, members: &mut Members) {
@@ -255,11 +278,15 @@ impl Watcher for NextestWatcher {
                 let output = std::mem::replace(&mut self.shared_output, fresh);
                 run.take_result(key, result, output, members);
             }
-            (Some(Said::Summary { failures }), _) => {
+            (Some(Said::Summary(counts)), _) => {
                 run.pass_on_result(members);
-                if let Some(run) = self.run.take() {
-                    run.close(failures, &self.shared_output, members);
+                run.close(counts.failures, &self.shared_output, members);
+                // A steered line has a plan, in which each test has its entry.
+                if !self.is_steered {
+                    let notes = run.notes(&counts).into_iter();
+                    members.events.extend(notes.map(Event::note));
                 }
+                self.run = None;
             }
             (said, _) => {
                 run.pass_on_result(members);

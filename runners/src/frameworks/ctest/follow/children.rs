@@ -1,6 +1,6 @@
 //! Tells which of ctest's children is which test, and whether a GoogleTest among them gets on.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::path::PathBuf;
 
@@ -48,25 +48,55 @@ fn lasting<T: Copy + Eq + Hash>(looks: &mut HashMap<T, usize>, seen: &[T]) -> Ve
     seen.iter().copied().filter(is_lasting).collect()
 }
 
-/// The ctest that runs the tests, and its command line. A launcher of the same name, such as pip's
-/// on Windows, has the same arguments and is above it.
-pub(super) fn find_ctest(look: &Look) -> Option<(ProcessId, String)> {
-    let first = look.processes.iter().find(|process| is_ctest(process))?;
-    let arguments = |command_line: &str| {
-        command_line
-            .split_once(' ')
-            .map(|(_, rest)| rest.trim().to_owned())
+/// Each ctest that runs tests and is not a test itself, the oldest first. A launcher of the same
+/// name, such as pip's on Windows, has the same arguments and is above it.
+pub(super) fn find_ctests(look: &Look) -> Vec<&Glimpse> {
+    let arguments = |process: &Glimpse| {
+        let command_line = process.origin().command_line;
+        Some(command_line.split_once(' ')?.1.trim().to_owned())
     };
-    let command_line = first.origin().command_line;
-    let is_the_same = |process: &&Glimpse| {
-        is_ctest(process) && arguments(&process.origin().command_line) == arguments(&command_line)
-    };
-    let mut below = look.branch(first.id).into_iter().skip(1);
-    let deepest = below.rfind(is_the_same).unwrap_or(first);
-    Some((deepest.id, command_line))
+    let mut found = Vec::new();
+    let mut below_one = HashSet::new();
+    for first in look.processes.iter().filter(|process| is_ctest(process)) {
+        if below_one.contains(&first.id) {
+            continue;
+        }
+        let branch = look.branch(first.id);
+        below_one.extend(branch.iter().map(|process| process.id));
+        let is_the_same =
+            |process: &&Glimpse| is_ctest(process) && arguments(process) == arguments(first);
+        found.push(
+            branch
+                .into_iter()
+                .skip(1)
+                .rfind(is_the_same)
+                .unwrap_or(first),
+        );
+    }
+    found
 }
 
-pub(super) fn is_ctest(process: &Glimpse) -> bool {
+/// The processes that a test has left behind with its output, whose end ctest waits for.
+pub(super) fn holding_output(look: &Look, ctest: ProcessId) -> Vec<ProcessId> {
+    let branch = look.branch(ctest);
+    let Some(own) = branch.first().map(|ctest| ctest.pipes()) else {
+        return Vec::new();
+    };
+    let is_of_a_test = |pipe: &PathBuf| {
+        let mut descriptors = own.iter().filter(|(_, other)| other == pipe).peekable();
+        descriptors.peek().is_some() && descriptors.all(|(number, _)| *number > 2)
+    };
+    let has_output_of_a_test = |process: &&Glimpse| {
+        let mut pipes = process.pipes().into_iter();
+        pipes.any(|(number, pipe)| matches!(number, 1 | 2) && is_of_a_test(&pipe))
+    };
+    let others = look.processes.iter();
+    let others = others.filter(|process| branch.iter().all(|own| own.id != process.id));
+    let holding = others.filter(has_output_of_a_test);
+    holding.map(|process| process.id).collect()
+}
+
+fn is_ctest(process: &Glimpse) -> bool {
     matches!(program_name(&process.name), "ctest" | "ctest3")
 }
 

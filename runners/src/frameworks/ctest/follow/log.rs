@@ -1,7 +1,7 @@
 //! Reads each test's output from ctest's log, where it is before the test's result is printed.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
@@ -28,7 +28,8 @@ impl Log {
         Some(Self(BufReader::new(File::open(latest.path()).ok()?)))
     }
 
-    /// Hands `take` each line that the test has printed. Earlier tests' entries are passed over.
+    /// Hands `take` each line that the test has printed. Earlier tests' entries are passed over,
+    /// unless the log has none for this one.
     pub(super) fn read_output(
         &mut self,
         number: usize,
@@ -37,9 +38,13 @@ impl Log {
     ) -> Option<()> {
         let start = format!("{number}/");
         let end = format!(" Test: {name}\n");
-        self.skip_past(|line| {
-            line.starts_with(start.as_bytes()) && line.ends_with(end.as_bytes())
-        })?;
+        let before = self.0.stream_position().ok()?;
+        let is_heading =
+            |line: &[u8]| line.starts_with(start.as_bytes()) && line.ends_with(end.as_bytes());
+        if self.skip_past(is_heading).is_none() {
+            self.0.seek(SeekFrom::Start(before)).ok()?;
+            return None;
+        }
         self.skip_past(|line| line == b"Output:\n")?;
         self.line()?;
         loop {

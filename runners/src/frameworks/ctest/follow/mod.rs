@@ -6,6 +6,7 @@ mod console;
 mod log;
 mod plan;
 mod results;
+mod runs;
 mod settings;
 mod watcher;
 
@@ -43,9 +44,14 @@ pub(super) fn following(suite: &Suite, line: &Line) -> Result<Option<Following>>
     invocation::refuse_idle(words)?;
     let whole = suite.started_by(&line.command, &line.variables);
     let surroundings = Surroundings::of(&whole, wrapper, words)?;
-    let is_quiet = !words::values(&surroundings.words, &["-Q", "--quiet"], Value::None).is_empty();
-    Ok(Some(match is_quiet {
-        true => Following::Impossible("a ctest that prints nothing"),
+    // With `--debug`, an older ctest puts a place in its own source before each line.
+    let unreadable = words::values(
+        &surroundings.words,
+        &["-Q", "--quiet", "--debug"],
+        Value::None,
+    );
+    Ok(Some(match !unreadable.is_empty() {
+        true => Following::Impossible("a ctest that does not print its usual lines"),
         false => Following::Possible(LineKind::CTest),
     }))
 }

@@ -1,18 +1,16 @@
 //! Follows each run of ctest that a line's output shows.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::rc::Rc;
 
-use camino::Utf8PathBuf;
 use shardwatch_reports::text;
-use shardwatch_watchdog::{Branch, Capture, ProcessId};
+use shardwatch_watchdog::{Branch, Capture, Glimpse, ProcessId, is_alive};
 
 use super::children::{self, Pairing, Writers};
 use super::console::{self, Said, Verdict};
-use super::log::Log;
 use super::plan::Plan;
 use super::results;
-use super::settings::Settings;
+use super::runs::Runs;
 use crate::api::{Event, HarnessId, JobId, JobStart, MemberEvent, MemberId, TestKey};
 use crate::model::UnitId;
 use crate::output::signals;
@@ -22,12 +20,14 @@ use crate::support::watching::{Look, Members, Watcher};
 const TESTS_FAILED: i32 = 8;
 /// A verdict quotes the test's patterns, each on a line.
 const LONGEST_VERDICT: usize = 64 << 10;
+/// A test that has had no process for so many looks has ended, and something holds its output.
+const LOOKS_FOR_A_PROCESS: usize = 3;
 
 pub(crate) struct CTestWatcher {
     /// With none, the line is not steered.
     plan: Option<Rc<Plan>>,
     output: Capture,
-    run: Option<Run>,
+    runs: Option<Runs>,
     /// The tests that have started and not ended, the oldest first.
     open: Vec<OpenTest>,
     /// An open test's position, and the start of its verdict.
@@ -39,19 +39,6 @@ pub(crate) struct CTestWatcher {
     writers: Writers,
 }
 
-/// One run of ctest.
-struct Run {
-    harness: HarnessId,
-    folder: Utf8PathBuf,
-    log: Option<Log>,
-    process: Option<ProcessId>,
-    settings: Option<Rc<Settings>>,
-    /// By name: the numbers of the tests that have it, where there is no plan.
-    numbers: HashMap<String, Vec<usize>>,
-    /// By a test's number.
-    starts: HashMap<usize, usize>,
-}
-
 struct OpenTest {
     job: JobId,
     number: usize,
@@ -61,6 +48,7 @@ struct OpenTest {
     runs: usize,
     remark: Option<String>,
     has_limit: bool,
+    looks_without_process: usize,
 }
 
 impl CTestWatcher {
@@ -73,7 +61,7 @@ impl CTestWatcher {
         Self {
             plan,
             output,
-            run: None,
+            runs: None,
             open: Vec::new(),
             unfinished_verdict: None,
             imitations: VecDeque::new(),
@@ -84,37 +72,35 @@ impl CTestWatcher {
     }
 
     fn open_run(&mut self, folder: &str, members: &mut Members) {
-        self.run = Some(Run {
-            harness: match self.plan {
+        let runs = self.runs.get_or_insert_with(|| {
+            Runs::new(match self.plan {
                 Some(_) => HarnessId::steered(),
                 None => members.new_harness(),
-            },
-            folder: folder.into(),
-            log: None,
-            process: None,
-            settings: self.plan.as_ref().map(|plan| plan.settings.clone()),
-            numbers: HashMap::new(),
-            starts: HashMap::new(),
+            })
         });
+        runs.add(folder, self.plan.as_ref().map(|plan| plan.settings.clone()));
+    }
+
+    fn close_run(&mut self) {
+        if let Some(runs) = &mut self.runs {
+            runs.unfinished = runs.unfinished.saturating_sub(1);
+        }
+        self.runs
+            .take_if(|runs| runs.unfinished == 0 && self.open.is_empty());
     }
 
     fn start(&mut self, number: usize, name: &str, members: &mut Members) {
-        let Some(run) = &mut self.run else {
+        let Some(all) = &mut self.runs else {
             return;
         };
-        if run.log.is_none() {
-            run.log = Log::open(&run.folder);
-        }
         let planned = self
             .plan
             .as_ref()
             .and_then(|plan| plan.unit_of(number, name));
-        let unit = planned.unwrap_or_else(|| run.unit_of(number, name));
-        let runs = run.starts.entry(number).or_default();
-        *runs += 1;
-        let runs = *runs;
+        let unit = planned.unwrap_or_else(|| all.unit_of(number, name));
+        let runs = all.count_start(&unit);
         let job = members.begin_job(JobStart {
-            harness: run.harness.clone(),
+            harness: all.harness.clone(),
             test: TestKey {
                 unit: unit.clone(),
                 name: None,
@@ -129,11 +115,24 @@ impl CTestWatcher {
             runs,
             remark: None,
             has_limit: false,
+            looks_without_process: 0,
         });
     }
 
     fn begin_verdict(&mut self, number: usize, rest: &str, members: &mut Members) {
-        if let Some(position) = self.open.iter().rposition(|test| test.number == number) {
+        // Runs that are at work together have the same numbers, and may have the same names.
+        let likeness = |position: &usize| {
+            let test = &self.open[*position];
+            let after_name = rest.strip_prefix(&test.name);
+            let has_the_name = after_name.is_some_and(|after| after.starts_with(' '));
+            let has_lost_process = members
+                .processes_of(test.job)
+                .is_some_and(|branch| !is_alive(branch.root));
+            (has_the_name, has_lost_process)
+        };
+        let numbered =
+            (0..self.open.len()).filter(|position| self.open[*position].number == number);
+        if let Some(position) = numbered.max_by_key(likeness) {
             let text = rest.strip_prefix(&self.open[position].name).unwrap_or(rest);
             self.take_verdict(position, text.into(), members);
         }
@@ -160,9 +159,8 @@ impl CTestWatcher {
             let note = signals::note_on_a_pass(&test.unit, &signal);
             members.events.push(Event::note(note));
         }
-        let settings = self.run.as_ref().and_then(|run| run.settings.as_ref());
-        let may_be_retried =
-            settings.is_some_and(|settings| settings.repeats_after(&verdict, test.runs));
+        let mut settings = self.runs.iter().flat_map(Runs::settings);
+        let may_be_retried = settings.any(|settings| settings.repeats_after(&verdict, test.runs));
         let remark = test.remark.as_deref().unwrap_or("it gives no reason");
         let mut end = results::job_end(verdict, seconds, &test.unit, output, remark);
         end.may_be_retried = may_be_retried;
@@ -179,11 +177,31 @@ impl CTestWatcher {
                 self.imitations.push_back(line.into());
             }
         };
-        // A ctest on another machine has its log there.
-        if let Some(log) = self.run.as_mut().and_then(|run| run.log.as_mut()) {
-            log.read_output(test.number, &test.name, take);
+        if let Some(runs) = &mut self.runs {
+            runs.read_output(test.number, &test.name, take);
         }
         output.take()
+    }
+
+    /// Gives a test whose process has gone one of those that keep ctest waiting for it.
+    fn adopt_leftovers(&self, look: &Look, ctests: &[ProcessId], members: &mut Members) {
+        let root_of = |test: &OpenTest| Some(members.processes_of(test.job)?.root);
+        let is_bereft = |test: &&OpenTest| {
+            test.looks_without_process >= LOOKS_FOR_A_PROCESS
+                && root_of(test).is_none_or(|root| look.branch(root).is_empty())
+        };
+        let bereft: Vec<_> = self.open.iter().filter(is_bereft).collect();
+        if bereft.is_empty() {
+            return;
+        }
+        let taken: Vec<_> = self.open.iter().filter_map(root_of).collect();
+        let leftovers = ctests
+            .iter()
+            .flat_map(|ctest| children::holding_output(look, *ctest));
+        let leftovers = leftovers.filter(|process| !taken.contains(process));
+        for (test, process) in bereft.into_iter().zip(leftovers) {
+            members.set_processes(test.job, Branch::of(process));
+        }
     }
 
     /// ctest says why it does not run a test right after the test's start. Under `-V`, numbered
@@ -196,35 +214,9 @@ impl CTestWatcher {
     }
 }
 
-impl Run {
-    /// Folders may each have a test of the same name.
-    fn unit_of(&mut self, number: usize, name: &str) -> UnitId {
-        let numbers = self.numbers.entry(name.into()).or_default();
-        if !numbers.contains(&number) {
-            numbers.push(number);
-        }
-        match numbers.iter().position(|other| *other == number) {
-            Some(position @ 1..) => format!("{name} #{}", position + 1).into(),
-            _ => name.into(),
-        }
-    }
-
-    fn find_process(&mut self, look: &Look) -> Option<ProcessId> {
-        let mut processes = look.processes.iter();
-        if !processes.any(|process| Some(process.id) == self.process && children::is_ctest(process))
-        {
-            let (process, command_line) = children::find_ctest(look)?;
-            self.process = Some(process);
-            self.settings
-                .get_or_insert_with(|| Settings::guess(&self.folder, &command_line).into());
-        }
-        self.process
-    }
-}
-
 impl Watcher for CTestWatcher {
     fn is_open(&self) -> bool {
-        self.run.is_some()
+        self.runs.is_some()
     }
 
     fn hear(&mut self, line: &str, members: &mut Members) {
@@ -246,42 +238,50 @@ impl Watcher for CTestWatcher {
             Said::Opening(folder) => self.open_run(folder, members),
             Said::Start { number, name } => self.start(number, name, members),
             Said::End { number, rest } => self.begin_verdict(number, rest, members),
-            Said::Summary => drop(self.run.take_if(|_| self.open.is_empty())),
+            Said::Summary => self.close_run(),
             Said::Complaint => self.has_complained = true,
         }
     }
 
     fn look(&mut self, look: &Look, members: &mut Members) {
-        let Some(run) = &mut self.run else {
+        let Some(runs) = &mut self.runs else {
             return;
         };
-        let Some(ctest) = run.find_process(look) else {
-            return;
+        let ctests = runs.find_processes(look);
+        let Some(&first) = ctests.first() else {
+            // One that has been killed prints no summary.
+            let is_over = runs.have_been_seen() && look.is_quiet && self.open.is_empty();
+            return drop(self.runs.take_if(|_| is_over));
         };
-        let mut children: Vec<_> = look.children_of(ctest).map(|child| child.id).collect();
+        let is_a_test = |process: &&Glimpse| ctests.contains(&process.parent);
+        let mut children: Vec<_> = look.processes.iter().filter(is_a_test).collect();
         let mut unpaired = Vec::new();
         for test in &mut self.open {
-            members.set_harness(test.job, ctest);
+            if members.harness_of(test.job).is_none() {
+                members.set_harness(test.job, first);
+            }
             if !std::mem::replace(&mut test.has_limit, true)
-                && let Some(limit) = run
-                    .settings
-                    .as_ref()
-                    .and_then(|settings| settings.limit_of(&test.unit))
+                && let Some(limit) = runs.limit_of(&test.unit)
             {
                 members.limit_job(test.job, Some(limit), look.since_previous);
             }
-            let Some(Branch { root, .. }) = members.processes_of(test.job) else {
-                unpaired.push(test.job);
-                continue;
-            };
-            children.retain(|child| *child != root);
-            if self.writers.has_progress(&look.branch(root)) {
+            let root = members.processes_of(test.job).map(|branch| branch.root);
+            let branch = root.map(|root| look.branch(root)).unwrap_or_default();
+            test.looks_without_process += usize::from(branch.is_empty());
+            unpaired.extend(root.is_none().then_some(test.job));
+            children.retain(|child| Some(child.id) != root);
+            if self.writers.has_progress(&branch) {
                 members.tell(MemberId::Job(test.job), MemberEvent::Progress);
             }
         }
-        for (job, child) in self.pairing.pair(&unpaired, &children) {
-            members.set_processes(job, Branch::of(child));
+        let ids: Vec<_> = children.iter().map(|child| child.id).collect();
+        for (job, id) in self.pairing.pair(&unpaired, &ids) {
+            members.set_processes(job, Branch::of(id));
+            if let Some(child) = children.iter().find(|child| child.id == id) {
+                members.set_harness(job, child.parent);
+            }
         }
+        self.adopt_leftovers(look, &ctests, members);
     }
 
     fn blames_tests(&self, status: i32) -> bool {

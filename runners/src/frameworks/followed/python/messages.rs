@@ -61,6 +61,10 @@ pub(super) enum Message {
     },
     TimedOut,
     Progress,
+    /// The test whose GPU work is still running, from now on.
+    Unsettled {
+        test: Option<String>,
+    },
     SharedSetUp,
     Interrupted,
     Output {

@@ -234,6 +234,10 @@ impl Pythons {
                 }
                 return Ok(None);
             }
+            Message::Unsettled { test } => {
+                process.unsettled_test = test;
+                return Ok(None);
+            }
             Message::Rerun => {
                 process.retried = process.problems.take();
                 MemberEvent::Progress

@@ -42,6 +42,7 @@ pub(super) struct Process {
     pub latest_problems: Vec<Problem>,
     /// The failures of the attempt before a rerun plugin's latest.
     pub retried: Vec<Problem>,
+    pub unsettled_test: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,6 +81,7 @@ impl Process {
             problems: Problems::default(),
             latest_problems: Vec::new(),
             retried: Vec::new(),
+            unsettled_test: None,
         })
     }
 
@@ -98,6 +100,7 @@ impl Process {
         Report {
             problems: self.problems.take(),
             retried: std::mem::take(&mut self.retried),
+            unsettled_test: self.unsettled_test.clone(),
             ..Report::default()
         }
     }
@@ -134,6 +137,7 @@ impl Process {
         }
         let mut position = Position::new(Phase::StartUp, output.take());
         position.report.problems = self.problems.peek();
+        position.report.unsettled_test = self.unsettled_test.clone();
         position.dump = Some(self.dump.clone());
         if let Some(written) = WrittenPosition::read(&self.position_file) {
             written.apply_to(&mut position);

@@ -88,6 +88,7 @@ pub(crate) struct Conversation {
     retried: Vec<Problem>,
     /// A failure that has happened, and may not have been reported yet.
     failing: Option<String>,
+    unsettled_test: Option<String>,
     pub dump: Option<Dump>,
     start_up_steps: Vec<SetUpStep>,
     /// Those of a census that is still coming.
@@ -120,6 +121,7 @@ impl Conversation {
             problems: Problems::default(),
             retried: Vec::new(),
             failing: None,
+            unsettled_test: None,
             dump: None,
             start_up_steps,
             entries: Vec::new(),
@@ -214,6 +216,7 @@ impl Conversation {
             Message::Invalid { reason } => events.push(Event::Run(RunEvent::Invalid(reason))),
             Message::Status(status) => self.status = Some(status),
             Message::Progress => events.push(Event::Test(TestEvent::Progress)),
+            Message::Unsettled { test } => self.unsettled_test = test,
             Message::SharedSetUp => events.push(Event::Test(TestEvent::SharedSetUp)),
             Message::Interrupted => events.push(Event::Test(TestEvent::Interrupted)),
             Message::Output => {
@@ -326,6 +329,7 @@ impl Conversation {
         Report {
             problems: self.problems.take(),
             retried: std::mem::take(&mut self.retried),
+            unsettled_test: self.unsettled_test.clone(),
             ..Report::default()
         }
     }

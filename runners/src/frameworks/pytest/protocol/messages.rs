@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::problems::Sent;
 use super::run_gates::ExitStatus;
-use crate::model::{Report, SetUpAdvice, Status, TestName, TestTraits, Traits, UnitId};
+use crate::model::{Cause, Report, SetUpAdvice, Status, TestName, TestTraits, Traits, UnitId};
 use crate::output::faulthandler::Greeting;
 
 /// A request must fit a pipe, which holds 8 KiB on macOS and 64 KiB on Linux. So it names only the
@@ -142,6 +142,10 @@ pub(crate) enum Message {
     },
     Ready(Start),
     Progress,
+    /// The test whose GPU work is still running, from now on.
+    Unsettled {
+        test: Option<String>,
+    },
     Collected(Collected),
     /// One for each file of a census, and then `Counted`.
     CensusEntry {
@@ -280,6 +284,8 @@ pub(crate) struct Finished {
     pub reason: String,
     pub disabled_step: Option<String>,
     pub line: Option<u32>,
+    #[serde(default)]
+    pub skipped_after: Vec<Cause>,
     pub partly_skipped: bool,
     pub properties: Vec<(String, String)>,
     #[serde(default)]
@@ -298,6 +304,7 @@ impl Finished {
             reason: self.reason,
             disabled_step: self.disabled_step,
             line: self.line,
+            skipped_after: self.skipped_after,
             partly_skipped: self.partly_skipped,
             properties: self.properties,
             transcript: self.calls,

@@ -214,6 +214,7 @@ impl Starter {
             "takes_census": mode == CollectMode::Census,
             "namesakes": history.census.namesakes,
             "has_mask": !suite.mask.is_empty(),
+            "settling": suite.settling(),
             "collects": self.list_to_collect(&history.census),
             "only_unit": only_file,
             "unimportable": history.unimportable,

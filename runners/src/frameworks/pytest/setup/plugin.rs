@@ -65,8 +65,10 @@ fn python_beside_us() -> Option<String> {
 
 /// Has `spec` find the plugin, which is written into `scratch` the first time.
 pub(crate) fn add_to(spec: Spec, scratch: &Utf8Path) -> Result<Spec> {
+    let mut spec = add_folder(spec, &scratch.join(FOLDER))?;
     // A lane may run within a followed line.
-    Ok(add_folder(spec, &scratch.join(FOLDER))?.env(FOLLOW, ""))
+    spec.unset.push(FOLLOW.into());
+    Ok(spec)
 }
 
 /// Has every Python below `spec` watch for a harness, and reach us through `line_folder`.

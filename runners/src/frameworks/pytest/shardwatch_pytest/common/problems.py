@@ -200,6 +200,11 @@ def annotate(report: Any, error: BaseException) -> None:
     )
 
 
+def causes_of(report: Any) -> list[Message]:
+    found, _ = getattr(report, "shardwatch", NOT_ANNOTATED)
+    return [link for branch in found for link in branch]
+
+
 def skip_reason(report: Any) -> str:
     reason = (
         report.longrepr[2]

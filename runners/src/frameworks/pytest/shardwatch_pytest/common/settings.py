@@ -33,6 +33,8 @@ class Settings:
     namesakes: list[str]
     # The lane's `mask` says which variables are secret.
     has_mask: bool
+    # How to wait for the GPU work that a test has left, unless the lane says not to.
+    settling: dict[str, object] | None
     # The markers that the lane's overrides name.
     markers: list[str]
     # The variables that are set for this process alone.

@@ -19,6 +19,7 @@ RANK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE")
 
 # Where the line's processes reach shardwatch.
 LINE_FOLDER = os.environ.get(FOLLOW, "")
+MARKS_OF_JOBS = os.environ.get(JOB_MARKS, "")
 # Bound now, since a test may replace it.
 VARIABLES = os.environ
 
@@ -33,7 +34,7 @@ def is_a_rank() -> bool:
 
 
 def is_within_a_job() -> bool:
-    return any(name in VARIABLES for name in VARIABLES.get(JOB_MARKS, "").split())
+    return any(name in VARIABLES for name in MARKS_OF_JOBS.split())
 
 
 def is_hidden() -> bool:
@@ -42,6 +43,7 @@ def is_hidden() -> bool:
 
 def hide() -> None:
     VARIABLES.pop(FOLLOW, None)
+    VARIABLES.pop(JOB_MARKS, None)
     VARIABLES.pop(LEADER, None)
     set_python_path(folders_of_the_user())
 
@@ -51,6 +53,8 @@ def expose(leader: str | None = None) -> None:
     right.
     """
     VARIABLES[FOLLOW] = LINE_FOLDER
+    if MARKS_OF_JOBS:
+        VARIABLES[JOB_MARKS] = MARKS_OF_JOBS
     VARIABLES.pop(LEADER, None)
     if leader is not None:
         VARIABLES[LEADER] = leader

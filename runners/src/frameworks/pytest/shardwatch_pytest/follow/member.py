@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ..settling.settler import Settler
 from ..transport.channel import Message
 from ..transport.system import system
 from . import environment
@@ -48,6 +49,7 @@ class Member:
         self.unimportable: dict[str, Message] = dict(welcome["unimportable"])
         self.store = Store(harness)
         self.measured = Measured(harness)
+        self.settler = Settler.of(self.settings["settling"], self.link.tell)
         # Bound now, since a test may patch it.
         self.now = time.perf_counter
         self.is_in_a_test = False
@@ -107,6 +109,8 @@ class Member:
             self.link.tell(**result)
             return None
         ruling: Message = self.link.ask(**result, waits=True)
+        if ruling and ruling["pause"]:
+            time.sleep(ruling["pause"])
         return ruling
 
     def abandon(self) -> NoReturn:

@@ -34,6 +34,8 @@ class Result:
         # The set-up step for want of which it was not tried.
         self.disabled_step: str | None = None
         self.failed = False
+        # The exceptions that were being handled when it was skipped.
+        self.skipped_after: list[Message] = []
         # A subtest of it was skipped.
         self.partly_skipped = False
         # What `record_property` was given.
@@ -52,6 +54,7 @@ class Result:
             "status": self.final_status(),
             "reason": self.reason,
             "disabled_step": self.disabled_step,
+            "skipped_after": self.skipped_after,
             "partly_skipped": self.partly_skipped,
             "properties": self.properties,
             **fields,
@@ -93,6 +96,7 @@ class Result:
             self.set("xfailed", str(expectation).removeprefix("reason: "))
         elif report.skipped and (phase != "teardown" or self.status == "not-run"):
             self.set("skipped", problems.skip_reason(report))
+            self.skipped_after = problems.causes_of(report)
         elif report.passed and phase == "call" and expectation is None:
             self.set("passed", "")
         elif report.passed and phase == "call":

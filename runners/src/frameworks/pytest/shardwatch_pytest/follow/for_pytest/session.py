@@ -86,6 +86,8 @@ class Session:
         )
         self.idle_option = next(given, None)
         resuming.adapt_options(config, member)
+        if member.settings["keeps_tests_together"]:
+            config.option.maxprocesses = 1
         outcome = yield
         status = problems.status_of(outcome)
         # A script must not take a shard with none of these tests for a mistake.

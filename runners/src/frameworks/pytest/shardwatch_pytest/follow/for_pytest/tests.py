@@ -15,6 +15,7 @@ from ...common.options import marked_limit
 from ...results import judged
 from ...results.result import Result, defining_line
 from ...results.transcript import Transcript
+from ...settling.for_pytest import settle_teardown
 from ...transport.channel import Message, Wrapper
 from ...worker import set_up_steps
 from ..member import Hung, Member
@@ -196,7 +197,13 @@ class Tests:
             self.link.tell("timed-out")
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Wrapper:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Wrapper:
+        if self.attempt is not None:
+            # The wait must not be what sets off the suite's own timer.
+            time_left = self.attempt.timer_ends - self.member.now()
+            settle_teardown(self.member.settler, item.nodeid, call, time_left / 2)
         outcome = yield
         if call.excinfo and outcome.excinfo is None:
             problems.annotate(outcome.get_result(), call.excinfo.value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -48,6 +49,8 @@ class Listener:
         # For a later process: each method that was called, and its text.
         self.calls: list[tuple[str, str]] = []
         self.problems: list[Message] = []
+        # By an exception's `id`: the phase that it is from, if that is over.
+        self.earlier_phases: dict[int, str] = {}
 
     @contextlib.contextmanager
     def listening_to(self, result: Any) -> Iterator[None]:
@@ -63,9 +66,19 @@ class Listener:
     def following_phases_of(self, test: Any) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for name, phase in PHASES.items():
-                enter = lambda *_, phase=phase: self.enter(phase)  # noqa: E731
+                enter = functools.partial(self.move_on, test, phase)
                 stack.enter_context(preceded(test, name, enter))
             yield
+
+    def move_on(self, test: Any, phase: str, *_: object) -> None:
+        """Before Python 3.11, the result hears of a test's failures only at its end."""
+        outcome = getattr(test, "_outcome", None)
+        for _case, raised in getattr(outcome, "errors", ()):
+            if raised is not None:
+                self.earlier_phases.setdefault(id(raised[1]), self.phase)
+        if getattr(outcome, "expectedFailure", None):
+            self.earlier_phases.setdefault(id(test._outcome.expectedFailure[1]), "call")
+        self.enter(phase)
 
     def enter(self, phase: str) -> None:
         self.phase = phase
@@ -112,7 +125,8 @@ class Listener:
         lines = {
             frame.f_code.co_filename: line for frame, line in traceback.walk_tb(frames)
         }
-        problem = problems.from_exception(error.with_traceback(frames), self.phase)
+        phase = self.earlier_phases.get(id(error), self.phase)
+        problem = problems.from_exception(error.with_traceback(frames), phase)
         return {**problem, "line": lines.get(self.file)}
 
     def tell(self, method: str, problem: Message) -> None:

@@ -147,12 +147,26 @@ class Run(Member):
         listener.enter("set-up")
         self.start(test)
         with self.hidden(), listener.listening_to(result):  # noqa: SIM117
-            with listener.following_phases_of(test):
+            with listener.following_phases_of(test), self.settling(test):
                 returned = call()
         ruling = self.finish(test, listener)
         if listener.result.failed and not ruling["is_bad"]:
             listener.excuse(result, test, ruling["message"])
         return returned
+
+    @contextlib.contextmanager
+    def settling(self, test: Any) -> Iterator[None]:
+        """The first cleanup runs last, and unittest makes its exception the test's."""
+        cleanups = getattr(test, "_cleanups", [])
+        if self.settler is not None:
+            test_id = "::".join(self.key_of(test))
+            cleanups.insert(0, (self.settler.settle, (test_id,), {}))
+        try:
+            yield
+        finally:
+            # A skipped test runs none, and a pool may pickle it.
+            if self.settler is not None and cleanups:
+                del cleanups[0]
 
     def set_up(
         self, call: Call, test: Any, result: Any, step: str, *, of_module: bool
