@@ -99,7 +99,8 @@ pub(crate) async fn supervise(
         services: Services::default(),
         error: None,
     };
-    watch.during(supervisor.serve(policy)).await
+    // Each future that wraps another doubles its size, which the stack has no room for.
+    Box::pin(watch.during(Box::pin(supervisor.serve(policy)))).await
 }
 
 struct Supervisor<'a, 'b> {

@@ -20,6 +20,10 @@ def marks(name):
     return os.path.getsize(name) if os.path.exists(name) else 0
 
 
+def wait_for(name):
+    until(lambda: marks(name))
+
+
 def meet(name, count):
     """Returns when `count` callers have arrived."""
     mark(name)

@@ -14,15 +14,18 @@ LOGGING_HOOKS = """
 import os, pytest
 def log(*words):
     if "PYTEST_XDIST_WORKER" not in os.environ or "{workers}" == "-n1":
-        with open("calls-" + os.environ.get("PYTEST_XDIST_WORKER", "main"), "a") as file:
+        worker = os.environ.get("PYTEST_XDIST_WORKER", "main")
+        with open("calls-" + worker, "a") as file:
             print(*words, file=file)
 def pytest_sessionstart(): log("sessionstart")
 def pytest_collection_finish(session): log("collected", len(session.items))
 def pytest_deselected(items): log("deselected", len(items))
 def pytest_runtest_setup(item): log("setup", item.nodeid)
-def pytest_runtest_teardown(item, nextitem): log("teardown", nextitem and nextitem.nodeid)
+def pytest_runtest_teardown(item, nextitem):
+    log("teardown", nextitem and nextitem.nodeid)
 def pytest_runtest_logreport(report):
-    if "{workers}" != "-n2": log(report.when, report.nodeid, report.outcome, report.capstdout)
+    if "{workers}" != "-n2":
+        log(report.when, report.nodeid, report.outcome, report.capstdout)
 def pytest_unconfigure(): log("unconfigure")
 @pytest.fixture(scope="session", params=["fp16", "int8"])
 def server(request):
@@ -46,7 +49,8 @@ GATES = [
     "",
     "",
     "def pytest_sessionfinish(session): session.exitstatus = session.exitstatus or 1",
-    "def pytest_terminal_summary(terminalreporter): log(sorted(terminalreporter.stats))",
+    "def pytest_terminal_summary(terminalreporter):\n"
+    "    log(sorted(terminalreporter.stats))",
 ]
 OPTIONS = [[], [], ["-x"], ["-s"], ["-k", "not 1"], ["--reruns=1"], ["--timeout=60"]]
 # Each test's decorator, its fixtures and its body. Passing ones come first.

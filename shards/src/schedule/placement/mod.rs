@@ -233,6 +233,7 @@ impl<'a> Placement<'a> {
         let BatchOptions {
             neighbours,
             avoided,
+            is_suspect,
             ..
         } = queue.batch(unit).options;
         self.break_promise(slot);
@@ -240,6 +241,9 @@ impl<'a> Placement<'a> {
             self.occupancy.move_away(slot, device);
         }
         self.occupancy.occupy(slot, neighbours);
+        if is_suspect && avoided.is_some_and(|device| self.occupancy.is_retired(device)) {
+            return Err("its device has not survived it, so it is not tried on another".into());
+        }
         let needed = neighbours.devices_needed();
         let usable = self.occupancy.devices_in_service();
         // In a lane that runs without any device, it is for the test to skip.

@@ -45,6 +45,8 @@ pub(crate) struct BatchOptions {
     pub purpose: Purpose,
     /// Its test was red on this device, so another is better.
     pub avoided: Option<DeviceIndex>,
+    /// Its test may have killed that device. If the device is dead, the test is not to meet another.
+    pub is_suspect: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +76,7 @@ impl BatchOptions {
             env,
             purpose: Purpose::First,
             avoided: None,
+            is_suspect: false,
         }
     }
 

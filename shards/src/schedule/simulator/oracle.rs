@@ -181,9 +181,11 @@ pub(super) fn check_finished_run(scenario: &Scenario, history: &History) {
             assert!(possible.contains(&outcome), "{test:?} gave {outcome}");
         }
         if !was_disturbed && !history.had_a_recovery {
-            // One for an `oom` beside neighbours, and one for an `oom` after other units.
+            // One for trouble beside neighbours, and one for an `oom` after other units.
             let free_retries = match test.nature {
                 Nature::NeedsWholeDevice | Nature::TakesTooMuchMemory => 1,
+                Nature::FaultsDevice | Nature::FaultsAndHangs => 1,
+                Nature::Crashes | Nature::CrashesSlowly if !scenario.device_deaths.is_empty() => 1,
                 Nature::IsKilledForMemory => 2,
                 _ => 0,
             };

@@ -25,6 +25,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// Far more than any scenario needs.
 const MOST_STEPS: usize = 20_000;
 
+#[expect(clippy::large_enum_variant, reason = "few are waiting at a time")]
 enum Wait {
     Listen {
         slot: SlotId,

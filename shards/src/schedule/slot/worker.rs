@@ -299,8 +299,7 @@ impl Worker {
         let is_red = judged.judgement.outcome.is_red();
         let may_retry = is_red && judged.subject.is_test() && !run.outbox.is_winding_up();
         let retry = may_retry.then(|| self.retry_for(&judged, run)).flatten();
-        if let Some(mut options) = retry {
-            options.avoided = run.placement.only_device_of(self.slot);
+        if let Some(options) = retry {
             run.queue
                 .retry(judged.batch.index, judged.subject.clone(), options);
         } else if is_red {
@@ -331,7 +330,19 @@ impl Worker {
 
     /// The options of another attempt at a red test, if it is due one.
     fn retry_for(&self, judged: &Judged, run: &RunState<'_>) -> Option<BatchOptions> {
-        let options = judged.batch.options;
+        let allowed = run
+            .rules_for(judged.batch.index, judged.subject.name())
+            .retries;
+        let has_retries_left = judged.batch.options.retries_used() < allowed;
+        let is_first_on_device =
+            run.placement.occupancy.device_state(self.slot) == DeviceState::Trusted;
+        let options = BatchOptions {
+            avoided: run.placement.only_device_of(self.slot),
+            is_suspect: judged.attempt.is_put_down_to_neighbours
+                && is_first_on_device
+                && !has_retries_left,
+            ..judged.batch.options
+        };
         let trouble = judged.attempt.trouble.as_ref();
         // `max-memory` is a limit for one worker, so its neighbours have no part in passing it.
         let broke_own_limit =
@@ -340,15 +351,12 @@ impl Worker {
             && !verdict::has_failed_an_assertion(&judged.attempt, &run.lane.rules);
         let may_be_the_neighbours = judged.attempt.is_put_down_to_neighbours
             || (is_only_oom && !broke_own_limit && run.had_neighbours(self.slot, &judged.batch));
-        let allowed = run
-            .rules_for(judged.batch.index, judged.subject.name())
-            .retries;
         if may_be_the_neighbours {
             Some(options.for_free_retry(Neighbours::NoneOnItsDevices(1)))
         } else if is_only_oom && self.may_have_inherited_memory(run) {
             Some(options.for_free_retry(options.neighbours))
         } else {
-            (options.retries_used() < allowed).then(|| options.for_counted_retry())
+            has_retries_left.then(|| options.for_counted_retry())
         }
     }
 

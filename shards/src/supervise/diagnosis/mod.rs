@@ -64,7 +64,7 @@ pub(crate) async fn run_and_diagnose(
         observer,
         can_dump: None,
     };
-    inquiry.go_through(cases).await?;
+    Box::pin(inquiry.go_through(cases)).await?;
     Ok(stopped_tests)
 }
 

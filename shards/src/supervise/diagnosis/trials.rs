@@ -94,7 +94,7 @@ impl<'a> Trials<'a> {
                 () = clock::sleep(self.pacing.pause(Instant::now())) => {}
             }
             let picks = picks(earlier, finished);
-            watch(&own_run, self.ready, picks, finished).await
+            Box::pin(watch(&own_run, self.ready, picks, finished)).await
         };
         let work = host.bounded(&own_run.stop, self.deadline.clone(), work);
         let work = host.bounded(&own_run.stop, self.run.deadline.clone(), work);

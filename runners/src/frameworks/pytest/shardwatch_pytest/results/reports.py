@@ -26,7 +26,7 @@ class Reports:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Wrapper:
-        settle_teardown(self.settler, item.nodeid, call)
+        settle_teardown(self.settler, item, call)
         outcome = yield
         if call.excinfo and outcome.excinfo is None:
             report = outcome.get_result()

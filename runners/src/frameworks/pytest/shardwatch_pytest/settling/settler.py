@@ -46,9 +46,9 @@ class Settler:
 
     def settle(self, test: str, longest: float = math.inf) -> None:
         """Raises `DeviceFault` if the process's context has had one."""
-        driver = self.driver or self.find_driver()
-        if driver is None:
+        if not self.has_driver():
             return
+        assert self.driver is not None
         try:
             code = self.wait(test, min(longest, self.settings["seconds"]))
         except self.driver_error as error:
@@ -57,21 +57,25 @@ class Settler:
             # The library lacks a function, or there is no room for a thread.
             return
         if code in self.settings["faults"]:
-            name = (driver.name_of(code) or b"unknown").decode()
+            name = (self.driver.name_of(code) or b"unknown").decode()
             raise DeviceFault(
-                f"its GPU work ended in {driver.name} error {code} ({name})"
+                f"its GPU work ended in {self.driver.name} error {code} ({name})"
             )
 
-    def find_driver(self) -> Any:
+    def has_driver(self) -> bool:
+        if self.driver is None:
+            self.find_driver()
+        return self.driver is not None
+
+    def find_driver(self) -> None:
         # The search takes as long as a trivial test, and a new library shows here.
         size = size_of_address_space()
         if size and size == self.address_space:
-            return None
+            return
         self.address_space = size
         for name, kind in self.kinds.items():
             if library := self.first_loaded(self.settings[name]):
                 self.driver = kind(library)
-        return self.driver
 
     def wait(self, test: str, longest: float) -> int:
         """Returns the driver's code, or 0 if the work is still running."""

@@ -203,7 +203,7 @@ class Tests:
         if self.attempt is not None:
             # The wait must not be what sets off the suite's own timer.
             time_left = self.attempt.timer_ends - self.member.now()
-            settle_teardown(self.member.settler, item.nodeid, call, time_left / 2)
+            settle_teardown(self.member.settler, item, call, time_left / 2)
         outcome = yield
         if call.excinfo and outcome.excinfo is None:
             problems.annotate(outcome.get_result(), call.excinfo.value)

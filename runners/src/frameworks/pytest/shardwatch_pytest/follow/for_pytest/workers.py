@@ -16,7 +16,6 @@ from ...transport.channel import Message, Wrapper
 from .. import environment
 from ..member import Member
 
-
 # A process closes its pipes a moment before it can be waited for.
 DEATH_WAIT = 1.0
 
