@@ -71,6 +71,11 @@ pub enum LineKind {
     Nextest,
 }
 
+impl LineKind {
+    /// The harnesses that can be seen inside a script, for a message.
+    pub const HARNESSES: &str = "pytest, unittest, lit, ctest or nextest";
+}
+
 /// What a suite keeps of the line that it was read from.
 #[derive(Clone, Debug, Default)]
 pub struct Line {

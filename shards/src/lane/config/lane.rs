@@ -153,7 +153,8 @@ impl Lane {
                 "the line is made a lane for {need}, and so does not run as typed"
             )),
             None if self.is_followed() && self.line_kind() == LineKind::Script => Some(format!(
-                "the line is one test unless pytest, unittest, lit, ctest or nextest is seen in it; outside those, {limit} with no output is a hang"
+                "the line is one test unless {} is seen in it; outside those, {limit} with no output is a hang",
+                LineKind::HARNESSES
             )),
             None => None,
         }
