@@ -13,7 +13,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-from workloads import RACES, REPOSITORY
+from races import REPOSITORY
+from workloads import RACES
 
 PR_SET_CHILD_SUBREAPER = 36
 

@@ -7,27 +7,13 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parent.parent
-SHARDWATCH = str(REPOSITORY / "target/release/shardwatch")
+import card
+from races import REPOSITORY, SHARDWATCH, Race, write
+
 SLANGPY = REPOSITORY / "examples/slangpy"
 PYTEST = ["python3", "-m", "pytest"]
-
-
-@dataclass
-class Race:
-    ours: list[str]
-    peer: list[str]
-    folder: Path
-    #: What ours is to exit with. The peer must exit with 0.
-    status: int = 0
-
-
-def write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
 
 
 def lane(folder: Path, settings: str) -> list[str]:
@@ -249,5 +235,6 @@ RACES = {
         traced_pytest,
         tinygrad,
         tinygrad_line,
+        *card.RACES,
     )
 }

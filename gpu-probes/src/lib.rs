@@ -27,6 +27,12 @@ pub use evidence::{DeviceEvidence, is_driver};
 use serde::{Deserialize, Serialize};
 pub use watch::{Collectives, DeviceProcess, DeviceState, Management, Settling};
 
+/// These keep JAX and TensorFlow from taking most of a device's memory as they start.
+pub const GROWING_ALLOCATORS: [(&str, &str); 2] = [
+    ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
+    ("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Api {

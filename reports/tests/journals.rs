@@ -123,6 +123,7 @@ fn green_journal(random: &mut Rng) -> Vec<u8> {
             records.push(finished(&unit, &name, Outcome::Pass, ""));
         }
         records.push(Record::Left {
+            device_bytes: None,
             at: 1.0,
             slot,
             seconds: 1.0,

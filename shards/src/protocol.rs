@@ -38,6 +38,8 @@ pub(crate) enum Input {
     Wake,
     Reply(SlotId, Reply),
     Probed(ProbeOrder, Result<ProbePassed, Failure>),
+    /// Where devices can be measured at all, these keep coming, with or without figures.
+    Measured(Reading),
 }
 
 /// Effects are carried out in order, so a result is on disk before its process is ended.
@@ -163,6 +165,50 @@ pub(crate) enum ProbePassed {
     AtOnce,
     /// It was of no use at first, so it may not have been when tests skipped on it.
     AfterRecovery,
+}
+
+/// The devices' memory at one moment.
+#[derive(Default)]
+pub(crate) struct Reading {
+    pub began: Instant,
+    /// By device. A lane without devices has one.
+    pub devices: Vec<Option<DeviceMemory>>,
+    /// One for each device of each worker.
+    pub holdings: Vec<(SlotId, Holding)>,
+    /// Whether the machine has room for one more busy process, if that has just been looked at.
+    pub has_headroom: Option<bool>,
+}
+
+/// In bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct DeviceMemory {
+    pub total: u64,
+    /// What is in use, and is none of our workers'.
+    pub foreign: u64,
+}
+
+/// What a worker holds of a device's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Holding {
+    /// Memory that could be any of several workers' is shared evenly among them here.
+    pub bytes: u64,
+    pub at_most: u64,
+}
+
+impl Holding {
+    pub(crate) fn exactly(bytes: u64) -> Self {
+        Self {
+            bytes,
+            at_most: bytes,
+        }
+    }
+
+    pub(crate) fn max(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.max(other.bytes),
+            at_most: self.at_most.max(other.at_most),
+        }
+    }
 }
 
 /// A result, and the attempt that it came from.

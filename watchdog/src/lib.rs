@@ -27,6 +27,7 @@ pub use sys::{parse_signal, read_shell_status, termination_of_child};
 pub use time::clock;
 pub use time::stop::{Deadline, Interrupted, Reason, Stop};
 pub use watch::evidence::{Scope, Snapshot};
+pub use watch::headroom::Headroom;
 pub use watch::helper::{End, ROOM_POLL, Ran, run_once, run_when_there_is_room};
 pub use watch::host::{Host, on_a_thread};
 pub use watch::limits::{Breach, Limits, Meter};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use shardwatch_shards::{MAX_JOBS, MAX_RETRIES, Shard, parse_duration};
+use shardwatch_shards::{Jobs, MAX_RETRIES, Shard, parse_duration};
 
 /// Runs GPU test suites in CI so that a lane can never wedge in silence.
 #[derive(Parser)]
@@ -145,9 +145,10 @@ pub(crate) struct Ci {
 pub(crate) struct RunOptions {
     #[command(flatten)]
     pub part: Part,
-    /// How many workers run at once [default: as the line says; for ci the lane's, or up to 4]
-    #[arg(long, short, value_name = "N", value_parser = up_to(MAX_JOBS))]
-    pub jobs: Option<usize>,
+    /// How many workers run at once, or `auto` for as many as fit the GPU's memory [default: as the
+    /// line says; for ci the lane's, or up to 4]
+    #[arg(long, short, value_name = "N")]
+    pub jobs: Option<Jobs>,
     /// Where reports go [default: ci-reports/<lane>]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,

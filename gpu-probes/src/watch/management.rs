@@ -81,6 +81,14 @@ pub struct DeviceState {
     pub silence: Option<String>,
 }
 
+impl DeviceState {
+    /// Whether `name` is its index, or the start of its UUID.
+    pub fn is_called(&self, name: &str) -> bool {
+        let name = name.trim();
+        name == self.index.to_string() || (!name.is_empty() && self.uuid.starts_with(name))
+    }
+}
+
 /// A process that has a context on a device.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DeviceProcess {

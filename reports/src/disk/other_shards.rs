@@ -59,6 +59,7 @@ impl OtherShards {
             timings: Timings {
                 units: start.other_timings.clone(),
                 tests: start.other_test_timings.clone(),
+                ..Timings::default()
             },
         })
     }

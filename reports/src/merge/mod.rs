@@ -78,10 +78,7 @@ fn what_is_known_of_missing_shards(shards: &Shards, out: &Path) -> Result<OtherS
     }
     let mut others = OtherShards::load(&shards.model, &shards.folders[&shards.model.shard])?;
     // The shard that tells of the others may share a unit with one of them.
-    let own_timings = timings::Timings {
-        units: shards.model.timings.clone(),
-        tests: shards.model.test_timings.clone(),
-    };
+    let own_timings = timings::Timings::before(&shards.model);
     let last_merged = timings::load(out).unwrap_or_default();
     others.timings = last_merged
         .updated_by(&others.timings)
@@ -182,6 +179,7 @@ impl Merged<'_> {
             unplanned: others.plan.is_empty(),
             timings: timings.units,
             test_timings: timings.tests,
+            device_bytes: timings.device_bytes,
             ..Start::now(&model.lane, number, model.shards)
         })))?;
         self.add(Record::Stopped {

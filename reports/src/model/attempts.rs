@@ -69,8 +69,9 @@ impl TestState {
         results.count() >= repeat
     }
 
-    /// Takes back a result that was never red, which leaves that sample with no result.
+    /// Takes back a start, or a result that was never red. That leaves the sample with no result.
     pub(crate) fn withdraw(&mut self, number: usize, reason: String) {
+        self.running = false;
         let extras = self.extras.get_or_insert_default();
         extras.withdrawn = Some(reason.into());
         let Some(outcome) = self.samples.outcome_of(number as u32) else {

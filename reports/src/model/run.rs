@@ -7,7 +7,9 @@ use indexmap::{IndexMap, IndexSet};
 use super::attempts::Place;
 use super::device_trouble::DeviceTrouble;
 use super::unit::UnitState;
-use crate::stored::record::{DeviceFacts, Finished, Note, NoteKind, Record, Start, is_session};
+use crate::stored::record::{
+    DeviceFacts, DeviceLoad, Finished, Note, NoteKind, Record, Start, is_session,
+};
 use crate::stored::tally::Division;
 use crate::{Name, Outcome, Table, Tally, text};
 
@@ -34,6 +36,7 @@ pub(crate) struct ShardState {
     pub stopped: Option<String>,
     pub ended: bool,
     pub devices: Vec<DeviceFacts>,
+    pub loads: Vec<DeviceLoad>,
     device_trouble: DeviceTrouble,
     pub deselected: Option<String>,
     pub seconds: f64,
@@ -166,12 +169,18 @@ impl Run {
                 unit.collected &= has_tests;
                 unit.test(name.map(Name::from)).withdraw(sample, reason);
             }
-            Record::Left { at, slot, seconds } => {
+            Record::Left {
+                at,
+                slot,
+                seconds,
+                device_bytes,
+            } => {
                 self.advance(at);
                 if let Some(span) = self.shards[index].open.remove(&slot) {
-                    self.unit_of_span(span).seconds += seconds;
+                    self.unit_of_span(span).add_work(seconds, device_bytes);
                 }
             }
+            Record::Load(load) => self.shards[index].loads.push(load),
             Record::GaveUp { unit, reason } => {
                 self.unit(&unit).details().gave_up = Some(reason);
             }
@@ -209,6 +218,7 @@ impl Run {
             stopped: None,
             ended: false,
             devices: Vec::new(),
+            loads: Vec::new(),
             device_trouble: DeviceTrouble::default(),
             deselected: None,
             seconds: 0.0,
@@ -319,7 +329,18 @@ impl Run {
 
     /// The units that took longest, of those that ran to their end.
     pub fn slowest_units(&self, most: usize) -> Vec<(&str, f64)> {
-        longest(self.unit_seconds(), most)
+        highest(self.unit_seconds(), most)
+    }
+
+    /// The most device memory that each unit was seen to need, in bytes.
+    pub(crate) fn unit_peaks(&self) -> impl Iterator<Item = (&str, u64)> {
+        let units = self.units.iter();
+        units.filter_map(|(name, unit)| Some((name.as_str(), unit.device_bytes()?)))
+    }
+
+    /// The units that needed most device memory.
+    pub fn largest_units(&self, most: usize) -> Vec<(&str, u64)> {
+        highest(self.unit_peaks().filter(|(_, bytes)| *bytes > 0), most)
     }
 
     /// Seconds for one pass over the unit, if all of it ran to its end.
@@ -392,16 +413,16 @@ impl ShardState {
     }
 }
 
-/// The `most` longest of `times`, the longest first. Equal ones keep their order.
-pub(crate) fn longest<'a>(
-    times: impl Iterator<Item = (&'a str, f64)>,
+/// The `most` highest of `figures`, the highest first. Equal ones keep their order.
+pub(crate) fn highest<'a, Figure: PartialOrd>(
+    figures: impl Iterator<Item = (&'a str, Figure)>,
     most: usize,
-) -> Vec<(&'a str, f64)> {
-    let mut longest: Vec<(&str, f64)> = Vec::new();
-    for (name, seconds) in times {
-        let position = longest.partition_point(|(_, other)| *other >= seconds);
-        longest.insert(position, (name, seconds));
-        longest.truncate(most);
+) -> Vec<(&'a str, Figure)> {
+    let mut highest: Vec<(&str, Figure)> = Vec::new();
+    for (name, figure) in figures {
+        let position = highest.partition_point(|(_, other)| *other >= figure);
+        highest.insert(position, (name, figure));
+        highest.truncate(most);
     }
-    longest
+    highest
 }

@@ -22,6 +22,7 @@ pub(crate) struct Details {
     pub module: Option<String>,
     pub tests: IndexMap<Name, TestState>,
     pub gave_up: Option<String>,
+    device_bytes: Option<u64>,
     /// Present once the shard has said that it runs only a part of the unit.
     pub division: Option<Division>,
     /// The same unit in later shards.
@@ -43,6 +44,21 @@ impl UnitState {
 
     pub(crate) fn details(&mut self) -> &mut Details {
         self.details.get_or_insert_default()
+    }
+
+    /// Takes in what one slot has spent on it.
+    pub(crate) fn add_work(&mut self, seconds: f64, device_bytes: Option<u64>) {
+        self.seconds += seconds;
+        if device_bytes.is_some() {
+            let details = self.details();
+            details.device_bytes = details.device_bytes.max(device_bytes);
+        }
+    }
+
+    /// The most device memory that any part of it was seen to need.
+    pub(crate) fn device_bytes(&self) -> Option<u64> {
+        let of_part = |part: &Self| part.details.as_ref()?.device_bytes;
+        self.parts().filter_map(of_part).max()
     }
 
     pub(crate) fn module(&self) -> Option<&str> {

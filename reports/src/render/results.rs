@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::stored::identity::Identity;
 use crate::stored::record::{FORMAT, Note};
 use crate::stored::versioned;
-use crate::{Counts, Outcome, Run, Sample, Verdict};
+use crate::{Counts, Outcome, Run, Sample, Table, Verdict};
 
 pub(crate) const FILE: &str = "results.json";
 const MAX_BYTES: u64 = 2 << 30;
@@ -130,6 +130,8 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
         seconds: f64,
         shards: Vec<serde_json::Value>,
         notes: Vec<Note>,
+        #[serde(skip_serializing_if = "Table::is_empty")]
+        device_bytes: Table<u64>,
         #[serde(serialize_with = "tests")]
         tests: &'a Run,
     }
@@ -162,6 +164,7 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
         seconds: run.seconds(),
         shards: shards.collect(),
         notes: run.notes(),
+        device_bytes: Table::from_iter(run.unit_peaks().map(|(unit, bytes)| (unit.into(), bytes))),
         tests: run,
     };
     serde_json::to_writer_pretty(&mut *out, &file).map_err(std::io::Error::from)?;

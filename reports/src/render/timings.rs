@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::model::attempts::TestState;
 use crate::model::unit::UnitState;
-use crate::stored::record::{FORMAT, is_session, test_id};
+use crate::stored::record::{FORMAT, Start, is_session, test_id};
 pub use crate::stored::test_times::TestTimes;
 use crate::stored::versioned;
 use crate::{Name, Outcome, Run, Table};
@@ -29,14 +29,27 @@ pub struct Timings {
     /// By unit.
     #[serde(default)]
     pub tests: Table<TestTimes>,
+    /// The most device memory that each unit needs.
+    #[serde(default)]
+    pub device_bytes: Table<u64>,
 }
 
 impl Timings {
+    /// Those that a shard had before it ran.
+    pub fn before(start: &Start) -> Self {
+        Self {
+            units: start.timings.clone(),
+            tests: start.test_timings.clone(),
+            device_bytes: start.device_bytes.clone(),
+        }
+    }
+
     /// Adds what `newer` knows, which outranks what is known of the same units.
     pub fn updated_by(self, newer: &Self) -> Self {
         Self {
             units: Table::union([&self.units, &newer.units]),
             tests: Table::union([&self.tests, &newer.tests]),
+            device_bytes: Table::union([&self.device_bytes, &newer.device_bytes]),
         }
     }
 
@@ -44,7 +57,8 @@ impl Timings {
     pub fn of_units(&self, units: impl Iterator<Item: AsRef<str>> + Clone) -> Self {
         Self {
             units: self.units.only(units.clone()),
-            tests: self.tests.only(units),
+            tests: self.tests.only(units.clone()),
+            device_bytes: self.device_bytes.only(units),
         }
     }
 
@@ -83,6 +97,7 @@ pub fn load(path: &Path) -> Result<Timings> {
         anyhow::Ok(Timings {
             units: without_leading_dots(timings.units),
             tests: without_leading_dots(timings.tests),
+            device_bytes: without_leading_dots(timings.device_bytes),
         })
     };
     read().with_context(|| format!("cannot read timings from {}", path.display()))
@@ -108,12 +123,15 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
         seconds: &'a Update<'a>,
         #[serde(serialize_with = "Update::write_tests")]
         tests: &'a Update<'a>,
+        #[serde(skip_serializing_if = "Table::is_empty")]
+        device_bytes: Table<u64>,
     }
     let update = Update::of(run);
     let file = File {
         format: FORMAT,
         seconds: &update,
         tests: &update,
+        device_bytes: update.device_bytes(),
     };
     serde_json::to_writer_pretty(&mut *out, &file).map_err(std::io::Error::from)?;
     Ok(writeln!(out)?)
@@ -150,6 +168,7 @@ impl<'a> Update<'a> {
             earlier: Timings {
                 units: Table::union(starts().map(|start| &start.timings)),
                 tests: Table::union(starts().map(|start| &start.test_timings)),
+                device_bytes: Table::union(starts().map(|start| &start.device_bytes)),
             },
             narrowed: starts()
                 .flat_map(|start| &start.narrowed)
@@ -180,6 +199,21 @@ impl<'a> Update<'a> {
         } else {
             measured.or(earlier)
         }
+    }
+
+    /// A unit of which only a part has run may need more than it was seen to.
+    fn device_bytes(&self) -> Table<u64> {
+        let measured = self.units.iter().filter_map(|&(name, unit)| {
+            let unit = unit?;
+            let bytes = unit.device_bytes()?;
+            let has_run_whole = !self.narrowed.contains(name)
+                && !was_disturbed(unit)
+                && self.run.seconds_of(unit).is_some();
+            let earlier = self.earlier.device_bytes.get(name);
+            let least = earlier.filter(|_| !has_run_whole).copied();
+            Some((name.into(), bytes.max(least.unwrap_or(0))))
+        });
+        Table::union([&self.earlier.device_bytes, &measured.collect()])
     }
 
     fn test_times(&self, name: &str, unit: Option<&UnitState>) -> Option<TestTimes> {

@@ -65,8 +65,7 @@ pub enum Record {
     },
     Finished(Finished),
     Diagnosed(Diagnosis),
-    /// A result such as `skip` no longer counts, because the device that gave it has turned out to
-    /// be bad.
+    /// An attempt no longer counts, because its device has turned out to be bad or too full.
     Withdrawn {
         unit: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -80,7 +79,11 @@ pub enum Record {
         at: f64,
         slot: usize,
         seconds: f64,
+        /// The most device memory that the unit needed meanwhile, if that is known.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        device_bytes: Option<u64>,
     },
+    Load(DeviceLoad),
     /// The unit's unfinished tests will not run.
     GaveUp {
         unit: String,
@@ -128,6 +131,7 @@ impl Record {
             | Self::Collected { .. }
             | Self::Started { .. }
             | Self::Left { .. }
+            | Self::Load(_)
             | Self::Matched { .. }
             | Self::Device(_)
             | Self::End { .. }
@@ -185,6 +189,9 @@ pub struct Start {
     /// The same for the tests in those units.
     #[serde(default, skip_serializing_if = "Table::is_empty")]
     pub test_timings: Table<TestTimes>,
+    /// The same for the device memory that those units need, in bytes.
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    pub device_bytes: Table<u64>,
     /// Earlier timings of the other shards' units, for a shard that never reports. `merge` leaves
     /// them out.
     #[serde(default, skip_serializing_if = "Table::is_empty")]
@@ -205,6 +212,17 @@ pub struct DeviceFacts {
     pub driver: String,
     pub driver_version: Option<String>,
     pub uuid: Option<String>,
+}
+
+/// What a device bears from `at` until its next such record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeviceLoad {
+    pub at: f64,
+    pub device: String,
+    pub used_bytes: u64,
+    pub total_bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub busy_percent: Option<u32>,
 }
 
 /// A user's own test line.
@@ -463,6 +481,8 @@ pub enum NoteKind {
     Leak,
     /// A link leads nowhere.
     Link,
+    /// Something runs again, since its neighbours had left it too little memory.
+    Memory,
     MinTests,
     /// An option has no effect.
     Option,

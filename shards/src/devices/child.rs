@@ -1,9 +1,11 @@
 //! Runs one probe in a child process under the watchdog.
 
-use shardwatch_gpu_probes::{Api, Device, Failure, Health};
+use shardwatch_gpu_probes::{Api, Device, DeviceState, Failure, Health};
 use shardwatch_reports::text;
 use shardwatch_watchdog::{End, Host, Ran, Spec, Stop, Termination, run_when_there_is_room};
 
+use super::Candidate;
+use super::memory::figures_in;
 use super::tasks::{self, Task};
 use super::visibility::{device_env, masking_variables};
 use crate::lane::config::{Devices, Lane, Probe};
@@ -18,6 +20,40 @@ pub(crate) struct Prober<'a> {
     pub lane: &'a Lane,
     pub settings: &'a Devices,
     pub stop: &'a Stop,
+}
+
+/// What a probe has told of a healthy device.
+#[derive(Clone, Debug)]
+pub(super) enum Proof {
+    BuiltIn(Box<Device>),
+    Command { free_memory: Option<u64> },
+}
+
+impl Proof {
+    fn of_command(program: &str, stdout: &[String]) -> Result<Self, Failure> {
+        let figures = figures_in(stdout).transpose().map_err(|mistake| {
+            let reason = format!("the memory figures of `{program}` cannot be read: {mistake}");
+            Failure::new(Health::Refused, reason)
+        })?;
+        Ok(Self::Command {
+            free_memory: figures.map(|state| state.total_bytes - state.used_bytes),
+        })
+    }
+
+    pub(super) fn free_memory(&self) -> Option<u64> {
+        match self {
+            Self::BuiltIn(device) => device.free_memory,
+            Self::Command { free_memory } => *free_memory,
+        }
+    }
+}
+
+/// The index of the device with this id, in a process that has been given only that one.
+fn index_for(api: Api, id: &str) -> usize {
+    match masking_variables(api) {
+        [] => id.parse().unwrap_or(usize::MAX),
+        _ => 0,
+    }
 }
 
 impl<'a> Prober<'a> {
@@ -35,21 +71,41 @@ impl<'a> Prober<'a> {
         self.ask(Task::List(api).command(self.lane)).await
     }
 
-    /// A command tells nothing about the device but that it is healthy.
-    pub(super) async fn prove(self, id: &str) -> Result<Option<Device>, Failure> {
+    /// What can be told of a device without using it. A command tells nothing.
+    pub(super) async fn describe(self, candidate: &Candidate) -> Result<Option<Device>, Failure> {
+        let (Probe::Api(api), None) = (&self.settings.probe, &candidate.listed) else {
+            return Ok(candidate.listed.clone());
+        };
+        let env = device_env(self.lane, std::slice::from_ref(&candidate.id));
+        let listing = Task::List(*api).command(self.lane).envs(&env);
+        let devices: Vec<Device> = self.ask(listing).await?;
+        Ok(devices.into_iter().nth(index_for(*api, &candidate.id)))
+    }
+
+    /// Runs a command probe for its memory figures alone.
+    pub(super) async fn ask_for_figures(self, id: &str) -> Option<DeviceState> {
+        let Probe::Command(words) = &self.settings.probe else {
+            return None;
+        };
+        let env = device_env(self.lane, &[id.to_owned()]);
+        let command = self.lane.suite.spec(words).envs(&env);
+        let ran = self.run(&command.env("SHARDWATCH_PROBE", "memory")).await;
+        figures_in(&ran.ok()?.stdout)?.ok()
+    }
+
+    pub(super) async fn prove(self, id: &str) -> Result<Proof, Failure> {
         let env = device_env(self.lane, &[id.to_owned()]);
         let words = match &self.settings.probe {
             Probe::Api(api) => {
-                let sees_only_this_one = !masking_variables(*api).is_empty();
-                let index = if sees_only_this_one { "0" } else { id };
-                let task = Task::Prove(*api, index.parse().unwrap_or(usize::MAX));
-                return self.ask(task.command(self.lane).envs(&env)).await.map(Some);
+                let task = Task::Prove(*api, index_for(*api, id));
+                let device = self.ask(task.command(self.lane).envs(&env)).await?;
+                return Ok(Proof::BuiltIn(device));
             }
             Probe::Command(words) => words,
         };
         let ran = self.run(&self.lane.suite.spec(words).envs(&env)).await?;
         let health = match ran.end {
-            _ if ran.succeeded() => return Ok(None),
+            _ if ran.succeeded() => return Proof::of_command(&words[0], &ran.stdout),
             End::Exited(Termination::Exited(ABSENT_STATUS)) => Health::Absent,
             _ => Health::Broken,
         };

@@ -1,10 +1,12 @@
 //! Finds a lane's devices and proves that they work, before a run and during it. `watch` takes their
-//! side of the evidence.
+//! side of the evidence, `memory` measures them, and `sharing` keeps other runs off them.
 
 mod child;
 mod finding;
+mod memory;
 pub(crate) mod recovery;
 mod roster;
+mod sharing;
 mod tasks;
 mod visibility;
 mod watch;
@@ -12,11 +14,12 @@ mod watch;
 use std::collections::HashSet;
 
 use futures_util::future::join_all;
-use shardwatch_gpu_probes::{Api, Failure, Health, dump};
+use shardwatch_gpu_probes::{Api, Device, Failure, Health, dump};
 use shardwatch_watchdog::{Host, Stop};
 
 pub(crate) use self::child::Prober;
 pub use self::finding::Finding;
+pub(crate) use self::memory::{Gauge, Sample, Source};
 use self::recovery::is_busy_or_full;
 pub(crate) use self::roster::Roster;
 pub use self::tasks::serve;
@@ -58,39 +61,42 @@ pub(crate) async fn can_dump(host: &Host, lane: &Lane, stop: &Stop) -> bool {
             .is_err_and(|failure| is_missing(&failure))
 }
 
+/// A device that the lane may use.
+struct Candidate {
+    id: String,
+    /// Present if the id has come from the driver's list.
+    listed: Option<Device>,
+}
+
 impl Prober<'_> {
     /// One finding for each of the lane's devices.
-    pub(crate) async fn examine(self) -> Vec<Finding> {
-        let ids = match self
-            .patiently(async || self.find_ids().await, is_busy_or_full)
-            .await
-        {
-            Ok(ids) => ids,
-            Err(failure) => return vec![Finding::new(self.settings, None, Err(failure))],
-        };
-        let examine = async |id: &String| {
-            let attempt = async || {
-                let device = self.prove(id).await?;
-                self.check_free_memory(device.as_ref())?;
-                Ok(device)
-            };
-            Finding::new(
-                self.settings,
-                Some(id),
-                self.patiently(attempt, is_busy_or_full).await,
-            )
-        };
-        join_all(ids.iter().map(examine)).await
+    async fn examine(self) -> Vec<Finding> {
+        match self.candidates().await {
+            Ok(all) => join_all(all.iter().map(|one| self.examine_one(&one.id))).await,
+            Err(failure) => vec![Finding::new(self.settings, None, Err(failure))],
+        }
     }
 
-    /// The ids of the devices to probe: those that the lane names or else all, within what an
-    /// inherited mask allows.
-    async fn find_ids(self) -> Result<Vec<String>, Failure> {
+    async fn examine_one(self, id: &String) -> Finding {
+        let attempt = async || {
+            let proof = self.prove(id).await?;
+            self.check_free_memory(&proof)?;
+            Ok(proof)
+        };
+        let answer = self.patiently(attempt, is_busy_or_full).await;
+        Finding::new(self.settings, Some(id), answer)
+    }
+
+    /// The devices that the lane names or else all, within what an inherited mask allows.
+    async fn candidates(self) -> Result<Vec<Candidate>, Failure> {
         let named = &self.settings.ids;
         let mut ids = match self.settings.probe {
             Probe::Api(api) => match visibility::within_inherited(self.lane, api, named) {
                 Some(visible) => visible?,
-                None if named.is_empty() => self.listed_ids(api).await?,
+                None if named.is_empty() => {
+                    let attempt = async || self.listed(api).await;
+                    return self.patiently(attempt, is_busy_or_full).await;
+                }
                 None => named.clone(),
             },
             Probe::Command(_) if named.is_empty() => vec!["0".into()],
@@ -98,10 +104,11 @@ impl Prober<'_> {
         };
         let mut seen = HashSet::new();
         ids.retain(|id| seen.insert(id.clone()));
-        Ok(ids)
+        let candidate = |id| Candidate { id, listed: None };
+        Ok(ids.into_iter().map(candidate).collect())
     }
 
-    async fn listed_ids(self, api: Api) -> Result<Vec<String>, Failure> {
+    async fn listed(self, api: Api) -> Result<Vec<Candidate>, Failure> {
         let devices = self.list(api).await?;
         // Tests must not pass on the CPU while there is a GPU to run them on.
         let has_hardware = devices.iter().any(|device| !device.software);
@@ -113,6 +120,10 @@ impl Prober<'_> {
             Some(uuid) if uuid.contains(|digit| digit != '0') => seen.insert(uuid),
             _ => true,
         });
-        Ok(usable.iter().map(ToString::to_string).collect())
+        let candidate = |index: usize| Candidate {
+            id: index.to_string(),
+            listed: Some(devices[index].clone()),
+        };
+        Ok(usable.into_iter().map(candidate).collect())
     }
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use shardwatch_gpu_probes::{Device, Failure, Health};
+use shardwatch_gpu_probes::{Failure, Health};
 use shardwatch_watchdog::clock::{self, Instant};
 
-use super::child::Prober;
+use super::child::{Prober, Proof};
 
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -30,11 +30,11 @@ impl Prober<'_> {
         }
     }
 
-    pub(super) fn check_free_memory(self, device: Option<&Device>) -> Result<(), Failure> {
+    pub(super) fn check_free_memory(self, proof: &Proof) -> Result<(), Failure> {
         let Some(least) = self.settings.min_free_memory else {
             return Ok(());
         };
-        match device.and_then(|device| device.free_memory) {
+        match proof.free_memory() {
             Some(free) if free >= least => Ok(()),
             Some(free) => {
                 let reason = format!(

@@ -1,12 +1,14 @@
 //! The devices that a run has been given, and how each is probed again.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
-use shardwatch_gpu_probes::{Api, Device, Failure, Health};
+use shardwatch_gpu_probes::{Api, Device, DeviceState, Failure, Health};
 
-use super::child::Prober;
+use super::child::{Prober, Proof};
 use super::finding::Finding;
 use super::recovery::is_busy_or_full;
+use super::sharing::{DeviceLock, Holder};
 use super::visibility;
 use crate::lane::config::{Lane, Probe};
 use crate::protocol::{DeviceIndex, ProbeOrder, ProbePassed};
@@ -23,25 +25,46 @@ pub(crate) struct Roster {
     current_ids: RefCell<Vec<String>>,
     uuids: Vec<Option<String>>,
     management_ids: Vec<Option<String>>,
+    /// A command probe prints their memory figures.
+    pub has_command_figures: bool,
+    locks: Vec<Option<Rc<DeviceLock>>>,
 }
 
 impl Roster {
-    /// The healthy ones among `findings`.
-    pub(crate) fn new(findings: &[Finding]) -> Self {
-        let mut roster = Self::default();
-        for finding in findings {
-            if let (Health::Healthy, Some(id)) = (finding.health, &finding.id) {
-                let device = finding.device.clone().unwrap_or_default();
-                roster.ids.push(id.clone());
-                roster.has_exclusive_device |= device.is_exclusive;
-                roster.uuids.push(device.uuid);
-                roster.management_ids.push(device.management_id);
-            } else if !matches!(finding.health, Health::Absent | Health::Refused) {
-                roster.bad_count += 1;
-            }
+    /// Takes a healthy device in, with the lock that the run holds on it.
+    pub(super) fn add(&mut self, finding: &Finding, lock: Option<DeviceLock>) {
+        if let (Health::Healthy, Some(id)) = (finding.health, &finding.id) {
+            let device = finding.device.clone().unwrap_or_default();
+            self.ids.push(id.clone());
+            self.current_ids.get_mut().push(id.clone());
+            self.has_exclusive_device |= device.is_exclusive;
+            self.has_command_figures |= finding.free_by_command.is_some();
+            self.uuids.push(device.uuid);
+            self.management_ids.push(device.management_id);
+            self.locks.push(lock.map(Rc::new));
+        } else if !matches!(finding.health, Health::Absent | Health::Refused) {
+            self.bad_count += 1;
         }
-        roster.current_ids = roster.ids.clone().into();
-        roster
+    }
+
+    /// Lets other runs have all but the first `count` devices. A probe takes one back, if it can.
+    pub(crate) fn keep_only(&self, count: usize) {
+        for lock in self.locks.iter().skip(count).flatten() {
+            lock.release();
+        }
+    }
+
+    /// Whether a sample's `state` is that of `device`.
+    pub(super) fn is_state_of(&self, device: DeviceIndex, state: &DeviceState) -> bool {
+        let id = &self.ids[device.0];
+        match (&self.management_ids[device.0], &self.uuids[device.0]) {
+            _ if self.has_command_figures => state.index == device.0,
+            // NVML tells of the whole GPU, of which such a device has only a part.
+            _ if id.starts_with("MIG-") => false,
+            (Some(uuid), _) => state.is_called(uuid),
+            (None, Some(digits)) => state.uuid.replace('-', "").ends_with(digits),
+            (None, None) => state.is_called(id),
+        }
     }
 
     /// What tells a process that these `devices` are its own.
@@ -77,12 +100,13 @@ impl Roster {
         prober: Prober<'_>,
         order: ProbeOrder,
     ) -> Result<ProbePassed, Failure> {
+        self.take_back(order.device)?;
         let is_command = matches!(prober.settings.probe, Probe::Command(_));
         let attempt = async || {
-            let device = self.prove_same_device(prober, order.device).await?;
+            let proof = self.prove_same_device(prober, order.device).await?;
             // A dead process's memory comes back late.
             if !order.has_neighbours {
-                prober.check_free_memory(device.as_ref())?;
+                prober.check_free_memory(&proof)?;
             }
             Ok(())
         };
@@ -99,11 +123,20 @@ impl Roster {
         Ok(proof)
     }
 
+    fn take_back(&self, device: DeviceIndex) -> Result<(), Failure> {
+        let reason = match self.locks[device.0].as_deref().map(DeviceLock::take) {
+            None | Some(Ok(Ok(()))) => return Ok(()),
+            Some(Ok(Err(Holder(holder)))) => format!("it is held by {holder}"),
+            Some(Err(error)) => format!("{error:#}"),
+        };
+        Err(Failure::new(Health::Refused, reason))
+    }
+
     async fn prove_same_device(
         &self,
         prober: Prober<'_>,
         device: DeviceIndex,
-    ) -> Result<Option<Device>, Failure> {
+    ) -> Result<Proof, Failure> {
         let Some(uuid) = &self.uuids[device.0] else {
             return prober.prove(&self.current_id(device)).await;
         };
@@ -115,7 +148,7 @@ impl Roster {
             )
         };
         match prober.prove(&self.current_id(device)).await {
-            Ok(Some(found)) if found.uuid.as_ref() != Some(uuid) => Err(gone()),
+            Ok(Proof::BuiltIn(found)) if found.uuid.as_ref() != Some(uuid) => Err(gone()),
             Err(failure) if failure.health == Health::Absent => Err(gone()),
             answer => answer,
         }

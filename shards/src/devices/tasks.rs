@@ -12,7 +12,7 @@ use crate::lane::config::Lane;
 
 /// How a line with an answer starts.
 const ANSWER: &str = "shardwatch-probe: ";
-const BETWEEN_SAMPLES: Duration = Duration::from_millis(100);
+const BETWEEN_SAMPLES: Duration = Duration::from_millis(50);
 /// A slow driver is left alone for so many times as long as a sample takes.
 const REST_FACTOR: u32 = 10;
 

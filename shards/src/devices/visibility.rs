@@ -4,6 +4,13 @@ use shardwatch_gpu_probes::{Api, Failure, Health};
 
 use crate::lane::config::{Lane, Probe};
 
+const ALL_MASKS: [&str; 4] = [
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+];
+
 /// The variables by which `api` hides devices. It reads the first that is set.
 pub(super) fn masking_variables(api: Api) -> &'static [&'static str] {
     match api {
@@ -24,6 +31,18 @@ pub(super) fn device_env(lane: &Lane, ids: &[String]) -> Vec<(String, String)> {
     names
         .map(|name| (name.to_string(), ids.join(",")))
         .collect()
+}
+
+/// An id with all that decides which device it means.
+pub(super) fn in_context(lane: &Lane, id: &str) -> String {
+    let spec = lane.suite.spec(&lane.suite.command);
+    let (api, replaced) = match lane.devices.as_ref().map(|devices| &devices.probe) {
+        Some(Probe::Api(api)) => (Some(api), masking_variables(*api)),
+        _ => (None, &[][..]),
+    };
+    let in_force = ALL_MASKS.iter().filter(|name| !replaced.contains(name));
+    let masks: Vec<_> = in_force.map(|name| spec.lookup(name)).collect();
+    format!("{api:?} {masks:?} {id}")
 }
 
 /// If the lane inherits a mask: those of `wanted` that it shows or, if none is wanted, all that it does.

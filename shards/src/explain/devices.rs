@@ -83,12 +83,27 @@ fn troubles(state: &DeviceState) -> Vec<String> {
     let mut xids = state.xids.clone();
     xids.sort_unstable();
     xids.dedup();
-    let xids: Vec<_> = xids.iter().map(|xid| format!("Xid {xid}")).collect();
+    let xids: Vec<_> = xids.into_iter().map(xid_in_words).collect();
     let errors = (!xids.is_empty()).then(|| format!("had {}", text::some_of(&xids, MOST_LISTED)));
     let needs = state.needs.as_ref().map(|what| format!("asks for {what}"));
     let silence = state.silence.as_ref();
     let silence = silence.map(|why| format!("does not tell its state ({why})"));
     [errors, needs, silence].into_iter().flatten().collect()
+}
+
+/// The commonest, as NVIDIA's catalogue of them explains them.
+fn xid_in_words(xid: u64) -> String {
+    let meaning = match xid {
+        13 => "a kernel's exception",
+        31 => "a page fault",
+        43 => "it stopped a process's work",
+        48 | 94 | 95 => "a memory error",
+        74 => "an NVLink error",
+        79 => "it fell off the bus",
+        119 | 120 => "its firmware failed",
+        _ => return format!("Xid {xid}"),
+    };
+    format!("Xid {xid} ({meaning})")
 }
 
 fn state_line(state: &DeviceState, evidence: &DeviceEvidence) -> String {
@@ -176,9 +191,13 @@ fn of_fault(fault: &KernelFault) -> Words {
     for (what, index) in [("block", fault.block), ("thread", fault.thread)] {
         line.extend(index.map(|[x, y, z]| format!(", {what} ({x},{y},{z})")));
     }
+    let mut lines = vec![line];
+    if fault.place.source.is_none() && !function.is_empty() {
+        lines.push("for its line, compile it with line information, as by nvcc -lineinfo".into());
+    }
     Words {
         clauses: vec![clause],
-        lines: vec![line],
+        lines,
     }
 }
 

@@ -75,7 +75,7 @@ impl Policy for Follow<'_> {
             // The wait that is under way ends too, and so gives a reply.
             Input::Stop => self.line.book.outbox.take_stop(),
             Input::Reply(_, reply) => self.take_reply(reply),
-            Input::Halt(_) | Input::Wake | Input::Probed(..) => {}
+            Input::Halt(_) | Input::Wake | Input::Probed(..) | Input::Measured(_) => {}
         }
         self.line.book.outbox.take_effects()
     }

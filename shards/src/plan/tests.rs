@@ -127,6 +127,7 @@ fn lopsided_lane(random: &mut fastrand::Rng) -> (Vec<UnitId>, Vec<TestName>, Tim
     let timings = Timings {
         units: small.chain([("big".into(), total)]).collect(),
         tests: Table::from_iter([("big".into(), TestTimes::ByName(times))]),
+        ..Timings::default()
     };
     let units = timings.units.iter().map(|(unit, _)| unit.as_str().into());
     (units.collect(), tests, timings)

@@ -132,6 +132,7 @@ impl Choice {
             },
             timings: own_timings.units,
             test_timings: own_timings.tests,
+            device_bytes: own_timings.device_bytes,
             narrowed: narrowed.map(|pick| Name::from(&pick.unit)).collect(),
             ..Start::now(&lane.name, options.shard.number, options.shard.count)
         };

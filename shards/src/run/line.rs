@@ -73,6 +73,7 @@ pub(super) fn choose(
             .collect(),
         timings: known_timings.units,
         test_timings: known_timings.tests,
+        device_bytes: known_timings.device_bytes,
         ..Start::now(&lane.name, shard.number, shard.count)
     };
     let scope = match shard.count {

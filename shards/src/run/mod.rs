@@ -154,7 +154,7 @@ fn run_choice(
         stream_output: options.stream_output,
         lane_units,
         takes_unplanned_units,
-        usual_times: start.test_timings.clone(),
+        usual: Timings::before(&start),
         session_unit: session_unit(start.shard, start.shards),
         narrowing,
         data_name: identity::data_name(&start, &options.out),

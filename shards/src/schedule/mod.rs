@@ -33,7 +33,7 @@ pub(crate) use self::controller::{
 pub(crate) use self::placement::RecordedRun;
 pub(crate) use self::queue::{Assignment, borrow};
 use self::run_state::RunState;
-pub(crate) use self::settings::{RunPurpose, Settings};
+pub(crate) use self::settings::{Packing, RunPurpose, Settings};
 use self::slot::Slot;
 use crate::lane::config::Lane;
 use crate::protocol::{Effect, Input, Policy, SlotId};
@@ -79,6 +79,13 @@ impl<'a> Schedule<'a> {
             Input::Begin | Input::Wake => run.outbox.wake_slots(),
             Input::Stop => run.outbox.take_stop(),
             Input::Halt(reason) => run.outbox.halt(reason),
+            Input::Measured(reading) => {
+                let memory = &mut run.placement.memory;
+                memory.take_reading(reading, &mut run.queue, run.outbox.now());
+                if memory.is_packing() {
+                    run.outbox.wake_slots();
+                }
+            }
             Input::Reply(slot, reply) => {
                 self.slots[slot.0].take_reply(reply, run);
                 self.advance(slot.0);

@@ -44,7 +44,7 @@ impl<'a> RunState<'a> {
             outbox: Outbox::new(settings.origin),
             queue: Queue::new(lane, assignments, settings.repeat),
             placement: Placement::new(&settings, lane.workers.split_files, recorded),
-            durations: ExpectedDurations::new(lane, settings.usual_times),
+            durations: ExpectedDurations::new(lane, &settings.usual.tests),
             set_up_failures: SetUpFailures::default(),
             results: Results::new(&settings),
             exits: Exits::default(),
@@ -101,7 +101,6 @@ impl<'a> RunState<'a> {
         let is_in_doubt = judged.attempt.may_have_lacked_a_device(outcome);
         let skip = is_in_doubt.then(|| (judged.batch.clone(), judged.subject.clone()));
         let lacked_memory = outcome == Outcome::Skip
-            && judged.subject.is_test()
             && self.had_neighbours(slot, &judged.batch)
             && verdict::has_skipped_for_memory(&judged.attempt, &judged.judgement.message);
         if judged.judgement.happened == Outcome::DeviceFault {
@@ -297,7 +296,7 @@ impl<'a> RunState<'a> {
     pub(super) fn plan_verification(&mut self) -> bool {
         for ((unit, options), mut tests) in self.skips.take_withdrawn() {
             if tests.remove(&Subject::Outside) {
-                self.queue.list_again(unit, options.sample);
+                self.queue.list_again(unit, options);
             }
             if !tests.is_empty() {
                 let tests = self.queue.unit(unit).in_listed_order(tests);

@@ -1,7 +1,6 @@
 //! What a run is given besides its lane and its units.
 
-use shardwatch_reports::Table;
-use shardwatch_reports::timings::TestTimes;
+use shardwatch_reports::timings::Timings;
 use shardwatch_runners::{Pools, RequestSize, UnitId};
 use shardwatch_watchdog::clock::Instant;
 
@@ -12,6 +11,7 @@ pub(crate) struct Settings<'a> {
     /// How many other devices failed their first probe, though they should work.
     pub bad_devices: usize,
     pub jobs_per_device: usize,
+    pub packing: Packing,
     /// The one slot is for all the ranks of a launcher, so its tests see every device.
     pub gives_every_device: bool,
     /// The instant from which the journal counts.
@@ -24,13 +24,22 @@ pub(crate) struct Settings<'a> {
     pub takes_unplanned_units: bool,
     /// What stands for the unit in a result of the whole run.
     pub session_unit: &'a str,
-    /// What each unit's tests took in earlier runs.
-    pub usual_times: &'a Table<TestTimes>,
+    /// What earlier runs have measured.
+    pub usual: &'a Timings,
     /// What the runner says that units' claims are served from.
     pub pools: Option<Pools>,
     pub request_size: RequestSize,
     /// A failing test makes its process exit with a failing status.
     pub failure_sets_exit_status: bool,
+}
+
+/// Whether only so many of the slots work as fit their devices' memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Packing {
+    Off,
+    WithinSlots,
+    /// More than so many work only while the machine has room for them.
+    WithinCores(usize),
 }
 
 #[derive(Clone, Copy, PartialEq)]

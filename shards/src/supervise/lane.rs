@@ -12,6 +12,7 @@ use super::line::{LineOf, follow_line};
 use super::ready::Ready;
 use super::supervisor::{RunContext, supervise};
 use super::update::{Observer, Update};
+use super::width::Width;
 use crate::lane::selection::{Pick, Tests};
 use crate::plan::Part;
 use crate::schedule::{Assignment, RecordedRun, RunPurpose, Schedule, Settings, borrow};
@@ -42,24 +43,21 @@ pub(crate) async fn run_lane(
     if let Some(recorded_runs) = &mut recorded_runs {
         recorded_runs.resize(assignments.len(), RecordedRun::default());
     }
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let jobs_per_device = match &lane.devices {
-        Some(settings) if !devices.has_exclusive_device => settings.jobs_per_device,
-        _ => 1,
-    };
-    let slots = match &recorded_runs {
-        Some(recorded_runs) => recorded_runs
-            .iter()
-            .map(|recorded| recorded.slot + 1)
-            .max()
-            .unwrap_or(0),
-        None => lane.slots(cores, devices.ids.len() * jobs_per_device),
-    };
+    let Width {
+        slots,
+        jobs_per_device,
+        packing,
+    } = Width::of(lane, devices, recorded_runs.as_deref());
+    // A later trial may have more slots.
+    if run.scope != Scope::Trial && !may_use_several_devices(run, &assignments) {
+        devices.keep_only(slots);
+    }
     let settings = Settings {
         slots,
         devices: &devices.ids,
         bad_devices: devices.bad_count,
         jobs_per_device,
+        packing,
         gives_every_device: slots == 1 && lane.runs_ranks(),
         origin: run.origin,
         repeat: run.repeat,
@@ -71,7 +69,7 @@ pub(crate) async fn run_lane(
         takes_unplanned_units: run.takes_unplanned_units,
         lane_units: run.lane_units,
         session_unit: &run.session_unit,
-        usual_times: &run.usual_times,
+        usual: &run.usual,
         pools: runner.pools(),
         request_size: runner.request_size(),
         failure_sets_exit_status: runner.failure_sets_exit_status(),
@@ -82,6 +80,7 @@ pub(crate) async fn run_lane(
         runner,
         devices,
         halt: Stop::default(),
+        packing,
         slots,
     };
     let Some(controller) = runner.controller() else {
@@ -97,6 +96,12 @@ pub(crate) async fn run_lane(
     controller_supervisor
         .run_beside(controller_starts_first, tests)
         .await
+}
+
+fn may_use_several_devices(run: &LaneRun<'_>, assignments: &[Assignment]) -> bool {
+    let mut dependencies = assignments.iter().flat_map(|one| &one.dependencies);
+    run.lane.devices_for_one_test() > 1
+        || dependencies.any(|needs| needs.is_serial || needs.claims_a_pool_twice())
 }
 
 /// Adds what the runner knows of each unit, and the units that they need.

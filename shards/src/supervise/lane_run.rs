@@ -1,9 +1,8 @@
 //! What stays the same throughout one run of some of a lane's tests.
 
 use anyhow::Result;
-use shardwatch_reports::Table;
 use shardwatch_reports::record::session_unit;
-use shardwatch_reports::timings::TestTimes;
+use shardwatch_reports::timings::Timings;
 use shardwatch_runners::{Scope, UnitId};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Host, Stop};
@@ -29,8 +28,8 @@ pub(crate) struct LaneRun<'a> {
     /// Every unit of the lane, and whether to run those that the framework finds beyond them.
     pub lane_units: &'a [UnitId],
     pub takes_unplanned_units: bool,
-    /// What each unit's tests took in earlier runs.
-    pub usual_times: Table<TestTimes>,
+    /// What earlier runs have measured.
+    pub usual: Timings,
     /// What stands for the unit in a result of the whole run.
     pub session_unit: String,
     /// See `Preparation::data_name`.
@@ -61,7 +60,7 @@ impl<'a> LaneRun<'a> {
             stream_output: false,
             lane_units,
             takes_unplanned_units: false,
-            usual_times: Table::default(),
+            usual: Timings::default(),
             session_unit: session_unit(1, 1),
             data_name: String::new(),
             narrowing: Narrowing::default(),

@@ -10,6 +10,7 @@ use super::update::Observer;
 use crate::devices::Roster;
 use crate::follow::{Follow, Settings, WHOLE_LINE};
 use crate::lane::selection::Pick;
+use crate::schedule::Packing;
 
 /// Whose line is followed.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,7 +36,7 @@ pub(crate) async fn follow_line(
         session_unit: if is_of_run { &run.session_unit } else { "" },
         line_unit: if is_of_run { WHOLE_LINE } else { "" },
         output_is_progress: is_of_run,
-        usual_times: &run.usual_times,
+        usual_times: &run.usual.tests,
         plan: runner.plan(),
     };
     let mut policy = Follow::new(run.lane, settings, picks, &run.narrowing, run.lane_units);
@@ -45,6 +46,7 @@ pub(crate) async fn follow_line(
         devices: &Roster::default(),
         halt: Stop::default(),
         slots: 1,
+        packing: Packing::Off,
     };
     supervise(&context, &mut policy, observer).await?;
     Ok(policy.into_exit())

@@ -7,10 +7,12 @@ mod evidence;
 mod lane;
 mod lane_run;
 mod line;
+mod measuring;
 mod ready;
 mod services;
 mod supervisor;
 mod update;
+mod width;
 mod worker;
 
 pub(crate) use self::diagnosis::run_and_diagnose;

@@ -9,10 +9,12 @@ use shardwatch_watchdog::clock::Instant;
 
 use super::lane_run::LaneRun;
 use super::update::{Clues, Observer, Update};
+use super::width::why_not_packed;
 use crate::devices::Roster;
 use crate::lane::selection::Pick;
 
 const BRIEF_ERROR_LINES: usize = 30;
+const MOST_HOLDERS: usize = 2;
 
 /// A lane whose tests can be started.
 pub(crate) struct Ready {
@@ -115,10 +117,23 @@ async fn usable_devices(run: &LaneRun<'_>, observer: &mut Observer<'_>) -> Resul
         return Ok(Roster::default());
     };
     let stop = &run.stop;
-    let findings = prober.examine().await;
+    let limit = text::seconds(prober.settings.wait_timeout.as_secs_f64());
+    let mut tell_of_wait = |held: &[String]| {
+        let holders = text::some_of(held, MOST_HOLDERS);
+        let text = format!("waiting up to {limit} for a device, since {holders}");
+        let note = Note::new(NoteKind::Device, text);
+        observer(Update::Record(Record::Note(note)))
+    };
+    let allotment = prober.allot(&mut tell_of_wait).await?;
+    if allotment.has_timed_out {
+        let holders = text::some_of(&allotment.held, MOST_HOLDERS);
+        let reason = format!("wait-timeout ({limit}) was reached: {holders}");
+        stop.set(Reason::plain(reason));
+    }
     if stop.get().is_some() {
         return Ok(Roster::default());
     }
+    let findings = allotment.findings;
     for finding in &findings {
         if let (Some(id), Some(device)) = (finding.id.clone(), finding.device.clone()) {
             observer(Update::Record(Record::Device(DeviceFacts {
@@ -130,7 +145,7 @@ async fn usable_devices(run: &LaneRun<'_>, observer: &mut Observer<'_>) -> Resul
             })))?;
         }
     }
-    let devices = Roster::new(&findings);
+    let devices = allotment.roster;
     let mut notes: Vec<_> = findings.iter().map(ToString::to_string).collect();
     if devices.ids.is_empty() && prober.settings.required {
         stop.set(Reason::plain(format!(
@@ -138,9 +153,13 @@ async fn usable_devices(run: &LaneRun<'_>, observer: &mut Observer<'_>) -> Resul
             text::some_of(&notes, 2)
         )));
     } else if devices.ids.is_empty() {
-        notes.push(
-            "no usable device; running without one, since the lane has required = false".into(),
-        );
+        notes.push("no usable device; running without one, since none is required".into());
+    }
+    notes.extend(allotment.held);
+    if let Some(reason) = why_not_packed(&devices).filter(|_| run.lane.wants_packing()) {
+        notes.push(format!(
+            "`auto` runs the usual number of jobs, since {reason}"
+        ));
     }
     for text in notes {
         let note = Note::new(NoteKind::Device, text);

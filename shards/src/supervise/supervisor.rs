@@ -5,9 +5,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
-use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use shardwatch_gpu_probes::GROWING_ALLOCATORS;
 use shardwatch_reports::record::Record;
 use shardwatch_reports::{Outcome, text};
 use shardwatch_runners::{
@@ -18,14 +19,16 @@ use shardwatch_watchdog::{self as watchdog, Leftovers, Meter, OomKills, Reason, 
 
 use super::evidence::EvidenceRequest;
 use super::lane_run::LaneRun;
+use super::measuring::Measuring;
 use super::services::Services;
 use super::update::{self, Observer, Update};
 use super::worker::{Heard, Worker};
-use crate::devices::{Roster, Watch};
+use crate::devices::{Roster, Sample, Watch};
 use crate::lane::config::{Taken, Variables};
 use crate::protocol::{
     Conclusion, DeviceIndex, Effect, Input, Operation, Policy, ProbeOrder, Reply, Shutdown, SlotId,
 };
+use crate::schedule::Packing;
 
 const RELEASE_POLL: Duration = Duration::from_millis(4);
 
@@ -37,6 +40,7 @@ pub(crate) struct RunContext<'a> {
     /// Set if the framework's controller wants no further test.
     pub halt: Stop,
     pub slots: usize,
+    pub packing: Packing,
 }
 
 impl RunContext<'_> {
@@ -61,11 +65,24 @@ impl RunContext<'_> {
         let LaneRun { host, lane, .. } = self.run;
         let mut own_env = vec![("SHARDWATCH_SLOT".into(), slot.0.to_string())];
         own_env.extend(self.devices.env(lane, devices));
+        if !devices.is_empty() {
+            // A run that a test starts must not wait for the lock that we hold.
+            own_env.push(("SHARDWATCH_TMPDIR".into(), host.scratch()?.to_string()));
+        }
+        let mut env = lane.suite.env.clone();
+        if self.packing != Packing::Off {
+            let is_unset = |(name, _): &(&str, _)| std::env::var_os(name).is_none();
+            let defaults = GROWING_ALLOCATORS.into_iter().filter(is_unset);
+            env.splice(
+                ..0,
+                defaults.map(|(name, value)| (name.into(), value.into())),
+            );
+        }
         Ok(WorkerSetting {
             slot: slot.0,
             slots: self.slots,
             scratch: host.scratch()?.to_owned(),
-            env: lane.suite.env.clone(),
+            env,
             own_env,
             watched,
             secrets: host.secrets.clone(),
@@ -86,6 +103,7 @@ pub(crate) async fn supervise(
     let supervisor = Supervisor {
         context,
         watch: &watch,
+        measuring: Measuring::new(context, &watch),
         test_starts: HashMap::new(),
         run: context.run,
         observer,
@@ -106,6 +124,7 @@ pub(crate) async fn supervise(
 struct Supervisor<'a, 'b> {
     context: &'a RunContext<'a>,
     watch: &'a Watch<'a>,
+    measuring: Option<Measuring<'a>>,
     /// By the journal's slot: when its latest test began.
     test_starts: HashMap<usize, Instant>,
     run: &'a LaneRun<'a>,
@@ -134,6 +153,7 @@ struct Slot<'a> {
 /// The end of a wait.
 enum Completed<'a> {
     Input(Input),
+    Sample(Sample),
     /// An operation gives the worker back with its reply.
     Operation(SlotId, Box<Worker<'a>>, Reply),
     /// A worker that was listened to until this deadline has printed something.
@@ -142,8 +162,14 @@ enum Completed<'a> {
 
 impl<'a> Supervisor<'a, '_> {
     async fn serve(mut self, policy: &mut dyn Policy) -> Result<()> {
+        self.order_sample(Duration::ZERO);
         loop {
             let input = self.next_input().await;
+            if let (Input::Reply(slot, Reply::Ended(_)), Some(measuring)) =
+                (&input, &mut self.measuring)
+            {
+                measuring.gauge.remove_worker(*slot);
+            }
             for mut effect in policy.on(Instant::now(), input) {
                 match &mut effect {
                     Effect::Over => return self.end().await,
@@ -169,11 +195,32 @@ impl<'a> Supervisor<'a, '_> {
         // A followed line has one slot, whatever the journal calls its members'.
         let slot = &self.slots[finished.slot.min(self.slots.len() - 1)];
         if let (Outcome::DeviceFault, Some(worker)) = (finished.outcome, &slot.worker) {
+            let dumps = std::mem::take(&mut attempt.devices.dumps);
             attempt.devices = worker.evidence_on_fault().await;
+            attempt.devices.dumps.extend(dumps);
         }
         let since = self.test_starts.get(&finished.slot).copied();
         self.watch
             .add_xids(&mut attempt.devices, since.unwrap_or_default());
+    }
+
+    fn order_sample(&mut self, rest: Duration) {
+        if let Some(measuring) = &self.measuring {
+            let sample = measuring.sample_after(rest);
+            self.waits.push(Box::pin(sample.map(Completed::Sample)));
+        }
+    }
+
+    fn take_sample(&mut self, sample: &Sample) {
+        let Some(measuring) = &mut self.measuring else {
+            return;
+        };
+        let (reading, loads) = measuring.read(sample);
+        for load in loads {
+            self.tell(Update::Record(Record::Load(load)));
+        }
+        self.inputs.push_back(Input::Measured(reading));
+        self.order_sample(sample.rest);
     }
 
     async fn end(mut self) -> Result<()> {
@@ -211,6 +258,7 @@ impl<'a> Supervisor<'a, '_> {
     fn complete(&mut self, completed: Completed<'a>) {
         match completed {
             Completed::Input(input) => self.inputs.push_back(input),
+            Completed::Sample(sample) => self.take_sample(&sample),
             Completed::Operation(slot, worker, reply) => {
                 self.slots[slot.0].worker = Some(worker);
                 self.reply(slot, reply);
@@ -442,6 +490,9 @@ impl<'a> Supervisor<'a, '_> {
         let uuids = self.context.devices.management_ids(devices);
         let watch = self.watch.equip(&mut spec, uuids)?;
         let tree = host.spawn(&spec)?;
+        if let Some(measuring) = &mut self.measuring {
+            measuring.gauge.add_worker(slot, tree.top(), devices);
+        }
         let meter = self.context.meter();
         let mut worker = Worker::new(tree, session, meter, events, self.run.stream_output);
         worker.devices = Some(watch);

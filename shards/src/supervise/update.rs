@@ -75,7 +75,7 @@ impl Clues {
         Self {
             needs_tracing: outcome == Outcome::Crash
                 && findings.is_some_and(|findings| findings.needs_tracing),
-            is_gpu_hang: outcome == Outcome::Hang && is_waiting_for_gpu,
+            is_gpu_hang: outcome == Outcome::Hang && (is_waiting_for_gpu || unsettled.is_some()),
             is_put_down_to_neighbours: attempt.is_put_down_to_neighbours,
             unsettled_distance: unsettled.map_or(0, |position| position + 1),
             earlier_tests,

@@ -18,6 +18,7 @@ use super::evidence::{self, EvidenceRequest};
 use crate::devices::TreeWatch;
 use crate::protocol::{Evidence, MemberOrder, Reply, Shutdown};
 use crate::timeouts::TEARDOWN_GRACE;
+use crate::verdict::TroubleKind;
 
 /// How long a process gets to show that it has heard an interrupt.
 const INTERRUPT_WAIT: Duration = Duration::from_millis(300);
@@ -214,6 +215,8 @@ impl<'a> Worker<'a> {
             && !stuck.is_empty()
         {
             findings.devices = devices.at_hang(stuck).await;
+        } else if let (Some(devices), TroubleKind::Died(_)) = (&self.devices, &request.kind) {
+            findings.devices.dumps = devices.dumps_of_faults().await;
         }
         // The process will never write it now.
         for stacks in findings.processes().into_iter().filter_map(Process::native) {

@@ -172,6 +172,18 @@ impl Attempt {
         }
     }
 
+    /// `max-memory` is a limit for one worker, so its neighbours have no part in passing it.
+    pub(crate) fn has_broken_a_limit(&self) -> bool {
+        let trouble = self.trouble.as_ref();
+        trouble.is_some_and(|trouble| matches!(trouble.kind, TroubleKind::Breach(_)))
+    }
+
+    pub(crate) fn has_dumped_a_fault(&self) -> bool {
+        let troubles = self.trouble.iter();
+        let mut dumps = troubles.flat_map(|trouble| &trouble.findings.devices.dumps);
+        dumps.any(|(_, read)| read.as_ref().is_ok_and(|kernels| kernels.fault.is_some()))
+    }
+
     /// How its process ended, if it died in the attempt.
     pub(crate) fn termination(&self) -> Option<&Termination> {
         match &self.trouble.as_ref()?.kind {

@@ -117,6 +117,7 @@ fn with_fault(
     let fault = has_aborted.then(|| DeviceErrors::line_of_fault(output));
     match fault.flatten() {
         Some(line) => (Outcome::DeviceFault, format!("{message}, after: {line}")),
+        None if has_aborted && attempt.has_dumped_a_fault() => (Outcome::DeviceFault, message),
         None => (happened, message),
     }
 }

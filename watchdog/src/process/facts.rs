@@ -38,7 +38,11 @@ impl Branch {
 
 impl ProcessId {
     pub fn own() -> Self {
-        Self(std::process::id().cast_signed())
+        Self::numbered(std::process::id())
+    }
+
+    pub fn numbered(number: u32) -> Self {
+        Self(number.cast_signed())
     }
 
     pub fn number(self) -> u32 {

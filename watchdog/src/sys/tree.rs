@@ -167,6 +167,11 @@ impl<'a> Tree<'a> {
         self.keeper.members()
     }
 
+    /// A process that has the members below it, or is the first of them.
+    pub fn top(&self) -> Option<ProcessId> {
+        self.keeper.top()
+    }
+
     /// How many of its processes are alive, if that is more than `limit`.
     pub(crate) fn processes_above(&self, limit: usize) -> Option<usize> {
         let members = self.members();

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use shardwatch_shards::run::{self, Ended, Options};
-use shardwatch_shards::{Adjustments, LaneSource};
+use shardwatch_shards::{Adjustments, Jobs, LaneSource};
 
 use crate::cli;
 use crate::context::Context;
@@ -40,7 +40,7 @@ fn run_lane(
         arguments,
     };
     let adjustments = Adjustments {
-        jobs: args.no_capture.then_some(1).or(args.jobs),
+        jobs: args.no_capture.then_some(Jobs::Count(1)).or(args.jobs),
         scheduler_option: match (args.no_capture, args.repeat) {
             (true, _) => Some("--no-capture"),
             (_, 2..) => Some("--repeat"),

@@ -1,5 +1,6 @@
-//! The closing summary: the slowest files, notes, the red tests, and last of all the verdict.
+//! The closing summary: the slowest and largest files, notes, the red tests, and last of all the verdict.
 
+use bytesize::ByteSize;
 use console::style;
 use shardwatch_reports::record::NoteKind;
 use shardwatch_reports::{Gap, Outcome, RedGroup, Run, Verdict, text};
@@ -12,11 +13,12 @@ use super::lines::{headline, label};
 const MOST_RED: usize = 40;
 const MOST_IN_A_GROUP: usize = 10;
 const MOST_NOTES: usize = 20;
-const MOST_SLOWEST: usize = 5;
+const MOST_RANKED: usize = 5;
 
 pub(crate) fn show(run: &Run, hints: &Hints<'_>) {
     let sections = [
         slowest(run, hints),
+        largest(run),
         notes(run),
         unsteady(run),
         red(run, hints),
@@ -53,7 +55,7 @@ pub(crate) fn show(run: &Run, hints: &Hints<'_>) {
 }
 
 fn slowest(run: &Run, hints: &Hints<'_>) -> String {
-    let units = run.slowest_units(MOST_SLOWEST);
+    let units = run.slowest_units(MOST_RANKED);
     let Some(&(longest, seconds)) = units.first() else {
         return String::new();
     };
@@ -85,6 +87,18 @@ fn slowest(run: &Run, hints: &Hints<'_>) -> String {
         )
     });
     format!("slowest:\n{}", lines.chain(advice).collect::<String>())
+}
+
+fn largest(run: &Run) -> String {
+    let units = run.largest_units(MOST_RANKED);
+    if units.is_empty() {
+        return String::new();
+    }
+    let lines = units.iter().map(|(unit, bytes)| {
+        let size = ByteSize(*bytes).to_string();
+        format!("  {size:>9}  {}\n", text::one_line(unit))
+    });
+    format!("most device memory:\n{}", lines.collect::<String>())
 }
 
 fn notes(run: &Run) -> String {

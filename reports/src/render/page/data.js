@@ -13,7 +13,7 @@ const isRed = (outcome) => ["bad", "stuck"].includes(LOOKS[outcome]?.[0]);
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const units = data.units;
-const { logs, shards, notes, likenesses, slowest, commands } = data.about;
+const { logs, shards, notes, likenesses, slowest, largest, commands } = data.about;
 const idOf = (unit, name) => (name === null ? units[unit] : `${units[unit]}::${name}`);
 
 const tests = data.tests.map(([unit, name, outcome, seconds, message, detail, device, place, trouble]) => ({

@@ -9,12 +9,12 @@ use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::model::run::{ShardState, longest};
+use crate::model::run::{ShardState, highest};
 use crate::render::log_names;
 use crate::stored::record::{Start, is_session};
 use crate::{Outcome, RedGroup, Row, Run, text};
 
-const MOST_SLOWEST: usize = 10;
+const MOST_RANKED: usize = 10;
 
 /// What the page needs to know of a test that is not plainly green.
 #[derive(Serialize)]
@@ -105,6 +105,7 @@ pub(super) fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
         "notes": run.notes(),
         "likenesses": Vec::from_iter(groups.iter().map(RedGroup::likeness)),
         "slowest": slowest(run),
+        "largest": largest(run),
         "commands": run.shards.first().map(|shard| commands(&shard.start)),
     });
     serde_json::to_writer(&mut *out, &about)?;
@@ -113,8 +114,18 @@ pub(super) fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
 
 fn shard(shard: &ShardState) -> Value {
     let unfinished = (!shard.ended).then_some("the run has not ended, or was killed");
+    let loads = shard.loads.iter().map(|load| {
+        (
+            &load.device,
+            load.at,
+            load.used_bytes,
+            load.total_bytes,
+            load.busy_percent,
+        )
+    });
     json!({
         "label": shard.label(),
+        "loads": Vec::from_iter(loads),
         "time": shard.start.time,
         "seconds": shard.seconds,
         "stopped": shard.stopped.as_deref().or(unfinished),
@@ -140,9 +151,16 @@ fn slowest(run: &Run) -> Vec<(Cow<'_, str>, f64)> {
         let seconds = unit.parts().map(|part| part.seconds).sum();
         (name.as_str(), seconds)
     });
-    longest(times.filter(|(_, seconds)| *seconds > 0.0), MOST_SLOWEST)
+    highest(times.filter(|(_, seconds)| *seconds > 0.0), MOST_RANKED)
         .into_iter()
         .map(|(name, seconds)| (text::one_line(name), seconds))
+        .collect()
+}
+
+fn largest(run: &Run) -> Vec<(Cow<'_, str>, u64)> {
+    let units = run.largest_units(MOST_RANKED).into_iter();
+    units
+        .map(|(name, bytes)| (text::one_line(name), bytes))
         .collect()
 }
 

@@ -18,6 +18,11 @@ function duration(seconds) {
   return seconds < 7200 ? `${+(seconds / 60).toFixed(1)}m` : `${+(seconds / 3600).toFixed(1)}h`;
 }
 
+function size(bytes) {
+  const [unit, name] = bytes < 2 ** 30 ? [2 ** 20, "MiB"] : [2 ** 30, "GiB"];
+  return `${+(bytes / unit).toFixed(1)} ${name}`;
+}
+
 const dateOf = (time) => `${new Date(time * 1000).toISOString().slice(0, 19).replace("T", " ")} UTC`;
 
 function placeOf(test) {

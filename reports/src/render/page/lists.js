@@ -1,4 +1,4 @@
-// The lists: what did not finish, what is red, the slowest files, and the table of all tests.
+// The lists: what did not finish, what is red, the slowest and largest files, and the table of all tests.
 
 const MOST_IN_A_GROUP = 50;
 
@@ -46,11 +46,11 @@ function showRed() {
   openNow(byId("red-list").querySelector(".test"));
 }
 
-function showSlowest() {
-  byId("slowest").hidden = slowest.length === 0;
-  for (const [unit, seconds] of slowest) {
+function showRanking(id, ranking, inWords) {
+  byId(id).hidden = ranking.length === 0;
+  for (const [unit, figure] of ranking) {
     const name = element("span", "id", link(addressOf({ unit }), short(unit)));
-    byId("slowest-list").append(element("li", "", element("span", "number", duration(seconds)), name));
+    byId(`${id}-list`).append(element("li", "", element("span", "number", inWords(figure)), name));
   }
 }
 

@@ -17,6 +17,7 @@ const SCRIPT: &str = concat!(
     include_str!("address.js"),
     include_str!("lists.js"),
     include_str!("tracks.js"),
+    include_str!("loads.js"),
     include_str!("timeline.js"),
     include_str!("start.js"),
 );

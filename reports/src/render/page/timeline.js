@@ -10,7 +10,8 @@ function drawTimeline() {
   const colour = (name) => style.getPropertyValue(`--${name}`);
   const row = Math.max(6, Math.min(TRACK_HEIGHT, 4000 / tracks.length));
   const width = canvas.clientWidth;
-  const height = AXIS_HEIGHT + row * tracks.length;
+  const plotsTop = AXIS_HEIGHT + row * tracks.length;
+  const height = plotsTop + PLOT_HEIGHT * plots.length;
   Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
   canvas.style.height = `${height}px`;
   pen.scale(devicePixelRatio, devicePixelRatio);
@@ -33,12 +34,15 @@ function drawTimeline() {
       drawBar(pen, colour, bar, top + inset, row - 2 * inset);
     }
   });
+  plots.forEach((plot, index) => drawPlot(pen, colour, x, plot, plotsTop + index * PLOT_HEIGHT));
 
   const barAt = (event) => tracks[Math.floor((event.offsetY - AXIS_HEIGHT) / row)]?.bars
     .findLast((bar) => event.offsetX >= bar.x - 1 && event.offsetX <= bar.x + bar.width + 1);
   canvas.onmousemove = (event) => {
     const bar = barAt(event);
     canvas.style.cursor = bar ? "pointer" : "";
+    const load = loadAt(plots[Math.floor((event.offsetY - plotsTop) / PLOT_HEIGHT)], x, event.offsetX);
+    if (load) byId("pointed").textContent = load;
     if (!bar) return;
     byId("pointed").textContent = `${bar.outcome ?? ""} ${short(bar.view.test ?? bar.view.unit)}: ${duration(bar.to - bar.from)}`;
   };

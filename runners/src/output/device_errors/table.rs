@@ -247,12 +247,12 @@ pub(super) const PHRASES: &[(Meaning, &str)] = &[
     // Direct3D, by name and by number.
     (
         Meaning::Fault,
-        "DXGI_ERROR_(DEVICE_(REMOVED|HUNG|RESET)|DRIVER_INTERNAL_ERROR)|0[xX]887[aA]00(0[567]|20)",
+        "DXGI_ERROR_(DEVICE_(REMOVED|HUNG|RESET)|DRIVER_INTERNAL_ERROR)|(0[xX]| )887[aA]00(0[567]|20)|-20052705(2[123])|-2005270496",
     ),
     // Metal, and PyTorch on it.
     (
         Meaning::Fault,
-        "k(IOGPU|IOAccel)CommandBufferCallbackError(Timeout|Hang|PageFault|InnocentVictim|SubmissionsIgnored|ImpactingInteractivity)",
+        "k(IOGPU|IOAccel)CommandBufferCallbackError(Timeout|Hang|PageFault|InnocentVictim|SubmissionsIgnored|ImpactingInteractivity)|Caused GPU (Hang|Timeout|Address Fault) Error",
     ),
     (
         Meaning::OutOfMemory,

@@ -3,10 +3,12 @@
 mod dumps;
 mod monitor;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use shardwatch_gpu_probes::{Collectives, DeviceEvidence, DeviceState};
+use shardwatch_gpu_probes::dump::Kernels;
+use shardwatch_gpu_probes::{Collectives, DeviceEvidence, DeviceState, Management};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{Host, Process, ProcessId, Spec, Stop, on_a_thread, with_descendants};
 
@@ -36,12 +38,22 @@ pub(crate) struct TreeWatch<'a> {
 
 impl<'a> Watch<'a> {
     pub(crate) fn new(host: &'a Host, lane: &'a Lane, stop: &'a Stop) -> Self {
+        let is_wanted = !lane.timeouts.evidence.is_zero() || lane.wants_packing();
         Self {
             host,
             lane,
             stop,
-            monitor: Monitor::default(),
+            monitor: Monitor::new(is_wanted && Management::is_installed()),
         }
+    }
+
+    pub(crate) fn has_nvml(&self) -> bool {
+        self.monitor.is_on
+    }
+
+    /// NVML's next sample, and when that began. It has no states if NVML is silent.
+    pub(super) async fn next_states(&self) -> (Instant, Vec<DeviceState>) {
+        self.monitor.next_states().await
     }
 
     /// Devices can be asked about only during `work`.
@@ -107,10 +119,16 @@ impl TreeWatch<'_> {
     /// `members` are the processes that the tree still has. Their dumps may not be whole yet.
     pub(crate) async fn at_fault(&self, members: &[ProcessId]) -> DeviceEvidence {
         let mut evidence = self.states(members).await;
-        if let Some(dumps) = &self.dumps {
-            evidence.dumps = dumps.collect(|_| true).await;
-        }
+        evidence.dumps = self.dumps_of_faults().await;
         evidence
+    }
+
+    /// Those that the tree has written by itself.
+    pub(crate) async fn dumps_of_faults(&self) -> Vec<(PathBuf, Result<Kernels, String>)> {
+        match &self.dumps {
+            Some(dumps) => dumps.collect(|_| true).await,
+            None => Vec::new(),
+        }
     }
 
     async fn states(&self, own: &[ProcessId]) -> DeviceEvidence {
@@ -135,8 +153,7 @@ impl TreeWatch<'_> {
         evidence.are_ids_comparable = states.iter().any(|state| has_any_of(state, &of_the_run));
         narrow(states, |state| has_any_of(state, &evidence.own_processes));
         narrow(states, |state| {
-            let mut names = self.devices.iter().map(|name| name.trim());
-            names.any(|name| name == state.index.to_string() || state.uuid.starts_with(name))
+            self.devices.iter().any(|name| state.is_called(name))
         });
         evidence
     }

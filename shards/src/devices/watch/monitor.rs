@@ -6,9 +6,10 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
 
-use shardwatch_gpu_probes::{DeviceState, Management};
+use shardwatch_gpu_probes::DeviceState;
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{Channel, Host, Lines, Stop, Tree, TreeEvent};
+use tokio::sync::Notify;
 
 use crate::devices::tasks::{self, Sample, Task};
 use crate::lane::config::Lane;
@@ -18,8 +19,12 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(5);
 const MOST_XIDS: usize = 256;
 
-#[derive(Default)]
-pub(super) struct Monitor(RefCell<Heard>);
+pub(super) struct Monitor {
+    pub is_on: bool,
+    heard: RefCell<Heard>,
+    /// Rung at each sample, and when the helper ends.
+    bell: Notify,
+}
 
 #[derive(Default)]
 struct Heard {
@@ -36,7 +41,15 @@ struct Xid {
 }
 
 impl Monitor {
-    /// Does `work` with the helper beside it, if this machine has NVML.
+    pub(super) fn new(is_on: bool) -> Self {
+        Self {
+            is_on,
+            heard: RefCell::default(),
+            bell: Notify::new(),
+        }
+    }
+
+    /// Does `work` with the helper beside it, if the monitor is on.
     pub(super) async fn beside<T>(
         &self,
         host: &Host,
@@ -44,13 +57,12 @@ impl Monitor {
         stop: &Stop,
         work: impl Future<Output = T>,
     ) -> T {
-        let is_wanted = !lane.timeouts.evidence.is_zero() && Management::is_installed();
         let command = Task::Monitor.command(lane).channel(Channel::Stdout);
         // A helper that cannot start costs only its evidence.
-        let Some(Ok(mut tree)) = is_wanted.then(|| host.spawn(&command)) else {
+        let Some(Ok(mut tree)) = self.is_on.then(|| host.spawn(&command)) else {
             return work.await;
         };
-        self.0.borrow_mut().at = Some(Instant::now());
+        self.heard.borrow_mut().at = Some(Instant::now());
         let done = tokio::select! {
             biased;
             never = self.listen(&mut tree) => never,
@@ -77,9 +89,10 @@ impl Monitor {
                 }
             }
         }
-        if self.0.borrow().latest.is_none() {
-            self.0.borrow_mut().at = None;
+        if self.heard.borrow().latest.is_none() {
+            self.heard.borrow_mut().at = None;
         }
+        self.bell.notify_one();
         std::future::pending().await
     }
 
@@ -87,7 +100,7 @@ impl Monitor {
         let Some(sample) = tasks::answer_in::<Sample>(line) else {
             return;
         };
-        let heard = &mut *self.0.borrow_mut();
+        let heard = &mut *self.heard.borrow_mut();
         let at = Instant::now();
         for state in &sample.states {
             let device = state.index;
@@ -103,6 +116,21 @@ impl Monitor {
             .drain(..heard.xids.len().saturating_sub(MOST_XIDS));
         heard.at = Some(at);
         heard.latest = Some(sample);
+        self.bell.notify_one();
+    }
+
+    pub(super) async fn next_states(&self) -> (Instant, Vec<DeviceState>) {
+        let is_silent = tokio::select! {
+            () = self.bell.notified() => false,
+            () = clock::sleep(SILENCE_LIMIT) => true,
+        };
+        match &self.heard.borrow().latest {
+            Some(sample) if !is_silent => {
+                let age = sample.began.elapsed().unwrap_or_default();
+                (Instant::now() - age, sample.states.clone())
+            }
+            _ => (Instant::now(), Vec::new()),
+        }
     }
 
     /// The state of each device from now on. The error is how long NVML has been silent for.
@@ -111,7 +139,7 @@ impl Monitor {
         let deadline = Instant::now() + SILENCE_LIMIT;
         loop {
             let is_late = Instant::now() >= deadline || stop.get().is_some();
-            match &*self.0.borrow() {
+            match &*self.heard.borrow() {
                 Heard { at: None, .. } => return Ok(Vec::new()),
                 Heard { at: Some(at), .. } if at.elapsed() >= SILENCE_LIMIT => {
                     return Err(at.elapsed());
@@ -128,7 +156,7 @@ impl Monitor {
     }
 
     pub(super) fn xids_of(&self, device: usize, since: Instant) -> Vec<u64> {
-        let heard = self.0.borrow();
+        let heard = self.heard.borrow();
         let is_wanted = |xid: &&Xid| xid.device == device && xid.at >= since;
         let wanted = heard.xids.iter().filter(is_wanted);
         wanted.map(|xid| xid.number).collect()

@@ -211,6 +211,7 @@ impl Member {
         let now = book.outbox.now();
         harness.time_in_units.entry(unit).or_default().leave(now);
         book.outbox.record(Record::Left {
+            device_bytes: None,
             at: book.outbox.journal_time(),
             slot: self.slot,
             seconds: rounded_seconds(now.since(since).max(self.least_span)),

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::lane::Lane;
+use super::values::Jobs;
 
 #[derive(Default)]
 pub struct Adjustments {
-    pub jobs: Option<usize>,
+    pub jobs: Option<Jobs>,
     /// An option that only a scheduler can serve.
     pub scheduler_option: Option<&'static str>,
     /// Each file must run where it ran before, which a harness with workers would not see to.
@@ -44,8 +45,8 @@ impl Adjustments {
         lane.workers.split_shards |= self.split_shards;
         if let Some(jobs) = self.jobs {
             // More than one job for a line is asked for as its own `-n` would be.
-            lane.suite.has_workers |= lane.line.is_some() && jobs > 1;
-            lane.workers.jobs = Some(jobs);
+            lane.suite.has_workers |= lane.line.is_some() && jobs != Jobs::Count(1);
+            lane.set_jobs(jobs);
         }
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use shardwatch_gpu_probes::Api;
 
 use super::hint::hint;
-use super::values::{self, MAX_JOBS};
+use super::values::{self, Jobs};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -16,12 +16,20 @@ pub(crate) struct Devices {
     #[serde(deserialize_with = "values::list")]
     pub ids: Vec<String>,
     pub required: bool,
-    #[serde(deserialize_with = "values::count::<_, _, 1, MAX_JOBS>")]
-    pub jobs_per_device: usize,
+    pub jobs_per_device: Jobs,
+    /// How long to wait for devices that other runs hold.
+    #[serde(deserialize_with = "values::duration")]
+    pub wait_timeout: Duration,
     #[serde(deserialize_with = "values::duration")]
     pub probe_timeout: Duration,
     #[serde(deserialize_with = "values::size")]
     pub min_free_memory: Option<u64>,
+}
+
+impl Devices {
+    pub(crate) const USUAL_JOBS: usize = 4;
+    /// With `Jobs::Auto`, no more workers than this share a device.
+    pub(crate) const MOST_PACKED: usize = 16;
 }
 
 impl Default for Devices {
@@ -30,7 +38,8 @@ impl Default for Devices {
             probe: Probe::Api(Api::Cuda),
             ids: Vec::new(),
             required: true,
-            jobs_per_device: 4,
+            jobs_per_device: Jobs::Count(Self::USUAL_JOBS),
+            wait_timeout: Duration::from_secs(30 * 60),
             probe_timeout: Duration::from_secs(30),
             min_free_memory: None,
         }

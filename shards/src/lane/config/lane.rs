@@ -13,6 +13,7 @@ use shardwatch_watchdog::{Deadline, Host, Limits, Reason};
 use super::devices::Devices;
 use super::rules::Rules;
 use super::timeouts::{Limit, Timeouts};
+use super::values::Jobs;
 use crate::plan::{Heavy, Plan};
 
 #[derive(Clone)]
@@ -112,6 +113,35 @@ impl Lane {
     /// Whether its command names a launcher, each of whose ranks is followed.
     pub(crate) fn runs_ranks(&self) -> bool {
         self.framework.follows_ranks() && self.suite.has_launcher()
+    }
+
+    /// `Jobs::Auto` is a matter of devices, so it gives the lane any that there are.
+    pub(crate) fn set_jobs(&mut self, jobs: Jobs) {
+        match jobs {
+            Jobs::Count(count) => self.workers.jobs = Some(count),
+            Jobs::Auto => {
+                self.workers.jobs = None;
+                let devices = self.devices.get_or_insert_with(|| Devices {
+                    required: false,
+                    ..Devices::default()
+                });
+                devices.jobs_per_device = Jobs::Auto;
+            }
+        }
+    }
+
+    /// Whether it asks for as many workers as fit its devices' memory.
+    pub(crate) fn wants_packing(&self) -> bool {
+        let is_auto = |devices: &Devices| devices.jobs_per_device == Jobs::Auto;
+        self.devices.as_ref().is_some_and(is_auto) && !self.has_one_job()
+    }
+
+    /// The most devices that one of its tests must have. `usize::MAX` stands for all.
+    pub(crate) fn devices_for_one_test(&self) -> usize {
+        match self.runs_ranks() {
+            true => usize::MAX,
+            false => self.rules.devices_for_one_test(),
+        }
     }
 
     pub(crate) fn has_one_job(&self) -> bool {

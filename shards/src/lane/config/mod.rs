@@ -24,6 +24,7 @@ pub(crate) use self::rules::{
     Classify, Expect, Expected, RefusedPolicy, Rules, TestRules, Variables, When,
 };
 pub(crate) use self::timeouts::Limit;
-pub use self::values::{MAX_JOBS, MAX_RETRIES, parse_duration};
+pub(crate) use self::values::MAX_JOBS;
+pub use self::values::{Jobs, MAX_RETRIES, parse_duration};
 #[cfg(test)]
 pub(crate) use file::parse;

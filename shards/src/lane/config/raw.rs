@@ -15,7 +15,7 @@ use super::hint::hint;
 use super::lane::{Lane, Taken, Workers};
 use super::rules::{Classify, Expect, Override, RefusedPolicy, Rules, When};
 use super::timeouts::{Limit, Timeouts};
-use super::values::{self, MAX_JOBS, MAX_RETRIES, Seeds};
+use super::values::{self, Jobs, MAX_RETRIES, Seeds};
 
 /// A build with a job for each of 512 cores, and a shell, a driver and a compiler in each, stays
 /// well below this.
@@ -38,8 +38,7 @@ pub(super) struct RawLane {
     env: Vec<(String, String)>,
     #[serde(deserialize_with = "values::list")]
     mask: Vec<String>,
-    #[serde(deserialize_with = "values::count::<_, _, 1, MAX_JOBS>")]
-    jobs: Option<usize>,
+    jobs: Option<Jobs>,
     isolation: Isolation,
     collect: Collect,
     #[serde(rename = "xdist")]
@@ -217,7 +216,7 @@ impl RawLane {
             .iter()
             .filter_map(|rule| rule.marker.clone())
             .collect();
-        Lane {
+        let mut lane = Lane {
             name: name.to_owned(),
             framework: self.runner,
             suite: Suite {
@@ -245,7 +244,7 @@ impl RawLane {
                 forbidden_checkout: None,
             },
             workers: Workers {
-                jobs: self.jobs,
+                jobs: None,
                 split_files: self.split_files,
                 split_shards: self.split_shards,
                 crash_stacks: self.crash_stacks,
@@ -278,7 +277,11 @@ impl RawLane {
             devices: self.devices,
             line: None,
             scheduler_need: None,
+        };
+        if let Some(jobs) = self.jobs {
+            lane.set_jobs(jobs);
         }
+        lane
     }
 }
 

@@ -280,6 +280,15 @@ impl Rules {
         self.overrides.iter().any(places)
     }
 
+    /// A test that runs alone sees every device, for which `usize::MAX` stands.
+    pub(super) fn devices_for_one_test(&self) -> usize {
+        let of_rule = |rule: &Override| match rule.alone {
+            Some(true) => usize::MAX,
+            _ => rule.devices.unwrap_or(1),
+        };
+        self.overrides.iter().map(of_rule).max().unwrap_or(1)
+    }
+
     pub(crate) fn has_retries(&self) -> bool {
         let of_overrides = self.overrides.iter().map(|rule| rule.retries);
         of_overrides

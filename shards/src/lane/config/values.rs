@@ -8,10 +8,38 @@ use serde::{Deserialize, Deserializer};
 use shardwatch_watchdog::{Signal, parse_signal};
 use toml::Value;
 
-pub const MAX_JOBS: usize = 1024;
+pub(crate) const MAX_JOBS: usize = 1024;
 pub const MAX_RETRIES: usize = 1000;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_SEEDS: u64 = 1_000_000;
+
+/// How many workers run at once.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Jobs {
+    Count(usize),
+    /// As many as fit their devices' memory.
+    Auto,
+}
+
+impl std::str::FromStr for Jobs {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().parse() {
+            Ok(count @ 1..=MAX_JOBS) => Ok(Self::Count(count)),
+            _ if text.trim().eq_ignore_ascii_case("auto") => Ok(Self::Auto),
+            _ => Err(format!(
+                "`{text}` is not a whole number from 1 to {MAX_JOBS}, or \"auto\""
+            )),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Jobs {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        parsed(from, str::parse)
+    }
+}
 
 /// Reads `90`, `1.5s`, `90s` or `1m 30s`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {

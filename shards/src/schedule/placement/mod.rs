@@ -1,7 +1,8 @@
-//! Says whether a unit may start in a slot: given the slot's devices and neighbours, the resources
-//! that the unit claims, its tests' groups and, in a replay, where it ran before.
+//! Says whether a unit may start in a slot: given the slot's devices and neighbours, their memory, the
+//! resources that the unit claims, its tests' groups and, in a replay, where it ran before.
 
 mod groups;
+mod memory;
 mod occupancy;
 mod replay;
 mod resources;
@@ -10,6 +11,7 @@ use shardwatch_runners::{Pools, Subject};
 use shardwatch_watchdog::clock::Instant;
 
 use self::groups::Groups;
+use self::memory::{Choice, Memory};
 pub(super) use self::occupancy::{DeviceState, Occupancy};
 pub(crate) use self::replay::RecordedRun;
 use self::replay::{Replay, Turn};
@@ -21,6 +23,7 @@ use crate::protocol::{DeviceIndex, SlotId};
 
 pub(super) struct Placement<'a> {
     pub occupancy: Occupancy,
+    pub memory: Memory<'a>,
     /// Empty in a lane without devices.
     device_ids: &'a [String],
     resources: Resources,
@@ -60,6 +63,7 @@ impl<'a> Placement<'a> {
                 slots_per_device,
                 settings.gives_every_device,
             ),
+            memory: Memory::new(settings),
             device_ids: devices,
             resources: Resources::new(settings.pools.clone(), slots, slots_per_device, devices),
             groups: Groups::default(),
@@ -115,6 +119,7 @@ impl<'a> Placement<'a> {
 
     /// Frees what a slot with no lease and no process has kept. Says whether there was anything.
     pub(super) fn vacate(&mut self, slot: SlotId) -> bool {
+        self.memory.lose_process(slot);
         let was_occupied = self.occupancy.vacate(slot);
         let had_groups = self.groups.release(slot);
         self.break_promise(slot) || was_occupied || had_groups
@@ -151,7 +156,12 @@ impl<'a> Placement<'a> {
             // What runs alone came last in the earlier run too.
             Some(Turn::Never) if queue.ready().next().is_some() => return Next::WaitEmpty,
             Some(Turn::Never) => None,
-            None => self.next_ready(slot, queue),
+            None => match self.next_ready(slot, queue, now) {
+                Choice::Take(unit) => queue.take_ready(unit).or(Some(unit)),
+                Choice::MakeRoom => return Next::WaitEmpty,
+                Choice::Wait => return Next::WaitWithProcess(None),
+                Choice::NothingWaits => None,
+            },
         };
         let may_be_needed = self.shares_batches || self.groups.belong_to(slot);
         match unit.or_else(|| self.next_solitary(slot, queue)) {
@@ -164,16 +174,20 @@ impl<'a> Placement<'a> {
     }
 
     /// A unit that tolerates neighbours: one that no slot is on, or else one that can be shared.
-    fn next_ready(&self, slot: SlotId, queue: &mut Queue<'_>) -> Option<UnitIndex> {
-        if let Some(unit) = self.promises[slot.0].and_then(|unit| queue.take_ready(unit)) {
-            return Some(unit);
-        }
+    fn next_ready(&self, slot: SlotId, queue: &Queue<'_>, now: Instant) -> Choice {
         let suits = |unit| self.suits(slot, queue, unit);
-        let first = queue.ready().find(|unit| suits(*unit));
-        match first {
-            Some(unit) => queue.take_ready(unit),
-            None if self.shares_batches => queue.longest_shareable(suits),
-            None => None,
+        let choose = |line: &mut dyn Iterator<Item = UnitIndex>| {
+            self.memory.choose(slot, line, &self.occupancy, queue, now)
+        };
+        let is_ready = |unit: &UnitIndex| queue.ready().any(|ready| ready == *unit);
+        if let Some(promised) = self.promises[slot.0].filter(is_ready) {
+            return choose(&mut std::iter::once(promised));
+        }
+        match choose(&mut queue.ready().filter(|unit| suits(*unit))) {
+            Choice::NothingWaits if self.shares_batches => {
+                choose(&mut queue.longest_shareable(suits).into_iter())
+            }
+            choice => choice,
         }
     }
 
@@ -229,6 +243,7 @@ impl<'a> Placement<'a> {
         slot: SlotId,
         queue: &Queue<'_>,
         unit: UnitIndex,
+        now: Instant,
     ) -> Result<Grants, String> {
         let BatchOptions {
             neighbours,
@@ -240,6 +255,12 @@ impl<'a> Placement<'a> {
         if let Some(device) = avoided.filter(|_| neighbours.devices_needed() == 1) {
             self.occupancy.move_away(slot, device);
         }
+        // Another run may have taken a device that this one was not using.
+        if self.occupancy.take_move(slot) {
+            self.doubt_device(slot);
+        }
+        let is_new = !self.occupancy.is_occupied(slot);
+        self.memory.take_unit(slot, unit, is_new, now);
         self.occupancy.occupy(slot, neighbours);
         if is_suspect && avoided.is_some_and(|device| self.occupancy.is_retired(device)) {
             return Err("its device has not survived it, so it is not tried on another".into());
@@ -259,6 +280,18 @@ impl<'a> Placement<'a> {
         self.resources
             .take(slot, &dependencies.claims, &visible)
             .ok_or_else(|| "it claims more resources than there are".into())
+    }
+
+    pub(super) fn test_starts(&mut self, slot: SlotId, now: Instant) {
+        self.occupancy.test_starts(slot);
+        self.memory.test_starts(slot, now);
+    }
+
+    /// The slot puts its unit down. Returns the device memory that this needs, if that is known and
+    /// worth keeping.
+    pub(super) fn leave(&mut self, slot: SlotId, queue: &Queue<'_>, now: Instant) -> Option<u64> {
+        let figure = self.memory.leave(slot, &self.occupancy, queue, now)?;
+        (figure > 0 || self.has_devices() || self.memory.is_packing()).then_some(figure)
     }
 
     pub(super) fn release_resources(&mut self, slot: SlotId) {

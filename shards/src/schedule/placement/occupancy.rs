@@ -8,6 +8,7 @@ use crate::schedule::queue::Neighbours;
 #[derive(Clone, Default)]
 struct SlotState {
     device: Option<DeviceIndex>,
+    earlier_device: Option<DeviceIndex>,
     /// The further devices that its lease has to itself.
     extras: Vec<DeviceIndex>,
     /// What its lease or its process tolerates, if it has either. An idle process still holds memory.
@@ -64,8 +65,9 @@ impl Occupancy {
             slots_per_device,
             gives_every_device,
         };
-        for slot in 0..slots {
-            occupancy.move_to_best_device(SlotId(slot));
+        for slot in (0..slots).map(SlotId) {
+            occupancy.move_to_best_device(slot);
+            occupancy.take_move(slot);
         }
         occupancy
     }
@@ -94,6 +96,26 @@ impl Occupancy {
         if spare.is_some() && self.is_on(slot, avoided) && !self.is_occupied(slot) {
             self.slots[slot.0].device = spare;
         }
+    }
+
+    /// Whether the slot is on another device than when this was last asked.
+    pub(crate) fn take_move(&mut self, slot: SlotId) -> bool {
+        let place = &mut self.slots[slot.0];
+        std::mem::replace(&mut place.earlier_device, place.device) != place.device
+    }
+
+    pub(crate) fn device_of(&self, slot: SlotId) -> Option<DeviceIndex> {
+        self.slots[slot.0].device
+    }
+
+    pub(crate) fn slots_per_device(&self) -> usize {
+        self.slots_per_device
+    }
+
+    /// The other slots on its device.
+    pub(crate) fn neighbours_of(&self, slot: SlotId) -> impl Iterator<Item = SlotId> {
+        let all = (0..self.slots.len()).map(SlotId);
+        all.filter(move |other| *other != slot && self.device_of(*other) == self.device_of(slot))
     }
 
     pub(crate) fn is_on(&self, slot: SlotId, device: DeviceIndex) -> bool {

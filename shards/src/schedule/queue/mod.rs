@@ -139,6 +139,14 @@ impl<'a> Queue<'a> {
         self.in_progress.iter().copied()
     }
 
+    /// Equal ones keep their order.
+    pub(crate) fn sort_ready<Key: Ord>(&mut self, key: impl Fn(UnitIndex, &Self) -> Key) {
+        let mut ready = std::mem::take(&mut self.ready);
+        let units = ready.make_contiguous();
+        units.sort_by_cached_key(|unit| key(*unit, self));
+        self.ready = ready;
+    }
+
     pub(crate) fn take_ready(&mut self, unit: UnitIndex) -> Option<UnitIndex> {
         let position = self.ready.iter().position(|ready| *ready == unit)?;
         self.ready.remove(position)
@@ -334,8 +342,9 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// Starts a finished unit afresh from `sample` on, if it seemed to have no tests.
-    pub(crate) fn list_again(&mut self, index: UnitIndex, sample: usize) {
+    /// Starts a finished unit afresh, if it seemed to have no tests. The `options` say from which
+    /// sample on, and beside whom.
+    pub(crate) fn list_again(&mut self, index: UnitIndex, options: BatchOptions) {
         let unit = &mut self.units[index.0];
         let has_known_tests = unit
             .contents
@@ -347,8 +356,15 @@ impl<'a> Queue<'a> {
         }
         unit.is_reopened = true;
         unit.contents_mut().listed = None;
-        self.begin_sample(index, sample);
+        self.begin_sample(index, options.sample);
+        self.tolerate_only(index, options.neighbours);
         self.line_for(index).push_back(index);
+    }
+
+    /// For the current batch of a unit that is in no line.
+    pub(crate) fn tolerate_only(&mut self, index: UnitIndex, neighbours: Neighbours) {
+        let options = &mut self.batch_mut(index).options;
+        options.neighbours = options.neighbours.max(neighbours);
     }
 
     /// Of the leased units that another slot could join and that it `suits`, the one with the most tests.

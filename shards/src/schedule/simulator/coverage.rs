@@ -72,6 +72,7 @@ kinds!(
         Input::Stop,
         Input::Halt(_),
         Input::Wake,
+        Input::Measured(_),
         Input::Probed(_, Ok(_)),
         Input::Probed(_, Err(_)),
         Input::Reply(_, Reply::Underway),

@@ -4,12 +4,13 @@
 //! shardwatch-shards simulator`.
 //!
 //! - `scenario` makes up a lane, and `nature` what its tests and units do.
-//! - `framework` and `process` stand in for a runner and its workers, and `world` for the
-//!   supervisor.
+//! - `framework` and `process` stand in for a runner and its workers, `memory` for what
+//!   those take of their devices, and `world` for the supervisor.
 //! - `oracle` holds what must be true of every run, and `coverage` what must be played in some.
 
 mod coverage;
 mod framework;
+mod memory;
 mod nature;
 mod oracle;
 mod process;

@@ -8,7 +8,7 @@ use shardwatch_watchdog::Reason;
 
 use super::nature::{Nature, Quirk, WorkerKind};
 use super::process::Process;
-use super::scenario::{Flaw, Scenario, Test};
+use super::scenario::{Figures, Flaw, Scenario, Test};
 
 /// What a run leaves for the oracle.
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub(super) struct History {
     pub stop: Option<Reason>,
     pub lost_a_device: bool,
     pub had_a_recovery: bool,
+    /// Some reading of the devices' memory has had no figures.
+    pub was_blind: bool,
     /// Some test is red, and is due no further attempt.
     has_final_red: bool,
     /// The kinds of input that the schedule was given.
@@ -123,6 +125,14 @@ pub(super) fn check_company(scenario: &Scenario, processes: &[&Process]) {
             "{device:?} has too many jobs"
         );
     }
+}
+
+/// For a test that finds too little memory free. That needs a wrong figure, or none.
+pub(super) fn check_crowding(scenario: &Scenario, history: &History, test: &Test) {
+    assert!(
+        scenario.figures != Figures::Right || history.was_blind,
+        "{test:?} does not fit, though every figure is right"
+    );
 }
 
 /// Checks that the unit which a starting `test` must come after has given all its results.
@@ -336,6 +346,7 @@ fn possible_outcomes(scenario: &Scenario, test: &Test) -> Vec<Outcome> {
         Nature::FaultsDevice | Nature::FaultsAndHangs => vec![Outcome::DeviceFault],
         Nature::StartsTooManyProcesses | Nature::BreaksProtocol => vec![Outcome::Error],
         Nature::TakesTooMuchMemory | Nature::IsKilledForMemory => vec![Outcome::Oom],
+        Nature::NeedsWholeDevice if scenario.packing.is_some() => vec![Outcome::Pass],
         Nature::NeedsWholeDevice => vec![Outcome::Pass, Outcome::Flaky],
     }
 }

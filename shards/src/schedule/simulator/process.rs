@@ -25,6 +25,8 @@ const FOR_EVER: Duration = Duration::from_secs(1 << 40);
 pub(super) struct Process {
     kind: WorkerKind,
     pub devices: Vec<DeviceIndex>,
+    /// What it holds of its first device.
+    pub device_bytes: u64,
     pub has_variable: bool,
     /// The test that it is in, as a position in the scenario, and what that does this time.
     pub running: Option<(usize, Nature)>,
@@ -64,6 +66,8 @@ pub(super) enum Cause {
 pub(super) struct Conditions {
     pub device_is_dead: bool,
     pub has_neighbour: bool,
+    /// Others hold too much of its device's memory.
+    pub is_crowded_out: bool,
     pub has_run_before: bool,
 }
 
@@ -71,6 +75,7 @@ pub(super) struct Conditions {
 pub(super) fn nature_under(test: &Test, conditions: &Conditions) -> Nature {
     match test.nature {
         _ if test.needs_device && conditions.device_is_dead => Nature::Skips,
+        _ if conditions.is_crowded_out => Nature::NeedsWholeDevice,
         Nature::FailsOnce if conditions.has_run_before => Nature::Passes,
         Nature::FailsThenSkips if conditions.has_run_before => Nature::Skips,
         Nature::NeedsWholeDevice if !conditions.has_neighbour => Nature::Passes,
@@ -102,6 +107,7 @@ impl Process {
         Self {
             kind,
             devices,
+            device_bytes: 0,
             has_variable,
             running: None,
             script: VecDeque::new(),

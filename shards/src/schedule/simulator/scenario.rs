@@ -5,12 +5,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use shardwatch_reports::record::test_id;
+use shardwatch_reports::timings::Timings;
 use shardwatch_runners::{Claim, Dependencies, Place, Pools, Resource, TestName, UnitId};
 
 use super::nature::{Nature, Quirk, WorkerKind, one_in};
 use crate::lane::config::{self, Lane};
+use crate::schedule::Packing;
 
 pub(super) const TEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// The memory of each device.
+pub(super) const DEVICE_BYTES: u64 = 100;
 const MOST_UNITS: usize = 5;
 /// The exit codes that the lane classifies as `oom` and as `device-fault`.
 pub(super) const OUT_OF_MEMORY: i32 = 42;
@@ -28,6 +32,11 @@ pub(super) struct Scenario {
     /// For each device, the step from which it is dead.
     pub device_deaths: Vec<Option<usize>>,
     pub jobs_per_device: usize,
+    /// If set, as many run as fit, within what this allows.
+    pub packing: Option<Packing>,
+    pub figures: Figures,
+    /// The step from which no reading of the devices' memory has figures.
+    pub blind_from: Option<usize>,
     pub retries: usize,
     pub split_files: bool,
     pub fail_fast: bool,
@@ -52,6 +61,14 @@ pub(super) enum Flaw {
     CrashesInStartUp,
 }
 
+/// What earlier runs say that the units need of a device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Figures {
+    Missing,
+    Right,
+    TooLow,
+}
+
 #[derive(Debug)]
 pub(super) struct Unit {
     pub id: UnitId,
@@ -59,6 +76,8 @@ pub(super) struct Unit {
     /// The lock that it claims, and an earlier unit that it must come after.
     pub lock: Option<usize>,
     pub predecessor: Option<UnitId>,
+    /// What each of its tests takes of a device. Its process keeps that until it ends.
+    pub device_bytes: u64,
 }
 
 #[derive(Debug)]
@@ -96,6 +115,7 @@ fn random_units(random: &mut Rng, kind: WorkerKind) -> Vec<Unit> {
                 Quirk::IsUnplanned if number == 0 => Quirk::None,
                 quirk => quirk,
             },
+            device_bytes: 0,
             lock: (is_batch && one_in(random, 3)).then(|| random.usize(0..2)),
             predecessor: has_predecessor.then(|| units[random.usize(0..number)].id.clone()),
         });
@@ -141,7 +161,7 @@ impl Scenario {
     pub(super) fn from_seed(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
         let kind = [WorkerKind::Warm, WorkerKind::Batch][random.usize(0..2)];
-        let units = random_units(random, kind);
+        let mut units = random_units(random, kind);
         let mut tests = Vec::new();
         for unit in &units {
             tests.extend(random_tests(random, unit, kind));
@@ -164,7 +184,18 @@ impl Scenario {
             (3 | 4, WorkerKind::Warm) => Some(Flaw::CrashesInStartUp),
             _ => None,
         };
+        let packing = match random.usize(0..6) {
+            0 => Some(Packing::WithinSlots),
+            1 => Some(Packing::WithinCores(random.usize(1..=2))),
+            _ => None,
+        };
+        for unit in units.iter_mut().filter(|_| packing.is_some()) {
+            unit.device_bytes = [0, 5, 5, 30, 60, 90, DEVICE_BYTES][random.usize(0..7)];
+        }
         Self {
+            packing,
+            figures: [Figures::Missing, Figures::Right, Figures::TooLow][random.usize(0..3)],
+            blind_from: maybe_a_step(random),
             seed,
             kind,
             units,
@@ -172,7 +203,7 @@ impl Scenario {
             tests,
             slots: random.usize(1..=4),
             device_deaths,
-            jobs_per_device: random.usize(1..=2),
+            jobs_per_device: packing.map_or_else(|| random.usize(1..=2), |_| 4),
             retries: random.usize(0..=2),
             split_files: one_in(random, 3),
             fail_fast: one_in(random, 10),
@@ -182,6 +213,27 @@ impl Scenario {
             halted_at: maybe_a_step(random).filter(|_| one_in(random, 5)),
             pauses: (0..3).filter_map(|_| maybe_a_step(random)).collect(),
             cancelled_at: maybe_a_step(random),
+        }
+    }
+
+    pub(super) fn timings(&self) -> Timings {
+        let figure = |unit: &Unit| {
+            let bytes = match self.figures {
+                Figures::Missing => return None,
+                Figures::Right => unit.device_bytes,
+                Figures::TooLow => unit.device_bytes / 4,
+            };
+            Some(((&unit.id).into(), bytes))
+        };
+        let seconds = |unit: &Unit| {
+            let durations = self.tests_of(&unit.id).map(|test| test.duration);
+            ((&unit.id).into(), durations.sum::<Duration>().as_secs_f64())
+        };
+        let timed = self.units.iter().filter(|unit| figure(unit).is_some());
+        Timings {
+            units: timed.map(seconds).collect(),
+            device_bytes: self.units.iter().filter_map(figure).collect(),
+            ..Timings::default()
         }
     }
 

@@ -10,16 +10,17 @@ use shardwatch_runners::{Event, Findings, Request, RequestEnd, RequestSize, Test
 use shardwatch_watchdog::clock::{Clock, Instant, TICK};
 use shardwatch_watchdog::{Leftovers, Reason};
 
-use super::coverage;
 use super::framework::Framework;
 use super::nature::{Nature, Quirk, WorkerKind, one_in};
 use super::oracle::{self, History};
 use super::process::{Act, Cause, Conditions, OWN_LIMIT, Process, death, nature_under};
 use super::scenario::{Flaw, Scenario, TEST_TIMEOUT};
+use super::{coverage, memory};
 use crate::protocol::{
-    DeviceIndex, Effect, Evidence, Input, Operation, Policy, ProbeOrder, ProbePassed, Reply, SlotId,
+    DeviceIndex, Effect, Evidence, Input, Operation, Policy, ProbeOrder, ProbePassed, Reading,
+    Reply, SlotId,
 };
-use crate::schedule::{Assignment, RunPurpose, Schedule, Settings};
+use crate::schedule::{Assignment, Packing, RunPurpose, Schedule, Settings};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// Far more than any scenario needs.
@@ -43,6 +44,9 @@ enum Wait {
     Wake {
         at: Instant,
     },
+    Reading {
+        at: Instant,
+    },
 }
 
 struct World<'a> {
@@ -60,6 +64,7 @@ struct World<'a> {
     inputs: VecDeque<Input>,
     waits: Vec<Wait>,
     has_told_stop: bool,
+    has_read: bool,
     history: History,
 }
 
@@ -70,7 +75,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         .collect();
     let slots = lane.slots(scenario.slots, devices.len() * scenario.jobs_per_device);
     let units = scenario.planned_units();
-    let usual_times = Default::default();
+    let usual = scenario.timings();
     let settings = Settings {
         slots,
         devices: &devices,
@@ -84,7 +89,8 @@ pub(super) fn run(scenario: &Scenario) -> History {
         takes_unplanned_units: true,
         lane_units: &units,
         session_unit: "(session)",
-        usual_times: &usual_times,
+        usual: &usual,
+        packing: scenario.packing.unwrap_or(Packing::Off),
         pools: scenario.pools(),
         request_size: match scenario.kind {
             WorkerKind::Warm => RequestSize::ONE_TEST,
@@ -120,11 +126,16 @@ impl<'a> World<'a> {
             inputs: VecDeque::from([Input::Begin]),
             waits: Vec::new(),
             has_told_stop: false,
+            has_read: false,
             history: History::default(),
         }
     }
 
     fn drive(mut self, policy: &mut dyn Policy) -> History {
+        if self.scenario.packing.is_some() {
+            let at = self.soon();
+            self.waits.push(Wait::Reading { at });
+        }
         loop {
             assert!(self.step < MOST_STEPS, "the run does not end");
             if self.scenario.cancelled_at == Some(self.step) {
@@ -165,8 +176,10 @@ impl<'a> World<'a> {
         if let Some(input) = self.inputs.pop_front() {
             return input;
         }
+        // Only the first reading may be waited for.
+        let can_end_a_wait = |wait: &Wait| !matches!(wait, Wait::Reading { .. }) || !self.has_read;
         assert!(
-            !self.waits.is_empty(),
+            self.waits.iter().any(can_end_a_wait),
             "the run is wedged: it waits for nothing"
         );
         loop {
@@ -198,7 +211,10 @@ impl<'a> World<'a> {
             Wait::Listen { slot, until } => {
                 self.has_told_stop || self.has_something_to_say(*slot) || self.now >= *until
             }
-            Wait::Reply { at, .. } | Wait::Probe { at, .. } | Wait::Wake { at } => self.now >= *at,
+            Wait::Reply { at, .. }
+            | Wait::Probe { at, .. }
+            | Wait::Wake { at }
+            | Wait::Reading { at } => self.now >= *at,
         }
     }
 
@@ -231,6 +247,18 @@ impl<'a> World<'a> {
             }
             Wait::Probe { order, .. } => Input::Probed(order, Ok(ProbePassed::AtOnce)),
             Wait::Wake { .. } => Input::Wake,
+            Wait::Reading { .. } => {
+                self.has_read = true;
+                let at = self.soon() + TICK;
+                self.waits.push(Wait::Reading { at });
+                let is_blind = self.scenario.blind_from.is_some_and(|at| at <= self.step);
+                self.history.was_blind |= is_blind;
+                Input::Measured(Reading {
+                    began: self.now,
+                    has_headroom: Some(self.random.bool()),
+                    ..memory::reading(self.scenario, &self.processes, is_blind)
+                })
+            }
         }
     }
 
@@ -276,7 +304,9 @@ impl<'a> World<'a> {
         let process = self.process(slot);
         let (test, nature) = process.running.expect("the test has started");
         let reply = process.finish(position, &scenario.tests[test]);
-        if process.running.is_none() {
+        // Where we have chosen the neighbours, a lack of memory beside them is no result.
+        let is_put_off = nature == Nature::NeedsWholeDevice && scenario.packing.is_some();
+        if process.running.is_none() && !is_put_off {
             self.history.finished.push((test, nature));
         }
         reply
@@ -293,6 +323,10 @@ impl<'a> World<'a> {
             test.has_variable,
             "{test:?} has the wrong variables"
         );
+        let is_crowded_out = !memory::allocate(self.scenario, &mut self.processes, slot, test);
+        if is_crowded_out {
+            oracle::check_crowding(self.scenario, &self.history, test);
+        }
         let in_tests = self
             .processes
             .iter()
@@ -304,6 +338,7 @@ impl<'a> World<'a> {
             .iter()
             .filter(|process| process.devices.first().copied() == device);
         let conditions = Conditions {
+            is_crowded_out,
             has_neighbour: on_its_device.count() > 1,
             device_is_dead: device.is_some_and(|device| self.is_dead(device)),
             has_run_before: self.history.finished.contains(&(position, test.nature)),
@@ -352,7 +387,7 @@ impl<'a> World<'a> {
     fn operate(&mut self, slot: SlotId, operation: Operation) {
         let is_the_slots = |wait: &Wait| match wait {
             Wait::Listen { slot: other, .. } | Wait::Reply { slot: other, .. } => *other == slot,
-            Wait::Probe { .. } | Wait::Wake { .. } => false,
+            Wait::Probe { .. } | Wait::Wake { .. } | Wait::Reading { .. } => false,
         };
         assert!(
             !self.waits.iter().any(is_the_slots),

@@ -60,7 +60,8 @@ impl Lease {
         let options = run.queue.batch(index).options;
         let has_joined = run.queue.unit(index).leases > 0;
         run.queue.lease(index);
-        let grants = run.placement.occupy(slot, &run.queue, index);
+        let now = run.outbox.now();
+        let grants = run.placement.occupy(slot, &run.queue, index, now);
         let unit = run.queue.unit(index);
         let mut lease = Self {
             slot,

@@ -4,6 +4,7 @@
 //! `ActiveRequest` follows that to its end, and the `Worker` takes in the attempts that come of it.
 //! `Slot` alone orders operations, one at a time.
 
+mod crowding;
 mod lease;
 mod listings;
 mod process;

@@ -13,8 +13,8 @@ use shardwatch_runners::{
 use shardwatch_watchdog::Breach;
 use shardwatch_watchdog::clock::Instant;
 
-use super::listings;
 use super::worker::Worker;
+use super::{crowding, listings};
 use crate::lane::config::Limit;
 use crate::outbox::rounded_seconds;
 use crate::protocol::{Effect, Evidence, Reply, Shutdown};
@@ -363,6 +363,13 @@ impl ActiveRequest {
         let judged = worker.judge(&self.batch, self.subject(test), attempt, run);
         let judgement = &judged.judgement;
         self.is_poisoned |= judgement.happened.poisons_process();
+        let is_under_way = matches!(self.request, Request::Open { .. } | Request::Run { .. });
+        let can_be_put_off = test.is_some() || (is_under_way && !self.has_finished_any());
+        if can_be_put_off && crowding::is_crowded_out(&judged, worker.slot, run) {
+            crowding::put_off(&judged, run);
+            self.answer = Some(Answer::Declined);
+            return Outcome::NotRun;
+        }
         match test {
             Some(position) => drop(self.finished.insert(position)),
             None => self.outside = Some(format!("{}, {}", judgement.outcome, judgement.message)),
@@ -401,7 +408,7 @@ impl ActiveRequest {
         if !subject.is_test() {
             return;
         }
-        run.placement.occupancy.test_starts(worker.slot);
+        run.placement.test_starts(worker.slot, now);
         // No result follows in an exit check, so in the journal the test would seem to run for ever.
         if !self.batch.options.is_exit_check() {
             let started = Record::Started {

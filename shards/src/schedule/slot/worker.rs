@@ -18,7 +18,7 @@ use crate::schedule::results::Judged;
 use crate::schedule::run_state::RunState;
 use crate::schedule::settings::RunPurpose;
 use crate::timeouts::Precedents;
-use crate::verdict::{self, Attempt, EarlierWork, OomKill, TroubleKind};
+use crate::verdict::{self, Attempt, EarlierWork, OomKill};
 
 const MOST_NAMED: usize = 5;
 const IN_AN_EXIT_CHECK: &str = "(its tests ran again, to show a clean exit)\n";
@@ -108,6 +108,7 @@ impl Worker {
             self.recorded_process = run.placement.recorded_process(batch.index);
         }
         self.start_work_at(run.outbox.now());
+        run.placement.memory.begin(self.slot, run.outbox.now());
         let began = Record::Began {
             at: run.outbox.journal_time(),
             slot: self.slot.0,
@@ -147,6 +148,7 @@ impl Worker {
             at: run.outbox.journal_time(),
             slot: self.slot.0,
             seconds: rounded_seconds(worked),
+            device_bytes: run.placement.leave(self.slot, &run.queue, run.outbox.now()),
         };
         run.record_step(batch.index, left);
     }
@@ -343,10 +345,7 @@ impl Worker {
                 && !has_retries_left,
             ..judged.batch.options
         };
-        let trouble = judged.attempt.trouble.as_ref();
-        // `max-memory` is a limit for one worker, so its neighbours have no part in passing it.
-        let broke_own_limit =
-            trouble.is_some_and(|trouble| matches!(trouble.kind, TroubleKind::Breach(_)));
+        let broke_own_limit = judged.attempt.has_broken_a_limit();
         let is_only_oom = judged.judgement.happened == Outcome::Oom
             && !verdict::has_failed_an_assertion(&judged.attempt, &run.lane.rules);
         let may_be_the_neighbours = judged.attempt.is_put_down_to_neighbours
@@ -441,6 +440,7 @@ impl Worker {
         let Some(process) = self.process.take() else {
             return;
         };
+        run.placement.memory.lose_process(self.slot);
         if run.placement.break_promise(self.slot) {
             run.outbox.wake_slots();
         }

@@ -63,14 +63,16 @@ impl Case {
     /// Whether an earlier test of its process may have caused what its retry has not met again. The
     /// user's own retries clear a crash, and ours must not clear more than the neighbours' doing.
     pub(super) fn is_in_doubt(&self) -> bool {
-        let is_fault = self.finished.outcome == Outcome::DeviceFault;
         self.is_cleared
-            && (is_fault || self.clues.is_put_down_to_neighbours)
+            && (self.is_on_gpu() || self.clues.is_put_down_to_neighbours)
             && !self.clues.earlier_tests.is_empty()
     }
 
     pub(super) fn lacks_its_kernel(&self) -> bool {
-        let is_on_gpu = self.finished.outcome == Outcome::DeviceFault || self.clues.is_gpu_hang;
-        is_on_gpu && !self.is_cleared && self.clues.kernels.clauses.is_empty()
+        self.is_on_gpu() && !self.is_cleared && self.clues.kernels.clauses.is_empty()
+    }
+
+    fn is_on_gpu(&self) -> bool {
+        self.finished.outcome == Outcome::DeviceFault || self.clues.is_gpu_hang
     }
 }

@@ -3,6 +3,10 @@
 //! A kernel's fault shows at the next call to its driver, so the culprit is mostly the test just
 //! before.
 
+/// The trials that confirm a culprit: with it, or without. A race that needs no culprit passes them
+/// all in one case of 256 at most, and one that comes in every other run never does.
+const CONFIRMATION: [bool; 8] = [false, false, true, true, false, true, true, false];
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Finding {
     /// The trouble needs so many of the latest tests, so the first of those is the culprit.
@@ -36,8 +40,8 @@ pub(super) async fn find(
             too_few = middle;
         }
     }
-    // One trial of each kind could be chance.
-    for (tests, should_come) in [(too_few, false), (enough, true), (too_few, false)] {
+    for should_come in CONFIRMATION {
+        let tests = if should_come { enough } else { too_few };
         if comes_after(tests).await? != should_come {
             return Some(Finding::Unsteady);
         }
@@ -66,7 +70,7 @@ mod tests {
                     Some(tests >= distance)
                 };
                 assert_eq!(search(count, comes), Some(Finding::Needs(distance)));
-                assert!(trials <= if distance == 1 { 4 } else { 13 });
+                assert!(trials <= if distance == 1 { 9 } else { 18 });
             }
         }
     }
@@ -78,6 +82,12 @@ mod tests {
         let mut is_first = true;
         let once = |_| Some(std::mem::take(&mut is_first));
         assert_eq!(search(9, once), Some(Finding::Unsteady));
+        let mut turn = 0;
+        let by_turns = |_| {
+            turn += 1;
+            Some(turn % 2 == 1)
+        };
+        assert_eq!(search(9, by_turns), Some(Finding::Unsteady));
         assert_eq!(search(9, |tests| (tests == 1).then_some(false)), None);
     }
 }

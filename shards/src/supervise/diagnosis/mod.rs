@@ -135,7 +135,7 @@ impl Inquiry<'_, '_> {
             Some(Finding::Needs(count)) if own.outcome == Outcome::DeviceFault => {
                 let (unit, name) = &latest(case, count)[0];
                 let message = format!(
-                    "its GPU work faults in {}, which passes without it: {}",
+                    "{} faults after it, and passes without it: {}",
                     own.id(),
                     own.message
                 );

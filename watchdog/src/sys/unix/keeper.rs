@@ -81,6 +81,10 @@ impl<'a> Keeper<'a> {
         self.pids().into_iter().map(ProcessId).collect()
     }
 
+    pub(in crate::sys) fn top(&self) -> Option<ProcessId> {
+        Some(ProcessId(self.link.pid))
+    }
+
     fn pids(&self) -> Vec<Pid> {
         if self.has_died {
             self.keepers.orphans_of(self.link.pid)

@@ -116,6 +116,10 @@ impl<'a> Keeper<'a> {
         members.into_iter().map(|(_, member)| member).collect()
     }
 
+    pub(in crate::sys) fn top(&self) -> Option<ProcessId> {
+        self.members().first().copied()
+    }
+
     pub(in crate::sys) fn ask_for_stacks(&mut self, members: &[ProcessId], limit: Duration) {
         let pids: Vec<_> = members.iter().map(|member| member.0).collect();
         let herald = self.herald.clone();

@@ -60,7 +60,7 @@ int cuCtxSynchronize(void) {
   while (time(NULL) < __atomic_load_n(&busy_until, __ATOMIC_SEQ_CST)) usleep(2000);
   sticky = pending;
   if (sticky && getenv("CUDA_ENABLE_COREDUMP_ON_EXCEPTION")) {
-    fputs("coredump: Detected an exception of type CUDBG_EXCEPTION_WARP_ILLEGAL_ADDRESS (14)\n", stderr);
+    if (!getenv("QUIET")) fputs("coredump: Detected an exception of type CUDBG_EXCEPTION_WARP_ILLEGAL_ADDRESS (14)\n", stderr);
     dump_and_abort("fault.dump");
   }
   return sticky;

@@ -5,6 +5,7 @@
  *   xid          an error of the first device, which is told once
  *   recovery     what the first device asks for
  *   stuck        no call returns
+ *   samples      grows by a byte whenever a device's memory is asked for
  *
  * With `HOST_IDS`, each process has another id, as it has outside a container. */
 #include <dirent.h>
@@ -78,6 +79,8 @@ int nvmlDeviceGetMemoryInfo(long device, uint64_t *memory) {
   struct holder holders[MOST];
   uint64_t used = 0;
   for (unsigned left = holders_of(device, holders); left--;) used += holders[left].bytes;
+  FILE *samples = fopen("samples", "a");
+  if (samples) fputc('x', samples), fclose(samples);
   memory[0] = TOTAL;
   memory[1] = TOTAL - used;
   memory[2] = used;

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from ..common import problems
-from ..settling.for_pytest import settle_teardown
+from ..settling.for_pytest import TeardownSettler
 from ..settling.settler import Settler
 from ..transport.channel import Wrapper
 from .state import State
@@ -17,16 +17,20 @@ class Reports:
     def __init__(self, state: State) -> None:
         self.state = state
         self.channel = state.channel
-        self.settler = Settler.of(state.settings.settling, self.tell)
+        self.settler = TeardownSettler(Settler.of(state.settings.settling, self.tell))
 
     def tell(self, event: str, **fields: object) -> None:
         self.channel.send_shared({"event": event, **fields})
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        self.settler.settle(item)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Wrapper:
-        settle_teardown(self.settler, item, call)
+        self.settler.report(item, call)
         outcome = yield
         if call.excinfo and outcome.excinfo is None:
             report = outcome.get_result()

@@ -11,23 +11,48 @@ import pytest
 from .settler import DeviceFault, Settler
 
 
-def settle_teardown(
-    settler: Settler | None,
-    item: pytest.Item,
-    call: pytest.CallInfo[Any],
-    longest: float = math.inf,
-) -> None:
-    """This comes before pytest makes its report of the `call`."""
-    if settler is None or call.when != "teardown" or not settler.has_driver():
-        return
+class TeardownSettler:
+    def __init__(self, settler: Settler | None) -> None:
+        self.settler = settler
+        self.is_settled = False
+        self.fault: str | None = None
+
+    def settle(self, item: pytest.Item, longest: float = math.inf) -> None:
+        """For the last hook of a teardown, in which output is still captured."""
+        self.is_settled = True
+        if self.settler is not None:
+            self.fault = self.settler.find_fault(item.nodeid, longest)
+
+    def report(
+        self, item: pytest.Item, call: pytest.CallInfo[Any], longest: float = math.inf
+    ) -> None:
+        """This comes before pytest makes its report of the `call`."""
+        if self.settler is None or call.when != "teardown":
+            return
+        # A teardown that raises does not get as far as its last hook.
+        if not self.is_settled and self.settler.has_driver():
+            with captured_for(item):
+                self.settle(item, longest)
+        fault = self.fault
+        self.is_settled = False
+        self.fault = None
+        if fault is not None:
+            call.excinfo = as_raised(fault, call.excinfo)
+
+
+def as_raised(message: str, earlier: Any) -> pytest.ExceptionInfo[BaseException]:
     try:
-        with captured_for(item):
-            settler.settle(item.nodeid, longest)
+        settle(message)
     except DeviceFault as fault:
-        fault.__context__ = call.excinfo.value if call.excinfo else None
-        call.excinfo = pytest.ExceptionInfo.from_current()
-        # The frames between here and the driver say nothing about the test.
-        call.excinfo.traceback = call.excinfo.traceback[:1]
+        fault.__context__ = earlier.value if earlier else None
+        raised = pytest.ExceptionInfo.from_current()
+    raised.traceback = raised.traceback[-1:]
+    return raised
+
+
+# pytest prints this function's source as the place of the fault.
+def settle(message: str) -> None:
+    raise DeviceFault(message)
 
 
 def captured_for(item: pytest.Item) -> AbstractContextManager[None]:

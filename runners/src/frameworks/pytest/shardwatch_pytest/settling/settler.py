@@ -44,23 +44,28 @@ class Settler:
         is_possible = sys.platform != "darwin" and find_spec("_ctypes")
         return cls(settings, tell) if settings and is_possible else None
 
-    def settle(self, test: str, longest: float = math.inf) -> None:
+    def settle(self, test: str) -> None:
         """Raises `DeviceFault` if the process's context has had one."""
+        if fault := self.find_fault(test, math.inf):
+            raise DeviceFault(fault)
+
+    def find_fault(self, test: str, longest: float) -> str | None:
         if not self.has_driver():
-            return
+            return None
         assert self.driver is not None
+        was_busy = self.unsettled_test is not None
         try:
             code = self.wait(test, min(longest, self.settings["seconds"]))
         except self.driver_error as error:
             code = error.code
         except (AttributeError, RuntimeError):
             # The library lacks a function, or there is no room for a thread.
-            return
-        if code in self.settings["faults"]:
-            name = (self.driver.name_of(code) or b"unknown").decode()
-            raise DeviceFault(
-                f"its GPU work ended in {self.driver.name} error {code} ({name})"
-            )
+            return None
+        if code not in self.settings["faults"]:
+            return None
+        name = (self.driver.name_of(code) or b"unknown").decode()
+        whose = "its process's" if was_busy else "its"
+        return f"{whose} GPU work ended in {self.driver.name} error {code} ({name})"
 
     def has_driver(self) -> bool:
         if self.driver is None:

@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
-from _thread import allocate_lock, start_new_thread
+from importlib.machinery import BuiltinImporter, ModuleSpec
+from importlib.util import module_from_spec
+from types import ModuleType
 
 from .drivers import Driver, DriverError
+
+
+def real_threads() -> ModuleType:
+    """A new copy of `_thread`, since gevent gives the usual one greenlets."""
+    module = module_from_spec(ModuleSpec("_thread", BuiltinImporter))  # type: ignore[arg-type]
+    BuiltinImporter.exec_module(module)
+    return module
 
 
 class Waiter:
@@ -14,18 +23,19 @@ class Waiter:
         self.driver = driver
         # What the latest wait has ended in.
         self.code = 0
-        self.has_work = allocate_lock()
-        self.is_done = allocate_lock()
+        threads = real_threads()
+        self.has_work = threads.allocate_lock()
+        self.is_done = threads.allocate_lock()
         self.has_work.acquire()
         self.is_done.acquire()
-        start_new_thread(self.serve, ())
+        threads.start_new_thread(self.serve, ())
 
     def begin(self) -> None:
         self.has_work.release()
 
     def ends_within(self, seconds: float) -> bool:
         """Says so once for each `begin`."""
-        return self.is_done.acquire(timeout=seconds)
+        return bool(self.is_done.acquire(timeout=seconds))
 
     def serve(self) -> None:
         while self.has_work.acquire():

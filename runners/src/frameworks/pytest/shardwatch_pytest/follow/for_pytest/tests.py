@@ -15,7 +15,7 @@ from ...common.options import marked_limit
 from ...results import judged
 from ...results.result import Result, defining_line
 from ...results.transcript import Transcript
-from ...settling.for_pytest import settle_teardown
+from ...settling.for_pytest import TeardownSettler
 from ...transport.channel import Message, Wrapper
 from ...worker import set_up_steps
 from ..member import Hung, Member
@@ -55,6 +55,7 @@ class Tests:
         # By id: the reports of tests that a plugin runs past pytest's own protocol.
         self.loose_reports: dict[str, list[Any]] = {}
         self.is_in_fixture = False
+        self.settler = TeardownSettler(member.settler)
         is_worker = hasattr(self.config, "workerinput")
         self.prints_to_the_line = self.config.getoption("capture", "no") != "fd"
         self.prints_to_the_line &= not is_worker
@@ -175,6 +176,15 @@ class Tests:
     def pytest_runtest_teardown(self) -> None:
         self.enter("teardown")
 
+    @pytest.hookimpl(specname="pytest_runtest_teardown", trylast=True)
+    def pytest_runtest_teardown_last(self, item: pytest.Item) -> None:
+        if self.attempt is not None:
+            self.settler.settle(item, self.time_to_settle(self.attempt))
+
+    def time_to_settle(self, attempt: Attempt) -> float:
+        """The wait must not be what sets off the suite's own timer."""
+        return (attempt.timer_ends - self.member.now()) / 2
+
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> None:
         if self.attempt is not None:
@@ -201,9 +211,7 @@ class Tests:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Wrapper:
         if self.attempt is not None:
-            # The wait must not be what sets off the suite's own timer.
-            time_left = self.attempt.timer_ends - self.member.now()
-            settle_teardown(self.member.settler, item, call, time_left / 2)
+            self.settler.report(item, call, self.time_to_settle(self.attempt))
         outcome = yield
         if call.excinfo and outcome.excinfo is None:
             problems.annotate(outcome.get_result(), call.excinfo.value)

@@ -1,0 +1,23 @@
+"""What the benchmarks' suites have in common."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+SHARDWATCH = str(REPOSITORY / "target/release/shardwatch")
+
+
+@dataclass
+class Race:
+    ours: list[str]
+    peer: list[str]
+    folder: Path
+    #: What ours is to exit with. The peer must exit with 0.
+    status: int = 0
+
+
+def write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
