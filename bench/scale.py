@@ -14,7 +14,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from workloads import REPOSITORY, SHARDWATCH, lane, write
+from races import REPOSITORY, SHARDWATCH, write
+from workloads import lane
 
 MILLION = 1_000_000
 IDLE_WORKERS = 64

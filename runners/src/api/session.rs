@@ -24,6 +24,12 @@ pub trait Session {
     /// After `TreeEvent::Exited`, the last event is `Exited`, `Died` or `FalseStart`.
     fn feed(&mut self, event: TreeEvent) -> Vec<Event>;
 
+    /// A command that is worth starting before the first request. If the session then uses its
+    /// process, the action of that request is `Continue`.
+    fn start_ahead(&mut self) -> Result<Option<Spec>> {
+        Ok(None)
+    }
+
     /// Whether the new process is waiting for the controller. Asking may end the wait.
     fn awaits_controller(&mut self) -> Result<bool> {
         Ok(false)

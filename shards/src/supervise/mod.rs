@@ -6,6 +6,7 @@ mod diagnosis;
 mod evidence;
 mod lane;
 mod lane_run;
+mod launcher;
 mod line;
 mod measuring;
 mod ready;

@@ -11,20 +11,18 @@ use futures_util::{FutureExt, StreamExt};
 use shardwatch_gpu_probes::GROWING_ALLOCATORS;
 use shardwatch_reports::record::Record;
 use shardwatch_reports::{Outcome, text};
-use shardwatch_runners::{
-    Action, Event, Request, RequestEnd, Runner, Scope, Status, Step, TestEvent, WorkerSetting,
-};
+use shardwatch_runners::{Event, Request, RequestEnd, Runner, Status, TestEvent, WorkerSetting};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{self as watchdog, Leftovers, Meter, OomKills, Reason, Stop};
 
 use super::evidence::EvidenceRequest;
 use super::lane_run::LaneRun;
+use super::launcher::{Launched, Launcher, Place};
 use super::measuring::Measuring;
 use super::services::Services;
 use super::update::{self, Observer, Update};
 use super::worker::{Heard, Worker};
 use crate::devices::{Roster, Sample, Watch};
-use crate::lane::config::{Taken, Variables};
 use crate::protocol::{
     Conclusion, DeviceIndex, Effect, Input, Operation, Policy, ProbeOrder, Reply, Shutdown, SlotId,
 };
@@ -107,7 +105,7 @@ pub(crate) async fn supervise(
         test_starts: HashMap::new(),
         run: context.run,
         observer,
-        watched: context.run.lane.rules.watched_output(),
+        launcher: Launcher::new(context, &watch),
         oom_kills: OomKills::find(),
         slots: (0..context.slots).map(|_| Slot::default()).collect(),
         inputs: VecDeque::from([Input::Begin]),
@@ -129,7 +127,7 @@ struct Supervisor<'a, 'b> {
     test_starts: HashMap<usize, Instant>,
     run: &'a LaneRun<'a>,
     observer: &'a mut Observer<'b>,
-    watched: Rc<[regex::bytes::Regex]>,
+    launcher: Launcher<'a>,
     oom_kills: OomKills,
     slots: Vec<Slot<'a>>,
     /// What the policy has yet to be told.
@@ -224,6 +222,7 @@ impl<'a> Supervisor<'a, '_> {
     }
 
     async fn end(mut self) -> Result<()> {
+        self.launcher.end().await;
         let services = std::mem::take(&mut self.services);
         let grace = self.run.lane.timeouts.kill_grace;
         for note in services.end(grace, &self.run.stop).await {
@@ -358,7 +357,7 @@ impl<'a> Supervisor<'a, '_> {
             ) => {
                 let is_new = worker.is_none();
                 self.slots[slot.0].worker = worker;
-                match self.request(slot, &request, &devices, &env) {
+                match self.request(&Place { slot, devices, env }, &request) {
                     Reply::Underway if is_new => self.await_release(slot),
                     reply => self.reply(slot, reply),
                 }
@@ -434,27 +433,12 @@ impl<'a> Supervisor<'a, '_> {
         }));
     }
 
-    fn request(
-        &mut self,
-        slot: SlotId,
-        request: &Request,
-        devices: &[DeviceIndex],
-        env: &Variables,
-    ) -> Reply {
-        let state = &mut self.slots[slot.0];
+    fn request(&mut self, place: &Place, request: &Request) -> Reply {
+        let state = &mut self.slots[place.slot.0];
+        state.oom_kills = self.oom_kills.count();
         let reply = match &mut state.worker {
-            Some(worker) => {
-                state.oom_kills = self.oom_kills.count();
-                worker.request(request)
-            }
-            None => match self.start_worker(slot, request, devices, env) {
-                Err(error) if watchdog::is_lack_of_room(&error) => {
-                    Ok(Reply::Answered(vec![Event::Ended(RequestEnd::FalseStart(
-                        format!("{error:#}"),
-                    ))]))
-                }
-                other => other,
-            },
+            Some(worker) => worker.request(request),
+            None => self.start_worker(place, request),
         };
         reply.unwrap_or_else(|error| {
             self.abort(error);
@@ -462,42 +446,20 @@ impl<'a> Supervisor<'a, '_> {
         })
     }
 
-    /// Gives `request` to a new session, and starts the process that it asks for, if any.
-    fn start_worker(
-        &mut self,
-        slot: SlotId,
-        request: &Request,
-        devices: &[DeviceIndex],
-        env: &Variables,
-    ) -> Result<Reply> {
-        let LaneRun { host, lane, .. } = self.run;
-        let mut setting = self.context.setting(slot, devices, self.watched.clone())?;
-        setting.own_env.extend(env.clone());
-        let mut session = self.context.runner.session(setting);
-        let Step { action, events } = session.request(request)?;
-        let Action::Start(mut spec) = action else {
-            return Ok(Reply::Answered(events));
+    fn start_worker(&mut self, place: &Place, request: &Request) -> Result<Reply> {
+        let worker = match self.launcher.launch(place, request) {
+            Ok(Launched::Worker(worker)) => worker,
+            Ok(Launched::Answer(events)) => return Ok(Reply::Answered(events)),
+            Err(error) if watchdog::is_lack_of_room(&error) => {
+                let end = RequestEnd::FalseStart(format!("{error:#}"));
+                return Ok(Reply::Answered(vec![Event::Ended(end)]));
+            }
+            Err(error) => return Err(error),
         };
-        spec.crash_stacks = lane.crash_stacks();
-        spec.may_be_traced = lane.workers.crash_stacks == Taken::Always;
-        spec.is_a_harness = lane.is_followed();
-        // The pipe serves only Python, and a followed line may crash in any program. A diagnostic
-        // run is for a crash that the pipe has missed.
-        let prefers_tracing = lane.is_followed() || self.run.scope == Scope::Trial;
-        spec.crash_pipe
-            .take_if(|_| spec.may_be_traced && prefers_tracing);
-        self.slots[slot.0].oom_kills = self.oom_kills.count();
-        let uuids = self.context.devices.management_ids(devices);
-        let watch = self.watch.equip(&mut spec, uuids)?;
-        let tree = host.spawn(&spec)?;
-        if let Some(measuring) = &mut self.measuring {
-            measuring.gauge.add_worker(slot, tree.top(), devices);
+        if let Some(Measuring { gauge, .. }) = &mut self.measuring {
+            gauge.add_worker(place.slot, worker.top(), &place.devices);
         }
-        let meter = self.context.meter();
-        let mut worker = Worker::new(tree, session, meter, events, self.run.stream_output);
-        worker.devices = Some(watch);
-        worker.is_alone = lane.is_followed();
-        self.slots[slot.0].worker = Some(Box::new(worker));
+        self.slots[place.slot.0].worker = Some(worker);
         Ok(Reply::Underway)
     }
 

@@ -345,6 +345,10 @@ impl<'a> Worker<'a> {
         }
     }
 
+    pub(super) fn top(&self) -> Option<ProcessId> {
+        self.tree.top()
+    }
+
     pub(super) fn has_processes(&self) -> bool {
         !self.tree.members().is_empty()
     }

@@ -13,6 +13,8 @@ use crate::model::{Status, UnitId};
 #[derive(Default)]
 pub(crate) struct History {
     pub a_worker_has_started: bool,
+    /// A worker that had imported libraries ahead could not open its first unit.
+    pub has_a_spare_failed: bool,
     pub census: Census,
     /// The checks of the whole run that the suite has asked for.
     pub gates: Vec<Gate>,

@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result};
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::json;
+use shardwatch_reports::text;
 use shardwatch_watchdog::{Channel, Spec};
 
 use super::history::History;
@@ -131,16 +132,23 @@ impl Starter {
         }
     }
 
-    /// The command that starts a worker whose first file is `unit`.
+    /// Workers with the same variables share one.
+    pub(crate) fn libraries_file(&self, setting: &WorkerSetting) -> Utf8PathBuf {
+        let variables = text::short_hash(&format!("{:?}", setting.own_env));
+        let name = format!("libraries-{}-{variables}", self.run_id);
+        setting.scratch.join(name)
+    }
+
+    /// The command that starts a worker whose first file is `unit`, if that is known.
     pub(crate) fn worker(
         &self,
-        unit: &UnitId,
+        unit: Option<&UnitId>,
         mode: CollectMode,
         folder: &ProcessFolder,
         setting: &WorkerSetting,
         history: &History,
     ) -> Result<Spec> {
-        let first_file = (self.suite.isolation != Isolation::Worker).then_some(unit);
+        let first_file = unit.filter(|_| self.suite.isolation != Isolation::Worker);
         let mut spec = self
             .spec("worker", first_file, mode, folder, setting, history)?
             .env("SHARDWATCH_PYTEST", folder.path.as_str())
@@ -230,6 +238,7 @@ impl Starter {
             "scope": self.scope,
             "forbidden_checkout": suite.forbidden_checkout,
             "units_file": units_file,
+            "libraries_file": self.libraries_file(setting),
         });
         let mut spec = plugin::add_to(spec, &setting.scratch)?
             .args(["-p".into(), plugin::module(&format!("{module}.plugin"))])

@@ -3,5 +3,6 @@
 pub(crate) mod answers;
 pub(crate) mod ranks;
 pub(crate) mod session;
+mod spare;
 #[cfg(test)]
 mod tests;

@@ -6,9 +6,10 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use serde_json::json;
 use shardwatch_reports::record::{Phase, test_id};
-use shardwatch_watchdog::{ProcessId, Termination, TreeEvent};
+use shardwatch_watchdog::{ProcessId, RequestPipe, Spec, Termination, TreeEvent};
 
 use super::ranks::Ranks;
+use super::spare::Spare;
 use crate::api::{
     Action, Answer, Event, Isolation, ListingEvent, MemberId, Position, Request, RequestEnd,
     RunEvent, RunStatusAtExit, Session, Step, Suite, TestEvent, UserMessage, WorkerSetting,
@@ -31,6 +32,11 @@ pub(crate) struct PytestSession<'a> {
     run: &'a PytestController,
     setting: WorkerSetting,
     process: Option<(Ranks, Node)>,
+    /// A process that waits for the first request, and the pipe that has woken it.
+    spare: Option<Spare>,
+    wake_pipe: Option<RequestPipe>,
+    /// The process was a spare, and has yet to open a unit. Some libraries must not come first.
+    is_on_trial: bool,
     /// The process is waiting for its input from the controller.
     awaits_controller: bool,
     start: Option<Start>,
@@ -82,6 +88,9 @@ impl<'a> PytestSession<'a> {
             run,
             setting,
             process: None,
+            spare: None,
+            wake_pipe: None,
+            is_on_trial: false,
             awaits_controller: false,
             start: None,
             mode: CollectMode::ByFile,
@@ -151,20 +160,53 @@ impl<'a> PytestSession<'a> {
         let setting = &self.setting;
         let mut relay = self.run.relay.borrow_mut();
         let mut history = self.run.history.borrow_mut();
-        let cannot_start = plugin::cannot_start(&starter.words);
-        let ranks = Ranks::new(setting, start_up_steps, cannot_start)?;
         let chosen = history.census.mode_for(unit);
         self.has_only_planned_files =
             history.census.is_of_planned_files && chosen.is_some_and(CollectMode::collects_lane);
         self.mode = chosen.unwrap_or(starter.fixed_mode());
-        let spec = starter.worker(unit, self.mode, ranks.folder(), setting, &history)?;
+        let write_settings = |ranks: &Ranks| {
+            starter.worker(Some(unit), self.mode, ranks.folder(), setting, &history)
+        };
+        let spare = self.spare.take().filter(|_| !history.has_a_spare_failed);
+        let (ranks, action) = match spare {
+            Some(spare) => {
+                write_settings(spare.ranks())?;
+                let (ranks, pipe) = spare.wake()?;
+                self.wake_pipe = Some(pipe);
+                self.is_on_trial = true;
+                (ranks, Action::Continue)
+            }
+            None => {
+                let ranks = self.new_ranks(start_up_steps)?;
+                let spec = write_settings(&ranks)?;
+                (ranks, Action::Start(spec.into()))
+            }
+        };
         self.awaits_controller = starter.suite.has_workers;
         let node = relay
             .add_node(setting.slot, self.awaits_controller, &setting.scratch)
             .context("cannot tell pytest's controller of a new worker")?;
         history.gate_events = None;
         self.process = Some((ranks, node));
-        Ok(Action::Start(spec.into()))
+        Ok(action)
+    }
+
+    fn new_ranks(&self, start_up_steps: Vec<SetUpStep>) -> Result<Ranks> {
+        let cannot_start = plugin::cannot_start(&self.run.starter.words);
+        Ranks::new(&self.setting, start_up_steps, cannot_start)
+    }
+
+    /// Whether these events of a former spare are trouble that a usual worker may not have.
+    fn fails_its_trial(&mut self, events: &[Event]) -> bool {
+        let is_trouble = |event: &Event| match event {
+            Event::Test(TestEvent::Finished { report, .. }) => report.status != Status::Passed,
+            Event::Ended(end) => !matches!(end, RequestEnd::Served { .. }),
+            _ => false,
+        };
+        let has_failed = self.is_on_trial && events.iter().any(is_trouble);
+        self.is_on_trial &= !events.iter().any(|event| matches!(event, Event::Ended(_)));
+        self.run.history.borrow_mut().has_a_spare_failed |= has_failed;
+        has_failed
     }
 
     fn run(
@@ -541,6 +583,21 @@ impl Session for PytestSession<'_> {
         }
     }
 
+    fn start_ahead(&mut self) -> Result<Option<Spec>> {
+        let starter = &self.run.starter;
+        let history = self.run.history.borrow();
+        let libraries = starter.libraries_file(&self.setting);
+        // With any other isolation, the command names its first file.
+        let can_wait = self.suite().isolation == Isolation::Worker && !self.suite().has_launcher();
+        if !can_wait || history.has_a_spare_failed || !libraries.exists() {
+            return Ok(None);
+        }
+        let ranks = self.new_ranks(start_up_steps(self.suite(), &"".into()))?;
+        let spec = starter.worker(None, self.mode, ranks.folder(), &self.setting, &history)?;
+        self.spare = Some(Spare::new(ranks, &libraries)?);
+        Ok(Some(spec))
+    }
+
     fn awaits_controller(&mut self) -> Result<bool> {
         if let (true, Some((ranks, node))) = (self.awaits_controller, &mut self.process)
             && let Some(worker_input) = self.run.relay.borrow_mut().take_worker_input(*node)
@@ -562,6 +619,9 @@ impl Session for PytestSession<'_> {
             (event, Some((ranks, _))) => batch::decode(ranks, event),
             (_, None) => Vec::new(),
         };
+        if self.fails_its_trial(&decoded) {
+            return vec![Event::Ended(RequestEnd::StartOver)];
+        }
         if shows_header {
             show_header(&mut decoded);
         }
@@ -596,6 +656,11 @@ impl Session for PytestSession<'_> {
         };
         self.mention_alias(&mut position.output);
         let mut history = self.run.history.borrow_mut();
+        if self.is_on_trial {
+            history.has_a_spare_failed = true;
+            position.is_beyond_request = true;
+            return position;
+        }
         history.unimportable.extend(position.culprit.clone());
         // A worker that imports by file meets that folder only for the files in it.
         if self.run.starter.fixed_mode() == CollectMode::ByFile

@@ -56,6 +56,8 @@ class Settings:
     # In a bisection over commits: the user's checkout, which no test may import from.
     forbidden_checkout: str | None
     units_file: str
+    # Where a worker notes the slow libraries that it imports.
+    libraries_file: str
 
     @classmethod
     def take(cls, variable: str) -> Settings | None:

@@ -10,6 +10,7 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import gc
+import os
 
 import pytest
 
@@ -22,7 +23,7 @@ from ..results.captured import Captured
 from ..results.reports import Reports
 from ..results.state import State
 from ..transport.channel import hide_from_children
-from . import interrupts
+from . import interrupts, spare
 from .limits import Limits
 from .own_loop import OwnLoop
 from .phases import Phases
@@ -32,12 +33,14 @@ from .start_up import StartUp
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     """The earliest hook."""
+    first_variables = dict(os.environ)
+    spare.wait_if_spare("SHARDWATCH_PYTEST")
     settings = Settings.take("SHARDWATCH_PYTEST")
     if settings is None:
         return
     hide_from_children()
-    # Only Python and pytest are loaded yet. They live for ever, so no garbage
-    # collection need walk them.
+    # Nothing of the suite's is loaded yet. The rest lives for ever, so no garbage
+    # collection need walk it.
     gc.freeze()
     state = State(settings)
     interrupts.allow(state)
@@ -57,6 +60,7 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
         "requests": Requests(state, files, limits, session_end),
         "own-loop": OwnLoop(state),
         "session-end": session_end,
+        "libraries": spare.LibraryImports(settings.libraries_file, first_variables),
     }
     if whole_lane:
         plugins["whole-lane"] = whole_lane
