@@ -498,6 +498,8 @@ pub enum NoteKind {
     Unreadable,
     /// A pattern or a rule matches nothing.
     Unused,
+    /// Other runs hold the devices.
+    Wait,
     /// A kind that only another release gives.
     #[serde(untagged)]
     Other(String),

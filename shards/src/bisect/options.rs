@@ -36,6 +36,8 @@ pub struct CommitOptions {
 pub enum Progress<'a> {
     /// The latest run in `--from` had nothing to look for, so this one before it is used.
     FromEarlierRun(&'a Path),
+    /// Why the first trial cannot start yet.
+    Waiting(&'a str),
     Trial(&'a Trial),
     /// A commit has been tried, with this result.
     Commit {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use shardwatch_reports::Outcome;
-use shardwatch_reports::record::{Diagnosis, Finished, Record, is_session};
+use shardwatch_reports::record::{Diagnosis, Finished, NoteKind, Record, is_session};
 use shardwatch_runners::{TestName, UnitId};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Deadline, Host, Reason, run_once, shell_line};
@@ -75,7 +75,15 @@ impl<'a> Trials<'a> {
         let runner = if options.command.is_empty() {
             (lane_units, _) = discovery::units(host, lane)?;
             let run = LaneRun::trial(host, lane, &lane_units, arguments, budget_spent(deadline));
-            let ready = run.block_on(get_ready(&run, picks, &mut |_| Ok(())))?;
+            let mut tell_of_wait = |update: Update<'_>| {
+                if let Update::Record(Record::Note(note)) = update
+                    && note.kind == NoteKind::Wait
+                {
+                    show(Progress::Waiting(&note.text));
+                }
+                Ok(())
+            };
+            let ready = run.block_on(get_ready(&run, picks, &mut tell_of_wait))?;
             let why_not = run.stop.get().map(|reason| reason.text).unwrap_or_default();
             TrialRunner::Lane(ready.with_context(|| format!("the lane cannot run: {why_not}"))?)
         } else {

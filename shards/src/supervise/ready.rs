@@ -121,7 +121,7 @@ async fn usable_devices(run: &LaneRun<'_>, observer: &mut Observer<'_>) -> Resul
     let mut tell_of_wait = |held: &[String]| {
         let holders = text::some_of(held, MOST_HOLDERS);
         let text = format!("waiting up to {limit} for a device, since {holders}");
-        let note = Note::new(NoteKind::Device, text);
+        let note = Note::new(NoteKind::Wait, text);
         observer(Update::Record(Record::Note(note)))
     };
     let allotment = prober.allot(&mut tell_of_wait).await?;

@@ -62,6 +62,7 @@ pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
                 "using {folder}, since the run after it was of only a few tests\n"
             ));
         }
+        Progress::Waiting(words) => console.say(format!("{words}\n")),
         Progress::Trial(trial) => {
             warn_of_unset_secrets();
             console.say(trial_line(trial));

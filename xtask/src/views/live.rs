@@ -152,7 +152,7 @@ impl<'a> Live<'a> {
             Record::Note(note)
                 if matches!(
                     note.kind,
-                    NoteKind::ExitCheck | NoteKind::Device | NoteKind::Unkillable
+                    NoteKind::ExitCheck | NoteKind::Device | NoteKind::Unkillable | NoteKind::Wait
                 ) =>
             {
                 self.console

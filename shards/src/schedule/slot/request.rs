@@ -53,6 +53,8 @@ pub(super) struct ActiveRequest {
     outside: Option<String>,
     /// The process, or its device, can no longer be trusted.
     is_poisoned: bool,
+    /// Its neighbours have left it too little memory.
+    is_put_off: bool,
 }
 
 /// How a request has ended.
@@ -94,6 +96,7 @@ impl ActiveRequest {
             finished: HashSet::new(),
             outside: None,
             is_poisoned: false,
+            is_put_off: false,
         }
     }
 
@@ -278,7 +281,8 @@ impl ActiveRequest {
             RequestEnd::Served { is_spent } => {
                 let has_had_its_test = run.lane.suite.isolation == Isolation::Test
                     && matches!(self.request, Request::Run { .. });
-                self.cannot_go_on = worker.take_served(is_spent || has_had_its_test);
+                let must_exit = is_spent || has_had_its_test || self.is_put_off;
+                self.cannot_go_on = worker.take_served(must_exit);
                 Finish::Served
             }
             RequestEnd::Exited { is_clean } => Finish::Exited { is_clean },
@@ -362,14 +366,17 @@ impl ActiveRequest {
     ) -> Outcome {
         let judged = worker.judge(&self.batch, self.subject(test), attempt, run);
         let judgement = &judged.judgement;
-        self.is_poisoned |= judgement.happened.poisons_process();
         let is_under_way = matches!(self.request, Request::Open { .. } | Request::Run { .. });
         let can_be_put_off = test.is_some() || (is_under_way && !self.has_finished_any());
         if can_be_put_off && crowding::is_crowded_out(&judged, worker.slot, run) {
             crowding::put_off(&judged, run);
             self.answer = Some(Answer::Declined);
+            // A warm process waits for us after each test, so it can still show a clean exit.
+            self.is_poisoned |= test.is_none() || run.settings.failure_sets_exit_status;
+            self.is_put_off = true;
             return Outcome::NotRun;
         }
+        self.is_poisoned |= judgement.happened.poisons_process();
         match test {
             Some(position) => drop(self.finished.insert(position)),
             None => self.outside = Some(format!("{}, {}", judgement.outcome, judgement.message)),

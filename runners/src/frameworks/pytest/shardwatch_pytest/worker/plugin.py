@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import gc
 import os
+from pathlib import Path
 
 import pytest
 
@@ -24,20 +25,25 @@ from ..results.reports import Reports
 from ..results.state import State
 from ..transport.channel import hide_from_children
 from . import interrupts, spare
+from .garbage import RareCollections
 from .limits import Limits
 from .own_loop import OwnLoop
 from .phases import Phases
 from .requests import Requests
 from .start_up import StartUp
 
+FOLDER_VARIABLE = "SHARDWATCH_PYTEST"
+
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     """The earliest hook."""
-    first_variables = dict(os.environ)
-    spare.wait_if_spare("SHARDWATCH_PYTEST")
-    settings = Settings.take("SHARDWATCH_PYTEST")
-    if settings is None:
+    if not os.environ.get(FOLDER_VARIABLE):
         return
+    first_variables = dict(os.environ)
+    rare_collections = RareCollections()
+    spare.wait_if_spare(Path(os.environ[FOLDER_VARIABLE]))
+    settings = Settings.take(FOLDER_VARIABLE)
+    assert settings is not None
     hide_from_children()
     # Nothing of the suite's is loaded yet. The rest lives for ever, so no garbage
     # collection need walk it.
@@ -60,6 +66,7 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
         "requests": Requests(state, files, limits, session_end),
         "own-loop": OwnLoop(state),
         "session-end": session_end,
+        "garbage": rare_collections,
         "libraries": spare.LibraryImports(settings.libraries_file, first_variables),
     }
     if whole_lane:

@@ -58,12 +58,12 @@ class LibraryImports:
             pass
 
 
-def wait_if_spare(folder_variable: str) -> None:
-    folder = os.environ.get(folder_variable)
-    if not folder or not Path(folder, "libraries").exists():
+def wait_if_spare(folder: Path) -> None:
+    libraries = folder / "libraries"
+    if not libraries.exists():
         return
-    wake = system.RequestPipe(Path(folder, "wake"), False)
-    for line in Path(folder, "libraries").read_text().splitlines():
+    wake = system.RequestPipe(folder / "wake", False)
+    for line in libraries.read_text().splitlines():
         import_library(**json.loads(line))
     if not wake.read():
         os._exit(1)
