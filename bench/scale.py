@@ -84,6 +84,23 @@ def report(title: str, folder: Path, status: int = 0) -> None:
     Watched([SHARDWATCH, "report", "ci-reports/gpu"], folder).finish(title, status)
 
 
+def listed_tests(folder: Path) -> None:
+    """A harness with a million names of 72 bytes, as long as dEQP's."""
+    name = "dEQP-VK.pipeline.monolithic.image.suballocation.sampling_type.case_"
+    write(folder / "list", "".join(f"{name}{test:07}\n" for test in range(MILLION)))
+    write(folder / "harness", ": > started; sed 's/^/ok /' \"$1\"")
+    ci = lane(
+        folder,
+        'runner = "custom"\ncommand = ["sh", "harness", "{tests-file}"]\njobs = 2\n'
+        '[lanes.gpu.custom]\nlist = ["cat", "list"]\n'
+        "end = '^(?<result>ok) (?<name>.+)'\nresults = { ok = 'pass' }",
+    )
+    run = Watched(ci, folder)
+    run.wait_until((folder / "started").exists)
+    print(f"{'a million listed tests, to the first':52} {run.seconds():7.2f}s")
+    run.finish("a million listed tests")
+
+
 def seed_lane(folder: Path, seeds: int) -> list[str]:
     command = 'command = ["/bin/true", "{seed}"]'
     return lane(folder, f'runner = "command"\n{command}\nseeds = "0..{seeds}"')

@@ -27,6 +27,7 @@ pub const FRAMEWORKS: &[&dyn Framework] = &[
     &frameworks::pytest::Pytest,
     &frameworks::cargo::Cargo,
     &frameworks::ctest::CTest,
+    &frameworks::custom::Custom,
     &frameworks::gtest::GoogleTest,
     &frameworks::catch2::Catch2,
     &frameworks::doctest::Doctest,

@@ -6,6 +6,7 @@ use shardwatch_runners::{Collect, FRAMEWORKS, Isolation, Suite};
 
 fn selection(runner: &str, line: &str) -> Vec<String> {
     let suite = Suite {
+        custom: None,
         mask: Vec::new(),
         arguments: Vec::new(),
         forbidden_checkout: None,

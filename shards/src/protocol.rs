@@ -28,6 +28,7 @@ pub(crate) trait Policy {
     fn on(&mut self, now: Instant, input: Input) -> Vec<Effect>;
 }
 
+#[expect(clippy::large_enum_variant, reason = "most inputs are replies")]
 pub(crate) enum Input {
     Begin,
     /// The run must wind up. This comes before any reply that the stop has caused.

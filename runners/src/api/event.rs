@@ -43,6 +43,12 @@ pub enum TestEvent {
         report: Report,
         output: String,
     },
+    /// The result of a test that the unit's listing does not have.
+    Unlisted {
+        name: TestName,
+        report: Report,
+        output: String,
+    },
 }
 
 impl Event {

@@ -83,6 +83,11 @@ pub trait Framework: Sync {
         true
     }
 
+    /// Says so if all the suite's tests are one unit.
+    fn only_unit(&self, _suite: &Suite) -> Option<OnlyUnit> {
+        None
+    }
+
     /// The units of the `files` that the suite's patterns match.
     fn units(
         &self,
@@ -99,6 +104,14 @@ pub trait Framework: Sync {
 
     /// Does what must be done once before any unit runs, such as a build.
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>>;
+}
+
+/// What becomes of a unit that is a whole suite.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnlyUnit {
+    /// Workers and shards each take some of its tests.
+    SharedOut,
+    KeptTogether,
 }
 
 pub enum Following {
@@ -275,6 +288,11 @@ pub trait Runner {
 
     /// A JUnit file of the line's own that lacks results, since the line was started again.
     fn partial_junit(&self) -> Option<&Utf8Path> {
+        None
+    }
+
+    /// After the last test: a unit whose skips do not allow a green verdict, and why.
+    fn why_too_little_ran(&self) -> Option<(UnitId, String)> {
         None
     }
 

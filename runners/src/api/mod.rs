@@ -1,6 +1,7 @@
 //! What the rest of shardwatch asks of a framework, and what it is told.
 
 mod controller;
+mod custom_keys;
 mod event;
 mod framework;
 mod inquiry;
@@ -9,10 +10,12 @@ mod session;
 mod suite;
 
 pub use controller::{Controller, GateRunner, Judged};
+pub use custom_keys::CustomKeys;
+pub(crate) use custom_keys::{Pattern, Preset};
 pub use event::{Answer, Event, ListingEvent, RequestEnd, RunEvent, TestEvent, UserMessage};
 pub use framework::{
-    Detected, Following, Framework, LaneDefaults, Preparation, Prepared, Reading, RequestSize,
-    Runner, Scope, Wanted, Workers,
+    Detected, Following, Framework, LaneDefaults, OnlyUnit, Preparation, Prepared, Reading,
+    RequestSize, Runner, Scope, Wanted, Workers,
 };
 pub use inquiry::Inquiry;
 pub use line::{

@@ -142,6 +142,9 @@ pub struct Position {
     pub culprit: Option<UnitId>,
     /// It was at work that the request does not need, and that the next process will not do.
     pub is_beyond_request: bool,
+    /// The trouble may be that of any test of the request that has no result. The one that was taken
+    /// to be running will next run alone.
+    pub is_a_guess: bool,
     /// Under a launcher, as in `on rank 0 (rank 1 had finished)`. All else is then about that rank.
     pub on_ranks: Option<String>,
     /// Each rank's number, and where its Python stacks are.
@@ -158,6 +161,7 @@ impl Position {
             dump: None,
             culprit: None,
             is_beyond_request: false,
+            is_a_guess: false,
             on_ranks: None,
             rank_dumps: Vec::new(),
         }

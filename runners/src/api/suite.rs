@@ -9,6 +9,7 @@ use serde::Deserialize;
 use shardwatch_gpu_probes::Settling;
 use shardwatch_watchdog::Spec;
 
+use super::custom_keys::CustomKeys;
 use crate::command_line::launchers;
 use crate::command_line::line::Line;
 
@@ -29,6 +30,7 @@ pub struct Suite {
     pub exclude: Vec<String>,
     /// With these, the units are seeds and not files.
     pub seeds: Option<RangeInclusive<u64>>,
+    pub custom: Option<Box<CustomKeys>>,
     pub isolation: Isolation,
     pub collect: Collect,
     /// Whether processes are workers under a controller. Otherwise one plain process runs at a

@@ -42,6 +42,7 @@ pub(crate) const PLAIN_WRAPPERS: [&str; 14] = [
     "valgrind",
     "xvfb-run",
 ];
+const SHELLS: [&str; 7] = ["bash", "cmd", "dash", "powershell", "pwsh", "sh", "zsh"];
 /// Wrappers' options whose value is a package or an environment, as in `uv run --with pytest`.
 const NAMING_OPTIONS: [&str; 9] = [
     "--with",
@@ -196,11 +197,16 @@ pub(crate) fn position_behind_launcher(
     None
 }
 
+/// Whether the program runs the script that follows it.
+pub(crate) fn is_interpreter(word: &str) -> bool {
+    SHELLS.contains(&program_name(word)) || program_name(word).starts_with("python")
+}
+
 /// Whether these words, which come before a harness's name, only start that harness, and pass our
 /// variables on to it.
 pub(crate) fn only_starts(wrapper: &[String]) -> bool {
     let is_a_script = |word: &str| {
-        ["bash", "cmd", "dash", "powershell", "pwsh", "sh", "zsh"].contains(&program_name(word))
+        SHELLS.contains(&program_name(word))
             || [".bat", ".ps1", ".py", ".sh"]
                 .iter()
                 .any(|end| word.ends_with(end))

@@ -1,6 +1,7 @@
 //! What a framework says about one test, before any of the lane's rules are applied.
 
 use serde::Deserialize;
+use shardwatch_reports::Outcome;
 use shardwatch_reports::record::Phase;
 
 #[derive(Debug, Default)]
@@ -63,6 +64,9 @@ pub struct Problem {
     /// An `xfail` marker covers it.
     #[serde(default)]
     pub expected: bool,
+    /// What the harness itself calls it, if that is more than a failure.
+    #[serde(skip)]
+    pub declared: Option<Outcome>,
 }
 
 /// An exception or a panic.
@@ -96,6 +100,33 @@ impl Report {
         }
     }
 
+    /// For a harness that names each outcome itself.
+    pub(crate) fn with_outcome(outcome: Outcome, message: String) -> Self {
+        let problem = |declared| Problem {
+            declared,
+            ..Problem::new(Phase::Call, &message)
+        };
+        match outcome {
+            Outcome::Pass => Self::with_status(Status::Passed, ""),
+            Outcome::Skip => Self::with_status(Status::Skipped, message),
+            Outcome::Xfail => Self::with_status(Status::Xfailed, message),
+            Outcome::Xpass => Self::with_status(Status::Xpassed, message),
+            Outcome::StrictXpass => Self::with_status(Status::StrictXpassed, message),
+            Outcome::NotRun => Self::with_status(Status::NotRun, message),
+            Outcome::Flaky => Self {
+                retried: vec![problem(None)],
+                ..Self::with_status(Status::Passed, "")
+            },
+            Outcome::Fail => Self::failed(problem(None)),
+            Outcome::Refused
+            | Outcome::Error
+            | Outcome::Hang
+            | Outcome::Crash
+            | Outcome::Oom
+            | Outcome::DeviceFault => Self::failed(problem(Some(outcome))),
+        }
+    }
+
     /// For a test that was not tried, since it needs a set-up step that is disabled.
     pub fn without_step(step: String) -> Self {
         Self {
@@ -124,6 +155,7 @@ impl Problem {
             exit_code: None,
             stopped_session: false,
             expected: false,
+            declared: None,
         }
     }
 }

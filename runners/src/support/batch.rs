@@ -24,6 +24,10 @@ pub(crate) trait Launcher {
     /// Why there is nothing to run in the unit, if that is so.
     fn absence(&self, unit: &UnitId) -> Option<Absence>;
 
+    fn request_size(&self) -> RequestSize {
+        RequestSize::COMMAND_LINE
+    }
+
     /// Whether the unit needs `list` although it has no list of tests.
     fn must_look_up(&self, _unit: &UnitId) -> bool {
         false
@@ -46,6 +50,10 @@ pub(crate) trait Launcher {
     }
 
     fn pools(&self) -> Option<Pools> {
+        None
+    }
+
+    fn why_too_little_ran(&self) -> Option<(UnitId, String)> {
         None
     }
 }
@@ -168,7 +176,11 @@ impl<L: Launcher> Runner for Batches<L> {
     }
 
     fn request_size(&self) -> RequestSize {
-        RequestSize::COMMAND_LINE
+        self.0.request_size()
+    }
+
+    fn why_too_little_ran(&self) -> Option<(UnitId, String)> {
+        self.0.why_too_little_ran()
     }
 
     fn dependencies(&self, unit: &UnitId) -> Option<Rc<Dependencies>> {

@@ -19,7 +19,7 @@ pub(super) fn take_target(lane: &Lane, options: &Options) -> Result<(Option<Targ
     if options.from.is_none() {
         return Ok((None, rest));
     }
-    let is_test = |word: &mut String| lane.framework.has_files() && word.contains("::");
+    let is_test = |word: &mut String| lane.has_named_tests() && word.contains("::");
     let mut typed: Vec<_> = rest.files.extract_if(.., is_test).collect();
     ensure!(typed.len() <= 1, "bisect looks for one test at a time");
     let is_one_unit = matches!(&rest.files[..], [word] if !lane.has_files() || !options.folder.join(word).is_dir());

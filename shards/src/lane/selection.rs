@@ -168,7 +168,7 @@ pub(crate) fn typed(
 /// A typed word's unit or folder, and the test after it.
 pub(crate) fn split<'a>(lane: &Lane, word: &'a str) -> (&'a str, Option<&'a str>) {
     match word.split_once("::") {
-        Some((path, test)) if lane.framework.has_files() => (path, Some(test)),
+        Some((path, test)) if lane.has_named_tests() => (path, Some(test)),
         _ => (word, None),
     }
 }

@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
+use shardwatch_reports::Outcome;
+use shardwatch_reports::record::{Finished, Record};
 use shardwatch_runners::{Runner, Scope};
 use shardwatch_watchdog::Stop;
 
@@ -84,7 +86,8 @@ pub(crate) async fn run_lane(
         slots,
     };
     let Some(controller) = runner.controller() else {
-        return supervise(&context, &mut schedule, observer).await;
+        supervise(&context, &mut schedule, observer).await?;
+        return record_too_little_ran(run, runner, observer);
     };
     let observer = RefCell::new(observer);
     let tell = |update: Update<'_>| (observer.borrow_mut())(update);
@@ -96,6 +99,22 @@ pub(crate) async fn run_lane(
     controller_supervisor
         .run_beside(controller_starts_first, tests)
         .await
+}
+
+/// Nobody takes a selection's verdict for the lane's.
+fn record_too_little_ran(
+    run: &LaneRun<'_>,
+    runner: &dyn Runner,
+    observer: &mut Observer<'_>,
+) -> Result<()> {
+    let stands_for_lane = matches!(run.scope, Scope::Whole | Scope::Shard);
+    match runner.why_too_little_ran() {
+        Some((unit, reason)) if stands_for_lane && run.stop.get().is_none() => {
+            let finished = Finished::of_unit(&unit, Outcome::NotRun, &reason);
+            observer(Update::Record(Record::Finished(finished)))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn may_use_several_devices(run: &LaneRun<'_>, assignments: &[Assignment]) -> bool {

@@ -208,6 +208,14 @@ impl Attempt {
 }
 
 impl Trouble {
+    /// Whether it is the run or the unit that has come to an end, and not one test.
+    pub(crate) fn is_of_a_longer_limit(&self) -> bool {
+        matches!(
+            self.kind,
+            TroubleKind::Stopped(_) | TroubleKind::FileTimeout { .. }
+        )
+    }
+
     /// Trouble outside any test, with no evidence.
     pub(crate) fn new(kind: TroubleKind, phase: Phase) -> Self {
         Self {

@@ -251,7 +251,9 @@ fn judge_problem(
     } else {
         Outcome::Error
     };
-    let outcome = classified.unwrap_or(plain);
+    let device_trouble = classified.filter(|outcome| outcome.poisons_process());
+    let outcome = device_trouble.or(problem.declared).or(classified);
+    let outcome = outcome.unwrap_or(plain);
     if problem.expected && !outcome.poisons_process() {
         return None;
     }

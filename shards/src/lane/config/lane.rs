@@ -7,7 +7,7 @@ use camino::Utf8Path;
 use shardwatch_reports::record::TestLine;
 use shardwatch_reports::text;
 use shardwatch_reports::timings::Timings;
-use shardwatch_runners::{Framework, Inquiry, Line, LineKind, Suite, UnitId, files};
+use shardwatch_runners::{Framework, Inquiry, Line, LineKind, OnlyUnit, Suite, UnitId, files};
 use shardwatch_watchdog::{Deadline, Host, Limits, Reason};
 
 use super::devices::Devices;
@@ -92,6 +92,7 @@ impl Lane {
         self.framework.has_divisible_units()
             && !self.workers.split_files
             && self.line.is_none()
+            && self.suite.custom.is_none()
             && !self.has_one_job()
     }
 
@@ -128,6 +129,20 @@ impl Lane {
                 devices.jobs_per_device = Jobs::Auto;
             }
         }
+    }
+
+    /// For a suite whose tests are all one unit. The usual limit for a file would not suit that.
+    pub(crate) fn take_as_one_unit(&mut self, only_unit: OnlyUnit) {
+        self.workers.split_files = only_unit == OnlyUnit::SharedOut;
+        self.workers.split_shards = only_unit == OnlyUnit::SharedOut;
+        if !self.timeouts.file.is_given {
+            self.timeouts.file.after = self.timeouts.lane.after;
+        }
+    }
+
+    /// Whether its tests have names of their own, as in `unit::name`.
+    pub(crate) fn has_named_tests(&self) -> bool {
+        self.framework.has_files() || self.framework.has_divisible_units()
     }
 
     /// Whether it asks for as many workers as fit its devices' memory.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use camino::Utf8Path;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
-use shardwatch_runners::{Collect, FRAMEWORKS, Framework, Isolation, Suite};
+use shardwatch_runners::{Collect, CustomKeys, FRAMEWORKS, Framework, Isolation, Suite};
 use shardwatch_watchdog::Limits;
 use toml::Spanned;
 
@@ -34,6 +34,7 @@ pub(super) struct RawLane {
     #[serde(deserialize_with = "values::list")]
     exclude: Vec<String>,
     seeds: Option<Seeds>,
+    custom: Option<Box<CustomKeys>>,
     #[serde(deserialize_with = "values::env")]
     env: Vec<(String, String)>,
     #[serde(deserialize_with = "values::list")]
@@ -90,6 +91,7 @@ impl Default for RawLane {
             include: Vec::new(),
             exclude: Vec::new(),
             seeds: None,
+            custom: None,
             env: Vec::new(),
             mask: Vec::new(),
             jobs: None,
@@ -229,6 +231,7 @@ impl RawLane {
                 include: self.include,
                 exclude: self.exclude,
                 seeds: self.seeds.map(|Seeds(range)| range),
+                custom: self.custom,
                 isolation: self.isolation,
                 collect: self.collect,
                 has_workers: self.has_workers,
@@ -308,6 +311,9 @@ fn mistake_in(lane: &Lane, purpose: Purpose) -> Option<&'static str> {
     let has_worker_keys = !lane.suite.has_workers || lane.suite.collect != Collect::Auto;
     if has_worker_keys && !lane.framework.has_warm_workers() {
         return Some("`xdist` and `collect` mean nothing to its runner");
+    }
+    if lane.suite.custom.is_some() && lane.framework.only_unit(&lane.suite).is_none() {
+        return Some("[custom] needs runner = \"custom\"");
     }
     lane.framework.mistake(&lane.suite).or(in_devices)
 }

@@ -106,6 +106,9 @@ impl LaneSource {
             Self::Project(outline) => detect::only_lane(host, outline)?,
         };
         adjustments.apply(&mut lane);
+        if let Some(only_unit) = lane.framework.only_unit(&lane.suite) {
+            lane.take_as_one_unit(only_unit);
+        }
         Ok(lane)
     }
 }

@@ -2,7 +2,7 @@
 
 mod failure_limit;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use shardwatch_reports::record::{Finished, Record};
 use shardwatch_reports::{Outcome, text};
@@ -29,6 +29,8 @@ pub(super) struct Results<'a> {
     has_gap: bool,
     /// The units with dependencies that are red, or did not run.
     unsuccessful: HashSet<UnitId>,
+    /// The results of tests that no listing has, and whether each is red.
+    unlisted: HashMap<ResultKey, bool>,
     /// The overrides and expectations that have applied to some test.
     matched_rules: HashSet<usize>,
 }
@@ -76,6 +78,7 @@ impl<'a> Results<'a> {
             counted: HashSet::new(),
             has_gap: false,
             unsuccessful: HashSet::new(),
+            unlisted: HashMap::new(),
             matched_rules: HashSet::new(),
         }
     }
@@ -92,6 +95,22 @@ impl<'a> Results<'a> {
     pub(super) fn unmet_prerequisite<'u>(&self, unit: &'u QueuedUnit) -> Option<&'u UnitId> {
         let mut prerequisites = unit.dependencies()?.prerequisites.iter();
         prerequisites.find(|other| self.unsuccessful.contains(*other))
+    }
+
+    /// Several processes may each run a test that no listing has. Its first result counts, and so
+    /// does its first red one.
+    pub(super) fn admit_unlisted(&mut self, judged: &Judged) -> bool {
+        let batch = &judged.batch;
+        let key = (batch.index, batch.options.sample, judged.subject.clone());
+        let is_red = judged.judgement.outcome.is_red();
+        let is_news = self
+            .unlisted
+            .get(&key)
+            .is_none_or(|was_red| is_red && !was_red);
+        if is_news {
+            self.unlisted.insert(key, is_red);
+        }
+        is_news
     }
 
     pub(super) fn record_matched_rules(&mut self, rules: Vec<usize>, outbox: &mut Outbox) {

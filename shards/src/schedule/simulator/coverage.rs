@@ -22,6 +22,7 @@ macro_rules! kinds {
 }
 
 // A followed line has a simulator of its own, and `Interrupted` comes only while a tree is being ended.
+// Cases play `Unlisted`.
 kinds!(EVENTS, name_of_event, Event, [
     Event::Test(TestEvent::WarmedUp),
     Event::Test(TestEvent::Started(_)),
@@ -61,7 +62,7 @@ kinds!(EVENTS, name_of_event, Event, [
     Event::Ended(RequestEnd::StartOver),
     Event::Ended(RequestEnd::Unfollowed { .. }),
     Event::Ended(RequestEnd::Garbled(_)),
-], except Event::Line(_) | Event::Test(TestEvent::Interrupted));
+], except Event::Line(_) | Event::Test(TestEvent::Interrupted | TestEvent::Unlisted { .. }));
 
 kinds!(
     INPUTS,

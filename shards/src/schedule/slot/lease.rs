@@ -12,6 +12,7 @@ use crate::schedule::placement::{DeviceState, Grants};
 use crate::schedule::queue::{BatchId, UnitIndex};
 use crate::schedule::run_state::RunState;
 use crate::schedule::settings::RunPurpose;
+use crate::schedule::verify::Unattributed;
 use crate::timeouts::FileDeadline;
 
 pub(super) struct Lease {
@@ -317,6 +318,7 @@ impl Lease {
                 return Stage::Finish;
             }
             Some(Answer::NotFound) => return self.pass_over_tests(run),
+            None if request.has_a_suspect => return Stage::Finish,
             None if !request.has_finished_any() => request.why_nothing_ran(),
             None if request.cannot_go_on => return Stage::Finish,
             None => {
@@ -394,6 +396,11 @@ impl Lease {
             .release(index, std::mem::take(&mut self.tests), run.outbox.now());
         if is_done && let Some((batch, attempt)) = run.exits.take_unexplained_end(index) {
             worker.settle(run.judge(&batch, Subject::Outside, attempt), run);
+        }
+        if run.queue.unit(index).batches.is_empty() {
+            for Unattributed { batch, attempt, .. } in run.exits.take_unattributed(index) {
+                worker.record(run.judge(&batch, Subject::Outside, attempt), run);
+            }
         }
         if is_done && !run.queue.unit(index).is_borrowed {
             run.outbox.push(Effect::UnitDone(self.batch.unit.clone()));

@@ -22,6 +22,7 @@ use crate::schedule::placement::DeviceState;
 use crate::schedule::queue::BatchId;
 use crate::schedule::run_state::RunState;
 use crate::schedule::settings::RunPurpose;
+use crate::schedule::verify::Unattributed;
 use crate::timeouts::{FileDeadline, RequestClock, TEARDOWN_GRACE};
 use crate::verdict::{self, Attempt, TimeLimit, Trouble, TroubleKind};
 
@@ -41,6 +42,8 @@ pub(super) struct ActiveRequest {
     pub answer: Option<Answer>,
     /// The request has ended with its process lost or spent.
     pub cannot_go_on: bool,
+    /// Its trouble could be that of several tests, of which the likeliest runs alone next.
+    pub has_a_suspect: bool,
     clock: RequestClock,
     /// How many processes have had to leave the request to a new one, apart from those that a unit
     /// took down as it was loaded, and those units.
@@ -89,6 +92,7 @@ impl ActiveRequest {
             had_a_process: false,
             answer: None,
             cannot_go_on: false,
+            has_a_suspect: false,
             clock: RequestClock::new(now, lane_limit(run), file_deadline),
             restarts: 0,
             culprits: HashSet::new(),
@@ -252,6 +256,18 @@ impl ActiveRequest {
                     let grace = run.lane.timeouts.kill_grace.max(TEARDOWN_GRACE);
                     self.clock.demand_teardown_by(now + grace);
                 }
+            }
+            TestEvent::Unlisted {
+                name,
+                report,
+                output,
+            } => {
+                let attempt = Attempt::of(report, output, 0.0);
+                let judged = run.judge(&self.batch, Subject::Test(name), attempt);
+                if run.results.admit_unlisted(&judged) {
+                    worker.record(judged, run);
+                }
+                self.clock.take_progress(now);
             }
             // What was known before a false start is known again after it.
             TestEvent::Finished {
@@ -522,7 +538,13 @@ impl ActiveRequest {
             let can_go_on = !is_stopped && !run.outbox.is_winding_up();
             return if can_go_on { Finish::Restart } else { lost };
         }
-        if self
+        let is_out_of_time = attempt
+            .trouble
+            .as_ref()
+            .is_some_and(Trouble::is_of_a_longer_limit);
+        if position.is_a_guess && !is_out_of_time {
+            self.hold_for_confirmation(attempt, worker, run);
+        } else if self
             .take_attempt(self.current, attempt, worker, run)
             .is_red()
         {
@@ -532,6 +554,29 @@ impl ActiveRequest {
         self.is_poisoned = false;
         self.take_late_results(late_events, worker, run);
         lost
+    }
+
+    /// Keeps trouble that may be any unfinished test's. If none shows it again, it is the unit's.
+    fn hold_for_confirmation(
+        &mut self,
+        mut attempt: Attempt,
+        worker: &Worker,
+        run: &mut RunState<'_>,
+    ) {
+        let Request::Run { tests, .. } = &self.request else {
+            return;
+        };
+        if let Some(name) = self.subject(self.current).name() {
+            attempt.report.inner_test = Some(format!("or after {name}, which passes alone"));
+        }
+        let unfinished = (0..tests.len()).filter(|position| !self.has_finished(*position));
+        run.exits.add_unattributed(Unattributed {
+            batch: self.batch.clone(),
+            attempt,
+            suspects: unfinished.map(|position| tests[position].clone()).collect(),
+        });
+        run.placement.doubt_device(worker.slot);
+        self.has_a_suspect = true;
     }
 
     /// Records trouble under the unit that was being loaded, once in a run.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use shardwatch_reports::record::{NoteKind, Phase, Record, test_id};
 use shardwatch_reports::{Outcome, text};
 use shardwatch_runners::sanitizers::{self, Checker, Finding};
-use shardwatch_runners::{Isolation, Subject};
+use shardwatch_runners::{Isolation, Status, Subject};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Leftovers, Termination};
 
@@ -255,6 +255,9 @@ impl Worker {
         if judged.attempt.trouble.is_some() || !judged.attempt.report.status.lets_process_succeed()
         {
             run.exits.take_unexplained_end(judged.batch.index);
+        }
+        if judged.attempt.trouble.is_some() || judged.attempt.report.status == Status::NotRun {
+            run.exits.attribute_to(judged.batch.index, &judged.subject);
         }
         if judged.judgement.happened.casts_doubt_on_device() {
             run.placement.doubt_device(self.slot);

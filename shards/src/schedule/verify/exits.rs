@@ -28,11 +28,36 @@ pub(crate) struct Exits {
     /// By unit: the failing end of a process whose tests could not be followed, until a failure of
     /// one of them explains it.
     unexplained_ends: HashMap<UnitIndex, (BatchId, Attempt)>,
+    /// Hangs and crashes that could not be laid on any one test, until one of their tests goes
+    /// wrong in a process of its own.
+    unattributed: Vec<Unattributed>,
     /// The checkers whose findings have been seen to let a process succeed.
     harmless_checkers: HashSet<Checker>,
 }
 
+pub(crate) struct Unattributed {
+    pub batch: BatchId,
+    pub attempt: Attempt,
+    /// The tests that had no result yet.
+    pub suspects: HashSet<Subject>,
+}
+
 impl Exits {
+    pub(crate) fn add_unattributed(&mut self, trouble: Unattributed) {
+        self.unattributed.push(trouble);
+    }
+
+    /// The `test` has hung, crashed or given no result.
+    pub(crate) fn attribute_to(&mut self, unit: UnitIndex, test: &Subject) {
+        self.unattributed
+            .retain(|trouble| trouble.batch.index != unit || !trouble.suspects.contains(test));
+    }
+
+    pub(crate) fn take_unattributed(&mut self, unit: UnitIndex) -> Vec<Unattributed> {
+        let is_its = |trouble: &mut Unattributed| trouble.batch.index == unit;
+        self.unattributed.extract_if(.., is_its).collect()
+    }
+
     pub(crate) fn add_unverified(&mut self, process: UnverifiedExit) {
         let batches = process.batches.into_iter();
         self.unverified

@@ -4,5 +4,5 @@
 mod exits;
 mod skips;
 
-pub(super) use self::exits::{Exits, MOST_EXIT_CHECKS, UnverifiedExit};
+pub(super) use self::exits::{Exits, MOST_EXIT_CHECKS, Unattributed, UnverifiedExit};
 pub(super) use self::skips::{Skip, Skips};
