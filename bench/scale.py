@@ -234,6 +234,7 @@ MEASUREMENTS = {
         shards,
         repeats,
         all_seeds,
+        listed_tests,
     )
 }
 

@@ -20,7 +20,7 @@ pub use process::tree_event::TreeEvent;
 pub use shardwatch_unwinder::readable_name;
 pub use sys::{
     Glimpse, OomKills, Origin, RequestPipe, Role, Tree, ask_for_python_stacks, catches_signal,
-    host_name, is_alive, is_lack_of_room, kill, own_program, play_role, shell_line,
+    host_name, is_alive, is_lack_of_room, kill, own_program, play_role, set_mode, shell_line,
     signal_and_wake, with_descendants,
 };
 pub use sys::{parse_signal, read_shell_status, termination_of_child};

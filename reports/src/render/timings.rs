@@ -208,6 +208,7 @@ impl<'a> Update<'a> {
             let bytes = unit.device_bytes()?;
             let has_run_whole = !self.narrowed.contains(name)
                 && !was_disturbed(unit)
+                && !has_met(unit, Outcome::ends_process)
                 && self.run.seconds_of(unit).is_some();
             let earlier = self.earlier.device_bytes.get(name);
             let least = earlier.filter(|_| !has_run_whole).copied();
@@ -256,10 +257,14 @@ impl<'a> Update<'a> {
 
 /// Whether its time was spent on a hang, or cut short by trouble such as a failed import.
 fn was_disturbed(unit: &UnitState) -> bool {
+    let has_own_trouble = |part: &UnitState| part.collected && part.has_own_trouble();
+    unit.parts().any(has_own_trouble) || has_met(unit, |outcome| outcome == Outcome::Hang)
+}
+
+fn has_met(unit: &UnitState, is_meant: fn(Outcome) -> bool) -> bool {
     unit.parts().any(|part| {
         let mut tests = part.tests().map(|(_, test)| test).chain([&part.bare]);
-        let has_hung = |test: &TestState| test.samples.outcomes().any(|one| one == Outcome::Hang);
-        (part.collected && part.has_own_trouble()) || tests.any(has_hung)
+        tests.any(|test| test.samples.outcomes().any(is_meant))
     })
 }
 

@@ -4,11 +4,17 @@ use shardwatch_gpu_probes::{Api, Device, DeviceState, Failure, Health};
 use shardwatch_reports::text;
 use shardwatch_watchdog::{End, Host, Ran, Spec, Stop, Termination, run_when_there_is_room};
 
-use super::Candidate;
-use super::memory::figures_in;
+use super::figures::figures_in;
 use super::tasks::{self, Task};
 use super::visibility::{device_env, masking_variables};
 use crate::lane::config::{Devices, Lane, Probe};
+
+/// A device that the lane may use.
+pub(super) struct Candidate {
+    pub id: String,
+    /// Present if the id has come from the driver's list.
+    pub listed: Option<Device>,
+}
 
 /// The status that `shardwatch probe` gives when there is no device.
 const ABSENT_STATUS: i32 = 3;

@@ -2,7 +2,9 @@
 //! side of the evidence, `memory` measures them, and `sharing` keeps other runs off them.
 
 mod child;
+mod figures;
 mod finding;
+mod lock;
 mod memory;
 pub(crate) mod recovery;
 mod roster;
@@ -14,9 +16,10 @@ mod watch;
 use std::collections::HashSet;
 
 use futures_util::future::join_all;
-use shardwatch_gpu_probes::{Api, Device, Failure, Health, dump};
+use shardwatch_gpu_probes::{Api, Failure, Health, dump};
 use shardwatch_watchdog::{Host, Stop};
 
+use self::child::Candidate;
 pub(crate) use self::child::Prober;
 pub use self::finding::Finding;
 pub(crate) use self::memory::{Gauge, Sample, Source};
@@ -59,13 +62,6 @@ pub(crate) async fn can_dump(host: &Host, lane: &Lane, stop: &Stop) -> bool {
             .list(Api::Cuda)
             .await
             .is_err_and(|failure| is_missing(&failure))
-}
-
-/// A device that the lane may use.
-struct Candidate {
-    id: String,
-    /// Present if the id has come from the driver's list.
-    listed: Option<Device>,
 }
 
 impl Prober<'_> {

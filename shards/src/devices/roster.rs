@@ -7,8 +7,8 @@ use shardwatch_gpu_probes::{Api, Device, DeviceState, Failure, Health};
 
 use super::child::{Prober, Proof};
 use super::finding::Finding;
+use super::lock::{DeviceLock, Holder};
 use super::recovery::is_busy_or_full;
-use super::sharing::{DeviceLock, Holder};
 use super::visibility;
 use crate::lane::config::{Lane, Probe};
 use crate::protocol::{DeviceIndex, ProbeOrder, ProbePassed};

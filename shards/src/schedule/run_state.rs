@@ -95,6 +95,16 @@ impl<'a> RunState<'a> {
         batch.options.neighbours == Neighbours::Any && self.placement.occupancy.shared_device(slot)
     }
 
+    /// Whether the test runs again with no new result to come of it.
+    pub(super) fn has_its_result(&self, batch: &BatchId, test: &Subject) -> bool {
+        batch.options.is_exit_check() || self.is_a_prelude(batch, test)
+    }
+
+    pub(super) fn is_a_prelude(&self, batch: &BatchId, test: &Subject) -> bool {
+        let current = self.queue.unit(batch.index).batches.front();
+        current.is_some_and(|current| current.preludes.contains(test))
+    }
+
     /// Records a result. `retrying` says that another attempt will follow.
     pub(super) fn record_result(&mut self, slot: SlotId, judged: Judged, retrying: bool) {
         let outcome = judged.outcome();

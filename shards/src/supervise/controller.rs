@@ -11,9 +11,9 @@ use shardwatch_runners::{Controller, Event, GateRunner};
 use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{ROOM_POLL, Reason, Stop, is_lack_of_room};
 
+use super::context::RunContext;
 use super::evidence::EvidenceRequest;
 use super::services::notes_on_leftovers;
-use super::supervisor::RunContext;
 use super::update::{self, Update};
 use super::worker::{Heard, Worker};
 use crate::protocol::{DeviceIndex, SlotId};

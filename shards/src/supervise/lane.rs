@@ -8,11 +8,12 @@ use shardwatch_reports::record::{Finished, Record};
 use shardwatch_runners::{Runner, Scope};
 use shardwatch_watchdog::Stop;
 
+use super::context::RunContext;
 use super::controller::ControllerSupervisor;
 use super::lane_run::LaneRun;
 use super::line::{LineOf, follow_line};
 use super::ready::Ready;
-use super::supervisor::{RunContext, supervise};
+use super::supervisor::supervise;
 use super::update::{Observer, Update};
 use super::width::Width;
 use crate::lane::selection::{Pick, Tests};

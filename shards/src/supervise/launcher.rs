@@ -9,8 +9,8 @@ use futures_util::future::join_all;
 use shardwatch_runners::{Action, Event, Request, Scope, Session, Step};
 use shardwatch_watchdog::{Spec, Tree};
 
+use super::context::RunContext;
 use super::lane_run::LaneRun;
-use super::supervisor::RunContext;
 use super::worker::Worker;
 use crate::devices::{TreeWatch, Watch};
 use crate::lane::config::{Taken, Variables};

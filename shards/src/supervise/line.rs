@@ -4,8 +4,9 @@ use anyhow::Result;
 use shardwatch_runners::Runner;
 use shardwatch_watchdog::{Stop, Termination};
 
+use super::context::RunContext;
 use super::lane_run::LaneRun;
-use super::supervisor::{RunContext, supervise};
+use super::supervisor::supervise;
 use super::update::Observer;
 use crate::devices::Roster;
 use crate::follow::{Follow, Settings, WHOLE_LINE};

@@ -1,6 +1,7 @@
 //! The one supervisor. It carries out a policy's effects with real processes, and makes no
 //! decision.
 
+mod context;
 mod controller;
 mod diagnosis;
 mod evidence;

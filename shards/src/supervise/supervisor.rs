@@ -1,20 +1,19 @@
 //! The loop that feeds a policy what happens, and does what it says.
 
 use std::collections::{HashMap, VecDeque};
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use shardwatch_gpu_probes::GROWING_ALLOCATORS;
 use shardwatch_reports::record::Record;
 use shardwatch_reports::{Outcome, text};
-use shardwatch_runners::{Event, Request, RequestEnd, Runner, Status, TestEvent, WorkerSetting};
+use shardwatch_runners::{Event, Request, RequestEnd, Status, TestEvent};
 use shardwatch_watchdog::clock::{self, Instant};
-use shardwatch_watchdog::{self as watchdog, Leftovers, Meter, OomKills, Reason, Stop};
+use shardwatch_watchdog::{self as watchdog, Leftovers, OomKills};
 
+use super::context::RunContext;
 use super::evidence::EvidenceRequest;
 use super::lane_run::LaneRun;
 use super::launcher::{Launched, Launcher, Place};
@@ -22,71 +21,12 @@ use super::measuring::Measuring;
 use super::services::Services;
 use super::update::{self, Observer, Update};
 use super::worker::{Heard, Worker};
-use crate::devices::{Roster, Sample, Watch};
+use crate::devices::{Sample, Watch};
 use crate::protocol::{
-    Conclusion, DeviceIndex, Effect, Input, Operation, Policy, ProbeOrder, Reply, Shutdown, SlotId,
+    Conclusion, Effect, Input, Operation, Policy, ProbeOrder, Reply, Shutdown, SlotId,
 };
-use crate::schedule::Packing;
 
 const RELEASE_POLL: Duration = Duration::from_millis(4);
-
-/// What a policy's effects are carried out with.
-pub(crate) struct RunContext<'a> {
-    pub run: &'a LaneRun<'a>,
-    pub runner: &'a dyn Runner,
-    pub devices: &'a Roster,
-    /// Set if the framework's controller wants no further test.
-    pub halt: Stop,
-    pub slots: usize,
-    pub packing: Packing,
-}
-
-impl RunContext<'_> {
-    /// Stops the run over trouble that is ours or the user's, and not a test's.
-    pub(super) fn stop_for(&self, error: &Error) {
-        let reason = text::single_spaced(&format!("{error:#}"));
-        self.run.stop.set(Reason::plain(reason));
-    }
-
-    /// For one more tree.
-    pub(super) fn meter(&self) -> Meter {
-        Meter::new(self.run.lane.workers.limits, self.slots)
-    }
-
-    /// For a process in `slot` that sees these `devices`.
-    pub(super) fn setting(
-        &self,
-        slot: SlotId,
-        devices: &[DeviceIndex],
-        watched: Rc<[regex::bytes::Regex]>,
-    ) -> Result<WorkerSetting> {
-        let LaneRun { host, lane, .. } = self.run;
-        let mut own_env = vec![("SHARDWATCH_SLOT".into(), slot.0.to_string())];
-        own_env.extend(self.devices.env(lane, devices));
-        if !devices.is_empty() {
-            // A run that a test starts must not wait for the lock that we hold.
-            own_env.push(("SHARDWATCH_TMPDIR".into(), host.scratch()?.to_string()));
-        }
-        let mut env = lane.suite.env.clone();
-        if self.packing != Packing::Off {
-            let is_unset = |(name, _): &(&str, _)| std::env::var_os(name).is_none();
-            let defaults = GROWING_ALLOCATORS.into_iter().filter(is_unset);
-            env.splice(
-                ..0,
-                defaults.map(|(name, value)| (name.into(), value.into())),
-            );
-        }
-        Ok(WorkerSetting {
-            slot: slot.0,
-            slots: self.slots,
-            scratch: host.scratch()?.to_owned(),
-            env,
-            own_env,
-            watched,
-            secrets: host.secrets.clone(),
-        })
-    }
-}
 
 /// Runs `policy` until it is over. The error is the first trouble that was ours or the user's.
 pub(crate) async fn supervise(
@@ -192,7 +132,9 @@ impl<'a> Supervisor<'a, '_> {
         }
         // A followed line has one slot, whatever the journal calls its members'.
         let slot = &self.slots[finished.slot.min(self.slots.len() - 1)];
-        if let (Outcome::DeviceFault, Some(worker)) = (finished.outcome, &slot.worker) {
+        if let (Outcome::DeviceFault | Outcome::Oom, Some(worker)) =
+            (finished.outcome, &slot.worker)
+        {
             let dumps = std::mem::take(&mut attempt.devices.dumps);
             attempt.devices = worker.evidence_on_fault().await;
             attempt.devices.dumps.extend(dumps);
@@ -213,9 +155,9 @@ impl<'a> Supervisor<'a, '_> {
         let Some(measuring) = &mut self.measuring else {
             return;
         };
-        let (reading, loads) = measuring.read(sample);
-        for load in loads {
-            self.tell(Update::Record(Record::Load(load)));
+        let (reading, records) = measuring.read(sample);
+        for record in records {
+            self.tell(Update::Record(record));
         }
         self.inputs.push_back(Input::Measured(reading));
         self.order_sample(sample.rest);

@@ -19,6 +19,7 @@ compile_error!("shardwatch runs on Linux, on macOS, and on Windows for x86-64");
 
 mod common;
 mod describe;
+mod file_modes;
 mod glimpse;
 #[cfg(target_os = "linux")]
 #[cfg_attr(feature = "macos-keeper", allow(dead_code, unused_imports))]
@@ -45,6 +46,7 @@ pub use describe::is_alive;
 pub(crate) use describe::{describe_living, describe_with_load};
 pub(crate) use family::{Keepers, Signals, known_signal, pause_self, signal_of};
 pub use family::{RequestPipe, ask_for_python_stacks, kill, shell_line, signal_and_wake};
+pub use file_modes::set_mode;
 pub use glimpse::{Glimpse, Origin};
 pub use inspect::{OomKills, catches_signal, with_descendants};
 #[cfg(target_os = "linux")]

@@ -1,6 +1,5 @@
 //! Measures what each worker holds of its device's memory.
 
-mod figures;
 mod loads;
 mod owners;
 mod source;
@@ -12,7 +11,6 @@ use shardwatch_reports::record::DeviceLoad;
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{ProcessId, is_alive, with_descendants};
 
-pub(super) use self::figures::figures_in;
 use self::loads::Loads;
 use self::owners::{Company, Owner, Owners, WorkerNumber};
 pub(crate) use self::source::{Sample, Source};
@@ -32,6 +30,7 @@ pub(crate) struct Gauge<'a> {
     /// By the source's number for the device.
     devices: HashMap<usize, (Owners, Loads)>,
     has_seen_use: bool,
+    has_large_bystander: bool,
 }
 
 struct Worker {
@@ -54,6 +53,7 @@ impl<'a> Gauge<'a> {
             last_departure: Instant::default(),
             devices: HashMap::new(),
             has_seen_use: false,
+            has_large_bystander: false,
         }
     }
 
@@ -76,6 +76,11 @@ impl<'a> Gauge<'a> {
     pub(crate) fn remove_worker(&mut self, slot: SlotId) {
         self.workers.retain(|worker| worker.slot != slot);
         self.last_departure = Instant::now();
+    }
+
+    /// Whether a process of the run that is no worker's has held over half of a device.
+    pub(crate) fn has_seen_a_large_bystander(&self) -> bool {
+        self.has_large_bystander
     }
 
     pub(crate) fn read(&mut self, sample: &Sample) -> (Reading, Vec<DeviceLoad>) {
@@ -130,6 +135,8 @@ impl<'a> Gauge<'a> {
         };
         let (owners, _) = self.devices.entry(state.index).or_default();
         let holdings = owners.divide(state, &company, |id| owner_of(id, &self.workers));
+        self.has_large_bystander |=
+            owners.largest_of(state, Owner::Bystander) > state.total_bytes / 2;
         let slots = workers.iter().map(|worker| worker.slot);
         slots.zip(holdings).collect()
     }
@@ -166,6 +173,9 @@ fn owner_of(id: u32, workers: &[Worker]) -> Owner {
         let top = worker.top;
         top.is_some_and(|top| with_descendants(top).contains(&process))
     };
-    let worker = workers.iter().find(has_it);
-    worker.map_or(Owner::Stranger, |worker| Owner::Worker(worker.number))
+    match workers.iter().find(has_it) {
+        Some(worker) => Owner::Worker(worker.number),
+        None if with_descendants(ProcessId::own()).contains(&process) => Owner::Bystander,
+        None => Owner::Stranger,
+    }
 }

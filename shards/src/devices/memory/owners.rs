@@ -17,6 +17,8 @@ pub(super) type WorkerNumber = u64;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Owner {
     Worker(WorkerNumber),
+    /// It is the run's, and no worker's.
+    Bystander,
     Stranger,
     /// No process that we can see has the id.
     Hidden,
@@ -124,12 +126,17 @@ impl Owners {
         self.background = Some(background);
         // Where our processes have figures, the rest is the driver's own.
         let has_figure = |process: &DeviceProcess| {
-            process.bytes.is_some() && self.by_id.get(&process.id) != Some(&Owner::Stranger)
+            let owner = self.by_id.get(&process.id);
+            process.bytes.is_some() && matches!(owner, Some(Owner::Worker(_) | Owner::Hidden))
         };
         match company.owns_remainder && !state.processes.iter().any(has_figure) {
             true => unaccounted - background,
             false => 0,
         }
+    }
+
+    pub(super) fn largest_of(&self, state: &DeviceState, owner: Owner) -> u64 {
+        self.bytes_of(state, owner).into_iter().max().unwrap_or(0)
     }
 
     fn without_an_id(&self, workers: &[WorkerNumber]) -> Vec<WorkerNumber> {

@@ -199,15 +199,26 @@ impl<'a> Placement<'a> {
             && !self.is_better_elsewhere(slot, queue, unit)
     }
 
-    /// Whether the unit is due a retry that avoids the slot's device, and another slot can take that.
+    /// Whether another slot can take the unit to a better device: one with room for it, or else
+    /// one that its retry does not avoid.
     fn is_better_elsewhere(&self, slot: SlotId, queue: &Queue<'_>, unit: UnitIndex) -> bool {
-        let Some(avoided) = queue.batch(unit).options.avoided else {
+        let Some(own) = self.occupancy.device_of(slot) else {
             return false;
         };
-        let mut others = self.occupancy.slots_away_from(avoided);
-        self.occupancy.is_on(slot, avoided)
+        let avoided = queue.batch(unit).options.avoided;
+        let merit = |device| {
+            let has_room = self.memory.could_hold(device, unit, queue);
+            (has_room, Some(device) != avoided)
+        };
+        let own_merit = merit(own);
+        let is_better = |other: SlotId| {
+            let device = self.occupancy.device_of(other);
+            device.is_some_and(|device| merit(device) > own_merit)
+                && self.groups.have_work_for(other, queue, unit)
+        };
+        own_merit != (true, true)
             && self.replay.is_none()
-            && others.any(|other| self.groups.have_work_for(other, queue, unit))
+            && self.occupancy.slots_away_from(own).any(is_better)
     }
 
     /// A batch for several devices starts whenever they are free, as they are when a run begins.

@@ -118,7 +118,7 @@ impl Occupancy {
         all.filter(move |other| *other != slot && self.device_of(*other) == self.device_of(slot))
     }
 
-    pub(crate) fn is_on(&self, slot: SlotId, device: DeviceIndex) -> bool {
+    fn is_on(&self, slot: SlotId, device: DeviceIndex) -> bool {
         self.slots[slot.0].device == Some(device)
     }
 

@@ -1,6 +1,6 @@
 //! A batch: some of a unit's tests, and the options on which they run.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use shardwatch_runners::{Subject, UnitId};
@@ -165,6 +165,8 @@ pub(crate) struct Batch {
     pub options: BatchOptions,
     /// Those that no slot has claimed.
     pub tests: VecDeque<Subject>,
+    /// Those of its tests that have their results, and run again only for what they leave behind.
+    pub preludes: HashSet<Subject>,
     /// The unit's tests are not known yet.
     pub is_unlisted: bool,
     /// A second process could not run its tests, so no further one is to join in.
@@ -179,6 +181,7 @@ impl Batch {
         Self {
             options,
             tests: tests.into(),
+            preludes: HashSet::new(),
             is_unlisted: false,
             is_closed_to_helpers: false,
             spent: Duration::ZERO,

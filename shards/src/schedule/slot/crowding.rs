@@ -5,6 +5,7 @@
 
 use shardwatch_reports::Outcome;
 use shardwatch_reports::record::{NoteKind, Record, test_id};
+use shardwatch_runners::Subject;
 
 use crate::protocol::SlotId;
 use crate::schedule::queue::{BatchId, Neighbours};
@@ -25,16 +26,25 @@ pub(super) fn is_crowded_out(judged: &Judged, slot: SlotId, run: &RunState<'_>) 
         && !verdict::has_failed_an_assertion(&judged.attempt, &run.lane.rules)
 }
 
-/// The rest of the batch goes with it. If another slot is on the batch, that one takes it over.
-pub(super) fn put_off(judged: &Judged, run: &mut RunState<'_>) {
+/// The rest of the batch goes with it. So do the `earlier` tests of its unit and process, which may
+/// have left it state or a leak: they are returned, and are to run first. If another slot is on the
+/// batch, that one takes it over.
+pub(super) fn put_off(
+    judged: &Judged,
+    earlier: &[Subject],
+    run: &mut RunState<'_>,
+) -> Vec<Subject> {
     let BatchId {
         index,
         unit,
         options,
     } = &judged.batch;
+    let mut preludes = Vec::new();
     if run.queue.unit(*index).leases == 1 {
         let alone = Neighbours::NoneOnItsDevices(1);
         run.queue.tolerate_only(*index, alone);
+        preludes.extend_from_slice(earlier);
+        run.queue.batch_mut(*index).preludes = earlier.iter().cloned().collect();
     }
     let name = judged.subject.name().map(ToString::to_string);
     let id = test_id(unit, name.as_deref());
@@ -51,4 +61,5 @@ pub(super) fn put_off(judged: &Judged, run: &mut RunState<'_>) {
         };
         run.record_step(*index, withdrawn);
     }
+    preludes
 }

@@ -293,6 +293,7 @@ impl Lease {
         let tests = std::mem::take(&mut self.tests).into_iter().enumerate();
         let unfinished = tests.filter(|(position, _)| !request.has_finished(*position));
         self.tests = unfinished.map(|(_, test)| test).collect();
+        self.tests.splice(..0, request.preludes.iter().cloned());
         let why_not = match &request.answer {
             Some(Answer::Opened) if request.cannot_go_on => {
                 "the session was stopped as soon as its file was collected".into()

@@ -1,8 +1,8 @@
 //! What is known of one worker process: what it has run, and the results that wait for its exit.
 
 use shardwatch_reports::text;
-use shardwatch_runners::TestName;
 use shardwatch_runners::sanitizers::Finding;
+use shardwatch_runners::{Subject, TestName};
 
 use crate::schedule::queue::{BatchId, UnitIndex};
 use crate::schedule::results::Judged;
@@ -16,6 +16,8 @@ pub(super) struct Process {
     /// How many tests it has run, and the latest of them.
     test_count: usize,
     recent_tests: RecentTests,
+    /// The tests that it has run in its current lease.
+    pub tests_of_batch: Vec<Subject>,
     pub last_tested_unit: Option<UnitIndex>,
     /// The process has given a red result that no retry will follow.
     pub had_red: bool,

@@ -44,6 +44,8 @@ pub(super) struct ActiveRequest {
     pub cannot_go_on: bool,
     /// Its trouble could be that of several tests, of which the likeliest runs alone next.
     pub has_a_suspect: bool,
+    /// Tests that are to run again, before those that it has not finished.
+    pub preludes: Vec<Subject>,
     clock: RequestClock,
     /// How many processes have had to leave the request to a new one, apart from those that a unit
     /// took down as it was loaded, and those units.
@@ -93,6 +95,7 @@ impl ActiveRequest {
             answer: None,
             cannot_go_on: false,
             has_a_suspect: false,
+            preludes: Vec::new(),
             clock: RequestClock::new(now, lane_limit(run), file_deadline),
             restarts: 0,
             culprits: HashSet::new(),
@@ -385,7 +388,7 @@ impl ActiveRequest {
         let is_under_way = matches!(self.request, Request::Open { .. } | Request::Run { .. });
         let can_be_put_off = test.is_some() || (is_under_way && !self.has_finished_any());
         if can_be_put_off && crowding::is_crowded_out(&judged, worker.slot, run) {
-            crowding::put_off(&judged, run);
+            self.preludes = crowding::put_off(&judged, worker.tests_of_batch(), run);
             self.answer = Some(Answer::Declined);
             // A warm process waits for us after each test, so it can still show a clean exit.
             self.is_poisoned |= test.is_none() || run.settings.failure_sets_exit_status;
@@ -393,6 +396,9 @@ impl ActiveRequest {
             return Outcome::NotRun;
         }
         self.is_poisoned |= judgement.happened.poisons_process();
+        if judged.subject.name().is_some() {
+            worker.count_in_batch(judged.subject.clone());
+        }
         match test {
             Some(position) => drop(self.finished.insert(position)),
             None => self.outside = Some(format!("{}, {}", judgement.outcome, judgement.message)),
@@ -432,8 +438,8 @@ impl ActiveRequest {
             return;
         }
         run.placement.test_starts(worker.slot, now);
-        // No result follows in an exit check, so in the journal the test would seem to run for ever.
-        if !self.batch.options.is_exit_check() {
+        // With no result to follow, in the journal the test would seem to run for ever.
+        if !run.has_its_result(&self.batch, &subject) {
             let started = Record::Started {
                 at: run.outbox.journal_time(),
                 slot: worker.slot.0,

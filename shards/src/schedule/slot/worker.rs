@@ -91,6 +91,17 @@ impl Worker {
             .unwrap_or_default()
     }
 
+    pub(super) fn tests_of_batch(&self) -> &[Subject] {
+        let process = self.process.as_ref();
+        process.map_or(&[], |process| &process.tests_of_batch)
+    }
+
+    pub(super) fn count_in_batch(&mut self, test: Subject) {
+        if let Some(process) = &mut self.process {
+            process.tests_of_batch.push(test);
+        }
+    }
+
     pub(super) fn precedents(&self, batch: &BatchId) -> Precedents {
         let process = self.process.as_ref();
         let last_tested = process.and_then(|process| process.last_tested_unit);
@@ -106,6 +117,9 @@ impl Worker {
         if !self.has_process() {
             self.process_number = run.number_new_process();
             self.recorded_process = run.placement.recorded_process(batch.index);
+        }
+        if let Some(process) = &mut self.process {
+            process.tests_of_batch.clear();
         }
         self.start_work_at(run.outbox.now());
         run.placement.memory.begin(self.slot, run.outbox.now());
@@ -224,7 +238,7 @@ impl Worker {
         }
         let may_be_deferred = judged.attempt.trouble.is_none()
             && !judged.judgement.happened.poisons_process()
-            && !judged.batch.options.is_exit_check()
+            && !run.has_its_result(&judged.batch, &judged.subject)
             && judged.attempt.report.status.lets_process_succeed();
         if !may_be_deferred {
             return self.settle(judged, run);
@@ -265,7 +279,7 @@ impl Worker {
         let outcome = judged.judgement.outcome;
         if judged.batch.options.is_exit_check() && judged.subject.is_test() {
             self.take_checked_test(judged, run);
-        } else {
+        } else if !run.is_a_prelude(&judged.batch, &judged.subject) {
             self.record(judged, run);
         }
         outcome

@@ -17,7 +17,7 @@ use self::room::{Claim, Demand, Room};
 use self::usage::Usage;
 use super::occupancy::Occupancy;
 use crate::lane::config::Devices;
-use crate::protocol::{DeviceMemory, Holding, Reading, SlotId};
+use crate::protocol::{DeviceIndex, DeviceMemory, Holding, Reading, SlotId};
 use crate::schedule::queue::{Queue, UnitIndex};
 use crate::schedule::settings::{Packing, Settings};
 
@@ -127,6 +127,21 @@ impl<'a> Memory<'a> {
     fn device_of(&self, slot: SlotId, occupancy: &Occupancy) -> Option<DeviceMemory> {
         let device = occupancy.device_of(slot)?;
         *self.devices.as_ref()?.get(device.0)?
+    }
+
+    /// Whether the unit would fit the device if no other worker were on it, as far as is known.
+    pub(super) fn could_hold(
+        &self,
+        device: DeviceIndex,
+        unit: UnitIndex,
+        queue: &Queue<'_>,
+    ) -> bool {
+        let devices = self.devices.as_ref().filter(|_| self.is_packing);
+        let memory = devices.and_then(|devices| *devices.get(device.0)?);
+        memory.is_none_or(|memory| {
+            let need = self.needs.figure(unit, queue).unwrap_or(0);
+            need <= memory.total.saturating_sub(memory.foreign)
+        })
     }
 
     fn guess(&self, budget: u64, queue: &Queue<'_>, now: Instant) -> u64 {
@@ -252,6 +267,7 @@ impl<'a> Memory<'a> {
         let work = usage.work.take()?;
         usage.may_have_kept(self.needs.figure(work.unit, queue).unwrap_or(0), now);
         let total = self.device_of(slot, occupancy)?.total;
-        self.needs.take_peak(work.unit, work.peak(), total, queue)
+        self.needs
+            .take_peak(work.unit, work.peak(now), total, queue)
     }
 }

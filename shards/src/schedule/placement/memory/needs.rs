@@ -67,7 +67,7 @@ impl<'a> Needs<'a> {
         if known.is_none() {
             self.count += 1;
             self.sum += u128::from(match peak {
-                Some(Peak::Exact(bytes) | Peak::Inherited(bytes)) => bytes,
+                Some(Peak::Exact(bytes) | Peak::Inherited(bytes) | Peak::AtLeast(bytes)) => bytes,
                 Some(Peak::Shared(holding)) => holding.bytes,
                 None => 0,
             });
@@ -76,6 +76,7 @@ impl<'a> Needs<'a> {
         let within = |bound: u64| earlier.map_or(bound, |earlier| bound.min(*earlier));
         let figure = match peak? {
             Peak::Exact(bytes) => bytes,
+            Peak::AtLeast(bytes) => earlier.copied().max((bytes > 0).then_some(bytes))?,
             Peak::Shared(holding) => within(holding.at_most),
             Peak::Inherited(bytes) if earlier.is_none() && bytes > total / SMALL_PART => {
                 return None;

@@ -11,6 +11,8 @@ use crate::schedule::queue::UnitIndex;
 const STEADY: Duration = Duration::from_millis(500);
 /// A unit that takes no memory has shown that after so long.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// No reading for so long is nothing unusual.
+const USUAL_GAP: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Default)]
 pub(super) struct Usage {
@@ -32,6 +34,7 @@ pub(super) struct Work {
     peak: Option<Holding>,
     lowest: u64,
     grew_at: Instant,
+    read_at: Instant,
 }
 
 /// The most that a process held while it worked on a unit.
@@ -42,6 +45,8 @@ pub(super) enum Peak {
     Shared(Holding),
     /// It held as much from earlier units, so this one may need less.
     Inherited(u64),
+    /// The readings have stopped well before its end, so it may need more.
+    AtLeast(u64),
 }
 
 impl Usage {
@@ -67,6 +72,7 @@ impl Usage {
             peak: None,
             lowest: u64::MAX,
             grew_at: now,
+            read_at: now,
         });
     }
 
@@ -87,6 +93,7 @@ impl Usage {
         if holding.bytes > earlier.bytes {
             work.grew_at = at;
         }
+        work.read_at = at;
         work.peak = Some(earlier.max(holding));
         work.lowest = work.lowest.min(holding.bytes);
     }
@@ -94,10 +101,13 @@ impl Usage {
 
 impl Work {
     /// `None` if no reading has come meanwhile.
-    pub(super) fn peak(&self) -> Option<Peak> {
+    pub(super) fn peak(&self, now: Instant) -> Option<Peak> {
         let peak = self.peak?;
-        let (_, inherited) = self.began?;
-        Some(if peak.bytes != peak.at_most {
+        let (began, inherited) = self.began?;
+        let is_unseen = now.since(self.read_at) > USUAL_GAP.max(now.since(began) / 4);
+        Some(if is_unseen {
+            Peak::AtLeast(peak.bytes)
+        } else if peak.bytes != peak.at_most {
             Peak::Shared(peak)
         } else if inherited > 0 && peak.bytes == inherited && self.lowest == inherited {
             Peak::Inherited(inherited)
@@ -137,7 +147,7 @@ mod tests {
             for bytes in readings {
                 usage.take_reading(Holding::exactly(*bytes), now);
             }
-            let peak = usage.work.and_then(|work| work.peak());
+            let peak = usage.work.and_then(|work| work.peak(now));
             assert_eq!(peak, expected, "{before}, {readings:?}");
         }
     }

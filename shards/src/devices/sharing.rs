@@ -1,8 +1,6 @@
 //! Shares a machine's devices among the runs on it. A run takes those that are free, and waits if
 //! they are too few.
 
-mod lock;
-
 use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
@@ -12,11 +10,12 @@ use shardwatch_gpu_probes::{Device, Health};
 use shardwatch_reports::text;
 use shardwatch_watchdog::clock::{self, Instant};
 
-pub(super) use self::lock::{DeviceLock, Holder};
+use super::child::Candidate;
 use super::child::Prober;
 use super::finding::Finding;
+use super::lock::{DeviceLock, Holder};
+use super::roster::Roster;
 use super::visibility;
-use super::{Candidate, Roster};
 
 /// Each wait between two tries is up to twice this, so that two runs do not keep meeting.
 const POLL: Duration = Duration::from_millis(100);

@@ -20,7 +20,7 @@ struct Figures {
 }
 
 /// `None` if no line has figures. The error says what is wrong with them.
-pub(in crate::devices) fn figures_in(lines: &[String]) -> Option<Result<DeviceState, String>> {
+pub(super) fn figures_in(lines: &[String]) -> Option<Result<DeviceState, String>> {
     let line = lines.iter().rfind(|line| line.contains(MARK))?;
     let figures = serde_json::from_str(line).map_err(|error| error.to_string());
     Some(figures.and_then(Figures::into_state))

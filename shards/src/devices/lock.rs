@@ -9,11 +9,12 @@ use std::io::{self, ErrorKind};
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::text;
+use shardwatch_watchdog::set_mode;
 
 const FOLDER: &str = "device-locks.shardwatch";
 const MOST_OF_A_HOLDER: usize = 300;
 
-pub(in crate::devices) struct DeviceLock {
+pub(super) struct DeviceLock {
     path: Utf8PathBuf,
     /// What other runs are told of this one.
     holder: String,
@@ -21,7 +22,7 @@ pub(in crate::devices) struct DeviceLock {
 }
 
 /// Who has a lock, in words that complete "it is held by".
-pub(in crate::devices) struct Holder(pub String);
+pub(super) struct Holder(pub String);
 
 impl DeviceLock {
     /// `parent` is a folder that the runs share, and `identity` is the same for the device in each.
@@ -34,7 +35,7 @@ impl DeviceLock {
     }
 
     /// Takes the lock unless another run has it. This never waits.
-    pub(in crate::devices) fn take(&self) -> Result<Result<(), Holder>> {
+    pub(super) fn take(&self) -> Result<Result<(), Holder>> {
         if self.held.borrow().is_some() {
             return Ok(Ok(()));
         }
@@ -53,11 +54,12 @@ impl DeviceLock {
         Ok(Ok(()))
     }
 
-    pub(in crate::devices) fn release(&self) {
+    pub(super) fn release(&self) {
         self.held.take();
     }
 
-    /// The file may be another user's, and reading is enough for a lock.
+    /// The file may be another user's, and reading is enough for a lock. Runs of other users must get
+    /// at what we make, whatever our own umask is.
     fn open(&self) -> io::Result<File> {
         let folder = self.path.parent().unwrap_or(&self.path);
         if unless_it_exists(fs::create_dir(folder))?.is_some() {
@@ -95,15 +97,4 @@ fn unless_it_exists<T>(made: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
         made => made.map(Some),
     }
-}
-
-/// Runs of other users must get at it, whatever our own umask is.
-#[cfg(unix)]
-fn set_mode(path: &Utf8Path, mode: u32) -> io::Result<()> {
-    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))
-}
-
-#[cfg(windows)]
-fn set_mode(_path: &Utf8Path, _mode: u32) -> io::Result<()> {
-    Ok(())
 }
