@@ -58,11 +58,12 @@ MULTI_GPU_TEST = """import os, pytest
 @pytest.mark.multi_gpu
 def test_two(): assert os.environ["CUDA_VISIBLE_DEVICES"] == "0,1"
 """
-# As in cubek-test-utils 0.3.0, the nearest `cubek.toml` decides whether a refused launch passes.
+# As in cubek-test-utils 0.3.0, the nearest `cubek.toml` says whether a refusal passes.
 CUBECL_TESTS = """fn refuse(reason: &str) {
     let here = std::env::current_dir().unwrap();
-    let read = |folder: &std::path::Path| std::fs::read_to_string(folder.join("cubek.toml")).ok();
-    if here.ancestors().find_map(read).unwrap().contains("strict") {
+    let mut files = here.ancestors().map(|folder| folder.join("cubek.toml"));
+    let nearest = files.find(|file| file.is_file()).unwrap();
+    if std::fs::read_to_string(nearest).unwrap().contains("strict") {
         panic!("Test failed: {reason}");
     }
 }
@@ -86,7 +87,11 @@ sys.exit(line != "PASS")
 OWN_HARNESS = """#!/bin/sh
 [ "$1" = --list ] && exec printf '%s\\n' add mul half
 for test; do
-  case $test in add) echo "ok $test" ;; mul) echo "FAILED $test" ;; *) echo "skipped $test" ;; esac
+  case $test in
+    add) echo "ok $test" ;;
+    mul) echo "FAILED $test" ;;
+    *) echo "skipped $test" ;;
+  esac
 done
 """
 DEQP_CASES = "dEQP-VK.api.a Pass\ndEQP-VK.api.b Fail\ndEQP-VK.draw.a Fail"
