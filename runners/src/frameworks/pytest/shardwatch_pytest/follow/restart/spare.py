@@ -24,7 +24,9 @@ def is_possible(parent: Parent) -> bool:
 
 def keep(parent: Parent) -> bool:
     """Returns false at once, and true in each process that takes this one's place."""
-    assert sys.platform == "linux" and parent.spare_pipes is not None
+    if sys.platform != "linux":
+        raise NotImplementedError("only Linux keeps a copy")
+    assert parent.spare_pipes is not None
     woken, wake, tell_status = parent.spare_pipes
     # A fork would draw a new seed, and write out what is buffered once more.
     random_state = random.getstate()

@@ -132,7 +132,8 @@ class StandIn:
         return bool(link.ask("reaped", status=status, was_signalled=self.was_signalled))
 
     def fork(self) -> int | None:
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise NotImplementedError("Windows cannot fork")
         self.close_spare_pipes()
         woken, wake = map(move_out_of_the_way, os.pipe())
         statuses, tell_status = map(move_out_of_the_way, os.pipe())
@@ -193,7 +194,8 @@ class StandIn:
 
 def move_out_of_the_way(descriptor: int) -> int:
     """The program is to find the low descriptors free, as it would without us."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError("Windows has no fcntl")
     import fcntl
 
     highest = min(os.sysconf("SC_OPEN_MAX"), 1024)
