@@ -28,6 +28,8 @@ const REFRESH_SHARE: u32 = 20;
 const SECOND_TRY: Duration = Duration::from_millis(100);
 /// With more units than this, tests do not wait for the reports to name them all.
 const MOST_UNITS_NAMED_FIRST: usize = 20_000;
+/// So many records are folded at once, even in the middle of a refresh, since they take memory.
+const MOST_UNFOLDED: usize = 20_000;
 
 pub struct Recorder {
     path: PathBuf,
@@ -36,9 +38,10 @@ pub struct Recorder {
     secrets: Secrets,
     /// The unit that each slot is on.
     units: HashMap<usize, String>,
-    stop: mpsc::Sender<()>,
-    /// Cuts short a refresh that the final reports would have to wait for.
-    is_over: Arc<AtomicBool>,
+    /// Wakes the thread, and ends it when dropped.
+    wake: mpsc::Sender<()>,
+    /// Cuts short a refresh that the final reports, or many records, would have to wait for.
+    must_give_way: Arc<AtomicBool>,
     failures: mpsc::Receiver<anyhow::Error>,
     refresher: JoinHandle<Reports>,
 }
@@ -56,7 +59,7 @@ struct Journal {
 struct Reports {
     folder: Folder,
     journal: Arc<Mutex<Journal>>,
-    is_over: Arc<AtomicBool>,
+    must_give_way: Arc<AtomicBool>,
     run: Run,
 }
 
@@ -78,29 +81,29 @@ impl Recorder {
             torn: false,
             unfolded: Vec::new(),
         };
-        let is_over = Arc::new(AtomicBool::new(false));
+        let must_give_way = Arc::new(AtomicBool::new(false));
         let mut run = Run::default();
         if let Some(stand_in) = stand_in {
             let mut unplanned = Run::default();
             unplanned.apply(Record::Start(Box::new(stand_in)));
-            folder.refresh_results(&unplanned, &is_over)?;
+            folder.refresh_results(&unplanned, &must_give_way)?;
             journal.unfolded.push(start);
         } else {
             run.apply(start);
-            folder.refresh_results(&run, &is_over)?;
+            folder.refresh_results(&run, &must_give_way)?;
         }
         let journal = Arc::new(Mutex::new(journal));
 
-        let (stop, stopped) = mpsc::channel();
+        let (wake, woken) = mpsc::channel();
         let (failed, failures) = mpsc::channel();
         let reports = Reports {
             folder,
             journal: journal.clone(),
-            is_over: is_over.clone(),
+            must_give_way: must_give_way.clone(),
             run,
         };
         let refresher = thread::Builder::new()
-            .spawn(move || reports.keep_fresh(&stopped, &failed))
+            .spawn(move || reports.keep_fresh(&woken, &failed))
             .context("cannot start a thread to write the reports")?;
         Ok(Self {
             path,
@@ -108,8 +111,8 @@ impl Recorder {
             logs,
             secrets,
             units: HashMap::new(),
-            stop,
-            is_over,
+            wake,
+            must_give_way,
             failures,
             refresher,
         })
@@ -128,7 +131,13 @@ impl Recorder {
             Record::Left { slot, .. } => finished_unit = self.units.remove(slot),
             _ => {}
         }
-        let written = lock(&self.journal).append(record);
+        let mut journal = lock(&self.journal);
+        let written = journal.append(record);
+        if journal.unfolded.len() == MOST_UNFOLDED {
+            self.must_give_way.store(true, Ordering::Relaxed);
+            let _ = self.wake.send(());
+        }
+        drop(journal);
         written
             .with_context(|| format!("cannot write {}", self.path.join(journal::FILE).display()))?;
         if let Some(unit) = finished_unit {
@@ -146,8 +155,8 @@ impl Recorder {
     /// Writes every report for the last time. The run is returned even if that fails.
     /// `late_plan` is for a shard that has learnt of the others' units only as it ran.
     pub fn finish(mut self, late_plan: Option<OtherShards>) -> Result<(Run, Result<()>)> {
-        self.is_over.store(true, Ordering::Relaxed);
-        drop(self.stop);
+        drop(self.wake);
+        self.must_give_way.store(true, Ordering::Relaxed);
         let mut reports = self
             .refresher
             .join()
@@ -180,25 +189,30 @@ impl Journal {
 impl Reports {
     fn keep_fresh(
         mut self,
-        stopped: &mpsc::Receiver<()>,
+        woken: &mpsc::Receiver<()>,
         failed: &mpsc::Sender<anyhow::Error>,
     ) -> Self {
         let mut due = Instant::now();
         let mut stale = false;
-        while stopped.recv_timeout(REFRESH) == Err(mpsc::RecvTimeoutError::Timeout) {
+        while woken.recv_timeout(REFRESH) != Err(mpsc::RecvTimeoutError::Disconnected) {
+            self.must_give_way.store(false, Ordering::Relaxed);
             stale |= self.fold();
+            // A wake-up, or the end, may have come before the flag was cleared.
+            if woken.try_recv() != Err(mpsc::TryRecvError::Empty) {
+                continue;
+            }
             if (stale && Instant::now() >= due) || self.journal_was_removed() {
                 let began = Instant::now();
-                let is_over = self.is_over.clone();
-                let written = self.write(|folder, run| folder.refresh_results(run, &is_over));
-                if is_over.load(Ordering::Relaxed) {
-                    break;
+                let must_give_way = self.must_give_way.clone();
+                let written = self.write(|folder, run| folder.refresh_results(run, &must_give_way));
+                due = began + began.elapsed() * REFRESH_SHARE;
+                if must_give_way.load(Ordering::Relaxed) {
+                    continue;
                 }
                 if let Err(error) = written {
                     let _ = failed.send(error);
                 }
                 stale = false;
-                due = began + began.elapsed() * REFRESH_SHARE;
                 // A stuck driver can take the machine down with it.
                 let file = lock(&self.journal).file.as_file().try_clone();
                 let _ = file.and_then(|file| file.sync_data());
