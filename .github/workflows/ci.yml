@@ -11,8 +11,13 @@ permissions:
 jobs:
   linux:
     runs-on: ubuntu-latest
+    # The cases need Debian 12's packages, root, and the right to trace and to make namespaces.
+    container:
+      image: rust:1.95-bookworm
+      options: --init --privileged
     timeout-minutes: 60
     steps:
+      - run: rustup component add clippy rustfmt && apt-get update && apt-get install --yes python3-pip
       - uses: actions/checkout@v6
         with:
           persist-credentials: false

@@ -57,7 +57,26 @@ pub(crate) fn prove(index: usize, seed: u32) -> Result<Device, Failure> {
 
 /// The runtime, and how many devices it has.
 fn initialise() -> Result<(Library, i32), Failure> {
-    let runtime = Library::load("HIP", FILES, name_of_code)?;
+    let library_folder = if cfg!(windows) { "bin" } else { "lib" };
+    let roots = ["ROCM_PATH", "HIP_PATH"].map(std::env::var).into_iter();
+    let named = roots.flatten().flat_map(|root| {
+        let in_root = move |file| format!("{root}/{library_folder}/{file}");
+        FILES.iter().map(in_root)
+    });
+    let named = Vec::from_iter(named);
+    let files = named
+        .iter()
+        .map(String::as_str)
+        .chain(FILES.iter().copied());
+    let with_advice = |failure: Failure| Failure {
+        reason: format!(
+            "{}; if a wheel carries ROCm, set ROCM_PATH to the folder above its {library_folder}",
+            failure.reason
+        ),
+        ..failure
+    };
+    let runtime =
+        Library::load("HIP", &Vec::from_iter(files), name_of_code).map_err(with_advice)?;
     let mut count = 0;
     // SAFETY: the signature is hip_runtime_api.h's, and the pointer is to a live integer.
     unsafe { call!(runtime, hipGetDeviceCount(&raw mut count => *mut i32)) }?;

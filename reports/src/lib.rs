@@ -4,6 +4,7 @@
 
 pub mod compare;
 mod disk;
+pub mod history;
 pub mod merge;
 mod model;
 mod render;
@@ -17,6 +18,7 @@ pub use disk::opening;
 pub use disk::other_shards;
 pub use disk::ownership;
 pub use disk::recorder;
+pub use disk::reruns;
 pub use model::groups::RedGroup;
 pub use model::rows::{Row, median};
 pub use model::run::Run;

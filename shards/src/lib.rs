@@ -24,6 +24,8 @@ mod timeouts;
 mod verdict;
 
 pub use lane::config::{Adjustments, Jobs, Lane, MAX_RETRIES, lane_deadline, parse_duration};
-pub use lane::project::{LaneSource, find_lane, init, longest_lane_timeout, only_lane};
+pub use lane::project::{
+    LaneSource, find_lane, init, lane_with_rules_for, longest_lane_timeout, only_lane,
+};
 pub use plan::{Plan, Shard};
 pub use supervise::Update;

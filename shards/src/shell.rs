@@ -49,14 +49,14 @@ pub fn test_argument(
 
 /// A `ci` or `run` command for the lane, with `words` for us and `arguments` for the framework.
 pub fn ci_line(
-    program: &str,
+    program: &[String],
     lane: &Lane,
     words: impl IntoIterator<Item = String>,
     arguments: &[String],
 ) -> String {
     let command = if lane.line.is_some() { "run" } else { "ci" };
-    let mut all = vec![program.to_owned(), command.to_owned()];
-    if lane.line.as_ref().is_none_or(|line| line.uses_lane) {
+    let mut all = [program, &[command.to_owned()]].concat();
+    if !lane.has_no_configuration() {
         all.extend(["--lane".into(), lane.name.clone()]);
     }
     if let Some(limit) = lane.forced_test_timeout() {
@@ -79,14 +79,10 @@ fn option(name: &str, limit: Duration) -> String {
 }
 
 /// The `bisect` command for the run of the lane called `name` that reported to `folder`.
-pub fn bisect_line(program: &str, name: &str, lane: Option<&Lane>, folder: &str) -> String {
-    let mut all = vec![program.to_owned(), "bisect".to_owned()];
-    let test_line = lane.and_then(|lane| lane.line.as_ref());
-    if test_line.is_none_or(|line| line.uses_lane) {
+pub fn bisect_line(program: &[String], name: &str, lane: Option<&Lane>, folder: &str) -> String {
+    let mut all = [program, &["bisect".to_owned()]].concat();
+    if !lane.is_some_and(Lane::has_no_configuration) {
         all.extend(["--lane".into(), name.into()]);
-    }
-    if let Some(limit) = lane.and_then(Lane::forced_test_timeout) {
-        all.push(option("--timeout", limit));
     }
     all.extend(["--from".into(), folder.into()]);
     line(all)

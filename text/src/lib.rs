@@ -111,6 +111,14 @@ pub fn seconds(seconds: f64) -> String {
     }
 }
 
+/// Such as `2027-01-02T06:00:00Z`, for so many seconds since 1970.
+pub fn timestamp(seconds: f64) -> String {
+    /// The end of the year 9999.
+    const LATEST: f64 = 253_402_300_799.0;
+    let since_1970 = std::time::Duration::from_secs(seconds.clamp(0.0, LATEST) as u64);
+    humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + since_1970).to_string()
+}
+
 /// `1 file`, `2 files`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

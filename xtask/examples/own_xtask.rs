@@ -6,7 +6,7 @@ fn main() -> ExitCode {
     match std::env::args().nth(1).as_deref() {
         // `main` takes its first item for the program's name, as the `again:` lines will show it.
         Some("test") => shardwatch::main(
-            ["shardwatch".into()]
+            ["cargo xtask test".into()]
                 .into_iter()
                 .chain(std::env::args_os().skip(2)),
         ),

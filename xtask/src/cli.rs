@@ -44,12 +44,16 @@ Examples:
   shardwatch ci --lane gpu --shard auto --timings timings.json -- -k 'not slow'")]
     Ci(Ci),
     /// Print a lane's test files or executables, one on each line
-    #[command(after_help = "Example:\n  shardwatch list --lane gpu --shard 2/4")]
+    #[command(after_help = "\
+Examples:
+  shardwatch list --lane gpu --shard 2/4
+  shardwatch list --shard 2/4 -- pytest -m 'not slow'")]
     List(List),
     /// Show how a lane splits into shards
-    #[command(
-        after_help = "Example:\n  shardwatch plan --lane gpu --shards 4 --timings timings.json --format github"
-    )]
+    #[command(after_help = "\
+Examples:
+  shardwatch plan --lane gpu --shards 4 --timings timings.json --format github
+  shardwatch plan --shards 4 -- ctest --test-dir build")]
     Plan(Plan),
     /// Find the files, or the commit, behind a hang, a crash, a failure or a slowdown
     #[command(after_help = "\
@@ -75,6 +79,9 @@ Examples:
     /// Say what broke, was fixed or slowed between two runs
     #[command(after_help = "Example:\n  shardwatch compare main-reports branch-reports")]
     Compare(Compare),
+    /// Say which tests are flaky, broken or costly over many runs
+    #[command(after_help = "Example:\n  shardwatch history downloaded-reports")]
+    History(History),
     /// Prove that the devices compute
     #[command(
         after_help = "Example:\n  shardwatch probe --json\n\nExit status: 0 healthy; 1 broken, hung or out of memory; 3 absent or refused."
@@ -100,9 +107,21 @@ pub(crate) struct LaneChoice {
 }
 
 #[derive(Args)]
-pub(crate) struct List {
+pub(crate) struct LaneOrLine {
     #[command(flatten)]
     pub choice: LaneChoice,
+    /// Divide a file or executable that outweighs a shard, by --timings, among several
+    #[arg(long)]
+    pub split_shards: bool,
+    /// A test line as `run` would be given it, in place of the lane's tests
+    #[arg(last = true, value_name = "LINE")]
+    pub line: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct List {
+    #[command(flatten)]
+    pub tests: LaneOrLine,
     #[command(flatten)]
     pub part: Part,
 }
@@ -152,7 +171,7 @@ pub(crate) struct RunOptions {
     /// Where reports go [default: ci-reports/<lane>]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Run only what was red or did not run in this report folder
+    /// Run only what was red or did not run in this report folder; with no run there, everything
     #[arg(long, value_name = "DIR")]
     pub rerun: Option<PathBuf>,
     /// Run every test N times, and keep each sample
@@ -161,6 +180,9 @@ pub(crate) struct RunOptions {
     /// Stop at the first red result
     #[arg(long)]
     pub fail_fast: bool,
+    /// Be green if there is no test at all
+    #[arg(long)]
+    pub allow_empty: bool,
     /// The longest time for one test or, in a line that no runner knows, without output [default: the lane's, or 5m]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub test_timeout: Option<Duration>,
@@ -187,7 +209,7 @@ pub(crate) struct RunOptions {
 #[derive(Args)]
 pub(crate) struct Plan {
     #[command(flatten)]
-    pub choice: LaneChoice,
+    pub tests: LaneOrLine,
     /// How many shards
     #[arg(long, value_name = "N", value_parser = up_to(Shard::MAX_COUNT))]
     pub shards: usize,
@@ -221,7 +243,7 @@ pub(crate) struct Bisect {
     /// With --good: a shell line that builds each commit; one that it fails for is skipped
     #[arg(long, value_name = "SHELL", requires = "good")]
     pub build: Option<String>,
-    /// The longest time for one test or, where tests are not visible, for a whole trial [default: the lane's test-timeout, or 5m]
+    /// The longest time for one test or, where tests are not visible, for a whole trial [default: that of the run in --from, or the lane's]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
     /// Call a set clean only after N clean runs. --slower takes at least five samples
@@ -263,6 +285,19 @@ pub(crate) struct Compare {
     /// Exit 1 for this too, and not only for a test that broke
     #[arg(long, value_enum, value_name = "WHAT")]
     pub fail_on: Option<FailOn>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct History {
+    /// Report folders, or folders that hold them at any depth
+    #[arg(required = true, value_name = "DIR")]
+    pub folders: Vec<PathBuf>,
+    /// Where history.html and history.json go
+    #[arg(long, value_name = "DIR", default_value = "ci-reports/history")]
+    pub out: PathBuf,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

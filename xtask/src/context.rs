@@ -14,8 +14,8 @@ pub(crate) struct Context<'a> {
     pub console: &'a Console,
     /// The current folder.
     pub folder: PathBuf,
-    /// How this program was called.
-    pub program: String,
+    /// The words that start this program.
+    pub program: Vec<String>,
 }
 
 impl Context<'_> {

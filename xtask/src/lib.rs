@@ -11,6 +11,7 @@
 mod cli;
 mod commands;
 mod context;
+mod program;
 mod status;
 mod terminal;
 mod views;
@@ -34,7 +35,7 @@ use terminal::Console;
 const STACK_BYTES: usize = 8 << 20;
 
 /// Runs the command line `args`, whose first item is the program's name, and returns its exit
-/// status.
+/// status. A name that begins with `cargo `, such as `cargo xtask test`, is shown as those words.
 ///
 /// shardwatch starts the calling program again, with its original arguments, for each keeper and
 /// probe. So the way from the program's start to this call must have no effect that should happen
@@ -91,9 +92,7 @@ fn start(args: &[OsString]) -> ExitCode {
             return ExitCode::from(Status::Usage.code());
         }
     };
-    let program = args.first().map_or("shardwatch".into(), |program| {
-        program.to_string_lossy().into_owned()
-    });
+    let program = program::words(args.first().map_or("shardwatch".as_ref(), |name| name));
     let mut signal = None;
     let status = run(command, &console, program, &mut signal).unwrap_or_else(|error| {
         console.error(&error);
@@ -111,7 +110,7 @@ fn start(args: &[OsString]) -> ExitCode {
 fn run(
     command: cli::Command,
     console: &Console,
-    program: String,
+    program: Vec<String>,
     signal: &mut Option<Signal>,
 ) -> Result<Status> {
     let host = Host::new(console.secrets.clone())?;

@@ -12,7 +12,7 @@ inputs:
     description: K/N, usually from the job's matrix.
     default: ""
   timings:
-    description: A timings.json. It is left out if there is no such file, as on the first run.
+    description: A timings.json. It need not be there, as on the first run.
     default: ""
   arguments:
     description: Further arguments, one on each line.
@@ -50,15 +50,17 @@ runs:
         INPUT_SHARD: ${{ inputs.shard }}
         INPUT_TIMINGS: ${{ inputs.timings }}
         INPUT_ARGUMENTS: ${{ inputs.arguments }}
-        # On Windows, bash would rewrite each argument that looks like a Unix path.
-        MSYS2_ARG_CONV_EXCL: "*"
       run: |
         words=("$INPUT_COMMAND")
         if [ -n "$INPUT_LANE" ]; then words+=("--lane=$INPUT_LANE"); fi
         if [ -n "$INPUT_SHARD" ]; then words+=("--shard=$INPUT_SHARD"); fi
-        if [ -f "$INPUT_TIMINGS" ]; then words+=("--timings=$INPUT_TIMINGS"); fi
+        if [ -n "$INPUT_TIMINGS" ]; then words+=("--timings=$INPUT_TIMINGS"); fi
         while IFS= read -r word; do
           if [ -n "$word" ]; then words+=("$word"); fi
         done <<<"$INPUT_ARGUMENTS"
+        # On Windows, bash would rewrite each word that looks like a Unix path. Only ours are excepted, since tests inherit this.
+        for word in "${words[@]}"; do
+          if [[ $RUNNER_OS == Windows && $word == */* ]]; then export MSYS2_ARG_CONV_EXCL=${MSYS2_ARG_CONV_EXCL:+$MSYS2_ARG_CONV_EXCL;}$word; fi
+        done
         # GitHub signals only a step's top process, so cancelling reaches shardwatch only through exec.
         exec shardwatch "${words[@]}"

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::moving::move_file;
-use super::{journal, logs, other_shards};
+use super::{journal, logs, other_shards, reruns};
 use crate::render::{junit, log_names, page, results, timings};
 use crate::stored::record::{Record, Start};
 
@@ -20,11 +20,12 @@ const HIDDEN_JUNIT: &str = "junit.xml.earlier";
 
 /// Each file's name in the report folder and among the earlier runs. The journal is last, so that
 /// it is still there to say which logs are ours if a kill comes in between.
-const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 6] = [
     (junit::FILE, HIDDEN_JUNIT),
     (results::FILE, results::FILE),
     (page::FILE, page::FILE),
     (other_shards::FILE, other_shards::FILE),
+    (reruns::FILE, reruns::FILE),
     (journal::FILE, journal::FILE),
 ];
 

@@ -77,14 +77,18 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(folder: &Path) -> Result<Self> {
-        let mut reader = Self::with_first_line(folder)?;
+        Self::open_file(&folder.join(FILE))
+    }
+
+    pub(crate) fn open_file(path: &Path) -> Result<Self> {
+        let mut reader = Self::with_first_line(path)?;
         reader.parse_start()?;
         Ok(reader)
     }
 
     /// `None` if the run died before its journal's first line was whole, and so said nothing at all.
     pub(crate) fn open_if_begun(folder: &Path) -> Result<Option<Self>> {
-        let mut reader = Self::with_first_line(folder)?;
+        let mut reader = Self::with_first_line(&folder.join(FILE))?;
         if !reader.line.ends_with(b"\n") {
             return Ok(None);
         }
@@ -92,9 +96,8 @@ impl Reader {
         Ok(Some(reader))
     }
 
-    fn with_first_line(folder: &Path) -> Result<Self> {
-        let path = folder.join(FILE);
-        let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    fn with_first_line(path: &Path) -> Result<Self> {
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         let path = path.display().to_string();
         let mut reader = Self {
             path,
@@ -112,6 +115,10 @@ impl Reader {
         self.first =
             Some(start.with_context(|| format!("{} does not start as a journal does", self.path))?);
         Ok(())
+    }
+
+    pub(crate) fn start(&self) -> &Start {
+        self.first.as_ref().expect("no record has been read yet")
     }
 
     /// The first record, apart from the others.
@@ -148,15 +155,24 @@ impl Reader {
         if let Some(start) = self.first.take() {
             return Ok(Some(Record::Start(Box::new(start))));
         }
+        match self.advance()? {
+            true => self.parse(),
+            false => Ok(None),
+        }
+    }
+
+    /// Goes to the next record without parsing it. Returns false at the end of the file.
+    pub(crate) fn advance(&mut self) -> Result<bool> {
         loop {
             self.read_line()?;
-            if self.line.is_empty() {
-                return Ok(None);
-            }
-            if !self.text().is_empty() {
-                break;
+            if self.line.is_empty() || !self.text().is_empty() {
+                return Ok(!self.line.is_empty());
             }
         }
+    }
+
+    /// The record that `advance` has gone to. `None` if a kill has torn it.
+    pub(crate) fn parse(&mut self) -> Result<Option<Record>> {
         // Parsing a `Record` first copies all its fields, and a start can name a million units.
         let parsed = if self.line.starts_with(br#"{"event":"start","#) {
             serde_json::from_slice(&self.line).map(Record::Start)

@@ -2,6 +2,7 @@
 
 pub(crate) mod dumps;
 pub mod earlier;
+pub(crate) mod finding;
 pub mod folder;
 pub(crate) mod ignored_folder;
 pub mod journal;
@@ -11,3 +12,4 @@ pub mod opening;
 pub mod other_shards;
 pub mod ownership;
 pub mod recorder;
+pub mod reruns;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::folder::{Folder, log_path};
-use super::{earlier, journal, ownership};
+use super::{earlier, journal, ownership, reruns};
 use crate::render::{log_names, results};
 use crate::stored::record::{Record, Start};
 use crate::text::Secrets;
@@ -101,6 +101,11 @@ impl Opening {
             Record::Stopped { reason },
         ];
         write_run(&self.into_folder()?, &records)
+    }
+
+    /// Takes in the journals of the run in the folder `earlier`, from which this one goes on.
+    pub fn go_on_from(&mut self, earlier: &Path) -> Result<()> {
+        reruns::carry(earlier, self.claim()?)
     }
 
     /// The folder, for the planned run to write to.

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::{journal, other_shards};
+use super::{journal, other_shards, reruns};
 use crate::render::{junit, page, results, timings};
 
 const HEAD_BYTES: u64 = 512;
@@ -21,6 +21,7 @@ pub fn check_reports(folder: &Path) -> Result<()> {
         junit::FILE,
         other_shards::FILE,
         page::FILE,
+        reruns::FILE,
         results::FILE,
         timings::FILE,
     ];
@@ -54,13 +55,17 @@ fn is_ours(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     read.is_ok()
         && match &*name {
-            journal::FILE => begins("{\"event\":\"start\""),
+            journal::FILE | reruns::FILE => begins("{\"event\":\"start\""),
             junit::FILE => {
                 let root = "<?xmlversion=\"1.0\"encoding=\"utf-8\"?><testsuites>";
                 begins(&format!("{root}<testsuiteid=\"0\"name="))
                     || begins(&format!("{root}</testsuites>"))
             }
             page::FILE => head.is_empty() || head.contains("content=\"lightdark\"><title>Lane"),
+            "history.html" => {
+                head.is_empty() || head.contains("content=\"lightdark\"><title>History")
+            }
+            "history.json" => has_format_then(&["runs"]),
             timings::FILE => has_format_then(&["seconds"]) || timings::load(path).is_ok(),
             _ if name.ends_with(".log") => begins("==="),
             _ => has_format_then(&["lane", "fingerprint", "verdict"]),

@@ -14,7 +14,7 @@ use self::shards::Shards;
 use crate::Run;
 use crate::disk::opening::Opening;
 use crate::disk::other_shards::OtherShards;
-use crate::disk::{journal, logs, ownership};
+use crate::disk::{journal, logs, ownership, reruns};
 use crate::render::{log_names, timings};
 use crate::stored::record::{NoteKind, Record, Start};
 use crate::stored::versioned;
@@ -42,7 +42,7 @@ fn write_journal(inputs: &[PathBuf], out: &Path, opening: &mut Opening) -> Resul
         let mut merged = Merged { out, run: &mut run };
         for number in 1..=shards.model.shards {
             match shards.folders.get(&number) {
-                Some(folder) => merged.add_shard(folder, &shards)?,
+                Some(folder) => merged.add_shard(number, folder, &shards)?,
                 None => merged.add_missing_shard(number, &shards, &others)?,
             }
         }
@@ -119,43 +119,53 @@ impl Merged<'_> {
     }
 
     /// Lines are copied as they are, so that what a later release wrote is not lost.
-    fn add_shard(&mut self, folder: &Path, shards: &Shards) -> Result<()> {
-        let (start, mut records) = journal::Reader::open(folder)?.split();
-        let label = format!("{}/{}", start.shard, start.shards);
-        let mut fields: IndexMap<String, &RawValue> = versioned::parse(records.text())?;
-        for about_other_shards in ["plan", "other_timings", "other_test_timings"] {
-            fields.shift_remove(about_other_shards);
+    fn add_shard(&mut self, number: usize, folder: &Path, shards: &Shards) -> Result<()> {
+        let label = format!("{number}/{}", shards.model.shards);
+        let position = self.run.shards.len();
+        let mut is_explained = false;
+        for mut journal in reruns::journals(folder)? {
+            while let Some(record) = journal.next().transpose()? {
+                if let Record::Start(start) = record {
+                    self.add_start(*start, journal.text())?;
+                    is_explained = false;
+                    ensure!(
+                        self.run.shards.len() == position + 1,
+                        "{} holds more than one run",
+                        folder.display()
+                    );
+                    continue;
+                }
+                is_explained |= matches!(record, Record::End { .. } | Record::Stopped { .. });
+                self.out.write_all(journal.text())?;
+                self.out.write_all(b"\n")?;
+                self.run.apply(record);
+            }
         }
-        fields.insert("merged".into(), RawValue::TRUE);
-        journal::append(self.out, &fields)?;
-        let is_first = shards.folders.keys().next() == Some(&start.shard);
-        self.run.apply(Record::Start(Box::new(Start {
-            merged: true,
-            ..start
-        })));
-        if is_first {
+        if shards.folders.keys().next() == Some(&number) {
             for note in &shards.notes {
                 self.add(Record::Note(note.clone()))?;
             }
-        }
-
-        let mut is_explained = false;
-        while let Some(record) = records.next().transpose()? {
-            ensure!(
-                !matches!(record, Record::Start(_)),
-                "{} holds more than one run",
-                folder.display()
-            );
-            is_explained |= matches!(record, Record::End { .. } | Record::Stopped { .. });
-            self.out.write_all(records.text())?;
-            self.out.write_all(b"\n")?;
-            self.run.apply(record);
         }
         if !is_explained {
             self.add(Record::Stopped {
                 reason: format!("shard {label} was killed before it finished"),
             })?;
         }
+        Ok(())
+    }
+
+    /// `text` is the record as it was written.
+    fn add_start(&mut self, start: Start, text: &[u8]) -> Result<()> {
+        let mut fields: IndexMap<String, &RawValue> = versioned::parse(text)?;
+        for about_other_shards in ["plan", "other_timings", "other_test_timings"] {
+            fields.shift_remove(about_other_shards);
+        }
+        fields.insert("merged".into(), RawValue::TRUE);
+        journal::append(self.out, &fields)?;
+        self.run.apply(Record::Start(Box::new(Start {
+            merged: true,
+            ..start
+        })));
         Ok(())
     }
 
@@ -191,17 +201,17 @@ impl Merged<'_> {
     }
 }
 
-/// The log of a divided unit is those of its parts, one after the other.
+/// A unit's log is those of its parts and of their reruns, one after the other.
 fn copy_logs(run: &Run, shards: &Shards, out: &Path) -> Result<()> {
     let mut begun = logs::Begun::default();
+    let numbers = 1..=shards.model.shards;
+    let folders = numbers.map(|number| shards.folders_of_all_runs(number));
+    let folders = folders.collect::<Result<Vec<_>>>()?;
     for (name, unit) in &run.units {
         for part in unit.parts() {
-            let Some(folder) = shards.folders.get(&(part.shard() + 1)) else {
-                continue;
-            };
             let log = log_names::stored_name(&run.shards[part.shard()].start, name);
-            let source = folder.join(&log);
-            if source.is_file() {
+            let sources = folders[part.shard()].iter().map(|folder| folder.join(&log));
+            for source in sources.filter(|source| source.is_file()) {
                 let target = out.join(&log);
                 ownership::check(&target)?;
                 add_to_copy(&source, &target, begun.insert(&log)).with_context(|| {

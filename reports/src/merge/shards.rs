@@ -1,12 +1,12 @@
 //! Finds the shards' report folders, and proves that they all ran one lane.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use walkdir::WalkDir;
 
-use crate::disk::{earlier, journal};
+use crate::disk::finding::report_folders;
+use crate::disk::{earlier, journal, reruns};
 use crate::stored::identity::{Commits, Identity};
 use crate::stored::record::{MAX_SHARDS, Note, NoteKind, Start};
 use crate::text;
@@ -14,8 +14,10 @@ use crate::text;
 pub(super) struct Shards {
     /// The first record of one of the shards.
     pub model: Start,
-    /// Each shard's folder, by its number.
+    /// The folder of each shard's last run, by the shard's number.
     pub folders: BTreeMap<usize, PathBuf>,
+    /// The folders that were given, by the id of their run.
+    given: BTreeMap<String, PathBuf>,
     /// What could not be checked.
     pub notes: Vec<Note>,
 }
@@ -24,10 +26,15 @@ impl Shards {
     pub(super) fn find(inputs: &[PathBuf], out: &Path) -> Result<Self> {
         let out = out.canonicalize().ok();
         let mut notes = Vec::new();
-        let paths: Vec<_> = inputs
-            .iter()
-            .flat_map(|input| report_folders(input, &mut notes))
-            .collect();
+        let found = report_folders(inputs);
+        // If a shard was in what cannot be read, that shard is missing.
+        if let Some(error) = found.errors.first() {
+            let text = format!("merge passed over what it cannot read: {error}");
+            notes.push(Note::new(NoteKind::Unreadable, text));
+        }
+        let paths = found.folders;
+        let mut given = BTreeMap::new();
+        let mut lineages: BTreeMap<usize, Vec<String>> = BTreeMap::new();
         let mut model: Option<Start> = None;
         // Each different identity, with the first folder that had it.
         let mut identities: Vec<(Identity, &Path)> = Vec::new();
@@ -60,6 +67,13 @@ impl Shards {
                 "{} claims to be shard {label}, which its plan does not have",
                 path.display(),
             );
+            let lineage = start.lineage();
+            given.extend(start.id().map(|id| (id.to_owned(), path.clone())));
+            // A rerun has selected only what was left, so its first run stands for it.
+            let start = match start.goes_on_from_a_run() {
+                true => reruns::first_start(path)?,
+                false => start,
+            };
             if let Some(identity) = &start.identity {
                 let identity = Identity {
                     id: String::new(),
@@ -76,13 +90,19 @@ impl Shards {
             if let Some(model) = &model {
                 check_same_plan((model, &folders[&model.shard]), (&start, path), &mut notes)?;
             }
-            if let Some(twin) = folders.insert(start.shard, path.clone()) {
-                bail!(
-                    "shard {label} is given twice: {} and {}",
-                    twin.display(),
+            if let Some(twin) = lineages.get(&start.shard) {
+                if goes_on_from(twin, &lineage) {
+                    continue;
+                }
+                ensure!(
+                    goes_on_from(&lineage, twin),
+                    "shard {label} is given twice: {} and {}, and neither is a --rerun of the other",
+                    folders[&start.shard].display(),
                     path.display()
                 );
             }
+            lineages.insert(start.shard, lineage);
+            folders.insert(start.shard, path.clone());
             model.get_or_insert(start);
         }
         let names: Vec<_> = inputs
@@ -99,9 +119,32 @@ impl Shards {
         Ok(Self {
             model,
             folders,
+            given,
             notes,
         })
     }
+
+    /// The folders of those of a shard's runs that are at hand, the earliest first.
+    pub(super) fn folders_of_all_runs(&self, number: usize) -> Result<Vec<PathBuf>> {
+        let Some(last) = self.folders.get(&number) else {
+            return Ok(Vec::new());
+        };
+        let folder_of = |id: &String| {
+            let holds_it = |folder: &PathBuf| {
+                journal::Reader::open(folder).is_ok_and(|reader| reader.start().id() == Some(id))
+            };
+            let kept = || earlier::runs(last).into_iter().find(holds_it);
+            self.given.get(id).cloned().or_else(kept)
+        };
+        let (start, _) = journal::Reader::open(last)?.split();
+        let earlier = start.rerun_of.iter().filter_map(folder_of);
+        Ok(earlier.chain([last.clone()]).collect())
+    }
+}
+
+/// Each of the two is a `Start::lineage`.
+fn goes_on_from(later: &[String], earlier: &[String]) -> bool {
+    !earlier.is_empty() && later.len() > earlier.len() && later.starts_with(earlier)
 }
 
 fn check_same_plan(
@@ -191,36 +234,4 @@ fn describe_selection(identity: &Identity) -> String {
         return "everything".into();
     }
     text::shorten(&text::some_of(&identity.selection, 8), 400).into_owned()
-}
-
-/// The report folders at any depth, which is where artifact downloads put them. What is not there
-/// or cannot be read holds none, and if a shard was in it, that shard is missing.
-fn report_folders(input: &Path, notes: &mut Vec<Note>) -> Vec<PathBuf> {
-    let mut visited = HashSet::new();
-    let walk = WalkDir::new(input)
-        .follow_links(true)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(|entry| {
-            let is_earlier_run = entry.depth() > 0 && entry.file_name() == earlier::FOLDER;
-            // A link such as `latest` leads to a folder that is no second shard.
-            let is_new = !entry.file_type().is_dir()
-                || visited.insert(entry.path().canonicalize().unwrap_or_default());
-            is_new && !is_earlier_run
-        });
-    let mut folders = Vec::new();
-    for entry in walk {
-        match entry {
-            Ok(entry) if entry.file_name() == journal::FILE && !entry.file_type().is_dir() => {
-                folders.extend(entry.path().parent().map(Path::to_owned));
-            }
-            Ok(_) => {}
-            Err(error) => add_once(
-                notes,
-                NoteKind::Unreadable,
-                format!("merge passed over what it cannot read: {error}"),
-            ),
-        }
-    }
-    folders
 }

@@ -5,6 +5,8 @@ use crate::stored::record::{Diagnosis, Ending, Finished};
 use crate::{Name, Outcome, text};
 
 const MAX_DETAIL: usize = 96 << 10;
+/// Of each attempt's evidence in the list of attempts. The test's own evidence has all of it.
+const MAX_ATTEMPT_DETAIL: usize = 2 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct TestState {
@@ -13,6 +15,8 @@ pub(crate) struct TestState {
     pub device: Name,
     pub place: Option<Place>,
     pub running: bool,
+    /// All that it has is from before a rerun, which has not taken it up yet.
+    is_carried_over: bool,
     extras: Option<Box<Extras>>,
 }
 
@@ -24,6 +28,19 @@ struct Extras {
     properties: Box<[(String, String)]>,
     /// Why a result that it had no longer counts.
     withdrawn: Option<Box<str>>,
+    /// All of them, if there has been a retry.
+    attempts: Vec<Attempt>,
+}
+
+/// One of the attempts at a test that has had a retry.
+#[derive(Debug)]
+pub(crate) struct Attempt {
+    pub outcome: Outcome,
+    pub seconds: f64,
+    pub place: Option<Place>,
+    pub device: Name,
+    pub message: String,
+    pub detail: String,
 }
 
 #[derive(Debug)]
@@ -43,7 +60,57 @@ pub(crate) struct Place {
     pub seconds: f32,
 }
 
+impl Place {
+    fn of(finished: &Finished) -> Self {
+        Self {
+            slot: finished.slot as u32,
+            seconds: (finished.at - finished.seconds).max(0.0) as f32,
+        }
+    }
+}
+
 impl TestState {
+    pub(crate) fn attempts(&self) -> &[Attempt] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.attempts)
+    }
+
+    pub(crate) fn carry_over(&mut self) {
+        self.running = false;
+        self.is_carried_over = true;
+    }
+
+    /// A rerun takes it up. Only a red or flaky result outlasts that.
+    pub(crate) fn plan_again(&mut self) {
+        if std::mem::take(&mut self.is_carried_over) {
+            self.keep_only_trouble();
+        }
+    }
+
+    pub(crate) fn keep_only_trouble(&mut self) {
+        let samples = self.samples.all().iter();
+        for number in Vec::from_iter(samples.map(|sample| sample.number)) {
+            self.remove_unless_troubled(number);
+        }
+    }
+
+    /// Makes each red result from before a rerun `flaky`.
+    pub(crate) fn clear_what_has_not_come_again(&mut self) {
+        if !self.is_carried_over {
+            return;
+        }
+        let samples = self.samples.all().to_vec();
+        if samples.iter().all(|sample| sample.outcome.allows_green()) {
+            return;
+        }
+        self.plan_again();
+        for red in samples.iter().filter(|sample| sample.outcome.is_red()) {
+            self.record(Finished {
+                sample: red.number as usize,
+                ..Finished::of_unit("", Outcome::Pass, "")
+            });
+        }
+    }
+
     pub(crate) fn evidence(&self) -> Option<&Evidence> {
         self.extras.as_ref()?.evidence.as_ref()
     }
@@ -72,20 +139,57 @@ impl TestState {
     /// Takes back a start, or a result that was never red. That leaves the sample with no result.
     pub(crate) fn withdraw(&mut self, number: usize, reason: String) {
         self.running = false;
-        let extras = self.extras.get_or_insert_default();
-        extras.withdrawn = Some(reason.into());
-        let Some(outcome) = self.samples.outcome_of(number as u32) else {
+        self.extras.get_or_insert_default().withdrawn = Some(reason.into());
+        self.remove_unless_troubled(number as u32);
+    }
+
+    fn remove_unless_troubled(&mut self, number: u32) {
+        let Some(outcome) = self.samples.outcome_of(number) else {
             return;
         };
         if outcome.is_red() || outcome == Outcome::Flaky {
             return;
         }
-        self.samples.remove(number as u32);
-        if self.samples.outcomes().all(|other| other != outcome) {
+        self.samples.remove(number);
+        if self.samples.outcomes().all(|other| other != outcome)
+            && let Some(extras) = &mut self.extras
+        {
             extras
                 .evidence
                 .take_if(|evidence| evidence.outcome == outcome);
         }
+    }
+
+    /// Adds a retry to the list of attempts. The first retry also adds the attempt before it.
+    fn list_retry(&mut self, retry: &Finished) {
+        let number = retry.sample as u32;
+        let earlier = self
+            .samples
+            .all()
+            .iter()
+            .find(|sample| sample.number == number);
+        let extras = self.extras.get_or_insert_default();
+        let clipped = |detail: &str| text::clip(detail, MAX_ATTEMPT_DETAIL).into_owned();
+        if extras.attempts.is_empty()
+            && let Some((sample, evidence)) = earlier.zip(extras.evidence.as_ref())
+        {
+            extras.attempts.push(Attempt {
+                outcome: sample.outcome,
+                seconds: sample.seconds,
+                place: self.place,
+                device: self.device.clone(),
+                message: evidence.message.clone(),
+                detail: clipped(&evidence.detail),
+            });
+        }
+        extras.attempts.push(Attempt {
+            outcome: retry.outcome,
+            seconds: retry.seconds,
+            place: Some(Place::of(retry)),
+            device: retry.device.as_deref().unwrap_or_default().into(),
+            message: retry.message.clone(),
+            detail: clipped(&retry.detail),
+        });
     }
 
     /// Adds to the evidence on its trouble. What is new goes first, since it tells most.
@@ -114,6 +218,7 @@ impl TestState {
     }
 
     pub(crate) fn record(&mut self, mut finished: Finished) {
+        self.plan_again();
         if !finished.properties.is_empty() {
             let properties = std::mem::take(&mut finished.properties);
             self.extras.get_or_insert_default().properties = properties.into();
@@ -127,6 +232,9 @@ impl TestState {
         self.running = false;
         let earlier = self.samples.outcome_of(number);
         let is_retry = earlier.is_some();
+        if earlier.is_some_and(Outcome::is_red) {
+            self.list_retry(&finished);
+        }
         // Only a pass clears a red result.
         let clears_red = earlier.is_some_and(Outcome::is_red) && outcome.passed();
         if clears_red {
@@ -145,10 +253,7 @@ impl TestState {
             .all(|other| other.gravity() <= outcome.gravity());
         if decides {
             self.device = finished.device.as_deref().unwrap_or_default().into();
-            self.place = Some(Place {
-                slot: finished.slot as u32,
-                seconds: (finished.at - seconds).max(0.0) as f32,
-            });
+            self.place = Some(Place::of(&finished));
         }
         if outcome == Outcome::Pass && finished.message.is_empty() && self.evidence().is_none() {
             return;

@@ -5,6 +5,7 @@ mod device_trouble;
 pub(crate) mod entries;
 pub(crate) mod groups;
 pub(crate) mod parts;
+mod reruns;
 pub(crate) mod rows;
 pub(crate) mod run;
 pub(crate) mod samples;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::attempts::{Place, TestState};
+use super::attempts::{Attempt, Place, TestState};
 use super::entries::{About, Entry};
 use super::run::ShardState;
 use super::unit::UnitState;
@@ -22,6 +22,8 @@ pub struct Row<'a> {
     pub line: Option<u32>,
     pub device: Option<&'a str>,
     pub samples: &'a [Sample],
+    /// Empty unless it has had a retry.
+    pub(crate) attempts: &'a [Attempt],
     pub(crate) properties: &'a [(String, String)],
     /// The unit's position in the run. A row that stands for a shard has none.
     pub(crate) unit_position: Option<usize>,
@@ -102,6 +104,7 @@ impl Run {
                     line: evidence.and_then(|evidence| evidence.line),
                     device: Some(test.device.as_str()).filter(|device| !device.is_empty()),
                     samples,
+                    attempts: test.attempts(),
                     properties: test.properties(),
                     unit_position: Some(unit),
                     shard: entry.shard,
@@ -149,6 +152,7 @@ fn not_run_row<'a>(unit: Cow<'a, str>, shard: usize, message: &'a str) -> Row<'a
         line: None,
         device: None,
         samples: &[],
+        attempts: &[],
         properties: &[],
         unit_position: None,
         shard,

@@ -40,6 +40,8 @@ pub(crate) struct ShardState {
     device_trouble: DeviceTrouble,
     pub deselected: Option<String>,
     pub seconds: f64,
+    /// Where on its clock its latest rerun begins, if it has had one.
+    rerun_from: Option<f64>,
     /// The span that each slot is in.
     open: BTreeMap<usize, usize>,
 }
@@ -71,17 +73,24 @@ pub(crate) struct Mark {
 }
 
 impl Run {
-    pub fn apply(&mut self, record: Record) {
+    pub fn apply(&mut self, mut record: Record) {
         if let Record::Start(start) = record {
-            return self.open_shard(*start);
+            return match self.is_rerun_of_last_shard(&start) {
+                true => self.open_rerun(*start),
+                false => self.open_shard(*start),
+            };
         }
         let Some(index) = self.shards.len().checked_sub(1) else {
             return;
         };
+        let rerun_from = self.shards[index].rerun_from;
+        if let Some((at, from)) = record.at_mut().zip(rerun_from) {
+            *at += from;
+        }
         match record {
             Record::Planned { units } => {
                 for unit in units {
-                    self.position_of(&unit);
+                    self.unit(&unit).bare.plan_again();
                 }
             }
             Record::Began {
@@ -112,6 +121,9 @@ impl Run {
                 // A followed line has not named its units at its start.
                 let position = self.position_of(&unit);
                 let unit = self.units[position].part_in(index);
+                if unit.was_listed_before_rerun {
+                    return;
+                }
                 unit.collected |= listed.is_none();
                 unit.details().division = Some(Division {
                     listed,
@@ -123,21 +135,7 @@ impl Run {
                 unit,
                 tests,
                 module,
-            } => {
-                let unit = self.unit(&unit);
-                unit.collected = true;
-                let details = unit.details();
-                details.module = module;
-                if let Some(division) = &mut details.division {
-                    division.own = Tally::of(&tests);
-                }
-                details.tests.retain(|_, test| test.has_begun());
-                let new_tests = tests.len().saturating_sub(details.tests.len());
-                details.tests.reserve_exact(new_tests);
-                for name in tests {
-                    details.tests.entry(name).or_default();
-                }
-            }
+            } => self.unit(&unit).collect(tests, module),
             Record::Started { at, slot, name } => {
                 if let Some(&span) = self.shards[index].open.get(&slot) {
                     let test = self.unit_of_span(span).test(name.map(Name::from));
@@ -151,7 +149,11 @@ impl Run {
             }
             Record::Finished(finished) => self.finish(finished),
             Record::Deselected { digest } => {
-                self.shards[index].deselected.get_or_insert(digest);
+                let deselected = &mut self.shards[index].deselected;
+                // A rerun may get further than the run before it.
+                if deselected.is_none() || rerun_from.is_some() {
+                    *deselected = Some(digest);
+                }
             }
             Record::Diagnosed(mut diagnosis) => {
                 let name = diagnosis.name.take().map(Name::from);
@@ -197,6 +199,9 @@ impl Run {
             Record::End { at } => {
                 self.advance(at);
                 self.shards[index].ended = true;
+                if rerun_from.is_some() && self.shards[index].reached_its_end() {
+                    self.close_rerun();
+                }
             }
             Record::Start(_) | Record::Unknown => {}
         }
@@ -222,6 +227,7 @@ impl Run {
             device_trouble: DeviceTrouble::default(),
             deselected: None,
             seconds: 0.0,
+            rerun_from: None,
             open: BTreeMap::new(),
         });
     }
@@ -234,7 +240,7 @@ impl Run {
         })
     }
 
-    fn unit(&mut self, name: &str) -> &mut UnitState {
+    pub(super) fn unit(&mut self, name: &str) -> &mut UnitState {
         let position = self.position_of(name);
         self.units[position].last_part()
     }
@@ -402,6 +408,14 @@ impl Run {
 }
 
 impl ShardState {
+    /// For a rerun, whose time follows on from the shard's.
+    pub(super) fn reopen(&mut self) {
+        self.stopped = None;
+        self.ended = false;
+        self.rerun_from = Some(self.seconds);
+        self.open.clear();
+    }
+
     /// Whether it did all that it had to, which includes seeing each worker exit. A stopped run
     /// kills its workers.
     pub(crate) fn reached_its_end(&self) -> bool {

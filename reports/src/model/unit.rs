@@ -4,12 +4,14 @@ use indexmap::IndexMap;
 
 use super::attempts::TestState;
 use crate::Name;
-use crate::stored::tally::Division;
+use crate::stored::tally::{Division, Tally};
 
 #[derive(Debug, Default)]
 pub(crate) struct UnitState {
     shard: u32,
     pub collected: bool,
+    /// A rerun lists only some of its tests, so the first list stands.
+    pub was_listed_before_rerun: bool,
     /// The unit's own result: a command's, or trouble outside any test.
     pub bare: TestState,
     pub seconds: f64,
@@ -44,6 +46,35 @@ impl UnitState {
 
     pub(crate) fn details(&mut self) -> &mut Details {
         self.details.get_or_insert_default()
+    }
+
+    /// Takes in the tests that it is to run. They replace those of this run that have not begun.
+    pub(crate) fn collect(&mut self, tests: Vec<Name>, module: Option<String>) {
+        self.collected = true;
+        let is_first_list = !self.was_listed_before_rerun;
+        let details = self.details();
+        details.module = module;
+        if is_first_list {
+            if let Some(division) = &mut details.division {
+                division.own = Tally::of(&tests);
+            }
+            details.tests.retain(|_, test| test.has_begun());
+        }
+        let new_tests = tests.len().saturating_sub(details.tests.len());
+        details.tests.reserve_exact(new_tests);
+        for name in tests {
+            details.tests.entry(name).or_default().plan_again();
+        }
+    }
+
+    /// Marks all that it has so far as coming from before a rerun.
+    pub(crate) fn carry_over(&mut self) {
+        self.was_listed_before_rerun |= self.collected;
+        self.bare.carry_over();
+        if let Some(details) = &mut self.details {
+            details.gave_up = None;
+            details.tests.values_mut().for_each(TestState::carry_over);
+        }
     }
 
     /// Takes in what one slot has spent on it.

@@ -48,7 +48,9 @@ impl Run {
         if ran < wanted {
             return Some(Gap::TooFewTests { ran, wanted });
         }
-        if self.entries().any(|entry| entry.outcome.ran()) {
+        let may_be_empty = self.shards.iter().all(|shard| shard.start.allows_empty);
+        let is_rightly_empty = may_be_empty && self.entries().next().is_none();
+        if is_rightly_empty || self.entries().any(|entry| entry.outcome.ran()) {
             None
         } else {
             Some(Gap::NothingRan)

@@ -2,20 +2,18 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
-use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use quick_xml::Writer;
 use quick_xml::events::{BytesCData, BytesDecl, Event};
 
+use crate::model::attempts::Attempt;
 use crate::stored::record::{Start, unit_path};
-use crate::{Outcome, Row, Run, text};
+use crate::{Name, Outcome, Row, Run, text};
 
 pub(crate) const FILE: &str = "junit.xml";
 /// Longer times can come only from a damaged journal.
 const MOST_SECONDS: f64 = 1e9;
-/// The end of the year 9999, in seconds since 1970.
-const LATEST_TIME: f64 = 253_402_300_799.0;
 
 type Xml<'a> = Writer<&'a mut dyn Write>;
 
@@ -101,8 +99,6 @@ fn write_suite<'a>(
         ..
     } = suite;
     let name = text::one_line(suite.name);
-    let since_1970 = Duration::from_secs(start.time.clamp(0.0, LATEST_TIME) as u64);
-    let timestamp = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_1970);
     xml.create_element("testsuite")
         .with_attributes([
             ("id", &*number.to_string()),
@@ -113,7 +109,7 @@ fn write_suite<'a>(
             ("failures", &totals.failures.to_string()),
             ("skipped", &totals.skipped.to_string()),
             ("hostname", "localhost"),
-            ("timestamp", &timestamp.to_string()),
+            ("timestamp", &text::timestamp(start.time)),
             ("time", &time(totals.seconds)),
         ])
         .write_inner_content(|xml| {
@@ -185,11 +181,61 @@ fn write_outcome(xml: &mut Xml<'_>, row: &Row<'_>) -> io::Result<()> {
         None if row.outcome == Outcome::Pass => {}
         None => output.push(body.trim_end().to_owned()),
     }
+    write_earlier_attempts(xml, row)?;
     output.extend(row.device.map(|device| format!("device: {device}")));
     if !output.is_empty() {
         xml.create_element("system-out")
             .write_inner_content(|xml| write_text(xml, &output.join("\n")))?;
     }
+    Ok(())
+}
+
+/// In the elements that nextest and Surefire use, which services for flaky tests read.
+fn write_earlier_attempts(xml: &mut Xml<'_>, row: &Row<'_>) -> io::Result<()> {
+    let is_flaky = row.outcome == Outcome::Flaky;
+    // A framework that retries by itself gives one result for all its attempts.
+    if is_flaky && row.attempts.is_empty() {
+        let attempt = Attempt {
+            outcome: Outcome::Fail,
+            seconds: 0.0,
+            place: None,
+            device: Name::default(),
+            message: row.message.to_string(),
+            detail: String::new(),
+        };
+        return write_attempt(xml, "flaky", &attempt);
+    }
+    let red = row
+        .attempts
+        .iter()
+        .filter(|attempt| attempt.outcome.is_red());
+    let red = Vec::from_iter(red);
+    // Of a red test's attempts, one is its `failure` or `error`.
+    let (kind, earlier) = match is_flaky {
+        true => ("flaky", &red[..]),
+        false => ("rerun", &red[..red.len().saturating_sub(1)]),
+    };
+    earlier
+        .iter()
+        .try_for_each(|attempt| write_attempt(xml, kind, attempt))
+}
+
+fn write_attempt(xml: &mut Xml<'_>, kind: &str, attempt: &Attempt) -> io::Result<()> {
+    let element = match mark(attempt.outcome) {
+        Some("failure") => format!("{kind}Failure"),
+        _ => format!("{kind}Error"),
+    };
+    xml.create_element(element)
+        .with_attributes([
+            ("type", attempt.outcome.name()),
+            ("message", &text::one_line(&attempt.message)),
+            ("time", &time(attempt.seconds)),
+        ])
+        .write_inner_content(|xml| {
+            xml.create_element("stackTrace")
+                .write_inner_content(|xml| write_text(xml, &attempt.detail))?;
+            Ok(())
+        })?;
     Ok(())
 }
 

@@ -87,9 +87,14 @@ impl Results {
         matches!(&self.shards[..], [only] if only.shard != "1/1")
     }
 
+    /// Whether these are the results of the shard `K/N` alone.
+    pub fn has_only_shard(&self, label: &str) -> bool {
+        matches!(&self.shards[..], [only] if only.shard == label)
+    }
+
     /// Whether these are the results of the shard `K/N` in the plan with that `fingerprint`.
     pub fn is_of_shard(&self, label: &str, fingerprint: &str) -> bool {
-        matches!(&self.shards[..], [only] if only.shard == label && only.fingerprint == fingerprint)
+        self.has_only_shard(label) && self.shards[0].fingerprint == fingerprint
     }
 
     /// Whether nobody knows which units some shard had.
@@ -107,6 +112,11 @@ impl Results {
                     .all(|test| test.outcome != Outcome::NotRun)
         })
     }
+}
+
+/// Whether `load` would find a file.
+pub fn are_in(path: &Path) -> bool {
+    path.is_file() || path.join(FILE).is_file()
 }
 
 /// Reads a report folder's `results.json`, or that file itself.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, Serializer};
@@ -84,13 +84,24 @@ impl Timings {
     }
 }
 
+fn file_at(path: &Path) -> PathBuf {
+    match path.is_dir() {
+        true => path.join(FILE),
+        false => path.to_owned(),
+    }
+}
+
+/// As `load`, with `None` if there is no such file.
+pub fn load_if_there(path: &Path) -> Result<Option<Timings>> {
+    match file_at(path).try_exists() {
+        Ok(false) => Ok(None),
+        _ => load(path).map(Some),
+    }
+}
+
 /// Reads a timings file, or the one in a report folder.
 pub fn load(path: &Path) -> Result<Timings> {
-    let path = if path.is_dir() {
-        path.join(FILE)
-    } else {
-        path.to_owned()
-    };
+    let path = file_at(path);
     let read = || {
         let timings: Timings = versioned::load(&path, MAX_BYTES)?;
         timings.check()?;

@@ -19,7 +19,7 @@ pub const MAX_SHARDS: usize = 4096;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 pub enum Record {
-    /// Opens a shard. A merged journal has one for each.
+    /// Opens a shard. A merged journal has one for each, and one for each of its reruns.
     Start(Box<Start>),
     /// A followed line has listed these units, each of which is one test.
     Planned {
@@ -110,6 +110,19 @@ pub enum Record {
 }
 
 impl Record {
+    /// When it came about, if it says so.
+    pub(crate) fn at_mut(&mut self) -> Option<&mut f64> {
+        match self {
+            Self::Began { at, .. }
+            | Self::Started { at, .. }
+            | Self::Left { at, .. }
+            | Self::End { at }
+            | Self::Finished(Finished { at, .. })
+            | Self::Load(DeviceLoad { at, .. }) => Some(at),
+            _ => None,
+        }
+    }
+
     /// What may quote a process's output or its command line, and so a secret.
     pub(crate) fn free_texts(&mut self) -> Vec<&mut String> {
         match self {
@@ -164,6 +177,24 @@ pub struct Start {
     /// Whether only part of the lane was asked for.
     #[serde(default)]
     pub partial: bool,
+    /// The ids of this shard's runs that it goes on from, the earliest first. It takes up all that
+    /// the last of them has left red or unfinished.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rerun_of: Vec<String>,
+    /// The limits that the command line has set, in seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test_timeout: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file_timeout: Option<f64>,
+    /// The words that have started shardwatch, such as `cargo xtask`, if they are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<Vec<String>>,
+    /// Whether a lane with no test at all is green.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allows_empty: bool,
+    /// Otherwise each of `units` may be one test.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub units_hold_tests: bool,
     /// The arguments that were passed on to the test framework.
     #[serde(default)]
     pub arguments: Vec<String>,
@@ -250,6 +281,21 @@ impl Start {
             repeat: 1,
             ..Self::default()
         }
+    }
+
+    /// Different for each run of each shard.
+    pub fn id(&self) -> Option<&str> {
+        self.identity.as_ref().map(|identity| identity.id.as_str())
+    }
+
+    pub fn goes_on_from_a_run(&self) -> bool {
+        !self.rerun_of.is_empty()
+    }
+
+    /// The ids of the runs that it goes on from, and then its own.
+    pub fn lineage(&self) -> Vec<String> {
+        let own = self.id().map(str::to_owned);
+        self.rerun_of.iter().cloned().chain(own).collect()
     }
 }
 

@@ -291,8 +291,8 @@ pub trait Runner {
         None
     }
 
-    /// After the last test: a unit whose skips do not allow a green verdict, and why.
-    fn why_too_little_ran(&self) -> Option<(UnitId, String)> {
+    /// After the last test: why what has run does not allow a green verdict, if it does not.
+    fn why_too_little_ran(&self) -> Option<String> {
         None
     }
 

@@ -126,6 +126,23 @@ impl Dump {
         parse(&self.fatal_dump(0))
     }
 
+    /// As `final_stacks`, unless those are of an exception that was dealt with, and so are not
+    /// those of the `termination`.
+    pub fn stacks_at(&self, termination: &Termination) -> Vec<Thread> {
+        let died_of = termination.signal();
+        let is_another = died_of.is_some() && self.fatal_signal(0).as_ref() != died_of;
+        match is_another && !self.has_announced_a_crash(0) {
+            true => Vec::new(),
+            false => self.final_stacks(),
+        }
+    }
+
+    /// Whether it has said, after the first `from` bytes of the file, that it is about to die.
+    pub(crate) fn has_announced_a_crash(&self, from: u64) -> bool {
+        let from = self.length().saturating_sub(MOST_READ).max(from);
+        self.read(from).contains(ANNOUNCEMENT)
+    }
+
     /// What is known of a process that has gone: where it crashed, or was ended by its launcher.
     pub fn remains(&self) -> Process {
         let mut process = Process::crashed(self.process, String::new(), None);
@@ -141,6 +158,9 @@ impl Dump {
     /// the file are passed over.
     fn fatal_signal(&self, from: u64) -> Option<Signal> {
         let dump = self.fatal_dump(from);
+        if let Some(rest) = dump.strip_prefix("code ") {
+            return parse_signal(rest.split_whitespace().next()?);
+        }
         parse_signal(CAUSES.iter().find(|(start, _)| dump.starts_with(start))?.1)
     }
 
@@ -149,8 +169,7 @@ impl Dump {
         match self.fatal_signal(from) {
             Some(signal) => Some(Termination::killed_by(signal)),
             None => self
-                .read(from)
-                .contains(ANNOUNCEMENT)
+                .has_announced_a_crash(from)
                 .then_some(Termination::Lost),
         }
     }
@@ -158,7 +177,7 @@ impl Dump {
     /// The abort that looks like this plain exit, if it was one.
     pub(crate) fn abort_behind(&self, termination: &Termination) -> Option<Termination> {
         let may_be_one = cfg!(windows) && termination.code() == Some(ABORT_STATUS);
-        if may_be_one && self.read(0).contains(ANNOUNCEMENT) {
+        if may_be_one && self.has_announced_a_crash(0) {
             self.crash_since(0)
         } else {
             None

@@ -53,7 +53,7 @@ pub(crate) trait Launcher {
         None
     }
 
-    fn why_too_little_ran(&self) -> Option<(UnitId, String)> {
+    fn why_too_little_ran(&self) -> Option<String> {
         None
     }
 }
@@ -179,7 +179,7 @@ impl<L: Launcher> Runner for Batches<L> {
         self.0.request_size()
     }
 
-    fn why_too_little_ran(&self) -> Option<(UnitId, String)> {
+    fn why_too_little_ran(&self) -> Option<String> {
         self.0.why_too_little_ran()
     }
 

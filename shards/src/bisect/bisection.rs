@@ -371,13 +371,12 @@ impl Bisection<'_> {
                 text::counted(files.len(), "file")
             ),
         };
-        let quarantine = report::quarantine(&self.lane.name, &files, &culprit, ending);
+        let ids = tests.iter().map(|(unit, name)| test_id(unit, Some(name)));
+        let ids = Vec::from_iter(ids);
+        let quarantine = report::quarantine(self.lane, &files, &ids, &culprit, ending);
         let mut report = self.with_files(AnswerKind::Found, reason, files);
         report.culprit = Some(culprit);
-        report.tests = tests
-            .iter()
-            .map(|(unit, name)| test_id(unit, Some(name)))
-            .collect();
+        report.tests = ids;
         report.quarantine = Some(quarantine);
         if let TrialRunner::Lane(_) = &self.trials.runner {
             if side_by_side {

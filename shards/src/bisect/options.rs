@@ -19,7 +19,7 @@ pub struct Options {
     /// Empty to run the lane itself.
     pub command: Vec<String>,
     /// How this program was called, for the line that reproduces the ending.
-    pub program: String,
+    pub program: Vec<String>,
 }
 
 /// What a bisection over commits is asked as well.

@@ -10,6 +10,7 @@ use shardwatch_reports::text::{self, Secrets};
 use shardwatch_reports::{Outcome, ownership};
 use shardwatch_watchdog::parse_signal;
 
+use crate::lane::config::Lane;
 use crate::lane::selection::{Pick, Tests};
 
 const FILE: &str = "bisect.json";
@@ -123,8 +124,30 @@ pub(super) fn noun(outcome: Outcome) -> &'static str {
     }
 }
 
-/// An expectation for a test that goes wrong by itself, and solitude for a file that harms others.
-pub(super) fn quarantine(lane: &str, files: &[String], culprit: &str, ending: &Finished) -> String {
+/// An expectation for a test that goes wrong by itself, and solitude for what harms others.
+/// `tests` are those that are needed for the `ending`.
+pub(super) fn quarantine(
+    lane: &Lane,
+    files: &[String],
+    tests: &[String],
+    culprit: &str,
+    ending: &Finished,
+) -> String {
+    let rule = rule_for(&lane.name, files, tests, culprit, ending);
+    if !lane.has_no_configuration() {
+        return rule;
+    }
+    let name = &lane.name;
+    format!("# For ci-config.toml. `run` takes it with --lane {name}.\n{rule}")
+}
+
+fn rule_for(
+    lane: &str,
+    files: &[String],
+    tests: &[String],
+    culprit: &str,
+    ending: &Finished,
+) -> String {
     let quoted = |text: &str| toml::Value::from(text).to_string();
     let is_bare_key = lane
         .chars()
@@ -134,7 +157,15 @@ pub(super) fn quarantine(lane: &str, files: &[String], culprit: &str, ending: &F
     } else {
         quoted(lane)
     };
+    let alone = |id: &str| {
+        format!(
+            "[[lanes.{lane}.override]]\ntest = {}\nalone = true\n",
+            quoted(id)
+        )
+    };
+    let polluter = tests.iter().find(|test| **test != ending.id());
     match files {
+        [_] if let Some(polluter) = polluter.filter(|_| ending.name.is_some()) => alone(polluter),
         [_] if ending.unit == culprit && ending.name.is_some() => {
             let signal = ending
                 .ending
@@ -145,23 +176,16 @@ pub(super) fn quarantine(lane: &str, files: &[String], culprit: &str, ending: &F
                 .map(|signal| format!("signal = \"{signal}\"\n"))
                 .unwrap_or_default();
             let test = quoted(&ending.id());
-            let (outcome, run) = match ending.outcome {
-                outcome @ (Outcome::Hang | Outcome::Crash | Outcome::Fail) => (outcome, ""),
-                // No expectation covers the others.
-                _ => (Outcome::Fail, "run = false\n"),
-            };
+            let outcome = ending.outcome;
             format!(
-                "[[lanes.{lane}.expect]]\ntest = {test}\noutcome = \"{outcome}\"\n{signal}{run}reason = \"found by bisect\"\n"
+                "[[lanes.{lane}.expect]]\ntest = {test}\noutcome = \"{outcome}\"\n{signal}reason = \"found by bisect\"\n"
             )
         }
         [_] => format!(
             "# Add to the existing [lanes.{lane}]:\nexclude = [{}]\n",
             quoted(culprit)
         ),
-        _ => format!(
-            "[[lanes.{lane}.override]]\ntest = {}\nalone = true\n",
-            quoted(culprit)
-        ),
+        _ => alone(culprit),
     }
 }
 

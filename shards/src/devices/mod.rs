@@ -87,7 +87,7 @@ impl Prober<'_> {
     async fn candidates(self) -> Result<Vec<Candidate>, Failure> {
         let named = &self.settings.ids;
         let mut ids = match self.settings.probe {
-            Probe::Api(api) => match visibility::within_inherited(self.lane, api, named) {
+            Probe::Api(api) => match self.within_inherited(api, named).await {
                 Some(visible) => visible?,
                 None if named.is_empty() => {
                     let attempt = async || self.listed(api).await;
@@ -102,6 +102,18 @@ impl Prober<'_> {
         ids.retain(|id| seen.insert(id.clone()));
         let candidate = |id| Candidate { id, listed: None };
         Ok(ids.into_iter().map(candidate).collect())
+    }
+
+    async fn within_inherited(
+        self,
+        api: Api,
+        named: &[String],
+    ) -> Option<Result<Vec<String>, Failure>> {
+        let most = match visibility::may_end_early(self.lane, api) {
+            true => self.list(api).await.map_or(usize::MAX, |shown| shown.len()),
+            false => usize::MAX,
+        };
+        visibility::within_inherited(self.lane, api, most, named)
     }
 
     async fn listed(self, api: Api) -> Result<Vec<Candidate>, Failure> {

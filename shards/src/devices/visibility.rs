@@ -45,10 +45,20 @@ pub(super) fn in_context(lane: &Lane, id: &str) -> String {
     format!("{api:?} {masks:?} {id}")
 }
 
-/// If the lane inherits a mask: those of `wanted` that it shows or, if none is wanted, all that it does.
+/// Whether the lane inherits a mask in which a number that names no device could come before one
+/// that does. The driver reads no further than such a number.
+pub(super) fn may_end_early(lane: &Lane, api: Api) -> bool {
+    let ids = within_inherited(lane, api, usize::MAX, &[]).and_then(Result::ok);
+    let numbers = ids.iter().flatten().map(|id| id.parse::<usize>().ok());
+    !numbers.is_sorted()
+}
+
+/// If the lane inherits a mask: those of `wanted` that it shows or, if none is wanted, all that it
+/// does. The driver takes at most `most` of its entries.
 pub(super) fn within_inherited(
     lane: &Lane,
     api: Api,
+    most: usize,
     wanted: &[String],
 ) -> Option<Result<Vec<String>, Failure>> {
     let spec = lane.suite.spec(&lane.suite.command);
@@ -56,17 +66,19 @@ pub(super) fn within_inherited(
         .iter()
         .find_map(|name| Some((name, spec.lookup(name)?)))?;
     // CUDA stops reading the list at the first entry that names no device.
-    let entries = visible.split(',').map(str::trim);
+    let entries = visible.split(',').map(str::trim).take(most);
     let mut ids: Vec<_> = entries
         .take_while(|id| !id.is_empty() && !id.starts_with('-'))
         .map(str::to_owned)
         .collect();
     if !wanted.is_empty() {
-        ids = wanted
-            .iter()
-            .filter(|id| ids.contains(id))
-            .cloned()
-            .collect();
+        // Where the mask has only UUIDs, a number can only mean a position in it.
+        let has_numbers = ids.iter().any(|id| id.parse::<usize>().is_ok());
+        let visible_one = |id: &String| match id.parse::<usize>() {
+            Ok(position) if !has_numbers => ids.get(position).cloned(),
+            _ => ids.contains(id).then(|| id.clone()),
+        };
+        ids = wanted.iter().filter_map(visible_one).collect();
     }
     if ids.is_empty() {
         let reason = format!("{name}=\"{visible}\" leaves this lane no {api} device");

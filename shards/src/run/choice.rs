@@ -13,7 +13,7 @@ use shardwatch_watchdog::Host;
 
 use super::identity;
 use super::options::Options;
-use super::rerun::{self, Rerun};
+use super::rerun::{EarlierRun, Rerun};
 use crate::follow::Narrowing;
 use crate::lane::config::Lane;
 use crate::lane::selection::{self, Pick, Tests};
@@ -41,6 +41,7 @@ impl Choice {
         opening: &Opening,
         units: &[UnitId],
         given_timings: Timings,
+        earlier: Option<&EarlierRun>,
     ) -> Result<Option<Self>> {
         let mut notes = Vec::new();
         let mut plan = lane.plan(units, options.shard.count, &given_timings);
@@ -53,19 +54,27 @@ impl Choice {
         let own_units = plan.shards[options.shard.number - 1].clone();
         let is_own: HashSet<_> = own_units.iter().map(Name::as_str).collect();
 
-        let mut reruns_own_part = false;
         let mut picks = match options.selection.is_empty() {
             true => units.iter().cloned().map(Pick::whole).collect(),
             false => selection::typed(lane, units, &options.folder, &typed(host, lane, options))?,
         };
-        if let Some(folder) = &options.rerun {
-            let results = rerun::load(host, lane, options, opening, folder)?;
-            reruns_own_part = results.is_one_shard();
+        let is_everything = |picks: &[Pick]| {
+            picks.len() == units.len() && picks.iter().all(|pick| pick.tests == Tests::All)
+        };
+        let asked_for = if is_everything(&picks) {
+            &[]
+        } else {
+            &picks[..]
+        };
+        let first_selection = identity::selection(host, lane, asked_for, &options.arguments);
+        let asked_units: HashSet<_> = asked_for.iter().map(|pick| pick.unit.clone()).collect();
+        let reruns_own_part = earlier.is_some_and(|earlier| earlier.results.is_one_shard());
+        if let Some((earlier, folder)) = earlier.zip(options.rerun.as_ref()) {
             let rerun = Rerun {
                 lane,
                 options,
                 folder,
-                results,
+                results: &earlier.results,
                 plan: &plan,
             };
             let Some(unfinished) = rerun.narrow(picks, units, &is_own, &mut notes)? else {
@@ -73,8 +82,7 @@ impl Choice {
             };
             picks = unfinished;
         }
-        let is_whole_lane =
-            picks.len() == units.len() && picks.iter().all(|pick| pick.tests == Tests::All);
+        let is_whole_lane = is_everything(&picks);
         if lane.rules.min_tests > 0 && !is_whole_lane {
             notes.push(Note::new(
                 NoteKind::Selection,
@@ -91,8 +99,14 @@ impl Choice {
         let identity = identity::of_run(host, lane, selected, &options.arguments)?;
 
         // A unit stays in its shard whatever else is selected.
-        if !is_whole_lane {
-            let picked: HashSet<_> = picks.iter().map(|pick| &*pick.unit).collect();
+        // One shard's rerun tells nothing of what the other shards have to run.
+        let label = options.shard.to_string();
+        let is_same_shard = earlier.is_some_and(|earlier| earlier.results.has_only_shard(&label));
+        let picked: HashSet<_> = match is_same_shard {
+            true => asked_units.iter().map(|unit| &**unit).collect(),
+            false => selected.iter().map(|pick| &*pick.unit).collect(),
+        };
+        if !picked.is_empty() {
             for shard in &mut plan.shards {
                 shard.retain(|unit| picked.contains(unit.as_str()));
             }
@@ -116,14 +130,12 @@ impl Choice {
         let narrowed = picks
             .iter()
             .filter(|pick| has_new_filter || pick.tests != Tests::All);
-        let start = Start {
+        let mut start = Start {
             fingerprint: plan.fingerprint(&lane.name),
             units: picks.iter().map(|pick| Name::from(&pick.unit)).collect(),
-            repeat: options.repeat,
-            partial: !options.selection.is_empty() || options.rerun.is_some(),
+            units_hold_tests: lane.framework.has_divisible_units(),
+            partial: !options.selection.is_empty() || earlier.is_some(),
             arguments: host.secrets.mark_words(&options.arguments),
-            line: lane.line.clone(),
-            rules: lane.rules.names(),
             identity: Some(identity),
             min_tests: if is_whole_lane {
                 lane.rules.min_tests
@@ -134,8 +146,11 @@ impl Choice {
             test_timings: own_timings.tests,
             device_bytes: own_timings.device_bytes,
             narrowed: narrowed.map(|pick| Name::from(&pick.unit)).collect(),
-            ..Start::now(&lane.name, options.shard.number, options.shard.count)
+            ..identity::start(lane, options)
         };
+        if let Some(earlier) = earlier {
+            start.rerun_of = earlier.lineage_for(&start, &first_selection);
+        }
         opening.check_logs(&start.units)?;
         let other_units = units.iter().filter(|unit| !is_own.contains(&***unit));
         let other_shards = (options.shard.count > 1).then(|| OtherShards {
@@ -149,7 +164,7 @@ impl Choice {
         let scope = match options.shard.count {
             2.. => Scope::Shard,
             _ if is_whole_lane => Scope::Whole,
-            _ if options.rerun.is_some() => Scope::Rerun,
+            _ if earlier.is_some() => Scope::Rerun,
             _ => Scope::Selection,
         };
         Ok(Some(Self {

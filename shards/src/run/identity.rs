@@ -9,6 +9,7 @@ use shardwatch_reports::record::{Start, test_id};
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Host, Spec, Stop, host_name, run_once};
 
+use super::options::Options;
 use crate::lane::config::Lane;
 use crate::lane::selection::{Pick, Tests};
 
@@ -33,8 +34,6 @@ pub(super) fn of_run(
     picks: &[Pick],
     arguments: &[String],
 ) -> Result<Identity> {
-    let mut selection = describe(picks);
-    selection.extend(lane.framework.selecting_arguments(&lane.suite, arguments));
     let mut ci_commits = COMMIT_VARIABLES
         .iter()
         .filter_map(|name| std::env::var(name).ok());
@@ -49,8 +48,37 @@ pub(super) fn of_run(
         )?,
         // Buildkite says `HEAD` for a build that was started without one.
         ci_commit: ci_commits.find(|commit| !commit.is_empty() && commit != "HEAD"),
-        selection: host.secrets.mark_words(&selection),
+        selection: selection(host, lane, picks, arguments),
     })
+}
+
+/// See `Identity::selection`.
+pub(super) fn selection(
+    host: &Host,
+    lane: &Lane,
+    picks: &[Pick],
+    arguments: &[String],
+) -> Vec<String> {
+    let mut selection = describe(picks);
+    selection.extend(lane.framework.selecting_arguments(&lane.suite, arguments));
+    host.secrets.mark_words(&selection)
+}
+
+/// The journal's first record, as far as it is the same for a lane and a line.
+pub(super) fn start(lane: &Lane, options: &Options) -> Start {
+    let timeouts = &lane.timeouts;
+    let file_timeout = timeouts.file_is_forced.then_some(timeouts.file.after);
+    Start {
+        repeat: options.repeat,
+        line: lane.line.clone(),
+        rules: lane.rules.names(),
+        // A path would be of no use on the machine where the report is read.
+        program: (options.program.len() > 1).then(|| options.program.clone()),
+        allows_empty: options.allow_empty,
+        test_timeout: lane.forced_test_timeout().map(|limit| limit.as_secs_f64()),
+        file_timeout: file_timeout.map(|limit| limit.as_secs_f64()),
+        ..Start::now(&lane.name, options.shard.number, options.shard.count)
+    }
 }
 
 /// See `Preparation::data_name`. The run reports to the folder `out`.

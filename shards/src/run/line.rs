@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use shardwatch_reports::Name;
-use shardwatch_reports::opening::Opening;
 use shardwatch_reports::record::Start;
 use shardwatch_reports::results::Results;
 use shardwatch_reports::timings::{self, Timings};
@@ -13,6 +12,7 @@ use shardwatch_watchdog::Host;
 
 use super::choice::{Choice, typed};
 use super::options::Options;
+use super::rerun::EarlierRun;
 use super::{identity, rerun};
 use crate::follow::{Cut, Narrowing, WHOLE_LINE};
 use crate::lane::config::Lane;
@@ -23,17 +23,17 @@ pub(super) fn choose(
     host: &Host,
     lane: &Lane,
     options: &Options,
-    opening: &Opening,
     given_timings: Timings,
+    earlier: Option<&EarlierRun>,
 ) -> Result<Option<Choice>> {
     let mut picks = selection::typed(lane, &[], &options.folder, &typed(host, lane, options))?;
     let mut settled = HashSet::new();
-    if let Some(folder) = &options.rerun {
-        let results = rerun::load(host, lane, options, opening, folder)?;
+    let first_selection = identity::selection(host, lane, &picks, &[]);
+    if let Some(EarlierRun { results, .. }) = earlier {
         if results.is_complete() && results.tests.iter().all(|test| test.outcome.allows_green()) {
             return Ok(None);
         }
-        narrow_to_unfinished(&results, lane, &mut picks, &mut settled);
+        narrow_to_unfinished(results, lane, &mut picks, &mut settled);
     }
     let is_whole_line = picks.is_empty() && settled.is_empty();
     let identity = identity::of_run(host, lane, &picks, &[])?;
@@ -53,13 +53,11 @@ pub(super) fn choose(
         .iter()
         .map(|(unit, _)| UnitId::from(unit.as_str()))
         .collect();
-    let start = Start {
+    let mut start = Start {
         fingerprint: lane
             .plan(&timed, shard.count, &given_timings)
             .fingerprint(&lane.name),
-        partial: !options.selection.is_empty() || options.rerun.is_some(),
-        line: lane.line.clone(),
-        rules: lane.rules.names(),
+        partial: !options.selection.is_empty() || earlier.is_some(),
         identity: Some(identity),
         min_tests: if is_whole_line {
             lane.rules.min_tests
@@ -74,12 +72,15 @@ pub(super) fn choose(
         timings: known_timings.units,
         test_timings: known_timings.tests,
         device_bytes: known_timings.device_bytes,
-        ..Start::now(&lane.name, shard.number, shard.count)
+        ..identity::start(lane, options)
     };
+    if let Some(earlier) = earlier {
+        start.rerun_of = earlier.lineage_for(&start, &first_selection);
+    }
     let scope = match shard.count {
         2.. => Scope::Shard,
         _ if is_whole_line => Scope::Whole,
-        _ if options.rerun.is_some() => Scope::Rerun,
+        _ if earlier.is_some() => Scope::Rerun,
         _ => Scope::Selection,
     };
     if picks.is_empty() {

@@ -3,6 +3,7 @@
 mod choice;
 mod identity;
 mod line;
+mod listing;
 mod options;
 mod own_shards;
 mod preview;
@@ -15,7 +16,7 @@ use anyhow::{Context, Error, Result};
 use camino::Utf8Path;
 use shardwatch_reports::opening::Opening;
 use shardwatch_reports::other_shards::OtherShards;
-use shardwatch_reports::record::{Record, Start, session_unit};
+use shardwatch_reports::record::{Note, NoteKind, Record, Start, session_unit};
 use shardwatch_reports::recorder::Recorder;
 use shardwatch_reports::timings::{self, Timings};
 use shardwatch_reports::{Dumps, Run, text};
@@ -25,6 +26,7 @@ use shardwatch_watchdog::{Host, Interrupted, Stop};
 use self::choice::Choice;
 pub use self::options::Options;
 pub use self::preview::{Preview, preview};
+use self::rerun::EarlierRun;
 use crate::lane::config::Lane;
 use crate::lane::discovery;
 use crate::supervise::{LaneRun, Update, get_ready, run_and_diagnose};
@@ -39,14 +41,27 @@ pub enum Ended {
     NothingToRerun,
 }
 
-fn load_timings(host: &Host, lane: &Lane, path: Option<&Path>) -> Result<Option<Timings>> {
-    let Some(path) = path.map(Path::to_owned) else {
-        return Ok(None);
+/// A file that is not there is that of a first run, or of a cache that has expired.
+fn load_timings(
+    host: &Host,
+    lane: &Lane,
+    path: Option<&Path>,
+    notes: &mut Vec<Note>,
+) -> Result<Timings> {
+    let Some(path) = path else {
+        return Ok(Timings::default());
     };
-    host.interruptible("reading --timings", lane.deadline(host), move || {
-        timings::load(&path)
-    })
-    .map(Some)
+    let owned = path.to_owned();
+    let load = move || timings::load_if_there(&owned);
+    let loaded = host.interruptible("reading --timings", lane.deadline(host), load)?;
+    if loaded.is_none() {
+        let text = format!(
+            "there are no timings at {}, as in a first run, so units are dealt out in turn",
+            path.display()
+        );
+        notes.push(Note::new(NoteKind::Timings, text));
+    }
+    Ok(loaded.unwrap_or_default())
 }
 
 /// Moves any earlier run in the report folder aside. This comes before everything that can take
@@ -89,33 +104,53 @@ pub fn run(
     host: &Host,
     lane: &Lane,
     options: &Options,
-    opening: Opening,
+    mut opening: Opening,
     show: &mut dyn FnMut(&Update<'_>),
 ) -> Result<Ended> {
-    let given_timings = match load_timings(host, lane, options.timings.as_deref()) {
-        Ok(timings) => timings,
-        Err(error) => return Err(refuse(opening, options, error)),
-    };
     if let Err(error) = host.check() {
         return Err(abandon(opening, error));
     }
-    let (units, notes) = match discovery::units(host, lane) {
-        Ok(found) => found,
-        Err(error) => return Err(refuse(opening, options, error)),
-    };
-    let given_timings = given_timings.unwrap_or_default();
-    let choice = own_shards::check(lane, options).and_then(|()| match lane.is_followed_line() {
-        true => line::choose(host, lane, options, &opening, given_timings),
-        false => Choice::make(host, lane, options, &opening, &units, given_timings),
-    });
-    match choice {
-        Ok(Some(mut choice)) => {
-            choice.notes.splice(..0, notes);
-            run_choice(host, lane, options, opening, choice, &units, show)
-        }
+    match choose(host, lane, options, &mut opening) {
+        Ok(Some((choice, units))) => run_choice(host, lane, options, opening, choice, &units, show),
         Ok(None) => opening.undo().map(|()| Ended::NothingToRerun),
         Err(error) => Err(refuse(opening, options, error)),
     }
+}
+
+/// What this shard is to run, and the whole lane's units. `None` if `--rerun` finds nothing to do.
+fn choose(
+    host: &Host,
+    lane: &Lane,
+    options: &Options,
+    opening: &mut Opening,
+) -> Result<Option<(Choice, Vec<UnitId>)>> {
+    let mut notes = Vec::new();
+    let timings = load_timings(host, lane, options.timings.as_deref(), &mut notes)?;
+    let (units, discovery_notes) = discovery::units(host, lane)?;
+    notes.extend(discovery_notes);
+    own_shards::check(lane, options)?;
+    let mut earlier = None;
+    if let Some(folder) = &options.rerun {
+        earlier = EarlierRun::find(host, lane, options, opening, folder)?;
+        if earlier.is_none() {
+            let folder = folder.display();
+            let text = format!("{folder} holds no run to go on from, so every test runs");
+            notes.push(Note::new(NoteKind::Selection, text));
+        }
+    }
+    let earlier = earlier.as_ref();
+    let choice = match lane.is_followed_line() {
+        true => line::choose(host, lane, options, timings, earlier)?,
+        false => Choice::make(host, lane, options, opening, &units, timings, earlier)?,
+    };
+    let Some(mut choice) = choice else {
+        return Ok(None);
+    };
+    choice.notes.splice(..0, notes);
+    if let Some(earlier) = earlier.filter(|_| choice.start.goes_on_from_a_run()) {
+        opening.go_on_from(&earlier.folder)?;
+    }
+    Ok(Some((choice, units)))
 }
 
 fn run_choice(

@@ -16,7 +16,10 @@ pub struct Options {
     pub rerun: Option<PathBuf>,
     pub repeat: usize,
     pub fail_fast: bool,
+    pub allow_empty: bool,
     pub stream_output: bool,
+    /// The words that start shardwatch.
+    pub program: Vec<String>,
     /// For the test framework.
     pub arguments: Vec<String>,
 }

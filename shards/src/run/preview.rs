@@ -9,26 +9,31 @@ use shardwatch_reports::timings::{TestTimes, Timings};
 use shardwatch_runners::UnitId;
 use shardwatch_watchdog::Host;
 
-use super::load_timings;
+use super::{listing, load_timings};
 use crate::lane::config::Lane;
 use crate::lane::discovery;
 use crate::plan::Plan;
 
 pub struct Preview {
     pub plan: Plan,
-    /// One for each unit that would be stopped at its `file-timeout`.
+    /// On timings that are missing, and on each unit that would be stopped at its `file-timeout`.
     pub warnings: Vec<String>,
 }
 
 /// Splits the lane into `count` shards.
 pub fn preview(host: &Host, lane: &Lane, count: usize, timings: Option<&Path>) -> Result<Preview> {
-    let timings = load_timings(host, lane, timings)?.unwrap_or_default();
-    let (units, _) = discovery::units(host, lane)?;
+    let mut notes = Vec::new();
+    let timings = load_timings(host, lane, timings, &mut notes)?;
+    let units = match lane.is_followed_line() {
+        true => listing::units_of_line(host, lane)?,
+        false => discovery::units(host, lane)?.0,
+    };
     let plan = lane.plan(&units, count, &timings);
-    let warnings = units
+    let too_long = units
         .iter()
-        .filter_map(|unit| warning(lane, &plan, &timings, unit))
-        .collect();
+        .filter_map(|unit| warning(lane, &plan, &timings, unit));
+    let notes = notes.into_iter().map(|note| note.text);
+    let warnings = notes.chain(too_long).collect();
     Ok(Preview { plan, warnings })
 }
 

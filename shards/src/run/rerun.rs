@@ -1,13 +1,13 @@
 //! Narrows a run to what was red or unfinished in the one that `--rerun` names.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use shardwatch_reports::opening::Opening;
-use shardwatch_reports::record::{Note, NoteKind, is_session};
+use shardwatch_reports::record::{Note, NoteKind, Start, is_session};
 use shardwatch_reports::results::{self, Command, Results};
-use shardwatch_reports::text;
+use shardwatch_reports::{journal, reruns, text};
 use shardwatch_runners::{UnitId, files, spelling};
 use shardwatch_watchdog::Host;
 
@@ -19,27 +19,81 @@ use crate::plan::Plan;
 
 const REMEDY: &str = "give the first run's --shard and --timings, or neither";
 
-/// The earlier run that `--rerun` names.
+/// The run that `--rerun` names.
+pub(super) struct EarlierRun {
+    pub folder: PathBuf,
+    pub results: Results,
+}
+
+/// An earlier run beside the plan of this one.
 pub(super) struct Rerun<'a> {
     pub lane: &'a Lane,
     pub options: &'a Options,
     pub folder: &'a Path,
-    pub results: Results,
+    pub results: &'a Results,
     pub plan: &'a Plan,
 }
 
-/// The results in `folder`. Fails unless they are of this line, with these arguments, at this commit.
-pub(super) fn load(
+impl EarlierRun {
+    /// The run in `folder`, or this shard's last run below it. `None` if there is none, as in a
+    /// job's first attempt.
+    pub(super) fn find(
+        host: &Host,
+        lane: &Lane,
+        options: &Options,
+        opening: &Opening,
+        folder: &Path,
+    ) -> Result<Option<Self>> {
+        let path = opening.follow(folder);
+        let shard = options.shard;
+        let found = host.interruptible("reading --rerun", lane.deadline(host), move || {
+            let latest = match results::are_in(&path) || path.join(journal::FILE).exists() {
+                true => Some(path),
+                false => reruns::latest_below(&path, shard.number, shard.count),
+            };
+            let load = |folder: PathBuf| {
+                let results = results::load(&folder)?;
+                Ok(Self { folder, results })
+            };
+            latest.map(load).transpose()
+        })?;
+        if let Some(found) = &found {
+            check_same_run(host, lane, options, &found.results, folder)?;
+        }
+        Ok(found)
+    }
+
+    /// What `Start::rerun_of` is for the run that `start` opens, which without `--rerun` would have
+    /// had this `selection`. It is empty unless the earlier run is the same shard's.
+    pub(super) fn lineage_for(&self, start: &Start, selection: &[String]) -> Vec<String> {
+        let (Ok(first), Ok(last)) = (
+            reruns::first_start(&self.folder),
+            journal::Reader::open(&self.folder),
+        ) else {
+            return Vec::new();
+        };
+        let is_same_shard = !first.merged
+            && (first.shard, first.shards) == (start.shard, start.shards)
+            && first.fingerprint == start.fingerprint
+            && first.repeat == start.repeat
+            && first
+                .identity
+                .is_some_and(|identity| identity.selection == selection);
+        match is_same_shard {
+            true => last.split().0.lineage(),
+            false => Vec::new(),
+        }
+    }
+}
+
+/// Fails unless the `results` in `folder` are of this line, with these arguments, at this commit.
+fn check_same_run(
     host: &Host,
     lane: &Lane,
     options: &Options,
-    opening: &Opening,
+    results: &Results,
     folder: &Path,
-) -> Result<Results> {
-    let path = opening.follow(folder);
-    let results = host.interruptible("reading --rerun", lane.deadline(host), move || {
-        results::load(&path)
-    })?;
+) -> Result<()> {
     let own = identity::of_run(host, lane, &[], &[])?;
     let folder = folder.display();
     ensure!(
@@ -78,7 +132,7 @@ pub(super) fn load(
             }
         );
     }
-    Ok(results)
+    Ok(())
 }
 
 /// Only a whole run can mend what went wrong with the run as a whole, or a shard whose units are not
@@ -135,7 +189,7 @@ impl Rerun<'_> {
         is_own: &HashSet<&str>,
         notes: &mut Vec<Note>,
     ) -> Result<Option<Vec<Pick>>> {
-        let results = &self.results;
+        let results = self.results;
         let folder = self.folder.display();
         if needs_whole_run(results) {
             return Ok(Some(wanted));

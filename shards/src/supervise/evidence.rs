@@ -151,6 +151,6 @@ fn fatal_crash(tree: &Tree<'_>, dump: Option<&Dump>, termination: &Termination) 
     };
     let caught = latest_first.find(|crash| crash.id == dump.process).cloned();
     let mut crash = caught.unwrap_or_else(|| Process::crashed(dump.process, String::new(), None));
-    crash.python = dump.final_stacks();
+    crash.python = dump.stacks_at(termination);
     Some(crash)
 }

@@ -42,6 +42,9 @@ pub(crate) async fn run_lane(
         }
         None => false,
     };
+    // Nobody takes a selection's verdict for the lane's.
+    let stands_for_lane = matches!(run.scope, Scope::Whole | Scope::Shard)
+        && picks.iter().all(|pick| pick.tests == Tests::All);
     let assignments = assign(runner, picks, observer)?;
     if let Some(recorded_runs) = &mut recorded_runs {
         recorded_runs.resize(assignments.len(), RecordedRun::default());
@@ -88,7 +91,10 @@ pub(crate) async fn run_lane(
     };
     let Some(controller) = runner.controller() else {
         supervise(&context, &mut schedule, observer).await?;
-        return record_too_little_ran(run, runner, observer);
+        return match stands_for_lane {
+            true => record_too_little_ran(run, runner, observer),
+            false => Ok(()),
+        };
     };
     let observer = RefCell::new(observer);
     let tell = |update: Update<'_>| (observer.borrow_mut())(update);
@@ -102,16 +108,14 @@ pub(crate) async fn run_lane(
         .await
 }
 
-/// Nobody takes a selection's verdict for the lane's.
 fn record_too_little_ran(
     run: &LaneRun<'_>,
     runner: &dyn Runner,
     observer: &mut Observer<'_>,
 ) -> Result<()> {
-    let stands_for_lane = matches!(run.scope, Scope::Whole | Scope::Shard);
     match runner.why_too_little_ran() {
-        Some((unit, reason)) if stands_for_lane && run.stop.get().is_none() => {
-            let finished = Finished::of_unit(&unit, Outcome::NotRun, &reason);
+        Some(reason) if run.stop.get().is_none() => {
+            let finished = Finished::of_unit(&run.session_unit, Outcome::NotRun, &reason);
             observer(Update::Record(Record::Finished(finished)))
         }
         _ => Ok(()),

@@ -26,6 +26,9 @@ pub(crate) fn headline(trouble: &Trouble, inner_test: Option<&str>) -> String {
     }
     let findings = &trouble.findings;
     let condition = match findings.snapshot.by_interest(findings.main).first() {
+        _ if findings.is_at_a_dialog() => {
+            ", waiting at a dialog, as after a failed assertion".into()
+        }
         Some(process) => format!(", {}", process.condition()),
         None => String::new(),
     };

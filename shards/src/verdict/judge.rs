@@ -9,7 +9,7 @@ use shardwatch_watchdog::{Breach, Termination};
 use super::attempt::{Attempt, OomKill, Trouble, TroubleKind};
 use super::classify;
 use super::headline::headline;
-use crate::lane::config::{Expect, Expected, RefusedPolicy, Rules};
+use crate::lane::config::{Expect, RefusedPolicy, Rules};
 
 const LONGEST_MESSAGE: usize = 1000;
 
@@ -38,7 +38,7 @@ pub(crate) fn judge(attempt: &Attempt, expectations: &[&Expect], rules: &Rules) 
     let (outcome, message) = if let Some(rule) = fulfilled {
         (
             Outcome::Xfail,
-            format!("{} (expected {happened}: {message})", rule.reason),
+            format!("{} (expected {happened}: {message})", rule.reason()),
         )
     } else if let Some(rule) = strictest
         && happened.passed()
@@ -50,7 +50,7 @@ pub(crate) fn judge(attempt: &Attempt, expectations: &[&Expect], rules: &Rules) 
         };
         (
             outcome,
-            format!("passed, so its [[expect]] can go: {}", rule.reason),
+            format!("passed, so its [[expect]] can go: {}", rule.reason()),
         )
     } else if happened == Outcome::Refused && rules.refused == Some(RefusedPolicy::Fail) {
         (
@@ -266,22 +266,21 @@ fn judge_problem(
 
 /// Whether the attempt ended exactly as the expectation says.
 fn is_as_declared(rule: &Expect, happened: Outcome, attempt: &Attempt, output: &str) -> bool {
-    let wanted = match rule.outcome {
-        Expected::Crash => Outcome::Crash,
-        Expected::Hang => Outcome::Hang,
-        Expected::Fail => Outcome::Fail,
-    };
     let signal = attempt.termination().and_then(Termination::signal);
     let is_between = |[first, second]: &[String; 2]| {
         output
             .rsplit_once(first)
             .is_some_and(|(_, after)| !after.contains(second))
     };
-    happened == wanted
-        && attempt
-            .trouble
-            .as_ref()
-            .is_none_or(|trouble| is_the_tests_own(trouble, attempt))
+    // Trouble that follows a failure is not all that has gone wrong.
+    let covers_what_came_first =
+        rule.covers(Outcome::Fail) || !has_unexpected_failure(&attempt.report);
+    let is_poisoned = |trouble: &Trouble| matches!(trouble.kind, TroubleKind::Poisoned);
+    rule.covers(happened)
+        && attempt.trouble.as_ref().is_none_or(|trouble| {
+            let is_that_failure = happened.poisons_process() && is_poisoned(trouble);
+            is_the_tests_own(trouble, attempt) && (covers_what_came_first || is_that_failure)
+        })
         && rule
             .signal
             .as_ref()
@@ -289,7 +288,7 @@ fn is_as_declared(rule: &Expect, happened: Outcome, attempt: &Attempt, output: &
         && rule.between.as_ref().is_none_or(is_between)
 }
 
-/// Whether the trouble is the test's own doing, and the first thing that went wrong in it.
+/// Whether the trouble is the test's own doing.
 fn is_the_tests_own(trouble: &Trouble, attempt: &Attempt) -> bool {
     // Trouble at start-up, or at the exit of a shared worker, is filed under a unit that may have
     // no part in it.
@@ -297,5 +296,5 @@ fn is_the_tests_own(trouble: &Trouble, attempt: &Attempt) -> bool {
         || (trouble.phase == Phase::Exit && !attempt.before.units.is_empty());
     // A test that merely came last in a long file has not shown the hang that is expected of it.
     let is_cut_short = matches!(trouble.kind, TroubleKind::FileTimeout { after, own_time } if own_time < after / 2);
-    !is_borrowed && !is_cut_short && !has_unexpected_failure(&attempt.report)
+    !is_borrowed && !is_cut_short
 }

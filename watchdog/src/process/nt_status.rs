@@ -7,7 +7,12 @@ pub(crate) const ABORTED: u32 = 0xC000_0409;
 
 /// Each code, its name, and the signal that the same fault gives on Unix.
 #[rustfmt::skip]
-const KNOWN: [(u32, &str, Option<&str>); 27] = [
+const KNOWN: [(u32, &str, Option<&str>); 31] = [
+    // Windows has no names for what D3D12's debug layer raises, or for MinGW's and .NET's exceptions.
+    (0x0000_087A, "STATUS_DEBUG_LAYER_ERROR", Some("SIGTRAP")),
+    (0x0000_087D, "STATUS_DEBUG_LAYER_CORRUPTION", Some("SIGTRAP")),
+    (0x2047_4343, "STATUS_UNCAUGHT_GCC_EXCEPTION", Some("SIGABRT")),
+    (0xE043_4352, "STATUS_UNCAUGHT_CLR_EXCEPTION", Some("SIGABRT")),
     (0x4000_0015, "STATUS_FATAL_APP_EXIT", Some("SIGABRT")),
     (0x8000_0001, "STATUS_GUARD_PAGE_VIOLATION", Some("SIGSEGV")),
     (0x8000_0002, "STATUS_DATATYPE_MISALIGNMENT", Some("SIGBUS")),

@@ -213,7 +213,9 @@ impl<'a> Tree<'a> {
         let mut leftovers = Leftovers::default();
         if self.has_exited && !self.empties_within(LINGER, stop, |_| {}).await {
             let leaks = describe(&living(&self.members())).await;
-            leftovers.leaks = leaks.iter().map(Process::title).collect();
+            let titles = leaks.iter().map(Process::title);
+            // MSVC's server for debug information always outstays its compilers.
+            leftovers.leaks = titles.filter(|title| !title.contains("mspdbsrv")).collect();
         }
         if !self.has_emptied() && !self.terminate(grace, stop).await {
             let survivors: Vec<_> = self

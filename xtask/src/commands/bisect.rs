@@ -15,15 +15,21 @@ use crate::views::indented;
 
 pub(super) fn run(args: cli::Bisect, context: &Context<'_>) -> Result<Status> {
     let name = args.choice.lane.as_deref();
-    let adjustments = Adjustments {
+    let mut adjustments = Adjustments {
         test_timeout: args.timeout,
         scheduler_option: args.good.as_ref().map(|_| "--good"),
         is_replay: true,
         ..Adjustments::default()
     };
     let mut lane = if let Some(reports) = args.from.as_ref().filter(|_| args.command.is_empty()) {
-        LaneSource::of_earlier_run(context.host, context.utf8_folder()?, name, reports)?
-            .into_lane(context.host, &adjustments)
+        LaneSource::of_earlier_run(
+            context.host,
+            context.utf8_folder()?,
+            name,
+            reports,
+            &mut adjustments,
+        )?
+        .into_lane(context.host, &adjustments)
     } else if args.command.is_empty() || args.files.is_empty() {
         LaneSource::find(context.host, context.utf8_folder()?, name)?
             .into_lane(context.host, &adjustments)

@@ -1,8 +1,9 @@
 //! `ci` and `run`: run a configured lane, or a user's own line.
 
 use anyhow::Result;
+use shardwatch_reports::Verdict;
 use shardwatch_shards::run::{self, Ended, Options};
-use shardwatch_shards::{Adjustments, Jobs, LaneSource};
+use shardwatch_shards::{Adjustments, Jobs, LaneSource, lane_with_rules_for, shell};
 
 use crate::cli;
 use crate::context::Context;
@@ -36,8 +37,10 @@ fn run_lane(
         rerun: args.rerun,
         repeat: args.repeat,
         fail_fast: args.fail_fast,
+        allow_empty: args.allow_empty,
         stream_output: args.no_capture,
         arguments,
+        program: context.program.clone(),
     };
     let adjustments = Adjustments {
         jobs: args.no_capture.then_some(Jobs::Count(1)).or(args.jobs),
@@ -81,6 +84,15 @@ fn run_lane(
         );
         return Ok(Status::Success);
     };
+    if run.verdict() == Verdict::Red
+        && lane.has_no_configuration()
+        && let Some(name) = lane_with_rules_for(context.utf8_folder()?, &run)
+    {
+        let name = shell::words([name]);
+        context.console.warn(&format!(
+            "ci-config.toml has rules for these tests, which `run` takes only with --lane {name}"
+        ));
+    }
     // When nothing could start, the error is the whole story.
     if error.is_none() || run.rows().any(|row| !row.samples.is_empty()) {
         summary::show(&run, &hints);

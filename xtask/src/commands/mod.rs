@@ -3,6 +3,7 @@
 mod bisect;
 mod ci;
 mod compare;
+mod history;
 mod init;
 mod plan;
 mod probe;
@@ -25,6 +26,7 @@ pub(crate) fn run(command: Command, context: &Context<'_>) -> Result<Status> {
         Command::Merge(args) => report::merge(&args, context),
         Command::Report { folder } => report::rebuild(&folder, context),
         Command::Compare(args) => compare::run(&args, context),
+        Command::History(args) => history::run(&args, context),
         Command::Probe(args) => probe::run(&args, context),
         Command::Init { line } => init::run(line, context),
         Command::Completions { shell } => {

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use shardwatch_reports::text;
 use shardwatch_shards::run::{self, Preview};
+use shardwatch_shards::{Adjustments, Lane, LaneSource};
 
 use crate::cli::{self, PlanFormat};
 use crate::context::Context;
@@ -11,8 +12,22 @@ use crate::status::Status;
 
 const GITHUB_MATRIX_JOBS: usize = 256;
 
+fn lane_of(tests: &cli::LaneOrLine, context: &Context<'_>) -> Result<Lane> {
+    let name = tests.choice.lane.as_deref();
+    let folder = context.utf8_folder()?;
+    let source = match &tests.line[..] {
+        [] => LaneSource::find(context.host, folder, name)?,
+        line => LaneSource::for_line(context.host, folder, name, line.to_vec())?,
+    };
+    let adjustments = Adjustments {
+        split_shards: tests.split_shards,
+        ..Adjustments::default()
+    };
+    source.into_lane(context.host, &adjustments)
+}
+
 pub(super) fn list(args: &cli::List, context: &Context<'_>) -> Result<Status> {
-    let lane = context.lane(args.choice.lane.as_deref())?;
+    let lane = lane_of(&args.tests, context)?;
     let Preview { plan, .. } = run::preview(
         context.host,
         &lane,
@@ -30,7 +45,7 @@ pub(super) fn list(args: &cli::List, context: &Context<'_>) -> Result<Status> {
 }
 
 pub(super) fn plan(args: &cli::Plan, context: &Context<'_>) -> Result<Status> {
-    let lane = context.lane(args.choice.lane.as_deref())?;
+    let lane = lane_of(&args.tests, context)?;
     let Preview { plan, warnings } =
         run::preview(context.host, &lane, args.shards, args.timings.as_deref())?;
     for warning in warnings {

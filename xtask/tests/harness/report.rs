@@ -43,7 +43,7 @@ pub(crate) fn read(folder: &Path) -> Result<Vec<Test>> {
         };
         let marks: Vec<_> = case
             .children()
-            .filter(|node| node.has_attribute("type"))
+            .filter(|node| ["error", "failure", "skipped"].contains(&node.tag_name().name()))
             .collect();
         let names = |text: Option<&str>| text.is_some_and(|text| text.starts_with(&outcome));
         ensure!(

@@ -68,6 +68,7 @@ impl Shell {
             "GITHUB_",
             "SHARDWATCH_",
             "CARGO_TARGET_DIR",
+            "CARGO_PKG_NAME",
             "CUDA_VISIBLE",
             "PYTEST_",
             // With it, each pytest would compile every plugin again.

@@ -10,15 +10,19 @@ function addressOf(view) {
   return `#${new URLSearchParams(chosen)}`;
 }
 
+// Going to the address that the page already has is no change to the browser, and must work all the same.
 function goTo(view) {
-  location.hash = addressOf(view);
+  if (location.hash === addressOf(view)) followAddress();
+  else location.hash = addressOf(view);
 }
 
+// Typing is one step for Back, and not one for each letter. It ends with Enter, or when the reader goes elsewhere.
+let isTyping = false;
+const stopTyping = () => (isTyping = false);
+
 function followControl(name) {
-  const before = currentView();
-  const view = { ...before, test: "", [name]: byId(name).value };
-  // Typing is one step for Back, and not one for each letter.
-  const isTyping = name === "filter" && before.filter;
-  history[isTyping ? "replaceState" : "pushState"](null, "", addressOf(view));
+  const view = { ...currentView(), test: "", [name]: byId(name).value };
+  history[isTyping && name === "filter" ? "replaceState" : "pushState"](null, "", addressOf(view));
+  isTyping = name === "filter" && view.filter !== "";
 }
 

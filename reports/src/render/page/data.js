@@ -11,6 +11,8 @@ const LOOKS = {
 const OUTCOMES = Object.keys(LOOKS);
 const isRed = (outcome) => ["bad", "stuck"].includes(LOOKS[outcome]?.[0]);
 
+const endsProcess = (outcome) => ["device-fault", "oom", "crash", "hang"].includes(outcome);
+
 const data = JSON.parse(document.getElementById("data").textContent);
 const units = data.units;
 const { logs, shards, notes, likenesses, slowest, largest, commands } = data.about;

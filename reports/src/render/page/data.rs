@@ -9,6 +9,7 @@ use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::model::attempts::Attempt;
 use crate::model::run::{ShardState, highest};
 use crate::render::log_names;
 use crate::stored::record::{Start, is_session};
@@ -19,11 +20,36 @@ const MOST_RANKED: usize = 10;
 /// What the page needs to know of a test that is not plainly green.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Trouble {
+struct Trouble<'a> {
+    /// It stands for tests that were never listed.
+    is_no_test: bool,
+    attempts: Vec<AttemptRow<'a>>,
     group: Option<usize>,
     was_cut_short: bool,
     flakes: Option<String>,
     word: Option<String>,
+}
+
+/// An attempt's outcome, seconds, device and place.
+type AttemptRow<'a> = (Outcome, f64, &'a str, Option<(usize, u32, f32)>);
+
+/// Whether the row is of a file that never ran, or of a shard that did not finish.
+pub(super) fn is_no_test(run: &Run, row: &Row<'_>) -> bool {
+    let holds_tests = row.unit_position.is_none() || run.shards[row.shard].start.units_hold_tests;
+    row.outcome == Outcome::NotRun && row.name.is_none() && holds_tests
+}
+
+fn attempts<'a>(row: &Row<'a>) -> Vec<AttemptRow<'a>> {
+    let of_attempt = |attempt: &'a Attempt| {
+        let place = attempt.place;
+        (
+            attempt.outcome,
+            attempt.seconds,
+            attempt.device.as_str(),
+            place.map(|place| (row.shard, place.slot, place.seconds)),
+        )
+    };
+    row.attempts.iter().map(of_attempt).collect()
 }
 
 /// Tests, spans and marks are arrays, in the order that `data.js` unpacks, since there can be
@@ -43,6 +69,8 @@ pub(super) fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
         let position = row.unit_position;
         let is_notable = !row.outcome.allows_green() || row.outcome == Outcome::Flaky;
         let trouble = is_notable.then(|| Trouble {
+            is_no_test: is_no_test(run, &row),
+            attempts: attempts(&row),
             group: row
                 .outcome
                 .is_red()
@@ -191,10 +219,19 @@ fn commands(start: &Start) -> Value {
     } else {
         format!(" -- {}", text::shell_words(trailing_words))
     };
+    let program = start
+        .program
+        .as_ref()
+        .map_or("shardwatch".into(), text::shell_words);
+    let limit = |name: &str, seconds: Option<f64>| {
+        seconds.map_or(String::new(), |seconds| format!(" --{name}={seconds}"))
+    };
+    let limits =
+        limit("test-timeout", start.test_timeout) + &limit("file-timeout", start.file_timeout);
     json!({
-        "again": format!("shardwatch {command}{lane}"),
+        "again": format!("{program} {command}{lane}{limits}"),
         "afterAgain": after,
-        "bisect": format!("shardwatch bisect{lane}"),
+        "bisect": format!("{program} bisect{lane}"),
         "usualFolder": format!("ci-reports/{}", start.lane),
     })
 }

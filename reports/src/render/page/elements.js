@@ -35,9 +35,34 @@ function placeOf(test) {
   return parts.join(", ");
 }
 
+const MOST_NEIGHBOURS = 10;
+
+// The files that other workers were on during an attempt.
+function neighboursOf({ place, seconds }) {
+  if (!place) return [];
+  const [ownShard, ownSlot, start] = place;
+  const isBeside = ([, shard, slot, from, to]) => shard === ownShard && slot !== ownSlot && from <= start + seconds && to >= start;
+  return [...new Set(data.spans.filter(isBeside).map(([unit]) => units[unit]))];
+}
+
+function attemptLine(attempt) {
+  const line = element("li", "", badge(attempt.outcome), [duration(attempt.seconds), placeOf(attempt)].filter(Boolean).join(", "));
+  const neighbours = neighboursOf(attempt);
+  neighbours.slice(0, MOST_NEIGHBOURS).forEach((unit, index) => line.append(index ? ", " : "; beside ", link(addressOf({ unit }), short(unit))));
+  if (neighbours.length > MOST_NEIGHBOURS) line.append(` and ${neighbours.length - MOST_NEIGHBOURS} more`);
+  return line;
+}
+
+function attemptList(test) {
+  const retried = (test.trouble?.attempts ?? []).map(([outcome, seconds, device, place]) => ({ outcome, seconds, device, place }));
+  const attempts = retried.length ? retried : [test].filter(({ place }) => place);
+  return element("ol", "attempts", ...attempts.map(attemptLine));
+}
+
+const isLocal = location.protocol === "file:";
+
 // The folder that the page was opened from or, on a server, where reports usually are.
 function reportFolder() {
-  const isLocal = location.protocol === "file:";
   const folder = isLocal ? decodeURIComponent(location.pathname.replace(/\/[^/]*$/, "")) : commands.usualFolder;
   return /^[\w/.:+,=@-]+$/.test(folder) ? folder : `'${folder.replaceAll("'", "'\\''")}'`;
 }
@@ -66,10 +91,11 @@ function sections(detail) {
 function evidence(test) {
   const links = [link(addressOf({ test: test.id }), "link to this test")];
   if (test.log) links.push(link(test.log.split("/").map(encodeURIComponent).join("/"), "log"));
-  const body = element("div", "evidence", element("p", "links", ...links, element("span", "", placeOf(test))));
+  const body = element("div", "evidence", element("p", "links", ...links), attemptList(test));
   const word = test.trouble?.word;
   if (word) body.append(commandLine("again", `${commands.again} ${word}${commands.afterAgain}`));
   if (word && (test.outcome !== "not-run" || test.trouble.wasCutShort)) {
+    if (!isLocal) body.append(element("p", "download", `For bisect, first download this report's whole folder to ${reportFolder()}.`));
     body.append(commandLine("bisect", `${commands.bisect} --from ${reportFolder()} ${word}`));
   }
   for (const { title, text } of sections(test.detail || test.message)) {

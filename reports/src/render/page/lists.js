@@ -1,6 +1,7 @@
 // The lists: what did not finish, what is red, the slowest and largest files, and the table of all tests.
 
 const MOST_IN_A_GROUP = 50;
+const MOST_IN_THE_HEADER = 8;
 
 function grouped(items, keyOf) {
   const groups = new Map();
@@ -14,6 +15,25 @@ function grouped(items, keyOf) {
 
 function headline(test) {
   return openable(test, "test", badge(test.outcome), element("span", "id", short(test.id)), element("span", "message", test.message));
+}
+
+function showGravest() {
+  const grave = tests.filter((test) => endsProcess(test.outcome));
+  grave.sort((a, b) => OUTCOMES.indexOf(a.outcome) - OUTCOMES.indexOf(b.outcome));
+  // Each outcome gets its turn, so that many crashes do not hide the one hang.
+  const turns = [...grouped(grave, (test) => test.outcome).values()].flatMap((group) => group.map((test, turn) => ({ test, turn })));
+  const shown = turns.sort((a, b) => a.turn - b.turn).slice(0, MOST_IN_THE_HEADER);
+  for (const { test } of shown) {
+    const name = element("span", "id", link(addressOf({ test: test.id }), short(test.id)));
+    byId("gravest").append(element("li", "", badge(test.outcome), name));
+  }
+  if (grave.length > shown.length) byId("gravest").append(element("li", "", `and ${grave.length - shown.length} more below`));
+}
+
+function countInWords(some) {
+  const others = some.filter((test) => test.trouble?.isNoTest).length;
+  const all = tests.filter((test) => !test.trouble?.isNoTest).length;
+  return `${some.length - others} of ${all} tests${others ? `, and ${others} unfinished files or shards` : ""}`;
 }
 
 function showUnfinished() {
@@ -76,7 +96,7 @@ function showTable() {
     return words.every((word) => (test.text ??= `${test.id} ${test.message}`.toLowerCase()).includes(word));
   });
   if (view.order) matches.sort((a, b) => b.seconds - a.seconds);
-  byId("matches").replaceChildren(`${matches.length} of ${tests.length} tests`);
+  byId("matches").replaceChildren(countInWords(matches));
   const only = view.test ?? view.unit;
   if (only) byId("matches").append(`, only ${short(only)}. `, link(addressOf({ order: view.order, all: "1" }), "Show all"));
   showPaged(byId("rows"), byId("rows-more"), matches, 200, row);

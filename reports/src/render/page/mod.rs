@@ -6,11 +6,11 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use crate::{Run, text};
+use crate::{Counts, Run, text};
 
 pub(crate) const FILE: &str = "report.html";
 const PAGE: &str = include_str!("page.html");
-const STYLE: &str = include_str!("page.css");
+pub(crate) const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = concat!(
     include_str!("data.js"),
     include_str!("elements.js"),
@@ -40,12 +40,31 @@ pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
         .replace("{verdict}", &run.verdict().to_string())
         .replace(
             "{counts}",
-            &format!("{} in {}", run.counts(), text::seconds(run.seconds())),
+            &format!("{} in {}", counts(run), text::seconds(run.seconds())),
         )
         .replace("{title}", &html_escape::encode_text(&title));
     out.write_all(head.as_bytes())?;
     data::write(run, &mut ScriptSafe(out))?;
     Ok(out.write_all(tail.replace("{script}", SCRIPT).as_bytes())?)
+}
+
+/// Such as `12 pass, and 2 files that never ran`.
+fn counts(run: &Run) -> String {
+    let mut tests = Counts::default();
+    let mut files = 0;
+    for row in run.rows() {
+        match data::is_no_test(run, &row) {
+            true => files += usize::from(row.unit_position.is_some()),
+            false => tests.add(row.outcome),
+        }
+    }
+    match files {
+        0 => tests.to_string(),
+        _ => format!(
+            "{tests}, and {} that never ran,",
+            text::counted(files, "file")
+        ),
+    }
 }
 
 /// JSON with no `<`, which could otherwise end the script element that holds it.

@@ -30,7 +30,9 @@ function buildTracks() {
   };
   for (const [unit, shard, slot, from, to, gravest, device] of data.spans) {
     const colour = isRed(gravest) ? "good" : LOOKS[gravest ?? "skip"][0];
-    add(shard, slot, device, { from, to, colour, label: units[unit].split("/").pop(), view: { unit: units[unit] } });
+    // The outcome that explains its colour in the legend.
+    const look = colour === "good" ? null : gravest ?? "skip";
+    add(shard, slot, device, { from, to, colour, look, label: units[unit].split("/").pop(), view: { unit: units[unit] } });
   }
   for (const [unit, name, shard, slot, from, to, outcome] of data.marks) {
     const [colour, symbol] = LOOKS[outcome];

@@ -7,8 +7,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
+use shardwatch_reports::text;
 use shardwatch_watchdog::Termination;
 
 use self::listing::{Listing, Way};
@@ -129,7 +130,7 @@ impl Launcher for Catch2Launcher {
             self.arguments.selecting.clone()
         } else {
             let names: Vec<_> = told.iter().map(|(_, test)| quoted(&test.name)).collect();
-            vec![names.join(",")]
+            choice_of(&names, setting)?
         };
         let mut spec = self
             .executables
@@ -183,6 +184,19 @@ impl ExitJudge for StatusJudge {
         }
         ExitVerdict::ByStatus
     }
+}
+
+/// On Windows, arguments reach Catch2 in the system's code page, while its names are in UTF-8.
+fn choice_of(names: &[String], setting: &WorkerSetting) -> Result<Vec<String>> {
+    if names.iter().all(|name| name.is_ascii()) {
+        return Ok(vec![names.join(",")]);
+    }
+    let file = setting
+        .scratch
+        .join(format!("catch2-{}.txt", text::short_hash(&names.join(","))));
+    let lines = String::from_iter(names.iter().map(|name| format!("\"{name}\"\n")));
+    std::fs::write(&file, lines).context("cannot write a temporary file")?;
+    Ok(vec!["--input-file".into(), file.into()])
 }
 
 /// A name as a test specification. A `*` at either end stays a wildcard, and case is ignored.

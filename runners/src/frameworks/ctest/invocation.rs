@@ -97,6 +97,12 @@ pub(super) fn position_of_ctest(words: &[String]) -> Option<usize> {
     })
 }
 
+/// ctest's own words, and the `--` with the words after it, which go to each test.
+pub(super) fn split_for_tests(words: &[String]) -> (&[String], &[String]) {
+    let end = words.iter().position(|word| word == "--");
+    words.split_at(end.unwrap_or(words.len()))
+}
+
 /// Whether these words drive a dashboard, a script or a build.
 pub(super) fn does_more_than_test(words: &[String]) -> bool {
     let modes = [
@@ -152,7 +158,8 @@ impl Invocation {
     pub(super) fn of(suite: &Suite, arguments: &[String]) -> Result<Self> {
         let position = position_of_ctest(&suite.command).context("the command is not ctest")?;
         let (wrapper, own_words) = suite.command.split_at(position);
-        let words = [own_words, arguments].concat();
+        let (options, for_tests) = split_for_tests(own_words);
+        let words = [options, arguments].concat();
         refuse_unusable(&words)?;
         let mut bare_wrapper = suite.command.clone();
         let variables = line::take_variables(&mut bare_wrapper);
@@ -193,7 +200,7 @@ impl Invocation {
         }
         invocation.take_options(&mut words, suite)?;
         words.insert(1, AS_JSON.into());
-        invocation.listing = [wrapper, &words].concat();
+        invocation.listing = [wrapper, &words, for_tests].concat();
         Ok(invocation)
     }
 

@@ -70,6 +70,7 @@ pub(super) async fn prepare(preparation: Preparation<'_>) -> Result<Prepared> {
         notes
             .push("ctest's --output-junit has no effect; the report folder has a junit.xml".into());
     }
+    project::refuse_moved(&invocation.build_folder, &tests)?;
     let resource_file = invocation
         .resource_file
         .clone()
@@ -157,6 +158,12 @@ impl CTestLauncher {
         spec.env
             .extend(setting.own_env.iter().filter(is_kept).cloned());
         environment::apply(&mut spec, properties).map_err(|mistake| anyhow!(mistake))?;
+        // As ctest does for a test with no groups.
+        match self.pools {
+            _ if !groups.is_empty() => {}
+            Some(_) => spec.env.push((resources::COUNT.into(), "0".into())),
+            None => spec.unset.push(resources::COUNT.into()),
+        }
         Ok(spec.envs(&groups))
     }
 }

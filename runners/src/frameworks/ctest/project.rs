@@ -3,14 +3,33 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::read_to_string;
 
+use anyhow::{Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use regex::Regex;
 
 use super::detect::TEST_FILE;
+use super::listing::Test;
+use crate::model::UnitId;
 use crate::paths::files;
 
 /// What `include(CTest)` writes when the project has chosen no limit.
 const DEFAULT_TIMEOUT: f64 = 1500.0;
+
+/// CMake writes whole paths into a build folder, so ctest finds few programs in one that has moved.
+pub(super) fn refuse_moved(build_folder: &Utf8Path, tests: &[(UnitId, Test)]) -> Result<()> {
+    let missing = tests.iter().filter(|(_, test)| test.command.is_empty());
+    let heading = r"(?m)^# Build directory: (.+?)\r?$";
+    if missing.count() * 2 >= tests.len().max(1)
+        && let Some(old_path) = find(&build_folder.join(TEST_FILE), heading)
+        && !Utf8Path::new(&old_path).exists()
+    {
+        bail!(
+            "{build_folder} was built at {old_path} and has been moved, so ctest cannot find its \
+             programs; put it back at that path, or build it here"
+        );
+    }
+    Ok(())
+}
 
 /// The file that the project has named in `CTEST_RESOURCE_SPEC_FILE`.
 pub(super) fn resource_file(build_folder: &Utf8Path) -> Option<Utf8PathBuf> {

@@ -35,6 +35,8 @@ pub(super) fn read(path: &Utf8Path) -> Result<Pools> {
         .collect())
 }
 
+pub(super) const COUNT: &str = "CTEST_RESOURCE_GROUP_COUNT";
+
 /// `grants` start with one for each requirement of the `groups`. With none, there are no variables.
 pub(super) fn variables(
     groups: &[ResourceGroup],
@@ -66,10 +68,7 @@ pub(super) fn variables(
         }
     }
     if !groups.is_empty() {
-        variables.push((
-            "CTEST_RESOURCE_GROUP_COUNT".into(),
-            groups.len().to_string(),
-        ));
+        variables.push((COUNT.into(), groups.len().to_string()));
     }
     variables
 }

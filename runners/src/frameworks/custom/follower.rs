@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use camino::Utf8PathBuf;
-use shardwatch_reports::Outcome;
 use shardwatch_reports::record::Phase;
+use shardwatch_reports::{Outcome, text};
 use shardwatch_watchdog::{Capture, Termination};
 
-use super::known::Known;
+use super::known::{Known, Unlisted};
 use super::lines::{PlainLines, Unmatched};
 use super::logs;
 use crate::api::{Event, Position, ProcessFolder, RunEvent, TestEvent, UserMessage};
@@ -25,6 +25,8 @@ pub(super) struct Follower {
     tests: Vec<TestName>,
     /// By the name that is printed, which several may share.
     positions: HashMap<TestName, Vec<usize>>,
+    /// By such a shared name: the results that it has had, with their messages.
+    results_of_copies: HashMap<TestName, Vec<(Outcome, String)>>,
     /// By position.
     outcomes: Vec<Option<Outcome>>,
     first_unfinished: usize,
@@ -37,6 +39,8 @@ pub(super) struct Follower {
     has_had_a_failure: bool,
     lines: PlainLines,
     unmatched: Unmatched,
+    /// By position: the last line that named the test while it was due, and gave it no result.
+    near_misses: HashMap<usize, String>,
     output: Capture,
     folder: ProcessFolder,
 }
@@ -57,6 +61,7 @@ impl Follower {
         Self {
             known,
             positions,
+            results_of_copies: HashMap::new(),
             outcomes: vec![None; tests.len()],
             tests,
             first_unfinished: 0,
@@ -66,6 +71,7 @@ impl Follower {
             has_had_a_failure: false,
             lines: PlainLines::default(),
             unmatched: Unmatched::default(),
+            near_misses: HashMap::new(),
             output,
             folder,
         }
@@ -106,13 +112,32 @@ impl Follower {
             .as_ref()
             .and_then(|start| start.captures(line));
         if let Some(name) = start.as_ref().and_then(|start| start.name("name")) {
+            known.has_seen_a_start.set(true);
             self.take_start(name.as_str(), events);
+        }
+        let due = self.running().unwrap_or(self.first_unfinished);
+        if start.is_none()
+            && self
+                .tests
+                .get(due)
+                .is_some_and(|name| line.contains(&**name))
+        {
+            self.near_misses
+                .insert(due, text::shorten(line, 200).into_owned());
         }
         let Some(end) = harness.end.captures(line) else {
             return self.unmatched.add(line);
         };
         known.mute_exits.set(None);
         let group = |name| end.name(name).map(|found| found.as_str());
+        let outcome = harness.results.get(group("result").unwrap_or_default());
+        let lacks_its_start = harness.start.is_some() && !known.has_seen_a_start.get();
+        if lacks_its_start && outcome.is_some_and(|outcome| outcome.passed()) {
+            return events.push(Event::Run(RunEvent::Invalid(format!(
+                "`start` matches no line of the harness before `{line}`; {}",
+                self.unmatched.in_words("\n  ")
+            ))));
+        }
         let started = self.started.take();
         let name = match (group("name"), started) {
             (Some(printed), _) => printed.into(),
@@ -121,7 +146,7 @@ impl Follower {
             (None, None) => known.listed.borrow().printed(&self.tests[0]).clone(),
         };
         let result = group("result").unwrap_or_default();
-        let (outcome, message) = match harness.results.get(result) {
+        let (outcome, message) = match outcome {
             Some(outcome) => (*outcome, group("message").unwrap_or(line).trim().into()),
             None => (
                 Outcome::Error,
@@ -133,15 +158,26 @@ impl Follower {
 
     /// The test that the next result with this printed name belongs to.
     fn position_of(&self, name: &TestName) -> Option<usize> {
-        let mut positions = self.positions.get(name)?.iter().copied();
-        positions.find(|position| self.outcomes[*position].is_none())
+        let listed = self.known.listed.borrow();
+        let results = self.results_of_copies.get(name).map_or(0, Vec::len);
+        let is_due = |position: &usize| {
+            let twins = listed.twins_before.get(&self.tests[*position]);
+            self.outcomes[*position].is_none() && twins.is_none_or(|twins| *twins <= results)
+        };
+        self.positions.get(name)?.iter().copied().find(is_due)
     }
 
     /// Whether a result that no waiting test accounts for counts. A harness may repeat its results
     /// in a summary, and may run more than it was asked for.
     fn is_news(&self, name: &TestName, outcome: Outcome) -> bool {
         let was_red = |position: &usize| self.outcomes[*position].is_some_and(Outcome::is_red);
+        let copies = self.known.listed.borrow().copies.get(name).copied();
         match self.positions.get(name) {
+            Some(_)
+                if self.results_of_copies.get(name).map(Vec::len) <= copies && copies.is_some() =>
+            {
+                false
+            }
             Some(positions) => outcome.is_red() && !positions.iter().any(was_red),
             None => !self.known.listed.borrow().names.contains(name),
         }
@@ -171,8 +207,12 @@ impl Follower {
     ) {
         self.has_had_a_failure |= !matches!(outcome, Outcome::Pass | Outcome::Skip);
         self.known.take_result(&name, outcome);
-        let mut output = self.output.take();
         let position = self.position_of(&name);
+        if self.known.listed.borrow().copies.contains_key(&name) {
+            let results = self.results_of_copies.entry(name.clone()).or_default();
+            results.push((outcome, message.clone()));
+        }
+        let mut output = self.output.take();
         if let Some(position) = position.filter(|_| outcome.is_red()) {
             output.extend(self.logged_of(position));
         }
@@ -180,16 +220,17 @@ impl Follower {
         if let Some(position) = position {
             self.finish(position, outcome);
             events.push(Event::finished(Some(position), report, output));
-            return self.guess_start(events);
-        }
-        events.push(Event::Test(match self.is_news(&name, outcome) {
-            true => TestEvent::Unlisted {
+            self.guess_start(events);
+        } else if self.is_news(&name, outcome) {
+            events.push(Event::Test(TestEvent::Unlisted {
                 name,
                 report,
                 output,
-            },
-            false => TestEvent::Progress,
-        }));
+            }));
+        } else {
+            events.push(Event::Message(UserMessage::Log(output)));
+            events.push(Event::Test(TestEvent::Progress));
+        }
     }
 
     fn logged_of(&self, position: usize) -> Option<String> {
@@ -207,14 +248,34 @@ impl Follower {
     fn finish(&mut self, position: usize, outcome: Outcome) {
         self.has_given_a_result = true;
         self.outcomes[position] = Some(outcome);
+        self.near_misses.remove(&position);
         while let Some(Some(_)) = self.outcomes.get(self.first_unfinished) {
             self.first_unfinished += 1;
         }
     }
 
     fn leave_without_result(&mut self, position: usize, events: &mut Vec<Event>) {
+        // A harness that runs one test for each word has run this one in the place of its twin.
+        let printed = self
+            .known
+            .listed
+            .borrow()
+            .printed(&self.tests[position])
+            .clone();
+        let is_only_copy = self.positions[&printed].len() == 1;
+        let results = self
+            .results_of_copies
+            .get(&printed)
+            .filter(|_| is_only_copy);
+        if let Some([(outcome, message)]) = results.map(Vec::as_slice) {
+            let report = Report::with_outcome(*outcome, message.clone());
+            self.finish(position, *outcome);
+            return events.push(Event::finished(Some(position), report, String::new()));
+        }
         let mut reason = "the harness printed no result for it".to_owned();
-        if self.known.mute_exits.get().is_some() {
+        if let Some(line) = self.near_misses.get(&position) {
+            reason += &format!(" that `end` matches with its name, but printed: {line}");
+        } else if self.known.mute_exits.get().is_some() {
             reason += &format!("; {}", self.unmatched.in_words(" | "));
         }
         self.finish(position, Outcome::NotRun);
@@ -294,7 +355,7 @@ impl Decoder for Follower {
         }
         let known = &self.known;
         if self.is_unfiltered && self.is_done() {
-            known.owes_unlisted.set(false);
+            known.unlisted.set(Unlisted::Done);
         }
         let was_suspect = known.suspects.borrow_mut().remove(&self.tests[0]);
         let most = known.most_tests.get().saturating_mul(2);

@@ -65,7 +65,8 @@ impl Harness {
         let is_complete = suite.line.is_none() && giving_in(&command).is_some();
         let plain = without_tests(&command);
         let mut invocation = match keys.preset {
-            Some(preset) => presets::take_apart(preset, &plain).map_err(Mistake::InCommand)?,
+            Some(preset) => presets::take_apart(preset, &plain)
+                .map_err(|declined| Mistake::InCommand(declined.asked))?,
             None => Invocation::as_it_is(plain),
         };
         let mut must_run = std::mem::take(&mut invocation.must_run);
@@ -90,7 +91,7 @@ impl Harness {
             ),
             (
                 giving_in(&run).is_none(),
-                "`command` must contain {test}, {tests} or {tests-file}",
+                "`command` must contain {test}, {tests}, {tests,} or {tests-file}, spelt so",
             ),
             (
                 run.iter().any(is_within_a_word),

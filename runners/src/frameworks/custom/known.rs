@@ -18,10 +18,19 @@ pub(super) struct Known {
     pub most_tests: Cell<usize>,
     /// How many processes have exited with no line that `end` matches. `None` once one has matched.
     pub mute_exits: Cell<Option<usize>>,
-    /// The one process that was to run the tests which the list lacks has not got to its end.
-    pub owes_unlisted: Cell<bool>,
+    pub unlisted: Cell<Unlisted>,
+    pub has_seen_a_start: Cell<bool>,
     /// For each pattern of `must-run`: a test that it matches, and whether any such test has run.
     must_run: RefCell<Vec<Option<(TestName, bool)>>>,
+}
+
+/// How far the tests have got that a partial list lacks. They run only in a process that is asked
+/// for no test.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unlisted {
+    NotBegun,
+    Begun,
+    Done,
 }
 
 /// A harness's tests.
@@ -32,6 +41,11 @@ pub(super) struct Listed {
     pub arguments: HashMap<TestName, TestName>,
     /// For each further copy of a name, which has a number: the name as it is printed.
     pub originals: HashMap<TestName, TestName>,
+    /// For a test that is asked for in the same words as earlier ones: how many those are. The
+    /// harness runs them all, so their results come first.
+    pub twins_before: HashMap<TestName, usize>,
+    /// By a name that is listed several times: how often.
+    pub copies: HashMap<TestName, usize>,
 }
 
 impl Listed {
@@ -51,7 +65,8 @@ impl Known {
             suspects: RefCell::default(),
             most_tests: Cell::new(usize::MAX),
             mute_exits: Cell::new(Some(0)),
-            owes_unlisted: Cell::new(false),
+            unlisted: Cell::new(Unlisted::NotBegun),
+            has_seen_a_start: Cell::new(false),
             must_run: RefCell::new(vec![None; harness.must_run.len()]),
             harness,
         }
@@ -67,8 +82,22 @@ impl Known {
         }
     }
 
-    /// Says so if all the tests that a pattern of `must-run` matches have been skipped.
     pub(super) fn why_too_little_ran(&self) -> Option<String> {
+        let has_listed = !self.listed.borrow().names.is_empty();
+        let why = match self.unlisted.get() {
+            Unlisted::NotBegun if self.harness.list_is_partial && has_listed => {
+                "the lane's rules or its isolation keep those apart"
+            }
+            Unlisted::Begun => "that process was broken off",
+            _ => return self.skipped_group(),
+        };
+        Some(format!(
+            "the tests that the harness's list lacks run only with all the others, and {why}"
+        ))
+    }
+
+    /// Says so if all the tests that a pattern of `must-run` matches have been skipped.
+    fn skipped_group(&self) -> Option<String> {
         let groups = self.must_run.borrow();
         let mut both = self.harness.must_run.iter().zip(&*groups);
         both.find_map(|(pattern, group)| {

@@ -7,17 +7,15 @@ use shardwatch_watchdog::Channel;
 
 use super::follower::Follower;
 use super::harness::Giving;
-use super::known::Known;
+use super::known::{Known, Unlisted};
 use super::listing::Listing;
-use crate::api::{Event, ProcessFolder, RequestSize, Suite, WorkerSetting};
-use crate::model::{Absence, Report, Status, TestName, UnitId};
+use crate::api::{ProcessFolder, RequestSize, Suite, WorkerSetting};
+use crate::model::{Absence, TestName, UnitId};
 use crate::support::batch::{Launch, Launcher, RunArguments};
 
 /// A larger request would cost time whenever it is handed back.
 const MOST_IN_A_REQUEST: usize = 5000;
 const CANNOT_WRITE: &str = "cannot write a temporary file for the harness";
-const MISSED_UNLISTED: &str =
-    "the tests that its list lacks run only with all the others, and that process was broken off";
 
 pub(super) struct CustomLauncher {
     pub suite: Suite,
@@ -100,12 +98,13 @@ impl Launcher for CustomLauncher {
         let known = &self.known;
         let harness = &known.harness;
         let folder = new_folder(setting)?;
-        let has_missed_unlisted = known.owes_unlisted.get();
         let is_unfiltered = harness.list_is_partial
             && batch.is_whole_unit
             && known.suspects.borrow().is_empty()
-            && !has_missed_unlisted;
-        known.owes_unlisted.set(is_unfiltered);
+            && known.unlisted.get() != Unlisted::Begun;
+        if is_unfiltered {
+            known.unlisted.set(Unlisted::Begun);
+        }
         let tests = match is_unfiltered {
             true => batch.names().map(|(_, name)| name.clone()).collect(),
             false => self.tests_for_one_process(batch),
@@ -119,10 +118,6 @@ impl Launcher for CustomLauncher {
             spec = spec.channel(Channel::Stdout);
         }
         let mut events = Vec::new();
-        if has_missed_unlisted {
-            let report = Report::with_status(Status::NotRun, MISSED_UNLISTED);
-            events.push(Event::finished(None, report, String::new()));
-        }
         let output = setting.capture();
         let follower = Follower::new(known.clone(), tests, is_unfiltered, output, folder);
         follower.guess_start(&mut events);
@@ -132,8 +127,7 @@ impl Launcher for CustomLauncher {
         })
     }
 
-    fn why_too_little_ran(&self) -> Option<(UnitId, String)> {
-        let reason = self.known.why_too_little_ran()?;
-        Some((self.known.harness.unit().into(), reason))
+    fn why_too_little_ran(&self) -> Option<String> {
+        self.known.why_too_little_ran()
     }
 }

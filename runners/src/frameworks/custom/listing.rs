@@ -26,8 +26,8 @@ pub(super) struct Listing {
 struct Found {
     in_order: Vec<TestName>,
     listed: Listed,
-    /// By a name that is listed several times: how often so far.
-    copies: HashMap<TestName, usize>,
+    /// By a name that is listed several times, and an argument: how often so far.
+    twins: HashMap<(TestName, String), usize>,
     unmatched: Unmatched,
 }
 
@@ -49,14 +49,19 @@ impl Found {
         };
         let mut name = original.clone();
         while !self.listed.names.insert(name.clone()) {
-            let copy = self.copies.entry(original.clone()).or_insert(1);
+            let copy = self.listed.copies.entry(original.clone()).or_insert(1);
             *copy += 1;
             name = format!("{original} #{copy}").into();
         }
+        let argument = group("argument").unwrap_or(printed);
         if name != original {
+            let is_twin_of_first = self.listed.argument_for(&original) == argument;
+            let key = (original.clone(), argument.to_owned());
+            let twins = self.twins.entry(key).or_insert(is_twin_of_first.into());
+            self.listed.twins_before.insert(name.clone(), *twins);
+            *twins += 1;
             self.listed.originals.insert(name.clone(), original);
         }
-        let argument = group("argument").unwrap_or(printed);
         if *name != *argument {
             self.listed.arguments.insert(name.clone(), argument.into());
         }
@@ -146,6 +151,9 @@ impl Decoder for Listing {
         if !self.found.unmatched.is_empty() {
             output.insert_str(0, &(self.found.unmatched.in_words("\n") + "\n"));
         }
-        Position::new(Phase::Collection, output)
+        Position::new(
+            Phase::Collection,
+            format!("the command in `list`:\n{output}"),
+        )
     }
 }

@@ -12,7 +12,7 @@ mod presets;
 
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use futures_util::future::LocalBoxFuture;
 use shardwatch_reports::record::Note;
 
@@ -53,13 +53,21 @@ impl Framework for Custom {
         }
     }
 
-    /// A line that asks a known harness for something else is left to be one test.
+    /// A line that asks a known harness for other work than its tests is left to be one test.
     fn read_line(&self, _inquiry: &Inquiry<'_>, mut line: Line) -> Result<Option<Reading>> {
         let Some((preset, position)) = presets::in_line(&line.command) else {
             return Ok(None);
         };
-        let Ok(invocation) = presets::take_apart(preset, &line.command) else {
-            return Ok(None);
+        let invocation = match presets::take_apart(preset, &line.command) {
+            Ok(invocation) => invocation,
+            // These harnesses exit 0 after a failure, or when they have run nothing.
+            Err(declined) if declined.runs_tests => bail!(
+                "{}'s results cannot be followed with {}; leave that out, \
+                 or put the line in a script to have it judged by its exit status alone",
+                presets::name_of(preset),
+                declined.asked
+            ),
+            Err(_) => return Ok(None),
         };
         let own_words = line.command[position..].to_vec();
         let command = [line.adapt_wrappers(position), own_words].concat();

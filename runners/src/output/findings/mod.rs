@@ -61,6 +61,13 @@ impl Findings {
         frames.any(|frame| is_driver(&frame.library))
     }
 
+    /// Whether it shows a message box, as a failed assertion does in Windows' debug runtime.
+    pub fn is_at_a_dialog(&self) -> bool {
+        let groups = self.most_relevant();
+        let mut frames = groups.iter().flat_map(|group| &group.first.native);
+        frames.any(|frame| frame.function.starts_with("MessageBox"))
+    }
+
     /// Whether its processes belong to more than one rank.
     pub fn has_ranks(&self) -> bool {
         let mut ranks = self

@@ -298,7 +298,7 @@ impl Harness {
             .expect
             .into_iter()
             .find(|rule| !rule.run)?;
-        Some((Status::Skipped, format!("{} (run = false)", rule.reason)))
+        Some((Status::Skipped, format!("{} (run = false)", rule.reason())))
     }
 
     fn settle_unrun(&mut self, number: usize, status: Status, reason: String, book: &mut Book<'_>) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use shardwatch_reports::record::NoteKind;
 use shardwatch_runners::{
-    Absence, Directive, Joining, MemberEvent, MemberId, Scope, Status, UnitId, Welcome,
+    Absence, Directive, Joining, LineKind, MemberEvent, MemberId, Scope, Status, UnitId, Welcome,
 };
 
 use super::{jobs, results, rounds};
@@ -53,7 +53,10 @@ fn take_event_of_member(line: &mut Line<'_>, id: MemberId, event: MemberEvent) {
             output,
         } => results::take_unit_result(line, id, unit, Attempt::of(report, output, 0.0)),
         MemberEvent::Absent(unit, absence) => take_absence(line, &unit, absence),
-        MemberEvent::Listed(listing) if listing.tests.is_empty() => {}
+        MemberEvent::Listed(listing) if listing.tests.is_empty() => {
+            // A script may have other tests, of a kind that we cannot see.
+            line.has_empty_harness |= line.book.lane.line_kind() != LineKind::Script;
+        }
         MemberEvent::Listed(listing) => {
             let wanted = line.wanted.take_listing(&listing, &mut line.book.outbox);
             harness.take_listing(listing, &wanted, &mut line.book);

@@ -34,15 +34,21 @@ pub(crate) fn find_file(folder: &Utf8Path) -> Option<Utf8PathBuf> {
 }
 
 pub(crate) fn load(path: &Utf8Path, purpose: Purpose) -> Result<Vec<Lane>> {
+    let text = read_text(path, MAX_BYTES)?;
+    parse_for(purpose, &text, path.parent().unwrap_or(path), path.as_str())
+}
+
+pub(super) fn read_text(path: &Utf8Path, most_bytes: u64) -> Result<String> {
     let mut text = String::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
+    let read =
+        File::open(path).and_then(|file| file.take(most_bytes + 1).read_to_string(&mut text));
     read.with_context(|| format!("cannot read {path} as UTF-8 text"))?;
     ensure!(
-        text.len() as u64 <= MAX_BYTES,
+        text.len() as u64 <= most_bytes,
         "{path} is larger than the limit of {} MiB",
-        MAX_BYTES >> 20
+        most_bytes >> 20
     );
-    parse_for(purpose, &text, path.parent().unwrap_or(path), path.as_str())
+    Ok(text)
 }
 
 /// The lanes in `text`, whose paths are relative to `root`. `file` is its name in messages.

@@ -205,6 +205,11 @@ impl Lane {
         }
     }
 
+    /// Whether it is a line that has been given no `--lane`.
+    pub fn has_no_configuration(&self) -> bool {
+        self.line.as_ref().is_some_and(|line| !line.uses_lane)
+    }
+
     /// Whether its line is made a lane of one test.
     pub fn is_one_command(&self) -> bool {
         self.suite

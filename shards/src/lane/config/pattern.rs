@@ -54,6 +54,11 @@ impl Pattern {
         self.spellings().any(|spelling| spelling.reaches_into(unit))
     }
 
+    /// Each way in which it may be meant.
+    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
+        self.spellings().map(|spelling| spelling.0.as_str())
+    }
+
     fn spellings(&self) -> impl Iterator<Item = &Spelling> {
         std::iter::once(&self.typed).chain(&self.as_an_id)
     }

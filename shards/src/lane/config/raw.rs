@@ -11,9 +11,10 @@ use shardwatch_watchdog::Limits;
 use toml::Spanned;
 
 use super::devices::{Devices, Probe};
+use super::expect::Expect;
 use super::hint::hint;
 use super::lane::{Lane, Taken, Workers};
-use super::rules::{Classify, Expect, Override, RefusedPolicy, Rules, When};
+use super::rules::{Classify, Override, RefusedPolicy, Rules, When};
 use super::timeouts::{Limit, Timeouts};
 use super::values::{self, Jobs, MAX_RETRIES, Seeds};
 
@@ -160,7 +161,7 @@ pub(crate) enum Purpose {
 
 /// Settings that do not go together.
 pub(super) struct Mistake {
-    pub message: &'static str,
+    pub message: String,
     /// The table at fault, if that is not the lane's own.
     pub span: Option<Range<usize>>,
 }
@@ -173,12 +174,18 @@ pub(crate) fn default_lane(root: &Utf8Path) -> Lane {
 impl RawLane {
     /// Checks the settings against each other. `origin` says where they are, for later messages.
     pub(super) fn resolve(
-        self,
+        mut self,
         name: &str,
         root: &Utf8Path,
         origin: String,
         purpose: Purpose,
     ) -> Result<Lane, Mistake> {
+        for rule in &mut self.expect {
+            rule.get_mut().read_list(root).map_err(|error| Mistake {
+                message: format!("{error:#}"),
+                span: Some(rule.span()),
+            })?;
+        }
         let in_overrides = self
             .overrides
             .iter()
@@ -196,13 +203,13 @@ impl RawLane {
             .chain(in_classifiers)
             .find_map(|(message, span)| {
                 Some(Mistake {
-                    message: message?,
+                    message: message?.into(),
                     span: Some(span),
                 })
             });
         let lane = self.into_lane(name, root, origin);
         let in_the_lane = mistake_in(&lane, purpose).map(|message| Mistake {
-            message,
+            message: message.into(),
             span: None,
         });
         in_the_lane.or(in_a_rule).map_or(Ok(lane), Err)

@@ -8,8 +8,8 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer};
 use shardwatch_reports::Outcome;
 use shardwatch_runners::{TestName, UnitId, device_errors, sanitizers};
-use shardwatch_watchdog::Signal;
 
+use super::expect::Expect;
 use super::pattern::Pattern;
 use super::values::{self, MAX_RETRIES};
 
@@ -77,51 +77,6 @@ impl Override {
             .map(|marker| format!("the marker `{marker}`"));
         let parts: Vec<_> = test.into_iter().chain(marker).collect();
         format!("the override for {}", parts.join(" with "))
-    }
-}
-
-/// An `[[expect]]` table.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct Expect {
-    test: Pattern,
-    pub outcome: Expected,
-    #[serde(default, deserialize_with = "values::signal")]
-    pub signal: Option<Signal>,
-    pub between: Option<[String; 2]>,
-    pub reason: String,
-    #[serde(default = "yes")]
-    pub strict: bool,
-    /// Otherwise the test is skipped.
-    #[serde(default = "yes")]
-    pub run: bool,
-}
-
-fn yes() -> bool {
-    true
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Expected {
-    Crash,
-    Hang,
-    Fail,
-}
-
-impl Expect {
-    pub(super) fn mistake(&self) -> Option<&'static str> {
-        if self.reason.trim().is_empty() {
-            Some("an expectation needs a `reason`")
-        } else if self.signal.is_some() && self.outcome != Expected::Crash {
-            Some("`signal` needs outcome = \"crash\"")
-        } else {
-            self.between
-                .iter()
-                .flatten()
-                .any(String::is_empty)
-                .then_some("the markers in `between` cannot be empty")
-        }
     }
 }
 
@@ -257,7 +212,7 @@ impl Rules {
             }
         }
         for (index, rule) in self.expect.iter().enumerate() {
-            if rule.test.matches(unit, name) {
+            if rule.matches(unit, name) {
                 rules.expect.push(rule);
                 rules.matched.push(self.overrides.len() + index);
             }
@@ -269,7 +224,7 @@ impl Rules {
     pub(crate) fn expects_to_lose_a_process(&self, unit: &UnitId) -> bool {
         self.expect
             .iter()
-            .any(|rule| rule.run && rule.outcome != Expected::Fail && rule.test.reaches_into(unit))
+            .any(|rule| rule.run && rule.covers_a_lost_process() && rule.reaches_into(unit))
     }
 
     /// Whether an override says where, or with which variables, some test runs.
@@ -304,7 +259,7 @@ impl Rules {
     pub(crate) fn quarantines_some_of(&self, unit: &UnitId) -> bool {
         self.expect
             .iter()
-            .any(|rule| !rule.run && rule.test.reaches_into(unit))
+            .any(|rule| !rule.run && rule.reaches_into(unit))
     }
 
     /// The unit's `file-timeout`, if an override sets it.
@@ -372,10 +327,7 @@ impl Rules {
     /// The overrides and then the expectations, as a person would name them.
     pub(crate) fn names(&self) -> Vec<String> {
         let overrides = self.overrides.iter().map(Override::name);
-        let expectations = self
-            .expect
-            .iter()
-            .map(|rule| format!("the expectation for `{}`", rule.test));
+        let expectations = self.expect.iter().map(Expect::name);
         overrides.chain(expectations).collect()
     }
 

@@ -8,4 +8,6 @@ mod source;
 
 pub use self::init::init;
 pub(crate) use self::line::followed;
-pub use self::source::{LaneSource, find_lane, longest_lane_timeout, only_lane};
+pub use self::source::{
+    LaneSource, find_lane, lane_with_rules_for, longest_lane_timeout, only_lane,
+};

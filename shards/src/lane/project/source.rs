@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use shardwatch_reports::journal;
-use shardwatch_runners::{Following, Line, LineKind};
+use shardwatch_reports::{Row, Run, journal};
+use shardwatch_runners::{Following, Line, LineKind, TestName, UnitId};
 use shardwatch_watchdog::Host;
 
 use super::{detect, line, need};
@@ -67,12 +67,14 @@ impl LaneSource {
         Ok(Self::Line(outline))
     }
 
-    /// For the run in the report folder `reports`: its line if it had one, or else as `find`.
+    /// For the run in the report folder `reports`: its line if it had one, or else as `find`. The
+    /// limits that its command line has set are added to `adjustments`.
     pub fn of_earlier_run(
         host: &Host,
         folder: &Utf8Path,
         name: Option<&str>,
         reports: &Path,
+        adjustments: &mut Adjustments,
     ) -> Result<Self> {
         let reports = reports.to_owned();
         let deadline = config::default_lane(folder).deadline(host);
@@ -81,6 +83,11 @@ impl LaneSource {
                 .ok()
                 .map(|reader| reader.split().0))
         })?;
+        if let Some(start) = &start {
+            let limit = |seconds: Option<f64>| Duration::try_from_secs_f64(seconds?).ok();
+            adjustments.test_timeout = adjustments.test_timeout.or(limit(start.test_timeout));
+            adjustments.file_timeout = limit(start.file_timeout);
+        }
         let Some((lane, Some(line))) = start.map(|start| (start.lane, start.line)) else {
             return Self::find(host, folder, name);
         };
@@ -188,6 +195,22 @@ fn lanes_if_readable(folder: Option<&Utf8Path>) -> Vec<Lane> {
     file.filter(|path| path.is_file())
         .and_then(|path| config::load(&path, Purpose::LendSettings).ok())
         .unwrap_or_default()
+}
+
+/// The lane at or above `folder` that has a rule for a red test of `run`, or for its polluter.
+pub fn lane_with_rules_for(folder: &Utf8Path, run: &Run) -> Option<String> {
+    let has_rule = |lane: &Lane| {
+        let is_for = |row: Row<'_>| {
+            let name = row.name.map(TestName::from);
+            let rules = lane
+                .rules
+                .for_test(&UnitId::from(&*row.unit), name.as_ref(), &[]);
+            rules.alone || (row.outcome.is_red() && !rules.matched.is_empty())
+        };
+        run.rows().any(is_for)
+    };
+    let lanes = lanes_if_readable(Some(folder));
+    lanes.into_iter().find(has_rule).map(|lane| lane.name)
 }
 
 /// The time limit of a command that needs no lane: the longest `lane-timeout` that is configured

@@ -243,7 +243,7 @@ impl Lease {
         }
         let expectations = run.rules_for(self.batch.index, test.name()).expect;
         let rule = expectations.into_iter().find(|rule| !rule.run)?;
-        Some(format!("{} (run = false)", rule.reason))
+        Some(format!("{} (run = false)", rule.reason()))
     }
 
     /// Records a skip for each such test, and says whether there was one.

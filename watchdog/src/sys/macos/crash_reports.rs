@@ -13,7 +13,7 @@ use crate::sys::Pid;
 use crate::sys::news::Taken;
 use crate::sys::parse_signal;
 
-/// Below the user's home.
+/// Below the user's home and, for root's processes, below `/`.
 const FOLDER: &str = "Library/Logs/DiagnosticReports";
 const REPORTED_SIGNALS: [&str; 7] = [
     "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGSYS", "SIGTRAP",
@@ -72,10 +72,11 @@ impl Search {
 /// Waits for the report. If none comes, the answer says so.
 pub(super) fn find(search: &Search) -> Taken {
     let deadline = Instant::now() + search.limit;
-    let folder = std::env::home_dir().unwrap_or_default().join(FOLDER);
+    let bases = [std::env::home_dir().unwrap_or_default(), "/".into()];
+    let folders = bases.map(|base| base.join(FOLDER));
     let mut passed_over = HashSet::new();
     while Instant::now() < deadline {
-        for file in search.new_files(&folder) {
+        for file in folders.iter().flat_map(|folder| search.new_files(folder)) {
             if passed_over.contains(&file) {
                 continue;
             }
@@ -94,6 +95,11 @@ pub(super) fn find(search: &Search) -> Taken {
         rank: None,
         stacks: Err(format!("macOS wrote no report in ~/{FOLDER} in time")),
     }
+}
+
+/// A path below a home folder is blanked out, as in `/Users/USER/*/name`.
+fn without_blanks(path: &str) -> &str {
+    path.rsplit_once("/*/").map_or(path, |(_, name)| name)
 }
 
 /// The file has a line of JSON as its heading, and then the report.
@@ -171,7 +177,7 @@ impl Report {
         };
         Taken {
             pid: self.pid,
-            command: self.proc_path,
+            command: without_blanks(&self.proc_path).into(),
             rank: None,
             stacks: Ok(NativeStacks {
                 debugger: Some("the crash report".into()),
@@ -184,7 +190,7 @@ impl Report {
 
     fn frame(&self, frame: &ReportedFrame) -> Frame {
         let image = self.used_images.get(frame.image_index);
-        let library = image.map_or("", |image| &image.path);
+        let library = image.map_or("", |image| without_blanks(&image.path));
         let line = frame.source_line.filter(|line| *line != 0);
         let source = line.and(frame.source_file.as_deref());
         Frame {

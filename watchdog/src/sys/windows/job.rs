@@ -1,7 +1,7 @@
 //! A Job Object: a set of processes that all their children join, and that none can leave.
 
 use std::io;
-use std::os::windows::io::{AsRawHandle, OwnedHandle};
+use std::os::windows::io::{AsRawHandle, OwnedHandle, RawHandle};
 use std::os::windows::process::CommandExt;
 use std::process::{Child, Command};
 use std::ptr::{null, null_mut};
@@ -15,12 +15,18 @@ use windows_sys::Win32::System::JobObjects::{
 use windows_sys::Win32::System::Threading::CREATE_SUSPENDED;
 
 use super::handles::{check, own};
-use super::threads::ThreadHandle;
 use crate::sys::Pid;
 
 /// The status of a process that we kill. It is the one by which a shell reports SIGKILL.
 pub(super) const KILLED: u32 = 137;
 const FIRST_LIST_LENGTH: usize = 64;
+
+// A `Child` does not keep its first thread's handle, and finding that would list every thread of
+// the machine.
+#[link(name = "ntdll", kind = "raw-dylib")]
+unsafe extern "system" {
+    fn NtResumeProcess(process: RawHandle) -> i32;
+}
 
 /// Its processes are killed when it is dropped, and when this process ends in any way.
 pub(super) struct Job(OwnedHandle);
@@ -60,8 +66,11 @@ impl Job {
     fn adopt(&self, child: &Child) -> io::Result<()> {
         // SAFETY: both handles are open.
         check(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), child.as_raw_handle()) })?;
-        let threads = ThreadHandle::all_of(child.id().cast_signed());
-        threads.first().ok_or(io::ErrorKind::NotFound)?.resume()
+        // SAFETY: the handle is open.
+        match unsafe { NtResumeProcess(child.as_raw_handle()) } {
+            0.. => Ok(()),
+            status => Err(io::Error::other(format!("cannot resume it: {status:#X}"))),
+        }
     }
 
     /// The processes that have not ended.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -147,6 +148,11 @@ impl<'a> Keeper<'a> {
 fn launch(mut command: Command, spec: &Spec, job: &Job) -> io::Result<Child> {
     // The tree gets a console of its own, so that Ctrl-C passes neither to it nor from it.
     let mut flags = CREATE_NO_WINDOW;
+    // Otherwise all MSVC's compilers share one server, which dies with the tree that has started it.
+    static TREES: AtomicUsize = AtomicUsize::new(0);
+    let tree = TREES.fetch_add(1, Ordering::Relaxed);
+    let endpoint = format!("shardwatch-{}-{tree}", std::process::id());
+    command.env("_MSPDBSRV_ENDPOINT_", endpoint);
     if spec.tracing_limit().is_some() {
         flags |= DEBUG_PROCESS;
         // Under a debugger the heap would be another, and far slower.

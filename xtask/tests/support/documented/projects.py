@@ -193,6 +193,13 @@ PROJECTS = {
         )
     ],
     "known-failures.md gpu": [
+        Project(
+            {
+                "tests/test_grad.py": GRADIENT_TEST,
+                "quarantine.txt": "tests/test_grad.py  # see the tracker",
+            },
+            {"xfail": 1},
+        ),
         Project({"tests/test_grad.py": GRADIENT_TEST}, {"xfail": 1}),
         Project(
             {"tests/test_reset.py": f"def test_endless_kernel(): 1 / 0\n{PASSES}"},

@@ -38,6 +38,7 @@ pub(super) fn following(suite: &Suite, line: &Line) -> Result<Option<Following>>
         return Ok(None);
     };
     let (wrapper, words) = line.command.split_at(position);
+    let (words, _) = invocation::split_for_tests(words);
     if invocation::does_more_than_test(words) || !line::passes_words_on(wrapper) {
         return Ok(Some(Following::Possible(LineKind::Script)));
     }
@@ -58,6 +59,8 @@ pub(super) fn following(suite: &Suite, line: &Line) -> Result<Option<Following>>
 
 pub(crate) struct CTestSteering {
     suite: Suite,
+    /// The end of its command, from `--` on.
+    for_tests: Vec<String>,
     plan: Rc<Plan>,
     junit: Option<Utf8PathBuf>,
     _kept: KeptFiles,
@@ -71,6 +74,9 @@ impl CTestSteering {
         let position =
             invocation::position_of_ctest(&suite.command).context("the line is not ctest")?;
         let (wrapper, words) = suite.command.split_at(position);
+        let (words, for_tests) = invocation::split_for_tests(words);
+        let for_tests = for_tests.to_vec();
+        let mut own_words = words.to_vec();
         let Surroundings {
             words,
             build_folder,
@@ -83,15 +89,13 @@ impl CTestSteering {
         records.extend(junit.iter().map(|path| build_folder.join(path)));
         let kept = KeptFiles::of(preparation, records)?;
 
-        let mut question = suite.command.clone();
-        let mut own_words = question.split_off(position);
         words::take_switch(&mut own_words, &invocation::PRINTING);
         words::take(
             &mut own_words,
             &["-O", "--output-log", "--output-junit"],
             Value::Required,
         );
-        let question = suite.spec([question, own_words].concat());
+        let question = suite.spec([wrapper, &own_words].concat());
         let [plain, json] = ["-N", AS_JSON].map(|option| question.clone().args([option]));
         let plain = listing::printed_by(host, suite, &plain, stop);
         let json = listing::printed_by(host, suite, &json, stop);
@@ -110,6 +114,7 @@ impl CTestSteering {
         ensure!(!plan.is_empty(), "ctest finds no test in {build_folder}");
         Ok(Self {
             suite: suite.clone(),
+            for_tests,
             plan: plan.into(),
             junit: junit.map(|path| build_folder.join(path)),
             _kept: kept,
@@ -124,6 +129,7 @@ impl Steering for CTestSteering {
 
     fn spec(&self, treatments: &[Treatment], setting: &WorkerSetting) -> Result<Spec> {
         let mut words = self.suite.command.clone();
+        words.truncate(words.len() - self.for_tests.len());
         if !treatments
             .iter()
             .all(|treatment| matches!(treatment, Treatment::Run))
@@ -139,6 +145,7 @@ impl Steering for CTestSteering {
             words.extend(ONLY_NUMBERS.map(String::from));
             words.push(file.into());
         }
+        words.extend_from_slice(&self.for_tests);
         Ok(setting.spec(words, self.suite.working_folder()))
     }
 

@@ -8,8 +8,8 @@ use camino::Utf8Path;
 
 use super::settings::{self, Settings};
 use crate::api::{ListedTest, Listing, TestKey, Treatment};
-use crate::frameworks::ctest::dependencies;
 use crate::frameworks::ctest::listing::{self, Test};
+use crate::frameworks::ctest::{dependencies, project};
 use crate::model::{Dependencies, UnitId};
 
 pub(super) struct Plan {
@@ -38,6 +38,7 @@ impl Plan {
         let (numbers, tests): (Vec<_>, Vec<Test>) =
             listing::numbered(plain, json)?.into_iter().unzip();
         let tests = listing::with_units(tests);
+        project::refuse_moved(build_folder, &tests)?;
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
         let mut own_limits = HashMap::new();
         for (position, (unit, test)) in tests.iter().enumerate() {

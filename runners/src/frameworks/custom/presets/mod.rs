@@ -65,6 +65,29 @@ pub(super) struct Invocation {
     pub must_run: Vec<Pattern>,
 }
 
+/// What a command asks for that its preset cannot follow.
+pub(super) struct Declined {
+    pub asked: String,
+    /// Otherwise it is other work, such as a benchmark or a listing.
+    pub runs_tests: bool,
+}
+
+impl Declined {
+    fn other_work(asked: String) -> Self {
+        Self {
+            asked,
+            runs_tests: false,
+        }
+    }
+
+    fn way_of_testing(asked: String) -> Self {
+        Self {
+            asked,
+            runs_tests: true,
+        }
+    }
+}
+
 impl Invocation {
     pub(super) fn as_it_is(words: Vec<String>) -> Self {
         Self {
@@ -113,8 +136,7 @@ pub(super) fn in_line(command: &[String]) -> Option<(Preset, usize)> {
     line::passes_words_on(&command[..position]).then_some((preset, position))
 }
 
-/// The error says what the command asks for that cannot be followed.
-pub(super) fn take_apart(preset: Preset, command: &[String]) -> Result<Invocation, String> {
+pub(super) fn take_apart(preset: Preset, command: &[String]) -> Result<Invocation, Declined> {
     // The harness may be behind a script that passes its words on.
     let is_harness = |word: &String| of_program(word) == Some(preset);
     let position = command.iter().position(is_harness).or_else(|| {
@@ -152,10 +174,11 @@ fn take_positional(words: &mut Vec<String>, with_a_value: &[&str]) -> Vec<String
     words.extract_if(.., is_positional).collect()
 }
 
-fn slang_test(mut own: Vec<String>) -> Result<Invocation, String> {
+fn slang_test(mut own: Vec<String>) -> Result<Invocation, Declined> {
     let other_formats = ["-appveyor", "-teamcity", "-travis", "-xunit", "-xunit2"];
-    refuse(&own, &other_formats)?;
-    refuse(&own, &["-dry-run", "-only-api-detection", "-shuffle-tests"])?;
+    refuse(&own, &["-dry-run", "-only-api-detection"]).map_err(Declined::other_work)?;
+    refuse(&own, &other_formats).map_err(Declined::way_of_testing)?;
+    refuse(&own, &["-shuffle-tests"]).map_err(Declined::way_of_testing)?;
     // Each of these would keep some results from being printed.
     words::take_switch(&mut own, &["-hide-ignored"]);
     words::take(&mut own, &["-v"], Value::Required);
@@ -164,7 +187,7 @@ fn slang_test(mut own: Vec<String>) -> Result<Invocation, String> {
     let prefixes = take_positional(&mut invocation.running, &SLANG_OPTIONS_WITH_A_VALUE);
     let is_a_tool = |word: &&String| word.chars().all(|c| c.is_ascii_alphabetic() || c == '-');
     if let Some(tool) = prefixes.iter().find(is_a_tool) {
-        return Err(format!("the subcommand `{tool}`"));
+        return Err(Declined::other_work(format!("the subcommand `{tool}`")));
     }
     invocation.retries = has_retries.then_some(1);
     let apis = words::values(&invocation.running, &["-api"], Value::Required);
@@ -190,8 +213,9 @@ fn slang_apis(expression: &str) -> Vec<Pattern> {
     patterns.into_iter().map(compile).collect()
 }
 
-fn deqp(mut own: Vec<String>) -> Result<Invocation, String> {
-    refuse(&own, &["--deqp-runmode", "--deqp-stdin-caselist"])?;
+fn deqp(mut own: Vec<String>) -> Result<Invocation, Declined> {
+    refuse(&own, &["--deqp-runmode"]).map_err(Declined::other_work)?;
+    refuse(&own, &["--deqp-stdin-caselist"]).map_err(Declined::way_of_testing)?;
     let log = words::take_last(&mut own, &["--deqp-log-filename"]);
     let mut invocation = Invocation::as_it_is(own);
     words::take(&mut invocation.running, &DEQP_FILTERS, Value::Required);
@@ -199,24 +223,22 @@ fn deqp(mut own: Vec<String>) -> Result<Invocation, String> {
     Ok(invocation)
 }
 
-fn test_backend_ops(mut own: Vec<String>) -> Result<Invocation, String> {
+fn test_backend_ops(mut own: Vec<String>) -> Result<Invocation, Declined> {
     let other_modes = ["perf", "grad", "support", "--list-ops", "--show-coverage"];
-    refuse(&own, &other_modes)?;
-    refuse(&own, &["--output", "--test-file"])?;
+    refuse(&own, &other_modes).map_err(Declined::other_work)?;
+    refuse(&own, &["--output", "--test-file"]).map_err(Declined::way_of_testing)?;
     words::take_switch(&mut own, &["test"]);
     // Of several `-o`, the last counts, and that is ours.
     Ok(Invocation::as_it_is(own))
 }
 
-fn piglit(mut own: Vec<String>) -> Result<Invocation, String> {
+fn piglit(mut own: Vec<String>) -> Result<Invocation, Declined> {
     if own.first().is_none_or(|word| word != "run") {
-        return Err("a subcommand other than `run`".into());
+        return Err(Declined::other_work("a subcommand other than `run`".into()));
     }
     own.remove(0);
-    refuse(
-        &own,
-        &["-d", "--dry-run", "--test-list", "--deqp-mustpass-list"],
-    )?;
+    refuse(&own, &["-d", "--dry-run"]).map_err(Declined::other_work)?;
+    refuse(&own, &["--test-list", "--deqp-mustpass-list"]).map_err(Declined::way_of_testing)?;
     let mut listing = vec!["print-cmd".to_owned()];
     for names in PIGLIT_FILTERS {
         let values = words::take(&mut own, &names, Value::Required);
@@ -243,7 +265,11 @@ fn piglit(mut own: Vec<String>) -> Result<Invocation, String> {
     let (profile, results) = match &positional[..] {
         [profile] => (profile, None),
         [profile, results] => (profile, Some(results)),
-        _ => return Err("any number of profiles but one".into()),
+        _ => {
+            return Err(Declined::way_of_testing(
+                "any number of profiles but one".into(),
+            ));
+        }
     };
     listing.push(profile.clone());
     Ok(Invocation {
@@ -283,7 +309,7 @@ mod tests {
                 let [listing, running] = [invocation.listing, invocation.running];
                 format!("{} | {}", listing.join(" "), running.join(" "))
             });
-            assert_eq!(found.unwrap_or_else(|refusal| refusal), expected);
+            assert_eq!(found.unwrap_or_else(|declined| declined.asked), expected);
         }
     }
 }

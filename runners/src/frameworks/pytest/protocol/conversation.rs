@@ -179,6 +179,7 @@ impl Conversation {
             return termination;
         }
         if let Some(dump) = &self.dump
+            && dump.has_announced_a_crash(self.stacks_before_exit)
             && let Some(crash) = dump.crash_since(self.stacks_before_exit)
         {
             return crash;
