@@ -28,6 +28,8 @@ struct Extras {
     properties: Box<[(String, String)]>,
     /// Why a result that it had no longer counts.
     withdrawn: Option<Box<str>>,
+    /// That of the attempt that is running, if it is not the first.
+    later_place: Option<Place>,
     /// All of them, if there has been a retry.
     attempts: Vec<Attempt>,
 }
@@ -60,18 +62,32 @@ pub(crate) struct Place {
     pub seconds: f32,
 }
 
-impl Place {
-    fn of(finished: &Finished) -> Self {
-        Self {
-            slot: finished.slot as u32,
-            seconds: (finished.at - finished.seconds).max(0.0) as f32,
-        }
-    }
-}
-
 impl TestState {
     pub(crate) fn attempts(&self) -> &[Attempt] {
         self.extras.as_ref().map_or(&[], |extras| &extras.attempts)
+    }
+
+    pub(crate) fn start(&mut self, place: Place) {
+        self.running = true;
+        if self.samples.all().is_empty() {
+            self.place = Some(place);
+        } else if let Some(extras) = &mut self.extras {
+            extras.later_place = Some(place);
+        }
+    }
+
+    /// A result comes only after its evidence has been taken, so its start is the better guide.
+    fn place_of(&mut self, finished: &Finished) -> Place {
+        let later = self
+            .extras
+            .as_mut()
+            .and_then(|extras| extras.later_place.take());
+        let first = self.place.filter(|_| self.samples.all().is_empty());
+        let started = later.or(first).filter(|_| self.running);
+        started.unwrap_or(Place {
+            slot: finished.slot as u32,
+            seconds: (finished.at - finished.seconds).max(0.0) as f32,
+        })
     }
 
     pub(crate) fn carry_over(&mut self) {
@@ -161,7 +177,7 @@ impl TestState {
     }
 
     /// Adds a retry to the list of attempts. The first retry also adds the attempt before it.
-    fn list_retry(&mut self, retry: &Finished) {
+    fn list_retry(&mut self, retry: &Finished, place: Place) {
         let number = retry.sample as u32;
         let earlier = self
             .samples
@@ -185,7 +201,7 @@ impl TestState {
         extras.attempts.push(Attempt {
             outcome: retry.outcome,
             seconds: retry.seconds,
-            place: Some(Place::of(retry)),
+            place: Some(place),
             device: retry.device.as_deref().unwrap_or_default().into(),
             message: retry.message.clone(),
             detail: clipped(&retry.detail),
@@ -219,6 +235,7 @@ impl TestState {
 
     pub(crate) fn record(&mut self, mut finished: Finished) {
         self.plan_again();
+        let place = self.place_of(&finished);
         if !finished.properties.is_empty() {
             let properties = std::mem::take(&mut finished.properties);
             self.extras.get_or_insert_default().properties = properties.into();
@@ -233,7 +250,7 @@ impl TestState {
         let earlier = self.samples.outcome_of(number);
         let is_retry = earlier.is_some();
         if earlier.is_some_and(Outcome::is_red) {
-            self.list_retry(&finished);
+            self.list_retry(&finished, place);
         }
         // Only a pass clears a red result.
         let clears_red = earlier.is_some_and(Outcome::is_red) && outcome.passed();
@@ -253,7 +270,7 @@ impl TestState {
             .all(|other| other.gravity() <= outcome.gravity());
         if decides {
             self.device = finished.device.as_deref().unwrap_or_default().into();
-            self.place = Some(Place::of(&finished));
+            self.place = Some(place);
         }
         if outcome == Outcome::Pass && finished.message.is_empty() && self.evidence().is_none() {
             return;

@@ -139,8 +139,7 @@ impl Run {
             Record::Started { at, slot, name } => {
                 if let Some(&span) = self.shards[index].open.get(&slot) {
                     let test = self.unit_of_span(span).test(name.map(Name::from));
-                    test.running = true;
-                    test.place.get_or_insert(Place {
+                    test.start(Place {
                         slot: slot as u32,
                         seconds: at as f32,
                     });

@@ -72,9 +72,9 @@ def plant(seed, units):
                 k=chance.randint(1, 5),
             )
             for index, kind in enumerate(kinds):
-                lines.append(
-                    f"def test_{kind}_{index}(): mark('ran'); {FAULTS[kind][2]}"
-                )
+                # A fault beside neighbours runs again alone.
+                mark = "" if kind == "faults" else "mark('ran'); "
+                lines.append(f"def test_{kind}_{index}(): {mark}{FAULTS[kind][2]}")
                 planted[f"{unit}::test_{kind}_{index}"] = FAULTS[kind][1]
         unit.parent.mkdir(parents=True, exist_ok=True)
         unit.write_text("\n".join(lines) + "\n")
@@ -105,8 +105,7 @@ found = {
     for test in json.loads(Path("ci-reports/gpu/results.json").read_text())["tests"]
 }
 assert found == wanted, sorted(set(found.items()) ^ set(wanted.items()))
-assert os.path.getsize("ran") == sum("::" in name for name in wanted), (
-    "a test ran twice"
-)
+marking = [name for name in wanted if "::" in name and "::test_faults" not in name]
+assert os.path.getsize("ran") == len(marking), "a test ran twice"
 assert status == 1 and descriptors <= 30 + 6 * JOBS, (status, descriptors)
 print(f"{dict(Counter(found.values()))}, at most {descriptors} descriptors")

@@ -1,6 +1,7 @@
 //! Takes in what processes say of units and their tests. A unit's first listing is its plan, which
 //! later processes must match.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use anyhow::anyhow;
@@ -39,6 +40,12 @@ pub(super) fn take_event(
         } => {
             if let Some(index) = run.queue.find(&unit) {
                 let listed: Rc<[TestName]> = tests.into();
+                let corrected = BatchId {
+                    index,
+                    unit,
+                    options: batch.options,
+                };
+                doubt_removals(slot, &corrected, &listed, run);
                 run.queue.correct_listing(index, listed.clone(), traits);
                 record_listing(index, &listed, module, run);
                 run.outbox.wake_slots();
@@ -46,6 +53,24 @@ pub(super) fn take_event(
         }
         ListingEvent::UnplannedUnits(units) => take_unplanned_units(units, run),
         ListingEvent::Deselected(digest) => run.outbox.record(Record::Deselected { digest }),
+    }
+}
+
+/// The process that has corrected a unit's listing may have lacked tests for want of a device.
+fn doubt_removals(slot: SlotId, batch: &BatchId, listed: &[TestName], run: &mut RunState<'_>) {
+    if listed.is_empty() {
+        return run.add_skip(slot, batch, Subject::Outside, Outcome::Skip);
+    }
+    let unit = run.queue.unit(batch.index);
+    let kept: HashSet<_> = listed.iter().collect();
+    let earlier = unit
+        .contents
+        .listed
+        .iter()
+        .flat_map(|earlier| earlier.iter());
+    let removed = earlier.filter(|name| !kept.contains(name) && unit.runs(name));
+    for name in Vec::from_iter(removed.cloned()) {
+        run.add_skip(slot, batch, Subject::Test(name), Outcome::Skip);
     }
 }
 

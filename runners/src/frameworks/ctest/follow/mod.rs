@@ -45,6 +45,9 @@ pub(super) fn following(suite: &Suite, line: &Line) -> Result<Option<Following>>
     invocation::refuse_idle(words)?;
     let whole = suite.started_by(&line.command, &line.variables);
     let surroundings = Surroundings::of(&whole, wrapper, words)?;
+    if project::has_commands_around_tests(&surroundings.build_folder) {
+        return Ok(Some(Following::Possible(LineKind::Script)));
+    }
     // With `--debug`, an older ctest puts a place in its own source before each line.
     let unreadable = words::values(
         &surroundings.words,
