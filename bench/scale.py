@@ -6,6 +6,7 @@ workers.
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -99,6 +100,30 @@ def listed_tests(folder: Path) -> None:
     run.wait_until((folder / "started").exists)
     print(f"{'a million listed tests, to the first':52} {run.seconds():7.2f}s")
     run.finish("a million listed tests")
+
+
+def history(folder: Path) -> None:
+    """A real run of 10,000 tests, and copies of its journal with a few failures."""
+    name = "tests/test_kernels.py::TestAttention::test_causal_mask[float16-"
+    write(folder / "list", "".join(f"{name}{test}]\n" for test in range(10_000)))
+    ci = lane(
+        folder,
+        'runner = "custom"\ncommand = ["sed", "s/^/ok /", "{tests-file}"]\n'
+        '[lanes.gpu.custom]\nlist = ["cat", "list"]\n'
+        "end = '^(?<result>ok) (?<name>.+)'\nresults = { ok = 'pass' }",
+    )
+    subprocess.run(ci, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    first, rest = (folder / "ci-reports/gpu/journal.jsonl").read_text().split("\n", 1)
+    start = json.loads(first)
+    for run in range(1000):
+        start["time"] += 3600
+        start["identity"].update(id=str(run), checkout=str(run), machine=str(run % 8))
+        # A hundredth of the tests fail in each run, so that nearly all are flaky.
+        passed = f'{run % 100:02}]","outcome":"pass"'
+        records = rest.replace(passed, passed.replace("pass", "fail"))
+        write(folder / f"runs/{run}/journal.jsonl", f"{json.dumps(start)}\n{records}")
+    command = [SHARDWATCH, "history", "runs"]
+    Watched(command, folder).finish("history of 1,000 runs of 10,000 tests")
 
 
 def seed_lane(folder: Path, seeds: int) -> list[str]:
@@ -235,6 +260,7 @@ MEASUREMENTS = {
         repeats,
         all_seeds,
         listed_tests,
+        history,
     )
 }
 
