@@ -29,7 +29,9 @@ const SECOND_TRY: Duration = Duration::from_millis(100);
 /// With more units than this, tests do not wait for the reports to name them all.
 const MOST_UNITS_NAMED_FIRST: usize = 20_000;
 /// So many records are folded at once, even in the middle of a refresh, since they take memory.
-const MOST_UNFOLDED: usize = 20_000;
+const MOST_UNFOLDED: usize = 10_000;
+/// After each further record, once folding is far behind. A wait for it could last as long as the disk likes.
+const PAUSE_FOR_FOLDING: Duration = Duration::from_micros(200);
 
 pub struct Recorder {
     path: PathBuf,
@@ -133,11 +135,15 @@ impl Recorder {
         }
         let mut journal = lock(&self.journal);
         let written = journal.append(record);
-        if journal.unfolded.len() == MOST_UNFOLDED {
+        let unfolded = journal.unfolded.len();
+        if unfolded == MOST_UNFOLDED {
             self.must_give_way.store(true, Ordering::Relaxed);
             let _ = self.wake.send(());
         }
         drop(journal);
+        if unfolded > 2 * MOST_UNFOLDED {
+            thread::sleep(PAUSE_FOR_FOLDING);
+        }
         written
             .with_context(|| format!("cannot write {}", self.path.join(journal::FILE).display()))?;
         if let Some(unit) = finished_unit {
