@@ -51,13 +51,17 @@ on:
         type: string
         default: "false"
       timeout-minutes:
-        description: For each shard's job. Its tests are stopped five minutes sooner, with their evidence.
+        description: For each shard's job. In a container, five minutes less than this takes the place of lane-timeout.
         type: number
         default: 120
       name:
         description: Tells this call's artifacts and timings from those of another call.
         type: string
         default: gpu
+    secrets:
+      shardwatch-token:
+        description: Reads shardwatch's repository, if that is private.
+        required: false
 
 permissions:
   contents: read
@@ -90,6 +94,7 @@ jobs:
         with:
           repository: ${{ steps.source.outputs.repository }}
           ref: ${{ steps.source.outputs.revision }}
+          token: ${{ secrets.shardwatch-token || github.token }}
           persist-credentials: false
       - id: matrix
         run: .github/lane/matrix >>"$GITHUB_OUTPUT"
@@ -157,6 +162,7 @@ jobs:
           LANE_NAME: ${{ inputs.lane }}
           LANE_OPTIONS: ${{ inputs.options }}
           LANE_SETUP: ${{ inputs.setup }}
+          LANE_CONTAINER: ${{ inputs.container }}
           LANE_BEGAN: ${{ steps.began.outputs.seconds }}
           LANE_MINUTES: ${{ inputs.timeout-minutes }}
       - if: always()

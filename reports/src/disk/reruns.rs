@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use super::finding::report_folders;
 use super::folder::Folder;
 use super::journal::Reader;
+use crate::Run;
+use crate::render::results::{self, Results};
 use crate::stored::record::Start;
 
 pub(crate) const FILE: &str = "rerun-of.jsonl";
@@ -28,6 +30,18 @@ pub(crate) fn journals(folder: &Path) -> Result<Vec<Reader>> {
 /// The first record of the earliest run that `folder` tells of.
 pub fn first_start(folder: &Path) -> Result<Start> {
     Ok(journals(folder)?.remove(0).split().0)
+}
+
+/// The results at `path` and, if they are a rerun's, of the runs before it too.
+pub fn results_so_far(path: &Path) -> Result<Results> {
+    if !Reader::open(path).is_ok_and(|own| own.start().goes_on_from_a_run()) {
+        return results::load(path);
+    }
+    let mut run = Run::default();
+    for record in journals(path)?.into_iter().flatten() {
+        run.apply(record?);
+    }
+    results::of(&run)
 }
 
 /// Copies the journals in `earlier` into the `folder` of its rerun.

@@ -84,7 +84,8 @@ impl History {
 
     /// The `most` that have taken longest over all runs.
     pub fn costliest(&self, most: usize) -> Vec<&TestHistory> {
-        let mut tests = Vec::from_iter(&self.tests);
+        let takes_time = |test: &&TestHistory| test.cost.seconds >= 0.01;
+        let mut tests = Vec::from_iter(self.tests.iter().filter(takes_time));
         tests.sort_by(|one, other| other.cost.total_seconds.total_cmp(&one.cost.total_seconds));
         tests.truncate(most);
         tests

@@ -151,7 +151,10 @@ impl Reader {
         let identity = start.identity.unwrap_or_default();
         self.read.shard_runs.push(ShardRun {
             folder: folder.to_owned(),
-            lane: start.lane,
+            lane: match &identity.label {
+                Some(label) => format!("{} {label}", start.lane),
+                None => start.lane,
+            },
             time: start.time,
             shard: start.shard,
             shards: start.shards,

@@ -50,14 +50,15 @@ impl Streaks {
             let own = &runs[streak.clone()];
             let other_rate = (bad_runs - length) as f64 / (runs.len() - length).max(1) as f64;
             let chance_here = other_rate.powi(length as i32);
+            let has_passed_there = own.iter().any(|(_, commit)| good_commits.contains(commit));
             let is_breakage = if own.iter().any(|(fate, _)| *fate == Fate::Mixed)
                 && length < FEWEST_RETRIED_RUNS_OF_A_BREAKAGE
             {
                 false
             } else if is_latest {
-                chance_here == 0.0 || (length > 1 && chance_here < CHANCE)
+                let is_first_trouble = chance_here == 0.0 && !has_passed_there;
+                is_first_trouble || (length > 1 && chance_here < CHANCE)
             } else {
-                let has_passed_there = own.iter().any(|(_, commit)| good_commits.contains(commit));
                 // An earlier streak could have come anywhere.
                 !has_passed_there && chance_here * (runs.len() as f64) < CHANCE
             };
@@ -121,6 +122,8 @@ mod tests {
             ("..F..F...F", true, 3, None),
             (".......FFF", true, 0, Some(7)),
             (".........F", true, 0, Some(9)),
+            (".........F", false, 1, None),
+            (".......FFF", false, 0, Some(7)),
             (".........r", true, 1, None),
             ("FFFF", true, 0, Some(0)),
             ("...FFF....", true, 0, None),

@@ -161,6 +161,9 @@ impl TestHistory {
 
     /// Such as `30% of 10 runs`.
     pub fn flake_rate_in_words(&self) -> String {
+        if self.sound_runs == 0 {
+            return "no sound run".into();
+        }
         let percent = self.flake_rate * 100.0;
         let decimals = usize::from(percent > 0.0 && percent < 10.0);
         let runs = text::counted(self.sound_runs, "run");

@@ -28,6 +28,8 @@ struct Extras {
     properties: Box<[(String, String)]>,
     /// Why a result that it had no longer counts.
     withdrawn: Option<Box<str>>,
+    /// See `Finished::at_shared_end`.
+    was_red_at_shared_end: bool,
     /// That of the attempt that is running, if it is not the first.
     later_place: Option<Place>,
     /// All of them, if there has been a retry.
@@ -63,6 +65,12 @@ pub(crate) struct Place {
 }
 
 impl TestState {
+    pub(crate) fn was_red_at_shared_end(&self) -> bool {
+        self.extras
+            .as_ref()
+            .is_some_and(|extras| extras.was_red_at_shared_end)
+    }
+
     pub(crate) fn attempts(&self) -> &[Attempt] {
         self.extras.as_ref().map_or(&[], |extras| &extras.attempts)
     }
@@ -236,6 +244,9 @@ impl TestState {
     pub(crate) fn record(&mut self, mut finished: Finished) {
         self.plan_again();
         let place = self.place_of(&finished);
+        if finished.at_shared_end {
+            self.extras.get_or_insert_default().was_red_at_shared_end = true;
+        }
         if !finished.properties.is_empty() {
             let properties = std::mem::take(&mut finished.properties);
             self.extras.get_or_insert_default().properties = properties.into();

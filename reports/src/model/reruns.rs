@@ -4,6 +4,7 @@
 //! earlier result that was not red, so the shard is never greener than its last run.
 
 use super::run::Run;
+use crate::Outcome;
 use crate::stored::record::{Start, is_session};
 
 impl Run {
@@ -30,12 +31,16 @@ impl Run {
     }
 
     /// Trouble outside a unit's tests has no pass that could clear it. It is cleared once a rerun,
-    /// which takes such a unit whole, has ended without it.
+    /// which takes such a unit whole, has run a test of it and has ended without that trouble.
     pub(super) fn close_rerun(&mut self) {
         let index = self.shards.len() - 1;
         for (name, unit) in &mut self.units {
             let part = unit.last_part();
-            if part.shard() == index && (part.collected || is_session(name)) {
+            let has_run_a_test = || {
+                let mut outcomes = part.tests().flat_map(|(_, test)| test.samples.outcomes());
+                part.collected && outcomes.any(Outcome::ran)
+            };
+            if part.shard() == index && (is_session(name) || has_run_a_test()) {
                 part.bare.clear_what_has_not_come_again();
             }
         }

@@ -22,6 +22,8 @@ pub struct Row<'a> {
     pub line: Option<u32>,
     pub device: Option<&'a str>,
     pub samples: &'a [Sample],
+    /// See `Finished::at_shared_end`.
+    pub(crate) at_shared_end: bool,
     /// Empty unless it has had a retry.
     pub(crate) attempts: &'a [Attempt],
     pub(crate) properties: &'a [(String, String)],
@@ -104,6 +106,7 @@ impl Run {
                     line: evidence.and_then(|evidence| evidence.line),
                     device: Some(test.device.as_str()).filter(|device| !device.is_empty()),
                     samples,
+                    at_shared_end: entry.outcome.is_red() && test.was_red_at_shared_end(),
                     attempts: test.attempts(),
                     properties: test.properties(),
                     unit_position: Some(unit),
@@ -152,6 +155,7 @@ fn not_run_row<'a>(unit: Cow<'a, str>, shard: usize, message: &'a str) -> Row<'a
         line: None,
         device: None,
         samples: &[],
+        at_shared_end: false,
         attempts: &[],
         properties: &[],
         unit_position: None,

@@ -28,6 +28,9 @@ pub struct TestResult<'a> {
     line: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     device: Option<Cow<'a, str>>,
+    /// See `Finished::at_shared_end`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub at_shared_end: bool,
     /// Only under `--repeat`.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub samples: Cow<'a, [Sample]>,
@@ -129,6 +132,13 @@ pub fn load(path: &Path) -> Result<Results> {
     versioned::load(&path, MAX_BYTES).with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// As `load` would read them.
+pub(crate) fn of(run: &Run) -> Result<Results> {
+    let mut text = Vec::new();
+    write(run, &mut text)?;
+    Ok(serde_json::from_slice(&text)?)
+}
+
 pub(crate) fn write(run: &Run, out: &mut dyn Write) -> Result<()> {
     #[derive(Serialize)]
     struct File<'a> {
@@ -188,6 +198,7 @@ fn tests<S: Serializer>(run: &&Run, serializer: S) -> Result<S::Ok, S::Error> {
             outcome: row.outcome,
             seconds: row.seconds,
             line: row.line,
+            at_shared_end: row.at_shared_end,
             device: row.device.map(Cow::from),
             samples: if run.shards[row.shard].start.repeat > 1 {
                 row.samples

@@ -10,6 +10,9 @@ pub struct Identity {
     pub id: String,
     /// The host's name.
     pub machine: String,
+    /// What the user calls this kind of run, such as its kind of GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     /// Windows refuses more names than other systems do, so its logs may have other names.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_windows: bool,

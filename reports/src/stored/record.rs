@@ -330,6 +330,9 @@ pub struct Finished {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "had_company")]
     pub ran_after_others: bool,
+    /// It is red in a teardown or at its process's exit, so any test of that process may be the cause.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub at_shared_end: bool,
     /// Names and values that the test has recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<(String, String)>,
@@ -361,6 +364,7 @@ impl Finished {
             device: None,
             ending: None,
             ran_after_others: false,
+            at_shared_end: false,
             properties: Vec::new(),
         }
     }

@@ -40,6 +40,7 @@ pub(super) fn of_run(
     Ok(Identity {
         id: format!("{:016x}", fastrand::u64(..)),
         machine: host_name(),
+        label: std::env::var("SHARDWATCH_LABEL").ok(),
         is_windows: cfg!(windows),
         checkout: host.block_on_interruptible(
             "asking git for the commit",

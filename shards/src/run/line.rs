@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use shardwatch_reports::Name;
 use shardwatch_reports::record::Start;
 use shardwatch_reports::results::Results;
@@ -76,6 +76,15 @@ pub(super) fn choose(
     };
     if let Some(earlier) = earlier {
         start.rerun_of = earlier.lineage_for(&start, &first_selection);
+        let results = &earlier.results;
+        let label = shard.to_string();
+        ensure!(
+            shard.count == 1
+                || !results.has_only_shard(&label)
+                || results.has_unplanned_shard()
+                || results.is_of_shard(&label, &start.fingerprint),
+            "shard {label} was split by other timings in that run; give --rerun the same --timings"
+        );
     }
     let scope = match shard.count {
         2.. => Scope::Shard,
@@ -109,7 +118,7 @@ fn narrow_to_unfinished(
     picks: &mut Vec<Pick>,
     settled: &mut HashSet<String>,
 ) {
-    if rerun::needs_whole_run(results) || rerun::was_cut_short(results) {
+    if rerun::needs_whole_run(lane, results) || rerun::was_cut_short(results) {
         return;
     }
     let unfinished = selection::unfinished(results, false);

@@ -146,6 +146,10 @@ fn choose(
     let Some(mut choice) = choice else {
         return Ok(None);
     };
+    if earlier.is_some() && !choice.start.goes_on_from_a_run() {
+        let text = "this rerun has another shard, selection or plan than that run, so merge takes it by itself";
+        notes.push(Note::new(NoteKind::Selection, text));
+    }
     choice.notes.splice(..0, notes);
     if let Some(earlier) = earlier.filter(|_| choice.start.goes_on_from_a_run()) {
         opening.go_on_from(&earlier.folder)?;

@@ -52,7 +52,7 @@ impl EarlierRun {
                 false => reruns::latest_below(&path, shard.number, shard.count),
             };
             let load = |folder: PathBuf| {
-                let results = results::load(&folder)?;
+                let results = reruns::results_so_far(&folder)?;
                 Ok(Self { folder, results })
             };
             latest.map(load).transpose()
@@ -72,9 +72,11 @@ impl EarlierRun {
         ) else {
             return Vec::new();
         };
+        // A followed line's fingerprint tells only of the timings by which it is split.
+        let is_undivided_line = start.shards == 1 && start.units.is_empty();
         let is_same_shard = !first.merged
             && (first.shard, first.shards) == (start.shard, start.shards)
-            && first.fingerprint == start.fingerprint
+            && (first.fingerprint == start.fingerprint || is_undivided_line)
             && first.repeat == start.repeat
             && first
                 .identity
@@ -135,12 +137,15 @@ fn check_same_run(
     Ok(())
 }
 
-/// Only a whole run can mend what went wrong with the run as a whole, or a shard whose units are not
-/// known.
-pub(super) fn needs_whole_run(results: &Results) -> bool {
-    let mut tests = results.tests.iter();
-    let has_red_session = tests.any(|test| is_session(&test.unit) && test.outcome.is_red());
-    has_red_session || results.has_unplanned_shard()
+/// Only a whole run can mend what went wrong with the run as a whole, or with what the files of one
+/// process share, or a shard whose units are not known.
+pub(super) fn needs_whole_run(lane: &Lane, results: &Results) -> bool {
+    let shares_processes = lane.framework.has_warm_workers() || lane.is_followed();
+    let is_beyond_its_unit = |test: &results::TestResult<'_>| {
+        (is_session(&test.unit) && test.outcome.is_red())
+            || (test.at_shared_end && shares_processes)
+    };
+    results.tests.iter().any(is_beyond_its_unit) || results.has_unplanned_shard()
 }
 
 /// If a shard was killed after its last test, nobody saw how its workers would have exited.
@@ -191,7 +196,7 @@ impl Rerun<'_> {
     ) -> Result<Option<Vec<Pick>>> {
         let results = self.results;
         let folder = self.folder.display();
-        if needs_whole_run(results) {
+        if needs_whole_run(self.lane, results) {
             return Ok(Some(wanted));
         }
         // So can what went wrong in a unit that only a worker found.

@@ -147,6 +147,13 @@ impl Attempt {
     }
 
     /// Whether something failed, hung or crashed in the teardown, be it expected or not.
+    /// See `Finished::at_shared_end`.
+    pub(crate) fn went_wrong_at_shared_end(&self) -> bool {
+        let of_problems = self.report.problems.iter().map(|problem| problem.phase);
+        let mut phases = of_problems.chain(self.trouble.as_ref().map(|trouble| trouble.phase));
+        phases.any(|phase| matches!(phase, Phase::Teardown | Phase::Exit))
+    }
+
     pub(crate) fn went_wrong_in_teardown(&self) -> bool {
         let was_lost_there = self
             .trouble

@@ -162,6 +162,7 @@ impl<'a> Book<'a> {
             seconds: attempt.seconds,
             sample: entry.sample,
             ending: attempt.ending(),
+            at_shared_end: outcome.is_red() && attempt.went_wrong_at_shared_end(),
             ran_after_others: outcome.is_red() && has_earlier_work,
             ..Finished::of_unit(&entry.unit, outcome, &judgement.message)
         };

@@ -343,11 +343,14 @@ impl Harness {
     pub(in crate::follow) fn is_due_retry(
         &self,
         number: usize,
+        attempt: &Attempt,
         judgement: &Judgement,
         book: &Book<'_>,
     ) -> bool {
         let test = &self.tests[number];
+        // A teardown may be that of another test's fixture, which a retry would not meet.
         judgement.outcome.is_red()
+            && !attempt.went_wrong_in_teardown()
             && self.round.can_retry
             && !book.outbox.is_winding_up()
             && test.retries_used < book.rules_for(&test.entry).retries
@@ -366,7 +369,7 @@ impl Harness {
         if entry.is_borrowed {
             return book.record_borrowed(entry, attempt, judgement);
         }
-        let retrying = self.is_due_retry(number, judgement, book);
+        let retrying = self.is_due_retry(number, &attempt, judgement, book);
         self.round.has_retry |= retrying;
         let ruling = book.record(entry, attempt, judgement, retrying);
         let round = self.round_number;

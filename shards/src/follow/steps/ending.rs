@@ -3,7 +3,7 @@
 use anyhow::anyhow;
 use shardwatch_reports::record::{NoteKind, Phase};
 use shardwatch_reports::{Outcome, text};
-use shardwatch_runners::{Scope, Status};
+use shardwatch_runners::{LineKind, Scope, Status};
 
 use super::jobs;
 use super::steering::{self, Exit};
@@ -17,6 +17,8 @@ use crate::verdict::{Attempt, Trouble};
 
 /// What pytest and unittest exit with if they find no test.
 const NO_TESTS: i32 = 5;
+/// Neither a Python harness's own, nor a shell's for a signal.
+const FOREIGN_STATUSES: std::ops::Range<i32> = 7..128;
 const QUOTED_LINES: usize = 8;
 
 /// Whether some harness has had something to tell. Otherwise the line is one test.
@@ -76,7 +78,11 @@ pub(in crate::follow) fn take(line: &mut Line<'_>, attempt: Attempt, blames_test
         .and_then(|problem| problem.exit_code);
     let is_only_empty =
         status == Some(NO_TESTS) && line.has_empty_harness && !line.book.has_results();
-    let is_explained = is_only_empty || line.book.has_red() || steering::explains(line, exit);
+    // No red test gives such a status, but a leak check does.
+    let is_foreign = matches!(line.book.lane.line_kind(), LineKind::Harness { .. })
+        && status.is_some_and(|status| FOREIGN_STATUSES.contains(&status));
+    let is_explained =
+        is_only_empty || (line.book.has_red() && !is_foreign) || steering::explains(line, exit);
     if is_news || (has_failed && !is_explained) {
         line.book.record_for_session(at_exit(attempt));
     }

@@ -59,7 +59,7 @@ pub(in crate::follow) fn take_failure(line: &mut Line<'_>, id: MemberId, mut att
         }
         book::ruling(
             &judgement,
-            harness.is_due_retry(test.number, &judgement, &line.book),
+            harness.is_due_retry(test.number, &attempt, &judgement, &line.book),
         )
     });
     line.tell(id, Directive::Ruling(ruling));

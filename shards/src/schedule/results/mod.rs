@@ -192,6 +192,7 @@ impl<'a> Results<'a> {
             sample: judged.batch.options.sample,
             device: source.device,
             ending: attempt.ending(),
+            at_shared_end: outcome.is_red() && attempt.went_wrong_at_shared_end(),
             ran_after_others: outcome.is_red() && has_earlier_work,
             ..Finished::of_unit(owner, outcome, &judged.judgement.message)
         }

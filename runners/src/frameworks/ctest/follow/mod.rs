@@ -114,7 +114,11 @@ impl CTestSteering {
             .find_map(|line| line.strip_prefix("Test project "));
         let build_folder = named_folder.map_or(build_folder, |folder| folder.trim_end().into());
         let plan = Plan::new(&plain, &json, &build_folder, &words)?;
-        ensure!(!plan.is_empty(), "ctest finds no test in {build_folder}");
+        // A filter may rightly leave no test, but a folder that has none is the wrong one.
+        ensure!(
+            !plan.is_empty() || build_folder.join(super::detect::TEST_FILE).is_file(),
+            "ctest finds no test in {build_folder}"
+        );
         Ok(Self {
             suite: suite.clone(),
             for_tests,
