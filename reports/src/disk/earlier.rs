@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::moving::move_file;
-use super::{journal, logs, other_shards, reruns};
+use super::{journal, logs, other_shards};
 use crate::render::{junit, log_names, page, results, timings};
 use crate::stored::record::{Record, Start};
 
@@ -25,7 +25,7 @@ const FILES: [(&str, &str); 6] = [
     (results::FILE, results::FILE),
     (page::FILE, page::FILE),
     (other_shards::FILE, other_shards::FILE),
-    (reruns::FILE, reruns::FILE),
+    (journal::RERUN_OF_FILE, journal::RERUN_OF_FILE),
     (journal::FILE, journal::FILE),
 ];
 

@@ -11,6 +11,8 @@ use crate::stored::record::{Record, Start};
 use crate::stored::versioned;
 
 pub const FILE: &str = "journal.jsonl";
+/// Beside a rerun's journal: those of the runs that it goes on from.
+pub(crate) const RERUN_OF_FILE: &str = "rerun-of.jsonl";
 /// The first line names every unit of the lane, so it can be long.
 const MAX_LINE_BYTES: usize = 256 << 20;
 /// Memory beyond this is given back after a long line.

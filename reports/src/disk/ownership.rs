@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::{journal, other_shards, reruns};
+use super::{journal, other_shards};
 use crate::render::{junit, page, results, timings};
 
 const HEAD_BYTES: u64 = 512;
@@ -21,7 +21,7 @@ pub fn check_reports(folder: &Path) -> Result<()> {
         junit::FILE,
         other_shards::FILE,
         page::FILE,
-        reruns::FILE,
+        journal::RERUN_OF_FILE,
         results::FILE,
         timings::FILE,
     ];
@@ -55,7 +55,7 @@ fn is_ours(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     read.is_ok()
         && match &*name {
-            journal::FILE | reruns::FILE => begins("{\"event\":\"start\""),
+            journal::FILE | journal::RERUN_OF_FILE => begins("{\"event\":\"start\""),
             junit::FILE => {
                 let root = "<?xmlversion=\"1.0\"encoding=\"utf-8\"?><testsuites>";
                 begins(&format!("{root}<testsuiteid=\"0\"name="))

@@ -7,12 +7,10 @@ use anyhow::{Context, Result};
 
 use super::finding::report_folders;
 use super::folder::Folder;
-use super::journal::Reader;
+use super::journal::{RERUN_OF_FILE, Reader};
 use crate::Run;
 use crate::render::results::{self, Results};
 use crate::stored::record::Start;
-
-pub(crate) const FILE: &str = "rerun-of.jsonl";
 
 /// The journals in `folder`, the earliest first.
 pub(crate) fn journals(folder: &Path) -> Result<Vec<Reader>> {
@@ -20,7 +18,7 @@ pub(crate) fn journals(folder: &Path) -> Result<Vec<Reader>> {
     if !own.start().goes_on_from_a_run() {
         return Ok(vec![own]);
     }
-    let earlier = Reader::open_file(&folder.join(FILE)).with_context(|| {
+    let earlier = Reader::open_file(&folder.join(RERUN_OF_FILE)).with_context(|| {
         let folder = folder.display();
         format!("{folder} holds a rerun; hand on the whole folder, and not only its journal")
     })?;
@@ -46,7 +44,7 @@ pub fn results_so_far(path: &Path) -> Result<Results> {
 
 /// Copies the journals in `earlier` into the `folder` of its rerun.
 pub(crate) fn carry(earlier: &Path, folder: &Folder) -> Result<()> {
-    folder.replace(FILE, |out| {
+    folder.replace(RERUN_OF_FILE, |out| {
         for mut journal in journals(earlier)? {
             while journal.next().transpose()?.is_some() {
                 out.write_all(journal.text())?;

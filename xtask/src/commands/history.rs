@@ -1,7 +1,7 @@
 //! `history`: what many runs tell of each test.
 
 use anyhow::Result;
-use shardwatch_reports::history::{Advice, History, Kind, PAGE_FILE, TestHistory};
+use shardwatch_reports::history::{Advice, History, Kind, PAGE_FILE, TestHistory, save};
 use shardwatch_reports::text;
 
 use crate::cli;
@@ -16,7 +16,7 @@ pub(super) fn run(args: &cli::History, context: &Context<'_>) -> Result<Status> 
     let out = args.out.clone();
     let history = context.interruptible("reading the runs", move || {
         let history = History::read(&folders)?;
-        history.save(&out)?;
+        save(&history, &out)?;
         Ok(history)
     })?;
     if args.json {

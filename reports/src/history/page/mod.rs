@@ -7,7 +7,9 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::{Advice, History, Kind, RunSummary, TestHistory};
+use super::runs::RunSummary;
+use super::summary::History;
+use super::test::{Advice, Kind, TestHistory};
 use crate::render::page::STYLE;
 use crate::text;
 

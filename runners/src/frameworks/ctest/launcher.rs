@@ -70,7 +70,8 @@ pub(super) async fn prepare(preparation: Preparation<'_>) -> Result<Prepared> {
         notes
             .push("ctest's --output-junit has no effect; the report folder has a junit.xml".into());
     }
-    project::refuse_moved(&invocation.build_folder, &tests)?;
+    let commands = Vec::from_iter(tests.iter().map(|(_, test)| &test.command));
+    project::refuse_moved(&invocation.build_folder, &commands)?;
     let resource_file = invocation
         .resource_file
         .clone()

@@ -8,8 +8,6 @@ use camino::{Utf8Path, Utf8PathBuf};
 use regex::Regex;
 
 use super::detect::TEST_FILE;
-use super::listing::Test;
-use crate::model::UnitId;
 use crate::paths::files;
 
 /// What `include(CTest)` writes when the project has chosen no limit.
@@ -17,10 +15,11 @@ const DEFAULT_TIMEOUT: f64 = 1500.0;
 const CUSTOM_FILES: [&str; 2] = ["CTestCustom.cmake", "CTestCustom.ctest"];
 
 /// CMake writes whole paths into a build folder, so ctest finds few programs in one that has moved.
-pub(super) fn refuse_moved(build_folder: &Utf8Path, tests: &[(UnitId, Test)]) -> Result<()> {
-    let missing = tests.iter().filter(|(_, test)| test.command.is_empty());
+/// `commands` are those of its tests, each empty if its program is missing.
+pub(super) fn refuse_moved(build_folder: &Utf8Path, commands: &[&Vec<String>]) -> Result<()> {
+    let missing = commands.iter().filter(|command| command.is_empty());
     let heading = r"(?m)^# Build directory: (.+?)\r?$";
-    if missing.count() * 2 >= tests.len().max(1)
+    if missing.count() * 2 >= commands.len().max(1)
         && let Some(old_path) = find(&build_folder.join(TEST_FILE), heading)
         && !Utf8Path::new(&old_path).exists()
     {

@@ -1,8 +1,6 @@
 //! Finds and reads `ci-config.toml`, with errors that name the line at fault.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
@@ -14,6 +12,7 @@ use toml::Spanned;
 use super::hint::hint;
 use super::lane::Lane;
 use super::raw::{Purpose, RawLane};
+use super::text_file::read_text;
 
 pub(crate) const FILE: &str = "ci-config.toml";
 const MAX_BYTES: u64 = 4 << 20;
@@ -36,19 +35,6 @@ pub(crate) fn find_file(folder: &Utf8Path) -> Option<Utf8PathBuf> {
 pub(crate) fn load(path: &Utf8Path, purpose: Purpose) -> Result<Vec<Lane>> {
     let text = read_text(path, MAX_BYTES)?;
     parse_for(purpose, &text, path.parent().unwrap_or(path), path.as_str())
-}
-
-pub(super) fn read_text(path: &Utf8Path, most_bytes: u64) -> Result<String> {
-    let mut text = String::new();
-    let read =
-        File::open(path).and_then(|file| file.take(most_bytes + 1).read_to_string(&mut text));
-    read.with_context(|| format!("cannot read {path} as UTF-8 text"))?;
-    ensure!(
-        text.len() as u64 <= most_bytes,
-        "{path} is larger than the limit of {} MiB",
-        most_bytes >> 20
-    );
-    Ok(text)
 }
 
 /// The lanes in `text`, whose paths are relative to `root`. `file` is its name in messages.

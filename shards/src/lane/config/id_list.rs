@@ -6,8 +6,8 @@ use anyhow::Result;
 use camino::Utf8Path;
 use shardwatch_reports::record::{test_id, unit_path};
 
-use super::file::read_text;
 use super::pattern::Pattern;
+use super::text_file::read_text;
 
 const MAX_BYTES: u64 = 64 << 20;
 

@@ -12,6 +12,7 @@ mod raw;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod text_file;
 mod timeouts;
 mod values;
 

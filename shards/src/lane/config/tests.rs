@@ -21,9 +21,9 @@ fn each_kind_of_mistake_is_named_with_its_line() {
         ("seeds = '0..99999999999'", 3, "limit of 1000000 seeds"),
         ("command = 'cd x && check'", 3, "not run by a shell"),
         (
-            &format!("{expect}\noutcome = 'crash'"),
+            "[[lanes.gpu.expect]]\noutcome = 'crash'",
             3,
-            "missing key `reason`",
+            "needs either `test` or `list`",
         ),
         (
             &format!("{expect}\noutcome = 'hang'\nsignal = 11\nreason = 'r'"),

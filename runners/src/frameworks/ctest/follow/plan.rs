@@ -38,7 +38,8 @@ impl Plan {
         let (numbers, tests): (Vec<_>, Vec<Test>) =
             listing::numbered(plain, json)?.into_iter().unzip();
         let tests = listing::with_units(tests);
-        project::refuse_moved(build_folder, &tests)?;
+        let commands = Vec::from_iter(tests.iter().map(|(_, test)| &test.command));
+        project::refuse_moved(build_folder, &commands)?;
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
         let mut own_limits = HashMap::new();
         for (position, (unit, test)) in tests.iter().enumerate() {
