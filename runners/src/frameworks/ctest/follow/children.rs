@@ -49,11 +49,14 @@ fn lasting<T: Copy + Eq + Hash>(looks: &mut HashMap<T, usize>, seen: &[T]) -> Ve
 }
 
 /// Each ctest that runs tests and is not a test itself, the oldest first. A launcher of the same
-/// name, such as pip's on Windows, has the same arguments and is above it.
+/// name, such as pip's, has the same arguments and is above it.
 pub(super) fn find_ctests(look: &Look) -> Vec<&Glimpse> {
     let arguments = |process: &Glimpse| {
         let command_line = process.origin().command_line;
-        Some(command_line.split_once(' ')?.1.trim().to_owned())
+        // A launcher that is a script has its interpreter before its own name.
+        let words = command_line.split_whitespace();
+        let from_name = words.skip_while(|word| !is_ctests_name(word.trim_matches('"')));
+        Vec::from_iter(from_name.skip(1).map(str::to_owned))
     };
     let mut found = Vec::new();
     let mut below_one = HashSet::new();
@@ -97,7 +100,11 @@ pub(super) fn holding_output(look: &Look, ctest: ProcessId) -> Vec<ProcessId> {
 }
 
 fn is_ctest(process: &Glimpse) -> bool {
-    matches!(program_name(&process.name), "ctest" | "ctest3")
+    is_ctests_name(&process.name)
+}
+
+fn is_ctests_name(word: &str) -> bool {
+    matches!(program_name(word), "ctest" | "ctest3")
 }
 
 /// ctest keeps a test's output to itself until the test ends. But GoogleTest writes a line for each
