@@ -93,6 +93,8 @@ class Member:
         """A file's path in the form that units have."""
         if file not in self.units:
             path = os.path.abspath(file)
+            # Windows' long form of a path names the same file.
+            path = path.removeprefix("\\\\?\\")
             real = os.path.realpath(path)
             if not is_below(path, self.root) and is_below(real, self.root):
                 path = real
