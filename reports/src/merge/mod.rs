@@ -205,8 +205,7 @@ impl Merged<'_> {
 fn copy_logs(run: &Run, shards: &Shards, out: &Path) -> Result<()> {
     let mut begun = logs::Begun::default();
     let numbers = 1..=shards.model.shards;
-    let folders = numbers.map(|number| shards.folders_of_all_runs(number));
-    let folders = folders.collect::<Result<Vec<_>>>()?;
+    let folders = Vec::from_iter(numbers.map(|number| shards.folders_of_all_runs(number)));
     for (name, unit) in &run.units {
         for part in unit.parts() {
             let log = log_names::stored_name(&run.shards[part.shard()].start, name);

@@ -16,6 +16,8 @@ pub(super) struct Shards {
     pub model: Start,
     /// The folder of each shard's last run, by the shard's number.
     pub folders: BTreeMap<usize, PathBuf>,
+    /// The `Start::lineage` of each of those runs.
+    lineages: BTreeMap<usize, Vec<String>>,
     /// The folders that were given, by the id of their run.
     given: BTreeMap<String, PathBuf>,
     /// What could not be checked.
@@ -119,15 +121,16 @@ impl Shards {
         Ok(Self {
             model,
             folders,
+            lineages,
             given,
             notes,
         })
     }
 
     /// The folders of those of a shard's runs that are at hand, the earliest first.
-    pub(super) fn folders_of_all_runs(&self, number: usize) -> Result<Vec<PathBuf>> {
+    pub(super) fn folders_of_all_runs(&self, number: usize) -> Vec<PathBuf> {
         let Some(last) = self.folders.get(&number) else {
-            return Ok(Vec::new());
+            return Vec::new();
         };
         let folder_of = |id: &String| {
             let holds_it = |folder: &PathBuf| {
@@ -136,9 +139,10 @@ impl Shards {
             let kept = || earlier::runs(last).into_iter().find(holds_it);
             self.given.get(id).cloned().or_else(kept)
         };
-        let (start, _) = journal::Reader::open(last)?.split();
-        let earlier = start.rerun_of.iter().filter_map(folder_of);
-        Ok(earlier.chain([last.clone()]).collect())
+        let mut earlier_ids = self.lineages[&number].iter();
+        earlier_ids.next_back();
+        let earlier = earlier_ids.filter_map(folder_of);
+        earlier.chain([last.clone()]).collect()
     }
 }
 

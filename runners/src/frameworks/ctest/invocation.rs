@@ -92,9 +92,11 @@ pub(super) struct Invocation {
 }
 
 pub(super) fn position_of_ctest(words: &[String]) -> Option<usize> {
-    line::position_behind_wrappers(words, |word| {
-        matches!(program_name(word), "ctest" | "ctest3")
-    })
+    line::position_behind_wrappers(words, is_ctests_name)
+}
+
+pub(super) fn is_ctests_name(word: &str) -> bool {
+    matches!(program_name(word), "ctest" | "ctest3")
 }
 
 /// ctest's own words, and the `--` with the words after it, which go to each test.

@@ -8,7 +8,7 @@ use camino::Utf8Path;
 use shardwatch_watchdog::{Glimpse, ProcessId};
 
 use crate::api::JobId;
-use crate::command_line::words::program_name;
+use crate::frameworks::ctest::invocation::is_ctests_name;
 use crate::frameworks::gtest;
 use crate::support::executable;
 use crate::support::watching::Look;
@@ -101,10 +101,6 @@ pub(super) fn holding_output(look: &Look, ctest: ProcessId) -> Vec<ProcessId> {
 
 fn is_ctest(process: &Glimpse) -> bool {
     is_ctests_name(&process.name)
-}
-
-fn is_ctests_name(word: &str) -> bool {
-    matches!(program_name(word), "ctest" | "ctest3")
 }
 
 /// ctest keeps a test's output to itself until the test ends. But GoogleTest writes a line for each
