@@ -70,16 +70,20 @@ def slangpy_hang(folder: Path) -> Race:
     return Race([*ci, unit, *options], [*healthy, *options], REPOSITORY, status=1)
 
 
-def tinygrad(folder: Path) -> Race:
+def tinygrad(folder: Path, keys: str = "jobs = 4\nsplit-files = true") -> Race:
     """Files that need no device and no network. Some of them import PyTorch."""
     if "TINYGRAD" not in os.environ:
         sys.exit("set TINYGRAD to a checkout of tinygrad")
     checkout = folder / "tinygrad"
     shutil.copytree(os.environ["TINYGRAD"], checkout)
     files = (REPOSITORY / "bench/tinygrad.txt").read_text().split()
-    settings = f"include = {json.dumps(files)}\njobs = 4\nsplit-files = true"
+    settings = f"include = {json.dumps(files)}\n{keys}"
     ours = lane(checkout, f'{settings}\nenv = {{ DEV = "NULL" }}')
     return Race(ours, ["env", "DEV=NULL", *PYTEST, "-q", "-n", "4", *files], checkout)
+
+
+def tinygrad_default(folder: Path) -> Race:
+    return tinygrad(folder, keys="")
 
 
 def tinygrad_line(folder: Path) -> Race:
@@ -234,6 +238,7 @@ RACES = {
         traced_rust,
         traced_pytest,
         tinygrad,
+        tinygrad_default,
         tinygrad_line,
         *card.RACES,
     )
