@@ -10,10 +10,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from races import REPOSITORY
+from races import REPOSITORY, Race
 from workloads import RACES
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -24,6 +25,7 @@ def measure(command: list[str], folder: Path, status: int) -> tuple[float, float
 
     The CPU time is that of every descendant, orphans included.
     """
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     with tempfile.TemporaryFile() as log:
         ended = subprocess.run(
@@ -46,17 +48,21 @@ def measure(command: list[str], folder: Path, status: int) -> tuple[float, float
     return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
+def one_round(work: Race, turn: int) -> list[tuple[float, float]]:
+    """Our times, and the peer's. Who starts first alternates."""
+    order = 1 if turn % 2 else -1
+    ours = (work.ours, work.folder, work.status)
+    peer = (work.peer, work.peers_folder or work.folder, 0)
+    with ProcessPoolExecutor(2 if work.peers_folder else 1) as pool:
+        sides = [pool.submit(measure, *side) for side in [ours, peer][::order]]
+        return [side.result() for side in sides[::order]]
+
+
 def race(name: str, rounds: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
         work = RACES[name](Path(folder))
-        pairs = []
-        # The first round warms every cache, and is not counted. Who goes first
-        # alternates.
-        for turn in range(rounds + 1):
-            order = 1 if turn % 2 else -1
-            sides = [(work.ours, work.status), (work.peer, 0)][::order]
-            times = [measure(command, work.folder, status) for command, status in sides]
-            pairs.append(times[::order])
+        # The first round warms every cache, and is not counted.
+        pairs = [one_round(work, turn) for turn in range(rounds + 1)]
     wall, cpu = (
         [ours[part] / theirs[part] for ours, theirs in pairs[1:]] for part in (0, 1)
     )
@@ -76,7 +82,6 @@ def main() -> None:
     subprocess.run(
         ["cargo", "build", "--quiet", "--release"], cwd=REPOSITORY, check=True
     )
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     for name in arguments.names or RACES:
         print(race(name, arguments.rounds), flush=True)
 

@@ -16,6 +16,9 @@ class Race:
     folder: Path
     #: What ours is to exit with. The peer must exit with 0.
     status: int = 0
+    #: With a folder of its own, the peer runs at the same time as ours. That suits work
+    #: for one core: both then meet the same noise.
+    peers_folder: Path | None = None
 
 
 def write(path: Path, text: str) -> None:

@@ -78,8 +78,11 @@ def tinygrad(folder: Path, keys: str = "jobs = 4\nsplit-files = true") -> Race:
     shutil.copytree(os.environ["TINYGRAD"], checkout)
     files = (REPOSITORY / "bench/tinygrad.txt").read_text().split()
     settings = f"include = {json.dumps(files)}\n{keys}"
-    ours = lane(checkout, f'{settings}\nenv = {{ DEV = "NULL" }}')
-    return Race(ours, ["env", "DEV=NULL", *PYTEST, "-q", "-n", "4", *files], checkout)
+    # Without a seed, Hypothesis gives each run other work.
+    pytest = [*PYTEST, "-q", "--hypothesis-seed=0"]
+    settings += f'\ncommand = {json.dumps(pytest)}\nenv = {{ DEV = "NULL" }}'
+    peer = ["env", "DEV=NULL", *pytest, *files, "-n", "4"]
+    return Race(lane(checkout, settings), peer, checkout)
 
 
 def tinygrad_default(folder: Path) -> Race:
@@ -89,6 +92,13 @@ def tinygrad_default(folder: Path) -> Race:
 def tinygrad_line(folder: Path) -> Race:
     race = tinygrad(folder)
     return followed(race.peer, race.folder)
+
+
+def tinygrad_serial_line(folder: Path) -> Race:
+    race = tinygrad(folder)
+    serial = followed(race.peer[:-2], race.folder)
+    serial.peers_folder = shutil.copytree(race.folder, folder / "peer")
+    return serial
 
 
 def pytest_files(folder: Path) -> Race:
@@ -240,6 +250,7 @@ RACES = {
         tinygrad,
         tinygrad_default,
         tinygrad_line,
+        tinygrad_serial_line,
         *card.RACES,
     )
 }

@@ -19,6 +19,8 @@ use crate::time::clock::sleep;
 
 /// The most that a pipe can hold, so one drain sees all that was written before it.
 const DRAIN_LIMIT: u64 = 1 << 20;
+/// Room for a few messages. With none, the standard library starts by reading 32 bytes at a time.
+const USUAL_DRAIN: usize = 1 << 10;
 /// kqueue tells of a write to a named pipe only when it has returned, which one of more than 8 KiB
 /// does not until we read. So such a pipe is also looked at now and then.
 const NAMED_PIPES_ARE_POLLED: bool = cfg!(any(target_os = "macos", feature = "macos-keeper"));
@@ -138,8 +140,10 @@ impl PipeReader {
 
     /// What is in the pipe now.
     pub(in crate::sys) fn drain(&mut self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        let Some(file) = &self.file else { return bytes };
+        let Some(file) = &self.file else {
+            return Vec::new();
+        };
+        let mut bytes = Vec::with_capacity(USUAL_DRAIN);
         let read = file.get_ref().take(DRAIN_LIMIT).read_to_end(&mut bytes);
         self.more = bytes.len() as u64 == DRAIN_LIMIT;
         if let Some(poll) = &mut self.poll {

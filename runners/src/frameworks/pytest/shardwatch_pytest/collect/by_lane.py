@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import os
 import sys
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,7 @@ from ..results import reports
 from ..results.state import State
 from ..transport.channel import Wrapper
 from . import successors
-from .collection import Tree, folder_of
+from .collection import Tree, digest_of_dropped, folder_of, holder_of, is_in_file
 from .conftests import SkippedFolders
 from .imported_file import PASSED_OVER, File
 
@@ -194,28 +192,3 @@ class WholeLane:
         is_named = state.unit in named_outright
         bases = list(map(state.path_of, self.settings.bases))
         return File(answer=Tree(session).explain_absence(state.path, bases, is_named))
-
-
-def digest_of_dropped(before: list[pytest.Item], after: list[pytest.Item]) -> str:
-    """A test is known by its place in its function, since ids may hold addresses."""
-    kept = set(map(id, after))
-    counts: Counter[str] = Counter()
-    dropped = []
-    for item in before:
-        function = item.nodeid.partition("[")[0]
-        counts[function] += 1
-        if id(item) not in kept:
-            dropped.append(f"{function} {counts[function]}")
-    text = "\n".join(sorted(dropped))
-    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:16]
-
-
-def is_in_file(collector: Any) -> bool:
-    return folder_of(collector) is None and not isinstance(collector, pytest.Session)
-
-
-def holder_of(item: pytest.Item) -> Any:
-    """Its file or, for a test that a folder's collector gave, that collector."""
-    file_class: Any = pytest.File
-    file = item.getparent(file_class)
-    return item.parent if file is None else file

@@ -8,7 +8,9 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,31 @@ def folder_of(node: Any) -> Path | None:
 def name_of(item: pytest.Item) -> str:
     """A test's name within its file."""
     return item.nodeid.partition("::")[2] or item.name
+
+
+def digest_of_dropped(before: list[pytest.Item], after: list[pytest.Item]) -> str:
+    """A test is known by its place in its function, since ids may hold addresses."""
+    kept = set(map(id, after))
+    counts: Counter[str] = Counter()
+    dropped = []
+    for item in before:
+        function = item.nodeid.partition("[")[0]
+        counts[function] += 1
+        if id(item) not in kept:
+            dropped.append(f"{function} {counts[function]}")
+    text = "\n".join(sorted(dropped))
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:16]
+
+
+def is_in_file(collector: Any) -> bool:
+    return folder_of(collector) is None and not isinstance(collector, pytest.Session)
+
+
+def holder_of(item: pytest.Item) -> Any:
+    """Its file or, for a test that a folder's collector gave, that collector."""
+    file_class: Any = pytest.File
+    file = item.getparent(file_class)
+    return item.parent if file is None else file
 
 
 class Tree:

@@ -79,11 +79,11 @@ class ImportHook:
     """A finder that lets the others find a harness, and acts once that has loaded."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in ADAPTERS:
-            return None
         if is_only_asked():
-            if name == "_pytest.config":
+            if name == "_pytest":
                 say_whether_xdist_is_there()
+            return None
+        if name not in ADAPTERS:
             return None
         for finder in sys.meta_path:
             if finder is self or not hasattr(finder, "find_spec"):

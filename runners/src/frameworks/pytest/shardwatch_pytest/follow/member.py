@@ -92,15 +92,7 @@ class Member:
     def unit_of(self, file: str) -> str:
         """A file's path in the form that units have."""
         if file not in self.units:
-            path = os.path.abspath(file)
-            # Windows' long form of a path names the same file.
-            path = path.removeprefix("\\\\?\\")
-            real = os.path.realpath(path)
-            if not is_below(path, self.root) and is_below(real, self.root):
-                path = real
-            is_near = Path(path).drive.lower() == Path(self.root).drive.lower()
-            text = os.path.relpath(path, self.root) if is_near else path
-            self.units[file] = text.replace(os.sep, "/")
+            self.units[file] = path_from(self.root, file).replace(os.sep, "/")
         return self.units[file]
 
     def finish_test(self, result: Message, *, waits: bool) -> Message | None:
@@ -132,6 +124,17 @@ class Member:
         if self.recipe is None:
             return status
         return self.recipe.finish(status, has_another_round=has_another_round)
+
+
+def path_from(root: str, file: str) -> str:
+    # Windows' long form of a path names the same file.
+    path = os.path.abspath(file).removeprefix("\\\\?\\")
+    if not is_below(path, root) and is_below(os.path.realpath(path), root):
+        path = os.path.realpath(path)
+    if is_below(path, root):
+        return path[len(os.path.join(root, "")) :] or "."
+    is_near = Path(path).drive.lower() == Path(root).drive.lower()
+    return os.path.relpath(path, root) if is_near else path
 
 
 def is_below(path: str, folder: str) -> bool:

@@ -6,9 +6,10 @@ import math
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
-from os import O_RDONLY, close, getpid, read
-from os import open as open_file
+from os import getpid
 from typing import Any
+
+from .address_space import AddressSpace
 
 # How long the wait goes on at a time, before shardwatch is told that it is no hang.
 STEP = 0.1
@@ -31,7 +32,7 @@ class Settler:
         self.make_waiter = waiter.Waiter
         self.settings = settings
         self.tell = tell
-        self.address_space = b""
+        self.address_space = AddressSpace()
         self.driver: drivers.Driver | None = None
         self.waiter: waiter.Waiter | None = None
         self.waiters_process = 0
@@ -73,11 +74,9 @@ class Settler:
         return self.driver is not None
 
     def find_driver(self) -> None:
-        # The search takes as long as a trivial test, and a new library shows here.
-        size = size_of_address_space()
-        if size and size == self.address_space:
+        # The search takes as long as a trivial test.
+        if not self.address_space.may_have_changed():
             return
-        self.address_space = size
         for name, kind in self.kinds.items():
             if library := self.first_loaded(self.settings[name]):
                 self.driver = kind(library)
@@ -112,15 +111,3 @@ class Settler:
                 return 0
         self.unsettled_test = None
         return self.waiter.code
-
-
-def size_of_address_space() -> bytes:
-    """Empty where the system does not tell."""
-    try:
-        file = open_file("/proc/self/statm", O_RDONLY)
-    except OSError:
-        return b""
-    try:
-        return read(file, 64).partition(b" ")[0]
-    finally:
-        close(file)

@@ -104,6 +104,9 @@ class Conversation(Channel):
             folder / "position", os.O_WRONLY | os.O_CREAT
         )
         self._mail = system.open_out_of_the_way(folder / "mail", os.O_RDONLY)
+        # The latest set-up steps and their JSON, since the next test's are the same.
+        self._steps: list[Message] = []
+        self._listed_steps = b"[]"
         self._unread = b""
         self._put_off: list[Message] = []
 
@@ -145,11 +148,13 @@ class Conversation(Channel):
 
         Only its first line counts, so what follows may be stale.
         """
-        listed = self.encode(steps)[:-1] if steps else b"[]"
+        if steps and steps != self._steps:
+            self._steps = steps
+            self._listed_steps = self.encode(steps)[:-1]
         text = b'{"phase": "%s", "line": %s, "set_up": %s}\n' % (
             phase.encode(),
             b"%d" % line if line else b"null",
-            listed,
+            self._listed_steps if steps else b"[]",
         )
         system.write_at(self._position, text, 0)
 

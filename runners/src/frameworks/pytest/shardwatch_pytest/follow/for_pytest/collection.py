@@ -9,8 +9,14 @@ from typing import Any
 import pytest
 
 from ...collect import prerequisites, traits, values
-from ...collect.by_lane import digest_of_dropped, holder_of, is_in_file
-from ...collect.collection import Tree, folder_of, name_of
+from ...collect.collection import (
+    Tree,
+    digest_of_dropped,
+    folder_of,
+    holder_of,
+    is_in_file,
+    name_of,
+)
 from ...common import problems
 from ...results import judged
 from ...transport.channel import Message, Wrapper

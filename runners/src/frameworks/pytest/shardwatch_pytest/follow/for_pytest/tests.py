@@ -8,8 +8,7 @@ from typing import Any
 
 import pytest
 
-from ...collect.by_lane import holder_of
-from ...collect.collection import name_of
+from ...collect.collection import holder_of, name_of
 from ...common import problems
 from ...common.options import marked_limit
 from ...results import judged

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from ...results import judged
-from ...transport.channel import Message, Wrapper
+from ...transport.channel import Message
 from .. import environment
 from ..member import Member
 
@@ -67,11 +67,10 @@ class Workers:
             judged.mark_as_skipped(report, result)
         self.crash_report = report
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_logreport(self, report: Any) -> Wrapper:
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: Any) -> None:
         node = getattr(report, "node", None)
         self.in_call[node] = report.nodeid if report.when == "setup" else None
-        yield
         if report is self.crash_report:
             # pytest-html drops a test that lacks its teardown.
             test = {"id": report.nodeid, "module": report.location[0], "line": None}

@@ -13,10 +13,13 @@ from ... import PACKAGE, SEARCH_FOLDER
 
 # Those that pytest's observer imports from, in that order.
 FOLDERS = (
+    "follow/for_unittest",
     "follow/for_pytest",
     "common",
     "transport",
     "follow",
+    "follow/restart",
+    "settling",
     "collect",
     "results",
     "compat",
