@@ -73,6 +73,11 @@ pub trait Framework: Sync {
         false
     }
 
+    /// Whether what its processes print is the same for people as it is without us.
+    fn has_own_console(&self) -> bool {
+        self.is_followed()
+    }
+
     /// Whether, under a launcher, it follows each rank.
     fn follows_ranks(&self) -> bool {
         false
@@ -289,6 +294,11 @@ pub trait Runner {
     /// A JUnit file of the line's own that lacks results, since the line was started again.
     fn partial_junit(&self) -> Option<&Utf8Path> {
         None
+    }
+
+    /// After the last test: whether `Line::junit` is whole as the framework has left it.
+    fn has_written_lines_junit(&self) -> bool {
+        false
     }
 
     /// After the last test: why what has run does not allow a green verdict, if it does not.

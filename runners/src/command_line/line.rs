@@ -95,7 +95,7 @@ pub struct Line {
     pub tests: BTreeMap<String, Vec<String>>,
     /// The one unit of a line that no framework can read.
     pub single_unit: Option<UnitId>,
-    /// Where it asks for a JUnit file that its framework can no longer write.
+    /// Where it asks for a JUnit file. Ours is put there, unless its framework gets to write it.
     pub junit: Option<Utf8PathBuf>,
 }
 

@@ -1,5 +1,6 @@
 //! The session of a framework whose every process serves one request and then exits.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
@@ -7,8 +8,8 @@ use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{ProcessId, Spec, Termination, TreeEvent};
 
 use crate::api::{
-    Action, Answer, Event, MemberId, Position, Request, RequestEnd, RequestSize, Runner, Session,
-    Step, WorkerSetting,
+    Action, Answer, Event, MemberId, Position, Request, RequestEnd, RequestSize, RunEvent, Runner,
+    Session, Step, WorkerSetting,
 };
 use crate::model::{
     Absence, Dependencies, Place, Pools, Report, SetUpAdvice, Subject, TestName, UnitId,
@@ -35,6 +36,11 @@ pub(crate) trait Launcher {
 
     /// A process that lists the tests of a unit that has them.
     fn list(&self, unit: &UnitId, setting: &WorkerSetting) -> Result<Launch>;
+
+    /// After how many failures the line wants no further test, if it says.
+    fn most_failures(&self) -> Option<usize> {
+        None
+    }
 
     /// The results that need no process, each with its test's position. If there are any, the
     /// other tests are asked for again.
@@ -64,6 +70,9 @@ pub(crate) struct RunArguments<'a> {
     pub tests: &'a [Subject],
     /// The executable needs no names to run just these, so one process serves however many.
     pub is_whole_unit: bool,
+    /// Moreover, no process has run a test before. So this one may do all that a line of one
+    /// executable does, and write that line's own reports.
+    pub is_all_there_is: bool,
     pub set_up: &'a SetUpAdvice,
     pub grants: &'a [Option<Place>],
 }
@@ -96,6 +105,8 @@ pub(crate) struct Launch {
     pub decoder: Box<dyn Decoder>,
     /// What is known before the process says anything.
     pub events: Vec<Event>,
+    /// If the line asks for a JUnit file, this process writes it.
+    pub writes_lines_junit: bool,
 }
 
 impl Launch {
@@ -104,6 +115,7 @@ impl Launch {
             spec,
             decoder: Box::new(decoder),
             events: Vec::new(),
+            writes_lines_junit: false,
         }
     }
 }
@@ -160,42 +172,87 @@ pub(crate) fn decode(decoder: &mut dyn Decoder, event: TreeEvent) -> Vec<Event> 
     events
 }
 
-pub(crate) struct Batches<L>(pub L);
+pub(crate) struct Batches<L> {
+    launcher: L,
+    progress: Cell<Progress>,
+}
+
+/// How far the run's processes have got with a line's own JUnit file.
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    NothingHasRun,
+    /// The only process so far is to write it.
+    Writing,
+    Written,
+    /// It is missing, or lacks a result.
+    Partial,
+}
+
+impl<L> Batches<L> {
+    pub(crate) fn new(launcher: L) -> Self {
+        Self {
+            launcher,
+            progress: Cell::new(Progress::NothingHasRun),
+        }
+    }
+}
 
 impl<L: Launcher> Runner for Batches<L> {
     fn session(&self, setting: WorkerSetting) -> Box<dyn Session + '_> {
         Box::new(BatchSession {
-            launcher: &self.0,
+            launcher: &self.launcher,
+            progress: &self.progress,
             setting,
             decoder: None,
         })
     }
 
     fn has_tests(&self, unit: &UnitId) -> bool {
-        self.0.has_tests(unit)
+        self.launcher.has_tests(unit)
     }
 
     fn request_size(&self) -> RequestSize {
-        self.0.request_size()
+        self.launcher.request_size()
+    }
+
+    fn has_written_lines_junit(&self) -> bool {
+        self.progress.get() == Progress::Written
     }
 
     fn why_too_little_ran(&self) -> Option<String> {
-        self.0.why_too_little_ran()
+        self.launcher.why_too_little_ran()
     }
 
     fn dependencies(&self, unit: &UnitId) -> Option<Rc<Dependencies>> {
-        self.0.dependencies(unit)
+        self.launcher.dependencies(unit)
     }
 
     fn pools(&self) -> Option<Pools> {
-        self.0.pools()
+        self.launcher.pools()
     }
 }
 
 struct BatchSession<'a> {
     launcher: &'a dyn Launcher,
+    progress: &'a Cell<Progress>,
     setting: WorkerSetting,
     decoder: Option<Box<dyn Decoder>>,
+}
+
+impl BatchSession<'_> {
+    fn launch(&self, batch: &RunArguments<'_>) -> Result<Launch> {
+        let mut launch = self.launcher.run(batch, &self.setting)?;
+        self.progress.set(match launch.writes_lines_junit {
+            true => Progress::Writing,
+            false => Progress::Partial,
+        });
+        if let Some(count) = self.launcher.most_failures() {
+            let is_per_unit = false;
+            let limit = RunEvent::MostFailures { count, is_per_unit };
+            launch.events.insert(0, Event::Run(limit));
+        }
+        Ok(launch)
+    }
 }
 
 impl Session for BatchSession<'_> {
@@ -223,6 +280,8 @@ impl Session for BatchSession<'_> {
                     unit,
                     tests,
                     is_whole_unit: *is_whole_unit,
+                    is_all_there_is: *is_whole_unit
+                        && self.progress.get() == Progress::NothingHasRun,
                     set_up,
                     grants,
                 };
@@ -234,7 +293,7 @@ impl Session for BatchSession<'_> {
                         settled.into_iter().map(finished),
                     )));
                 }
-                self.launcher.run(&batch, &self.setting)?
+                self.launch(&batch)?
             }
             Request::Line(_) => bail!("only a followed line can be started as such"),
             // Its process exits by itself, and takes no further request.
@@ -248,9 +307,15 @@ impl Session for BatchSession<'_> {
     }
 
     fn feed(&mut self, event: TreeEvent) -> Vec<Event> {
-        self.decoder
-            .as_mut()
-            .map_or_else(Vec::new, |decoder| decode(decoder.as_mut(), event))
+        let Some(decoder) = &mut self.decoder else {
+            return Vec::new();
+        };
+        let events = decode(decoder.as_mut(), event);
+        let has_ended_well = matches!(events.last(), Some(Event::Ended(RequestEnd::Exited { .. })));
+        if has_ended_well && self.progress.get() == Progress::Writing {
+            self.progress.set(Progress::Written);
+        }
+        events
     }
 
     fn look_around(&mut self, _tree: &dyn Fn() -> Vec<ProcessId>) -> Vec<Event> {

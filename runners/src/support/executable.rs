@@ -173,12 +173,9 @@ pub(crate) fn read_line_behind(
     Ok(Some(Reading::serial(detected, line)))
 }
 
-/// Only for a line is the JUnit `file` that the framework was asked for written in its place.
-pub(crate) fn note_on_junit(suite: &Suite, file: Option<&str>) -> Option<String> {
-    let file = file.filter(|_| suite.line.is_none())?;
-    Some(format!(
-        "{file} is not written; the report folder has a junit.xml"
-    ))
+/// For a `file` that a framework was asked to write.
+pub(crate) fn note_on_report(file: &str) -> String {
+    format!("{file} is not written; the results are in the report folder")
 }
 
 /// Runs one test of an executable whose output cannot be followed.

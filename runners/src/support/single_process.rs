@@ -80,6 +80,7 @@ pub(crate) fn launch_with(
         spec,
         decoder,
         events: vec![Event::Test(TestEvent::Started(0))],
+        writes_lines_junit: false,
     }
 }
 

@@ -243,6 +243,8 @@ fn run_choice(
         let stopped_by = run_and_diagnose(&run, &ready, picks, None, &mut observer).await;
         if let Some(partial) = ready.runner.partial_junit() {
             junit_copy = Some(partial.to_owned());
+        } else if ready.runner.has_written_lines_junit() {
+            junit_copy = None;
         }
         stopped_by
     });

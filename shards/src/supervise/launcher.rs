@@ -86,7 +86,10 @@ impl<'a> Launcher<'a> {
         }
         let run = self.context.run;
         let meter = self.context.meter();
-        let mut worker = Worker::new(tree, session, meter, events, run.stream_output);
+        // A list of tests is for us, and no part of a harness's own console.
+        let is_a_listing = matches!(request, Request::Open { .. }) && run.lane.has_own_console();
+        let streams = run.stream_output && !is_a_listing;
+        let mut worker = Worker::new(tree, session, meter, events, streams);
         worker.devices = Some(watch);
         worker.is_alone = run.lane.is_followed();
         Ok(Launched::Worker(Box::new(worker)))

@@ -65,8 +65,7 @@ fn run_lane(
         Err(error) => return Err(run::abandon(opening, error)),
     };
     // One test with nothing beside it may as well be heard as it runs.
-    // A followed line has its own console.
-    options.stream_output |= lane.is_one_command() || lane.is_followed();
+    options.stream_output |= lane.is_one_command() || lane.has_own_console();
     let hints = Hints {
         context,
         lane: Some(&lane),

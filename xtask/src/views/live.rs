@@ -128,7 +128,7 @@ impl<'a> Live<'a> {
                     self.slots.get(slot).map_or("", String::as_str),
                     name.as_deref(),
                 );
-                if self.streaming && !self.is_followed() {
+                if self.streaming && !self.hints.lane.is_some_and(Lane::has_own_console) {
                     self.console.say(format!(
                         "{} {}\n",
                         style("start").dim(),

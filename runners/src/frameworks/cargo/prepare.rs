@@ -129,7 +129,7 @@ async fn finish(
         selection,
         runs_singly: Rc::new(Cell::new(suite.isolation == Isolation::Test)),
     };
-    Ok(Prepared::with_notes(Batches(executables), notes))
+    Ok(Prepared::with_notes(Batches::new(executables), notes))
 }
 
 /// Whether a value of `--config` is a file, or sets a `runner` or a variable.

@@ -42,6 +42,7 @@ fn a_run_can_be_cut_anywhere() {
         let batch = crate::support::batch::RunArguments {
             unit: &"a.rs".into(),
             tests: &tests,
+            is_all_there_is: false,
             is_whole_unit: false,
             set_up: &Default::default(),
             grants: &[],

@@ -14,7 +14,9 @@ use shardwatch_watchdog::Termination;
 
 use self::listing::{Listing, Way};
 use self::options::Arguments;
-use crate::api::{Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, WorkerSetting};
+use crate::api::{
+    Event, Framework, Inquiry, Preparation, Prepared, Reading, Scope, Suite, WorkerSetting,
+};
 use crate::command_line::line::Line;
 use crate::model::{Absence, Report, Status, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
@@ -61,21 +63,31 @@ impl Framework for Catch2 {
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
         Box::pin(async move {
             let executables = Executables::of(preparation.suite, preparation.arguments);
-            let arguments = Arguments::read(executables.arguments.clone())?;
-            let mut notes = arguments.notes.clone();
-            if let Some(complaint) = arguments.complaints.first() {
-                return Err(preparation.suite.cannot_honour(complaint.clone()));
+            let mut arguments = Arguments::read(executables.arguments.clone())?;
+            let is_line = preparation.suite.line.is_some();
+            let mut notes = Vec::new();
+            if !is_line {
+                if let Some(gate) = arguments.gates.first() {
+                    let complaint =
+                        format!("Catch2's -w {gate} has no effect; remove it, and see min-tests");
+                    return Err(preparation.suite.cannot_honour(complaint));
+                }
+                let files = arguments.reporters.iter();
+                notes.extend(files.map(|(_, file)| executable::note_on_report(file)));
+                if arguments.abort_after.take().is_some() {
+                    notes.push("Catch2's --abort has no effect; use --fail-fast".into());
+                }
             }
-            notes.extend(executable::note_on_junit(
-                preparation.suite,
-                arguments.junit.as_deref(),
-            ));
+            if preparation.scope == Scope::Trial {
+                arguments.reporters.clear();
+            }
             let launcher = Catch2Launcher {
                 executables,
                 arguments,
+                is_line,
                 listings: Rc::default(),
             };
-            Ok(Prepared::with_notes(Batches(launcher), notes))
+            Ok(Prepared::with_notes(Batches::new(launcher), notes))
         })
     }
 }
@@ -83,6 +95,7 @@ impl Framework for Catch2 {
 struct Catch2Launcher {
     executables: Executables,
     arguments: Arguments,
+    is_line: bool,
     listings: Rc<RefCell<HashMap<UnitId, Listing>>>,
 }
 
@@ -98,6 +111,7 @@ impl Launcher for Catch2Launcher {
             .executables
             .spec(unit, setting)
             .args(&self.arguments.common)
+            .args(self.arguments.order(false))
             .args(&self.arguments.selecting)
             .args(request.iter().copied());
         let listings = self.listings.clone();
@@ -111,6 +125,10 @@ impl Launcher for Catch2Launcher {
             listing::is_success,
             read,
         ))
+    }
+
+    fn most_failures(&self) -> Option<usize> {
+        self.arguments.abort_after
     }
 
     fn run(&self, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<Launch> {
@@ -132,11 +150,19 @@ impl Launcher for Catch2Launcher {
             let names: Vec<_> = told.iter().map(|(_, test)| quoted(&test.name)).collect();
             choice_of(&names, setting)?
         };
+        let is_whole_line = self.is_line && is_whole_unit && batch.is_all_there_is;
         let mut spec = self
             .executables
             .spec(batch.unit, setting)
             .args(&self.arguments.common)
+            .args(self.arguments.order(is_whole_line))
             .args(choice);
+        if let Some(count) = self.arguments.abort_after {
+            spec = spec.args(["--abortx".into(), count.to_string()]);
+        }
+        for gate in self.arguments.gates.iter().filter(|_| is_whole_line) {
+            spec = spec.args(["--warn", gate]);
+        }
         if listing.has_own_reporter.get() {
             let exit_judge = StatusJudge {
                 can_skip: listing.way != Way::Version2,
@@ -149,7 +175,18 @@ impl Launcher for Catch2Launcher {
             // Otherwise a process whose tests all skip fails.
             spec = spec.args(["--allow-running-no-tests"]);
         }
-        Ok(xml::launch(
+        // Version 2 has one reporter at a time.
+        let has_own_reporters = is_whole_line && listing.way != Way::Version2;
+        let mut unwritten = Vec::new();
+        for (reporter, file) in &self.arguments.reporters {
+            if has_own_reporters {
+                spec = spec.args(["--reporter", reporter]);
+            } else if self.is_line && self.arguments.junit.as_ref() != Some(file) {
+                let text = format!("{file} lacks results; the report folder has them all");
+                unwritten.push(Event::note(text));
+            }
+        }
+        let launch = xml::launch(
             spec.args(["--reporter", "xml"]),
             &DIALECT,
             Told {
@@ -158,7 +195,12 @@ impl Launcher for Catch2Launcher {
             },
             setting.capture(),
             listing.has_own_reporter.clone(),
-        ))
+        );
+        Ok(Launch {
+            events: unwritten,
+            writes_lines_junit: has_own_reporters,
+            ..launch
+        })
     }
 }
 

@@ -37,10 +37,14 @@ pub(super) struct Arguments {
     /// For every process.
     pub common: Vec<String>,
     pub selecting: Vec<String>,
+    /// Those that write a file: each as version 3 takes it, and that file.
+    pub reporters: Vec<(String, String)>,
     pub junit: Option<String>,
-    pub notes: Vec<String>,
-    /// About options that could change a result, and are not applied.
-    pub complaints: Vec<String>,
+    /// After so many failed assertions, the run is to stop.
+    pub abort_after: Option<usize>,
+    order: Option<String>,
+    /// The `-w` options that are about the whole run.
+    pub gates: Vec<String>,
 }
 
 impl Arguments {
@@ -53,32 +57,32 @@ impl Arguments {
             !words.iter().any(lists),
             "with those arguments, Catch2 runs no test"
         );
-        let mut notes = Vec::new();
-        let junit = take_reporters(&mut words, &mut notes);
+        let reporters = take_reporters(&mut words);
+        let is_junit =
+            |(reporter, _): &&(String, _)| reporter.to_lowercase().starts_with("junit::");
+        let junit = reporters
+            .iter()
+            .rfind(is_junit)
+            .map(|(_, file)| file.clone());
         let aborts = words::take_switch(&mut words, &["-a", "--abort"]);
-        if words::take_last(&mut words, &["-x", "--abortx"]).is_some() || aborts {
-            notes.push("Catch2's --abort has no effect; use --fail-fast".into());
-        }
+        let abort_after = words::take_last(&mut words, &["-x", "--abortx"]);
+        let abort_after = abort_after.and_then(|count| count.parse().ok());
         words::take_switch(&mut words, &["--allow-running-no-tests"]);
-        let mut complaints = Vec::new();
-        for warning in words::values(&words, &["-w", "--warn"], Value::Required) {
-            if ["UnmatchedTestSpec", "NoTests"].contains(&warning.as_str()) {
-                complaints.push(format!(
-                    "Catch2's -w {warning} has no effect; remove it, and see min-tests"
-                ));
-            }
+        let (gates, warnings): (Vec<_>, Vec<_>) =
+            words::take(&mut words, &["-w", "--warn"], Value::Required)
+                .into_iter()
+                .partition(|warning| ["UnmatchedTestSpec", "NoTests"].contains(&warning.as_str()));
+        for warning in warnings {
+            words.extend(["--warn".into(), warning]);
         }
+        let order = words::take_last(&mut words, &["--order"]);
         let mut selecting = Vec::new();
         for name in SELECTING {
             for value in words::take(&mut words, &[name], Value::Required) {
                 selecting.extend([name.into(), value]);
             }
         }
-        // From 3.9 on the order is random, and each process would draw its own.
-        let mut common = vec![
-            "--order".into(),
-            words::take_last(&mut words, &["--order"]).unwrap_or("decl".into()),
-        ];
+        let mut common = Vec::new();
         let mut awaits_value = false;
         for word in words {
             let is_option = word.starts_with('-');
@@ -93,10 +97,19 @@ impl Arguments {
         Ok(Self {
             common,
             selecting,
+            reporters,
             junit,
-            notes,
-            complaints,
+            abort_after: abort_after.or(aborts.then_some(1)),
+            order,
+            gates,
         })
+    }
+
+    /// From 3.9 on the order is random by default. Only a line's one process is left to draw its own.
+    pub(super) fn order(&self, is_whole_line: bool) -> Vec<String> {
+        let default = (!is_whole_line).then_some("decl");
+        let order = self.order.as_deref().or(default);
+        order.map_or(Vec::new(), |order| vec!["--order".into(), order.into()])
     }
 
     /// As `Framework::selecting_arguments`.
@@ -106,29 +119,23 @@ impl Arguments {
     }
 }
 
-/// Returns the file of a JUnit reporter, if there is one.
-fn take_reporters(words: &mut Vec<String>, notes: &mut Vec<String>) -> Option<String> {
+/// Returns those that write a file, as `Arguments::reporters` has them.
+fn take_reporters(words: &mut Vec<String>) -> Vec<(String, String)> {
     let default_file = words::take_last(words, &["-o", "--out"]);
-    let mut junit = None;
-    for reporter in words::take(words, &["-r", "--reporter"], Value::Required) {
-        let name = reporter
-            .split("::")
-            .next()
-            .unwrap_or_default()
-            .to_lowercase();
+    let mut reporters = words::take(words, &["-r", "--reporter"], Value::Required);
+    if reporters.is_empty() {
+        reporters.push("console".into());
+    }
+    let with_file = |reporter: String| {
         let own_file = reporter
             .split("::")
             .find_map(|part| part.strip_prefix("out="));
-        match own_file.or(default_file.as_deref()).filter(|file| !file.starts_with(['-', '%'])) {
-            Some(file) if name == "junit" => junit = Some(file.to_owned()),
-            Some(file) => notes.push(format!("Catch2's {name} reporter does not write {file}; the results are in the report folder")),
-            None => {}
-        }
-    }
-    if let Some(file) = default_file.filter(|_| junit.is_none() && notes.is_empty()) {
-        notes.push(format!(
-            "Catch2 does not write {file}; the results are in the report folder"
-        ));
-    }
-    junit
+        let (reporter, file) = match (own_file, &default_file) {
+            (Some(file), _) => (reporter.clone(), file.to_owned()),
+            (None, Some(file)) => (format!("{reporter}::out={file}"), file.clone()),
+            (None, None) => return None,
+        };
+        (!file.starts_with(['-', '%'])).then_some((reporter, file))
+    };
+    reporters.into_iter().filter_map(with_file).collect()
 }

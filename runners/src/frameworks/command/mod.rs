@@ -75,7 +75,7 @@ impl Framework for Command {
             suite: preparation.suite.clone(),
             arguments: preparation.arguments.to_vec(),
         };
-        Box::pin(async { Ok(Prepared::with_notes(Batches(launcher), Vec::new())) })
+        Box::pin(async { Ok(Prepared::with_notes(Batches::new(launcher), Vec::new())) })
     }
 }
 

@@ -95,7 +95,7 @@ pub(super) async fn prepare(preparation: Preparation<'_>) -> Result<Prepared> {
         )),
         compiled: RefCell::default(),
     };
-    Ok(Prepared::with_notes(Batches(launcher), notes))
+    Ok(Prepared::with_notes(Batches::new(launcher), notes))
 }
 
 struct CTestLauncher {

@@ -118,7 +118,7 @@ impl Framework for Custom {
                 known: Rc::new(Known::new(harness)),
             };
             Ok(Prepared::with_notes(
-                Batches(launcher),
+                Batches::new(launcher),
                 Vec::from_iter(note),
             ))
         })

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use roxmltree::Document;
 
+use super::options::Arguments;
 use crate::model::TestName;
 use crate::support::listing::Refusal;
 use crate::support::xml::{self, Identity};
@@ -23,7 +24,7 @@ impl Listing {
     pub(super) fn read(
         &mut self,
         printed: &str,
-        runs_skipped: bool,
+        arguments: &Arguments,
     ) -> Result<Vec<String>, Refusal> {
         let listed = if self.has_own_reporter.get() {
             of_console(printed).ok_or(Refusal::NotAListing)?
@@ -36,15 +37,19 @@ impl Listing {
         } else {
             return Err(Refusal::NotAListing);
         };
-        let names: Vec<_> = listed
-            .iter()
-            .map(|test| test.identity.name.clone())
-            .collect();
-        let named = TestName::distinct(names.clone()).into_iter().zip(listed);
-        let to_run = named.filter(|(_, test)| runs_skipped || !test.is_skipped);
-        self.tests = to_run
-            .zip(1..)
-            .map(|((name, test), number)| (name, (number, test.identity)))
+        let mut number = 0;
+        let mut chosen = Vec::new();
+        for test in listed {
+            let runs = arguments.runs_skipped || !test.is_skipped;
+            number += usize::from(runs);
+            if arguments.numbers.contains(&number) {
+                chosen.push((runs.then_some(number), test.identity));
+            }
+        }
+        let names = Vec::from_iter(chosen.iter().map(|(_, identity)| identity.name.clone()));
+        let named = TestName::distinct(names.clone()).into_iter().zip(chosen);
+        self.tests = named
+            .filter_map(|(name, (number, identity))| Some((name, (number?, identity))))
             .collect();
         Ok(names)
     }

@@ -41,7 +41,8 @@ impl Framework for Doctest {
 
     fn read_line(&self, inquiry: &Inquiry<'_>, line: Line) -> Result<Option<Reading>> {
         executable::read_line(inquiry, line, MARKS, |words| {
-            Ok(Arguments::read(words)?.junit)
+            let arguments = Arguments::read(words)?;
+            Ok(arguments.report.filter(|_| arguments.is_junit))
         })
     }
 
@@ -52,25 +53,30 @@ impl Framework for Doctest {
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
         Box::pin(async move {
             let executables = Executables::of(preparation.suite, preparation.arguments);
-            let arguments = Arguments::read(executables.arguments.clone())?;
-            let mut notes = arguments.notes.clone();
-            notes.extend(executable::note_on_junit(
-                preparation.suite,
-                arguments.junit.as_deref(),
-            ));
+            let mut arguments = Arguments::read(executables.arguments.clone())?;
+            let is_line = preparation.suite.line.is_some();
+            let mut notes = Vec::new();
+            if let Some(file) = &arguments.report
+                && !(is_line && arguments.is_junit)
+            {
+                notes.push(executable::note_on_report(file));
+            }
+            if arguments.abort_after.take_if(|_| !is_line).is_some() {
+                notes.push("doctest's --abort-after has no effect; use --fail-fast".into());
+            }
             let launcher = DoctestLauncher {
                 executables,
-                arguments,
+                arguments: arguments.into(),
                 listings: Rc::default(),
             };
-            Ok(Prepared::with_notes(Batches(launcher), notes))
+            Ok(Prepared::with_notes(Batches::new(launcher), notes))
         })
     }
 }
 
 struct DoctestLauncher {
     executables: Executables,
-    arguments: Arguments,
+    arguments: Rc<Arguments>,
     listings: Rc<RefCell<HashMap<UnitId, Listing>>>,
 }
 
@@ -95,13 +101,17 @@ impl Launcher for DoctestLauncher {
         }
         let listings = self.listings.clone();
         let unit = unit.clone();
-        let runs_skipped = self.arguments.runs_skipped;
+        let arguments = self.arguments.clone();
         let read = move |printed: &str| {
             let mut listings = listings.borrow_mut();
             let listing = listings.entry(unit.clone()).or_default();
-            listing.read(printed, runs_skipped)
+            listing.read(printed, &arguments)
         };
         Ok(crate::support::listing::launch(spec, read))
+    }
+
+    fn most_failures(&self) -> Option<usize> {
+        self.arguments.abort_after
     }
 
     fn settled(&self, batch: &RunArguments<'_>) -> Vec<(usize, Report)> {
@@ -132,12 +142,14 @@ impl Launcher for DoctestLauncher {
             format!("--dt-first={first}"),
             format!("--dt-last={}", first + told.len() - 1),
         ];
+        let abort_after = self.arguments.abort_after;
         let spec = self
             .executables
             .spec(batch.unit, setting)
             .args(&self.arguments.kept)
             // In a diagnostic run it would take the tracing for a debugger, and stop at a failure.
             .args(["--dt-no-breaks"])
+            .args(abort_after.map(|count| format!("--dt-abort-after={count}")))
             .args(range);
         if !listing.has_own_reporter.get() {
             return Ok(xml::launch(

@@ -1,6 +1,8 @@
 //! What is known of doctest's options. Each has a long and a short name, with or without `dt-`.
 
-use anyhow::{Result, ensure};
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result, ensure};
 
 const FILTERS: [&str; 16] = [
     "test-case",
@@ -20,6 +22,7 @@ const FILTERS: [&str; 16] = [
     "subcase-exclude",
     "sce",
 ];
+const RANGE: [&str; 4] = ["first", "f", "last", "l"];
 const QUERIES: [&str; 14] = [
     "list-test-cases",
     "ltc",
@@ -41,8 +44,13 @@ pub(super) struct Arguments {
     /// For every process.
     pub kept: Vec<String>,
     pub runs_skipped: bool,
-    pub junit: Option<String>,
-    pub notes: Vec<String>,
+    /// Where a reporter is to write, and whether that is JUnit's.
+    pub report: Option<String>,
+    pub is_junit: bool,
+    /// Of the tests that pass the filters, these are to run.
+    pub numbers: RangeInclusive<usize>,
+    /// After so many failed assertions, the run is to stop.
+    pub abort_after: Option<usize>,
 }
 
 impl Arguments {
@@ -51,21 +59,11 @@ impl Arguments {
             take(&mut words, &QUERIES).is_none(),
             "with those arguments, doctest runs no test"
         );
-        ensure!(
-            take(&mut words, &["first", "f", "last", "l"]).is_none(),
-            "doctest's --first and --last cannot be used in a lane; use a filter or --shard"
-        );
-        let mut notes = Vec::new();
-        let reporters = take(&mut words, &["reporters", "r"]);
-        let mut junit = take(&mut words, &["out", "o"]);
-        if let Some(file) = junit.take_if(|_| reporters.as_deref() != Some("junit")) {
-            notes.push(format!(
-                "doctest does not write {file}; the results are in the report folder"
-            ));
-        }
-        if take(&mut words, &["abort-after", "aa"]).is_some() {
-            notes.push("doctest's --abort-after has no effect; use --fail-fast".into());
-        }
+        let first = take_number(&mut words, &RANGE[..2])?.unwrap_or(0);
+        let last = take_number(&mut words, &RANGE[2..])?.unwrap_or(usize::MAX);
+        let is_junit = take(&mut words, &["reporters", "r"]).as_deref() == Some("junit");
+        let report = take(&mut words, &["out", "o"]);
+        let abort_after = take_number(&mut words, &["abort-after", "aa"])?;
         // These would take away the XML, or the exit status.
         take(&mut words, &["quiet", "q", "no-exitcode", "ne"]);
         let runs_skipped = take(&mut words, &["no-skip", "ns"])
@@ -76,15 +74,23 @@ impl Arguments {
         Ok(Self {
             kept: words,
             runs_skipped,
-            junit,
-            notes,
+            report,
+            is_junit,
+            numbers: first..=last,
+            abort_after: abort_after.filter(|count| *count > 0),
         })
     }
 }
 
 /// As `Framework::selecting_arguments`.
 pub(super) fn filters(mut words: Vec<String>) -> Vec<String> {
-    words.retain(|word| split(word).is_some_and(|(name, _)| FILTERS.contains(&name)));
+    let selects = |name| FILTERS.contains(&name) || RANGE.contains(&name);
+    words = Vec::from_iter(
+        words
+            .iter()
+            .filter(|word| split(word).is_some_and(|(name, _)| selects(name)))
+            .cloned(),
+    );
     words.sort();
     words
 }
@@ -95,6 +101,13 @@ fn take(words: &mut Vec<String>, names: &[&str]) -> Option<String> {
         split(word).is_some_and(|(name, _)| names.contains(&name))
     });
     Some(split(&taken.last()?)?.1.to_owned())
+}
+
+fn take_number(words: &mut Vec<String>, names: &[&str]) -> Result<Option<usize>> {
+    let number = take(words, names).map(|text| text.parse());
+    number
+        .transpose()
+        .with_context(|| format!("doctest's --{} needs a number", names[0]))
 }
 
 /// An option's name and its value.

@@ -1,7 +1,7 @@
 //! Turns the lines that GoogleTest prints into events.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::LazyLock;
 
@@ -10,10 +10,10 @@ use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Termination, parse_signal};
 
-use super::judge::{self, REPORT};
 use super::known::Known;
 use super::outside::{Heading, Outside};
-use crate::api::{Event, Position, ProcessFolder, RequestEnd, RunEvent, TestEvent, UserMessage};
+use super::report::ReportFile;
+use crate::api::{Event, Position, RequestEnd, RunEvent, TestEvent, UserMessage};
 use crate::model::{Problem, Report, SetUpStep, Status, TestName, UnitId};
 use crate::support::batch::Decoder;
 
@@ -25,8 +25,12 @@ pub(super) struct Follower {
     waiting: HashMap<TestName, usize>,
     /// By suite: its tests, in the order in which they are likely to run.
     suites: HashMap<String, Vec<TestName>>,
-    /// Where the process writes its JSON report, unless the user has asked for one.
-    pub report_folder: Option<ProcessFolder>,
+    /// There is none if the user's own settings leave the file's name to GoogleTest.
+    pub report: Option<ReportFile>,
+    /// After a failure, the process runs no further test and calls them all skipped.
+    pub stops_at_failure: bool,
+    /// The tests that have failed in this process, in any of their runs.
+    failed: HashSet<String>,
     /// The request has been ended while the process goes on. Nothing that follows is believed.
     has_given_up: bool,
     current: Option<Current>,
@@ -81,7 +85,9 @@ impl Follower {
             unit: unit.clone(),
             waiting,
             suites,
-            report_folder: None,
+            report: None,
+            stops_at_failure: false,
+            failed: HashSet::new(),
             has_given_up: false,
             current: None,
             line: Vec::new(),
@@ -96,8 +102,9 @@ impl Follower {
         }
     }
 
-    fn reports(&self) -> Option<HashMap<String, Report>> {
-        judge::read_reports(&self.report_folder.as_ref()?.file(REPORT))
+    /// Whether a test that is said to have this `status` has in truth not been tried.
+    fn is_passed_over(&self, status: Status) -> bool {
+        status == Status::Skipped && self.stops_at_failure && !self.failed.is_empty()
     }
 
     /// Whether tests may have run whose names have not been printed.
@@ -146,7 +153,7 @@ impl Follower {
             }
             (b"RUN", _) if between_tests => self.meet_stranger(name, events),
             (b"OK" | b"FAILED" | b"SKIPPED", _) if self.stranger.as_deref() == Some(name) => {
-                self.part_with_stranger(mark == b"FAILED");
+                self.part_with_stranger(mark == b"FAILED", events);
             }
             (b"OK" | b"FAILED" | b"SKIPPED", Some(current))
                 if *current.name == *name && current.running =>
@@ -217,12 +224,16 @@ impl Follower {
         }
     }
 
-    fn part_with_stranger(&mut self, has_failed: bool) {
-        if let Some(name) = self.stranger.take().filter(|_| has_failed) {
+    fn part_with_stranger(&mut self, has_failed: bool, events: &mut Vec<Event>) {
+        if let Some(name) = self.stranger.take().filter(|_| has_failed)
+            && self.failed.insert(name.clone())
+        {
             let output = self.output.take();
             let assertion = Heading::Failure.message_in(&output);
             let message = format!("`{name}` failed in a further run: {assertion}");
-            self.outside.hold(Phase::Call, message, output);
+            let report = Report::failed(Problem::new(Phase::Call, message));
+            self.any_failed = true;
+            events.push(Event::finished(None, report, output));
         }
     }
 
@@ -260,8 +271,13 @@ impl Follower {
             .extend(current.map(|current| (current.name, current.index)));
         let mut unfinished: Vec<_> = self.waiting.clone().into_iter().collect();
         unfinished.sort_by_key(|(_, index)| *index);
+        let failures = reports
+            .iter()
+            .filter(|(_, report)| report.status == Status::Failed);
+        self.failed.extend(failures.map(|(name, _)| name.clone()));
         for (name, index) in unfinished {
-            let Some(report) = reports.remove(&*name) else {
+            let report = reports.remove(&*name);
+            let Some(report) = report.filter(|report| !self.is_passed_over(report.status)) else {
                 continue;
             };
             self.waiting.remove(&name);
@@ -317,6 +333,10 @@ impl Follower {
         else {
             return;
         };
+        if self.is_passed_over(status) {
+            self.waiting.insert(name, index);
+            return;
+        }
         let output = self.output.take();
         let report = match (status, self.broken_set_up.clone()) {
             (Status::Skipped, Some(why)) => Report::failed(Problem::new(Phase::SetUp, why)),
@@ -333,7 +353,10 @@ impl Follower {
         events.push(Event::Run(RunEvent::SetUpSucceeded(vec![
             suite_set_up(&self.unit, &name).what,
         ])));
-        self.any_failed |= report.status == Status::Failed;
+        if report.status == Status::Failed {
+            self.any_failed = true;
+            self.failed.insert(name.to_string());
+        }
         events.push(Event::finished(Some(index), report, output));
     }
 }
@@ -370,7 +393,7 @@ fn caught_crash(output: &str) -> Option<Termination> {
     parse_signal(code).map(Termination::killed_by)
 }
 
-fn is_disabled(name: &str) -> bool {
+pub(super) fn is_disabled(name: &str) -> bool {
     name.split(['.', '/'])
         .any(|part| part.starts_with("DISABLED_"))
 }
@@ -401,7 +424,7 @@ impl Decoder for Follower {
         let reports = exit
             .code()
             .filter(|_| is_unseen)
-            .and_then(|_| self.reports());
+            .and_then(|_| self.report.as_ref()?.read());
         let reports = reports.filter(|reports| {
             reports
                 .values()
@@ -436,7 +459,8 @@ impl Decoder for Follower {
             .outside
             .conclude(self.any_failed, || self.output.peek());
         // When a global environment fails or skips in its set-up, GoogleTest runs nothing.
-        let gave_up = !self.any_started && !failures.is_empty();
+        let gave_up =
+            (!self.any_started && !failures.is_empty()) || self.is_passed_over(Status::Skipped);
         self.any_failed |= !failures.is_empty();
         events.extend(failures);
         if let Some(reason) = &self.outside.skip_reason

@@ -1,16 +1,18 @@
 //! The GoogleTest runner: each executable is a unit, followed through the lines that it prints.
 
 mod follower;
-pub(crate) mod judge;
+mod judge;
 mod known;
 mod listing;
 mod options;
 pub(crate) mod outside;
 mod quiet;
 mod ranks;
+mod report;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod typed;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -21,13 +23,16 @@ use futures_util::future::LocalBoxFuture;
 use shardwatch_watchdog::Spec;
 
 use self::follower::{Follower, suite_set_up};
-use self::judge::{JsonJudge, REPORT};
+use self::judge::ReportJudge;
 use self::known::{Known, Source};
 use self::quiet::StreamFollower;
 use self::ranks::{RankFolders, RankedTest};
+use self::report::ReportFile;
 use self::stream::Stream;
+use self::typed::Typed;
 use crate::api::{
-    Event, Framework, Inquiry, Preparation, Prepared, Reading, Suite, TestEvent, WorkerSetting,
+    Event, Framework, Inquiry, Preparation, Prepared, Reading, Scope, Suite, TestEvent,
+    WorkerSetting,
 };
 use crate::command_line::launchers;
 use crate::command_line::line::{self, Line};
@@ -64,8 +69,9 @@ impl Framework for GoogleTest {
         launchers::check(Executables::of_reading(inquiry.suite, &reading).wrapper())?;
         let command = reading.detected.command.get_or_insert_default();
         launchers::check_one_program(command)?;
-        if let Some(file) = options::junit_file(command) {
-            words::take_switch(command, &["--gtest_output"]);
+        if let Some((flag, file)) = options::report_flag(command)
+            && flag.starts_with("--gtest_output=xml")
+        {
             reading.line.junit = Some(reading.line.folder.join(file));
         }
         Ok(Some(reading))
@@ -75,8 +81,17 @@ impl Framework for GoogleTest {
         true
     }
 
+    fn has_own_console(&self) -> bool {
+        true
+    }
+
     fn selecting_arguments(&self, suite: &Suite, arguments: &[String]) -> Vec<String> {
-        options::selecting_arguments(&suite.spec(&suite.command), arguments)
+        let command = suite.spec(&suite.command);
+        let mut phrases = options::selecting_arguments(&command, arguments);
+        if is_a_plain_line(suite) {
+            phrases.extend(options::own_shard(&command));
+        }
+        phrases
     }
 
     fn prepare<'a>(&self, preparation: Preparation<'a>) -> LocalBoxFuture<'a, Result<Prepared>> {
@@ -84,8 +99,17 @@ impl Framework for GoogleTest {
             suite, arguments, ..
         } = preparation;
         Box::pin(async move {
-            let notes = options::check(&suite.spec(&suite.command).args(arguments))?;
+            let command = suite.spec(&suite.command).args(arguments);
+            let (mut typed, mut notes) = match is_a_plain_line(suite) {
+                true => (Typed::of(suite, &command)?, Vec::new()),
+                false => (Typed::default(), options::check_lane(&command)?),
+            };
+            typed.report.take_if(|_| preparation.scope == Scope::Trial);
             let mut executables = Executables::of(suite, arguments);
+            if suite.line.is_some() && options::report_flag(&executables.arguments).is_some() {
+                words::take_switch(&mut executables.arguments, &["--gtest_output"]);
+            }
+            notes.extend(options::check(&suite.spec(&executables.arguments))?);
             words::take_switch(&mut executables.arguments, &options::OVERRULED_FLAGS);
             launchers::check_one_program(&suite.command)?;
             launchers::check(executables.wrapper())?;
@@ -96,15 +120,20 @@ impl Framework for GoogleTest {
             };
             let launcher = GoogleTestLauncher {
                 executables,
+                typed,
                 ranks: Rc::new(Cell::new(ranks)),
                 known: RefCell::default(),
             };
             Ok(Prepared::Runner {
-                runner: Box::new(Batches(launcher)),
+                runner: Box::new(Batches::new(launcher)),
                 notes,
             })
         })
     }
+}
+
+fn is_a_plain_line(suite: &Suite) -> bool {
+    suite.line.is_some() && !suite.has_launcher()
 }
 
 /// How many times the lane's command starts an executable.
@@ -118,6 +147,7 @@ enum RankCount {
 
 struct GoogleTestLauncher {
     executables: Executables,
+    typed: Typed,
     ranks: Rc<Cell<RankCount>>,
     known: RefCell<HashMap<UnitId, Rc<Known>>>,
 }
@@ -148,6 +178,17 @@ impl GoogleTestLauncher {
 
     fn spec(&self, unit: &UnitId, setting: &WorkerSetting) -> Spec {
         self.with_arguments(self.executables.spec(unit, setting))
+    }
+
+    fn report_file(&self, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<ReportFile> {
+        let Some((flag, path)) = self.typed.report.clone().filter(|_| batch.is_all_there_is) else {
+            return setting.folder().map(ReportFile::Ours);
+        };
+        // What is there must not be taken for this process's. If it stays, GoogleTest says why.
+        if path.is_file() {
+            let _ = std::fs::write(&path, "");
+        }
+        Ok(ReportFile::Users(flag, path))
     }
 
     fn spec_for_ranks(
@@ -190,17 +231,18 @@ impl GoogleTestLauncher {
     ) -> Result<Launch> {
         let (_, name) = batch.names().next().context("no test was asked for")?;
         let folders = RankFolders::new(setting)?;
+        let spec = self
+            .spec_for_ranks(&folders, batch.unit, setting)
+            .args([filter([name])]);
+        let test = RankedTest {
+            name: name.clone(),
+            folders,
+            count,
+            output: setting.capture(),
+        };
         Ok(Launch {
-            spec: self
-                .spec_for_ranks(&folders, batch.unit, setting)
-                .args([filter([name])]),
-            decoder: Box::new(RankedTest {
-                name: name.clone(),
-                folders,
-                count,
-                output: setting.capture(),
-            }),
             events: vec![Event::Test(TestEvent::Started(0))],
+            ..Launch::new(spec, test)
         })
     }
 }
@@ -231,6 +273,7 @@ impl Launcher for GoogleTestLauncher {
         let spec = spec.args(["--gtest_list_tests", &output_flag]);
         let ranks = self.ranks.clone();
         let known = self.known(unit);
+        let shard = self.typed.shard;
         let read = move |printed: &str| {
             if printed.contains(listing::USUAL_MAIN) {
                 known.trust_printer();
@@ -241,9 +284,17 @@ impl Launcher for GoogleTestLauncher {
                 }
                 return Err(Refusal::AskAgain);
             }
-            listing::read(&folder.file("tests.json"), printed, is_filtered)
+            let mut tests = listing::read(&folder.file("tests.json"), printed, is_filtered)?;
+            if let Some(shard) = shard {
+                shard.keep_own(&mut tests);
+            }
+            Ok(tests)
         };
         Ok(crate::support::listing::launch(spec, read))
+    }
+
+    fn most_failures(&self) -> Option<usize> {
+        self.typed.stops_at_failure.then_some(1)
     }
 
     fn settled(&self, batch: &RunArguments<'_>) -> Vec<(usize, Report)> {
@@ -276,41 +327,50 @@ impl Launcher for GoogleTestLauncher {
             .flatten();
         if known.source.get() != Source::Printer && stream.is_none() {
             let (_, name) = batch.names().next().context("no test was asked for")?;
-            let exit_judge = JsonJudge {
+            let report = ReportFile::Ours(setting.folder()?);
+            let spec = self.typed.restore(spec, false);
+            let spec = spec.args([filter([name]), report.flag()]);
+            let exit_judge = ReportJudge {
                 name: name.clone(),
-                folder: setting.folder()?,
+                report,
             };
-            let spec = spec.args([
-                filter([name]),
-                format!("--gtest_output=json:{}", exit_judge.file()),
-            ]);
             return Ok(executable::launch_alone(exit_judge, spec, unit, setting));
         }
         let waiting = batch
             .names_for_one_process()
             .map(|(position, name)| (name.clone(), position))
             .collect();
-        let mut spec = spec;
+        let mut spec = self.typed.restore(spec, batch.is_whole_unit);
         if !batch.is_whole_unit {
             spec = spec.args([filter(batch.names_for_one_process().map(|(_, name)| name))]);
         }
         let output = setting.capture();
-        if options::asks_for_a_report(&spec) {
-            return Ok(Launch::new(
-                spec,
-                Follower::new(unit, waiting, output, known),
-            ));
+        let mut report = None;
+        if !options::asks_for_a_report(&spec) {
+            report = Some(self.report_file(batch, setting)?);
         }
-        let folder = setting.folder()?;
-        spec = spec.args([format!("--gtest_output=json:{}", folder.file(REPORT))]);
-        if let Some(stream) = stream {
-            let spec = spec.args(stream.flag());
-            let follower = StreamFollower::new(unit, waiting, output, known, stream, folder);
-            return Ok(Launch::new(spec, follower));
-        }
-        let mut follower = Follower::new(unit, waiting, output, known);
-        follower.report_folder = Some(folder);
-        Ok(Launch::new(spec, follower))
+        spec = spec.args(report.as_ref().map(ReportFile::flag));
+        let writes_lines_junit = matches!(report, Some(ReportFile::Users(..)));
+        let launch = match (stream, report) {
+            (Some(stream), Some(report)) => Launch::new(
+                spec.args(stream.flag()),
+                StreamFollower::new(unit, waiting, output, known, stream, report),
+            ),
+            (_, report) => {
+                let mut follower = Follower::new(unit, waiting, output, known);
+                follower.report = report;
+                follower.stops_at_failure = self.typed.stops_at_failure;
+                if follower.stops_at_failure {
+                    spec.unset.retain(|name| name != typed::FAIL_FAST);
+                    spec = spec.env(typed::FAIL_FAST, "1");
+                }
+                Launch::new(spec, follower)
+            }
+        };
+        Ok(Launch {
+            writes_lines_junit,
+            ..launch
+        })
     }
 }
 

@@ -4,7 +4,9 @@ use anyhow::{Result, ensure};
 use shardwatch_reports::record::{Note, NoteKind};
 use shardwatch_watchdog::Spec;
 
+use super::typed::{SHARD_COUNT, SHARD_INDEX};
 use crate::command_line::arguments::Options;
+use crate::command_line::words::{self, Value};
 
 /// Flags that would change the lines we follow, or run a test other than once. They come last, and
 /// so win.
@@ -26,16 +28,13 @@ pub(super) const UNSET_VARIABLES: [&str; 6] = [
     "TESTBRIDGE_TEST_RUNNER_FAIL_FAST",
 ];
 
-/// Settings, by the name in their flag and their variable, that do not do what the user expects,
-/// and what to say.
-const NOTED: [(&str, &str); 3] = [
+/// Settings, by the name in their flag and their variable, that in a lane do not do what the user
+/// expects, and what to say.
+const NOTED: [(&str, &str); 2] = [
     ("total_shards", "has no effect; use --shard"),
     ("fail_fast", "has no effect; use --fail-fast"),
-    (
-        "output",
-        "gets only the tests of the last process that writes it; the report folder has them all",
-    ),
 ];
+const PARTIAL_REPORT: &str = "GoogleTest's own report gets only the tests of the last process that writes it; the report folder has them all";
 
 const OPTIONS: Options = Options {
     selecting: &[
@@ -63,21 +62,40 @@ pub(super) fn selecting_arguments(command: &Spec, arguments: &[String]) -> Vec<S
     OPTIONS.selection(&[&words, arguments].concat())
 }
 
-/// Refuses the flags in `spec` that cannot be used, and returns a note for each that has no effect.
+/// Which of GoogleTest's own shards the `command` is, as phrases for `selecting_arguments`.
+pub(super) fn own_shard(command: &Spec) -> Vec<String> {
+    let phrase = |name| Some(format!("{name}={}", command.lookup(name)?));
+    Vec::from_iter([SHARD_INDEX, SHARD_COUNT].into_iter().filter_map(phrase))
+}
+
+/// The value of the flag `--gtest_NAME`, or else of its variable.
+pub(super) fn setting(command: &Spec, name: &str) -> Option<String> {
+    let flag = format!("--gtest_{name}");
+    let typed = words::values(&command.words, &[&flag], Value::None).pop();
+    typed.or_else(|| command.lookup(&format!("GTEST_{}", name.to_uppercase())))
+}
+
+pub(super) fn is_on(command: &Spec, name: &str) -> bool {
+    setting(command, name).is_some_and(|value| !value.starts_with(['0', 'f', 'F']))
+}
+
+/// Refuses the flags in `spec` that can never be used, and says if its report will lack tests.
 pub(super) fn check(spec: &Spec) -> Result<Vec<Note>> {
     for word in &spec.words {
-        ensure!(
-            !word.starts_with("--gtest_repeat") || word == "--gtest_repeat=1",
-            "use --repeat in place of {word}"
-        );
         ensure!(
             !word.starts_with("--gtest_list_tests"),
             "{word} runs no test"
         );
     }
+    let note = asks_for_a_report(spec).then(|| Note::new(NoteKind::Option, PARTIAL_REPORT));
+    Ok(Vec::from_iter(note))
+}
+
+/// Refuses the settings that only a line can have, and returns a note for each that has no effect.
+pub(super) fn check_lane(spec: &Spec) -> Result<Vec<Note>> {
     ensure!(
-        spec.lookup("GTEST_REPEAT").is_none_or(|count| count == "1"),
-        "use --repeat in place of GTEST_REPEAT"
+        setting(spec, "repeat").is_none_or(|count| count == "1"),
+        "use --repeat in place of --gtest_repeat or GTEST_REPEAT"
     );
     let mut notes = Vec::new();
     for (name, remark) in NOTED {
@@ -102,11 +120,11 @@ pub(super) fn asks_for_a_report(spec: &Spec) -> bool {
     has_flag || variables.iter().any(|name| spec.lookup(name).is_some())
 }
 
-/// The XML file that `--gtest_output` names, unless it leaves the name to GoogleTest.
-pub(super) fn junit_file(words: &[String]) -> Option<String> {
-    let file = words
+/// The flag that asks for a report, and its file, unless it leaves the name to GoogleTest.
+pub(super) fn report_flag(words: &[String]) -> Option<(&str, &str)> {
+    let flag = words
         .iter()
-        .rev()
-        .find_map(|word| word.strip_prefix("--gtest_output=xml:"))?;
-    (!file.ends_with('/')).then(|| file.into())
+        .rfind(|word| word.starts_with("--gtest_output"))?;
+    let (_, file) = flag.split_once(':')?;
+    (!file.ends_with(std::path::is_separator)).then_some((flag, file))
 }

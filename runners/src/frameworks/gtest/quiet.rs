@@ -9,17 +9,17 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Termination};
 
 use super::follower::{suite_of, suite_set_up};
-use super::judge::{self, REPORT};
 use super::known::{Known, Source};
+use super::report::ReportFile;
 use super::stream::{Stream, Streamed};
-use crate::api::{Event, Position, ProcessFolder, RequestEnd, RunEvent, TestEvent, UserMessage};
+use crate::api::{Event, Position, RequestEnd, RunEvent, TestEvent, UserMessage};
 use crate::model::{Problem, Report, Status, TestName, UnitId};
 use crate::output::gtest_lines;
 use crate::support::batch::Decoder;
 
 pub(super) struct StreamFollower {
     stream: Stream,
-    report_folder: ProcessFolder,
+    report: ReportFile,
     known: Rc<Known>,
     has_heard: bool,
     unit: UnitId,
@@ -49,14 +49,14 @@ impl StreamFollower {
         output: Capture,
         known: Rc<Known>,
         stream: Stream,
-        report_folder: ProcessFolder,
+        report: ReportFile,
     ) -> Self {
         let mut latest_first = Vec::from_iter(&waiting);
         latest_first.sort_by_key(|(_, index)| std::cmp::Reverse(**index));
         let by_suite = |(name, _): (&TestName, _)| (suite_of(name).into(), name.clone());
         Self {
             stream,
-            report_folder,
+            report,
             known,
             has_heard: false,
             unit: unit.clone(),
@@ -172,9 +172,7 @@ impl Decoder for StreamFollower {
 
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
         self.receive(events);
-        let reports = termination
-            .code()
-            .and_then(|_| judge::read_reports(&self.report_folder.file(REPORT)));
+        let reports = termination.code().and_then(|_| self.report.read());
         let Some(reports) = reports else {
             if !self.has_heard {
                 self.known.source.set(Source::ProcessForEach);

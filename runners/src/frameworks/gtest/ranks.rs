@@ -10,7 +10,7 @@ use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Termination};
 
-use super::{judge, listing};
+use super::{listing, report};
 use crate::api::{Event, Position, ProcessFolder, RequestEnd, RunEvent, WorkerSetting};
 use crate::model::{Problem, Report, Status, TestName};
 use crate::support::batch::Decoder;
@@ -136,7 +136,8 @@ impl RankedTest {
                     .parse()
                     .ok()
                     .map(shardwatch_watchdog::read_shell_status),
-                report: judge::read_report(&folder.join("report.json"), &self.name),
+                report: report::read(&folder.join("report.json"))
+                    .and_then(|mut all| all.remove(&*self.name)),
             }
         };
         self.folders.each().into_iter().map(read).collect()

@@ -170,6 +170,12 @@ impl Lane {
         self.framework.is_followed()
     }
 
+    /// Whether its harness prints to the console, as it does without us.
+    pub fn has_own_console(&self) -> bool {
+        let is_one_process = self.suite.line.is_some() && self.has_one_job() && !self.runs_ranks();
+        self.is_followed() || (is_one_process && self.framework.has_own_console())
+    }
+
     /// Whether only running it shows its units.
     pub(crate) fn is_followed_line(&self) -> bool {
         self.is_followed() && self.suite.line.is_some()

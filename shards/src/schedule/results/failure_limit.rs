@@ -48,5 +48,5 @@ impl FailureLimit {
 
 fn reason(what: &str, count: usize) -> String {
     let failures = text::counted(count, "failure");
-    format!("{what} was stopped after {failures} (--maxfail)")
+    format!("{what} was stopped after {failures}, by the suite's own limit (--maxfail or the like)")
 }
