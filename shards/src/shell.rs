@@ -39,6 +39,11 @@ pub fn test_argument(
     } else {
         unit.into()
     };
+    // It would be taken for an option.
+    let unit = match unit.starts_with('-') {
+        true => format!("./{unit}"),
+        false => unit,
+    };
     match name {
         Some(name) if name.len() > LONGEST_NAME => {
             test_id(&unit, Some(TestName::from(name).function()))

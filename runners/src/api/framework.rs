@@ -291,6 +291,11 @@ pub trait Runner {
         None
     }
 
+    /// The harnesses that a script has been seen to start, each as a line that can be steered.
+    fn lines_within(&self) -> Vec<Line> {
+        Vec::new()
+    }
+
     /// A JUnit file of the line's own that lacks results, since the line was started again.
     fn partial_junit(&self) -> Option<&Utf8Path> {
         None

@@ -383,8 +383,10 @@ impl<'a> Follow<'a> {
             true => OomKill::Somewhere,
             false => OomKill::None,
         };
-        // A diagnostic run starts the whole line again, so that must be all that has crashed.
+        // A diagnostic run starts a job's harness again. For anything else it starts the whole line,
+        // so that must be all that has crashed.
         let is_alone = match &kind {
+            _ if matches!(member, Some(MemberId::Job(_))) => true,
             _ if member.is_some() => self.line.book.lane.line_kind() != LineKind::Script,
             TroubleKind::Died(death) => death.status().is_none() && self.line.harnesses.is_empty(),
             _ => false,

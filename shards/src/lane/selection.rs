@@ -187,7 +187,11 @@ fn advice(lane: &Lane, units: &[UnitId], path: &str) -> String {
 /// A path or a seed as it was typed in `folder`, in the form that units have.
 pub(crate) fn unit_of(lane: &Lane, folder: &Utf8Path, typed: &str) -> String {
     if !lane.has_files() {
-        return typed.into();
+        // Only so can a name that begins with a dash be told from an option.
+        let dashed = typed
+            .strip_prefix("./")
+            .filter(|name| name.starts_with('-'));
+        return dashed.unwrap_or(typed).into();
     }
     let path = files::relative(lane.root(), folder.join(typed).as_str());
     files::without_program_suffix(lane.root(), path)

@@ -23,7 +23,11 @@ pub struct Glimpse {
 #[derive(Default)]
 pub struct Origin {
     pub command_line: String,
+    /// Only Linux tells the next three.
+    pub words: Vec<String>,
     pub program: Option<PathBuf>,
+    /// Where it is now, which need not be where it has started.
+    pub folder: Option<PathBuf>,
     variables: Vec<String>,
 }
 
@@ -68,8 +72,11 @@ impl Glimpse {
         let pid = self.id.0;
         let (answer, answered) = mpsc::channel();
         let read = move || {
+            let words = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
             answer.send(Origin {
                 command_line: inspect::command_line(pid).unwrap_or_default(),
+                words: words.split_terminator('\0').map(String::from).collect(),
+                folder: std::fs::read_link(format!("/proc/{pid}/cwd")).ok(),
                 program: inspect::program(pid),
                 variables: inspect::variables(pid),
             })
@@ -82,7 +89,13 @@ impl Glimpse {
 
 impl Origin {
     pub fn variable(&self, name: &str) -> Option<&str> {
-        let mut variables = self.variables.iter();
-        variables.find_map(|variable| variable.strip_prefix(name)?.strip_prefix('='))
+        let found = self.variables().find(|(own, _)| *own == name);
+        found.map(|(_, value)| value)
+    }
+
+    /// Each name with its value.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        let variables = self.variables.iter();
+        variables.filter_map(|variable| variable.split_once('='))
     }
 }

@@ -72,7 +72,7 @@ impl Framework for CTest {
     }
 
     fn following(&self, inquiry: &Inquiry<'_>, line: &Line) -> Result<Option<Following>> {
-        follow::following(inquiry.suite, line)
+        follow::following(inquiry, line)
     }
 
     fn read_line(&self, inquiry: &Inquiry<'_>, mut line: Line) -> Result<Option<Reading>> {

@@ -13,6 +13,10 @@ use crate::paths::files;
 /// What `include(CTest)` writes when the project has chosen no limit.
 const DEFAULT_TIMEOUT: f64 = 1500.0;
 const CUSTOM_FILES: [&str; 2] = ["CTestCustom.cmake", "CTestCustom.ctest"];
+/// Patterns for the start of a statement that sets something, and for a command around the tests
+/// as what it sets.
+const SETTING: &str = r"(?im)^\s*(?:set|list)\s*\(\s*(?:APPEND\s+)?";
+const COMMAND_AROUND_TESTS: &str = r#"CTEST_CUSTOM_(?:PRE|POST)_TEST\s+"?[^\s")]"#;
 
 /// CMake writes whole paths into a build folder, so ctest finds few programs in one that has moved.
 /// `commands` are those of its tests, each empty if its program is missing.
@@ -48,15 +52,15 @@ pub(super) fn timeout(build_folder: &Utf8Path) -> Option<f64> {
 /// Whether ctest runs commands of the project's before or after the tests. An older one does so even
 /// when it only lists them.
 pub(super) fn has_commands_around_tests(build_folder: &Utf8Path) -> bool {
-    let command = r#"(?im)^\s*(?:set|list)\s*\(\s*(?:APPEND\s+)?(CTEST_CUSTOM_(?:PRE|POST)_TEST)\s+"?[^\s")]"#;
-    let has_one = |name: &&str| find(&build_folder.join(name), command).is_some();
+    let command = format!("{SETTING}({COMMAND_AROUND_TESTS})");
+    let has_one = |name: &&str| find(&build_folder.join(name), &command).is_some();
     CUSTOM_FILES.iter().any(has_one)
 }
 
 /// The file, if any, that has ctest run commands around the tests or set variables for all of them.
 pub(super) fn file_with_own_steps(build_folder: &Utf8Path) -> Option<Utf8PathBuf> {
-    let step = r#"(?im)^\s*(?:set|list)\s*\(\s*(?:APPEND\s+)?(CTEST_CUSTOM_(?:PRE|POST)_TEST\s+"?[^\s")]|ENV\{)"#;
-    let step = Regex::new(step).expect("a fixed pattern");
+    let step = format!(r"{SETTING}({COMMAND_AROUND_TESTS}|ENV\{{)");
+    let step = Regex::new(&step).expect("a fixed pattern");
     let custom = CUSTOM_FILES.map(|name| build_folder.join(name));
     let is_custom =
         |file: &Utf8PathBuf| read_to_string(file).is_ok_and(|text| step.is_match(&text));

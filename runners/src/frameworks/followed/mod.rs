@@ -23,6 +23,7 @@ use crate::api::{
 };
 use crate::command_line::arguments::Options;
 use crate::command_line::line::{Line, LineKind};
+use crate::support::watching::Sightings;
 
 #[derive(PartialEq)]
 enum Followed {
@@ -111,14 +112,22 @@ async fn with_nextest(preparation: Preparation<'_>) -> Result<Prepared> {
 }
 
 fn ready(start: Start) -> Prepared {
-    Prepared::with_notes(LineRunner(start), Vec::new())
+    let sightings = Sightings::default();
+    Prepared::with_notes(LineRunner { start, sightings }, Vec::new())
 }
 
-struct LineRunner(Start);
+struct LineRunner {
+    start: Start,
+    sightings: Sightings,
+}
 
 impl Runner for LineRunner {
     fn session(&self, setting: WorkerSetting) -> Box<dyn Session + '_> {
-        Box::new(LineSession::new(&self.0, setting))
+        Box::new(LineSession::new(
+            &self.start,
+            setting,
+            self.sightings.clone(),
+        ))
     }
 
     fn request_size(&self) -> RequestSize {
@@ -126,10 +135,14 @@ impl Runner for LineRunner {
     }
 
     fn plan(&self) -> Option<Listing> {
-        self.0.plan()
+        self.start.plan()
+    }
+
+    fn lines_within(&self) -> Vec<Line> {
+        self.sightings.lines()
     }
 
     fn partial_junit(&self) -> Option<&Utf8Path> {
-        self.0.partial_junit()
+        self.start.partial_junit()
     }
 }

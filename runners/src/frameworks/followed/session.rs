@@ -15,7 +15,7 @@ use crate::api::{
 use crate::command_line::words::program_name;
 use crate::model::{Report, Status};
 use crate::support::single_process;
-use crate::support::watching::{Look, Members, Watcher};
+use crate::support::watching::{Look, Members, Sightings, Watcher};
 
 /// A longer line is heard in pieces.
 const LONGEST_LINE: usize = 1 << 20;
@@ -35,12 +35,12 @@ pub(super) struct LineSession<'a> {
 }
 
 impl<'a> LineSession<'a> {
-    pub(super) fn new(start: &'a Start, setting: WorkerSetting) -> Self {
+    pub(super) fn new(start: &'a Start, setting: WorkerSetting, sightings: Sightings) -> Self {
         Self {
             start,
             watchers: start.watchers(&setting),
             pythons: Pythons::new(setting),
-            members: Members::default(),
+            members: Members::new(sightings),
             unfinished_line: Vec::new(),
             previous_look: Instant::now(),
             has_printed_since_look: false,

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use shardwatch_watchdog::{Branch, ProcessId};
 
+use super::Sightings;
 use crate::api::{Event, HarnessId, JobEnd, JobId, JobStart, LineEvent, MemberEvent, MemberId};
 use crate::model::SuiteLimit;
 
 #[derive(Default)]
 pub(crate) struct Members {
     pub events: Vec<Event>,
+    pub sightings: Sightings,
     /// How many jobs and harnesses have been given a name.
     count: u64,
     processes: HashMap<JobId, Branch>,
@@ -18,6 +20,13 @@ pub(crate) struct Members {
 }
 
 impl Members {
+    pub(crate) fn new(sightings: Sightings) -> Self {
+        Self {
+            sightings,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn tell(&mut self, member: MemberId, event: MemberEvent) {
         let event = LineEvent::Member(member, event.into());
         self.events.push(Event::Line(event));

@@ -11,6 +11,7 @@ use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{Deadline, Reason};
 
 use crate::lane::config::{Lane, Taken};
+use crate::lane::project;
 use crate::lane::selection::{Pick, Tests};
 use crate::supervise::lane::run_lane;
 use crate::supervise::lane_run::LaneRun;
@@ -74,10 +75,31 @@ impl<'a> Trials<'a> {
         finished: &Finished,
         disturbance: Disturbance,
     ) -> Seen {
-        let LaneRun { host, lane, .. } = self.run;
-        if !lane.can_run_tests_alone() {
-            return Seen::Nothing;
+        let lane = self.run.lane;
+        if lane.can_run_tests_alone() {
+            return self.run_in(lane, earlier, finished, disturbance).await;
         }
+        // A script is never started again. Any of its harnesses may have a test of that name.
+        let mut seen = Seen::Nothing;
+        for line in self.ready.runner.lines_within() {
+            let harness = project::followed(lane.clone(), line);
+            match self.run_in(&harness, earlier, finished, disturbance).await {
+                Seen::Again(again) => return Seen::Again(again),
+                Seen::Clean => seen = Seen::Clean,
+                Seen::Nothing => {}
+            }
+        }
+        seen
+    }
+
+    async fn run_in(
+        &mut self,
+        lane: &Lane,
+        earlier: &[(UnitId, TestName)],
+        finished: &Finished,
+        disturbance: Disturbance,
+    ) -> Seen {
+        let host = self.run.host;
         host.forbid_core_files();
         let lane = lane_for_trials(lane, finished.outcome, disturbance);
         let own_run = LaneRun::trial(

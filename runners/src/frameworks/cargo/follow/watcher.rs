@@ -321,6 +321,9 @@ impl Watcher for NextestWatcher {
             .collect();
         let is_nextest = |process: &&Glimpse| program_name(&process.name) == "cargo-nextest";
         for nextest in look.processes.iter().filter(is_nextest) {
+            if !self.is_steered {
+                members.sightings.add(nextest, super::as_steered);
+            }
             for child in look
                 .children_of(nextest.id)
                 .filter(|child| !known.contains(&child.id))

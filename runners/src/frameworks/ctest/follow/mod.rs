@@ -1,6 +1,7 @@
 //! Follows the real ctest, which schedules and judges its own tests. `docs/design/following.md`
 //! says how.
 
+mod build_tool;
 mod children;
 mod console;
 mod log;
@@ -15,13 +16,13 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use futures_util::future::try_join;
-use shardwatch_watchdog::Spec;
+use shardwatch_watchdog::{Spec, Stop};
 
 use self::plan::Plan;
 pub(crate) use self::watcher::CTestWatcher;
 use super::invocation::{self, AS_JSON, Surroundings};
 use super::{listing, project};
-use crate::api::{Following, Listing, Preparation, Suite, Treatment, WorkerSetting};
+use crate::api::{Following, Inquiry, Listing, Preparation, Suite, Treatment, WorkerSetting};
 use crate::command_line::line::{self, Line, LineKind};
 use crate::command_line::words::{self, Value};
 use crate::support::watching::{KeptFiles, Steering, Watcher};
@@ -33,17 +34,21 @@ const RECORDS: [&str; 3] = ["LastTest.log", "LastTestsFailed.log", "CTestCostDat
 const ONLY_NUMBERS: [&str; 5] = ["-U", "ON", "-L", "^$.", "-I"];
 
 /// `None` if the line is not ctest's.
-pub(super) fn following(suite: &Suite, line: &Line) -> Result<Option<Following>> {
-    let Some(position) = invocation::position_of_ctest(&line.command) else {
+pub(super) fn following(inquiry: &Inquiry<'_>, line: &Line) -> Result<Option<Following>> {
+    let mut whole = inquiry.suite.started_by(&line.command, &line.variables);
+    let never = Stop::default();
+    if let Some(ctest) = inquiry.wait_for(build_tool::ctest_behind(inquiry.host, &whole, &never))? {
+        whole.command = ctest;
+    }
+    let Some(position) = invocation::position_of_ctest(&whole.command) else {
         return Ok(None);
     };
-    let (wrapper, words) = line.command.split_at(position);
+    let (wrapper, words) = whole.command.split_at(position);
     let (words, _) = invocation::split_for_tests(words);
     if invocation::does_more_than_test(words) || !line::passes_words_on(wrapper) {
         return Ok(Some(Following::Possible(LineKind::Script)));
     }
     invocation::refuse_idle(words)?;
-    let whole = suite.started_by(&line.command, &line.variables);
     let surroundings = Surroundings::of(&whole, wrapper, words)?;
     if project::has_commands_around_tests(&surroundings.build_folder) {
         return Ok(Some(Following::Possible(LineKind::Script)));
@@ -60,8 +65,28 @@ pub(super) fn following(suite: &Suite, line: &Line) -> Result<Option<Following>>
     }))
 }
 
+/// The `line` of a ctest that a script has started in `build_folder`, if it can be steered.
+fn as_steered(mut line: Line, build_folder: &Utf8Path) -> Option<Line> {
+    let (words, _) = invocation::split_for_tests(&line.command);
+    if invocation::does_more_than_test(words) || project::has_commands_around_tests(build_folder) {
+        return None;
+    }
+    // ctest has changed its folder by now, but looks for presets where it was started.
+    if let Some((_, folder)) = line.variables.iter().find(|(name, _)| name == "PWD") {
+        line.folder = folder.into();
+    }
+    words::take(&mut line.command, &["--test-dir"], Value::Required);
+    line.command
+        .splice(1..1, ["--test-dir".into(), build_folder.to_string()]);
+    line.kind = LineKind::CTest;
+    Some(line)
+}
+
 pub(crate) struct CTestSteering {
+    /// Its command is ctest.
     suite: Suite,
+    /// The line as it was typed, if it has make or ninja start that ctest.
+    build_tool: Option<Vec<String>>,
     /// The end of its command, from `--` on.
     for_tests: Vec<String>,
     plan: Rc<Plan>,
@@ -74,6 +99,9 @@ impl CTestSteering {
         let Preparation {
             host, suite, stop, ..
         } = preparation;
+        let ctest = build_tool::ctest_behind(host, suite, stop).await?;
+        let build_tool = ctest.as_ref().map(|_| suite.command.clone());
+        let suite = &suite.started_by(ctest.as_ref().unwrap_or(&suite.command), &[]);
         let position =
             invocation::position_of_ctest(&suite.command).context("the line is not ctest")?;
         let (wrapper, words) = suite.command.split_at(position);
@@ -121,6 +149,7 @@ impl CTestSteering {
         );
         Ok(Self {
             suite: suite.clone(),
+            build_tool,
             for_tests,
             plan: plan.into(),
             junit: junit.map(|path| build_folder.join(path)),
@@ -135,32 +164,31 @@ impl Steering for CTestSteering {
     }
 
     fn spec(&self, treatments: &[Treatment], setting: &WorkerSetting) -> Result<Spec> {
+        let is_run = |treatment: &Treatment| matches!(treatment, Treatment::Run);
+        if treatments.iter().all(is_run) {
+            let typed = self.build_tool.as_ref().unwrap_or(&self.suite.command);
+            return Ok(setting.spec(typed, self.suite.working_folder()));
+        }
+        let numbers = self.plan.numbers(treatments).into_iter();
+        let numbers: Vec<_> = numbers.map(|number| number.to_string()).collect();
+        let file = setting.scratch.join("ctest-numbers");
+        // The first three are a range, which is to be empty.
+        std::fs::write(&file, format!("0,0,0,{}\n", numbers.join(",")))
+            .context("cannot write a temporary file")?;
         let mut words = self.suite.command.clone();
         words.truncate(words.len() - self.for_tests.len());
-        if !treatments
-            .iter()
-            .all(|treatment| matches!(treatment, Treatment::Run))
-        {
-            let numbers = self.plan.numbers(treatments).into_iter();
-            let numbers: Vec<_> = numbers.map(|number| number.to_string()).collect();
-            let file = setting.scratch.join("ctest-numbers");
-            // The first three are a range, which is to be empty.
-            std::fs::write(&file, format!("0,0,0,{}\n", numbers.join(",")))
-                .context("cannot write a temporary file")?;
-            // It would outrank the numbers.
-            words::take_switch(&mut words, &["--rerun-failed"]);
-            words.extend(ONLY_NUMBERS.map(String::from));
-            words.push(file.into());
-        }
+        // It would outrank the numbers.
+        words::take_switch(&mut words, &["--rerun-failed"]);
+        words.extend(ONLY_NUMBERS.map(String::from));
+        words.push(file.into());
         words.extend_from_slice(&self.for_tests);
         Ok(setting.spec(words, self.suite.working_folder()))
     }
 
     fn watcher(&self, setting: &WorkerSetting) -> Box<dyn Watcher> {
-        Box::new(CTestWatcher::new(
-            Some(self.plan.clone()),
-            setting.capture(),
-        ))
+        let mut watcher = CTestWatcher::new(Some(self.plan.clone()), setting.capture());
+        watcher.is_behind_a_build_tool = self.build_tool.is_some();
+        Box::new(watcher)
     }
 
     fn junit(&self) -> Option<&Utf8Path> {

@@ -14,7 +14,7 @@ use super::log::Log;
 use super::settings::Settings;
 use crate::api::HarnessId;
 use crate::model::{SuiteLimit, UnitId};
-use crate::support::watching::Look;
+use crate::support::watching::{Look, Sightings};
 
 pub(super) struct Runs {
     pub harness: HarnessId,
@@ -98,13 +98,16 @@ impl Runs {
     }
 
     /// The ctests that live. Each run gets the oldest that no other has.
-    pub(super) fn find_processes(&mut self, look: &Look) -> Vec<ProcessId> {
+    pub(super) fn find_processes(&mut self, look: &Look, sightings: &Sightings) -> Vec<ProcessId> {
         let ctests = children::find_ctests(look);
         for ctest in &ctests {
             let is_known = self.all.iter().any(|run| run.process == Some(ctest.id));
             let free = self.all.iter_mut().find(|run| run.process.is_none());
             if let Some(run) = free.filter(|_| !is_known) {
                 run.process = Some(ctest.id);
+                if run.settings.is_none() {
+                    sightings.add(ctest, |line| super::as_steered(line, &run.folder));
+                }
                 let guess = || Settings::guess(&run.folder, &ctest.origin().command_line).into();
                 run.settings.get_or_insert_with(guess);
             }

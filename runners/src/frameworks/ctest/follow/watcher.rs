@@ -6,6 +6,7 @@ use std::rc::Rc;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Branch, Capture, Glimpse, ProcessId, is_alive};
 
+use super::build_tool;
 use super::children::{self, Pairing, Writers};
 use super::console::{self, Said, Verdict};
 use super::plan::Plan;
@@ -35,6 +36,8 @@ pub(crate) struct CTestWatcher {
     /// Lines in the latest test's output that look like ctest's. `--output-on-failure` prints them.
     imitations: VecDeque<String>,
     has_complained: bool,
+    /// The line's status is that of make or ninja.
+    pub is_behind_a_build_tool: bool,
     pairing: Pairing,
     writers: Writers,
 }
@@ -66,6 +69,7 @@ impl CTestWatcher {
             unfinished_verdict: None,
             imitations: VecDeque::new(),
             has_complained: false,
+            is_behind_a_build_tool: false,
             pairing: Pairing::default(),
             writers: Writers::default(),
         }
@@ -247,7 +251,7 @@ impl Watcher for CTestWatcher {
         let Some(runs) = &mut self.runs else {
             return;
         };
-        let ctests = runs.find_processes(look);
+        let ctests = runs.find_processes(look, &members.sightings);
         let Some(&first) = ctests.first() else {
             // One that has been killed prints no summary.
             let is_over = runs.have_been_seen() && look.is_quiet && self.open.is_empty();
@@ -285,6 +289,8 @@ impl Watcher for CTestWatcher {
     }
 
     fn blames_tests(&self, status: i32) -> bool {
-        status == TESTS_FAILED && !self.has_complained
+        let is_passed_on =
+            self.is_behind_a_build_tool && build_tool::FAILING_STATUSES.contains(&status);
+        (status == TESTS_FAILED || is_passed_on) && !self.has_complained
     }
 }
