@@ -9,6 +9,8 @@
 mod answer;
 mod code;
 mod cuda;
+#[cfg(windows)]
+mod d3d12;
 pub mod dump;
 mod evidence;
 mod hip;
@@ -37,17 +39,20 @@ pub const GROWING_ALLOCATORS: [(&str, &str); 2] = [
 #[serde(rename_all = "kebab-case")]
 pub enum Api {
     Cuda,
+    D3d12,
     Hip,
     Metal,
     Vulkan,
 }
 
 impl Api {
-    pub const ALL: [Self; 4] = [Self::Cuda, Self::Hip, Self::Metal, Self::Vulkan];
+    pub const ALL: [Self; 5] = [Self::Cuda, Self::D3d12, Self::Hip, Self::Metal, Self::Vulkan];
 
     /// Those that this system can have.
     pub const HERE: &[Self] = if cfg!(target_os = "macos") {
         &[Self::Metal, Self::Vulkan]
+    } else if cfg!(windows) {
+        &[Self::Cuda, Self::D3d12, Self::Hip, Self::Vulkan]
     } else {
         &[Self::Cuda, Self::Hip, Self::Vulkan]
     };
@@ -57,8 +62,12 @@ impl Api {
         let devices = match self {
             Self::Cuda => cuda::list(),
             Self::Hip => hip::list(),
-            Self::Metal => metal::list(),
             Self::Vulkan => vulkan::list(),
+            #[cfg(windows)]
+            Self::D3d12 => d3d12::list(),
+            #[cfg(target_os = "macos")]
+            Self::Metal => metal::list(),
+            _ => Err(self.of_another_system()),
         }?;
         if devices.is_empty() {
             Err(Failure::new(Health::Absent, format!("no {self} device")))
@@ -72,26 +81,17 @@ impl Api {
         match self {
             Self::Cuda => cuda::prove(index, seed),
             Self::Hip => hip::prove(index, seed),
-            Self::Metal => metal::prove(index, seed),
             Self::Vulkan => vulkan::prove(index, seed),
+            #[cfg(windows)]
+            Self::D3d12 => d3d12::prove(index, seed),
+            #[cfg(target_os = "macos")]
+            Self::Metal => metal::prove(index, seed),
+            _ => Err(self.of_another_system()),
         }
     }
-}
 
-#[cfg(not(target_os = "macos"))]
-mod metal {
-    use super::{Device, Failure, Health};
-
-    pub(super) fn list() -> Result<Vec<Device>, Failure> {
-        Err(absent())
-    }
-
-    pub(super) fn prove(_index: usize, _seed: u32) -> Result<Device, Failure> {
-        Err(absent())
-    }
-
-    fn absent() -> Failure {
-        Failure::new(Health::Absent, "only macOS has Metal")
+    fn of_another_system(self) -> Failure {
+        Failure::new(Health::Absent, format!("this system has no {self}"))
     }
 }
 
@@ -99,6 +99,7 @@ impl fmt::Display for Api {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Cuda => "CUDA",
+            Self::D3d12 => "D3D12",
             Self::Hip => "HIP",
             Self::Metal => "Metal",
             Self::Vulkan => "Vulkan",

@@ -1,4 +1,4 @@
-//! Calls CUDA, HIP or NVML, whose library is loaded at run time.
+//! Calls a driver or NVML, whose library is loaded at run time.
 //!
 //! A probe exists to meet odd drivers. So each call looks its symbol up, and takes its result as a
 //! plain number.

@@ -16,7 +16,7 @@ pub(super) fn masking_variables(api: Api) -> &'static [&'static str] {
     match api {
         Api::Cuda => &["CUDA_VISIBLE_DEVICES"],
         Api::Hip => &["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"],
-        Api::Metal | Api::Vulkan => &[],
+        Api::D3d12 | Api::Metal | Api::Vulkan => &[],
     }
 }
 

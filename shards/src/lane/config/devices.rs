@@ -62,12 +62,13 @@ impl<'de> Deserialize<'de> for Probe {
             .map(str::to_lowercase);
         match word.as_deref() {
             Some("cuda") => Ok(Self::Api(Api::Cuda)),
+            Some("d3d12") => Ok(Self::Api(Api::D3d12)),
             Some("hip") => Ok(Self::Api(Api::Hip)),
             Some("metal") => Ok(Self::Api(Api::Metal)),
             Some("vulkan") => Ok(Self::Api(Api::Vulkan)),
             Some(other) if which::which(other).is_err() => Err(serde::de::Error::custom(format!(
                 "`{other}` is no installed command and no built-in probe{}",
-                hint(other, &["cuda", "hip", "metal", "vulkan"])
+                hint(other, &["cuda", "d3d12", "hip", "metal", "vulkan"])
             ))),
             _ => values::command(value)
                 .map(Self::Command)

@@ -18,6 +18,8 @@ const FOLDER: &str = "Library/Logs/DiagnosticReports";
 const REPORTED_SIGNALS: [&str; 7] = [
     "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGSYS", "SIGTRAP",
 ];
+/// In the run's temporary folder, which all its keepers share: a report has failed to come.
+const MARK_OF_A_MISS: &str = "no-crash-report";
 const POLL: Duration = Duration::from_millis(100);
 /// Files are stamped by a coarser clock than ours.
 const STAMP_ERROR: Duration = Duration::from_secs(1);
@@ -69,13 +71,15 @@ impl Search {
     }
 }
 
-/// Waits for the report. If none comes, the answer says so.
-pub(super) fn find(search: &Search) -> Taken {
+/// Waits for the report. If none comes, the answer says so. The system may be writing none, or no
+/// more for today, so after one miss the run looks only once for each crash.
+pub(super) fn find(search: &Search, scratch: &Path) -> Taken {
     let deadline = Instant::now() + search.limit;
+    let mark = scratch.join(MARK_OF_A_MISS);
     let bases = [std::env::home_dir().unwrap_or_default(), "/".into()];
     let folders = bases.map(|base| base.join(FOLDER));
     let mut passed_over = HashSet::new();
-    while Instant::now() < deadline {
+    let reason = loop {
         for file in folders.iter().flat_map(|folder| search.new_files(folder)) {
             if passed_over.contains(&file) {
                 continue;
@@ -87,13 +91,19 @@ pub(super) fn find(search: &Search) -> Taken {
                 None => {}
             }
         }
+        if mark.exists() {
+            break "macOS had left an earlier crash without a report, so none was waited for".into();
+        } else if Instant::now() >= deadline {
+            let _ = std::fs::write(&mark, "");
+            break format!("macOS wrote no report in ~/{FOLDER} in time");
+        }
         std::thread::sleep(POLL);
-    }
+    };
     Taken {
         pid: search.pids.first().copied().unwrap_or(0),
         command: String::new(),
         rank: None,
-        stacks: Err(format!("macOS wrote no report in ~/{FOLDER} in time")),
+        stacks: Err(reason),
     }
 }
 

@@ -224,9 +224,11 @@ impl Keeper<'_> {
         let answer = self.answer.clone();
         let input = self.input.clone();
         let reported = Input::Reported(termination.clone());
+        let scratch = self.scratch.to_owned();
         let searching = thread::Builder::new().spawn(move || {
             let _ = answer.send(Answer::News(News::Crashing(search.limit)));
-            let _ = answer.send(Answer::News(News::Crashed(crash_reports::find(&search))));
+            let taken = crash_reports::find(&search, &scratch);
+            let _ = answer.send(Answer::News(News::Crashed(taken)));
             let _ = input.send(reported);
         });
         if searching.is_err() {
