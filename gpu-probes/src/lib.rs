@@ -46,7 +46,13 @@ pub enum Api {
 }
 
 impl Api {
-    pub const ALL: [Self; 5] = [Self::Cuda, Self::D3d12, Self::Hip, Self::Metal, Self::Vulkan];
+    pub const ALL: [Self; 5] = [
+        Self::Cuda,
+        Self::D3d12,
+        Self::Hip,
+        Self::Metal,
+        Self::Vulkan,
+    ];
 
     /// Those that this system can have.
     pub const HERE: &[Self] = if cfg!(target_os = "macos") {

@@ -17,6 +17,8 @@ use crate::{Name, Outcome, Table, Tally, text};
 const DETAIL_BUDGET: usize = 16 << 20;
 /// What is kept of a test's evidence once that budget is spent.
 const SHORT_DETAIL: usize = 120;
+/// So many rules that match no test are named. A list may have thousands.
+const MOST_UNUSED_RULES: usize = 20;
 
 /// One shard's run, or several merged.
 #[derive(Debug, Default)]
@@ -395,12 +397,16 @@ impl Run {
                 .iter()
                 .enumerate()
                 .filter(|(rule, _)| !self.matched.contains(rule));
-            notes.extend(unused.map(|(_, rule)| {
-                Note::new(
-                    NoteKind::Unused,
-                    format!("{rule} matches no test in the lane"),
-                )
-            }));
+            let mut unused = unused.map(|(_, rule)| format!("{rule} matches no test in the lane"));
+            let mut texts = Vec::from_iter(unused.by_ref().take(MOST_UNUSED_RULES));
+            if let count @ 1.. = unused.count() {
+                texts.push(format!("{count} more such rules match no test"));
+            }
+            notes.extend(
+                texts
+                    .into_iter()
+                    .map(|text| Note::new(NoteKind::Unused, text)),
+            );
         }
         notes
     }

@@ -173,9 +173,9 @@ pub(crate) fn read_line_behind(
     Ok(Some(Reading::serial(detected, line)))
 }
 
-/// For a `file` that a framework was asked to write.
+/// For a `file` that a framework was asked to write, and that no process has written for the whole run.
 pub(crate) fn note_on_report(file: &str) -> String {
-    format!("{file} is not written; the results are in the report folder")
+    format!("{file} is missing or incomplete; the results are in the report folder")
 }
 
 /// Runs one test of an executable whose output cannot be followed.

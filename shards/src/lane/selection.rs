@@ -181,6 +181,10 @@ fn advice(lane: &Lane, units: &[UnitId], path: &str) -> String {
             None => "; see its `include` and `exclude`".into(),
         };
     }
+    if lane.is_followed_line() {
+        return "; there is no such file. A CTest test can be named only if the line is ctest itself"
+            .into();
+    }
     hint(path, &units[..units.len().min(MOST_COMPARED)])
 }
 

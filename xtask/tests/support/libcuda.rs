@@ -20,6 +20,7 @@ fn is(behaviour: &str) -> bool {
 fn visible() -> Vec<String> {
     let list = std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or("0,1".into());
     list.split(',')
+        .map(|id| id.trim_start_matches("GPU-"))
         .take_while(|id| ["0", "1"].contains(id))
         .map(Into::into)
         .collect()

@@ -65,7 +65,8 @@ impl Framework for Catch2 {
             let executables = Executables::of(preparation.suite, preparation.arguments);
             let mut arguments = Arguments::read(executables.arguments.clone())?;
             let is_line = preparation.suite.line.is_some();
-            let mut notes = Vec::new();
+            let note_on_seed = |seed| format!("the tests' order is that of --rng-seed {seed}");
+            let mut notes = Vec::from_iter(arguments.drawn_seed.map(note_on_seed));
             if !is_line {
                 if let Some(gate) = arguments.gates.first() {
                     let complaint =
@@ -111,7 +112,6 @@ impl Launcher for Catch2Launcher {
             .executables
             .spec(unit, setting)
             .args(&self.arguments.common)
-            .args(self.arguments.order(false))
             .args(&self.arguments.selecting)
             .args(request.iter().copied());
         let listings = self.listings.clone();
@@ -155,7 +155,6 @@ impl Launcher for Catch2Launcher {
             .executables
             .spec(batch.unit, setting)
             .args(&self.arguments.common)
-            .args(self.arguments.order(is_whole_line))
             .args(choice);
         if let Some(count) = self.arguments.abort_after {
             spec = spec.args(["--abortx".into(), count.to_string()]);
@@ -182,8 +181,7 @@ impl Launcher for Catch2Launcher {
             if has_own_reporters {
                 spec = spec.args(["--reporter", reporter]);
             } else if self.is_line && self.arguments.junit.as_ref() != Some(file) {
-                let text = format!("{file} lacks results; the report folder has them all");
-                unwritten.push(Event::note(text));
+                unwritten.push(Event::note(executable::note_on_report(file)));
             }
         }
         let launch = xml::launch(

@@ -42,7 +42,8 @@ pub(super) struct Arguments {
     pub junit: Option<String>,
     /// After so many failed assertions, the run is to stop.
     pub abort_after: Option<usize>,
-    order: Option<String>,
+    /// We have drawn this for a random order, so that all processes have the same.
+    pub drawn_seed: Option<u32>,
     /// The `-w` options that are about the whole run.
     pub gates: Vec<String>,
 }
@@ -75,14 +76,20 @@ impl Arguments {
         for warning in warnings {
             words.extend(["--warn".into(), warning]);
         }
-        let order = words::take_last(&mut words, &["--order"]);
         let mut selecting = Vec::new();
         for name in SELECTING {
             for value in words::take(&mut words, &[name], Value::Required) {
                 selecting.extend([name.into(), value]);
             }
         }
-        let mut common = Vec::new();
+        // From 3.9 on the order is random by default, and this is one that can be had again.
+        let order = words::take_last(&mut words, &["--order"]).unwrap_or("decl".into());
+        let has_seed = !words::values(&words, &["--rng-seed"], Value::Required).is_empty();
+        let drawn_seed = (order.starts_with('r') && !has_seed).then(|| fastrand::u32(..));
+        let mut common = vec!["--order".into(), order];
+        if let Some(seed) = drawn_seed {
+            common.extend(["--rng-seed".into(), seed.to_string()]);
+        }
         let mut awaits_value = false;
         for word in words {
             let is_option = word.starts_with('-');
@@ -100,16 +107,9 @@ impl Arguments {
             reporters,
             junit,
             abort_after: abort_after.or(aborts.then_some(1)),
-            order,
+            drawn_seed,
             gates,
         })
-    }
-
-    /// From 3.9 on the order is random by default. Only a line's one process is left to draw its own.
-    pub(super) fn order(&self, is_whole_line: bool) -> Vec<String> {
-        let default = (!is_whole_line).then_some("decl");
-        let order = self.order.as_deref().or(default);
-        order.map_or(Vec::new(), |order| vec!["--order".into(), order.into()])
     }
 
     /// As `Framework::selecting_arguments`.

@@ -18,7 +18,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::LocalBoxFuture;
 use shardwatch_watchdog::Spec;
 
@@ -29,7 +29,7 @@ use self::quiet::StreamFollower;
 use self::ranks::{RankFolders, RankedTest};
 use self::report::ReportFile;
 use self::stream::Stream;
-use self::typed::Typed;
+use self::typed::{OwnReport, Typed};
 use crate::api::{
     Event, Framework, Inquiry, Preparation, Prepared, Reading, Scope, Suite, TestEvent,
     WorkerSetting,
@@ -69,10 +69,14 @@ impl Framework for GoogleTest {
         launchers::check(Executables::of_reading(inquiry.suite, &reading).wrapper())?;
         let command = reading.detected.command.get_or_insert_default();
         launchers::check_one_program(command)?;
-        if let Some((flag, file)) = options::report_flag(command)
-            && flag.starts_with("--gtest_output=xml")
+        let whole = Spec::new(command.clone(), &reading.line.folder)
+            .envs(&inquiry.suite.env)
+            .envs(&reading.line.variables);
+        if let Some(report) = OwnReport::of(&whole, &reading.detected.include[0])
+            && report.is_xml
         {
-            reading.line.junit = Some(reading.line.folder.join(file));
+            words::take_switch(command, &["--gtest_output"]);
+            reading.line.junit = Some(report.path);
         }
         Ok(Some(reading))
     }
@@ -100,16 +104,19 @@ impl Framework for GoogleTest {
         } = preparation;
         Box::pin(async move {
             let command = suite.spec(&suite.command).args(arguments);
-            let (mut typed, mut notes) = match is_a_plain_line(suite) {
+            let lists = |word: &String| word.starts_with("--gtest_list_tests");
+            ensure!(
+                !command.words.iter().any(lists),
+                "--gtest_list_tests runs no test"
+            );
+            let (mut typed, notes) = match is_a_plain_line(suite) {
                 true => (Typed::of(suite, &command)?, Vec::new()),
                 false => (Typed::default(), options::check_lane(&command)?),
             };
+            let lane_wants_a_report =
+                typed.report.is_none() && options::asks_for_a_report(&command);
             typed.report.take_if(|_| preparation.scope == Scope::Trial);
             let mut executables = Executables::of(suite, arguments);
-            if suite.line.is_some() && options::report_flag(&executables.arguments).is_some() {
-                words::take_switch(&mut executables.arguments, &["--gtest_output"]);
-            }
-            notes.extend(options::check(&suite.spec(&executables.arguments))?);
             words::take_switch(&mut executables.arguments, &options::OVERRULED_FLAGS);
             launchers::check_one_program(&suite.command)?;
             launchers::check(executables.wrapper())?;
@@ -121,6 +128,7 @@ impl Framework for GoogleTest {
             let launcher = GoogleTestLauncher {
                 executables,
                 typed,
+                lane_wants_a_report,
                 ranks: Rc::new(Cell::new(ranks)),
                 known: RefCell::default(),
             };
@@ -148,6 +156,8 @@ enum RankCount {
 struct GoogleTestLauncher {
     executables: Executables,
     typed: Typed,
+    /// Its settings have each process write one, so we can ask for none.
+    lane_wants_a_report: bool,
     ranks: Rc<Cell<RankCount>>,
     known: RefCell<HashMap<UnitId, Rc<Known>>>,
 }
@@ -162,10 +172,8 @@ impl GoogleTestLauncher {
     }
 
     /// GoogleTest aborts if it cannot connect, so it must run on this machine.
-    fn can_stream(&self, spec: &Spec) -> bool {
-        cfg!(unix)
-            && line::passes_words_on(self.executables.wrapper())
-            && !options::asks_for_a_report(spec)
+    fn can_stream(&self) -> bool {
+        cfg!(unix) && line::passes_words_on(self.executables.wrapper()) && !self.lane_wants_a_report
     }
 
     fn with_arguments(&self, executable: Spec) -> Spec {
@@ -181,14 +189,15 @@ impl GoogleTestLauncher {
     }
 
     fn report_file(&self, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<ReportFile> {
-        let Some((flag, path)) = self.typed.report.clone().filter(|_| batch.is_all_there_is) else {
+        let Some(own) = self.typed.report.as_ref().filter(|_| batch.is_all_there_is) else {
             return setting.folder().map(ReportFile::Ours);
         };
-        // What is there must not be taken for this process's. If it stays, GoogleTest says why.
-        if path.is_file() {
-            let _ = std::fs::write(&path, "");
+        // An earlier report must not be taken for this process's.
+        if own.path.is_file() {
+            std::fs::remove_file(&own.path)
+                .with_context(|| format!("cannot replace {}", own.path))?;
         }
-        Ok(ReportFile::Users(flag, path))
+        Ok(ReportFile::Users(own.flag(), own.path.clone()))
     }
 
     fn spec_for_ranks(
@@ -316,7 +325,7 @@ impl Launcher for GoogleTestLauncher {
         let unit = batch.unit;
         let spec = self.spec(unit, setting);
         let known = self.known(unit);
-        known.can_stream.set(self.can_stream(&spec));
+        known.can_stream.set(self.can_stream());
         let is_known_to_be_quiet =
             spec.lookup(QUIET_VARIABLE).is_some() && !known.has_usual_printer.get();
         if is_known_to_be_quiet && known.can_stream.get() && known.source.get() == Source::Printer {
@@ -346,7 +355,7 @@ impl Launcher for GoogleTestLauncher {
         }
         let output = setting.capture();
         let mut report = None;
-        if !options::asks_for_a_report(&spec) {
+        if !self.lane_wants_a_report {
             report = Some(self.report_file(batch, setting)?);
         }
         spec = spec.args(report.as_ref().map(ReportFile::flag));
@@ -367,7 +376,12 @@ impl Launcher for GoogleTestLauncher {
                 Launch::new(spec, follower)
             }
         };
+        let unwritten = self.typed.report.iter();
+        let unwritten = unwritten.filter(|own| !own.is_xml && !writes_lines_junit);
         Ok(Launch {
+            events: Vec::from_iter(
+                unwritten.map(|own| Event::note(executable::note_on_report(own.path.as_str()))),
+            ),
             writes_lines_junit,
             ..launch
         })

@@ -4,9 +4,11 @@ use anyhow::{Result, ensure};
 use shardwatch_reports::record::{Note, NoteKind};
 use shardwatch_watchdog::Spec;
 
-use super::typed::{SHARD_COUNT, SHARD_INDEX};
 use crate::command_line::arguments::Options;
 use crate::command_line::words::{self, Value};
+
+pub(super) const SHARD_COUNT: &str = "GTEST_TOTAL_SHARDS";
+pub(super) const SHARD_INDEX: &str = "GTEST_SHARD_INDEX";
 
 /// Flags that would change the lines we follow, or run a test other than once. They come last, and
 /// so win.
@@ -20,8 +22,8 @@ pub(super) const OVERRULED_FLAGS: [&str; 2] = ["--gtest_brief", "--gtest_fail_fa
 
 /// With these, an executable would run or print only a part of the tests that it is asked for.
 pub(super) const UNSET_VARIABLES: [&str; 6] = [
-    "GTEST_TOTAL_SHARDS",
-    "GTEST_SHARD_INDEX",
+    SHARD_COUNT,
+    SHARD_INDEX,
     "GTEST_SHARD_STATUS_FILE",
     "GTEST_BRIEF",
     "GTEST_FAIL_FAST",
@@ -30,11 +32,14 @@ pub(super) const UNSET_VARIABLES: [&str; 6] = [
 
 /// Settings, by the name in their flag and their variable, that in a lane do not do what the user
 /// expects, and what to say.
-const NOTED: [(&str, &str); 2] = [
+const NOTED: [(&str, &str); 3] = [
     ("total_shards", "has no effect; use --shard"),
     ("fail_fast", "has no effect; use --fail-fast"),
+    (
+        "output",
+        "gets only the tests of the last process that writes it; the report folder has them all",
+    ),
 ];
-const PARTIAL_REPORT: &str = "GoogleTest's own report gets only the tests of the last process that writes it; the report folder has them all";
 
 const OPTIONS: Options = Options {
     selecting: &[
@@ -79,18 +84,6 @@ pub(super) fn is_on(command: &Spec, name: &str) -> bool {
     setting(command, name).is_some_and(|value| !value.starts_with(['0', 'f', 'F']))
 }
 
-/// Refuses the flags in `spec` that can never be used, and says if its report will lack tests.
-pub(super) fn check(spec: &Spec) -> Result<Vec<Note>> {
-    for word in &spec.words {
-        ensure!(
-            !word.starts_with("--gtest_list_tests"),
-            "{word} runs no test"
-        );
-    }
-    let note = asks_for_a_report(spec).then(|| Note::new(NoteKind::Option, PARTIAL_REPORT));
-    Ok(Vec::from_iter(note))
-}
-
 /// Refuses the settings that only a line can have, and returns a note for each that has no effect.
 pub(super) fn check_lane(spec: &Spec) -> Result<Vec<Note>> {
     ensure!(
@@ -118,13 +111,4 @@ pub(super) fn asks_for_a_report(spec: &Spec) -> bool {
         .any(|word| word.starts_with("--gtest_output"));
     let variables = ["GTEST_OUTPUT", "XML_OUTPUT_FILE"];
     has_flag || variables.iter().any(|name| spec.lookup(name).is_some())
-}
-
-/// The flag that asks for a report, and its file, unless it leaves the name to GoogleTest.
-pub(super) fn report_flag(words: &[String]) -> Option<(&str, &str)> {
-    let flag = words
-        .iter()
-        .rfind(|word| word.starts_with("--gtest_output"))?;
-    let (_, file) = flag.split_once(':')?;
-    (!file.ends_with(std::path::is_separator)).then_some((flag, file))
 }

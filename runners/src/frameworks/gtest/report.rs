@@ -16,7 +16,7 @@ const REPORT: &str = "report.json";
 /// Where a process is told to write its report.
 pub(super) enum ReportFile {
     Ours(ProcessFolder),
-    /// The line has asked for it with this flag, and GoogleTest writes only one.
+    /// The line has asked for one, and GoogleTest writes no second. This has the flag and the file.
     Users(String, Utf8PathBuf),
 }
 

@@ -2,15 +2,13 @@
 //! but a line is to do what it does without us.
 
 use anyhow::{Result, ensure};
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_watchdog::Spec;
 
 use super::follower::is_disabled;
-use super::options;
+use super::options::{self, SHARD_COUNT, SHARD_INDEX};
 use crate::api::Suite;
 
-pub(super) const SHARD_COUNT: &str = "GTEST_TOTAL_SHARDS";
-pub(super) const SHARD_INDEX: &str = "GTEST_SHARD_INDEX";
 const SHARD_STATUS_FILE: &str = "GTEST_SHARD_STATUS_FILE";
 pub(super) const FAIL_FAST: &str = "GTEST_FAIL_FAST";
 
@@ -20,8 +18,14 @@ pub(super) struct Typed {
     repeat: Option<String>,
     pub shard: Option<Shard>,
     pub stops_at_failure: bool,
-    /// The flag that asks for a report, and its file.
-    pub report: Option<(String, Utf8PathBuf)>,
+    pub report: Option<OwnReport>,
+}
+
+/// The report that a line asks for.
+#[derive(Clone)]
+pub(super) struct OwnReport {
+    pub is_xml: bool,
+    pub path: Utf8PathBuf,
 }
 
 #[derive(Clone, Copy)]
@@ -38,8 +42,11 @@ impl Typed {
         if let Some(count) = &repeat {
             ensure!(count != "0", "with --gtest_repeat=0 no test runs");
         }
-        let report = options::report_flag(&command.words)
-            .map(|(flag, file)| (flag.to_owned(), suite.working_folder().join(file)));
+        let junit = suite.line.as_ref().and_then(|line| line.junit.clone());
+        let report = match junit {
+            Some(path) => Some(OwnReport { is_xml: true, path }),
+            None => OwnReport::of(command, suite.include.first().map_or("", String::as_str)),
+        };
         Ok(Self {
             repeat,
             shard: Shard::of(command)?,
@@ -59,6 +66,30 @@ impl Typed {
                 .iter()
                 .map(|count| format!("--gtest_repeat={count}")),
         )
+    }
+}
+
+impl OwnReport {
+    /// Where GoogleTest would write, were `executable` started now by `command`.
+    pub(super) fn of(command: &Spec, executable: &str) -> Option<Self> {
+        let of_bazel = || Some(format!("xml:{}", command.lookup("XML_OUTPUT_FILE")?));
+        let setting = options::setting(command, "output").or_else(of_bazel)?;
+        let default_name = format!("test_detail.{setting}");
+        let (format, name) = setting.split_once(':').unwrap_or((&setting, &default_name));
+        let mut path = command.folder.join(name);
+        if name.ends_with(std::path::is_separator) {
+            let stem = Utf8Path::new(executable).file_name()?;
+            let ends = std::iter::once(String::new()).chain((1..).map(|count| format!("_{count}")));
+            let mut paths = ends.map(|end| path.join(format!("{stem}{end}.{format}")));
+            path = paths.find(|path| !path.exists())?;
+        }
+        let is_xml = format == "xml";
+        (is_xml || format == "json").then_some(Self { is_xml, path })
+    }
+
+    pub(super) fn flag(&self) -> String {
+        let format = if self.is_xml { "xml" } else { "json" };
+        format!("--gtest_output={format}:{}", self.path)
     }
 }
 

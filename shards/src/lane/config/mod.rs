@@ -2,12 +2,9 @@
 
 mod adjustments;
 mod devices;
-mod expect;
 mod file;
 mod hint;
-mod id_list;
 mod lane;
-mod pattern;
 mod raw;
 mod rules;
 #[cfg(test)]
@@ -18,13 +15,12 @@ mod values;
 
 pub use self::adjustments::Adjustments;
 pub(crate) use self::devices::{Devices, Probe};
-pub(crate) use self::expect::Expect;
 pub(crate) use self::file::{FILE, choose, find_file, load};
 pub(crate) use self::hint::hint;
 pub(crate) use self::lane::Taken;
 pub use self::lane::{Lane, lane_deadline};
 pub(crate) use self::raw::{Purpose, default_lane};
-pub(crate) use self::rules::{Classify, RefusedPolicy, Rules, TestRules, Variables, When};
+pub(crate) use self::rules::{Classify, Expect, RefusedPolicy, Rules, TestRules, Variables, When};
 pub(crate) use self::timeouts::Limit;
 pub(crate) use self::values::MAX_JOBS;
 pub use self::values::{Jobs, MAX_RETRIES, parse_duration};

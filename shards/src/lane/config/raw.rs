@@ -11,10 +11,9 @@ use shardwatch_watchdog::Limits;
 use toml::Spanned;
 
 use super::devices::{Devices, Probe};
-use super::expect::Expect;
 use super::hint::hint;
 use super::lane::{Lane, Taken, Workers};
-use super::rules::{Classify, Override, RefusedPolicy, Rules, When};
+use super::rules::{Classify, Expect, Override, RefusedPolicy, Rules, When};
 use super::timeouts::{Limit, Timeouts};
 use super::values::{self, Jobs, MAX_RETRIES, Seeds};
 

@@ -92,7 +92,8 @@ pub(super) fn find(search: &Search, scratch: &Path) -> Taken {
             }
         }
         if mark.exists() {
-            break "macOS had left an earlier crash without a report, so none was waited for".into();
+            break "macOS had left an earlier crash without a report, so none was waited for"
+                .into();
         } else if Instant::now() >= deadline {
             let _ = std::fs::write(&mark, "");
             break format!("macOS wrote no report in ~/{FOLDER} in time");

@@ -65,12 +65,6 @@ pub(super) fn following(inquiry: &Inquiry<'_>, line: &Line) -> Result<Option<Fol
     }))
 }
 
-/// The `line` of a nextest that a script has started, if it can be steered.
-fn as_steered(line: Line) -> Option<Line> {
-    let kind = LineKind::Nextest;
-    invocation::runs_test_targets(&line.command).then_some(Line { kind, ..line })
-}
-
 fn version(answer: &Ran) -> Option<Vec<u32>> {
     let mut lines = answer.stdout.iter();
     let text = lines.find_map(|line| line.strip_prefix("cargo-nextest "))?;

@@ -15,7 +15,9 @@ use super::console::{self, Counts, Said, TestResult, Verdict};
 use super::project::Project;
 use super::results::Ended;
 use crate::api::{Event, HarnessId, JobId, JobStart, MemberEvent, MemberId, Position, TestKey};
+use crate::command_line::line::{Line, LineKind};
 use crate::command_line::words::program_name;
+use crate::frameworks::cargo::invocation;
 use crate::model::SuiteLimit;
 use crate::support::watching::{Look, Members, Watcher};
 
@@ -322,7 +324,7 @@ impl Watcher for NextestWatcher {
         let is_nextest = |process: &&Glimpse| program_name(&process.name) == "cargo-nextest";
         for nextest in look.processes.iter().filter(is_nextest) {
             if !self.is_steered {
-                members.sightings.add(nextest, super::as_steered);
+                members.sightings.add(nextest, as_steered);
             }
             for child in look
                 .children_of(nextest.id)
@@ -350,4 +352,10 @@ impl Watcher for NextestWatcher {
             ..Position::new(Phase::Call, end.output)
         })
     }
+}
+
+/// The `line` of a nextest that a script has started, if it can be steered.
+fn as_steered(line: Line) -> Option<Line> {
+    let kind = LineKind::Nextest;
+    invocation::runs_test_targets(&line.command).then_some(Line { kind, ..line })
 }

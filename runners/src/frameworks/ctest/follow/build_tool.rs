@@ -1,13 +1,16 @@
 //! Sees through `make test`, `ninja test` and `cmake --build DIR --target test`. The tool itself is
 //! asked what it would run. If that is ctest and nothing else, the line is as good as that ctest.
 
+use std::fs::read_to_string;
 use std::time::Duration;
 
 use anyhow::Result;
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
+use regex::Regex;
 use shardwatch_watchdog::{Host, Stop, run_once};
 
 use crate::api::Suite;
+use crate::command_line::line::assignment;
 use crate::command_line::words::{self, Value, program_name};
 use crate::frameworks::ctest::detect::TEST_FILE;
 use crate::frameworks::ctest::invocation::is_ctests_name;
@@ -15,46 +18,87 @@ use crate::frameworks::ctest::invocation::is_ctests_name;
 /// What make and ninja exit with if their command fails. A newer ninja passes ctest's own status on.
 pub(super) const FAILING_STATUSES: [i32; 2] = [2, 1];
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
-/// With one of these, a command needs a shell.
-const SHELL_SYNTAX: [char; 9] = ['$', '`', '|', '&', ';', '<', '>', '(', '*'];
+/// With one of these outside quotation marks, a command needs a shell.
+const SHELL_SYNTAX: [char; 11] = ['$', '`', '|', '&', ';', '<', '>', '(', '*', '?', '~'];
+const QUOTED: &str = r#"'[^']*'|"[^"$`\\]*"|\\."#;
+/// The options of these tools that are known to change nothing for a test.
+const HARMLESS_SWITCHES: [&str; 6] = ["-k", "-s", "-v", "--verbose", "--no-print-directory", "--"];
+const HARMLESS_NUMBERS: [&str; 4] = ["-j", "--jobs", "--parallel", "-l"];
+/// make reads the first of these that it finds.
+const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 
-/// The ctest line that the suite's command amounts to, if it does.
-pub(super) async fn ctest_behind(
-    host: &Host,
-    suite: &Suite,
-    stop: &Stop,
-) -> Result<Option<Vec<String>>> {
-    let Some((folder, question)) = dry_run(suite) else {
+/// A build tool's line, taken apart.
+struct Build {
+    folder: Utf8PathBuf,
+    /// make passes those on its command line on to each test.
+    variables: Vec<(String, String)>,
+    /// The command that only prints what the line would run.
+    dry_run: Vec<String>,
+}
+
+/// The suite with the ctest line that its command amounts to, if it does.
+pub(super) async fn ctest_behind(host: &Host, suite: &Suite, stop: &Stop) -> Result<Option<Suite>> {
+    let Some(build) = Build::of(suite).filter(|build| is_all_of_cmake(suite, &build.folder)) else {
         return Ok(None);
     };
-    // In a makefile that CMake has not written, even a dry run may do something.
-    let is_of_cmake = ["CMakeCache.txt", TEST_FILE].map(|name| folder.join(name).is_file());
-    if is_of_cmake.contains(&false) {
-        return Ok(None);
-    }
-    let answer = run_once(host, &suite.spec(question), ANSWER_LIMIT, stop).await?;
+    let answer = run_once(host, &suite.spec(build.dry_run), ANSWER_LIMIT, stop).await?;
     let Some(mut words) = only_command(&answer.stdout).filter(|_| answer.succeeded()) else {
         return Ok(None);
     };
-    words.splice(1..1, ["--test-dir".into(), folder.into_string()]);
-    Ok(Some(words))
+    words.splice(1..1, ["--test-dir".into(), build.folder.into_string()]);
+    Ok(Some(suite.started_by(&words, &build.variables)))
 }
 
-/// The build folder, and the command that only prints what the suite's would run.
-fn dry_run(suite: &Suite) -> Option<(Utf8PathBuf, Vec<String>)> {
-    let mut words = suite.command.clone();
-    let (folder_option, added): (_, &[&str]) = match program_name(words.first()?) {
-        "make" | "gmake" => ("-C", &["-n"]),
-        "ninja" => ("-C", &["-n", "-v"]),
-        "cmake" if !words.contains(&"--".into()) => ("--build", &["-v", "--", "-n"]),
-        _ => return None,
-    };
-    let folders = words::values(&words, &[folder_option], Value::Required);
-    let mut folder = suite.working_folder().to_owned();
-    folder.extend(folders);
-    let has_the_goal = words.contains(&"test".into());
-    words.extend(added.iter().map(ToString::to_string));
-    has_the_goal.then_some((folder, words))
+impl Build {
+    /// `None` unless the line has only the goal `test`, and nothing that we do not know.
+    fn of(suite: &Suite) -> Option<Self> {
+        let mut dry_run = suite.command.clone();
+        let mut words = dry_run.get(1..)?.to_vec();
+        let (folder_option, added): (_, &[&str]) = match program_name(&dry_run[0]) {
+            "make" | "gmake" => ("-C", &["-n"]),
+            "ninja" => {
+                words::take(&mut words, &["-f"], Value::Required);
+                ("-C", &["-n", "-v"])
+            }
+            "cmake" => {
+                words::take(&mut words, &["--config"], Value::Required);
+                words::take_switch(&mut words, &["-t", "--target"]);
+                if !dry_run.contains(&"--".into()) {
+                    dry_run.push("--".into());
+                }
+                let end = dry_run.iter().position(|word| word == "--")?;
+                dry_run.insert(end, "-v".into());
+                ("--build", &["-n"])
+            }
+            _ => return None,
+        };
+        dry_run.extend(added.iter().map(ToString::to_string));
+        let mut folder = suite.working_folder().to_owned();
+        folder.extend(words::take(&mut words, &[folder_option], Value::Required));
+        words::take_switch(&mut words, &HARMLESS_SWITCHES);
+        words::take(&mut words, &HARMLESS_NUMBERS, Value::Number);
+        // make would expand a `$`. In `ARGS`, the dry run shows what comes of that.
+        let variable = |word: &str| {
+            assignment(word).filter(|(name, value)| name == "ARGS" || !value.contains('$'))
+        };
+        let variables = words.iter().filter_map(|word| variable(word)).collect();
+        words.retain(|word| variable(word).is_none());
+        (words == ["test"]).then_some(Self {
+            folder,
+            variables,
+            dry_run,
+        })
+    }
+}
+
+/// A makefile that CMake has not written may set the tests' variables, or act even in a dry run.
+fn is_all_of_cmake(suite: &Suite, folder: &Utf8Path) -> bool {
+    let mut makefiles = MAKEFILES.iter().map(|name| folder.join(name));
+    let makefile = makefiles.find_map(|path| read_to_string(path).ok());
+    folder.join(TEST_FILE).is_file()
+        && folder.join("CMakeCache.txt").is_file()
+        && makefile.is_none_or(|text| text.starts_with("# CMAKE generated file"))
+        && suite.spec(&suite.command).lookup("MAKEFILES").is_none()
 }
 
 /// The words of the ctest that a dry run has `printed`, if there is no other command.
@@ -66,7 +110,9 @@ fn only_command(printed: &[String]) -> Option<Vec<String>> {
         Some((start, rest)) if start.starts_with('[') && start.contains("] cd ") => rest,
         _ => command,
     };
-    let words = shlex::split(command).filter(|_| !command.contains(SHELL_SYNTAX))?;
+    let quoted = Regex::new(QUOTED).expect("a fixed pattern");
+    let needs_a_shell = quoted.replace_all(command, "").contains(SHELL_SYNTAX);
+    let words = shlex::split(command).filter(|_| !needs_a_shell)?;
     is_ctests_name(words.first()?).then_some(words)
 }
 
@@ -96,6 +142,12 @@ mod tests {
             ("[1/2] cc -c a.c\n[1/2] cd /b && /bin/ctest", None),
             ("[0/1] cd /b && /bin/ctest && ./upload", None),
             ("/bin/ctest -j$(nproc)", None),
+            (
+                r#"ctest -E 'a|b$' -R "c|d" -L e\|f"#,
+                Some("ctest,-E,a|b$,-R,c|d,-L,e|f"),
+            ),
+            (r#"ctest -R "$NAME""#, None),
+            ("ctest -E a|b", None),
             ("./run-tests", None),
             ("", None),
         ] {

@@ -29,6 +29,7 @@ use crate::support::watching::{KeptFiles, Steering, Watcher};
 
 /// What ctest keeps of its latest run, beside its JUnit.
 const RECORDS: [&str; 3] = ["LastTest.log", "LastTestsFailed.log", "CTestCostData.txt"];
+const LOG_OPTIONS: [&str; 2] = ["-O", "--output-log"];
 /// With these, the numbers in a file are the only tests: they are joined with those of a label that
 /// no test has. The line's own filters must stay, since `-E` changes the numbers.
 const ONLY_NUMBERS: [&str; 5] = ["-U", "ON", "-L", "^$.", "-I"];
@@ -38,7 +39,7 @@ pub(super) fn following(inquiry: &Inquiry<'_>, line: &Line) -> Result<Option<Fol
     let mut whole = inquiry.suite.started_by(&line.command, &line.variables);
     let never = Stop::default();
     if let Some(ctest) = inquiry.wait_for(build_tool::ctest_behind(inquiry.host, &whole, &never))? {
-        whole.command = ctest;
+        whole = ctest;
     }
     let Some(position) = invocation::position_of_ctest(&whole.command) else {
         return Ok(None);
@@ -65,26 +66,11 @@ pub(super) fn following(inquiry: &Inquiry<'_>, line: &Line) -> Result<Option<Fol
     }))
 }
 
-/// The `line` of a ctest that a script has started in `build_folder`, if it can be steered.
-fn as_steered(mut line: Line, build_folder: &Utf8Path) -> Option<Line> {
-    let (words, _) = invocation::split_for_tests(&line.command);
-    if invocation::does_more_than_test(words) || project::has_commands_around_tests(build_folder) {
-        return None;
-    }
-    // ctest has changed its folder by now, but looks for presets where it was started.
-    if let Some((_, folder)) = line.variables.iter().find(|(name, _)| name == "PWD") {
-        line.folder = folder.into();
-    }
-    words::take(&mut line.command, &["--test-dir"], Value::Required);
-    line.command
-        .splice(1..1, ["--test-dir".into(), build_folder.to_string()]);
-    line.kind = LineKind::CTest;
-    Some(line)
-}
-
 pub(crate) struct CTestSteering {
     /// Its command is ctest.
     suite: Suite,
+    /// What make would give that ctest, beyond the line's own variables.
+    exported: Vec<(String, String)>,
     /// The line as it was typed, if it has make or ninja start that ctest.
     build_tool: Option<Vec<String>>,
     /// The end of its command, from `--` on.
@@ -100,8 +86,9 @@ impl CTestSteering {
             host, suite, stop, ..
         } = preparation;
         let ctest = build_tool::ctest_behind(host, suite, stop).await?;
+        let own_variables = suite.env.len();
         let build_tool = ctest.as_ref().map(|_| suite.command.clone());
-        let suite = &suite.started_by(ctest.as_ref().unwrap_or(&suite.command), &[]);
+        let suite = ctest.as_ref().unwrap_or(suite);
         let position =
             invocation::position_of_ctest(&suite.command).context("the line is not ctest")?;
         let (wrapper, words) = suite.command.split_at(position);
@@ -118,14 +105,14 @@ impl CTestSteering {
             .map(|name| log::folder(&build_folder).join(name))
             .to_vec();
         records.extend(junit.iter().map(|path| build_folder.join(path)));
+        for log in words::values(&words, &LOG_OPTIONS, Value::Required) {
+            records.extend([suite.working_folder().join(&log), build_folder.join(log)]);
+        }
         let kept = KeptFiles::of(preparation, records)?;
 
         words::take_switch(&mut own_words, &invocation::PRINTING);
-        words::take(
-            &mut own_words,
-            &["-O", "--output-log", "--output-junit"],
-            Value::Required,
-        );
+        words::take(&mut own_words, &LOG_OPTIONS, Value::Required);
+        words::take(&mut own_words, &["--output-junit"], Value::Required);
         let question = suite.spec([wrapper, &own_words].concat());
         let [plain, json] = ["-N", AS_JSON].map(|option| question.clone().args([option]));
         let plain = listing::printed_by(host, suite, &plain, stop);
@@ -149,6 +136,7 @@ impl CTestSteering {
         );
         Ok(Self {
             suite: suite.clone(),
+            exported: suite.env[own_variables..].to_vec(),
             build_tool,
             for_tests,
             plan: plan.into(),
@@ -182,7 +170,8 @@ impl Steering for CTestSteering {
         words.extend(ONLY_NUMBERS.map(String::from));
         words.push(file.into());
         words.extend_from_slice(&self.for_tests);
-        Ok(setting.spec(words, self.suite.working_folder()))
+        let spec = setting.spec(words, self.suite.working_folder());
+        Ok(spec.envs(&self.exported))
     }
 
     fn watcher(&self, setting: &WorkerSetting) -> Box<dyn Watcher> {

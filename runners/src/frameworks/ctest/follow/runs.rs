@@ -6,13 +6,16 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_watchdog::ProcessId;
 
 use super::children;
 use super::log::Log;
 use super::settings::Settings;
 use crate::api::HarnessId;
+use crate::command_line::line::{Line, LineKind};
+use crate::command_line::words::{self, Value};
+use crate::frameworks::ctest::{invocation, project};
 use crate::model::{SuiteLimit, UnitId};
 use crate::support::watching::{Look, Sightings};
 
@@ -106,7 +109,7 @@ impl Runs {
             if let Some(run) = free.filter(|_| !is_known) {
                 run.process = Some(ctest.id);
                 if run.settings.is_none() {
-                    sightings.add(ctest, |line| super::as_steered(line, &run.folder));
+                    sightings.add(ctest, |line| as_steered(line, &run.folder));
                 }
                 let guess = || Settings::guess(&run.folder, &ctest.origin().command_line).into();
                 run.settings.get_or_insert_with(guess);
@@ -119,4 +122,21 @@ impl Runs {
     pub(super) fn have_been_seen(&self) -> bool {
         self.all.iter().any(|run| run.process.is_some())
     }
+}
+
+/// The `line` of a ctest that a script has started in `build_folder`, if it can be steered.
+fn as_steered(mut line: Line, build_folder: &Utf8Path) -> Option<Line> {
+    let (words, _) = invocation::split_for_tests(&line.command);
+    if invocation::does_more_than_test(words) || project::has_commands_around_tests(build_folder) {
+        return None;
+    }
+    // ctest has changed its folder by now, but looks for presets where it was started.
+    if let Some((_, folder)) = line.variables.iter().find(|(name, _)| name == "PWD") {
+        line.folder = folder.into();
+    }
+    words::take(&mut line.command, &["--test-dir"], Value::Required);
+    line.command
+        .splice(1..1, ["--test-dir".into(), build_folder.to_string()]);
+    line.kind = LineKind::CTest;
+    Some(line)
 }

@@ -9,10 +9,10 @@ use serde::{Deserialize, Deserializer};
 use shardwatch_reports::Outcome;
 use shardwatch_watchdog::Signal;
 
-use super::hint::hint;
 use super::id_list::IdList;
 use super::pattern::Pattern;
-use super::values;
+use crate::lane::config::hint::hint;
+use crate::lane::config::values;
 
 const RED_OUTCOMES: [Outcome; 7] = [
     Outcome::Crash,
@@ -66,7 +66,7 @@ fn outcomes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Outcome>, D::Error
 }
 
 impl Expect {
-    pub(super) fn mistake(&self) -> Option<&'static str> {
+    pub(in crate::lane::config) fn mistake(&self) -> Option<&'static str> {
         if self.test.is_some() == self.list.is_some() {
             Some("an expectation needs either `test` or `list`")
         } else if self.outcomes.is_empty() {
@@ -83,7 +83,7 @@ impl Expect {
     }
 
     /// `root` is the configuration's folder.
-    pub(super) fn read_list(&mut self, root: &Utf8Path) -> Result<()> {
+    pub(in crate::lane::config) fn read_list(&mut self, root: &Utf8Path) -> Result<()> {
         if let Some(path) = &self.list {
             self.listed = Arc::new(IdList::read(&root.join(path))?);
         }
@@ -107,11 +107,11 @@ impl Expect {
         }
     }
 
-    /// See `Pattern::matches`.
-    pub(super) fn matches(&self, unit: &str, name: Option<&str>) -> bool {
+    /// The positions in `names` of those that match, as `Pattern::matches` has it.
+    pub(super) fn matching(&self, unit: &str, name: Option<&str>) -> Vec<usize> {
         match &self.test {
-            Some(test) => test.matches(unit, name),
-            None => self.listed.matches(unit, name),
+            Some(test) => Vec::from_iter(test.matches(unit, name).then_some(0)),
+            None => self.listed.matching(unit, name),
         }
     }
 
@@ -122,11 +122,16 @@ impl Expect {
         }
     }
 
-    /// As a person would name it.
-    pub(super) fn name(&self) -> String {
-        match &self.test {
+    /// It, or each line of its list, as a person would name that.
+    pub(super) fn names(&self) -> impl ExactSizeIterator<Item = String> {
+        let count = self
+            .test
+            .as_ref()
+            .map_or(self.listed.line_numbers.len(), |_| 1);
+        let path = self.list.as_deref().unwrap_or_default();
+        (0..count).map(move |entry| match &self.test {
             Some(test) => format!("the expectation for `{test}`"),
-            None => format!("the list {}", self.list.as_deref().unwrap_or_default()),
-        }
+            None => format!("line {} of {path}", self.listed.line_numbers[entry]),
+        })
     }
 }

@@ -1,5 +1,9 @@
 //! The tables that apply to some tests only: overrides, expectations and classification.
 
+mod expect;
+mod id_list;
+mod pattern;
+
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,8 +13,8 @@ use serde::{Deserialize, Deserializer};
 use shardwatch_reports::Outcome;
 use shardwatch_runners::{TestName, UnitId, device_errors, sanitizers};
 
-use super::expect::Expect;
-use super::pattern::Pattern;
+pub(crate) use self::expect::Expect;
+use self::pattern::Pattern;
 use super::values::{self, MAX_RETRIES};
 
 /// An `[[override]]` table.
@@ -211,11 +215,15 @@ impl Rules {
                 rules.matched.push(index);
             }
         }
-        for (index, rule) in self.expect.iter().enumerate() {
-            if rule.matches(unit, name) {
+        let mut first_name = self.overrides.len();
+        for rule in &self.expect {
+            let matching = rule.matching(unit, name);
+            if !matching.is_empty() {
                 rules.expect.push(rule);
-                rules.matched.push(self.overrides.len() + index);
             }
+            let positions = matching.into_iter().map(|entry| first_name + entry);
+            rules.matched.extend(positions);
+            first_name += rule.names().len();
         }
         rules
     }
@@ -327,7 +335,7 @@ impl Rules {
     /// The overrides and then the expectations, as a person would name them.
     pub(crate) fn names(&self) -> Vec<String> {
         let overrides = self.overrides.iter().map(Override::name);
-        let expectations = self.expect.iter().map(Expect::name);
+        let expectations = self.expect.iter().flat_map(Expect::names);
         overrides.chain(expectations).collect()
     }
 
