@@ -15,7 +15,7 @@ LONGEST = 32 << 20
 
 class Transcript:
     def __init__(self) -> None:
-        self.calls: list[tuple[str, dict[str, Any]]] = []
+        self.calls: list[tuple[str, Any]] = []
 
     def take(self) -> str:
         """The calls since the last time, or nothing if they cannot be sent."""

@@ -15,6 +15,7 @@ import pytest
 from ...results import judged
 from ...transport.channel import Message
 from ..member import Member
+from . import passes
 
 DEPENDENCY_PLUGINS = ("dependency", "pytest_dependency")
 
@@ -64,6 +65,7 @@ class FinishedTests:
         calls = (
             [] if number is None else player.unpack(self.transcripts.get(number, ""))
         )
+        calls = [passes.restore(call, item) for call in calls]
         if ruling["was_lost"] or not calls:
             calls = replay.made_up(judged.of_ruling(ruling, item.nodeid))
         self.tell_dependency_plugin(

@@ -13,12 +13,12 @@ from ...common import problems
 from ...common.options import marked_limit
 from ...results import judged
 from ...results.result import Result, defining_line
-from ...results.transcript import Transcript
 from ...settling.for_pytest import TeardownSettler
 from ...transport.channel import Message, Wrapper
 from ...worker import set_up_steps
 from ..member import Hung, Member
 from .finished import FinishedTests
+from .passes import BriefTranscript
 
 
 class Attempt:
@@ -48,7 +48,7 @@ class Tests:
         self.units: dict[object, str] = {}
         self.set_up_advice: Message = {}
         self.finished = FinishedTests(session, member)
-        self.transcript = Transcript()
+        self.transcript = BriefTranscript()
         self.config.pluginmanager.register(self.transcript, "shardwatch-transcript")
         self.attempt: Attempt | None = None
         # By id: the reports of tests that a plugin runs past pytest's own protocol.
@@ -215,9 +215,9 @@ class Tests:
         if call.excinfo and outcome.excinfo is None:
             problems.annotate(outcome.get_result(), call.excinfo.value)
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_logreport(self, report: Any) -> Wrapper:
-        """Comes before any other plugin sees the report, so that a failure which the
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        """Comes before other plugins take the report in, so that a failure which the
         user's rules excuse is none to pytest either.
         """
         attempt = self.attempt
@@ -225,7 +225,6 @@ class Tests:
             self.take_report(attempt, report)
         elif attempt is None and not self.finished.is_replaying:
             self.take_loose_report(report)
-        yield
 
     def take_report(self, attempt: Attempt, report: Any) -> None:
         if self.link.is_in_a_forked_copy():
