@@ -73,13 +73,13 @@ impl Glimpse {
         let (answer, answered) = mpsc::channel();
         let read = move || {
             let words = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-            answer.send(Origin {
+            let _ = answer.send(Origin {
                 command_line: inspect::command_line(pid).unwrap_or_default(),
                 words: words.split_terminator('\0').map(String::from).collect(),
                 folder: std::fs::read_link(format!("/proc/{pid}/cwd")).ok(),
                 program: inspect::program(pid),
                 variables: inspect::variables(pid),
-            })
+            });
         };
         // With no room for a thread, there is no answer either.
         let _ = std::thread::Builder::new().spawn(read);
