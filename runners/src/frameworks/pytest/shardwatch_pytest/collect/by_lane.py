@@ -6,7 +6,6 @@ import itertools
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 import pytest
 

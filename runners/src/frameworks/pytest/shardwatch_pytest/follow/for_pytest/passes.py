@@ -38,8 +38,10 @@ def restore(call: tuple[str, Any], item: pytest.Item) -> tuple[str, Any]:
     kind, values = call
     if kind != KIND:
         return call
-    kept = {name: value for name, value in zip(KEPT_FIELDS, values) if value is not None}
-    keywords = dict.fromkeys(item.keywords, 1)
+    kept = {
+        name: value for name, value in zip(KEPT_FIELDS, values) if value is not None
+    }
+    keywords: Any = dict.fromkeys(item.keywords, 1)
     return "report", pytest.TestReport(
         item.nodeid, item.location, keywords, "passed", None, **kept
     )
