@@ -194,6 +194,14 @@ def slangpy_line(folder: Path) -> Race:
     return Race(ours, race.peer, race.folder)
 
 
+def slangpy_serial_line(folder: Path) -> Race:
+    race = slangpy_line(folder)
+    # The last `-n` counts.
+    serial = ["-n", "0"]
+    ours = race.ours + serial
+    return Race(ours, race.peer + serial, race.folder, peers_folder=race.folder)
+
+
 def long_file(folder: Path) -> Race:
     test = (
         "@pytest.mark.parametrize('n', range(40))\n"
@@ -233,6 +241,7 @@ RACES = {
     for race in (
         slangpy,
         slangpy_line,
+        slangpy_serial_line,
         slangpy_hang,
         pytest_files,
         pytest_line,
