@@ -73,9 +73,9 @@ pub trait Framework: Sync {
         false
     }
 
-    /// Whether what its processes print is the same for people as it is without us.
+    /// Whether, in a lane too, its processes print for people what they do without us.
     fn has_own_console(&self) -> bool {
-        self.is_followed()
+        false
     }
 
     /// Whether, under a launcher, it follows each rank.

@@ -84,13 +84,8 @@ impl Arguments {
 
 /// As `Framework::selecting_arguments`.
 pub(super) fn filters(mut words: Vec<String>) -> Vec<String> {
-    let selects = |name| FILTERS.contains(&name) || RANGE.contains(&name);
-    words = Vec::from_iter(
-        words
-            .iter()
-            .filter(|word| split(word).is_some_and(|(name, _)| selects(name)))
-            .cloned(),
-    );
+    let selects = |name: &str| FILTERS.contains(&name) || RANGE.contains(&name);
+    words.retain(|word| split(word).is_some_and(|(name, _)| selects(name)));
     words.sort();
     words
 }

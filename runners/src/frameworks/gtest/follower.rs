@@ -25,7 +25,7 @@ pub(super) struct Follower {
     waiting: HashMap<TestName, usize>,
     /// By suite: its tests, in the order in which they are likely to run.
     suites: HashMap<String, Vec<TestName>>,
-    /// There is none if the user's own settings leave the file's name to GoogleTest.
+    /// There is none if a lane's own settings have each process write one.
     pub report: Option<ReportFile>,
     /// After a failure, the process runs no further test and calls them all skipped.
     pub stops_at_failure: bool,

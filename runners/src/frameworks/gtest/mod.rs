@@ -370,8 +370,8 @@ impl Launcher for GoogleTestLauncher {
                 follower.report = report;
                 follower.stops_at_failure = self.typed.stops_at_failure;
                 if follower.stops_at_failure {
-                    spec.unset.retain(|name| name != typed::FAIL_FAST);
-                    spec = spec.env(typed::FAIL_FAST, "1");
+                    spec.unset.retain(|name| name != options::FAIL_FAST);
+                    spec = spec.env(options::FAIL_FAST, "1");
                 }
                 Launch::new(spec, follower)
             }

@@ -9,6 +9,8 @@ use crate::command_line::words::{self, Value};
 
 pub(super) const SHARD_COUNT: &str = "GTEST_TOTAL_SHARDS";
 pub(super) const SHARD_INDEX: &str = "GTEST_SHARD_INDEX";
+pub(super) const SHARD_STATUS_FILE: &str = "GTEST_SHARD_STATUS_FILE";
+pub(super) const FAIL_FAST: &str = "GTEST_FAIL_FAST";
 
 /// Flags that would change the lines we follow, or run a test other than once. They come last, and
 /// so win.
@@ -24,9 +26,9 @@ pub(super) const OVERRULED_FLAGS: [&str; 2] = ["--gtest_brief", "--gtest_fail_fa
 pub(super) const UNSET_VARIABLES: [&str; 6] = [
     SHARD_COUNT,
     SHARD_INDEX,
-    "GTEST_SHARD_STATUS_FILE",
+    SHARD_STATUS_FILE,
     "GTEST_BRIEF",
-    "GTEST_FAIL_FAST",
+    FAIL_FAST,
     "TESTBRIDGE_TEST_RUNNER_FAIL_FAST",
 ];
 

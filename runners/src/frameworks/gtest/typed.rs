@@ -6,11 +6,8 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_watchdog::Spec;
 
 use super::follower::is_disabled;
-use super::options::{self, SHARD_COUNT, SHARD_INDEX};
+use super::options::{self, SHARD_COUNT, SHARD_INDEX, SHARD_STATUS_FILE};
 use crate::api::Suite;
-
-const SHARD_STATUS_FILE: &str = "GTEST_SHARD_STATUS_FILE";
-pub(super) const FAIL_FAST: &str = "GTEST_FAIL_FAST";
 
 #[derive(Default)]
 pub(super) struct Typed {

@@ -12,7 +12,7 @@ use shardwatch_watchdog::{Glimpse, ProcessId, Spec};
 
 pub(crate) use self::kept_files::KeptFiles;
 pub(crate) use self::members::Members;
-pub(crate) use self::sightings::Sightings;
+pub(crate) use self::sightings::{FOLLOW, Sightings};
 use crate::api::{JobId, Listing, Position, Treatment, WorkerSetting};
 
 /// Hears a line's output, and tells `Members` of the jobs that its kind of harness runs.

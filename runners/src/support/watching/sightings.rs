@@ -9,8 +9,8 @@ use shardwatch_watchdog::{Glimpse, ProcessId};
 
 use crate::command_line::line::Line;
 
-/// With it, a Python test would try to reach the line's session, which is over by then.
-const OBSERVERS_VARIABLE: &str = "SHARDWATCH_FOLLOW";
+/// Tells the observer in each Python where to reach the line's session.
+pub(crate) const FOLLOW: &str = "SHARDWATCH_FOLLOW";
 
 /// Its copies share what they have seen.
 #[derive(Clone, Default)]
@@ -34,7 +34,8 @@ fn line_of(harness: &Glimpse) -> Option<Line> {
     let origin = harness.origin();
     let variables = origin
         .variables()
-        .filter(|(name, _)| *name != OBSERVERS_VARIABLE)
+        // That session is over by the time of a diagnostic run.
+        .filter(|(name, _)| *name != FOLLOW)
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
     let variables = variables.collect();
     let mut words = origin.words;

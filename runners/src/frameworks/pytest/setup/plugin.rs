@@ -11,6 +11,7 @@ use shardwatch_watchdog::Spec;
 use crate::api::Suite;
 use crate::model::UnitId;
 use crate::paths::files;
+use crate::support::watching::FOLLOW;
 
 const PACKAGE: &str = "shardwatch_pytest";
 /// Holds the package, within the run's temporary folder.
@@ -18,8 +19,6 @@ const FOLDER: &str = "python";
 /// Holds it once more, with the module that each Python imports as it starts.
 const OBSERVER_FOLDER: &str = "observer";
 const SITE_MODULE: &str = "sitecustomize.py";
-/// Tells that module where to find us.
-const FOLLOW: &str = "SHARDWATCH_FOLLOW";
 /// On Windows, `python3` is mostly an advertisement for a shop.
 const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 

@@ -11,7 +11,7 @@ from ..transport.system import system
 class AddressSpace:
     def __init__(self) -> None:
         self.size = b""
-        # The file stays open, since to open it takes five times as long as to read it.
+        # The file stays open, since to open it takes longer than to read it.
         self.file = 0
         # A forked copy must open its own.
         self.files_process = 0
