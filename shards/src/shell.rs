@@ -34,7 +34,7 @@ pub fn test_argument(
     unit: &str,
     name: Option<&str>,
 ) -> String {
-    let unit = if lane.has_files() {
+    let unit = if lane.is_a_path(lane.root(), unit) {
         path_from(folder, files::clean(&lane.root().join(unit)))
     } else {
         unit.into()

@@ -15,6 +15,7 @@ pub use process::facts::{Branch, Leftovers, Process, ProcessId};
 pub use process::lines::Lines;
 pub use process::spec::{Channel, CrashPipe, Spec};
 pub use process::stack::{Fault, Frame, NativeStacks, Thread};
+pub use process::stand_in;
 pub use process::termination::{Signal, Termination};
 pub use process::tree_event::TreeEvent;
 pub use shardwatch_unwinder::readable_name;

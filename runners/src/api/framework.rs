@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use futures_util::future::LocalBoxFuture;
 use serde::Serialize;
 use shardwatch_reports::record::{Note, NoteKind};
@@ -296,9 +296,9 @@ pub trait Runner {
         Vec::new()
     }
 
-    /// A JUnit file of the line's own that lacks results, since the line was started again.
-    fn partial_junit(&self) -> Option<&Utf8Path> {
-        None
+    /// The line's own JUnit files that lack results, since their harness was started again.
+    fn partial_junits(&self) -> Vec<Utf8PathBuf> {
+        Vec::new()
     }
 
     /// After the last test: whether `Line::junit` is whole as the framework has left it.

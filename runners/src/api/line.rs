@@ -20,7 +20,7 @@ use crate::model::{Absence, Report, SetUpAdvice, SuiteLimit, TestName, Traits, U
 pub struct HarnessId(pub String);
 
 impl HarnessId {
-    /// That of a steered line, which has only one.
+    /// That of a line that is ctest or nextest, and so has only one.
     pub fn steered() -> Self {
         Self("steered".into())
     }
@@ -54,6 +54,21 @@ pub enum LineEvent {
         /// Whoever started it has asked it to end.
         was_signalled: bool,
     },
+    /// A ctest or nextest behind a script has listed its tests. Its stand-in waits for
+    /// `Directive::Work` or `Directive::Dismiss`.
+    Planned {
+        stand_in: ProcessId,
+        harness: HarnessId,
+        listing: Listing,
+        /// It has listed only those that have failed before.
+        repeats_failures: bool,
+    },
+    /// That harness has exited. Its stand-in waits for the same, unless the round was abandoned.
+    RoundEnded {
+        stand_in: ProcessId,
+        harness: HarnessId,
+        end: RoundEnd,
+    },
     Exited {
         termination: Termination,
         /// The line's result, were it one test. There is none after a crash.
@@ -63,6 +78,17 @@ pub enum LineEvent {
         /// A steered harness has failed for its tests, and for nothing else.
         blames_tests: bool,
     },
+}
+
+/// How a steered harness has exited.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RoundEnd {
+    Success,
+    /// It has failed for its tests, and for nothing else.
+    FailedTests,
+    Other,
+    /// The script has ended it, and so it cannot be started again.
+    Abandoned,
 }
 
 /// Tests are numbered by their place among all that their harness has listed.
@@ -270,6 +296,10 @@ pub enum Directive {
         was_disturbed: bool,
     },
     GoOn(bool),
+    /// A stand-in is to exit: with 0 if its harness `is_green`, or else as that has failed.
+    Dismiss {
+        is_green: bool,
+    },
     /// Break off the running test. This answers no question.
     Interrupt,
 }

@@ -20,8 +20,8 @@ pub use framework::{
 pub use inquiry::Inquiry;
 pub use line::{
     AbruptEnd, Closed, Closing, Directive, HarnessEnding, HarnessId, JobEnd, JobId, JobStart,
-    Joining, LineEvent, ListedTest, ListedUnit, Listing, MemberEvent, MemberId, Ruling, TestKey,
-    Treatment, Welcome,
+    Joining, LineEvent, ListedTest, ListedUnit, Listing, MemberEvent, MemberId, RoundEnd, Ruling,
+    TestKey, Treatment, Welcome,
 };
 pub(crate) use session::ProcessFolder;
 pub use session::{Action, Position, Request, RunStatusAtExit, Session, Step, WorkerSetting};

@@ -169,6 +169,7 @@ impl Position {
 }
 
 /// Where and as whom a session's process runs.
+#[derive(Clone)]
 pub struct WorkerSetting {
     /// The number of its slot, and how many slots there are.
     pub slot: usize,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use camino::Utf8PathBuf;
+use shardwatch_watchdog::Spec;
 
 use super::launchers::is_launcher;
 use super::words::program_name;
@@ -111,6 +112,14 @@ impl Line {
             variables: take_variables(&mut command),
             command,
             ..Self::default()
+        }
+    }
+
+    /// A command that a script has started, with all its variables.
+    pub(crate) fn within_a_script(spec: &Spec) -> Self {
+        Self {
+            variables: spec.env.clone(),
+            ..Self::new(spec.words.clone(), spec.folder.clone())
         }
     }
 

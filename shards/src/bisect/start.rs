@@ -29,7 +29,7 @@ pub(super) fn take_target(lane: &Lane, options: &Options) -> Result<(Option<Targ
     let Some(word) = typed.pop() else {
         return Ok((None, rest));
     };
-    let (path, test) = selection::split(lane, &word);
+    let (path, test) = selection::split(lane, &options.folder, &word);
     if !rest.files.is_empty() {
         rest.files.push(path.into());
     }

@@ -6,8 +6,8 @@ use anyhow::anyhow;
 use shardwatch_reports::record::NoteKind;
 use shardwatch_reports::text;
 use shardwatch_runners::{
-    AbruptEnd, Event, JobEnd, LineEvent, LineKind, MemberEvent, MemberId, Position, Report,
-    Request, RequestEnd, RunEvent, Status, UnitId, UserMessage,
+    AbruptEnd, Event, HarnessId, JobEnd, LineEvent, LineKind, MemberEvent, MemberId, Position,
+    Report, Request, RequestEnd, RunEvent, Status, UnitId, UserMessage,
 };
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Leftovers, Reason, Termination};
@@ -125,7 +125,7 @@ impl<'a> Follow<'a> {
         if let Some(plan) = self.line.book.settings.plan.take() {
             steering::take_plan(&mut self.line, plan);
         }
-        let Some(treatments) = steering::begin_round(&mut self.line) else {
+        let Some(treatments) = steering::begin_round(&mut self.line, &HarnessId::steered()) else {
             let passed = Report::with_status(Status::Passed, "");
             ending::take(
                 &mut self.line,
@@ -229,6 +229,21 @@ impl<'a> Follow<'a> {
                 self.unwatched_since = self.now();
                 rounds::take_reaped(&mut self.line, stand_in, was_signalled);
             }
+            Event::Line(LineEvent::Planned {
+                stand_in,
+                harness,
+                listing,
+                repeats_failures,
+            }) => {
+                self.unwatched_since = self.now();
+                let line = &mut self.line;
+                steering::take_plan_within(line, stand_in, &harness, listing, repeats_failures);
+            }
+            Event::Line(LineEvent::RoundEnded {
+                stand_in,
+                harness,
+                end,
+            }) => steering::end_round_within(&mut self.line, stand_in, &harness, end),
             Event::Line(LineEvent::Exited {
                 termination,
                 report,

@@ -123,13 +123,13 @@ pub(crate) fn typed(
     }
     let mut picks = Picks::default();
     for word in words {
-        let (path, test) = split(lane, word);
+        let (path, test) = split(lane, folder, word);
         let path = unit_of(lane, folder, path);
         // A line's hooks may find tests in a file that could not be foreseen.
         let stray = UnitId::from(path.as_str());
         let on_disk = files::on_disk(lane.root(), stray.path().as_str());
         let may_be_stray = match lane.is_followed_line() {
-            true => on_disk.exists() || !lane.has_files(),
+            true => on_disk.exists() || !lane.is_a_path(folder, word),
             false => lane.line.is_some() && lane.framework.has_warm_workers() && on_disk.is_file(),
         };
         let named = by_name
@@ -166,9 +166,14 @@ pub(crate) fn typed(
 }
 
 /// A typed word's unit or folder, and the test after it.
-pub(crate) fn split<'a>(lane: &Lane, word: &'a str) -> (&'a str, Option<&'a str>) {
+pub(crate) fn split<'a>(
+    lane: &Lane,
+    folder: &Utf8Path,
+    word: &'a str,
+) -> (&'a str, Option<&'a str>) {
+    let is_a_ctest_test = lane.has_files() && !lane.is_a_path(folder, word);
     match word.split_once("::") {
-        Some((path, test)) if lane.has_named_tests() => (path, Some(test)),
+        Some((path, test)) if lane.has_named_tests() && !is_a_ctest_test => (path, Some(test)),
         _ => (word, None),
     }
 }
@@ -182,15 +187,14 @@ fn advice(lane: &Lane, units: &[UnitId], path: &str) -> String {
         };
     }
     if lane.is_followed_line() {
-        return "; there is no such file. A CTest test can be named only if the line is ctest itself"
-            .into();
+        return "; there is no such file".into();
     }
     hint(path, &units[..units.len().min(MOST_COMPARED)])
 }
 
 /// A path or a seed as it was typed in `folder`, in the form that units have.
 pub(crate) fn unit_of(lane: &Lane, folder: &Utf8Path, typed: &str) -> String {
-    if !lane.has_files() {
+    if !lane.is_a_path(folder, typed) {
         // Only so can a name that begins with a dash be told from an option.
         let dashed = typed
             .strip_prefix("./")

@@ -13,7 +13,7 @@ use std::cell::RefCell;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result};
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::opening::Opening;
 use shardwatch_reports::other_shards::OtherShards;
 use shardwatch_reports::record::{Note, NoteKind, Record, Start, session_unit};
@@ -205,8 +205,12 @@ fn run_choice(
     show(&Update::Record(Record::Start(Box::new(heading))));
     let mut recorder = Recorder::start(folder, start, host.secrets.clone())?;
     // An earlier copy must not pass for that of a run which is then killed.
-    let mut junit_copy = lane.junit_copy().map(Utf8Path::to_owned);
-    copy_junit(junit_copy.as_deref(), options)?;
+    let mut junit_copies = Vec::from_iter(lane.junit_copy().map(Utf8Path::to_owned));
+    let copy_all = |copies: &[Utf8PathBuf]| {
+        let mut copies = copies.iter();
+        copies.try_for_each(|copy| copy_junit(copy, options))
+    };
+    copy_all(&junit_copies)?;
     let dumps = RefCell::new(Dumps::default());
     let mut observer = |update: Update<'_>| {
         show(&update);
@@ -241,11 +245,10 @@ fn run_choice(
             return Ok(run.stop.get());
         };
         let stopped_by = run_and_diagnose(&run, &ready, picks, None, &mut observer).await;
-        if let Some(partial) = ready.runner.partial_junit() {
-            junit_copy = Some(partial.to_owned());
-        } else if ready.runner.has_written_lines_junit() {
-            junit_copy = None;
+        if ready.runner.has_written_lines_junit() {
+            junit_copies.clear();
         }
+        junit_copies.extend(ready.runner.partial_junits());
         stopped_by
     });
 
@@ -279,17 +282,14 @@ fn run_choice(
             timings: Timings::default(),
         });
     let (run, written) = recorder.finish(late_plan)?;
-    let written = written.and_then(|()| copy_junit(junit_copy.as_deref(), options));
+    let written = written.and_then(|()| copy_all(&junit_copies));
     Ok(Ended::Ran {
         run: Box::new(run),
         error: worked.and(closed).and(written).err(),
     })
 }
 
-fn copy_junit(copy: Option<&Utf8Path>, options: &Options) -> Result<()> {
-    let Some(copy) = copy else {
-        return Ok(());
-    };
+fn copy_junit(copy: &Utf8Path, options: &Options) -> Result<()> {
     let original = options.out.join("junit.xml");
     // Opening the copy would empty the original, if they are one file.
     if same_file::is_same_file(&original, copy).unwrap_or(false) {

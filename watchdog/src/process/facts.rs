@@ -15,7 +15,9 @@ const CRASHED: &str = "crashed";
 pub(crate) const CLEANER_MARK: &str = ".resource_tracker import main";
 
 /// The system's id of a process or a thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct ProcessId(pub(crate) i32);
 

@@ -6,5 +6,6 @@ pub(crate) mod lines;
 pub(crate) mod nt_status;
 pub(crate) mod spec;
 pub(crate) mod stack;
+pub mod stand_in;
 pub(crate) mod termination;
 pub(crate) mod tree_event;

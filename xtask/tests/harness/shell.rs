@@ -94,6 +94,10 @@ impl Shell {
             .env("SHARDWATCH_TMPDIR", self.top.join("tmp"))
             .args(&words[1..])
             .current_dir(&folder)
+            .env(
+                "XDG_CACHE_HOME",
+                concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"),
+            )
             .env("PATH", path)
             .env("CASE", folder)
             .env("REPOSITORY", repository)

@@ -5,25 +5,26 @@
 
 mod python;
 mod session;
+mod stand_ins;
 mod start;
 
 use anyhow::Result;
-use camino::Utf8Path;
+use camino::Utf8PathBuf;
 use futures_util::future::LocalBoxFuture;
 
 use self::session::LineSession;
 use self::start::Start;
 use super::cargo::Cargo;
-use super::cargo::follow::{Listed, NextestSteering};
-use super::ctest::follow::CTestSteering;
+use super::cargo::follow::Listed;
 use super::pytest::setup::options;
+use super::{cargo, ctest};
 use crate::api::{
     Framework, Inquiry, Listing, Preparation, Prepared, Reading, RequestSize, Runner, Session,
     Suite, WorkerSetting,
 };
 use crate::command_line::arguments::Options;
 use crate::command_line::line::{Line, LineKind};
-use crate::support::watching::Sightings;
+use crate::support::watching::{KeptFiles, Sightings};
 
 #[derive(PartialEq)]
 enum Followed {
@@ -96,16 +97,18 @@ async fn as_typed(preparation: Preparation<'_>) -> Result<Prepared> {
 }
 
 async fn with_ctest(preparation: Preparation<'_>) -> Result<Prepared> {
-    let steering = CTestSteering::prepare(preparation).await;
+    let mut kept = KeptFiles::new(preparation.scope, preparation.host.scratch()?);
+    let steering = ctest::follow::prepare(preparation, &mut kept).await;
     if preparation.stop.get().is_some() {
         return Ok(Prepared::Stopped);
     }
-    Ok(ready(Start::steered(Box::new(steering?))))
+    Ok(ready(Start::steered(steering?, kept)))
 }
 
 async fn with_nextest(preparation: Preparation<'_>) -> Result<Prepared> {
-    match NextestSteering::prepare(preparation).await? {
-        Listed::Steering(steering) => Ok(ready(Start::steered(steering))),
+    let mut kept = KeptFiles::new(preparation.scope, preparation.host.scratch()?);
+    match cargo::follow::prepare(preparation, &mut kept).await? {
+        Listed::Steering(steering) => Ok(ready(Start::steered(steering, kept))),
         Listed::Unlistable => as_typed(preparation).await,
         Listed::Failed(failure) => Ok(failure),
     }
@@ -142,7 +145,7 @@ impl Runner for LineRunner {
         self.sightings.lines()
     }
 
-    fn partial_junit(&self) -> Option<&Utf8Path> {
-        self.start.partial_junit()
+    fn partial_junits(&self) -> Vec<Utf8PathBuf> {
+        self.start.partial_junits()
     }
 }

@@ -2,29 +2,30 @@
 
 use anyhow::{Result, bail};
 use shardwatch_reports::record::Phase;
-use shardwatch_reports::text;
 use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Branch, Glimpse, ProcessId, Termination, TreeEvent};
+use shardwatch_watchdog::stand_in::Envelope;
+use shardwatch_watchdog::{Branch, Glimpse, Lines, ProcessId, Spec, Termination, TreeEvent};
 
 use super::python::Pythons;
-use super::start::Start;
+use super::stand_ins::StandIns;
+use super::start::{AsTyped, Start};
 use crate::api::{
     Action, Directive, Event, JobId, LineEvent, MemberId, Position, Request, RequestEnd, RunEvent,
     Session, Step, WorkerSetting,
 };
-use crate::command_line::words::program_name;
 use crate::model::{Report, Status};
 use crate::support::single_process;
-use crate::support::watching::{Look, Members, Sightings, Watcher};
+use crate::support::watching::{Look, Members, Sightings, Watcher, is_a_harness, plain_line};
 
 /// A longer line is heard in pieces.
 const LONGEST_LINE: usize = 1 << 20;
-/// Those that are known only by their output.
-const HARNESSES: [&str; 3] = ["ctest", "ctest3", "cargo-nextest"];
 
 pub(super) struct LineSession<'a> {
     start: &'a Start,
+    messages: Lines,
     pythons: Pythons,
+    /// Only a script has them.
+    stand_ins: Option<StandIns<'a>>,
     watchers: Vec<Box<dyn Watcher>>,
     members: Members,
     unfinished_line: Vec<u8>,
@@ -39,13 +40,40 @@ impl<'a> LineSession<'a> {
         Self {
             start,
             watchers: start.watchers(&setting),
+            messages: Lines::default(),
             pythons: Pythons::new(setting),
+            stand_ins: None,
             members: Members::new(sightings),
             unfinished_line: Vec::new(),
             previous_look: Instant::now(),
             has_printed_since_look: false,
             unheard_tests: Vec::new(),
         }
+    }
+
+    fn spec_as_typed(&mut self, line: &'a AsTyped) -> Result<Spec> {
+        let setting = self.pythons.setting();
+        let folder = setting.folder()?;
+        let mut spec = line.spec(setting);
+        if let Some(script) = &line.script {
+            let stand_ins = StandIns::new(script, setting.clone(), &folder.path);
+            spec = self.stand_ins.insert(stand_ins).offer(spec)?;
+        }
+        self.pythons.invite(spec, folder, &line.settings)
+    }
+
+    fn take_messages(&mut self, bytes: &[u8]) -> Result<()> {
+        for message in self.messages.push(bytes).map_err(anyhow::Error::msg)? {
+            match &mut self.stand_ins {
+                Some(stand_ins) if Envelope::is_one(&message) => {
+                    let envelope = serde_json::from_slice(&message)?;
+                    let is_in_a_test = self.pythons.has_member();
+                    stand_ins.take_report(envelope, is_in_a_test, &mut self.members)?;
+                }
+                _ => self.pythons.take_message(&message, &mut self.members)?,
+            }
+        }
+        Ok(())
     }
 
     fn take_output(&mut self, bytes: &[u8]) {
@@ -70,9 +98,11 @@ impl<'a> LineSession<'a> {
     /// While one harness is at work, any other is one of its tests.
     fn finish_line(&mut self) {
         let line = String::from_utf8_lossy(&self.unfinished_line);
-        let line = text::plain(line.trim_end_matches(['\r', '\n']));
+        let line = plain_line(&line);
+        let stand_ins = self.stand_ins.as_mut();
+        let is_an_echo = stand_ins.is_some_and(|own| own.take_echo(&line));
         let is_any_open = self.watchers.iter().any(|watcher| watcher.is_open());
-        for watcher in &mut self.watchers {
+        for watcher in self.watchers.iter_mut().filter(|_| !is_an_echo) {
             if watcher.is_open() || !is_any_open {
                 watcher.hear(&line, &mut self.members);
             }
@@ -89,8 +119,7 @@ impl<'a> LineSession<'a> {
     /// A build tool or a pipe may hold a harness's output back. Its next test is progress all the
     /// same.
     fn look_for_unheard_tests(&mut self, processes: &[Glimpse]) {
-        let is_harness = |process: &&Glimpse| HARNESSES.contains(&program_name(&process.name));
-        let harnesses: Vec<_> = processes.iter().filter(is_harness).collect();
+        let harnesses: Vec<_> = processes.iter().filter(|own| is_a_harness(own)).collect();
         let is_a_test = |process: &&Glimpse| harnesses.iter().any(|own| own.id == process.parent);
         let tests = processes.iter().filter(is_a_test);
         let tests: Vec<_> = tests.map(|test| test.id).collect();
@@ -133,7 +162,11 @@ impl Session for LineSession<'_> {
         let Request::Line(treatments) = request else {
             bail!("a followed line has no units to ask for");
         };
-        let spec = self.start.spec(treatments, &mut self.pythons)?;
+        let spec = match self.start {
+            // A Python that it starts is a part of a test, and so gets no observer.
+            Start::Steered(line) => line.spec(treatments, self.pythons.setting())?,
+            Start::AsTyped(line) => self.spec_as_typed(line)?,
+        };
         Ok(Step {
             action: Action::Start(spec.into()),
             events: Vec::new(),
@@ -144,7 +177,7 @@ impl Session for LineSession<'_> {
         match event {
             TreeEvent::Output(bytes) => self.take_output(&bytes),
             TreeEvent::Message(bytes) => {
-                if let Err(error) = self.pythons.take_messages(&bytes, &mut self.members) {
+                if let Err(error) = self.take_messages(&bytes) {
                     let how = format!("sent an event that cannot be read: {error}");
                     self.members
                         .events
@@ -160,6 +193,11 @@ impl Session for LineSession<'_> {
     }
 
     fn direct(&mut self, member: MemberId, directive: Directive) -> Result<bool> {
+        if let (Some(stand_ins), MemberId::Process(id)) = (&mut self.stand_ins, member)
+            && stand_ins.direct(id, &directive)?
+        {
+            return Ok(true);
+        }
         self.pythons.direct(member, directive)
     }
 
@@ -167,15 +205,23 @@ impl Session for LineSession<'_> {
         self.pythons.look_around(&mut self.members);
         let previous_look = std::mem::replace(&mut self.previous_look, Instant::now());
         let is_quiet = !std::mem::take(&mut self.has_printed_since_look);
-        if let Some(watcher) = self.watchers.iter_mut().find(|watcher| watcher.is_open()) {
-            let look = Look {
+        let open = self.watchers.iter().position(|watcher| watcher.is_open());
+        let at_work = self.stand_ins.as_mut().filter(|own| own.is_any_at_work());
+        let may_be_unheard = is_quiet && !self.watchers.is_empty() && !self.pythons.has_member();
+        if open.is_some() || at_work.is_some() || may_be_unheard {
+            let mut look = Look {
                 processes: Glimpse::of_each(&tree()),
                 since_previous: previous_look.elapsed(),
                 is_quiet,
             };
-            watcher.look(&look, &mut self.members);
-        } else if is_quiet && !self.watchers.is_empty() && !self.pythons.has_member() {
-            self.look_for_unheard_tests(&Glimpse::of_each(&tree()));
+            if let Some(stand_ins) = at_work {
+                look = stand_ins.look(&look, &mut self.members);
+            }
+            match open {
+                Some(position) => self.watchers[position].look(&look, &mut self.members),
+                None if may_be_unheard => self.look_for_unheard_tests(&look.processes),
+                None => {}
+            }
         }
         std::mem::take(&mut self.members.events)
     }
@@ -196,6 +242,7 @@ impl Session for LineSession<'_> {
                     .watchers
                     .iter()
                     .find_map(|watcher| watcher.position(job));
+                let known = known.or_else(|| self.stand_ins.as_mut()?.position(job));
                 known.unwrap_or_else(|| Position::new(Phase::Call, String::new()))
             }
             Some(MemberId::Process(process)) => {

@@ -1,21 +1,20 @@
 //! How a followed line is started, and who is to watch it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use anyhow::Result;
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::{Value, json};
 use shardwatch_watchdog::Spec;
 
-use super::python::Pythons;
-use crate::api::{Listing, Preparation, Scope, Suite, Treatment, WorkerSetting};
+use crate::api::{HarnessId, Listing, Preparation, Scope, Suite, Treatment, WorkerSetting};
 use crate::command_line::line::LineKind;
 use crate::frameworks::cargo::follow::{NextestWatcher, Project};
 use crate::frameworks::ctest::follow::CTestWatcher;
 use crate::frameworks::pytest::setup::named::Named;
 use crate::frameworks::pytest::setup::plugin;
-use crate::support::watching::{Steering, Watcher};
+use crate::support::watching::{KeptFiles, Steering, Watcher};
 
 /// ctest or nextest gives each test one of these variables.
 const JOB_MARKS: [&str; 3] = [
@@ -25,9 +24,15 @@ const JOB_MARKS: [&str; 3] = [
 ];
 
 pub(super) enum Start {
-    /// The line is ctest or nextest, and has been started so many times.
-    Steered(Box<dyn Steering>, Cell<usize>),
+    Steered(Steered),
     AsTyped(Box<AsTyped>),
+}
+
+/// A line that is ctest or nextest.
+pub(super) struct Steered {
+    steering: Box<dyn Steering>,
+    starts: Cell<usize>,
+    _kept: KeptFiles,
 }
 
 /// Any line that is started only once.
@@ -35,9 +40,18 @@ pub(super) struct AsTyped {
     suite: Suite,
     words: Vec<String>,
     /// For `member.py`.
-    settings: Value,
+    pub settings: Value,
     /// There is none if the line is known to be a Python harness and nothing else.
-    cargo_project: Option<Rc<Project>>,
+    pub script: Option<Script>,
+}
+
+/// What is needed to follow a ctest or nextest within a line.
+pub(super) struct Script {
+    pub suite: Suite,
+    pub scope: Scope,
+    pub cargo_project: Rc<Project>,
+    /// Those of its harnesses that have been started again.
+    pub partial_junits: RefCell<Vec<Utf8PathBuf>>,
 }
 
 /// Tells the observer how to know a Python that is a part of one of their tests. A variable that the
@@ -49,8 +63,12 @@ fn with_job_marks(spec: Spec) -> Spec {
 }
 
 impl Start {
-    pub(super) fn steered(steering: Box<dyn Steering>) -> Self {
-        Self::Steered(steering, Cell::new(0))
+    pub(super) fn steered(steering: Box<dyn Steering>, kept: KeptFiles) -> Self {
+        Self::Steered(Steered {
+            steering,
+            starts: Cell::new(0),
+            _kept: kept,
+        })
     }
 
     pub(super) async fn as_typed(preparation: Preparation<'_>) -> Result<Self> {
@@ -59,11 +77,18 @@ impl Start {
         } = preparation;
         let mut words = suite.command.clone();
         let mut named = None;
-        let mut cargo_project = None;
+        let mut script = None;
         let bases = plugin::bases(suite);
         match &suite.line {
             Some(line) if matches!(line.kind, LineKind::Harness { .. }) => {}
-            Some(_) => cargo_project = Some(Project::around_script(host, suite).await.into()),
+            Some(_) => {
+                script = Some(Script {
+                    suite: suite.clone(),
+                    scope,
+                    cargo_project: Project::around_script(host, suite).await.into(),
+                    partial_junits: RefCell::default(),
+                })
+            }
             None => {
                 named = Some(Named::among(
                     preparation.lane_units,
@@ -92,54 +117,62 @@ impl Start {
             suite: suite.clone(),
             words,
             settings,
-            cargo_project,
+            script,
         })))
     }
 
     pub(super) fn plan(&self) -> Option<Listing> {
         match self {
-            Self::Steered(steering, _) => Some(steering.plan()),
+            Self::Steered(line) => Some(line.steering.plan()),
             Self::AsTyped(_) => None,
         }
     }
 
-    pub(super) fn partial_junit(&self) -> Option<&Utf8Path> {
+    pub(super) fn partial_junits(&self) -> Vec<Utf8PathBuf> {
         match self {
-            Self::Steered(steering, starts) if starts.get() > 1 => steering.junit(),
-            _ => None,
+            Self::Steered(line) => {
+                let junit = line.steering.junit().filter(|_| line.starts.get() > 1);
+                Vec::from_iter(junit.map(Utf8Path::to_owned))
+            }
+            Self::AsTyped(line) => {
+                let junits = line.script.iter().map(|own| own.partial_junits.take());
+                junits.flatten().collect()
+            }
         }
     }
 
+    /// Those that hear the line's output.
     pub(super) fn watchers(&self, setting: &WorkerSetting) -> Vec<Box<dyn Watcher>> {
         let line = match self {
-            Self::Steered(steering, _) => return vec![steering.watcher(setting)],
+            Self::Steered(line) => {
+                return vec![line.steering.watcher(HarnessId::steered(), setting)];
+            }
             Self::AsTyped(line) => line,
         };
-        let Some(project) = line.cargo_project.clone() else {
+        let Some(script) = &line.script else {
             return Vec::new();
         };
+        let project = script.cargo_project.clone();
         vec![
             Box::new(CTestWatcher::unsteered(setting.capture())),
-            Box::new(NextestWatcher::new(project, false, setting.capture())),
+            Box::new(NextestWatcher::new(project, None, setting.capture())),
         ]
     }
+}
 
-    /// A Python that a steered harness starts is a part of a test, and so gets no observer.
-    pub(super) fn spec(&self, treatments: &[Treatment], pythons: &mut Pythons) -> Result<Spec> {
-        match self {
-            Self::Steered(steering, starts) => {
-                starts.set(starts.get() + 1);
-                steering.spec(treatments, pythons.setting())
-            }
-            Self::AsTyped(line) => {
-                let mut spec = pythons
-                    .setting()
-                    .spec(&line.words, line.suite.working_folder());
-                if let Some(project) = &line.cargo_project {
-                    spec = with_job_marks(project.reveal(spec, false));
-                }
-                pythons.invite(spec, &line.settings)
-            }
+impl Steered {
+    pub(super) fn spec(&self, treatments: &[Treatment], setting: &WorkerSetting) -> Result<Spec> {
+        self.starts.set(self.starts.get() + 1);
+        self.steering.spec(treatments, setting)
+    }
+}
+
+impl AsTyped {
+    pub(super) fn spec(&self, setting: &WorkerSetting) -> Spec {
+        let spec = setting.spec(&self.words, self.suite.working_folder());
+        match &self.script {
+            Some(script) => with_job_marks(script.cargo_project.reveal(spec, false)),
+            None => spec,
         }
     }
 }

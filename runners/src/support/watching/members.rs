@@ -32,7 +32,7 @@ impl Members {
         self.events.push(Event::Line(event));
     }
 
-    /// For a harness that is not steered.
+    /// For a harness that is not the whole line.
     pub(crate) fn new_harness(&mut self) -> HarnessId {
         self.count += 1;
         HarnessId(format!("watched-{}", self.count))

@@ -89,7 +89,7 @@ fn tester<'a>(
 ) -> Result<Tester<'a>> {
     let mut tests = Vec::new();
     for word in &options.files {
-        let (path, test) = selection::split(lane, word);
+        let (path, test) = selection::split(lane, &options.folder, word);
         let unit = selection::unit_of(lane, &options.folder, path);
         tests.push(test_id(&unit, test));
     }

@@ -410,6 +410,15 @@ impl Harness {
         })
     }
 
+    /// Whether each of this run's tests has a result that does not count as a failure.
+    pub(in crate::follow) fn is_green(&self) -> bool {
+        self.tests.iter().all(|test| match &test.state {
+            TestState::Unwanted => true,
+            TestState::Done { ruling, .. } => !ruling.is_bad,
+            _ => false,
+        })
+    }
+
     pub(in crate::follow) fn has_tests_left(&self) -> bool {
         self.tests.iter().any(PlannedTest::is_left)
     }

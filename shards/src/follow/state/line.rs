@@ -25,6 +25,8 @@ pub(in crate::follow) struct Line<'a> {
     pub idle_option: Option<String>,
     /// A harness has found no test.
     pub has_empty_harness: bool,
+    /// A harness behind a stand-in has had a failure in any of its rounds.
+    pub has_quoted_failure: bool,
     /// How often it has been retried as one test.
     pub retries_used: usize,
     pub only_units: Option<Vec<UnitId>>,
@@ -48,6 +50,7 @@ impl<'a> Line<'a> {
             mistake: None,
             idle_option: None,
             has_empty_harness: false,
+            has_quoted_failure: false,
             retries_used: 0,
             member_count: 0,
         }

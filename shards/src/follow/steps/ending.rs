@@ -3,10 +3,9 @@
 use anyhow::anyhow;
 use shardwatch_reports::record::{NoteKind, Phase};
 use shardwatch_reports::{Outcome, text};
-use shardwatch_runners::{LineKind, Scope, Status};
+use shardwatch_runners::{HarnessId, LineKind, RoundEnd, Scope, Status};
 
-use super::jobs;
-use super::steering::{self, Exit};
+use super::{jobs, steering};
 use crate::follow::state::book::Entry;
 use crate::follow::state::line::Line;
 use crate::follow::state::wanted::Missing;
@@ -40,12 +39,13 @@ pub(in crate::follow) fn take(line: &mut Line<'_>, attempt: Attempt, blames_test
     let has_failed = attempt.report.status != Status::Passed;
     // A harness that has failed for a red test passes its status on. A hang is news in any case.
     let is_news = attempt.trouble.is_some() && attempt.termination().is_none();
-    let exit = match has_failed {
-        false => Exit::Success,
-        true if blames_tests => Exit::FailedTests,
-        true => Exit::Other,
+    let end = match has_failed {
+        false => RoundEnd::Success,
+        true if blames_tests => RoundEnd::FailedTests,
+        true => RoundEnd::Other,
     };
-    if !is_news && steering::end_round(line, exit) {
+    let whole_line = HarnessId::steered();
+    if !is_news && steering::end_round(line, &whole_line, end) {
         return true;
     }
     if let Some(complaint) = complaint(line, has_failed, &attempt.output) {
@@ -68,7 +68,9 @@ pub(in crate::follow) fn take(line: &mut Line<'_>, attempt: Attempt, blames_test
     }
     // A harness quotes its failures, and those have been judged.
     let mut harnesses = line.harnesses.values();
-    if !line.book.has_red() && !harnesses.any(|harness| harness.round.has_seen_failure) {
+    let has_quoted_failure =
+        line.has_quoted_failure || harnesses.any(|harness| harness.round.has_seen_failure);
+    if !line.book.has_red() && !has_quoted_failure {
         line.book.judge_output_outside(&attempt.output);
     }
     let status = attempt
@@ -81,8 +83,9 @@ pub(in crate::follow) fn take(line: &mut Line<'_>, attempt: Attempt, blames_test
     // No red test gives such a status, but a leak check does.
     let is_foreign = matches!(line.book.lane.line_kind(), LineKind::Harness { .. })
         && status.is_some_and(|status| FOREIGN_STATUSES.contains(&status));
-    let is_explained =
-        is_only_empty || (line.book.has_red() && !is_foreign) || steering::explains(line, exit);
+    let is_explained = is_only_empty
+        || (line.book.has_red() && !is_foreign)
+        || steering::explains(line, &whole_line, end);
     if is_news || (has_failed && !is_explained) {
         line.book.record_for_session(at_exit(attempt));
     }

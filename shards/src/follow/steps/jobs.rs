@@ -18,8 +18,9 @@ use crate::verdict::{Attempt, OomKill, TimeLimit, Trouble, TroubleKind};
 
 /// A shell goes on to its next command when one is killed.
 const TIME_BETWEEN_KILLS: Duration = Duration::from_millis(250);
-const BEHIND_A_SCRIPT: &str = "ctest or nextest runs behind another program";
-const ADVICE: &str = "put shardwatch right before `ctest` or `cargo nextest run`";
+const BEHIND_A_SCRIPT: &str = "ctest or nextest was started where shardwatch could only watch it";
+const ADVICE: &str = "have the script call `ctest` or `cargo nextest run` by that name and only for tests, \
+                      or put shardwatch right before it";
 
 pub(in crate::follow) fn begin(line: &mut Line<'_>, id: MemberId, start: JobStart) {
     let JobStart {

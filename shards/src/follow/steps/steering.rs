@@ -1,10 +1,12 @@
-//! A steered line is one harness that has listed its tests, and can be started for any part of them.
-//! Each start is a round.
+//! A steered harness has listed its tests, and can be started for any part of them. Each start is a
+//! round. It is either the whole line, or is started by a stand-in within a script.
 
 use anyhow::anyhow;
 use shardwatch_reports::text;
-use shardwatch_runners::{HarnessId, Listing, Scope, Treatment};
+use shardwatch_runners::{Directive, HarnessId, Listing, MemberId, RoundEnd, Scope, Treatment};
+use shardwatch_watchdog::ProcessId;
 
+use super::jobs;
 use super::rounds::STARTING_AGAIN;
 use crate::follow::state::line::Line;
 use crate::lane::config;
@@ -31,10 +33,63 @@ pub(in crate::follow) fn take_plan(line: &mut Line<'_>, plan: Listing) {
     }
 }
 
+/// For a harness behind a stand-in.
+pub(in crate::follow) fn take_plan_within(
+    line: &mut Line<'_>,
+    stand_in: ProcessId,
+    id: &HarnessId,
+    plan: Listing,
+    repeats_failures: bool,
+) {
+    // What has failed in an earlier step is this shard's already.
+    let wanted = if repeats_failures && !line.harnesses.is_empty() {
+        line.wanted.take_unlisted(&plan, &mut line.book.outbox)
+    } else {
+        line.wanted.take_listing(&plan, &mut line.book.outbox)
+    };
+    line.meet(id);
+    if let Some(harness) = line.harnesses.get_mut(id) {
+        harness.take_listing(plan, &wanted, &mut line.book);
+    }
+    go_on_within(line, stand_in, id);
+}
+
+pub(in crate::follow) fn end_round_within(
+    line: &mut Line<'_>,
+    stand_in: ProcessId,
+    id: &HarnessId,
+    end: RoundEnd,
+) {
+    for job in Vec::from_iter(line.members_of(id).map(|(job, _)| *job)) {
+        jobs::give_up(line, job);
+        line.remove(job);
+    }
+    line.has_quoted_failure |= line.harnesses[id].round.has_seen_failure;
+    let is_explained = end == RoundEnd::Success || explains(line, id, end);
+    if end_round(line, id, end) {
+        return go_on_within(line, stand_in, id);
+    }
+    let is_green = is_explained && line.harnesses[id].is_green();
+    line.tell(MemberId::Process(stand_in), Directive::Dismiss { is_green });
+}
+
+fn go_on_within(line: &mut Line<'_>, stand_in: ProcessId, id: &HarnessId) {
+    let directive = match begin_round(line, id) {
+        Some(treatments) => Directive::Work(treatments, Default::default()),
+        None => Directive::Dismiss {
+            is_green: line.harnesses[id].is_green(),
+        },
+    };
+    line.tell(MemberId::Process(stand_in), directive);
+}
+
 /// What the harness is to do with each test of its plan, or `None` if it is to run none. A line that
 /// is not steered has no plan.
-pub(in crate::follow) fn begin_round(line: &mut Line<'_>) -> Option<Vec<Treatment>> {
-    let Some(harness) = line.harnesses.get_mut(&HarnessId::steered()) else {
+pub(in crate::follow) fn begin_round(
+    line: &mut Line<'_>,
+    id: &HarnessId,
+) -> Option<Vec<Treatment>> {
+    let Some(harness) = line.harnesses.get_mut(id) else {
         return Some(Vec::new());
     };
     harness.begin_round(None, None, true);
@@ -42,31 +97,23 @@ pub(in crate::follow) fn begin_round(line: &mut Line<'_>) -> Option<Vec<Treatmen
     (harness.has_tests_left() && !line.book.outbox.is_winding_up()).then_some(treatments)
 }
 
-/// How a line's exit has come about.
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::follow) enum Exit {
-    Success,
-    /// Its harness has failed for its tests, and for nothing else.
-    FailedTests,
-    Other,
-}
-
-/// Whether the line has failed only for tests whose results we have, or because we have ended it.
-pub(super) fn explains(line: &Line<'_>, exit: Exit) -> bool {
-    let harness = line.harnesses.get(&HarnessId::steered());
-    harness.is_some_and(|harness| {
-        harness.round.has_loss || (exit == Exit::FailedTests && harness.round.has_seen_failure)
+/// Whether the harness has failed only for tests whose results we have, or because we have ended it.
+pub(super) fn explains(line: &Line<'_>, id: &HarnessId, end: RoundEnd) -> bool {
+    line.harnesses.get(id).is_some_and(|harness| match end {
+        RoundEnd::Abandoned => false,
+        RoundEnd::FailedTests => harness.round.has_loss || harness.round.has_seen_failure,
+        RoundEnd::Success | RoundEnd::Other => harness.round.has_loss,
     })
 }
 
-/// Says whether the line is to be started again.
-pub(super) fn end_round(line: &mut Line<'_>, exit: Exit) -> bool {
-    let is_explained = explains(line, exit);
-    let Some(harness) = line.harnesses.get_mut(&HarnessId::steered()) else {
+/// Says whether the harness is to be started again.
+pub(super) fn end_round(line: &mut Line<'_>, id: &HarnessId, end: RoundEnd) -> bool {
+    let is_explained = explains(line, id, end);
+    let Some(harness) = line.harnesses.get_mut(id) else {
         return false;
     };
     harness.end_round();
-    if !(is_explained || exit == Exit::Success) || line.book.outbox.is_winding_up() {
+    if !(is_explained || end == RoundEnd::Success) || line.book.outbox.is_winding_up() {
         return false;
     }
     // A harness that stops at a failure is obeyed, as it would be without us.

@@ -224,15 +224,21 @@ impl Lane {
             .is_some_and(|line| line.single_unit.is_some())
     }
 
-    /// Whether only the lane's whole line runs `unit`: it is that line as one test, or a CTest test
-    /// behind a script.
+    /// Whether `unit` is the lane's whole line, as one test.
     pub fn is_all_of(&self, unit: &str) -> bool {
-        let is_beyond_reach = || {
-            let file = files::on_disk(self.root(), UnitId::from(unit).path().as_str());
-            self.line_kind() == LineKind::Script && !file.exists()
+        self.is_one_command() || (self.is_followed_line() && unit == Line::UNIT)
+    }
+
+    /// Whether this `unit`, or a word that is typed for one in `folder`, begins with a path. A script
+    /// may have both files and CTest tests.
+    pub(crate) fn is_a_path(&self, folder: &Utf8Path, unit: &str) -> bool {
+        let is_a_script = self.is_followed_line() && self.line_kind() == LineKind::Script;
+        let unit = UnitId::from(unit.split_once("::").map_or(unit, |(path, _)| path));
+        let is_a_file = || {
+            matches!(unit.path().extension(), Some("py" | "rs"))
+                || files::on_disk(folder, unit.path().as_str()).exists()
         };
-        self.is_one_command()
-            || (self.is_followed_line() && (unit == Line::UNIT || is_beyond_reach()))
+        self.has_files() && (!is_a_script || is_a_file())
     }
 
     /// The limit that the command line has set, if any.

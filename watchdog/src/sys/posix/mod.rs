@@ -5,4 +5,5 @@ pub(super) mod control;
 pub(super) mod cores;
 pub(super) mod pipes;
 pub(super) mod signals;
+pub(super) mod stand_in;
 pub(super) mod talk;

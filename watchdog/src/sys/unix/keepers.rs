@@ -14,6 +14,7 @@ use tokio::io::unix::AsyncFd;
 
 use crate::process::lines::Lines;
 use crate::process::spec::Spec;
+use crate::process::stand_in;
 #[cfg(not(any(target_os = "macos", feature = "macos-keeper")))]
 use crate::sys::linux as keeping;
 #[cfg(any(target_os = "macos", feature = "macos-keeper"))]
@@ -232,6 +233,9 @@ const KEEPER_ROLE: &str = "keeper ";
 
 /// Does the job of a keeper or its helper. `None` for any other role.
 pub(in crate::sys) fn play(role: &str) -> Option<std::io::Result<()>> {
+    if let Some(folder) = role.strip_prefix(stand_in::ROLE) {
+        crate::sys::posix::stand_in::serve(folder.into());
+    }
     match role.strip_prefix(KEEPER_ROLE) {
         Some(scratch) => Some(keeping::serve(scratch.as_ref())),
         None => keeping::help(role),

@@ -67,13 +67,21 @@ impl Project {
         profile: Option<Profile>,
     ) -> Self {
         let targets = Targets::of(host, suite).await;
+        // Without them, an executable's unit is its name.
+        let units = targets.map(|targets| targets.by_binary_id());
+        Self::new(suite, units.unwrap_or_default(), config_file, profile)
+    }
+
+    fn new(
+        suite: &Suite,
+        units: HashMap<String, UnitId>,
+        config_file: Option<String>,
+        profile: Option<Profile>,
+    ) -> Self {
         Self {
             folder: suite.working_folder().to_owned(),
             config_file,
-            // Without them, an executable's unit is its name.
-            units: targets
-                .map(|targets| targets.by_binary_id())
-                .unwrap_or_default(),
+            units,
             profiles: Vec::from_iter(profile),
             needs_output_of_passes: suite.judges_output_of_passes,
             is_in_a_workspace: true,
@@ -101,6 +109,16 @@ impl Project {
             profiles: Profile::all(folder),
             ..Self::of_line(host, &suite.started_by(&everything, &[]), None, None).await
         }
+    }
+
+    /// The same project, for one nextest that a script has started.
+    pub(super) fn within_script(
+        &self,
+        suite: &Suite,
+        config_file: Option<String>,
+        profile: Option<Profile>,
+    ) -> Self {
+        Self::new(suite, self.units.clone(), config_file, profile)
     }
 
     pub(super) fn key(&self, binary_id: &str, name: &str) -> TestKey {

@@ -30,7 +30,8 @@ const LIMIT_SLACK: Duration = Duration::from_secs(1);
 
 pub(crate) struct NextestWatcher {
     project: Rc<Project>,
-    is_steered: bool,
+    /// With none, each run is a new harness.
+    steered: Option<HarnessId>,
     /// The id and the profile of the run that is about to start.
     header: (String, String),
     run: Option<Run>,
@@ -65,10 +66,10 @@ struct Running {
 
 impl NextestWatcher {
     /// Tests' output goes into copies of `output`.
-    pub(crate) fn new(project: Rc<Project>, is_steered: bool, output: Capture) -> Self {
+    pub(crate) fn new(project: Rc<Project>, steered: Option<HarnessId>, output: Capture) -> Self {
         Self {
             project,
-            is_steered,
+            steered,
             header: Default::default(),
             run: None,
             shared_output: output,
@@ -77,11 +78,9 @@ impl NextestWatcher {
 
     fn open_run(&mut self, members: &mut Members) {
         let (_, profile) = &self.header;
+        let steered = self.steered.clone();
         self.run = Some(Run {
-            harness: match self.is_steered {
-                true => HarnessId::steered(),
-                false => members.new_harness(),
-            },
+            harness: steered.unwrap_or_else(|| members.new_harness()),
             limits: self.project.limits(profile).into(),
             running: HashMap::new(),
             ended: None,
@@ -284,7 +283,7 @@ impl Watcher for NextestWatcher {
                 run.pass_on_result(members);
                 run.close(counts.failures, &self.shared_output, members);
                 // A steered line has a plan, in which each test has its entry.
-                if !self.is_steered {
+                if self.steered.is_none() {
                     let notes = run.notes(&counts).into_iter();
                     members.events.extend(notes.map(Event::note));
                 }
@@ -323,7 +322,7 @@ impl Watcher for NextestWatcher {
             .collect();
         let is_nextest = |process: &&Glimpse| program_name(&process.name) == "cargo-nextest";
         for nextest in look.processes.iter().filter(is_nextest) {
-            if !self.is_steered {
+            if self.steered.is_none() {
                 members.sightings.add(nextest, as_steered);
             }
             for child in look

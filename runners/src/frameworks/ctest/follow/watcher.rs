@@ -25,8 +25,9 @@ const LONGEST_VERDICT: usize = 64 << 10;
 const LOOKS_FOR_A_PROCESS: usize = 3;
 
 pub(crate) struct CTestWatcher {
-    /// With none, the line is not steered.
+    /// A ctest that is not steered has neither of these.
     plan: Option<Rc<Plan>>,
+    harness: Option<HarnessId>,
     output: Capture,
     runs: Option<Runs>,
     /// The tests that have started and not ended, the oldest first.
@@ -57,12 +58,9 @@ struct OpenTest {
 impl CTestWatcher {
     /// Tests' output goes into copies of `output`.
     pub(crate) fn unsteered(output: Capture) -> Self {
-        Self::new(None, output)
-    }
-
-    pub(super) fn new(plan: Option<Rc<Plan>>, output: Capture) -> Self {
         Self {
-            plan,
+            plan: None,
+            harness: None,
             output,
             runs: None,
             open: Vec::new(),
@@ -75,12 +73,18 @@ impl CTestWatcher {
         }
     }
 
+    pub(super) fn steered(harness: HarnessId, plan: Rc<Plan>, output: Capture) -> Self {
+        Self {
+            plan: Some(plan),
+            harness: Some(harness),
+            ..Self::unsteered(output)
+        }
+    }
+
     fn open_run(&mut self, folder: &str, members: &mut Members) {
         let runs = self.runs.get_or_insert_with(|| {
-            Runs::new(match self.plan {
-                Some(_) => HarnessId::steered(),
-                None => members.new_harness(),
-            })
+            let steered = self.harness.clone();
+            Runs::new(steered.unwrap_or_else(|| members.new_harness()))
         });
         runs.add(folder, self.plan.as_ref().map(|plan| plan.settings.clone()));
     }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use shardwatch_watchdog::{
-    Capture, Channel, Lines, ProcessId, Spec, Termination, is_alive, termination_of_child,
+    Capture, Channel, ProcessId, Spec, Termination, is_alive, stand_in, termination_of_child,
 };
 
 use self::messages::{Envelope, Exit, Join, Message, StartedTest};
@@ -31,7 +31,6 @@ use crate::support::watching::Members;
 
 pub(super) struct Pythons {
     setting: WorkerSetting,
-    lines: Lines,
     /// What the line has printed that belongs to no test, since any harness closed.
     outside: Capture,
     processes: BTreeMap<ProcessId, Process>,
@@ -45,7 +44,6 @@ impl Pythons {
         Self {
             outside: setting.capture(),
             setting,
-            lines: Lines::default(),
             processes: BTreeMap::new(),
             plans: HashMap::new(),
             folder: None,
@@ -56,13 +54,19 @@ impl Pythons {
         &self.setting
     }
 
-    /// Has each Python below `spec` tell of its harness. `settings` are for `member.py`.
-    pub(super) fn invite(&mut self, spec: Spec, settings: &Value) -> Result<Spec> {
-        let folder = self.folder.insert(self.setting.folder()?);
+    /// Has each Python below `spec` tell of its harness through `folder`. `settings` are for
+    /// `member.py`.
+    pub(super) fn invite(
+        &mut self,
+        spec: Spec,
+        folder: ProcessFolder,
+        settings: &Value,
+    ) -> Result<Spec> {
+        let folder = self.folder.insert(folder);
         std::fs::write(folder.file("settings"), settings.to_string())
             .context("cannot write a temporary file")?;
         let mut spec = plugin::add_observer_to(spec, &self.setting.scratch, folder.path.as_str())?
-            .channel(Channel::Named(folder.file("events")));
+            .channel(Channel::Named(folder.file(stand_in::EVENTS)));
         spec.crash_pipe = Some(Dump::crash_pipe(&folder.path));
         Ok(spec)
     }
@@ -87,43 +91,40 @@ impl Pythons {
         }
     }
 
-    pub(super) fn take_messages(&mut self, bytes: &[u8], members: &mut Members) -> Result<()> {
-        for line in self.lines.push(bytes).map_err(anyhow::Error::msg)? {
-            let Envelope { from, message } = serde_json::from_slice(&line)?;
-            match message {
-                Message::Hello { folder, greeting } => {
-                    let shared = self.folder.as_ref().context("it has not been started")?;
-                    let process =
-                        Process::new(shared.file(&folder), greeting, self.setting.capture())?;
-                    self.processes.insert(from, process);
-                }
-                Message::Reaped {
-                    status,
-                    was_signalled,
-                } => self.take_reaped(from, status, was_signalled, members),
-                Message::JobBegan(began) => {
-                    let process = self
-                        .processes
-                        .get_mut(&from)
-                        .context("it has not said hello")?;
-                    process.job = Some(jobs::begin(began, from, members));
-                }
-                Message::JobEnded(ended) => {
-                    let process = self
-                        .processes
-                        .get_mut(&from)
-                        .context("it has not said hello")?;
-                    let job = process.job.context("it has begun no job")?;
-                    process.job.take_if(|_| !ended.waits);
-                    members.end_job(job, jobs::job_end(ended, process.output.take()));
-                }
-                Message::WorkerLost { worker, status } => {
-                    self.take_lost_worker(from, &worker, status, members)
-                }
-                message => {
-                    if let Some(event) = self.event_of(from, message, members)? {
-                        members.tell(MemberId::Process(from), event);
-                    }
+    pub(super) fn take_message(&mut self, line: &[u8], members: &mut Members) -> Result<()> {
+        let Envelope { from, message } = serde_json::from_slice(line)?;
+        match message {
+            Message::Hello { folder, greeting } => {
+                let shared = self.folder.as_ref().context("it has not been started")?;
+                let process = Process::new(shared.file(&folder), greeting, self.setting.capture())?;
+                self.processes.insert(from, process);
+            }
+            Message::Reaped {
+                status,
+                was_signalled,
+            } => self.take_reaped(from, status, was_signalled, members),
+            Message::JobBegan(began) => {
+                let process = self
+                    .processes
+                    .get_mut(&from)
+                    .context("it has not said hello")?;
+                process.job = Some(jobs::begin(began, from, members));
+            }
+            Message::JobEnded(ended) => {
+                let process = self
+                    .processes
+                    .get_mut(&from)
+                    .context("it has not said hello")?;
+                let job = process.job.context("it has begun no job")?;
+                process.job.take_if(|_| !ended.waits);
+                members.end_job(job, jobs::job_end(ended, process.output.take()));
+            }
+            Message::WorkerLost { worker, status } => {
+                self.take_lost_worker(from, &worker, status, members)
+            }
+            message => {
+                if let Some(event) = self.event_of(from, message, members)? {
+                    members.tell(MemberId::Process(from), event);
                 }
             }
         }
@@ -459,6 +460,7 @@ impl Pythons {
                 json!({"has_another_round": has_another_round, "was_disturbed": was_disturbed})
             }
             Directive::GoOn(goes_on) => json!(goes_on),
+            Directive::Dismiss { .. } => return Ok(false),
             Directive::Interrupt => {
                 process.dump.interrupt();
                 return Ok(false);

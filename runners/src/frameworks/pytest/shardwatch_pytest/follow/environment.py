@@ -14,6 +14,8 @@ FOLLOW = "SHARDWATCH_FOLLOW"
 LEADER = "SHARDWATCH_LEADER"
 # Names the variables by which a process can tell that ctest or nextest has started it.
 JOB_MARKS = "SHARDWATCH_JOB_MARKS"
+# A folder on PATH with this in its name has our launchers of ctest and nextest.
+LAUNCHERS = "shardwatch/stand-ins"
 # Open MPI's, MPICH's and torchrun's names for the number of ranks.
 RANK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE")
 
@@ -46,6 +48,10 @@ def hide() -> None:
     VARIABLES.pop(JOB_MARKS, None)
     VARIABLES.pop(LEADER, None)
     set_python_path(folders_of_the_user())
+    if LAUNCHERS in VARIABLES.get("PATH", ""):
+        folders = VARIABLES["PATH"].split(os.pathsep)
+        others = [folder for folder in folders if LAUNCHERS not in folder]
+        VARIABLES["PATH"] = os.pathsep.join(others)
 
 
 def expose(leader: str | None = None) -> None:
