@@ -124,6 +124,11 @@ impl Launch {
 pub(crate) trait Decoder {
     fn output(&mut self, bytes: &[u8], events: &mut Vec<Event>);
 
+    /// As `Session::for_console`.
+    fn for_console(&mut self, bytes: &[u8]) -> Vec<u8> {
+        bytes.to_vec()
+    }
+
     /// Takes bytes from the process's channel. The error says how it broke the protocol.
     fn message(&mut self, _bytes: &[u8], _events: &mut Vec<Event>) -> Result<(), String> {
         Ok(())
@@ -316,6 +321,13 @@ impl Session for BatchSession<'_> {
             self.progress.set(Progress::Written);
         }
         events
+    }
+
+    fn for_console(&mut self, bytes: &[u8]) -> Vec<u8> {
+        match &mut self.decoder {
+            Some(decoder) => decoder.for_console(bytes),
+            None => bytes.to_vec(),
+        }
     }
 
     fn look_around(&mut self, _tree: &dyn Fn() -> Vec<ProcessId>) -> Vec<Event> {

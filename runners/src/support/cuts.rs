@@ -96,6 +96,7 @@ pub(crate) fn xml_results(
         let told = xml::Told {
             tests: names.iter().map(identity).enumerate().collect(),
             may_match_others: false,
+            xml_use: xml::XmlUse::None,
         };
         let spec = setting.spec(["tests"], &setting.scratch);
         xml::launch(spec, dialect, told, setting.capture(), Rc::default()).decoder

@@ -3,13 +3,14 @@
 use std::fs::File;
 
 use aho_corasick::AhoCorasick;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_reports::text;
 use shardwatch_watchdog::Spec;
 
 use super::batch::Launch;
 use super::single_process::{self, ExitJudge, Program};
+use super::xml::XmlUse;
 use crate::api::{Detected, Event, Inquiry, Reading, Suite, WorkerSetting};
 use crate::command_line::launchers::is_launcher;
 use crate::command_line::line::{Line, PLAIN_WRAPPERS};
@@ -65,6 +66,14 @@ impl Executables {
 
     pub(crate) fn absence(&self, unit: &UnitId) -> Option<Absence> {
         Absence::of_file(&self.suite.root, unit)
+    }
+
+    /// For a line that wants the XML that we read in this `file`.
+    pub(crate) fn xml_file(&self, file: &str) -> Result<XmlUse> {
+        let created = File::create(self.suite.working_folder().join(file));
+        created
+            .map(XmlUse::File)
+            .with_context(|| format!("cannot write {file}"))
     }
 
     /// The words before the executable.

@@ -184,7 +184,9 @@ impl<'a> Worker<'a> {
         self.has_said_little = (1..LITTLE).contains(&happened.iter().map(size).sum());
         for event in happened {
             match (&event, &mut self.unstreamed) {
-                (TreeEvent::Output(bytes), Some(unstreamed)) => unstreamed.extend_from_slice(bytes),
+                (TreeEvent::Output(bytes), Some(unstreamed)) => {
+                    unstreamed.extend(self.session.for_console(bytes))
+                }
                 (TreeEvent::Exited(_), _) => self.has_exited = true,
                 _ => {}
             }

@@ -13,7 +13,7 @@ use shardwatch_reports::text;
 use shardwatch_watchdog::Termination;
 
 use self::listing::{Listing, Way};
-use self::options::Arguments;
+use self::options::{Arguments, is_xml};
 use crate::api::{
     Event, Framework, Inquiry, Preparation, Prepared, Reading, Scope, Suite, WorkerSetting,
 };
@@ -22,7 +22,7 @@ use crate::model::{Absence, Report, Status, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::single_process::{ExitJudge, ExitVerdict};
-use crate::support::xml::{self, Dialect, Told};
+use crate::support::xml::{self, Dialect, Told, XmlUse};
 
 /// Texts in a program that has version 3, version 2, or either as a shared library.
 const MARKS: &[&str] = &[
@@ -46,6 +46,10 @@ pub(crate) struct Catch2;
 impl Framework for Catch2 {
     fn name(&self) -> &'static str {
         "catch2"
+    }
+
+    fn has_own_console(&self) -> bool {
+        true
     }
 
     fn read_line(&self, inquiry: &Inquiry<'_>, line: Line) -> Result<Option<Reading>> {
@@ -79,7 +83,8 @@ impl Framework for Catch2 {
                     notes.push("Catch2's --abort has no effect; use --fail-fast".into());
                 }
             }
-            if preparation.scope == Scope::Trial {
+            if !is_line || preparation.scope == Scope::Trial {
+                arguments.printers.clear();
                 arguments.reporters.clear();
             }
             let launcher = Catch2Launcher {
@@ -98,6 +103,56 @@ struct Catch2Launcher {
     arguments: Arguments,
     is_line: bool,
     listings: Rc<RefCell<HashMap<UnitId, Listing>>>,
+}
+
+/// How one process is to report.
+#[derive(Default)]
+struct Reporting {
+    words: Vec<String>,
+    xml_use: XmlUse,
+    /// On the line's own reports that it leaves unwritten.
+    notes: Vec<String>,
+}
+
+impl Catch2Launcher {
+    /// Version 2 has one reporter at a time, which must be the one that we read.
+    fn reporting(&self, way: Way, is_whole_line: bool) -> Result<Reporting> {
+        let has_several = way != Way::Version2;
+        let mut reporting = Reporting::default();
+        let mut reporters = Vec::new();
+        for printer in &self.arguments.printers {
+            if is_xml(printer) {
+                reporting.xml_use = XmlUse::Console;
+            } else if has_several {
+                reporters.push(printer.as_str());
+            } else if printer != "console" {
+                let note =
+                    format!("Catch2 2 has one reporter at a time, so `{printer}` needs a file");
+                reporting.notes.push(note);
+            }
+        }
+        for (reporter, file) in &self.arguments.reporters {
+            if is_whole_line && has_several {
+                reporters.push(reporter);
+            } else if is_whole_line && is_xml(reporter) {
+                reporting.xml_use = self.executables.xml_file(file)?;
+            } else if self.arguments.junit.as_ref() != Some(file) {
+                reporting.notes.push(executable::note_on_report(file));
+            }
+        }
+        // Only one reporter may leave unsaid where it prints.
+        reporters.push(if reporters.is_empty() {
+            "xml"
+        } else {
+            "xml::out=-"
+        });
+        for reporter in reporters {
+            reporting
+                .words
+                .extend(["--reporter".into(), reporter.into()]);
+        }
+        Ok(reporting)
+    }
 }
 
 impl Launcher for Catch2Launcher {
@@ -174,29 +229,21 @@ impl Launcher for Catch2Launcher {
             // Otherwise a process whose tests all skip fails.
             spec = spec.args(["--allow-running-no-tests"]);
         }
-        // Version 2 has one reporter at a time.
-        let has_own_reporters = is_whole_line && listing.way != Way::Version2;
-        let mut unwritten = Vec::new();
-        for (reporter, file) in &self.arguments.reporters {
-            if has_own_reporters {
-                spec = spec.args(["--reporter", reporter]);
-            } else if self.is_line && self.arguments.junit.as_ref() != Some(file) {
-                unwritten.push(Event::note(executable::note_on_report(file)));
-            }
-        }
+        let reporting = self.reporting(listing.way, is_whole_line)?;
         let launch = xml::launch(
-            spec.args(["--reporter", "xml"]),
+            spec.args(reporting.words),
             &DIALECT,
             Told {
                 tests: told,
                 may_match_others: !is_whole_unit,
+                xml_use: reporting.xml_use,
             },
             setting.capture(),
             listing.has_own_reporter.clone(),
         );
         Ok(Launch {
-            events: unwritten,
-            writes_lines_junit: has_own_reporters,
+            events: reporting.notes.into_iter().map(Event::note).collect(),
+            writes_lines_junit: is_whole_line && listing.way != Way::Version2,
             ..launch
         })
     }

@@ -40,6 +40,8 @@ pub(super) struct Arguments {
     /// Those that write a file: each as version 3 takes it, and that file.
     pub reporters: Vec<(String, String)>,
     pub junit: Option<String>,
+    /// Those that print.
+    pub printers: Vec<String>,
     /// After so many failed assertions, the run is to stop.
     pub abort_after: Option<usize>,
     /// We have drawn this for a random order, so that all processes have the same.
@@ -58,7 +60,7 @@ impl Arguments {
             !words.iter().any(lists),
             "with those arguments, Catch2 runs no test"
         );
-        let reporters = take_reporters(&mut words);
+        let (reporters, printers) = take_reporters(&mut words);
         let is_junit =
             |(reporter, _): &&(String, _)| reporter.to_lowercase().starts_with("junit::");
         let junit = reporters
@@ -82,11 +84,16 @@ impl Arguments {
                 selecting.extend([name.into(), value]);
             }
         }
-        // From 3.9 on the order is random by default, and this is one that can be had again.
-        let order = words::take_last(&mut words, &["--order"]).unwrap_or("decl".into());
         let has_seed = !words::values(&words, &["--rng-seed"], Value::Required).is_empty();
-        let drawn_seed = (order.starts_with('r') && !has_seed).then(|| fastrand::u32(..));
-        let mut common = vec!["--order".into(), order];
+        // From 3.9 on the order is random by default. With no seed, this one can be had again.
+        let order = words::take_last(&mut words, &["--order"]);
+        let order = order.or_else(|| (!has_seed).then(|| "decl".into()));
+        let is_random = order.as_ref().is_some_and(|order| order.starts_with('r'));
+        let drawn_seed = (is_random && !has_seed).then(|| fastrand::u32(..));
+        let mut common = Vec::new();
+        if let Some(order) = order {
+            common.extend(["--order".into(), order]);
+        }
         if let Some(seed) = drawn_seed {
             common.extend(["--rng-seed".into(), seed.to_string()]);
         }
@@ -106,6 +113,7 @@ impl Arguments {
             selecting,
             reporters,
             junit,
+            printers,
             abort_after: abort_after.or(aborts.then_some(1)),
             drawn_seed,
             gates,
@@ -119,23 +127,34 @@ impl Arguments {
     }
 }
 
-/// Returns those that write a file, as `Arguments::reporters` has them.
-fn take_reporters(words: &mut Vec<String>) -> Vec<(String, String)> {
+/// Returns those that write a file, as `Arguments::reporters` has them, and those that print.
+fn take_reporters(words: &mut Vec<String>) -> (Vec<(String, String)>, Vec<String>) {
     let default_file = words::take_last(words, &["-o", "--out"]);
     let mut reporters = words::take(words, &["-r", "--reporter"], Value::Required);
     if reporters.is_empty() {
         reporters.push("console".into());
     }
-    let with_file = |reporter: String| {
-        let own_file = reporter
-            .split("::")
-            .find_map(|part| part.strip_prefix("out="));
-        let (reporter, file) = match (own_file, &default_file) {
-            (Some(file), _) => (reporter.clone(), file.to_owned()),
-            (None, Some(file)) => (format!("{reporter}::out={file}"), file.clone()),
-            (None, None) => return None,
-        };
-        (!file.starts_with(['-', '%'])).then_some((reporter, file))
-    };
-    reporters.into_iter().filter_map(with_file).collect()
+    let mut writers = Vec::new();
+    let mut printers = Vec::new();
+    for mut reporter in reporters {
+        if let Some(file) = default_file
+            .as_ref()
+            .filter(|_| !reporter.contains("::out="))
+        {
+            reporter = format!("{reporter}::out={file}");
+        }
+        let mut parts = reporter.split("::");
+        let file = parts.find_map(|part| part.strip_prefix("out="));
+        match file.filter(|file| !file.starts_with(['-', '%'])) {
+            Some(file) => writers.push((reporter.clone(), file.to_owned())),
+            None => printers.push(reporter),
+        }
+    }
+    (writers, printers)
+}
+
+/// Whether this `reporter` is the one that we read.
+pub(super) fn is_xml(reporter: &str) -> bool {
+    let name = reporter.split("::").next();
+    name.is_some_and(|name| name.eq_ignore_ascii_case("xml"))
 }

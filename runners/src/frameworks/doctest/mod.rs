@@ -11,16 +11,19 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
+use shardwatch_watchdog::Spec;
 
 use self::listing::Listing;
 use self::options::Arguments;
-use crate::api::{Framework, Inquiry, Preparation, Prepared, Reading, Suite, WorkerSetting};
+use crate::api::{
+    Event, Framework, Inquiry, Preparation, Prepared, Reading, Scope, Suite, WorkerSetting,
+};
 use crate::command_line::line::Line;
 use crate::model::{Absence, Report, Status, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::single_process::ByStatusAlone;
-use crate::support::xml::{self, Dialect, Told};
+use crate::support::xml::{self, Dialect, Identity, Told, XmlUse};
 
 /// Texts in a program that has doctest, or has it as a shared library.
 const MARKS: &[&str] = &["dt-list-test-cases", "_ZN7doctest6detail7regTest"];
@@ -39,10 +42,14 @@ impl Framework for Doctest {
         "doctest"
     }
 
+    fn has_own_console(&self) -> bool {
+        true
+    }
+
     fn read_line(&self, inquiry: &Inquiry<'_>, line: Line) -> Result<Option<Reading>> {
         executable::read_line(inquiry, line, MARKS, |words| {
             let arguments = Arguments::read(words)?;
-            Ok(arguments.report.filter(|_| arguments.is_junit))
+            Ok(arguments.file_of("junit").map(str::to_owned))
         })
     }
 
@@ -56,10 +63,12 @@ impl Framework for Doctest {
             let mut arguments = Arguments::read(executables.arguments.clone())?;
             let is_line = preparation.suite.line.is_some();
             let mut notes = Vec::new();
-            if let Some(file) = &arguments.report
-                && !(is_line && arguments.is_junit)
-            {
-                notes.push(executable::note_on_report(file));
+            if let Some(file) = arguments.report.take_if(|_| !is_line) {
+                notes.push(executable::note_on_report(&file));
+            }
+            if !is_line || preparation.scope == Scope::Trial {
+                arguments.reporters.clear();
+                arguments.report = None;
             }
             if arguments.abort_after.take_if(|_| !is_line).is_some() {
                 notes.push("doctest's --abort-after has no effect; use --fail-fast".into());
@@ -78,6 +87,50 @@ struct DoctestLauncher {
     executables: Executables,
     arguments: Rc<Arguments>,
     listings: Rc<RefCell<HashMap<UnitId, Listing>>>,
+}
+
+impl DoctestLauncher {
+    /// doctest's reporters share one stream, which must be the one that we read. So only those that
+    /// print can be kept.
+    fn launch(
+        &self,
+        spec: Spec,
+        tests: Vec<(usize, Identity)>,
+        is_whole_line: bool,
+        listing: &Listing,
+        setting: &WorkerSetting,
+    ) -> Result<Launch> {
+        let arguments = &self.arguments;
+        let mut reporters = vec!["xml"];
+        let mut xml_use = XmlUse::None;
+        let mut notes = Vec::new();
+        match &arguments.report {
+            None if arguments.reporters.iter().any(|name| name == "xml") => {
+                xml_use = XmlUse::Console;
+            }
+            None => reporters.extend(arguments.reporters.iter().map(String::as_str)),
+            Some(file) if is_whole_line && arguments.file_of("xml").is_some() => {
+                xml_use = self.executables.xml_file(file)?;
+            }
+            Some(_) if arguments.file_of("junit").is_some() => {}
+            Some(file) => notes.push(Event::note(executable::note_on_report(file))),
+        }
+        let launch = xml::launch(
+            spec.args([format!("--dt-reporters={}", reporters.join(","))]),
+            &DIALECT,
+            Told {
+                tests,
+                may_match_others: false,
+                xml_use,
+            },
+            setting.capture(),
+            listing.has_own_reporter.clone(),
+        );
+        Ok(Launch {
+            events: notes,
+            ..launch
+        })
+    }
 }
 
 impl Launcher for DoctestLauncher {
@@ -152,16 +205,8 @@ impl Launcher for DoctestLauncher {
             .args(abort_after.map(|count| format!("--dt-abort-after={count}")))
             .args(range);
         if !listing.has_own_reporter.get() {
-            return Ok(xml::launch(
-                spec.args(["--dt-reporters=xml"]),
-                &DIALECT,
-                Told {
-                    tests: told,
-                    may_match_others: false,
-                },
-                setting.capture(),
-                listing.has_own_reporter.clone(),
-            ));
+            let is_whole_line = told.len() == listing.tests.len();
+            return self.launch(spec, told, is_whole_line, listing, setting);
         }
         Ok(executable::launch_alone(
             ByStatusAlone,

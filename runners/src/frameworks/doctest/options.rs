@@ -44,9 +44,10 @@ pub(super) struct Arguments {
     /// For every process.
     pub kept: Vec<String>,
     pub runs_skipped: bool,
-    /// Where a reporter is to write, and whether that is JUnit's.
+    /// The line's own reporters. It has none if it is to be quiet.
+    pub reporters: Vec<String>,
+    /// Where they are to write.
     pub report: Option<String>,
-    pub is_junit: bool,
     /// Of the tests that pass the filters, these are to run.
     pub numbers: RangeInclusive<usize>,
     /// After so many failed assertions, the run is to stop.
@@ -61,13 +62,16 @@ impl Arguments {
         );
         let first = take_number(&mut words, &RANGE[..2])?.unwrap_or(0);
         let last = take_number(&mut words, &RANGE[2..])?.unwrap_or(usize::MAX);
-        let is_junit = take(&mut words, &["reporters", "r"]).as_deref() == Some("junit");
+        let reporters = take(&mut words, &["reporters", "r"]).unwrap_or("console".into());
+        let mut reporters = Vec::from_iter(reporters.split(',').map(str::to_lowercase));
         let report = take(&mut words, &["out", "o"]);
         let abort_after = take_number(&mut words, &["abort-after", "aa"])?;
         // These would take away the XML, or the exit status.
-        take(&mut words, &["quiet", "q", "no-exitcode", "ne"]);
-        let runs_skipped = take(&mut words, &["no-skip", "ns"])
-            .is_some_and(|value| matches!(&*value, "" | "1" | "true" | "on" | "yes"));
+        take(&mut words, &["no-exitcode", "ne"]);
+        if take_switch(&mut words, &["quiet", "q"]) {
+            reporters.clear();
+        }
+        let runs_skipped = take_switch(&mut words, &["no-skip", "ns"]);
         if runs_skipped {
             words.push("--dt-no-skip".into());
         }
@@ -75,10 +79,17 @@ impl Arguments {
             kept: words,
             runs_skipped,
             report,
-            is_junit,
+            reporters,
             numbers: first..=last,
             abort_after: abort_after.filter(|count| *count > 0),
         })
+    }
+
+    /// The file that this reporter, and no other, is to write.
+    pub(super) fn file_of(&self, reporter: &str) -> Option<&str> {
+        self.report
+            .as_deref()
+            .filter(|_| self.reporters == [reporter])
     }
 }
 
@@ -96,6 +107,10 @@ fn take(words: &mut Vec<String>, names: &[&str]) -> Option<String> {
         split(word).is_some_and(|(name, _)| names.contains(&name))
     });
     Some(split(&taken.last()?)?.1.to_owned())
+}
+
+fn take_switch(words: &mut Vec<String>, names: &[&str]) -> bool {
+    take(words, names).is_some_and(|value| matches!(&*value, "" | "1" | "true" | "on" | "yes"))
 }
 
 fn take_number(words: &mut Vec<String>, names: &[&str]) -> Result<Option<usize>> {

@@ -7,46 +7,11 @@ use std::rc::Rc;
 use shardwatch_reports::record::Phase;
 use shardwatch_watchdog::{Capture, Spec, Termination};
 
+use super::console::{Console, XmlUse};
 use super::current::Current;
-use super::scanner::{Piece, Scanner, Tag};
+use super::scanner::{Piece, Scanner, TEST, Tag, WITH_TEXT};
 use crate::api::{Event, Position, RequestEnd, TestEvent, UserMessage};
 use crate::support::batch::{Decoder, Launch};
-
-const TEST: &str = "TestCase";
-const WITHOUT_TEXT: &[&str] = &[
-    "Catch",
-    "Catch2TestRun",
-    "Group",
-    "doctest",
-    "Options",
-    "TestSuite",
-    TEST,
-    "Section",
-    "SubCase",
-    "Expression",
-    "Message",
-    "OverallResult",
-    "OverallResults",
-    "OverallResultsCases",
-    "OverallResultsAsserts",
-    "OverallResultsTestCases",
-];
-/// The elements that hold text of the framework's. All other text is a test's own output.
-const WITH_TEXT: &[&str] = &[
-    "Original",
-    "Expanded",
-    "Exception",
-    "ExpectedException",
-    "ExpectedExceptionString",
-    "FatalErrorCondition",
-    "Failure",
-    "Text",
-    "Info",
-    "Warning",
-    "Skip",
-    "StdOut",
-    "StdErr",
-];
 
 /// What differs between the frameworks.
 pub(crate) struct Dialect {
@@ -73,6 +38,7 @@ pub(crate) struct Told {
     pub tests: Vec<(usize, Identity)>,
     /// Their names may also match tests that have a result from another process.
     pub may_match_others: bool,
+    pub xml_use: XmlUse,
 }
 
 /// If the process writes no XML at all, `has_own_reporter` is set and the request is made again.
@@ -87,7 +53,8 @@ pub(crate) fn launch(
     let waiting = told.tests.into_iter().rev().collect();
     let decoder = Follower {
         dialect,
-        scanner: Scanner::new([WITHOUT_TEXT, WITH_TEXT].concat()),
+        scanner: Scanner::default(),
+        console: Console::new(told.xml_use),
         waiting,
         may_match_others: told.may_match_others,
         has_failed_by_name: HashMap::new(),
@@ -109,6 +76,7 @@ pub(crate) fn launch(
 struct Follower {
     dialect: &'static Dialect,
     scanner: Scanner,
+    console: Console,
     waiting: Vec<(usize, Identity)>,
     may_match_others: bool,
     /// The tests that were asked for and have ended. A `main` may run them again, once for each
@@ -207,11 +175,6 @@ impl Follower {
             .rposition(is_it)
             .map(|at| self.waiting.remove(at).0);
         let before = self.output.take();
-        let before = before
-            .lines()
-            .filter(|line| !line.starts_with("<?xml"))
-            .collect::<Vec<_>>()
-            .join("\n");
         events.push(Event::Message(UserMessage::Log(before)));
         events.push(Event::Test(
             position.map_or(TestEvent::Progress, TestEvent::Started),
@@ -250,7 +213,10 @@ impl Follower {
                 let raw = text.take();
                 let text = quick_xml::escape::unescape(raw.trim()).unwrap_or(raw.trim().into());
                 if matches!(tag.name, "StdOut" | "StdErr" | "Warning") {
-                    self.output.push(format!("{text}\n").as_bytes());
+                    // Another reporter may have printed it too.
+                    if !self.output.peek().contains(&*text) {
+                        self.output.push(format!("{text}\n").as_bytes());
+                    }
                 } else {
                     current.take_text(&tag, text.into());
                 }
@@ -291,6 +257,7 @@ impl Decoder for Follower {
         for piece in self.scanner.push(bytes) {
             match piece {
                 Piece::Text(bytes) => self.take_text(&bytes),
+                Piece::Markup(_) => {}
                 Piece::Start(tag) => {
                     self.meet_tag();
                     self.start(tag, events);
@@ -301,6 +268,10 @@ impl Decoder for Follower {
                 }
             }
         }
+    }
+
+    fn for_console(&mut self, bytes: &[u8]) -> Vec<u8> {
+        self.console.filter(bytes)
     }
 
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {

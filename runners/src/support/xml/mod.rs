@@ -2,10 +2,12 @@
 //!
 //! One stream keeps each test's output between its tags, which two pipes could not.
 
+mod console;
 mod current;
 mod follower;
 mod scanner;
 
+pub(crate) use self::console::XmlUse;
 pub(crate) use self::follower::{Dialect, Identity, Told, launch};
 
 /// The element `root`, without what a program has printed around it.

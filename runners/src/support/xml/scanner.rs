@@ -7,9 +7,48 @@ use quick_xml::{Reader, XmlVersion};
 /// A tag that has not ended after this many bytes is taken for output.
 const LONGEST_TAG: usize = 64 << 10;
 
+pub(super) const DECLARATION: &[u8] = br#"<?xml version="1.0" encoding="UTF-8"?>"#;
+pub(super) const TEST: &str = "TestCase";
+const WITHOUT_TEXT: &[&str] = &[
+    "Catch",
+    "Catch2TestRun",
+    "Group",
+    "doctest",
+    "Options",
+    "TestSuite",
+    TEST,
+    "Section",
+    "SubCase",
+    "Expression",
+    "Message",
+    "OverallResult",
+    "OverallResults",
+    "OverallResultsCases",
+    "OverallResultsAsserts",
+    "OverallResultsTestCases",
+];
+/// The elements that hold text of the framework's. All other text is a test's own output.
+pub(super) const WITH_TEXT: &[&str] = &[
+    "Original",
+    "Expanded",
+    "Exception",
+    "ExpectedException",
+    "ExpectedExceptionString",
+    "FatalErrorCondition",
+    "Failure",
+    "Text",
+    "Info",
+    "Warning",
+    "Skip",
+    "StdOut",
+    "StdErr",
+];
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Piece {
     Text(Vec<u8>),
+    /// The declaration, or the bytes of the tag that follows.
+    Markup(Vec<u8>),
     /// An empty element gives both.
     Start(Tag),
     End(&'static str),
@@ -31,8 +70,10 @@ impl Tag {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Scanner {
-    names: Vec<&'static str>,
+    /// The byte before `unread`.
+    previous: Option<u8>,
     /// What may be the start of a tag.
     unread: Vec<u8>,
 }
@@ -45,13 +86,6 @@ enum Attempt {
 }
 
 impl Scanner {
-    pub(super) fn new(names: Vec<&'static str>) -> Self {
-        Self {
-            names,
-            unread: Vec::new(),
-        }
-    }
-
     pub(super) fn push(&mut self, bytes: &[u8]) -> Vec<Piece> {
         self.unread.extend_from_slice(bytes);
         let mut pieces = Vec::new();
@@ -59,9 +93,12 @@ impl Scanner {
         let mut position = 0;
         while let Some(distance) = memchr::memchr(b'<', &self.unread[position..]) {
             position += distance;
-            match self.attempt(&self.unread[position..]) {
+            let previous = self.unread[..position].last().copied().or(self.previous);
+            let is_after_space = previous.is_none_or(|byte| byte.is_ascii_whitespace());
+            match attempt(&self.unread[position..], is_after_space) {
                 Attempt::NoTag => position += 1,
                 Attempt::TooEarly => {
+                    self.previous = previous;
                     pieces.push(Piece::Text(
                         self.unread.drain(..position).skip(text_start).collect(),
                     ));
@@ -69,12 +106,15 @@ impl Scanner {
                 }
                 Attempt::Tag(tags, length) => {
                     pieces.push(Piece::Text(self.unread[text_start..position].to_vec()));
+                    let markup = &self.unread[position..position + length];
+                    pieces.push(Piece::Markup(markup.to_vec()));
                     pieces.extend(tags);
                     position += length;
                     text_start = position;
                 }
             }
         }
+        self.previous = self.unread.last().copied().or(self.previous);
         pieces.push(Piece::Text(self.take_rest().split_off(text_start)));
         pieces
     }
@@ -82,34 +122,39 @@ impl Scanner {
     pub(super) fn take_rest(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.unread)
     }
+}
 
-    /// `bytes` start with `<`.
-    fn attempt(&self, bytes: &[u8]) -> Attempt {
-        let inside = bytes[1..].strip_prefix(b"/").unwrap_or(&bytes[1..]);
-        let length = inside
-            .iter()
-            .take_while(|byte| byte.is_ascii_alphanumeric())
-            .count();
-        let word = &inside[..length];
-        if length == inside.len()
-            && self
-                .names
-                .iter()
-                .any(|name| name.as_bytes().starts_with(word))
-        {
-            return Attempt::TooEarly;
-        }
-        let Some(name) = self.names.iter().find(|name| name.as_bytes() == word) else {
-            return Attempt::NoTag;
-        };
-        // No tag holds a `<`, so text that only looks like the start of one hides no real one.
-        let end = memchr::memchr(b'<', &bytes[1..]).map_or(bytes.len(), |at| at + 1);
-        match ElementParser::default().feed(&bytes[..end]) {
-            Some(last) => parse(name, &bytes[..=last])
-                .map_or(Attempt::NoTag, |pieces| Attempt::Tag(pieces, last + 1)),
-            None if end == bytes.len() && end < LONGEST_TAG => Attempt::TooEarly,
-            None => Attempt::NoTag,
-        }
+/// `bytes` start with `<`.
+fn attempt(bytes: &[u8], is_after_space: bool) -> Attempt {
+    if bytes.starts_with(DECLARATION) {
+        return Attempt::Tag(Vec::new(), DECLARATION.len());
+    } else if DECLARATION.starts_with(bytes) {
+        return Attempt::TooEarly;
+    }
+    let names = || WITHOUT_TEXT.iter().chain(WITH_TEXT);
+    let inside = bytes[1..].strip_prefix(b"/").unwrap_or(&bytes[1..]);
+    let length = inside
+        .iter()
+        .take_while(|byte| byte.is_ascii_alphanumeric())
+        .count();
+    let word = &inside[..length];
+    if length == inside.len() && names().any(|name| name.as_bytes().starts_with(word)) {
+        return Attempt::TooEarly;
+    }
+    let Some(name) = names().find(|name| name.as_bytes() == word) else {
+        return Attempt::NoTag;
+    };
+    // The frameworks indent their tags, unlike a type in an assertion: `vector<TestCase>`.
+    if inside.get(length) == Some(&b'>') && !is_after_space {
+        return Attempt::NoTag;
+    }
+    // No tag holds a `<`, so text that only looks like the start of one hides no real one.
+    let end = memchr::memchr(b'<', &bytes[1..]).map_or(bytes.len(), |at| at + 1);
+    match ElementParser::default().feed(&bytes[..end]) {
+        Some(last) => parse(name, &bytes[..=last])
+            .map_or(Attempt::NoTag, |pieces| Attempt::Tag(pieces, last + 1)),
+        None if end == bytes.len() && end < LONGEST_TAG => Attempt::TooEarly,
+        None => Attempt::NoTag,
     }
 }
 
