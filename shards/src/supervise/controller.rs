@@ -12,10 +12,10 @@ use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{ROOM_POLL, Reason, Stop, is_lack_of_room};
 
 use super::context::RunContext;
-use super::evidence::EvidenceRequest;
-use super::services::notes_on_leftovers;
 use super::update::{self, Update};
-use super::worker::{Heard, Worker};
+use super::workers::evidence::EvidenceRequest;
+use super::workers::services::notes_on_leftovers;
+use super::workers::worker::{Heard, Worker};
 use crate::protocol::{DeviceIndex, SlotId};
 use crate::schedule::{ControllerEffect, ControllerEnd, ControllerPolicy, ControllerStatus};
 use crate::verdict::TroubleKind;

@@ -4,18 +4,15 @@
 mod context;
 mod controller;
 mod diagnosis;
-mod evidence;
 mod lane;
 mod lane_run;
-mod launcher;
 mod line;
 mod measuring;
 mod ready;
-mod services;
 mod supervisor;
 mod update;
 mod width;
-mod worker;
+mod workers;
 
 pub(crate) use self::diagnosis::run_and_diagnose;
 pub(crate) use self::lane::run_lane;

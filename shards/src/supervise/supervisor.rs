@@ -14,13 +14,13 @@ use shardwatch_watchdog::clock::{self, Instant};
 use shardwatch_watchdog::{self as watchdog, Leftovers, OomKills};
 
 use super::context::RunContext;
-use super::evidence::EvidenceRequest;
 use super::lane_run::LaneRun;
-use super::launcher::{Launched, Launcher, Place};
 use super::measuring::Measuring;
-use super::services::Services;
 use super::update::{self, Observer, Update};
-use super::worker::{Heard, Worker};
+use super::workers::evidence::EvidenceRequest;
+use super::workers::launcher::{Launched, Launcher, Place};
+use super::workers::services::Services;
+use super::workers::worker::{Heard, Worker};
 use crate::devices::{Sample, Watch};
 use crate::protocol::{
     Conclusion, Effect, Input, Operation, Policy, ProbeOrder, Reply, Shutdown, SlotId,

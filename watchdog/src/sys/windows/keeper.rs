@@ -16,7 +16,7 @@ use super::job::Job;
 use super::keepers::Keepers;
 use super::launch::{command_of, means_no_room, termination_of};
 use super::pipes::Pipes;
-use super::{debugger, stacks};
+use super::stacks::{debugger, taking};
 use crate::process::facts::ProcessId;
 use crate::process::spec::Spec;
 use crate::process::termination::Termination;
@@ -126,7 +126,7 @@ impl<'a> Keeper<'a> {
         let herald = self.herald.clone();
         // With no room for a thread there is no answer, which the caller allows for.
         let _ = thread::Builder::new().spawn(move || {
-            for taken in stacks::take(&pids, None, limit) {
+            for taken in taking::take(&pids, None, limit) {
                 herald.tell(News::Stacks(taken));
             }
         });

@@ -1,8 +1,6 @@
 //! Windows: each tree lives in a Job Object, which no process can leave and which kills its
 //! processes when the runner's handle closes. So a keeper is only a thread of the runner's.
 
-mod calls;
-mod debugger;
 mod handles;
 pub(super) mod inspect;
 mod janitor;
@@ -12,12 +10,9 @@ mod keepers;
 mod launch;
 mod line_ends;
 mod pipes;
-mod registers;
 mod signals;
 mod stacks;
-mod symbols;
 mod threads;
-mod unwinder;
 
 use std::io;
 
@@ -29,6 +24,7 @@ pub(super) use pipes::Pipes;
 pub use pipes::RequestPipe;
 pub(crate) use signals::{Signals, known_signal, pause_self, signal_of};
 pub use signals::{ask_for_python_stacks, kill, signal_and_wake};
+use stacks::unwinder;
 
 /// Does the job of a helper. `None` for any other role.
 pub(super) fn play(role: &str) -> Option<io::Result<()>> {

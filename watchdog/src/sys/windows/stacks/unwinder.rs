@@ -11,28 +11,28 @@ use serde::{Deserialize, Serialize};
 use shardwatch_unwinder::Detail;
 
 use super::calls::walk;
-use super::inspect;
 use super::registers;
 use super::symbols::Symbols;
-use super::threads::ThreadHandle;
 use crate::process::stack::{Fault, NativeStacks, Thread};
 use crate::sys::Pid;
 use crate::sys::news::Taken;
+use crate::sys::windows::inspect;
+use crate::sys::windows::threads::ThreadHandle;
 
-pub(super) const ROLE: &str = "unwinder";
+pub(in crate::sys::windows) const ROLE: &str = "unwinder";
 const MOST_THREADS: usize = 1024;
 /// Tells the reader of a first answer why it has few names.
 const FIRST_SOURCE: &str = "dbghelp without .pdb files";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Task {
+pub(in crate::sys::windows) struct Task {
     pub pids: Vec<Pid>,
     /// What has happened to the one process, if that is held in its crash.
     pub fault: Option<Fault>,
 }
 
 /// Reads the task from standard input, and writes a line for each answer.
-pub(super) fn serve() -> io::Result<()> {
+pub(in crate::sys::windows) fn serve() -> io::Result<()> {
     let task: Task = serde_json::from_reader(io::stdin().lock())?;
     let mut walked = Vec::new();
     for pid in task.pids {

@@ -16,11 +16,12 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
     WaitForDebugEvent,
 };
 
-use super::handles::own;
-use super::{signals, stacks};
+use super::taking;
 use crate::process::stack::Fault;
 use crate::process::termination::Signal;
 use crate::sys::news::News;
+use crate::sys::windows::handles::own;
+use crate::sys::windows::signals;
 
 /// How often to ask, in milliseconds, whether the tree has ended.
 const POLL: u32 = 100;
@@ -29,7 +30,11 @@ const POLL: u32 = 100;
 /// may take `limit`.
 ///
 /// Events cannot tell the end, since a child's first may come after its parent's last.
-pub(super) fn follow(limit: Duration, tell: &dyn Fn(News), has_ended: &dyn Fn() -> bool) {
+pub(in crate::sys::windows) fn follow(
+    limit: Duration,
+    tell: &dyn Fn(News),
+    has_ended: &dyn Fn() -> bool,
+) {
     let mut debugger = Debugger {
         limit,
         tell,
@@ -115,7 +120,7 @@ impl Debugger<'_> {
         };
         (self.tell)(News::Crashing(self.limit));
         let pid = event.dwProcessId.cast_signed();
-        for taken in stacks::take(&[pid], Some(fault), self.limit) {
+        for taken in taking::take(&[pid], Some(fault), self.limit) {
             (self.tell)(News::Crashed(taken));
         }
     }

@@ -8,15 +8,19 @@ use std::time::Duration;
 use windows_sys::Win32::Foundation::WAIT_TIMEOUT;
 use windows_sys::Win32::System::Threading::{DETACHED_PROCESS, INFINITE, WaitForSingleObject};
 
-use super::job::Job;
-use super::launch::own_command;
 use super::unwinder::{self, Task};
 use crate::process::stack::Fault;
 use crate::sys::Pid;
 use crate::sys::news::Taken;
+use crate::sys::windows::job::Job;
+use crate::sys::windows::launch::own_command;
 
 /// An answer for each of `pids`, within `limit`.
-pub(super) fn take(pids: &[Pid], fault: Option<Fault>, limit: Duration) -> Vec<Taken> {
+pub(in crate::sys::windows) fn take(
+    pids: &[Pid],
+    fault: Option<Fault>,
+    limit: Duration,
+) -> Vec<Taken> {
     let task = Task {
         pids: pids.to_vec(),
         fault,

@@ -10,7 +10,7 @@ use windows_sys::Win32::System::SystemInformation::IMAGE_FILE_MACHINE_AMD64;
 
 use super::registers::Registers;
 use super::symbols::Symbols;
-use super::threads::ThreadHandle;
+use crate::sys::windows::threads::ThreadHandle;
 
 const MOST_FRAMES: usize = 256;
 

@@ -9,14 +9,14 @@ use futures_util::future::join_all;
 use shardwatch_runners::{Action, Event, Request, Scope, Session, Step};
 use shardwatch_watchdog::{Spec, Tree};
 
-use super::context::RunContext;
-use super::lane_run::LaneRun;
 use super::worker::Worker;
 use crate::devices::{TreeWatch, Watch};
 use crate::lane::config::{Taken, Variables};
 use crate::protocol::{DeviceIndex, SlotId};
+use crate::supervise::context::RunContext;
+use crate::supervise::lane_run::LaneRun;
 
-pub(super) struct Launcher<'a> {
+pub(in crate::supervise) struct Launcher<'a> {
     context: &'a RunContext<'a>,
     watch: &'a Watch<'a>,
     watched: Rc<[regex::bytes::Regex]>,
@@ -28,13 +28,13 @@ pub(super) struct Launcher<'a> {
 
 /// Where a process runs, and with which variables beyond the lane's.
 #[derive(Clone, PartialEq)]
-pub(super) struct Place {
+pub(in crate::supervise) struct Place {
     pub slot: SlotId,
     pub devices: Vec<DeviceIndex>,
     pub env: Rc<Variables>,
 }
 
-pub(super) enum Launched<'a> {
+pub(in crate::supervise) enum Launched<'a> {
     Worker(Box<Worker<'a>>),
     /// The request has needed no process.
     Answer(Vec<Event>),
@@ -49,7 +49,7 @@ struct Spare<'a> {
 type Process<'a> = (Tree<'a>, TreeWatch<'a>);
 
 impl<'a> Launcher<'a> {
-    pub(super) fn new(context: &'a RunContext<'a>, watch: &'a Watch<'a>) -> Self {
+    pub(in crate::supervise) fn new(context: &'a RunContext<'a>, watch: &'a Watch<'a>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             context,
@@ -65,7 +65,11 @@ impl<'a> Launcher<'a> {
     }
 
     /// Gives `request` to a new session, with the process that it asks for.
-    pub(super) fn launch(&mut self, place: &Place, request: &Request) -> Result<Launched<'a>> {
+    pub(in crate::supervise) fn launch(
+        &mut self,
+        place: &Place,
+        request: &Request,
+    ) -> Result<Launched<'a>> {
         let position = self.spares.iter().position(|spare| spare.place == *place);
         let (mut session, ready) = match position.map(|at| self.spares.swap_remove(at)) {
             Some(spare) => (spare.session, Some(spare.process)),
@@ -145,7 +149,7 @@ impl<'a> Launcher<'a> {
     }
 
     /// Ends the spares. They have run nothing of the suite's.
-    pub(super) async fn end(&mut self) {
+    pub(in crate::supervise) async fn end(&mut self) {
         let stop = &self.context.run.stop;
         let end = async |spare: Spare<'_>| {
             let (tree, _) = spare.process;

@@ -15,10 +15,10 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 use windows_sys::Win32::System::ProcessStatus::K32GetModuleFileNameExW;
 use windows_sys::Win32::System::Threading::{PROCESS_QUERY_INFORMATION, PROCESS_VM_READ};
 
-use super::handles::{check, text_at, text_in, wide};
-use super::inspect::{self, LONGEST_PATH};
 use crate::process::stack::Frame;
 use crate::sys::Pid;
+use crate::sys::windows::handles::{check, text_at, text_in, wide};
+use crate::sys::windows::inspect::{self, LONGEST_PATH};
 
 const LONGEST_NAME: usize = 1024;
 /// A function that calls no other has no entry in the unwind table. It is seldom longer than this.

@@ -33,7 +33,7 @@ const LITTLE: usize = 16 << 10;
 /// A line that has asked a question so lately will probably ask another, and must not wait.
 const QUESTIONS_LAST: Duration = Duration::from_millis(30);
 
-pub(super) struct Worker<'a> {
+pub(in crate::supervise) struct Worker<'a> {
     tree: Tree<'a>,
     session: Box<dyn Session + 'a>,
     meter: Meter,
@@ -60,14 +60,14 @@ pub(super) struct Worker<'a> {
 
 /// What a wait for a worker ends in.
 #[expect(clippy::large_enum_variant, reason = "most of them are replies")]
-pub(super) enum Heard {
+pub(in crate::supervise) enum Heard {
     Reply(Reply),
     Output(Vec<u8>),
 }
 
 impl<'a> Worker<'a> {
     /// `events` are those that the session knew of before the tree started.
-    pub(super) fn new(
+    pub(in crate::supervise) fn new(
         tree: Tree<'a>,
         session: Box<dyn Session + 'a>,
         meter: Meter,
@@ -93,7 +93,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Hands the running process a further request.
-    pub(super) fn request(&mut self, request: &Request) -> Result<Reply> {
+    pub(in crate::supervise) fn request(&mut self, request: &Request) -> Result<Reply> {
         if matches!(request, Request::Leave { .. }) && self.meter.is_near_memory_limit(&self.tree) {
             return Ok(Reply::NearMemoryLimit);
         }
@@ -110,7 +110,7 @@ impl<'a> Worker<'a> {
 
     /// Whether the new process is waiting for the controller. If it cannot be released, its events
     /// say so.
-    pub(super) fn awaits_controller(&mut self) -> bool {
+    pub(in crate::supervise) fn awaits_controller(&mut self) -> bool {
         self.session.awaits_controller().unwrap_or_else(|error| {
             self.events
                 .push_back(Event::Ended(RequestEnd::Garbled(format!(
@@ -121,7 +121,7 @@ impl<'a> Worker<'a> {
     }
 
     /// What can be had without waiting.
-    pub(super) fn heard_already(&mut self) -> Option<Heard> {
+    pub(in crate::supervise) fn heard_already(&mut self) -> Option<Heard> {
         match &mut self.unstreamed {
             Some(output) if !output.is_empty() => Some(Heard::Output(std::mem::take(output))),
             _ => self
@@ -132,7 +132,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Waits for the next event. Output is no event, so it never puts the deadline off.
-    pub(super) async fn listen(&mut self, deadline: Instant, stop: &Stop) -> Heard {
+    pub(in crate::supervise) async fn listen(&mut self, deadline: Instant, stop: &Stop) -> Heard {
         loop {
             if let Some(heard) = self.heard_already() {
                 return heard;
@@ -200,7 +200,7 @@ impl<'a> Worker<'a> {
 
     /// Takes the evidence that suits `kind`, on the whole tree or on one `member` and what it
     /// started.
-    pub(super) async fn investigate(
+    pub(in crate::supervise) async fn investigate(
         &mut self,
         request: EvidenceRequest<'_>,
     ) -> Option<Box<Evidence>> {
@@ -239,7 +239,7 @@ impl<'a> Worker<'a> {
         }))
     }
 
-    pub(super) async fn evidence_on_fault(&self) -> DeviceEvidence {
+    pub(in crate::supervise) async fn evidence_on_fault(&self) -> DeviceEvidence {
         match &self.devices {
             Some(devices) => devices.at_fault(&self.tree.members()).await,
             None => DeviceEvidence::default(),
@@ -253,7 +253,11 @@ impl<'a> Worker<'a> {
         }
     }
 
-    pub(super) fn obey(&mut self, member: MemberId, order: MemberOrder) -> Result<()> {
+    pub(in crate::supervise) fn obey(
+        &mut self,
+        member: MemberId,
+        order: MemberOrder,
+    ) -> Result<()> {
         match order {
             MemberOrder::Tell(directive) => {
                 if self.session.direct(member, directive)? {
@@ -291,7 +295,12 @@ impl<'a> Worker<'a> {
     }
 
     /// Lets a process whose word no longer counts release what it holds, if it can do so quickly.
-    pub(super) async fn prepare_end(&mut self, shutdown: Shutdown, grace: Duration, stop: &Stop) {
+    pub(in crate::supervise) async fn prepare_end(
+        &mut self,
+        shutdown: Shutdown,
+        grace: Duration,
+        stop: &Stop,
+    ) {
         let can_exit = match shutdown {
             Shutdown::AtOnce | Shutdown::WithTheRun => false,
             Shutdown::Politely => true,
@@ -347,16 +356,16 @@ impl<'a> Worker<'a> {
         }
     }
 
-    pub(super) fn top(&self) -> Option<ProcessId> {
+    pub(in crate::supervise) fn top(&self) -> Option<ProcessId> {
         self.tree.top()
     }
 
-    pub(super) fn has_processes(&self) -> bool {
+    pub(in crate::supervise) fn has_processes(&self) -> bool {
         !self.tree.members().is_empty()
     }
 
     /// Throws away what its processes print, so that none blocks. This never ends.
-    pub(super) async fn ignore_output(&mut self) {
+    pub(in crate::supervise) async fn ignore_output(&mut self) {
         loop {
             if self.tree.look().is_empty() {
                 clock::sleep(IDLE_POLL).await;
@@ -365,7 +374,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    pub(super) async fn end(self, grace: Duration, stop: &Stop) -> Leftovers {
+    pub(in crate::supervise) async fn end(self, grace: Duration, stop: &Stop) -> Leftovers {
         self.tree.end(grace, stop).await
     }
 }

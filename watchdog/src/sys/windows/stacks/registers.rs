@@ -13,9 +13,9 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
     CONTEXT, CONTEXT_FULL_AMD64, GetThreadContext,
 };
 
-use super::handles::check;
-use super::threads::ThreadHandle;
 use crate::sys::Pid;
+use crate::sys::windows::handles::check;
+use crate::sys::windows::threads::ThreadHandle;
 
 /// How long after the latest answer the next may still come.
 const REGISTERS_WAIT: Duration = Duration::from_secs(2);

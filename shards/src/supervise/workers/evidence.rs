@@ -4,14 +4,14 @@ use shardwatch_runners::{Dump, Findings, MemberId, Position};
 use shardwatch_watchdog::clock::Instant;
 use shardwatch_watchdog::{Branch, Process, ProcessId, Scope, Snapshot, Stop, Termination, Tree};
 
-use super::lane_run::LaneRun;
+use crate::supervise::lane_run::LaneRun;
 use crate::verdict::TroubleKind;
 
 /// How many forked copies of a Python process are asked for their stacks, one after another.
 const MOST_COPIES: usize = 64;
 
 /// What to find out about a worker, and within what limits.
-pub(super) struct EvidenceRequest<'a> {
+pub(in crate::supervise) struct EvidenceRequest<'a> {
     pub run: &'a LaneRun<'a>,
     pub kind: TroubleKind,
     pub member: Option<MemberId>,
@@ -20,7 +20,7 @@ pub(super) struct EvidenceRequest<'a> {
 }
 
 /// Looks at the tree, or at the part `below`. Its first `old_crashes` came in earlier tests.
-pub(super) async fn take(
+pub(in crate::supervise) async fn take(
     tree: &mut Tree<'_>,
     below: Option<Branch>,
     position: &Position,
