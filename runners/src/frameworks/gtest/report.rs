@@ -14,7 +14,7 @@ use crate::model::{Problem, Report, Status};
 const REPORT: &str = "report.json";
 
 /// Where a process is told to write its report.
-pub(super) enum ReportFile {
+pub(crate) enum ReportFile {
     Ours(ProcessFolder),
     /// The line has asked for one, and GoogleTest writes no second. This has the flag and the file.
     Users(String, Utf8PathBuf),

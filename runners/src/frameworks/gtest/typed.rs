@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_watchdog::Spec;
 
-use super::follower::is_disabled;
+use super::names::is_disabled;
 use super::options::{self, SHARD_COUNT, SHARD_INDEX, SHARD_STATUS_FILE};
 use crate::api::Suite;
 

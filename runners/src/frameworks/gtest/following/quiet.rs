@@ -8,16 +8,16 @@ use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Termination};
 
-use super::follower::{suite_of, suite_set_up};
 use super::known::{Known, Source};
-use super::report::ReportFile;
 use super::stream::{Stream, Streamed};
 use crate::api::{Event, Position, RequestEnd, RunEvent, TestEvent, UserMessage};
+use crate::frameworks::gtest::names::{suite_of, suite_set_up};
+use crate::frameworks::gtest::report::ReportFile;
 use crate::model::{Problem, Report, Status, TestName, UnitId};
 use crate::output::gtest_lines;
 use crate::support::batch::Decoder;
 
-pub(super) struct StreamFollower {
+pub(crate) struct StreamFollower {
     stream: Stream,
     report: ReportFile,
     known: Rc<Known>,
@@ -43,7 +43,7 @@ struct Current {
 
 impl StreamFollower {
     /// `waiting` gives each test's position in the request.
-    pub(super) fn new(
+    pub(crate) fn new(
         unit: &UnitId,
         waiting: HashMap<TestName, usize>,
         output: Capture,

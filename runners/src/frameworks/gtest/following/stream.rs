@@ -8,7 +8,7 @@ use shardwatch_watchdog::Lines;
 /// The most that is read at once, so that a busy process cannot keep us.
 const MOST_BYTES: u64 = 4 << 20;
 
-pub(super) struct Stream {
+pub(crate) struct Stream {
     listener: TcpListener,
     /// The process's own comes first. A closed one would kill a death test's process by SIGPIPE.
     connections: Vec<TcpStream>,
@@ -16,7 +16,7 @@ pub(super) struct Stream {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Streamed {
+pub(crate) enum Streamed {
     SuiteStart(String),
     /// With its name within the suite.
     TestStart(String),
@@ -31,7 +31,7 @@ pub(super) enum Streamed {
 }
 
 impl Stream {
-    pub(super) fn listen() -> Option<Self> {
+    pub(crate) fn listen() -> Option<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).ok()?;
         listener.set_nonblocking(true).ok()?;
         Some(Self {
@@ -41,13 +41,13 @@ impl Stream {
         })
     }
 
-    pub(super) fn flag(&self) -> Option<String> {
+    pub(crate) fn flag(&self) -> Option<String> {
         let address = self.listener.local_addr().ok()?;
         Some(format!("--gtest_stream_result_to={address}"))
     }
 
     /// What has come since the last call.
-    pub(super) fn receive(&mut self) -> Vec<Streamed> {
+    pub(crate) fn receive(&mut self) -> Vec<Streamed> {
         while let Ok((connection, _)) = self.listener.accept() {
             if connection.set_nonblocking(true).is_ok() {
                 self.connections.push(connection);

@@ -3,12 +3,12 @@
 
 use shardwatch_watchdog::Termination;
 
-use super::report::ReportFile;
 use crate::api::Event;
+use crate::frameworks::gtest::report::ReportFile;
 use crate::model::{Status, TestName};
 use crate::support::single_process::{ExitJudge, ExitVerdict};
 
-pub(super) struct ReportJudge {
+pub(crate) struct ReportJudge {
     pub name: TestName,
     pub report: ReportFile,
 }

@@ -1,26 +1,24 @@
 //! Turns the lines that GoogleTest prints into events.
 
-use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use std::sync::LazyLock;
 
-use regex::bytes::Regex;
 use shardwatch_reports::record::Phase;
-use shardwatch_reports::text;
-use shardwatch_watchdog::{Capture, Termination, parse_signal};
+use shardwatch_watchdog::{Capture, Termination};
 
 use super::known::Known;
-use super::outside::{Heading, Outside};
-use super::report::ReportFile;
+use super::marks::{Marked, caught_crash, without_colour};
 use crate::api::{Event, Position, RequestEnd, RunEvent, TestEvent, UserMessage};
-use crate::model::{Problem, Report, SetUpStep, Status, TestName, UnitId};
+use crate::frameworks::gtest::names::{is_disabled, suite_of, suite_set_up};
+use crate::frameworks::gtest::outside::{Heading, Outside};
+use crate::frameworks::gtest::report::ReportFile;
+use crate::model::{Problem, Report, Status, TestName, UnitId};
 use crate::support::batch::Decoder;
 
 /// A line is looked at when it ends, or when it is this long.
 const LONGEST_LINE: usize = 1 << 20;
 
-pub(super) struct Follower {
+pub(crate) struct Follower {
     unit: UnitId,
     waiting: HashMap<TestName, usize>,
     /// By suite: its tests, in the order in which they are likely to run.
@@ -60,14 +58,9 @@ struct Current {
     status: Option<Status>,
 }
 
-static MARK: LazyLock<Regex> = LazyLock::new(|| {
-    let marks = r"\[(?<mark> RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  | DISABLED |----------)\] (?<rest>(?-u:.)*)";
-    Regex::new(marks).expect("a fixed pattern")
-});
-
 impl Follower {
     /// `waiting` gives each test's position in the request.
-    pub(super) fn new(
+    pub(crate) fn new(
         unit: &UnitId,
         waiting: HashMap<TestName, usize>,
         output: Capture,
@@ -118,17 +111,15 @@ impl Follower {
             .current
             .as_ref()
             .is_none_or(|current| !current.running || current.status.is_some());
-        let Some(found) = MARK.captures(line) else {
+        let Some(marked) = Marked::read(line) else {
             if between_tests && self.stranger.is_none() {
                 self.outside.hear(&String::from_utf8_lossy(line));
             }
             return self.output.push(line);
         };
         self.has_seen_mark = true;
-        let before = &line[..found.get_match().start()];
-        let rest = String::from_utf8_lossy(&found["rest"]);
-        let mark = found["mark"].trim_ascii();
-        let name = rest.split([' ', ',']).next().unwrap_or_default().trim();
+        let mark = marked.mark;
+        let name = marked.name();
         if mark == b"RUN" {
             self.stranger.take_if(|_| between_tests);
             self.known.trust_printer();
@@ -166,7 +157,7 @@ impl Follower {
                 // What looked like the test's end before this was not, so what followed it was the
                 // test's own.
                 self.outside.take_failure();
-                self.output.push(before);
+                self.output.push(marked.before);
                 if mark == b"FAILED" {
                     let output = self.output.peek();
                     if let Some(crash) = caught_crash(&output) {
@@ -191,12 +182,8 @@ impl Follower {
             (b"----------", _) if between_tests => {
                 self.hold_failure_outside();
                 self.finish(events);
-                let opened = rest
-                    .split_once(" from ")
-                    .filter(|_| !rest.trim_end().ends_with(" total)"));
-                let suite =
-                    opened.map(|(_, suite)| suite.split(',').next().unwrap_or(suite).trim());
-                let mut members = suite
+                let mut members = marked
+                    .opened_suite()
                     .and_then(|suite| self.suites.get(suite))
                     .into_iter()
                     .flatten();
@@ -359,43 +346,6 @@ impl Follower {
         }
         events.push(Event::finished(Some(index), report, output));
     }
-}
-
-/// The set-up of the test's suite.
-pub(super) fn suite_set_up(unit: &UnitId, test: &str) -> SetUpStep {
-    let suite = suite_of(test);
-    SetUpStep {
-        what: format!("the set-up of {unit}::{suite}"),
-        wide: false,
-    }
-}
-
-/// A `main` may turn colour on, whatever we have asked for.
-fn without_colour(line: &[u8]) -> Cow<'_, [u8]> {
-    match line.contains(&b'\x1b') {
-        true => text::plain(&String::from_utf8_lossy(line))
-            .as_bytes()
-            .to_vec()
-            .into(),
-        false => line.into(),
-    }
-}
-
-pub(super) fn suite_of(test: &str) -> &str {
-    test.split('.').next().unwrap_or(test)
-}
-
-/// Built by Microsoft's compiler, GoogleTest catches an access violation or the like, and calls it a
-/// failure. No destructor has run, so the process is as damaged as one that dies.
-fn caught_crash(output: &str) -> Option<Termination> {
-    let (_, rest) = output.split_once("error: SEH exception with code ")?;
-    let code = rest.split(' ').next()?;
-    parse_signal(code).map(Termination::killed_by)
-}
-
-pub(super) fn is_disabled(name: &str) -> bool {
-    name.split(['.', '/'])
-        .any(|part| part.starts_with("DISABLED_"))
 }
 
 impl Decoder for Follower {

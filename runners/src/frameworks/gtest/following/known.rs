@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 /// What tells which test is running. Each is tried only once the one before it has failed to.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Source {
+pub(crate) enum Source {
     #[default]
     Printer,
     /// This is not the first choice, since with it GoogleTest aborts if `main` runs the suite twice.
@@ -14,7 +14,7 @@ pub(super) enum Source {
 }
 
 #[derive(Default)]
-pub(super) struct Known {
+pub(crate) struct Known {
     pub source: Cell<Source>,
     /// It has GoogleTest's own `main`, or has printed a test's name.
     pub has_usual_printer: Cell<bool>,
@@ -24,12 +24,12 @@ pub(super) struct Known {
 }
 
 impl Known {
-    pub(super) fn trust_printer(&self) {
+    pub(crate) fn trust_printer(&self) {
         self.has_usual_printer.set(true);
         self.source.set(Source::Printer);
     }
 
-    pub(super) fn give_up_on_printer(&self) {
+    pub(crate) fn give_up_on_printer(&self) {
         self.source.set(match self.can_stream.get() {
             true => Source::Stream,
             false => Source::ProcessForEach,

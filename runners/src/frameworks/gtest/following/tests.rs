@@ -7,7 +7,7 @@ use crate::support::cuts::{Recording, events_however_it_is_cut, results};
 #[test]
 fn a_run_can_be_cut_anywhere() {
     let recording = Recording {
-        output: include_str!("../../../tests/recorded/gtest-output.txt"),
+        output: include_str!("../../../../tests/recorded/gtest-output.txt"),
         messages: "",
         exit_status: 1,
     };
