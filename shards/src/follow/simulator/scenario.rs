@@ -18,8 +18,10 @@ pub(super) const DEVICE_FAULT: i32 = 43;
 pub(super) struct Scenario {
     pub seed: u64,
     pub harnesses: Vec<HarnessPlan>,
-    /// The line is its one harness, whose tests run as jobs.
+    /// The line has one harness, whose tests run as jobs.
     pub is_steered: bool,
+    /// A script starts that harness, and exits with its status.
+    pub is_behind_a_script: bool,
     pub retries: usize,
     pub fail_fast: bool,
     /// What the script does after its harnesses.
@@ -177,6 +179,7 @@ impl Scenario {
                 .map(|number| random_harness(random, number))
                 .collect(),
             is_steered: false,
+            is_behind_a_script: false,
             retries: usually(random, 2, &[0, 1, 2]),
             fail_fast: usually(random, 10, &[false, true]),
             last_step: usually(
@@ -201,6 +204,13 @@ impl Scenario {
             is_steered: true,
             last_step: LastStep::PassesOnTheStatus,
             ..scenario
+        }
+    }
+
+    pub(super) fn behind_a_script_from_seed(seed: u64) -> Self {
+        Self {
+            is_behind_a_script: true,
+            ..Self::steered_from_seed(seed)
         }
     }
 

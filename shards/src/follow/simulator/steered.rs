@@ -1,4 +1,4 @@
-//! Plays a line that is ctest or nextest, as its watcher tells of it.
+//! Plays ctest or nextest as its watcher tells of it, and any stand-in that it has.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -6,18 +6,21 @@ use std::time::Duration;
 use fastrand::Rng;
 use shardwatch_reports::record::Phase;
 use shardwatch_runners::{
-    AbruptEnd, HarnessId, JobEnd, JobId, JobStart, LineEvent, Listing, MemberEvent, MemberId,
-    Problem, Report, Status, SuiteLimit, TestKey, Treatment,
+    AbruptEnd, Directive, HarnessId, JobEnd, JobId, JobStart, LineEvent, Listing, MemberEvent,
+    MemberId, Problem, Report, RoundEnd, Status, SuiteLimit, TestKey, Treatment,
 };
 use shardwatch_watchdog::clock::Instant;
-use shardwatch_watchdog::{Termination, parse_signal};
+use shardwatch_watchdog::{ProcessId, Termination, parse_signal};
 
-use super::scenario::{DEVICE_FAULT, HarnessPlan, Nature, SUITE_TIMEOUT, Test};
+use super::scenario::{DEVICE_FAULT, HarnessPlan, Nature, SUITE_TIMEOUT, Scenario, Test};
 use super::world::{self, PlayedLine};
 use crate::protocol::MemberOrder;
 
 pub(super) struct Steered<'a> {
     plan: &'a HarnessPlan,
+    harness: HarnessId,
+    stand_in: Option<ProcessId>,
+    has_had_a_failing_round: bool,
     random: Rng,
     starts: Vec<usize>,
     job_count: u64,
@@ -51,10 +54,18 @@ fn key(test: &Test) -> TestKey {
 }
 
 impl<'a> Steered<'a> {
-    pub(super) fn new(plan: &'a HarnessPlan, seed: u64) -> Self {
+    pub(super) fn new(scenario: &'a Scenario) -> Self {
+        let plan = &scenario.harnesses[0];
+        let process = || serde_json::from_str("1").expect("a process id");
         Self {
             plan,
-            random: Rng::with_seed(seed),
+            harness: match scenario.is_behind_a_script {
+                true => HarnessId("within".into()),
+                false => HarnessId::steered(),
+            },
+            stand_in: scenario.is_behind_a_script.then(process),
+            has_had_a_failing_round: false,
+            random: Rng::with_seed(scenario.seed),
             starts: vec![0; plan.tests.len()],
             job_count: 0,
             round: Round::default(),
@@ -73,7 +84,7 @@ impl<'a> Steered<'a> {
         self.job_count += 1;
         let job = JobId(self.job_count);
         let start = JobStart {
-            harness: HarnessId::steered(),
+            harness: self.harness.clone(),
             test: key(test),
             is_retry: false,
         };
@@ -138,23 +149,58 @@ impl<'a> Steered<'a> {
         self.tell(job, MemberEvent::JobEnded(end));
     }
 
-    fn exit(&mut self, has_succeeded: bool, blames_tests: bool) {
+    fn exit(&mut self, end: RoundEnd) {
         self.round = Round {
             has_exited: true,
             ..Round::default()
         };
-        self.events
-            .push_back(world::exit(has_succeeded, blames_tests));
+        self.has_had_a_failing_round |= end != RoundEnd::Success;
+        self.events.push_back(match self.stand_in {
+            Some(stand_in) => LineEvent::RoundEnded {
+                stand_in,
+                harness: self.harness.clone(),
+                end,
+            },
+            None => world::exit(end == RoundEnd::Success, end == RoundEnd::FailedTests),
+        });
     }
-}
 
-impl PlayedLine for Steered<'_> {
-    fn start(&mut self, treatments: &[Treatment]) {
+    fn begin_round(&mut self, treatments: &[Treatment]) {
         let is_to_run = |number: &usize| matches!(treatments[*number], Treatment::Run);
         self.round = Round {
             queue: (0..self.plan.tests.len()).filter(is_to_run).collect(),
             ..Round::default()
         };
+    }
+
+    fn obey_as_stand_in(&mut self, order: MemberOrder) {
+        match order {
+            MemberOrder::Tell(Directive::Work(treatments, _)) => self.begin_round(&treatments),
+            MemberOrder::Tell(Directive::Dismiss { is_green }) => {
+                let has_succeeded = is_green || !self.has_had_a_failing_round;
+                self.events.push_back(world::exit(has_succeeded, false));
+            }
+            _ => panic!("a stand-in only starts a round, or exits"),
+        }
+    }
+}
+
+impl PlayedLine for Steered<'_> {
+    fn start(&mut self, treatments: &[Treatment]) {
+        let Some(stand_in) = self.stand_in else {
+            return self.begin_round(treatments);
+        };
+        self.round.has_exited = true;
+        self.events.push_back(match self.plan.tests.is_empty() {
+            // Such a harness is left as typed, and fails for having no test.
+            true => world::exit(false, false),
+            false => LineEvent::Planned {
+                stand_in,
+                harness: self.harness.clone(),
+                listing: plan(self.plan),
+                repeats_failures: false,
+            },
+        });
     }
 
     fn next_event(&mut self, now: &mut Instant, until: Instant) -> Option<LineEvent> {
@@ -173,8 +219,11 @@ impl PlayedLine for Steered<'_> {
                 self.begin(number, *now);
             } else if round.jobs.is_empty() && !round.has_exited {
                 let has_failure = round.has_failure;
-                let fails_a_gate = self.plan.fails_a_gate;
-                self.exit(!has_failure && !fails_a_gate, has_failure && !fails_a_gate);
+                self.exit(match has_failure {
+                    _ if self.plan.fails_a_gate => RoundEnd::Other,
+                    true => RoundEnd::FailedTests,
+                    false => RoundEnd::Success,
+                });
             } else if let Some((time, job)) = next_end {
                 *now = time.max(*now);
                 self.end(job);
@@ -187,14 +236,14 @@ impl PlayedLine for Steered<'_> {
 
     fn obey(&mut self, member: MemberId, order: MemberOrder, now: Instant) {
         let MemberId::Job(id) = member else {
-            panic!("it has only jobs");
+            return self.obey_as_stand_in(order);
         };
         match (order, self.round.jobs.get_mut(&id)) {
             // `Hangs` stands for a process that is stuck in a driver, and outlives SIGKILL.
             (MemberOrder::Kill, Some(job)) if job.nature != Nature::Hangs => {
                 job.ends_at = Some(now)
             }
-            (MemberOrder::KillHarness, Some(_)) => self.exit(false, false),
+            (MemberOrder::KillHarness, Some(_)) => self.exit(RoundEnd::Other),
             _ => {}
         }
     }

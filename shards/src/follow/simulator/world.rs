@@ -77,8 +77,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         line_unit: WHOLE_LINE,
         output_is_progress: true,
         usual_times: &Default::default(),
-        plan: scenario
-            .is_steered
+        plan: (scenario.is_steered && !scenario.is_behind_a_script)
             .then(|| steered::plan(&scenario.harnesses[0])),
     };
     let narrowing = Narrowing::default();
@@ -88,7 +87,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         scenario,
         now: Instant::default(),
         line: match scenario.is_steered {
-            true => Box::new(Steered::new(&scenario.harnesses[0], scenario.seed)),
+            true => Box::new(Steered::new(scenario)),
             false => Box::new(Script::new(scenario)),
         },
         history: History::default(),
