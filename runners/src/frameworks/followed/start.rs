@@ -50,7 +50,7 @@ pub(super) struct Script {
     pub suite: Suite,
     pub scope: Scope,
     pub cargo_project: Rc<Project>,
-    /// Those of its harnesses that have been started again.
+    /// Those of its harnesses that lack the results of some round.
     pub partial_junits: RefCell<Vec<Utf8PathBuf>>,
 }
 

@@ -25,7 +25,9 @@ pub(super) struct Console {
     follows_tag: bool,
     /// The line of the latest tag has yet to be ended. That may come before or after other text.
     owes_line_end: bool,
-    /// White space that is held back, since it may be the layout before a tag.
+    /// So has the tag itself.
+    owes_bracket: bool,
+    /// What is held back, since it may be the layout before a tag.
     spacing: Vec<u8>,
     has_met_declaration: bool,
 }
@@ -38,6 +40,7 @@ impl Console {
             is_in_text: false,
             follows_tag: false,
             owes_line_end: false,
+            owes_bracket: false,
             spacing: Vec::new(),
             has_met_declaration: false,
         }
@@ -75,6 +78,9 @@ impl Console {
         if self.owes_line_end && self.spacing[..end].ends_with(b"\n") {
             end -= 1;
         }
+        if self.owes_bracket && self.spacing[..end].ends_with(b">") {
+            end -= 1;
+        }
         shown.extend(self.spacing.drain(..end));
     }
 
@@ -88,7 +94,8 @@ impl Console {
             layout.insert(0, b'\n');
         }
         self.write_xml(&[&layout, markup].concat());
-        self.follows_tag = true;
+        self.owes_bracket = !markup.ends_with(b">");
+        self.follows_tag = !self.owes_bracket;
         self.owes_line_end = true;
     }
 

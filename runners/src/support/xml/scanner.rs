@@ -1,8 +1,11 @@
 //! Picks a framework's tags out of a stream that holds other text too.
 
+use std::sync::LazyLock;
+
 use quick_xml::events::Event;
 use quick_xml::parser::{ElementParser, Parser};
 use quick_xml::{Reader, XmlVersion};
+use regex::bytes::Regex;
 
 /// A tag that has not ended after this many bytes is taken for output.
 const LONGEST_TAG: usize = 64 << 10;
@@ -27,6 +30,8 @@ const WITHOUT_TEXT: &[&str] = &[
     "OverallResultsAsserts",
     "OverallResultsTestCases",
 ];
+/// The frameworks say of each of these where it is in the source.
+const WITH_A_PLACE: [&str; 4] = [TEST, "Section", "SubCase", "Expression"];
 /// The elements that hold text of the framework's. All other text is a test's own output.
 pub(super) const WITH_TEXT: &[&str] = &[
     "Original",
@@ -131,6 +136,9 @@ fn attempt(bytes: &[u8], is_after_space: bool) -> Attempt {
     } else if DECLARATION.starts_with(bytes) {
         return Attempt::TooEarly;
     }
+    if let Some(attempt) = open_root(bytes) {
+        return attempt;
+    }
     let names = || WITHOUT_TEXT.iter().chain(WITH_TEXT);
     let inside = bytes[1..].strip_prefix(b"/").unwrap_or(&bytes[1..]);
     let length = inside
@@ -158,6 +166,25 @@ fn attempt(bytes: &[u8], is_after_space: bool) -> Attempt {
     }
 }
 
+/// Catch2 3 closes its first tag only at the first test, and another reporter may print meanwhile.
+fn open_root(bytes: &[u8]) -> Option<Attempt> {
+    static ROOT: LazyLock<Regex> = LazyLock::new(|| {
+        let attributes = r#"(?: [a-z0-9-]+="[^"]*")+"#;
+        let unfinished = r#"(?: [a-z0-9-]*(?:=(?:"[^"]*)?)?)?$"#;
+        let pattern = format!("^(?<tag><Catch2TestRun{attributes})(?<unfinished>{unfinished})?");
+        Regex::new(&pattern).expect("a fixed pattern")
+    });
+    let found = bytes
+        .starts_with(b"<Catch2TestRun")
+        .then(|| ROOT.captures(bytes))??;
+    let length = found["tag"].len();
+    if found.name("unfinished").is_some() && bytes.len() < LONGEST_TAG {
+        return Some(Attempt::TooEarly);
+    }
+    let is_open = !matches!(bytes.get(length), Some(b'>' | b'/'));
+    is_open.then(|| Attempt::Tag(Vec::new(), length))
+}
+
 fn parse(name: &'static str, bytes: &[u8]) -> Option<Vec<Piece>> {
     let text = String::from_utf8_lossy(bytes);
     let mut reader = Reader::from_str(&text);
@@ -177,7 +204,12 @@ fn parse(name: &'static str, bytes: &[u8]) -> Option<Vec<Piece>> {
             value.into(),
         ));
     }
-    let mut pieces = vec![Piece::Start(Tag { name, attributes })];
+    let tag = Tag { name, attributes };
+    // A test may print XML of its own.
+    if WITH_A_PLACE.contains(&name) && tag.attributes.iter().all(|(key, _)| key != "filename") {
+        return None;
+    }
+    let mut pieces = vec![Piece::Start(tag)];
     pieces.extend(is_empty.then_some(Piece::End(name)));
     Some(pieces)
 }

@@ -20,6 +20,9 @@ pub(in crate::follow) struct Wanted<'a> {
     picks: Vec<Pick>,
     positions: HashMap<UnitId, usize>,
     narrowing: &'a Narrowing,
+    /// The tests that an earlier run has settled, until a harness has left them out. A script may
+    /// have stopped before a later harness that has tests of the same names.
+    settled: HashSet<String>,
     /// By pick: the tests that have been listed in it, once anything has turned up there.
     found: HashMap<usize, Vec<TestName>>,
     /// One for each listing that has been cut into shards. All shards must have the same.
@@ -58,6 +61,7 @@ impl<'a> Wanted<'a> {
                 .collect(),
             picks,
             narrowing,
+            settled: narrowing.settled.clone(),
             found: HashMap::new(),
             digests: Vec::new(),
         }
@@ -171,7 +175,7 @@ impl<'a> Wanted<'a> {
                 wanted.insert(listed.unit.clone(), tests.into_iter().map(Some).collect());
             } else if part.is_some_and(|part| !part.is_first()) {
                 outbox.record(Part::empty_record(&listed.unit));
-            } else if !self.narrowing.settled.contains(&*listed.unit) {
+            } else if !self.settled.remove(&*listed.unit) {
                 wanted.insert(listed.unit.clone(), HashSet::from([None]));
             }
         }
@@ -179,7 +183,7 @@ impl<'a> Wanted<'a> {
     }
 
     fn tests_in(
-        &self,
+        &mut self,
         listed: &ListedUnit,
         picks: &[usize],
         part: Option<Part>,
@@ -191,14 +195,14 @@ impl<'a> Wanted<'a> {
             traits,
             ..
         } = listed;
-        let settled = &self.narrowing.settled;
+        let settled = &mut self.settled;
         let is_asked_for = |name: &&TestName| {
             picks
                 .iter()
                 .any(|pick| self.picks[*pick].tests.includes(name))
-                && (settled.is_empty() || !settled.contains(&test_id(unit, Some(name))))
+                && (settled.is_empty() || !settled.remove(&test_id(unit, Some(name))))
         };
-        let asked_for = tests.iter().filter(is_asked_for);
+        let asked_for = Vec::from_iter(tests.iter().filter(is_asked_for)).into_iter();
         let Some(part) = part else {
             return asked_for.cloned().collect();
         };

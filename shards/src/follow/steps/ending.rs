@@ -61,7 +61,7 @@ pub(in crate::follow) fn take(line: &mut Line<'_>, attempt: Attempt, blames_test
         for harness in line.harnesses.values_mut() {
             harness.give_up(&mut line.book);
         }
-        record_missing(line);
+        record_missing(line, has_failed);
     }
     if let Some(digest) = line.wanted.digest().filter(|_| !is_stopping) {
         line.book.outbox.record(digest);
@@ -152,7 +152,7 @@ fn at_exit(mut attempt: Attempt) -> Attempt {
 }
 
 /// What was asked for and has not turned up did not run.
-fn record_missing(line: &mut Line<'_>) {
+fn record_missing(line: &mut Line<'_>, has_failed: bool) {
     let book = &mut line.book;
     if book.settings.scope == Scope::Trial || !line.wanted.is_first_shard() {
         return;
@@ -161,7 +161,11 @@ fn record_missing(line: &mut Line<'_>) {
         let entry = Entry::of_unit(pick.unit.clone(), 0);
         let Some(listed) = listed else {
             if book.lane.line.is_some() {
-                let reason = "it was named, but the test line does not collect it".into();
+                let reason = match has_failed && book.lane.line_kind() == LineKind::Script {
+                    true => "it was named, but the script has failed without collecting it",
+                    false => "it was named, but the test line does not collect it",
+                };
+                let reason = reason.into();
                 book.record_status(&entry, Status::NotRun, reason);
             } else {
                 book.collect(&pick.unit, Vec::new(), None);

@@ -19,7 +19,7 @@ use crate::verdict::{Attempt, OomKill, TimeLimit, Trouble, TroubleKind};
 /// A shell goes on to its next command when one is killed.
 const TIME_BETWEEN_KILLS: Duration = Duration::from_millis(250);
 const BEHIND_A_SCRIPT: &str = "ctest or nextest was started where shardwatch could only watch it";
-const ADVICE: &str = "have the script call `ctest` or `cargo nextest run` by that name and only for tests, \
+const ADVICE: &str = "have the script call `ctest` or `cargo nextest run` by that name, with the PATH that it is given, \
                       or put shardwatch right before it";
 
 pub(in crate::follow) fn begin(line: &mut Line<'_>, id: MemberId, start: JobStart) {

@@ -15,7 +15,7 @@ use crate::verdict::Attempt;
 /// How long a stuck test gets to show that it has heard an interrupt.
 const INTERRUPT_WAIT: Duration = Duration::from_millis(300);
 pub(super) const STARTING_AGAIN: &str =
-    "shardwatch starts the harness again; no finished test will run twice";
+    "shardwatch starts the harness again, for the tests that are left";
 
 pub(in crate::follow) fn take_closing(line: &mut Line<'_>, id: MemberId, closing: Closing) {
     let Some((member, harness)) = find(&mut line.members, &mut line.harnesses, id) else {

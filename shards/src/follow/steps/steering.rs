@@ -48,10 +48,14 @@ pub(in crate::follow) fn take_plan_within(
         line.wanted.take_listing(&plan, &mut line.book.outbox)
     };
     line.meet(id);
-    if let Some(harness) = line.harnesses.get_mut(id) {
-        harness.take_listing(plan, &wanted, &mut line.book);
-    }
-    go_on_within(line, stand_in, id);
+    let Some(harness) = line.harnesses.get_mut(id) else {
+        return;
+    };
+    harness.take_listing(plan, &wanted, &mut line.book);
+    // It is started even for no test, since the script may expect its reports.
+    harness.begin_round(None, None, true);
+    let work = Directive::Work(harness.treatments(&mut line.book), Default::default());
+    line.tell(MemberId::Process(stand_in), work);
 }
 
 pub(in crate::follow) fn end_round_within(
@@ -66,18 +70,11 @@ pub(in crate::follow) fn end_round_within(
     }
     line.has_quoted_failure |= line.harnesses[id].round.has_seen_failure;
     let is_explained = end == RoundEnd::Success || explains(line, id, end);
-    if end_round(line, id, end) {
-        return go_on_within(line, stand_in, id);
-    }
-    let is_green = is_explained && line.harnesses[id].is_green();
-    line.tell(MemberId::Process(stand_in), Directive::Dismiss { is_green });
-}
-
-fn go_on_within(line: &mut Line<'_>, stand_in: ProcessId, id: &HarnessId) {
-    let directive = match begin_round(line, id) {
+    let goes_on = end_round(line, id, end);
+    let directive = match goes_on.then(|| begin_round(line, id)).flatten() {
         Some(treatments) => Directive::Work(treatments, Default::default()),
         None => Directive::Dismiss {
-            is_green: line.harnesses[id].is_green(),
+            is_green: is_explained && line.harnesses[id].is_green(),
         },
     };
     line.tell(MemberId::Process(stand_in), directive);

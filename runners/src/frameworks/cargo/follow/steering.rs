@@ -14,6 +14,9 @@ use crate::command_line::words::{self, Value};
 use crate::frameworks::cargo::{invocation, nextest};
 use crate::support::watching::{Steering, Watcher};
 
+const STRESS: [&str; 2] = ["--stress-count", "--stress-duration"];
+const NO_TEST: [&str; 2] = ["--filterset=none()", "--no-tests=pass"];
+
 pub(super) struct NextestSteering {
     pub suite: Suite,
     pub project: Rc<Project>,
@@ -28,7 +31,16 @@ impl Steering for NextestSteering {
 
     fn spec(&self, treatments: &[Treatment], setting: &WorkerSetting) -> Result<Spec> {
         let mut words = invocation::without_alias(&self.suite);
-        if let Some(filtersets) = self.plan.filtersets(treatments) {
+        let mut treatments = treatments.to_vec();
+        // A failure cuts the repeats of every test short, so those that have passed must run again.
+        if !words::values(&words, &STRESS, Value::Required).is_empty() {
+            for treatment in &mut treatments {
+                if matches!(treatment, Treatment::Replay(ruling) if ruling.outcome.passed()) {
+                    *treatment = Treatment::Run;
+                }
+            }
+        }
+        if let Some(filtersets) = self.plan.filtersets(&treatments) {
             let start = invocation::position_of_cargo(&words).unwrap_or(0);
             let mut own_words = words.split_off(start);
             words::take(&mut own_words, &nextest::FILTERS, Value::Required);
@@ -36,6 +48,10 @@ impl Steering for NextestSteering {
             if !words::values(&own_words, &["--extract-to"], Value::Required).is_empty() {
                 words::take_switch(&mut own_words, &["--extract-overwrite"]);
                 add_options(&mut own_words, ["--extract-overwrite".into()]);
+            }
+            if filtersets.is_empty() {
+                words::take(&mut own_words, &["--no-tests"], Value::Required);
+                add_options(&mut own_words, NO_TEST.map(String::from));
             }
             add_options(
                 &mut own_words,

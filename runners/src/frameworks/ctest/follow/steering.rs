@@ -53,6 +53,9 @@ impl Steering for CTestSteering {
         words::take_switch(&mut words, &[RERUN_FAILED]);
         words.extend(ONLY_NUMBERS.map(String::from));
         words.push(file.into());
+        if numbers.is_empty() {
+            words.push("--no-tests=ignore".into());
+        }
         words.extend_from_slice(&self.for_tests);
         let spec = setting.spec(words, self.suite.working_folder());
         Ok(spec.envs(&self.exported))

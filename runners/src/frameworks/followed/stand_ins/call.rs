@@ -3,10 +3,11 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use shardwatch_watchdog::stand_in::{Files, Order};
 use shardwatch_watchdog::{ProcessId, RequestPipe, Spec};
 
+use super::junit;
 use crate::api::{HarnessId, Treatment, WorkerSetting};
 use crate::support::watching::{FOLLOW, Steering, Unlisted, Watcher};
 
@@ -18,6 +19,8 @@ pub(super) struct Call {
     pub harness: HarnessId,
     pub stage: Stage,
     pub starts: usize,
+    /// The JUnit of each round before the latest, unless one of them has left none.
+    earlier_junits: Option<Vec<String>>,
     /// The latest status of a round that has failed.
     pub failing_status: Option<i32>,
     pub has_printed_since_look: bool,
@@ -47,6 +50,7 @@ impl Call {
             harness,
             stage: Stage::Called,
             starts: 0,
+            earlier_junits: Some(Vec::new()),
             failing_status: None,
             has_printed_since_look: false,
             was_seen_dead: false,
@@ -97,6 +101,9 @@ impl Call {
 
     /// A Python that the harness starts is a part of a test, and so must not reach us.
     pub(super) fn start(&mut self, treatments: &[Treatment], line: &WorkerSetting) -> Result<()> {
+        if self.starts > 0 {
+            self.keep_junit();
+        }
         let Stage::Steered(steering, watcher) = &mut self.stage else {
             anyhow::bail!("a harness has not listed its tests");
         };
@@ -111,6 +118,36 @@ impl Call {
         *watcher = Some(steering.watcher(self.harness.clone(), &setting));
         self.starts += 1;
         self.order(&Order::Run(spec))
+    }
+
+    fn junit(&self) -> Option<&Utf8Path> {
+        match &self.stage {
+            Stage::Steered(steering, _) => steering.junit(),
+            _ => None,
+        }
+    }
+
+    /// The harness has not got to its end, so what is in its JUnit file is not this round's.
+    pub(super) fn distrust_junit(&mut self) {
+        self.earlier_junits = None;
+    }
+
+    fn keep_junit(&mut self) {
+        let latest = self.junit().and_then(|path| fs::read_to_string(path).ok());
+        match (&mut self.earlier_junits, latest) {
+            (Some(earlier), Some(latest)) => earlier.push(latest),
+            _ => self.distrust_junit(),
+        }
+    }
+
+    /// After the last round, has the harness's JUnit file cover them all. Returns it if it cannot.
+    pub(super) fn complete_junit(&mut self) -> Option<Utf8PathBuf> {
+        let path = self.junit().filter(|_| self.starts > 1)?.to_owned();
+        self.keep_junit();
+        let rounds = self.earlier_junits.as_ref();
+        let joined = rounds.and_then(|rounds| junit::joined(rounds).ok());
+        let is_written = joined.is_some_and(|text| fs::write(&path, text).is_ok());
+        (!is_written).then_some(path)
     }
 
     pub(super) fn watcher(&mut self) -> Option<&mut dyn Watcher> {

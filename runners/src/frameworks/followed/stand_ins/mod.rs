@@ -2,6 +2,7 @@
 //! list its tests, and starts it for each round. `docs/design/following.md` says how.
 
 mod call;
+mod junit;
 mod launchers;
 
 use std::collections::BTreeMap;
@@ -180,6 +181,9 @@ impl<'a> StandIns<'a> {
                 Some(status) if watcher.blames_tests(status) => RoundEnd::FailedTests,
                 Some(_) => RoundEnd::Other,
             };
+            if matches!(end, RoundEnd::Other | RoundEnd::Abandoned) {
+                call.distrust_junit();
+            }
             call.failing_status = status.filter(|own| *own != 0).or(call.failing_status);
             members.events.push(Event::Line(LineEvent::RoundEnded {
                 stand_in,
@@ -198,14 +202,10 @@ impl<'a> StandIns<'a> {
             return Ok(false);
         };
         match directive {
-            Directive::Work(treatments, _) => {
-                call.start(treatments, &self.setting)?;
-                if let (Stage::Steered(steering, _), 2) = (&call.stage, call.starts) {
-                    let junit = steering.junit().map(Utf8Path::to_owned);
-                    self.script.partial_junits.borrow_mut().extend(junit);
-                }
-            }
+            Directive::Work(treatments, _) => call.start(treatments, &self.setting)?,
             Directive::Dismiss { is_green } => {
+                let partial = call.complete_junit();
+                self.script.partial_junits.borrow_mut().extend(partial);
                 let status = call.failing_status.filter(|_| !is_green);
                 call.order(&Order::Exit(status.unwrap_or(0)))?;
                 self.calls.remove(&stand_in);
