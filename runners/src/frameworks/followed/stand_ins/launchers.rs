@@ -42,27 +42,23 @@ pub(super) fn add_to(spec: Spec, line_folder: &Utf8Path, scratch: &Utf8Path) -> 
     spec.prepend("PATH", [folder.into_string()])
 }
 
-/// The `spec` with a `PATH` that has no launchers.
-pub(super) fn remove_from(spec: Spec) -> Spec {
-    let Some(path) = spec.lookup("PATH") else {
-        return spec;
-    };
-    let others = path.split(':').filter(|folder| !folder.contains(PARENT));
-    spec.env("PATH", Vec::from_iter(others).join(":"))
-}
-
+/// A run within a line has that line's launchers on its `PATH`.
 fn find(spec: &Spec, name: &str) -> Option<Utf8PathBuf> {
-    let path = remove_from(spec.clone()).lookup("PATH");
+    let path = spec.lookup("PATH")?;
+    let others = path.split(':').filter(|folder| !folder.contains(PARENT));
+    let path = Some(Vec::from_iter(others).join(":"));
     let program = which::which_in(name, path, &spec.folder).ok()?;
     program.try_into().ok()
 }
 
-/// With `-p`, bash reads no file of the user's and leaves the environment as it is.
+/// With `-p`, bash reads no file of the user's and leaves the environment as it is. The launcher's
+/// folder is taken off `PATH`, where a version manager's shim would find it again and again.
 fn launcher(bash: &Utf8Path, real: &Utf8Path) -> Option<String> {
     let real = shlex::try_quote(real.as_str()).ok()?;
     Some(format!(
         r#"#!{bash} -p
 # Under shardwatch, this starts its stand-in. Otherwise it is the real program.
+PATH=${{PATH//"${{0%/*}}:"/}}
 set -- {real} "$@"
 test -n "${FOLLOW}" && test -r "${FOLLOW}/{HANDOVER}" && . "${FOLLOW}/{HANDOVER}"
 exec "$@"

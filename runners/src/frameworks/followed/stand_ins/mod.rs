@@ -89,7 +89,6 @@ impl<'a> StandIns<'a> {
         is_in_a_test: bool,
         members: &mut Members,
     ) -> Result<()> {
-        let typed = launchers::remove_from(typed);
         let line = Line::within_a_script(&typed);
         let mut call = Call::new(&self.line_folder, stand_in, typed, members.new_harness())?;
         // The harness itself will say what is wrong with its words.

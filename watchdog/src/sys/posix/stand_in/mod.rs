@@ -63,7 +63,12 @@ fn become_as_called(call: &[u8]) -> io::Error {
 fn obey(link: &mut Link, call: Spec) -> io::Result<i32> {
     let mut report = Report::Called(call.into());
     loop {
-        report = match link.ask(report)? {
+        let order = link.ask(report)?;
+        // A script may make thousands of calls.
+        if matches!(order, Order::Become(_) | Order::Exit(_)) {
+            std::fs::remove_dir_all(&link.files.folder)?;
+        }
+        report = match order {
             Order::Become(spec) => return Err(command(&spec).exec()),
             Order::Ask(questions) => {
                 keep_exit_statuses()?;
