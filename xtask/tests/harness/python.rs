@@ -56,8 +56,8 @@ impl Pytest {
             has_xdist: false,
             ..pytest
         };
-        let mut all = match Vec::from_iter(name.split('/'))[..] {
-            ["line", "differential"] => return vec![NINE, EIGHT, SEVEN],
+        match Vec::from_iter(name.split('/'))[..] {
+            ["line", "differential"] => vec![NINE, EIGHT, SEVEN],
             ["line", ..] => vec![NINE, SEVEN],
             ["pytest", "controller", ..] => vec![
                 NINE,
@@ -67,12 +67,7 @@ impl Pytest {
             ],
             ["pytest", ..] => vec![NINE, EIGHT, SEVEN],
             _ => vec![NINE],
-        };
-        // What works on both its neighbours seldom fails on it, and CI's time is short.
-        if std::env::var_os("SHARDWATCH_TEST_EVERY_PYTEST").is_none() {
-            all.retain(|pytest| pytest.version != EIGHT.version);
         }
-        all
     }
 
     /// The environment's folder of programs. `SHARDWATCH_TEST_PYTHON_FOLDER` names one that is
