@@ -195,14 +195,19 @@ impl<'a> Wanted<'a> {
             traits,
             ..
         } = listed;
-        let settled = &mut self.settled;
-        let is_asked_for = |name: &&TestName| {
-            picks
-                .iter()
-                .any(|pick| self.picks[*pick].tests.includes(name))
-                && (settled.is_empty() || !settled.remove(&test_id(unit, Some(name))))
-        };
-        let asked_for = Vec::from_iter(tests.iter().filter(is_asked_for)).into_iter();
+        let mut asked_for = Vec::new();
+        for name in tests {
+            let mut own_picks = picks.iter().map(|pick| &self.picks[*pick]);
+            if !own_picks.any(|pick| pick.tests.includes(name)) {
+                continue;
+            }
+            let was_settled =
+                !self.settled.is_empty() && self.settled.remove(&test_id(unit, Some(name)));
+            if !was_settled {
+                asked_for.push(name);
+            }
+        }
+        let asked_for = asked_for.into_iter();
         let Some(part) = part else {
             return asked_for.cloned().collect();
         };

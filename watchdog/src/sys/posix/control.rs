@@ -38,10 +38,8 @@ pub(in crate::sys) fn own_command(role: &str) -> Command {
     command
 }
 
-/// The command that `spec` describes. `fds` are for standard output and standard error.
-pub(in crate::sys) fn command_of(spec: &Spec, fds: Vec<OwnedFd>) -> io::Result<Command> {
-    let [stdout, stderr] =
-        <[OwnedFd; 2]>::try_from(fds).map_err(|_| io::Error::other("too many open files"))?;
+/// The command that `spec` describes, with our own standard streams.
+pub(in crate::sys) fn plain_command_of(spec: &Spec) -> Command {
     let mut command = Command::new(&spec.words[0]);
     command
         .args(&spec.words[1..])
@@ -51,6 +49,14 @@ pub(in crate::sys) fn command_of(spec: &Spec, fds: Vec<OwnedFd>) -> io::Result<C
     for name in &spec.unset {
         command.env_remove(name);
     }
+    command
+}
+
+/// The command that `spec` describes. `fds` are for standard output and standard error.
+pub(in crate::sys) fn command_of(spec: &Spec, fds: Vec<OwnedFd>) -> io::Result<Command> {
+    let [stdout, stderr] =
+        <[OwnedFd; 2]>::try_from(fds).map_err(|_| io::Error::other("too many open files"))?;
+    let mut command = plain_command_of(spec);
     command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
     Ok(command)
 }

@@ -15,7 +15,7 @@ use std::process::{Command, Stdio};
 use camino::Utf8Path;
 
 use self::link::Link;
-use super::control::keep_exit_statuses;
+use super::control::{keep_exit_statuses, plain_command_of};
 use crate::process::spec::Spec;
 use crate::process::stand_in::{CALL, Order, Question, Report};
 use crate::sys::ROLE;
@@ -69,14 +69,14 @@ fn obey(link: &mut Link, call: Spec) -> io::Result<i32> {
             std::fs::remove_dir_all(&link.files.folder)?;
         }
         report = match order {
-            Order::Become(spec) => return Err(command(&spec).exec()),
+            Order::Become(spec) => return Err(plain_command_of(&spec).exec()),
             Order::Ask(questions) => {
                 keep_exit_statuses()?;
                 signals::pass_on_from_now()?;
                 ask(link, &questions)?
             }
             Order::Run(spec) => Report::Ended {
-                status: relay::run(command(&spec), link)?,
+                status: relay::run(plain_command_of(&spec), link)?,
                 was_signalled: signals::has_come(),
             },
             Order::Exit(status) => return Ok(status),
@@ -87,7 +87,7 @@ fn obey(link: &mut Link, call: Spec) -> io::Result<i32> {
 
 fn ask(link: &Link, questions: &[Question]) -> io::Result<Report> {
     for (position, question) in questions.iter().enumerate() {
-        let mut command = command(&question.spec);
+        let mut command = plain_command_of(&question.spec);
         command.stdin(Stdio::null());
         command.stdout(File::create(link.files.answer(position))?);
         if !question.is_shown {
@@ -99,14 +99,4 @@ fn ask(link: &Link, questions: &[Question]) -> io::Result<Report> {
         }
     }
     Ok(Report::Answered)
-}
-
-fn command(spec: &Spec) -> Command {
-    let mut command = Command::new(&spec.words[0]);
-    command.args(&spec.words[1..]).current_dir(&spec.folder);
-    command.envs(spec.env.iter().cloned()).env_remove(ROLE);
-    for name in &spec.unset {
-        command.env_remove(name);
-    }
-    command
 }
