@@ -51,10 +51,15 @@ pub(crate) fn launch(
 ) -> Launch {
     // They are mostly taken in order, which is cheapest from the end.
     let waiting = told.tests.into_iter().rev().collect();
+    let (console, file_writer) = match told.xml_use {
+        XmlUse::File(_) => (XmlUse::None, Some(told.xml_use)),
+        other => (other, None),
+    };
     let decoder = Follower {
         dialect,
         scanner: Scanner::default(),
-        console: Console::new(told.xml_use),
+        console: Console::new(console),
+        file_writer: file_writer.map(Console::new),
         waiting,
         may_match_others: told.may_match_others,
         has_failed_by_name: HashMap::new(),
@@ -77,6 +82,8 @@ struct Follower {
     dialect: &'static Dialect,
     scanner: Scanner,
     console: Console,
+    /// The line's XML file is written whether or not anyone is shown its console.
+    file_writer: Option<Console>,
     waiting: Vec<(usize, Identity)>,
     may_match_others: bool,
     /// The tests that were asked for and have ended. A `main` may run them again, once for each
@@ -254,6 +261,9 @@ impl Follower {
 
 impl Decoder for Follower {
     fn output(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
+        if let Some(writer) = &mut self.file_writer {
+            writer.filter(bytes);
+        }
         for piece in self.scanner.push(bytes) {
             match piece {
                 Piece::Text(bytes) => self.take_text(&bytes),
