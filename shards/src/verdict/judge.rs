@@ -105,19 +105,22 @@ fn with_finding(
     (happened, format!("{first_line}; {}", finding.headline))
 }
 
-/// Some drivers abort a process at its fault, and so does an exception that nothing catches.
+/// Some drivers abort a process at its fault, and so does an exception that nothing catches. A
+/// macro such as `CUDA_CHECK` prints the fault and exits.
 fn with_fault(
     happened: Outcome,
     message: String,
     attempt: &Attempt,
     output: &str,
 ) -> (Outcome, String) {
-    let has_aborted =
-        happened == Outcome::Crash && attempt.termination().is_some_and(Termination::is_abort);
-    let fault = has_aborted.then(|| DeviceErrors::line_of_fault(output));
+    let is_by_choice =
+        |end: &Termination| end.is_abort() || end.code().is_some_and(|code| code != 0);
+    let has_given_up =
+        happened == Outcome::Crash && attempt.termination().is_some_and(is_by_choice);
+    let fault = has_given_up.then(|| DeviceErrors::line_of_fault(output));
     match fault.flatten() {
         Some(line) => (Outcome::DeviceFault, format!("{message}, after: {line}")),
-        None if has_aborted && attempt.has_dumped_a_fault() => (Outcome::DeviceFault, message),
+        None if has_given_up && attempt.has_dumped_a_fault() => (Outcome::DeviceFault, message),
         None => (happened, message),
     }
 }
