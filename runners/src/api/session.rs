@@ -24,9 +24,10 @@ pub trait Session {
     /// After `TreeEvent::Exited`, the last event is `Exited`, `Died` or `FalseStart`.
     fn feed(&mut self, event: TreeEvent) -> Vec<Event>;
 
-    /// What a person is to see of this output, which is without anything that only we have asked for.
-    fn for_console(&mut self, bytes: &[u8]) -> Vec<u8> {
-        bytes.to_vec()
+    /// What a person is to see of this output, which has just been fed. That is without anything
+    /// that only we have asked for.
+    fn for_console(&mut self, bytes: Vec<u8>) -> Vec<u8> {
+        bytes
     }
 
     /// A command that is worth starting before the first request. If the session then uses its

@@ -125,8 +125,8 @@ pub(crate) trait Decoder {
     fn output(&mut self, bytes: &[u8], events: &mut Vec<Event>);
 
     /// As `Session::for_console`.
-    fn for_console(&mut self, bytes: &[u8]) -> Vec<u8> {
-        bytes.to_vec()
+    fn for_console(&mut self, bytes: Vec<u8>) -> Vec<u8> {
+        bytes
     }
 
     /// Takes bytes from the process's channel. The error says how it broke the protocol.
@@ -323,10 +323,10 @@ impl Session for BatchSession<'_> {
         events
     }
 
-    fn for_console(&mut self, bytes: &[u8]) -> Vec<u8> {
+    fn for_console(&mut self, bytes: Vec<u8>) -> Vec<u8> {
         match &mut self.decoder {
             Some(decoder) => decoder.for_console(bytes),
-            None => bytes.to_vec(),
+            None => bytes,
         }
     }
 

@@ -9,7 +9,8 @@ use fastrand::Rng;
 use shardwatch_watchdog::{Termination, TreeEvent};
 
 use super::batch::{Decoder, decode};
-use super::xml::{self, Dialect, Identity};
+use super::test_cases::Identity;
+use super::xml::{self, Dialect};
 use crate::api::{Event, TestEvent, WorkerSetting};
 use crate::model::Status;
 
@@ -82,6 +83,15 @@ pub(crate) fn results(events: &[Event]) -> (Vec<Status>, Vec<&str>) {
         .unzip()
 }
 
+/// Each with its position.
+pub(crate) fn tests_named(names: &[&str]) -> Vec<(usize, Identity)> {
+    let identity = |name: &&str| Identity {
+        name: (*name).into(),
+        line: None,
+    };
+    names.iter().map(identity).enumerate().collect()
+}
+
 /// The statuses that recorded XML gives the tests with these `names`, however it is cut.
 pub(crate) fn xml_results(
     recording: &Recording,
@@ -89,13 +99,10 @@ pub(crate) fn xml_results(
     names: &[&str],
 ) -> Vec<Status> {
     let events = events_however_it_is_cut(recording, |setting| {
-        let identity = |name: &&str| Identity {
-            name: (*name).into(),
-            line: None,
-        };
         let told = xml::Told {
-            tests: names.iter().map(identity).enumerate().collect(),
+            tests: tests_named(names),
             may_match_others: false,
+            is_captured_text_printed: false,
             xml_use: xml::XmlUse::None,
         };
         let spec = setting.spec(["tests"], &setting.scratch);

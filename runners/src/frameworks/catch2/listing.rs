@@ -1,14 +1,17 @@
 //! Reads the list of a Catch2 executable's tests.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use roxmltree::{Document, Node};
 
 use crate::model::TestName;
 use crate::support::listing::Refusal;
-use crate::support::xml::{self, Identity};
+use crate::support::test_cases::Identity;
+use crate::support::xml;
+
+pub(super) const MUST_FAIL: &str = "[!shouldfail]";
 
 const NAMES_ONLY: &str = "--list-test-names-only";
 /// How a list starts that is meant for people.
@@ -38,7 +41,17 @@ impl Way {
 pub(super) struct Listing {
     pub way: Way,
     pub has_own_reporter: Rc<Cell<bool>>,
-    pub tests: HashMap<TestName, Identity>,
+    /// A process could not be followed by its console.
+    pub needs_xml: Rc<Cell<bool>>,
+    /// Some test's name may choose others too.
+    pub has_ambiguous_names: bool,
+    pub tests: HashMap<TestName, Listed>,
+}
+
+pub(super) struct Listed {
+    pub identity: Identity,
+    /// Only a list in XML tells this.
+    pub must_fail: bool,
 }
 
 /// Version 2 exits with the number of its tests.
@@ -76,7 +89,15 @@ impl Listing {
         } else {
             return Err(Refusal::NotAListing);
         };
-        let names: Vec<_> = tests.iter().map(|test| test.name.clone()).collect();
+        let names: Vec<_> = tests
+            .iter()
+            .map(|test| test.identity.name.clone())
+            .collect();
+        // Catch2 ignores case, and takes a `*` at either end for a wildcard.
+        let mut seen = HashSet::new();
+        self.has_ambiguous_names = names.iter().any(|name| {
+            name.starts_with('*') || name.ends_with('*') || !seen.insert(name.to_lowercase())
+        });
         self.tests = TestName::distinct(names.clone())
             .into_iter()
             .zip(tests)
@@ -86,18 +107,21 @@ impl Listing {
 }
 
 /// A name that starts with `#` is printed in quotes.
-fn of_line(line: &str) -> Identity {
+fn of_line(line: &str) -> Listed {
     let unquoted = line
         .strip_prefix('"')
         .and_then(|rest| rest.strip_suffix('"'))
         .filter(|name| name.starts_with('#'));
-    Identity {
-        name: unquoted.unwrap_or(line).into(),
-        line: None,
+    Listed {
+        identity: Identity {
+            name: unquoted.unwrap_or(line).into(),
+            line: None,
+        },
+        must_fail: false,
     }
 }
 
-fn of_xml(printed: &str) -> Option<Vec<Identity>> {
+fn of_xml(printed: &str) -> Option<Vec<Listed>> {
     let document = Document::parse(xml::cut_out(printed, "MatchingTests")?).ok()?;
     let text_of = |test: Node<'_, '_>, name: &str| {
         Some(
@@ -110,9 +134,12 @@ fn of_xml(printed: &str) -> Option<Vec<Identity>> {
     let tests = document.root_element().children().filter(Node::is_element);
     tests
         .map(|test| {
-            Some(Identity {
-                name: text_of(test, "Name")?,
-                line: text_of(test, "Line"),
+            Some(Listed {
+                identity: Identity {
+                    name: text_of(test, "Name")?,
+                    line: text_of(test, "Line"),
+                },
+                must_fail: text_of(test, "Tags").is_some_and(|tags| tags.contains(MUST_FAIL)),
             })
         })
         .collect()

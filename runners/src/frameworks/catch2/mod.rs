@@ -1,7 +1,9 @@
 //! The Catch2 runner, for versions 2 and 3. Each executable is a unit.
 
+mod console;
 mod listing;
 mod options;
+mod reporting;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -10,19 +12,20 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use shardwatch_reports::text;
-use shardwatch_watchdog::Termination;
+use shardwatch_watchdog::{Capture, Spec, Termination};
 
-use self::listing::{Listing, Way};
-use self::options::{Arguments, is_xml};
+use self::listing::{Listed, Listing, MUST_FAIL, Way};
+use self::options::Arguments;
+use self::reporting::Reporting;
 use crate::api::{
     Event, Framework, Inquiry, Preparation, Prepared, Reading, Scope, Suite, WorkerSetting,
 };
-use crate::command_line::line::Line;
+use crate::command_line::line::{self, Line};
 use crate::model::{Absence, Report, Status, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::single_process::{ExitJudge, ExitVerdict};
-use crate::support::xml::{self, Dialect, Told, XmlUse};
+use crate::support::xml::{self, Dialect};
 
 /// Texts in a program that has version 3, version 2, or either as a shared library.
 const MARKS: &[&str] = &[
@@ -36,7 +39,7 @@ const ALL_SKIPPED: i32 = 4;
 const DIALECT: Dialect = Dialect {
     verdict: ("OverallResult", "success"),
     summary: "OverallResults",
-    must_fail: |tag| tag.get("tags").contains("[!shouldfail]"),
+    must_fail: |tag| tag.get("tags").contains(MUST_FAIL),
     // In older releases, the status is the number of failures.
     is_failing_status: |_| true,
 };
@@ -105,53 +108,51 @@ struct Catch2Launcher {
     listings: Rc<RefCell<HashMap<UnitId, Listing>>>,
 }
 
-/// How one process is to report.
-#[derive(Default)]
-struct Reporting {
-    words: Vec<String>,
-    xml_use: XmlUse,
-    /// On the line's own reports that it leaves unwritten.
-    notes: Vec<String>,
-}
-
 impl Catch2Launcher {
-    /// Version 2 has one reporter at a time, which must be the one that we read.
-    fn reporting(&self, way: Way, is_whole_line: bool) -> Result<Reporting> {
-        let has_several = way != Way::Version2;
-        let mut reporting = Reporting::default();
-        let mut reporters = Vec::new();
-        for printer in &self.arguments.printers {
-            if is_xml(printer) {
-                reporting.xml_use = XmlUse::Console;
-            } else if has_several {
-                reporters.push(printer.as_str());
-            } else if printer != "console" {
-                let note =
-                    format!("Catch2 2 has one reporter at a time, so `{printer}` needs a file");
-                reporting.notes.push(note);
-            }
+    /// Whether the console's two streams reach us as they were written, and tell of tests in an
+    /// order that we can foresee.
+    fn can_follow_console(&self, listing: &Listing, is_whole_unit: bool) -> bool {
+        listing.way == Way::Xml
+            && !listing.needs_xml.get()
+            && (is_whole_unit || !listing.has_ambiguous_names)
+            && line::passes_words_on(self.executables.wrapper())
+    }
+
+    /// Adds the reporters to `spec`, and follows what they print.
+    fn follow(
+        &self,
+        spec: Spec,
+        tests: &[(usize, &Listed)],
+        is_whole_unit: bool,
+        reporting: Reporting,
+        listing: &Listing,
+        output: Capture,
+    ) -> Launch {
+        let identities = tests
+            .iter()
+            .map(|(position, test)| (*position, test.identity.clone()))
+            .collect();
+        if reporting.suits_the_console() && self.can_follow_console(listing, is_whole_unit) {
+            let must_fail = tests.iter().filter(|(_, test)| test.must_fail);
+            let told = console::Told {
+                tests: identities,
+                must_fail: must_fail.map(|(position, _)| *position).collect(),
+                shortest_duration: self.arguments.shortest_duration,
+            };
+            let spec = spec.args(reporting.words_for_the_console());
+            return console::launch(spec, told, output, listing.needs_xml.clone());
         }
-        for (reporter, file) in &self.arguments.reporters {
-            if is_whole_line && has_several {
-                reporters.push(reporter);
-            } else if is_whole_line && is_xml(reporter) {
-                reporting.xml_use = self.executables.xml_file(file)?;
-            } else if self.arguments.junit.as_ref() != Some(file) {
-                reporting.notes.push(executable::note_on_report(file));
-            }
-        }
-        // Only one reporter may leave unsaid where it prints.
-        reporters.push(if reporters.is_empty() {
-            "xml"
-        } else {
-            "xml::out=-"
-        });
-        for reporter in reporters {
-            reporting
-                .words
-                .extend(["--reporter".into(), reporter.into()]);
-        }
-        Ok(reporting)
+        let spec = spec
+            .args(reporting.words_for_xml())
+            .args(self.arguments.words_for_durations());
+        let told = xml::Told {
+            tests: identities,
+            may_match_others: !is_whole_unit,
+            is_captured_text_printed: reporting.has_console,
+            xml_use: reporting.xml_use,
+        };
+        let has_own_reporter = listing.has_own_reporter.clone();
+        xml::launch(spec, &DIALECT, told, output, has_own_reporter)
     }
 }
 
@@ -191,7 +192,7 @@ impl Launcher for Catch2Launcher {
         let listing = &listings[batch.unit];
         let identities = batch
             .names_for_one_process()
-            .filter_map(|(position, name)| Some((position, listing.tests.get(name)?.clone())));
+            .filter_map(|(position, name)| Some((position, listing.tests.get(name)?)));
         let most = if listing.has_own_reporter.get() {
             1
         } else {
@@ -202,7 +203,10 @@ impl Launcher for Catch2Launcher {
         let choice = if is_whole_unit {
             self.arguments.selecting.clone()
         } else {
-            let names: Vec<_> = told.iter().map(|(_, test)| quoted(&test.name)).collect();
+            let names: Vec<_> = told
+                .iter()
+                .map(|(_, test)| quoted(&test.identity.name))
+                .collect();
             choice_of(&names, setting)?
         };
         let is_whole_line = self.is_line && is_whole_unit && batch.is_all_there_is;
@@ -221,6 +225,7 @@ impl Launcher for Catch2Launcher {
             let exit_judge = StatusJudge {
                 can_skip: listing.way != Way::Version2,
             };
+            let spec = spec.args(self.arguments.words_for_durations());
             return Ok(executable::launch_alone(
                 exit_judge, spec, batch.unit, setting,
             ));
@@ -229,23 +234,18 @@ impl Launcher for Catch2Launcher {
             // Otherwise a process whose tests all skip fails.
             spec = spec.args(["--allow-running-no-tests"]);
         }
-        let reporting = self.reporting(listing.way, is_whole_line)?;
-        let launch = xml::launch(
-            spec.args(reporting.words),
-            &DIALECT,
-            Told {
-                tests: told,
-                may_match_others: !is_whole_unit,
-                xml_use: reporting.xml_use,
-            },
-            setting.capture(),
-            listing.has_own_reporter.clone(),
-        );
-        Ok(Launch {
-            events: reporting.notes.into_iter().map(Event::note).collect(),
-            writes_lines_junit: is_whole_line && listing.way != Way::Version2,
-            ..launch
-        })
+        let mut reporting = Reporting::new(
+            &self.arguments,
+            &self.executables,
+            listing.way,
+            is_whole_line,
+        )?;
+        let notes = std::mem::take(&mut reporting.notes);
+        let output = setting.capture();
+        let mut launch = self.follow(spec, &told, is_whole_unit, reporting, listing, output);
+        launch.events.extend(notes.into_iter().map(Event::note));
+        launch.writes_lines_junit = is_whole_line && listing.way != Way::Version2;
+        Ok(launch)
     }
 }
 

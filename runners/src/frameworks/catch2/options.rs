@@ -15,6 +15,8 @@ const NARROWING: [&str; 6] = [
     "-p",
     "--path-filter",
 ];
+/// With these for a seed, each process would draw its own.
+const SEED_SOURCES: [&str; 2] = ["time", "random-device"];
 /// The options that take no value. Any other, such as one of the executable's own, may take the
 /// next word.
 const SWITCHES: [&str; 13] = [
@@ -46,6 +48,10 @@ pub(super) struct Arguments {
     pub abort_after: Option<usize>,
     /// We have drawn this for a random order, so that all processes have the same.
     pub drawn_seed: Option<u32>,
+    /// The console is to show durations of so many seconds or more.
+    pub shortest_duration: Option<f64>,
+    /// The value of `--durations`, which cannot be given twice.
+    durations: Option<String>,
     /// The `-w` options that are about the whole run.
     pub gates: Vec<String>,
 }
@@ -61,8 +67,7 @@ impl Arguments {
             "with those arguments, Catch2 runs no test"
         );
         let (reporters, printers) = take_reporters(&mut words);
-        let is_junit =
-            |(reporter, _): &&(String, _)| reporter.to_lowercase().starts_with("junit::");
+        let is_junit = |(reporter, _): &&(String, _)| name_of_reporter(reporter) == "junit";
         let junit = reporters
             .iter()
             .rfind(is_junit)
@@ -84,18 +89,27 @@ impl Arguments {
                 selecting.extend([name.into(), value]);
             }
         }
-        let has_seed = !words::values(&words, &["--rng-seed"], Value::Required).is_empty();
+        let durations = words::take_last(&mut words, &["-d", "--durations"]);
+        let least = words::values(&words, &["-D", "--min-duration"], Value::Required).pop();
+        let shortest_duration = match &durations {
+            Some(wish) => is_yes(wish).then_some(0.0),
+            None => least.and_then(|seconds| seconds.parse().ok()),
+        };
+        let seed = words::take_last(&mut words, &["--rng-seed"]);
         // From 3.9 on the order is random by default. With no seed, this one can be had again.
         let order = words::take_last(&mut words, &["--order"]);
-        let order = order.or_else(|| (!has_seed).then(|| "decl".into()));
-        let is_random = order.as_ref().is_some_and(|order| order.starts_with('r'));
-        let drawn_seed = (is_random && !has_seed).then(|| fastrand::u32(..));
+        let order = order.or_else(|| seed.is_none().then(|| "decl".into()));
+        let is_random = order.as_ref().is_none_or(|order| order.starts_with('r'));
+        let is_seed_open = seed
+            .as_deref()
+            .is_none_or(|seed| SEED_SOURCES.contains(&seed));
+        let drawn_seed = (is_random && is_seed_open).then(|| fastrand::u32(..));
         let mut common = Vec::new();
         if let Some(order) = order {
             common.extend(["--order".into(), order]);
         }
-        if let Some(seed) = drawn_seed {
-            common.extend(["--rng-seed".into(), seed.to_string()]);
+        if let Some(seed) = drawn_seed.map(|seed| seed.to_string()).or(seed) {
+            common.extend(["--rng-seed".into(), seed]);
         }
         let mut awaits_value = false;
         for word in words {
@@ -116,8 +130,19 @@ impl Arguments {
             printers,
             abort_after: abort_after.or(aborts.then_some(1)),
             drawn_seed,
+            shortest_duration,
+            durations,
             gates,
         })
+    }
+
+    /// For a process that is not followed by its console.
+    pub(super) fn words_for_durations(&self) -> Vec<String> {
+        let words = self
+            .durations
+            .iter()
+            .map(|wish| ["--durations".into(), wish.clone()]);
+        words.flatten().collect()
     }
 
     /// As `Framework::selecting_arguments`.
@@ -125,6 +150,10 @@ impl Arguments {
         let narrowing = words::values(&self.common, &NARROWING, Value::Required);
         [self.selecting, narrowing].concat()
     }
+}
+
+fn is_yes(word: &str) -> bool {
+    ["y", "1", "true", "yes", "on"].contains(&word.to_lowercase().as_str())
 }
 
 /// Returns those that write a file, as `Arguments::reporters` has them, and those that print.
@@ -153,8 +182,8 @@ fn take_reporters(words: &mut Vec<String>) -> (Vec<(String, String)>, Vec<String
     (writers, printers)
 }
 
-/// Whether this `reporter` is the one that we read.
-pub(super) fn is_xml(reporter: &str) -> bool {
+/// Without its options, and in lower case.
+pub(super) fn name_of_reporter(reporter: &str) -> String {
     let name = reporter.split("::").next();
-    name.is_some_and(|name| name.eq_ignore_ascii_case("xml"))
+    name.unwrap_or_default().to_lowercase()
 }

@@ -9,7 +9,8 @@ use roxmltree::Document;
 use super::options::Arguments;
 use crate::model::TestName;
 use crate::support::listing::Refusal;
-use crate::support::xml::{self, Identity};
+use crate::support::test_cases::Identity;
+use crate::support::xml;
 
 #[derive(Default)]
 pub(super) struct Listing {

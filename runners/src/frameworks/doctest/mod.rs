@@ -23,7 +23,8 @@ use crate::model::{Absence, Report, Status, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
 use crate::support::single_process::ByStatusAlone;
-use crate::support::xml::{self, Dialect, Identity, Told, XmlUse};
+use crate::support::test_cases::Identity;
+use crate::support::xml::{self, Dialect, Told, XmlUse};
 
 /// Texts in a program that has doctest, or has it as a shared library.
 const MARKS: &[&str] = &["dt-list-test-cases", "_ZN7doctest6detail7regTest"];
@@ -121,6 +122,7 @@ impl DoctestLauncher {
             Told {
                 tests,
                 may_match_others: false,
+                is_captured_text_printed: false,
                 xml_use,
             },
             setting.capture(),

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 
-use super::scanner::{DECLARATION, Piece, Scanner, WITH_TEXT};
+use super::scanner::{DECLARATION, Piece, WITH_TEXT};
 
 /// No indentation is so long.
 const LONGEST_SPACING: usize = 1 << 10;
@@ -19,7 +19,8 @@ pub(crate) enum XmlUse {
 
 pub(super) struct Console {
     xml_use: XmlUse,
-    scanner: Scanner,
+    /// What a person is to see next.
+    pub shown: Vec<u8>,
     /// The XML is within an element that holds text.
     is_in_text: bool,
     follows_tag: bool,
@@ -36,7 +37,7 @@ impl Console {
     pub(super) fn new(xml_use: XmlUse) -> Self {
         Self {
             xml_use,
-            scanner: Scanner::default(),
+            shown: Vec::new(),
             is_in_text: false,
             follows_tag: false,
             owes_line_end: false,
@@ -46,25 +47,22 @@ impl Console {
         }
     }
 
-    /// What is to be shown of these `bytes`.
-    pub(super) fn filter(&mut self, bytes: &[u8]) -> Vec<u8> {
-        if let XmlUse::Console = self.xml_use {
-            return bytes.to_vec();
-        }
-        let mut shown = Vec::new();
-        for piece in self.scanner.push(bytes) {
-            match piece {
-                Piece::Text(text) if self.is_in_text => self.write_xml(&text),
-                Piece::Text(text) => self.take_text(&text, &mut shown),
-                Piece::Markup(markup) => self.take_markup(&markup, &mut shown),
-                Piece::Start(tag) => self.is_in_text = WITH_TEXT.contains(&tag.name),
-                Piece::End(_) => self.is_in_text = false,
+    pub(super) fn take(&mut self, piece: &Piece) {
+        match piece {
+            Piece::Text(bytes) | Piece::Markup(bytes)
+                if matches!(self.xml_use, XmlUse::Console) =>
+            {
+                self.shown.extend(bytes)
             }
+            Piece::Text(text) if self.is_in_text => self.write_xml(text),
+            Piece::Text(text) => self.take_text(text),
+            Piece::Markup(markup) => self.take_markup(markup),
+            Piece::Start(tag) => self.is_in_text = WITH_TEXT.contains(&tag.name),
+            Piece::End(_) => self.is_in_text = false,
         }
-        shown
     }
 
-    fn take_text(&mut self, mut text: &[u8], shown: &mut Vec<u8>) {
+    fn take_text(&mut self, mut text: &[u8]) {
         let after_line_end = text.strip_prefix(b"\r").unwrap_or(text).strip_prefix(b"\n");
         let follows_tag = text.is_empty() && self.follows_tag;
         let follows_tag = std::mem::replace(&mut self.follows_tag, follows_tag);
@@ -81,13 +79,13 @@ impl Console {
         if self.owes_bracket && self.spacing[..end].ends_with(b">") {
             end -= 1;
         }
-        shown.extend(self.spacing.drain(..end));
+        self.shown.extend(self.spacing.drain(..end));
     }
 
-    fn take_markup(&mut self, markup: &[u8], shown: &mut Vec<u8>) {
+    fn take_markup(&mut self, markup: &[u8]) {
         // A second one is that of another reporter.
         if markup == DECLARATION && std::mem::replace(&mut self.has_met_declaration, true) {
-            return self.take_text(markup, shown);
+            return self.take_text(markup);
         }
         let mut layout = std::mem::take(&mut self.spacing);
         if markup != DECLARATION && !self.is_in_text && !layout.starts_with(b"\n") {

@@ -1,7 +1,6 @@
 //! Turns the tags that Catch2 and doctest write into events. The two differ only in a few names.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::rc::Rc;
 
 use shardwatch_reports::record::Phase;
@@ -12,6 +11,7 @@ use super::current::Current;
 use super::scanner::{Piece, Scanner, TEST, Tag, WITH_TEXT};
 use crate::api::{Event, Position, RequestEnd, TestEvent, UserMessage};
 use crate::support::batch::{Decoder, Launch};
+use crate::support::test_cases::{Findings, Identity, Roll};
 
 /// What differs between the frameworks.
 pub(crate) struct Dialect {
@@ -25,19 +25,14 @@ pub(crate) struct Dialect {
     pub is_failing_status: fn(i32) -> bool,
 }
 
-/// How a test that was asked for is known in the XML. Names need not be unique.
-#[derive(Clone)]
-pub(crate) struct Identity {
-    pub name: String,
-    pub line: Option<String>,
-}
-
 /// What a process is told to run.
 pub(crate) struct Told {
     /// Each with its position in the request.
     pub tests: Vec<(usize, Identity)>,
     /// Their names may also match tests that have a result from another process.
     pub may_match_others: bool,
+    /// What the XML reporter captures of a test's output is also printed for another reporter.
+    pub is_captured_text_printed: bool,
     pub xml_use: XmlUse,
 }
 
@@ -49,28 +44,17 @@ pub(crate) fn launch(
     output: Capture,
     has_own_reporter: Rc<Cell<bool>>,
 ) -> Launch {
-    // They are mostly taken in order, which is cheapest from the end.
-    let waiting = told.tests.into_iter().rev().collect();
-    let (console, file_writer) = match told.xml_use {
-        XmlUse::File(_) => (XmlUse::None, Some(told.xml_use)),
-        other => (other, None),
-    };
     let decoder = Follower {
         dialect,
         scanner: Scanner::default(),
-        console: Console::new(console),
-        file_writer: file_writer.map(Console::new),
-        waiting,
-        may_match_others: told.may_match_others,
-        has_failed_by_name: HashMap::new(),
+        console: Console::new(told.xml_use),
+        roll: Roll::new(told.tests, told.may_match_others),
+        is_captured_text_printed: told.is_captured_text_printed,
         current: None,
         text: None,
         spacing: Vec::new(),
         is_after_tag: false,
         output,
-        has_begun: false,
-        any_failed: false,
-        any_own_failed: false,
         has_summary: false,
         has_seen_tag: false,
         has_own_reporter,
@@ -82,13 +66,8 @@ struct Follower {
     dialect: &'static Dialect,
     scanner: Scanner,
     console: Console,
-    /// The line's XML file is written whether or not anyone is shown its console.
-    file_writer: Option<Console>,
-    waiting: Vec<(usize, Identity)>,
-    may_match_others: bool,
-    /// The tests that were asked for and have ended. A `main` may run them again, once for each
-    /// device.
-    has_failed_by_name: HashMap<String, bool>,
+    roll: Roll,
+    is_captured_text_printed: bool,
     current: Option<Current>,
     /// The element whose text is being read, and that text so far.
     text: Option<(Tag, Capture)>,
@@ -96,10 +75,6 @@ struct Follower {
     spacing: Vec<u8>,
     is_after_tag: bool,
     output: Capture,
-    has_begun: bool,
-    any_failed: bool,
-    /// One that was asked for has failed.
-    any_own_failed: bool,
     has_summary: bool,
     has_seen_tag: bool,
     has_own_reporter: Rc<Cell<bool>>,
@@ -150,7 +125,7 @@ impl Follower {
             "Section" | "SubCase" => current.sections.push(tag.get("name").into()),
             "Expression" | "Message" => current.assertion = Some(tag),
             "OverallResults" => {
-                current.has_passed_somewhere |=
+                current.findings.has_passed_somewhere |=
                     tag.get("successes") != "0" && tag.get("skipped") != "true"
             }
             name if name == self.dialect.verdict.0 => {
@@ -160,7 +135,7 @@ impl Follower {
                     said == "true"
                         || (said.is_empty()
                             && tag.get("failures") == "0"
-                            && current.problems.is_empty()),
+                            && current.findings.problems.is_empty()),
                 );
             }
             name if WITH_TEXT.contains(&name) => self.text = Some((tag, self.output.fresh())),
@@ -169,28 +144,26 @@ impl Follower {
     }
 
     fn start_test(&mut self, tag: &Tag, events: &mut Vec<Event>) {
-        let is_it = |(_, test): &(usize, Identity)| {
+        let is_it = |test: &Identity| {
             test.name.trim() == tag.get("name").trim()
                 && test
                     .line
                     .as_ref()
                     .is_none_or(|line| line == tag.get("line"))
         };
-        let position = self
-            .waiting
-            .iter()
-            .rposition(is_it)
-            .map(|at| self.waiting.remove(at).0);
+        let position = self.roll.start(is_it).map(|(position, _)| position);
         let before = self.output.take();
         events.push(Event::Message(UserMessage::Log(before)));
         events.push(Event::Test(
             position.map_or(TestEvent::Progress, TestEvent::Started),
         ));
-        self.has_begun |= position.is_some();
         self.current = Some(Current {
             position,
             name: tag.get("name").into(),
-            must_fail: (self.dialect.must_fail)(tag),
+            findings: Findings {
+                must_fail: (self.dialect.must_fail)(tag),
+                ..Findings::default()
+            },
             ..Current::default()
         });
     }
@@ -219,13 +192,12 @@ impl Follower {
             (_, Some((tag, mut text))) => {
                 let raw = text.take();
                 let text = quick_xml::escape::unescape(raw.trim()).unwrap_or(raw.trim().into());
-                if matches!(tag.name, "StdOut" | "StdErr" | "Warning") {
-                    // Another reporter may have printed it too.
-                    if !self.output.peek().contains(&*text) {
-                        self.output.push(format!("{text}\n").as_bytes());
+                match tag.name {
+                    "StdOut" | "StdErr" if self.is_captured_text_printed => {}
+                    "StdOut" | "StdErr" | "Warning" => {
+                        self.output.push(format!("{text}\n").as_bytes())
                     }
-                } else {
-                    current.take_text(&tag, text.into());
+                    _ => current.take_text(&tag, text.into()),
                 }
             }
             _ => {}
@@ -236,35 +208,21 @@ impl Follower {
         let Some(current) = self.current.take() else {
             return;
         };
-        let has_failed = current.has_succeeded != Some(true);
-        self.any_failed |= has_failed;
+        let has_succeeded = current.has_succeeded == Some(true);
+        let report = current.findings.into_report(has_succeeded);
         let output = self.output.take();
-        let test = current.position;
-        let name = current.name.clone();
-        let earlier_failure = self.has_failed_by_name.get(&name).copied();
-        let is_foreign = test.is_none() && earlier_failure.is_none() && self.may_match_others;
-        let is_new_failure = has_failed && earlier_failure != Some(true);
-        if is_foreign || (test.is_none() && !is_new_failure) {
-            return events.push(Event::Message(UserMessage::Log(output)));
-        }
-        self.any_own_failed |= has_failed;
-        let mut report = current.into_report();
-        if test.is_none() {
-            for problem in &mut report.problems {
-                problem.message = format!("`{name}` failed in a further run: {}", problem.message);
-            }
-        }
-        self.has_failed_by_name.insert(name, has_failed);
-        events.push(Event::finished(test, report, output));
+        events.push(
+            self.roll
+                .finish(current.position, current.name, report, output),
+        );
     }
 }
 
 impl Decoder for Follower {
     fn output(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
-        if let Some(writer) = &mut self.file_writer {
-            writer.filter(bytes);
-        }
+        self.console.shown.clear();
         for piece in self.scanner.push(bytes) {
+            self.console.take(&piece);
             match piece {
                 Piece::Text(bytes) => self.take_text(&bytes),
                 Piece::Markup(_) => {}
@@ -280,8 +238,8 @@ impl Decoder for Follower {
         }
     }
 
-    fn for_console(&mut self, bytes: &[u8]) -> Vec<u8> {
-        self.console.filter(bytes)
+    fn for_console(&mut self, _bytes: Vec<u8>) -> Vec<u8> {
+        std::mem::take(&mut self.console.shown)
     }
 
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
@@ -294,10 +252,10 @@ impl Decoder for Follower {
             return false;
         }
         let is_explained = termination.status().is_some_and(|status| {
-            status == 0 || (self.any_failed && (self.dialect.is_failing_status)(status))
+            status == 0 || (self.roll.any_failed && (self.dialect.is_failing_status)(status))
         });
         let is_ordinary =
-            is_explained && self.has_summary && self.has_begun && self.current.is_none();
+            is_explained && self.has_summary && self.roll.has_begun && self.current.is_none();
         if is_ordinary {
             events.push(Event::Message(UserMessage::Log(self.output.take())));
         }
@@ -305,7 +263,7 @@ impl Decoder for Follower {
     }
 
     fn has_only_foreign_failures(&self) -> bool {
-        self.any_failed && !self.any_own_failed
+        self.roll.has_only_foreign_failures()
     }
 
     fn position(&mut self) -> Position {
@@ -313,15 +271,17 @@ impl Decoder for Follower {
         self.take_text(&rest);
         let phase = match &self.current {
             Some(_) => Phase::Call,
-            None if self.has_begun && (self.has_summary || self.waiting.is_empty()) => Phase::Exit,
-            None if self.has_begun => Phase::Teardown,
+            None if self.roll.has_begun && (self.has_summary || self.roll.next().is_none()) => {
+                Phase::Exit
+            }
+            None if self.roll.has_begun => Phase::Teardown,
             None => Phase::StartUp,
         };
         let mut position = Position::new(phase, self.output.take());
         position.report.problems = self
             .current
             .take()
-            .map(|current| current.problems)
+            .map(|current| current.findings.problems)
             .unwrap_or_default();
         position
     }

@@ -8,7 +8,7 @@ mod follower;
 mod scanner;
 
 pub(crate) use self::console::XmlUse;
-pub(crate) use self::follower::{Dialect, Identity, Told, launch};
+pub(crate) use self::follower::{Dialect, Told, launch};
 
 /// The element `root`, without what a program has printed around it.
 pub(crate) fn cut_out<'a>(printed: &'a str, root: &str) -> Option<&'a str> {

@@ -183,14 +183,15 @@ impl<'a> Worker<'a> {
         };
         self.has_said_little = (1..LITTLE).contains(&happened.iter().map(size).sum());
         for event in happened {
-            match (&event, &mut self.unstreamed) {
-                (TreeEvent::Output(bytes), Some(unstreamed)) => {
-                    unstreamed.extend(self.session.for_console(bytes))
-                }
-                (TreeEvent::Exited(_), _) => self.has_exited = true,
-                _ => {}
-            }
+            self.has_exited |= matches!(event, TreeEvent::Exited(_));
+            let printed = match &event {
+                TreeEvent::Output(bytes) if self.unstreamed.is_some() => Some(bytes.clone()),
+                _ => None,
+            };
             let events = self.session.feed(event);
+            if let (Some(printed), Some(unstreamed)) = (printed, &mut self.unstreamed) {
+                unstreamed.extend(self.session.for_console(printed));
+            }
             if events.iter().any(Event::ends_a_test) {
                 self.old_crashes = self.tree.crashes.len();
             }
