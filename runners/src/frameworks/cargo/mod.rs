@@ -1,29 +1,19 @@
 //! The cargo runner. Each test target is a unit, named by its source file. All are built once, and
 //! then run directly. `follow` is for a nextest line, in which nextest runs them itself.
 
-mod archive;
-mod build;
-mod doctests;
-mod executables;
+mod building;
 pub(crate) mod follow;
-mod invocation;
-mod libraries;
-mod libtest;
-mod nextest;
-mod options;
-mod prepare;
-mod profile;
-mod single;
-mod targets;
-#[cfg(test)]
-mod tests;
+mod reading;
+mod running;
 
 use anyhow::Result;
 use camino::Utf8Path;
 use futures_util::future::LocalBoxFuture;
 use shardwatch_reports::record::Note;
 
-use self::invocation::Invocation;
+use self::building::{prepare, targets};
+use self::reading::invocation::{self, Invocation};
+use self::reading::{nextest, options};
 use crate::api::{
     Detected, Following, Framework, Inquiry, LaneDefaults, Preparation, Prepared, Reading, Suite,
 };

@@ -8,8 +8,8 @@ use shardwatch_watchdog::{Host, Spec};
 
 use crate::api::{Suite, TestKey};
 use crate::command_line::words::{self, Value};
-use crate::frameworks::cargo::profile::Profile;
-use crate::frameworks::cargo::targets::Targets;
+use crate::frameworks::cargo::building::targets::Targets;
+use crate::frameworks::cargo::reading::profile::Profile;
 use crate::model::UnitId;
 
 /// A setting of nextest's that can hide what we must read.

@@ -6,7 +6,7 @@ use shardwatch_watchdog::Capture;
 
 use super::console::{TestResult, Verdict};
 use crate::api::{AbruptEnd, JobEnd};
-use crate::frameworks::cargo::single;
+use crate::frameworks::cargo::running::single;
 use crate::model::{Problem, Report, Status, UnitId};
 use crate::output::tracebacks;
 

@@ -12,9 +12,9 @@ use super::steering::{NextestSteering, add_options};
 use crate::api::{Preparation, Prepared, Suite};
 use crate::command_line::line::LineKind;
 use crate::command_line::words::{self, Value};
-use crate::frameworks::cargo::build;
-use crate::frameworks::cargo::invocation::{self, Invocation};
-use crate::frameworks::cargo::profile::Profile;
+use crate::frameworks::cargo::building::build;
+use crate::frameworks::cargo::reading::invocation::{self, Invocation};
+use crate::frameworks::cargo::reading::profile::Profile;
 use crate::support::watching::{KeptFiles, Steering, Unlisted};
 
 /// The first release that tells each test's process its name.

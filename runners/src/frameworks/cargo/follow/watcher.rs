@@ -17,7 +17,7 @@ use super::results::Ended;
 use crate::api::{Event, HarnessId, JobId, JobStart, MemberEvent, MemberId, Position, TestKey};
 use crate::command_line::line::{Line, LineKind};
 use crate::command_line::words::program_name;
-use crate::frameworks::cargo::invocation;
+use crate::frameworks::cargo::reading::invocation;
 use crate::model::SuiteLimit;
 use crate::support::watching::{Look, Members, Watcher};
 

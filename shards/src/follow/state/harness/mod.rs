@@ -1,17 +1,18 @@
-//! One run of a harness: its tests, and the rounds that it takes to get through them.
-//!
-//! A round lasts from a leader's start to its end. Another follows only a round that has brought a
-//! new result, and the plan cannot grow after the first, so there are only so many.
+//! One run of a harness: its tests, and what has become of each.
+
+mod rounds;
+mod time_in_unit;
+mod unrun;
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
 
+use shardwatch_reports::Name;
 use shardwatch_reports::record::Record;
-use shardwatch_reports::{Name, text};
-use shardwatch_runners::{Closing, Listing, MemberId, Ruling, Status, TestKey, Treatment, UnitId};
+use shardwatch_runners::{Listing, MemberId, Ruling, TestKey, UnitId};
 use shardwatch_watchdog::ProcessId;
 use shardwatch_watchdog::clock::Instant;
 
+pub(in crate::follow) use self::time_in_unit::TimeInUnit;
 use super::book::{Book, Entry};
 use super::wanted::WantedTests;
 use crate::timeouts::SetUpFailures;
@@ -65,15 +66,6 @@ pub(in crate::follow) enum Stage {
     Closing { has_another_round: bool },
 }
 
-#[derive(Default)]
-pub(in crate::follow) struct TimeInUnit {
-    /// Up to `since`, when the number of members in the unit last changed.
-    spent: Duration,
-    since: Instant,
-    members: usize,
-    pub is_used_up: bool,
-}
-
 struct PlannedTest {
     entry: Entry,
     state: TestState,
@@ -99,47 +91,12 @@ enum TestState {
 }
 
 impl Harness {
-    pub(in crate::follow) fn begin_round(
-        &mut self,
-        leader: Option<MemberId>,
-        stand_in: Option<ProcessId>,
-        can_retry: bool,
-    ) {
-        if self.round_number > 0 {
-            self.mark_as_disturbed();
-        }
-        self.round_number += 1;
-        self.round = Round {
-            leader,
-            stand_in,
-            can_retry,
-            ..Round::default()
-        };
-    }
-
-    pub(in crate::follow) fn take_loss(&mut self) {
-        self.round.has_loss = true;
-        self.mark_as_disturbed();
-    }
-
     /// A test of the `unit` has had trouble of this `kind`.
     pub(in crate::follow) fn take_trouble_in(&mut self, unit: &UnitId, kind: &TroubleKind) {
         if let TroubleKind::FileTimeout { .. } = kind {
             let time = self.time_in_units.entry(unit.clone()).or_default();
             time.is_used_up = true;
         }
-    }
-
-    fn mark_as_disturbed(&mut self) {
-        let planned = self.tests.len();
-        if self.first_plan.is_none_or(|size| size == 0) {
-            self.first_plan = Some(planned);
-        }
-    }
-
-    /// Whether it has lost a process, or has begun another round.
-    pub(in crate::follow) fn was_disturbed(&self) -> bool {
-        self.first_plan.is_some()
     }
 
     pub(in crate::follow) fn has_plan(&self) -> bool {
@@ -239,80 +196,6 @@ impl Harness {
             let round = self.round_number;
             *state = TestState::DueRetry { round };
         }
-    }
-
-    /// What a process that is about to run tests is to do with each.
-    pub(in crate::follow) fn treatments(&mut self, book: &mut Book<'_>) -> Vec<Treatment> {
-        for number in 0..self.tests.len() {
-            if let Some((status, reason)) = self.why_not_to_run(&self.tests[number], book) {
-                self.settle_unrun(number, status, reason, book);
-            }
-        }
-        let now = self.round_number;
-        let treatment = |test: &PlannedTest| match &test.state {
-            TestState::Unwanted => Treatment::Unwanted,
-            TestState::Waiting | TestState::Running => Treatment::Run,
-            TestState::DueRetry { round } if *round == now => Treatment::PassOver,
-            TestState::DueRetry { .. } => Treatment::Run,
-            TestState::Done {
-                round,
-                took_its_process: true,
-                ..
-            } if *round == Some(now) => Treatment::PassOver,
-            // The harness hands it out again only if it wants it run again.
-            TestState::Done { round, .. } if *round == Some(now) => Treatment::Run,
-            TestState::Done { ruling, .. } => Treatment::Replay(ruling.clone()),
-        };
-        self.tests.iter().map(treatment).collect()
-    }
-
-    fn why_not_to_run(&self, test: &PlannedTest, book: &Book<'_>) -> Option<(Status, String)> {
-        let PlannedTest {
-            entry,
-            state: TestState::Waiting,
-            ..
-        } = test
-        else {
-            return None;
-        };
-        if let Some(reason) = &test.skip_reason {
-            return Some((Status::Skipped, reason.clone()));
-        }
-        if self
-            .time_in_units
-            .get(&entry.unit)
-            .is_some_and(|time| time.is_used_up)
-        {
-            let limit = book.lane.file_timeout_of(&entry.unit, &entry.markers)?;
-            let limit = text::seconds(limit.after.as_secs_f64());
-            return Some((
-                Status::NotRun,
-                format!("its file had used up its file-timeout ({limit})"),
-            ));
-        }
-        if !book.lane.rules.quarantines_some_of(&entry.unit) {
-            return None;
-        }
-        let rule = book
-            .rules_for(entry)
-            .expect
-            .into_iter()
-            .find(|rule| !rule.run)?;
-        Some((Status::Skipped, format!("{} (run = false)", rule.reason())))
-    }
-
-    fn settle_unrun(&mut self, number: usize, status: Status, reason: String, book: &mut Book<'_>) {
-        let test = &mut self.tests[number];
-        if test.retries_used == 0 && matches!(test.state, TestState::Waiting) {
-            book.take_sample(&mut test.entry);
-        }
-        let ruling = book.record_status(&test.entry, status, reason);
-        self.has_failure |= ruling.is_bad;
-        test.state = TestState::Done {
-            ruling,
-            round: None,
-            took_its_process: false,
-        };
     }
 
     /// A test begins in `slot`. Returns where its result belongs, and how many retries it has had.
@@ -422,87 +305,10 @@ impl Harness {
     pub(in crate::follow) fn has_tests_left(&self) -> bool {
         self.tests.iter().any(PlannedTest::is_left)
     }
-
-    /// The leader is past its tests. Says whether another round is to follow.
-    pub(in crate::follow) fn close_round(&mut self, closing: &Closing, book: &Book<'_>) -> bool {
-        let is_due = |test: &PlannedTest| matches!(test.state, TestState::DueRetry { .. });
-        let round = &self.round;
-        let is_incomplete = round.has_loss && (!closing.has_whole_reports || self.has_tests_left());
-        let has_another_round = (is_incomplete || self.tests.iter().any(is_due))
-            && closing.stopped_by.is_none()
-            && round.can_retry
-            && round.has_progress
-            && !book.outbox.is_winding_up();
-        self.round.stage = Stage::Closing { has_another_round };
-        self.round.stopped_by.clone_from(&closing.stopped_by);
-        has_another_round
-    }
-
-    /// For a round that has no leader to close it.
-    pub(in crate::follow) fn end_round(&mut self) {
-        self.round.stage = Stage::Closing {
-            has_another_round: false,
-        };
-    }
-
-    /// For a round whose leader has gone.
-    pub(in crate::follow) fn wants_another_round(&self) -> bool {
-        match self.round.stage {
-            Stage::Testing => self.round.has_progress,
-            Stage::Closing { has_another_round } => has_another_round,
-        }
-    }
-
-    pub(in crate::follow) fn give_up_on_unstarted(&mut self, reason: &str, book: &mut Book<'_>) {
-        for number in 0..self.tests.len() {
-            if let TestState::Waiting = self.tests[number].state {
-                self.settle_unrun(number, Status::NotRun, reason.into(), book);
-            }
-        }
-    }
-
-    /// Gives each test that is left its reason, once the line has ended.
-    pub(in crate::follow) fn give_up(&mut self, book: &mut Book<'_>) {
-        let otherwise = match self.round.stage {
-            Stage::Testing => "its harness ended before it, and could not be started again",
-            _ if self.round.leader.is_none() => "its harness ended with no result for it",
-            Stage::Closing { .. } if self.was_disturbed() => {
-                "a new process did not run it; its id may differ between processes"
-            }
-            Stage::Closing { .. } => "its harness ended without running it",
-        };
-        let reason = self.round.stopped_by.clone().unwrap_or(otherwise.into());
-        for number in 0..self.tests.len() {
-            if self.tests[number].is_left() {
-                self.settle_unrun(number, Status::NotRun, reason.clone(), book);
-            }
-        }
-    }
 }
 
 impl PlannedTest {
     fn is_left(&self) -> bool {
         !matches!(self.state, TestState::Unwanted | TestState::Done { .. })
-    }
-}
-
-impl TimeInUnit {
-    /// Returns the time that the unit has had. Members that are in it together count once.
-    pub(in crate::follow) fn enter(&mut self, now: Instant) -> Duration {
-        self.advance(now);
-        self.members += 1;
-        self.spent
-    }
-
-    pub(in crate::follow) fn leave(&mut self, now: Instant) {
-        self.advance(now);
-        self.members -= 1;
-    }
-
-    fn advance(&mut self, now: Instant) {
-        if self.members > 0 {
-            self.spent += now.since(self.since);
-        }
-        self.since = now;
     }
 }

@@ -15,10 +15,10 @@ use shardwatch_reports::record::Phase;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Channel, Lines, Spec, Termination};
 
-use super::options::LIBTEST;
 use crate::api::{
     Event, Position, ProcessFolder, RequestEnd, TestEvent, UserMessage, WorkerSetting,
 };
+use crate::frameworks::cargo::reading::options::LIBTEST;
 use crate::model::{Report, Status, TestName, UnitId};
 use crate::output::tracebacks;
 use crate::support::batch::{Decoder, Launch, RunArguments};
@@ -31,7 +31,7 @@ const RESULTS: &str = "results";
 /// The flags that still matter once tests are chosen by name.
 const KEPT_FLAGS: [&str; 2] = ["--ignored", "--include-ignored"];
 
-pub(super) fn kept_flags(arguments: &[String]) -> impl Iterator<Item = &String> {
+pub(crate) fn kept_flags(arguments: &[String]) -> impl Iterator<Item = &String> {
     arguments
         .iter()
         .filter(|word| KEPT_FLAGS.contains(&word.as_str()))
@@ -59,7 +59,7 @@ fn filters(arguments: &[String]) -> Vec<&String> {
 }
 
 /// A process that lists the tests that `arguments` choose and that `is_wanted`.
-pub(super) fn list(
+pub(crate) fn list(
     command: Spec,
     arguments: &[String],
     is_wanted: impl Fn(&str) -> bool + 'static,
@@ -99,7 +99,7 @@ pub(super) fn list(
 
 /// A process that runs the batch's tests. If it writes no results, `lacks_log` is set and the
 /// request is made again.
-pub(super) fn run(
+pub(crate) fn run(
     command: Spec,
     arguments: &[String],
     batch: &RunArguments<'_>,

@@ -34,16 +34,16 @@ const HARMLESS_IN_OVERRIDES: [&str; 6] = [
 const BUILT_IN: [&str; 2] = ["default", "default-miri"];
 
 /// A profile's settings, over those that it inherits.
-pub(super) struct Profile(Table);
+pub(crate) struct Profile(Table);
 
 impl Profile {
     /// From the `named` file, or else from the usual one at or above `folder`.
-    pub(super) fn read(folder: &Utf8Path, named: Option<&str>, name: &str) -> Result<Self> {
+    pub(crate) fn read(folder: &Utf8Path, named: Option<&str>, name: &str) -> Result<Self> {
         Self::in_file(&read_file(folder, named)?, name)
     }
 
     /// Each profile that can be read from the usual file.
-    pub(super) fn all(folder: &Utf8Path) -> Vec<Self> {
+    pub(crate) fn all(folder: &Utf8Path) -> Vec<Self> {
         let file = read_file(folder, None).unwrap_or_default();
         let profiles = file.get("profile").and_then(Value::as_table);
         let names = profiles.into_iter().flat_map(Table::keys);
@@ -80,36 +80,36 @@ impl Profile {
     }
 
     /// The value of `retries` or `test-threads`.
-    pub(super) fn number(&self, key: &str) -> Option<i64> {
+    pub(crate) fn number(&self, key: &str) -> Option<i64> {
         let value = self.0.get(key)?;
         value.get("count").unwrap_or(value).as_integer()
     }
 
-    pub(super) fn fails_flaky_tests(&self) -> bool {
+    pub(crate) fn fails_flaky_tests(&self) -> bool {
         self.0.get("flaky-result").and_then(Value::as_str) == Some("fail")
     }
 
-    pub(super) fn has_default_filter(&self) -> bool {
+    pub(crate) fn has_default_filter(&self) -> bool {
         self.0.contains_key("default-filter")
     }
 
-    pub(super) fn junit_path(&self) -> Option<&str> {
+    pub(crate) fn junit_path(&self) -> Option<&str> {
         self.0.get("junit")?.get("path")?.as_str()
     }
 
     /// After how long nextest would end a test that no override is for.
-    pub(super) fn test_timeout(&self) -> Option<Duration> {
+    pub(crate) fn test_timeout(&self) -> Option<Duration> {
         time_until_the_end(self.0.get("slow-timeout")?)
     }
 
     /// The same with those of its overrides, the shortest first.
-    pub(super) fn all_test_timeouts(&self) -> Vec<Duration> {
+    pub(crate) fn all_test_timeouts(&self) -> Vec<Duration> {
         let limits = self.values("slow-timeout").filter_map(time_until_the_end);
         Vec::from_iter(BTreeSet::from_iter(limits))
     }
 
     /// What the profile and its overrides say for `key`.
-    pub(super) fn texts(&self, key: &str) -> impl Iterator<Item = &str> {
+    pub(crate) fn texts(&self, key: &str) -> impl Iterator<Item = &str> {
         self.values(key).filter_map(Value::as_str)
     }
 
@@ -123,7 +123,7 @@ impl Profile {
     }
 
     /// The keys that could change a result, and that are not applied.
-    pub(super) fn unknown_keys(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn unknown_keys(&self) -> impl Iterator<Item = &String> {
         let is_known = |key: &str, value: &Value| match key {
             "slow-timeout" => value.get("on-timeout").and_then(Value::as_str) != Some("pass"),
             "leak-timeout" => value.get("result").and_then(Value::as_str) != Some("fail"),

@@ -14,7 +14,7 @@ const VARIABLE: &str = if cfg!(windows) {
 };
 
 /// Has `spec` look for libraries in `folders`, and then where it would have.
-pub(super) fn put_first(folders: &[Utf8PathBuf], spec: Spec) -> Result<Spec> {
+pub(crate) fn put_first(folders: &[Utf8PathBuf], spec: Spec) -> Result<Spec> {
     let mut folders: Vec<_> = folders.iter().map(ToString::to_string).collect();
     // There the variable replaces the loader's defaults.
     if cfg!(target_os = "macos") && spec.lookup(VARIABLE).unwrap_or_default().is_empty() {
@@ -26,7 +26,7 @@ pub(super) fn put_first(folders: &[Utf8PathBuf], spec: Spec) -> Result<Spec> {
 
 /// In cargo's order: what build scripts put below the profile's folder, that folder, the folders of
 /// dynamic libraries, and the toolchain's.
-pub(super) fn folders(
+pub(crate) fn folders(
     executable: &Utf8Path,
     messages: &[Message],
     toolchain: &[String],

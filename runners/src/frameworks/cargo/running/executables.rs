@@ -9,14 +9,14 @@ use camino::Utf8PathBuf;
 use cargo_metadata::Package;
 use shardwatch_watchdog::Spec;
 
-use super::nextest::{self, Selection};
 use super::{doctests, libraries, libtest, single};
 use crate::api::WorkerSetting;
+use crate::frameworks::cargo::reading::nextest::{self, Selection};
 use crate::model::{Absence, UnitId};
 use crate::support::batch::{Launch, Launcher, RunArguments};
 use crate::support::single_process::{self, Program};
 
-pub(super) struct Executables {
+pub(crate) struct Executables {
     pub root: Utf8PathBuf,
     pub by_unit: HashMap<UnitId, Executable>,
     /// The line's wrapper and the target's `runner`.
@@ -34,7 +34,7 @@ pub(super) struct Executables {
 }
 
 /// A built target, with the surroundings that `cargo test` would give it.
-pub(super) struct Executable {
+pub(crate) struct Executable {
     pub path: Utf8PathBuf,
     pub folder: Utf8PathBuf,
     pub env: Vec<(String, String)>,
@@ -43,7 +43,7 @@ pub(super) struct Executable {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Harness {
+pub(crate) enum Harness {
     Libtest,
     /// It can list its tests, and run one by its name.
     LikeLibtest,
@@ -157,7 +157,7 @@ impl Launcher for Executables {
 }
 
 /// The variables that tell a test of its package.
-pub(super) fn package_variables(package: &Package) -> Vec<(String, String)> {
+pub(crate) fn package_variables(package: &Package) -> Vec<(String, String)> {
     fn or_empty(value: Option<&impl ToString>) -> String {
         value.map(ToString::to_string).unwrap_or_default()
     }

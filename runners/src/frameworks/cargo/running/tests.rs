@@ -17,7 +17,7 @@ fn command() -> Spec {
 fn a_listing_can_be_cut_anywhere() {
     let recording = Recording {
         output: "",
-        messages: include_str!("../../../tests/recorded/libtest-list.txt"),
+        messages: include_str!("../../../../tests/recorded/libtest-list.txt"),
         exit_status: 0,
     };
     let events = events_however_it_is_cut(&recording, |_| {
@@ -33,8 +33,8 @@ fn a_listing_can_be_cut_anywhere() {
 #[test]
 fn a_run_can_be_cut_anywhere() {
     let recording = Recording {
-        output: include_str!("../../../tests/recorded/libtest-output.txt"),
-        messages: include_str!("../../../tests/recorded/libtest-results.txt"),
+        output: include_str!("../../../../tests/recorded/libtest-output.txt"),
+        messages: include_str!("../../../../tests/recorded/libtest-results.txt"),
         exit_status: 101,
     };
     let tests = TESTS.map(|name| Subject::Test(name.into()));

@@ -6,7 +6,7 @@ use crate::api::Suite;
 use crate::command_line::arguments::Options;
 
 /// libtest's options.
-pub(super) const LIBTEST: Options = Options {
+pub(crate) const LIBTEST: Options = Options {
     selecting: &["--skip"],
     harmless: &[
         ("--test-threads", true),
@@ -32,7 +32,7 @@ pub(super) const LIBTEST: Options = Options {
 };
 
 /// The options of `cargo test` itself.
-pub(super) const BUILD: Options = Options {
+pub(crate) const BUILD: Options = Options {
     selecting: &[
         "-p",
         "--package",
@@ -56,7 +56,7 @@ pub(super) const BUILD: Options = Options {
 };
 
 /// Whether a flag of `cargo test` takes the next word.
-pub(super) fn takes_a_value(flag: &str) -> bool {
+pub(crate) fn takes_a_value(flag: &str) -> bool {
     BUILD.selecting.contains(&flag) || OTHER_FLAGS_WITH_A_VALUE.contains(&flag)
 }
 
@@ -76,7 +76,7 @@ const OTHER_FLAGS_WITH_A_VALUE: [&str; 12] = [
 ];
 
 /// The flags that choose targets.
-pub(super) const TARGET_FLAGS: [&str; 10] = [
+pub(crate) const TARGET_FLAGS: [&str; 10] = [
     "--lib",
     "--bin",
     "--bins",
@@ -102,7 +102,7 @@ const NOT_HONOURED: [(&str, &str); 2] = [
 ];
 
 /// A note for each of libtest's `arguments` that has no effect.
-pub(super) fn without_effect(suite: &Suite, arguments: &[String]) -> Result<Vec<String>> {
+pub(crate) fn without_effect(suite: &Suite, arguments: &[String]) -> Result<Vec<String>> {
     let note = |(flag, advice): (&str, &str)| {
         let is_given = arguments.iter().any(|word| word.starts_with(flag));
         is_given.then(|| format!("libtest's {flag} has no effect; {advice}"))

@@ -15,7 +15,7 @@ use crate::output::tracebacks;
 use crate::support::batch::Launch;
 use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};
 
-pub(super) fn run(
+pub(crate) fn run(
     command: Spec,
     arguments: &[String],
     unit: &UnitId,
@@ -91,7 +91,7 @@ impl ExitJudge for Summary {
 }
 
 /// What a test that failed without a panic has given as its reason.
-pub(super) fn complaint(output: &str) -> String {
+pub(crate) fn complaint(output: &str) -> String {
     let heading = |line: &&str| line.starts_with("---- ") && line.ends_with(" ----");
     let below_heading = output.lines().skip_while(|line| !heading(line)).nth(1);
     let returned = output

@@ -10,19 +10,21 @@ use cargo_config2::Config;
 use futures_util::future::{Either, select};
 use shardwatch_watchdog::on_a_thread;
 
-use super::archive::Archive;
 use super::build;
-use super::executables::{Executable, Executables, Harness, package_variables};
-use super::invocation::{self, Invocation};
-use super::options;
 use super::targets::Targets;
 use crate::api::{Isolation, Preparation, Prepared};
 use crate::command_line::line;
+use crate::frameworks::cargo::reading::archive::Archive;
+use crate::frameworks::cargo::reading::invocation::{self, Invocation};
+use crate::frameworks::cargo::reading::options;
+use crate::frameworks::cargo::running::executables::{
+    Executable, Executables, Harness, package_variables,
+};
 use crate::model::UnitId;
 use crate::paths::files;
 use crate::support::batch::Batches;
 
-pub(super) async fn prepare(preparation: Preparation<'_>) -> Result<Prepared> {
+pub(crate) async fn prepare(preparation: Preparation<'_>) -> Result<Prepared> {
     let invocation = Invocation::of(preparation.suite);
     let mut built = None;
     if invocation.archive().is_none() {

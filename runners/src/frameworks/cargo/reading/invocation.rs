@@ -14,11 +14,10 @@ use super::nextest::Nextest;
 use super::options::{TARGET_FLAGS, takes_a_value};
 use crate::api::Suite;
 use crate::command_line::line;
-use crate::command_line::words::program_name;
-use crate::command_line::words::{self, Value};
+use crate::command_line::words::{self, Value, program_name};
 use crate::paths::files;
 
-pub(super) struct Invocation<'a> {
+pub(crate) struct Invocation<'a> {
     suite: &'a Suite,
     /// The words before `test`.
     cargo: Vec<String>,
@@ -31,14 +30,14 @@ pub(super) struct Invocation<'a> {
     pub nextest: Option<Nextest>,
 }
 
-pub(super) fn position_of_cargo(words: &[String]) -> Option<usize> {
+pub(crate) fn position_of_cargo(words: &[String]) -> Option<usize> {
     line::position_behind_wrappers(words, |word| {
         matches!(program_name(word), "cargo" | "cargo-nextest")
     })
 }
 
 /// Where `test` or `nextest run` stands.
-pub(super) fn subcommand(words: &[String]) -> Option<Range<usize>> {
+pub(crate) fn subcommand(words: &[String]) -> Option<Range<usize>> {
     let start = words
         .iter()
         .position(|word| matches!(&**word, "test" | "t" | "nextest"))?;
@@ -49,7 +48,7 @@ pub(super) fn subcommand(words: &[String]) -> Option<Range<usize>> {
 }
 
 /// Whether these words, from cargo's name on, only build test targets and run them.
-pub(super) fn runs_test_targets(words: &[String]) -> bool {
+pub(crate) fn runs_test_targets(words: &[String]) -> bool {
     let Some(subcommand) = subcommand(words) else {
         return false;
     };
@@ -59,7 +58,7 @@ pub(super) fn runs_test_targets(words: &[String]) -> bool {
     words[1..subcommand.start].iter().all(is_option) && !words.iter().any(does_otherwise)
 }
 
-pub(super) fn configuration(suite: &Suite) -> Result<Config> {
+pub(crate) fn configuration(suite: &Suite) -> Result<Config> {
     let own = suite
         .env
         .iter()
@@ -70,7 +69,7 @@ pub(super) fn configuration(suite: &Suite) -> Result<Config> {
 }
 
 /// The suite's command, with what an alias stands for in its place. A project may redefine `t`.
-pub(super) fn without_alias(suite: &Suite) -> Vec<String> {
+pub(crate) fn without_alias(suite: &Suite) -> Vec<String> {
     let mut words = suite.command.clone();
     let is_subcommand = |word: &String| !word.starts_with(['+', '-']);
     let Some(start) = position_of_cargo(&words).map(|position| position + 1) else {
@@ -98,7 +97,7 @@ pub(super) fn without_alias(suite: &Suite) -> Vec<String> {
 }
 
 impl<'a> Invocation<'a> {
-    pub(super) fn of(suite: &'a Suite) -> Self {
+    pub(crate) fn of(suite: &'a Suite) -> Self {
         let command = &without_alias(suite);
         let subcommand = subcommand(command).unwrap_or(0..0);
         let mut cargo = command[..subcommand.start].to_vec();
@@ -142,11 +141,11 @@ impl<'a> Invocation<'a> {
     }
 
     /// The words before cargo's name.
-    pub(super) fn wrapper(&self) -> &[String] {
+    pub(crate) fn wrapper(&self) -> &[String] {
         &self.cargo[..position_of_cargo(&self.cargo).unwrap_or(0)]
     }
 
-    pub(super) fn archive(&self) -> Option<Archive> {
+    pub(crate) fn archive(&self) -> Option<Archive> {
         let nextest = self.nextest.as_ref()?;
         let folder = self.suite.working_folder();
         Some(Archive {
@@ -162,14 +161,14 @@ impl<'a> Invocation<'a> {
     }
 
     /// Whether cargo itself would run doctests too.
-    pub(super) fn has_doctests(&self) -> bool {
+    pub(crate) fn has_doctests(&self) -> bool {
         self.nextest.is_none()
             && !self.has_own_filter
             && !TARGET_FLAGS.iter().any(|flag| self.has(flag))
     }
 
     /// Whether the flags choose this target or, where they are not plain, may choose it.
-    pub(super) fn may_choose(&self, target: &Target) -> bool {
+    pub(crate) fn may_choose(&self, target: &Target) -> bool {
         let is_named = |flag| {
             self.values_of(&[flag])
                 .any(|name| name == target.name || name.contains(files::WILDCARDS))
@@ -190,14 +189,14 @@ impl<'a> Invocation<'a> {
         }
     }
 
-    pub(super) fn spec(&self, subcommand: &[&str]) -> Spec {
+    pub(crate) fn spec(&self, subcommand: &[&str]) -> Spec {
         self.suite
             .spec(&self.cargo)
             .args(subcommand.iter().copied())
     }
 
     /// The values of an option that has these `names`.
-    pub(super) fn values_of<'b>(&'b self, names: &'b [&str]) -> impl Iterator<Item = &'b str> {
+    pub(crate) fn values_of<'b>(&'b self, names: &'b [&str]) -> impl Iterator<Item = &'b str> {
         self.flags
             .iter()
             .enumerate()
@@ -210,7 +209,7 @@ impl<'a> Invocation<'a> {
 
     /// The packages that the command builds or, where its flags are not plain, all that it may
     /// build.
-    pub(super) fn chosen_packages(&self, metadata: &Metadata) -> HashSet<PackageId> {
+    pub(crate) fn chosen_packages(&self, metadata: &Metadata) -> HashSet<PackageId> {
         let names: Vec<_> = self.values_of(&["-p", "--package"]).collect();
         let is_member = |name: &&str| {
             metadata
@@ -243,7 +242,7 @@ impl<'a> Invocation<'a> {
             .collect()
     }
 
-    pub(super) async fn metadata(&self, host: &Host) -> Result<Metadata> {
+    pub(crate) async fn metadata(&self, host: &Host) -> Result<Metadata> {
         if let Some(archive) = self.archive() {
             return Ok(
                 on_a_thread("reading the archive", move || archive.contents())

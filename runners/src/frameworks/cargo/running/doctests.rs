@@ -9,17 +9,17 @@ use crate::support::listing;
 use crate::support::single_process::{self, ExitJudge, ExitVerdict, Program};
 
 /// The file that stands for their unit.
-pub(super) const MANIFEST: &str = "Cargo.toml";
+pub(crate) const MANIFEST: &str = "Cargo.toml";
 
 /// `command` ends among the arguments for rustdoc's tests.
-pub(super) fn list(command: Spec) -> Launch {
+pub(crate) fn list(command: Spec) -> Launch {
     listing::launch(command.args(["--list"]), |printed| {
         let has_any = printed.lines().any(|line| line.ends_with(": test"));
         Ok(Vec::from_iter(has_any.then(|| "doctests".to_owned())))
     })
 }
 
-pub(super) fn run(command: Spec, unit: &UnitId, output: Capture) -> Launch {
+pub(crate) fn run(command: Spec, unit: &UnitId, output: Capture) -> Launch {
     single_process::launch_with(EachEndIsProgress, command, unit, Program::OfTheUnit, output)
 }
 

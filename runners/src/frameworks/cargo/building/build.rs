@@ -9,11 +9,11 @@ use futures_util::future::join;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{End, Ran, run_once, run_when_there_is_room};
 
-use super::executables::{Executable, Harness, package_variables};
-use super::invocation::Invocation;
-use super::libraries;
 use super::targets::Targets;
 use crate::api::{Preparation, Prepared, Suite};
+use crate::frameworks::cargo::reading::invocation::Invocation;
+use crate::frameworks::cargo::running::executables::{Executable, Harness, package_variables};
+use crate::frameworks::cargo::running::libraries;
 use crate::model::UnitId;
 use crate::paths::files;
 use crate::support::executable;
@@ -21,14 +21,14 @@ use crate::support::executable;
 /// Texts in a program that has libtest-mimic.
 const MIMIC_MARKS: &[&str] = &["libtest_mimic", "libtest-mimic"];
 
-pub(super) struct Built {
+pub(crate) struct Built {
     messages: Vec<Message>,
     /// The folder of Rust's standard library, which some tests link dynamically.
     toolchain: Vec<String>,
 }
 
 /// The inner error says why no test can be started.
-pub(super) async fn build(
+pub(crate) async fn build(
     preparation: Preparation<'_>,
     invocation: &Invocation<'_>,
 ) -> Result<Result<Built, Prepared>> {
@@ -72,7 +72,7 @@ pub(super) async fn build(
 }
 
 /// What to make of a build that did not succeed.
-pub(super) fn failure(ran: &Ran, has_begun: bool, suite: &Suite) -> Result<Prepared> {
+pub(crate) fn failure(ran: &Ran, has_begun: bool, suite: &Suite) -> Result<Prepared> {
     let output = text::plain(&ran.stderr).into_owned();
     let message = match &ran.end {
         End::Stopped => return Ok(Prepared::Stopped),
@@ -109,7 +109,7 @@ fn built(messages: &[Message]) -> impl Iterator<Item = (&Artifact, &Utf8PathBuf)
 }
 
 /// The test executables of the units that are to run.
-pub(super) async fn executables(
+pub(crate) async fn executables(
     preparation: Preparation<'_>,
     invocation: &Invocation<'_>,
     output: &Built,

@@ -66,9 +66,9 @@ const NOT_HONOURED: [(&str, &str); 3] = [
 ];
 
 /// The options with which a line chooses among the tests of its executables, apart from names.
-pub(super) const FILTERS: [&str; 4] = ["-E", "--filterset", "--filter-expr", "--partition"];
+pub(crate) const FILTERS: [&str; 4] = ["-E", "--filterset", "--filter-expr", "--partition"];
 
-pub(super) struct Nextest {
+pub(crate) struct Nextest {
     /// The command that has nextest list what the line selects.
     pub listing: Vec<String>,
     /// The options that only nextest can apply, with their values.
@@ -85,11 +85,11 @@ pub(super) struct Nextest {
 }
 
 /// By the name of an executable's file: the tests that are selected.
-pub(super) type Selection = HashMap<String, HashSet<String>>;
+pub(crate) type Selection = HashMap<String, HashSet<String>>;
 
 impl Nextest {
     /// Leaves `words` as `cargo test` would take them, and adds to libtest's `arguments`.
-    pub(super) fn take_from(
+    pub(crate) fn take_from(
         cargo: &[String],
         words: &mut Vec<String>,
         arguments: &mut Vec<String>,
@@ -166,7 +166,7 @@ impl Nextest {
             .unwrap_or("default".into())
     }
 
-    pub(super) fn profile(&self, suite: &Suite) -> Result<Profile> {
+    pub(crate) fn profile(&self, suite: &Suite) -> Result<Profile> {
         let file = self.config_file.as_deref();
         Profile::read(suite.working_folder(), file, &self.profile_name(suite))
     }
@@ -198,7 +198,7 @@ impl Nextest {
         count?.try_into().ok()
     }
 
-    pub(super) fn lane_defaults(&self, suite: &Suite) -> Result<LaneDefaults> {
+    pub(crate) fn lane_defaults(&self, suite: &Suite) -> Result<LaneDefaults> {
         // A lane is refused before it is built.
         self.notes(suite)?;
         let profile = self.profile(suite)?;
@@ -211,7 +211,7 @@ impl Nextest {
         })
     }
 
-    pub(super) fn apply_to(&self, reading: &mut Reading, suite: &Suite) -> Result<()> {
+    pub(crate) fn apply_to(&self, reading: &mut Reading, suite: &Suite) -> Result<()> {
         let profile = self.profile(suite)?;
         reading.workers = Some(self.workers(suite, &profile));
         reading.isolation = Some(Isolation::Test);
@@ -221,7 +221,7 @@ impl Nextest {
     }
 
     /// Where nextest writes JUnit for the `profile`, if it does.
-    pub(super) fn junit(&self, suite: &Suite, profile: &Profile) -> Option<Utf8PathBuf> {
+    pub(crate) fn junit(&self, suite: &Suite, profile: &Profile) -> Option<Utf8PathBuf> {
         let folder = suite.working_folder();
         let is_the_root = |above: &&Utf8Path| above.join(".config/nextest.toml").is_file();
         let root = folder.ancestors().find(is_the_root).unwrap_or(folder);
@@ -229,7 +229,7 @@ impl Nextest {
         Some(store.join(profile.junit_path()?))
     }
 
-    pub(super) fn notes(&self, suite: &Suite) -> Result<Vec<String>> {
+    pub(crate) fn notes(&self, suite: &Suite) -> Result<Vec<String>> {
         let mut notes = self.notes.clone();
         let profile = self.profile(suite)?;
         let about_keys = profile.unknown_keys().map(|key| {
@@ -249,7 +249,7 @@ impl Nextest {
         Ok(notes)
     }
 
-    pub(super) fn variables(&self, suite: &Suite) -> Vec<(String, String)> {
+    pub(crate) fn variables(&self, suite: &Suite) -> Vec<(String, String)> {
         vec![
             ("NEXTEST".into(), "1".into()),
             ("NEXTEST_EXECUTION_MODE".into(), "process-per-test".into()),
@@ -262,7 +262,7 @@ impl Nextest {
     }
 
     /// `None` if the line has no filter that only nextest knows.
-    pub(super) async fn selection(
+    pub(crate) async fn selection(
         &self,
         preparation: Preparation<'_>,
     ) -> Result<Option<Selection>> {
@@ -321,7 +321,7 @@ fn typed_number(option: &Option<String>, suite: &Suite, variable: &str) -> Optio
 
 /// Whether libtest's `arguments` choose a test of this `name`. A harness of a project's own may take
 /// only one filter, so nextest applies them itself.
-pub(super) fn chooses(arguments: &[String], name: &str) -> bool {
+pub(crate) fn chooses(arguments: &[String], name: &str) -> bool {
     let mut filters = arguments.to_vec();
     let is_exact = words::take_switch(&mut filters, &["--exact"]);
     let skips = words::take(&mut filters, &["--skip"], Value::Required);

@@ -10,13 +10,13 @@ use cargo_metadata::{Metadata, Package, PackageId, Target};
 use ruzstd::decoding::StreamingDecoder;
 use serde::Deserialize;
 
-pub(super) struct Archive {
+pub(crate) struct Archive {
     pub file: Utf8PathBuf,
     /// Where the sources are on this machine.
     pub workspace: Utf8PathBuf,
 }
 
-pub(super) struct Contents {
+pub(crate) struct Contents {
     /// It has this machine's paths, and only the packages and targets that are in the archive.
     pub metadata: Metadata,
     binaries: Binaries,
@@ -74,7 +74,7 @@ impl Archive {
         ))?))
     }
 
-    pub(super) fn contents(&self) -> Result<Contents> {
+    pub(crate) fn contents(&self) -> Result<Contents> {
         let mut contents = self
             .read_metadata()
             .with_context(|| format!("cannot read the archive {}", self.file))?;
@@ -128,7 +128,7 @@ impl Archive {
     }
 
     /// The files end up in `folder/target`.
-    pub(super) fn unpack(&self, folder: &Utf8Path) -> Result<()> {
+    pub(crate) fn unpack(&self, folder: &Utf8Path) -> Result<()> {
         self.open()?
             .unpack(folder)
             .with_context(|| format!("cannot unpack {} in {folder}", self.file))
@@ -158,7 +158,7 @@ impl Binaries {
 
 /// In each of these, `unpacked` is the `target` folder on this machine.
 impl Contents {
-    pub(super) fn path_of(
+    pub(crate) fn path_of(
         &self,
         package: &Package,
         target: &Target,
@@ -173,7 +173,7 @@ impl Contents {
         Some(unpacked.join(bases.find_map(|base| path.strip_prefix(base).ok())?))
     }
 
-    pub(super) fn libraries(&self, unpacked: &Utf8Path) -> Vec<Utf8PathBuf> {
+    pub(crate) fn libraries(&self, unpacked: &Utf8Path) -> Vec<Utf8PathBuf> {
         let build = &self.binaries.rust_build_meta;
         let outputs = build
             .base_output_directories
@@ -190,7 +190,7 @@ impl Contents {
     }
 
     /// Those that come from the package's build script and its programs.
-    pub(super) fn variables(
+    pub(crate) fn variables(
         &self,
         package: &Package,
         unpacked: &Utf8Path,

@@ -9,14 +9,14 @@ use shardwatch_reports::record::{Note, NoteKind};
 use shardwatch_reports::text;
 use shardwatch_watchdog::Host;
 
-use super::doctests;
-use super::invocation::Invocation;
 use crate::api::Suite;
+use crate::frameworks::cargo::reading::invocation::Invocation;
+use crate::frameworks::cargo::running::doctests;
 use crate::model::UnitId;
 use crate::paths::files;
 
 /// The targets that `cargo test` can run, by their main source file.
-pub(super) struct Targets {
+pub(crate) struct Targets {
     by_source: BTreeMap<String, Vec<TestTarget>>,
     metadata: Metadata,
     chosen: HashSet<PackageId>,
@@ -30,7 +30,7 @@ struct TestTarget {
 }
 
 impl Targets {
-    pub(super) async fn of(host: &Host, suite: &Suite) -> Result<Self> {
+    pub(crate) async fn of(host: &Host, suite: &Suite) -> Result<Self> {
         let invocation = Invocation::of(suite);
         let metadata = invocation.metadata(host).await?;
         let chosen = invocation.chosen_packages(&metadata);
@@ -65,7 +65,7 @@ impl Targets {
     }
 
     /// The unit of a target that was built. `None` if the lane has none for it.
-    pub(super) fn unit_of(
+    pub(crate) fn unit_of(
         &self,
         source: &str,
         package: &PackageId,
@@ -79,7 +79,7 @@ impl Targets {
     }
 
     /// Each unit, by what nextest calls its executable.
-    pub(super) fn by_binary_id(&self) -> HashMap<String, UnitId> {
+    pub(crate) fn by_binary_id(&self) -> HashMap<String, UnitId> {
         let mut units = HashMap::new();
         for (source, targets) in &self.by_source {
             let ids = targets.iter().map(TestTarget::binary_id);
@@ -88,7 +88,7 @@ impl Targets {
         units
     }
 
-    pub(super) fn package(&self, id: &PackageId) -> Option<&Package> {
+    pub(crate) fn package(&self, id: &PackageId) -> Option<&Package> {
         let mut packages = self.metadata.packages.iter();
         packages.find(|package| package.id == *id)
     }
@@ -177,7 +177,7 @@ fn may_be_tested(target: &Target, suite: &Suite) -> bool {
 
 /// The units of the targets whose source is among `files`. Modules that targets share, such as
 /// `tests/common/mod.rs`, are no units.
-pub(super) async fn targets_among(
+pub(crate) async fn targets_among(
     host: &Host,
     suite: &Suite,
     files: Vec<UnitId>,
@@ -232,7 +232,7 @@ pub(super) async fn targets_among(
 }
 
 /// Patterns for what the suite's command, or a plain `cargo test`, would run in its folder.
-pub(super) async fn default_patterns(host: &Host, suite: &Suite) -> Result<Vec<String>> {
+pub(crate) async fn default_patterns(host: &Host, suite: &Suite) -> Result<Vec<String>> {
     let targets = Targets::of(host, suite).await?;
     let root = &suite.root;
     let invocation = Invocation::of(suite);
