@@ -106,7 +106,7 @@ pub(crate) fn xml_results(
             xml_use: xml::XmlUse::None,
         };
         let spec = setting.spec(["tests"], &setting.scratch);
-        xml::launch(spec, dialect, told, setting.capture(), Rc::default()).decoder
+        xml::launch(spec, dialect, told, setting.capture(), None).decoder
     });
     let (statuses, outputs) = results(&events);
     assert!(outputs[0].contains("c out"), "{outputs:?}");

@@ -151,7 +151,8 @@ impl Catch2Launcher {
             is_captured_text_printed: reporting.has_console,
             xml_use: reporting.xml_use,
         };
-        let has_own_reporter = listing.has_own_reporter.clone();
+        // A `main` that has let us choose the listing's reporter does not have one of its own.
+        let has_own_reporter = (listing.way != Way::Xml).then(|| listing.has_own_reporter.clone());
         xml::launch(spec, &DIALECT, told, output, has_own_reporter)
     }
 }
@@ -288,6 +289,10 @@ fn choice_of(names: &[String], setting: &WorkerSetting) -> Result<Vec<String>> {
 
 /// A name as a test specification. A `*` at either end stays a wildcard, and case is ignored.
 fn quoted(name: &str) -> String {
+    // Only in lower case does this prefix turn the name into its opposite.
+    if let Some(rest) = name.strip_prefix("exclude:") {
+        return quoted(&format!("Exclude:{rest}"));
+    }
     let mut quoted = String::new();
     for (position, request) in name.char_indices() {
         let may_be_an_option = position == 0 && matches!(request, '-' | '/');

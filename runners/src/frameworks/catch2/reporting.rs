@@ -57,12 +57,12 @@ impl Reporting {
         Ok(reporting)
     }
 
-    /// Whether the line's own reporters leave the tests their streams, and keep to standard output
-    /// or a file.
+    /// Whether the line's own reporters leave the tests their streams, and print on standard output.
+    /// Only there can we take our durations out again.
     pub(super) fn suits_the_console(&self) -> bool {
         let suits = |reporter: &String| {
             NOT_CAPTURING.contains(&name_of_reporter(reporter).as_str())
-                && !reporter.contains("::out=%")
+                && !reporter.replace("::out=-", "").contains("::out=")
         };
         matches!(self.xml_use, XmlUse::None) && self.reporters.iter().all(suits)
     }

@@ -1,8 +1,6 @@
 //! Reads the list of a doctest executable's tests.
 
-use std::cell::Cell;
 use std::collections::HashMap;
-use std::rc::Rc;
 
 use roxmltree::Document;
 
@@ -15,7 +13,7 @@ use crate::support::xml;
 #[derive(Default)]
 pub(super) struct Listing {
     /// Its `main` does not let us choose XML.
-    pub has_own_reporter: Rc<Cell<bool>>,
+    pub has_own_reporter: bool,
     /// Those that are not to be skipped, each with its number for `--first` and `--last`.
     pub tests: HashMap<TestName, (usize, Identity)>,
 }
@@ -27,13 +25,13 @@ impl Listing {
         printed: &str,
         arguments: &Arguments,
     ) -> Result<Vec<String>, Refusal> {
-        let listed = if self.has_own_reporter.get() {
+        let listed = if self.has_own_reporter {
             of_console(printed).ok_or(Refusal::NotAListing)?
         } else if let Some(listed) = of_xml(printed) {
             listed
         } else if of_console(printed).is_some() {
             // This list does not say which tests are skipped, so they must be left out of it.
-            self.has_own_reporter.set(true);
+            self.has_own_reporter = true;
             return Err(Refusal::AskAgain);
         } else {
             return Err(Refusal::NotAListing);

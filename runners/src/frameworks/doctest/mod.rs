@@ -98,7 +98,6 @@ impl DoctestLauncher {
         spec: Spec,
         tests: Vec<(usize, Identity)>,
         is_whole_line: bool,
-        listing: &Listing,
         setting: &WorkerSetting,
     ) -> Result<Launch> {
         let arguments = &self.arguments;
@@ -126,7 +125,7 @@ impl DoctestLauncher {
                 xml_use,
             },
             setting.capture(),
-            listing.has_own_reporter.clone(),
+            None,
         );
         Ok(Launch {
             events: notes,
@@ -145,7 +144,7 @@ impl Launcher for DoctestLauncher {
             .listings
             .borrow()
             .get(unit)
-            .is_some_and(|listing| listing.has_own_reporter.get());
+            .is_some_and(|listing| listing.has_own_reporter);
         let mut spec = self
             .executables
             .spec(unit, setting)
@@ -187,7 +186,7 @@ impl Launcher for DoctestLauncher {
         for (position, name) in batch.names() {
             let (number, identity) = &listing.tests[name];
             let follows = *first.get_or_insert(*number) + told.len() == *number;
-            if !follows || (listing.has_own_reporter.get() && !told.is_empty()) {
+            if !follows || (listing.has_own_reporter && !told.is_empty()) {
                 break;
             }
             told.push((position, identity.clone()));
@@ -206,9 +205,9 @@ impl Launcher for DoctestLauncher {
             .args(["--dt-no-breaks"])
             .args(abort_after.map(|count| format!("--dt-abort-after={count}")))
             .args(range);
-        if !listing.has_own_reporter.get() {
+        if !listing.has_own_reporter {
             let is_whole_line = told.len() == listing.tests.len();
-            return self.launch(spec, told, is_whole_line, listing, setting);
+            return self.launch(spec, told, is_whole_line, setting);
         }
         Ok(executable::launch_alone(
             ByStatusAlone,

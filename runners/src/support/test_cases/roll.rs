@@ -12,6 +12,13 @@ pub(crate) struct Identity {
     pub line: Option<String>,
 }
 
+impl Identity {
+    /// Reporters differ in whether they trim a name.
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        self.name.trim() == name.trim()
+    }
+}
+
 pub(crate) struct Roll {
     /// Each with its position in the request. The next is the last, which is cheapest to take.
     waiting: Vec<(usize, Identity)>,

@@ -36,13 +36,14 @@ pub(crate) struct Told {
     pub xml_use: XmlUse,
 }
 
-/// If the process writes no XML at all, `has_own_reporter` is set and the request is made again.
+/// `has_own_reporter` is given where a listing cannot tell that. If the process then writes no XML
+/// at all, it is set and the request is made again.
 pub(crate) fn launch(
     spec: Spec,
     dialect: &'static Dialect,
     told: Told,
     output: Capture,
-    has_own_reporter: Rc<Cell<bool>>,
+    has_own_reporter: Option<Rc<Cell<bool>>>,
 ) -> Launch {
     let decoder = Follower {
         dialect,
@@ -77,7 +78,7 @@ struct Follower {
     output: Capture,
     has_summary: bool,
     has_seen_tag: bool,
-    has_own_reporter: Rc<Cell<bool>>,
+    has_own_reporter: Option<Rc<Cell<bool>>>,
 }
 
 impl Follower {
@@ -145,7 +146,7 @@ impl Follower {
 
     fn start_test(&mut self, tag: &Tag, events: &mut Vec<Event>) {
         let is_it = |test: &Identity| {
-            test.name.trim() == tag.get("name").trim()
+            test.is_named(tag.get("name"))
                 && test
                     .line
                     .as_ref()
@@ -243,8 +244,11 @@ impl Decoder for Follower {
     }
 
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
-        if !self.has_seen_tag && !matches!(termination, Termination::NotStarted(_)) {
-            self.has_own_reporter.set(true);
+        if let Some(has_own_reporter) = &self.has_own_reporter
+            && !self.has_seen_tag
+            && !matches!(termination, Termination::NotStarted(_))
+        {
+            has_own_reporter.set(true);
             events.push(Event::Ended(RequestEnd::Unfollowed {
                 termination: termination.clone(),
                 output: self.position().output,

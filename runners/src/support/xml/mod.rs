@@ -10,12 +10,12 @@ mod scanner;
 pub(crate) use self::console::XmlUse;
 pub(crate) use self::follower::{Dialect, Told, launch};
 
-/// The element `root`, without what a program has printed around it.
+/// The first element `root`, without what a program has printed around it.
 pub(crate) fn cut_out<'a>(printed: &'a str, root: &str) -> Option<&'a str> {
     let start = printed.find(&format!("<{root}"))?;
     let rest = &printed[start..];
     let closing = format!("</{root}>");
-    match rest.rfind(&closing) {
+    match rest.find(&closing) {
         Some(at) => Some(&rest[..at + closing.len()]),
         None => rest.find("/>").map(|at| &rest[..at + 2]),
     }

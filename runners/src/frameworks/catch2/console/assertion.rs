@@ -15,15 +15,13 @@ enum Label {
     Infos,
     Exception,
     Explicit,
-    FatalSignal,
 }
 
-const LABELS: [(&str, Label); 5] = [
+const LABELS: [(&str, Label); 4] = [
     ("with expansion:", Label::Expansion),
     ("with message", Label::Infos),
     ("due to unexpected exception", Label::Exception),
     ("explicitly with message", Label::Explicit),
-    ("due to a fatal error condition:", Label::FatalSignal),
 ];
 
 pub(super) struct Assertion {
@@ -53,10 +51,6 @@ impl Assertion {
         } else if self.lines.len() < MOST_LINES {
             self.lines.push((self.label, line.trim().into()));
         }
-    }
-
-    pub(super) fn is_fatal_signal(&self) -> bool {
-        self.label == Label::FatalSignal
     }
 
     /// What the test has given to `SKIP` or `FAIL`.

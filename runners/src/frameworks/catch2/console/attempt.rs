@@ -11,10 +11,12 @@ use crate::support::test_cases::Findings;
 pub(super) struct Attempt {
     /// Catch2's handler has caught a fatal signal, and has yet to sum up.
     pub is_dying: bool,
-    has_met_fatal_signal: bool,
+    pub has_met_fatal_signal: bool,
+    pub has_run: bool,
     findings: Findings,
     run: Run,
-    previous_run: Option<Run>,
+    /// The latest run that had a section.
+    previous_run: Run,
 }
 
 #[derive(Default)]
@@ -25,10 +27,10 @@ struct Run {
 
 impl Attempt {
     pub(super) fn take(&mut self, assertion: &Assertion, sections: &[String]) {
-        if assertion.is_fatal_signal() {
-            self.is_dying = true;
-            self.has_met_fatal_signal = true;
-        } else if assertion.is_skip {
+        if self.is_dying {
+            return;
+        }
+        if assertion.is_skip {
             self.run.has_skipped = true;
             self.findings.skip_reason = Some(assertion.explicit_message());
         } else {
@@ -36,26 +38,30 @@ impl Attempt {
         }
     }
 
+    pub(super) fn take_fatal_signal(&mut self) {
+        self.is_dying = true;
+        self.has_met_fatal_signal = true;
+    }
+
     pub(super) fn end_inner_section(&mut self) {
         self.run.inner_sections += 1;
     }
 
     pub(super) fn end_run(&mut self) {
+        self.has_run = true;
         let run = std::mem::take(&mut self.run);
+        if run.inner_sections == 0 {
+            return;
+        }
         // After a skip in a section, Catch2 runs the test once more to look for a further one.
-        let has_only_looked = self.previous_run.as_ref().is_some_and(|previous| {
-            previous.has_skipped && run.inner_sections < previous.inner_sections
-        });
+        let previous = &self.previous_run;
+        let has_only_looked = previous.has_skipped && run.inner_sections < previous.inner_sections;
         self.findings.has_passed_somewhere |= !run.has_skipped && !has_only_looked;
-        self.previous_run = Some(run);
+        self.previous_run = run;
     }
 
-    pub(super) fn has_run(&self) -> bool {
-        self.previous_run.is_some()
-    }
-
-    pub(super) fn awaits_verdict(&self) -> bool {
-        self.has_run() && !self.has_met_fatal_signal
+    pub(super) fn is_untried(&self) -> bool {
+        !self.has_run && self.findings.skip_reason.is_none()
     }
 
     pub(super) fn into_problems(self) -> Vec<Problem> {

@@ -21,11 +21,12 @@ const LONE_LINES: [&str; 4] = [
     "Run with -? for options",
     "assertions: ",
 ];
-const TOTALS: [&str; 3] = ["test cases: ", "All tests passed (", "No tests ran"];
+const TOTALS: [&str; 3] = ["test cases: ", "All tests passed", "No tests ran"];
 
 pub(super) enum Block {
     RunStart,
     Assertion(Assertion),
+    FatalSignal,
     Totals,
 }
 
@@ -50,6 +51,10 @@ impl Blocks {
     /// Returns the block that this `line` completes.
     pub(super) fn push(&mut self, line: Vec<u8>) -> Option<Block> {
         let words = plain(&line);
+        // This must be found even where a thread has printed into the block.
+        if words.contains("due to a fatal error condition") {
+            return Some(Block::FatalSignal);
+        }
         if let Some(assertion) = &mut self.assertion {
             // An empty line within a message is indented.
             if words.is_empty() {
@@ -60,15 +65,15 @@ impl Blocks {
         }
         self.assertion = Assertion::starting_with(&words);
         let ends_header = words.starts_with(DOTS) && self.take_header();
-        let starts_with_any = |starts: &[&str]| starts.iter().any(|start| words.starts_with(start));
-        let is_lone = starts_with_any(&LONE_LINES) || words.ends_with(" host application.");
+        let is_lone = LONE_LINES.iter().any(|start| words.starts_with(start))
+            || words.ends_with(" host application.");
         if ends_header || is_lone || self.assertion.is_some() {
             return None;
         }
         if words.starts_with("Randomness seeded to: ") {
             return Some(Block::RunStart);
         }
-        if starts_with_any(&TOTALS) {
+        if TOTALS.iter().any(|start| words.starts_with(start)) {
             self.held
                 .pop_back_if(|divider| plain(divider).starts_with("===="));
             return Some(Block::Totals);

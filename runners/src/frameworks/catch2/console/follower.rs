@@ -1,10 +1,11 @@
 //! Turns Catch2's console into events.
 //!
-//! No reporter here tells of a test's start. So the first test starts with the process, and each
-//! other one with the verdict before it. Whatever contradicts that has the XML read instead.
+//! No reporter here tells of a test's start. So the first test is taken to start with the process,
+//! and each other one with the verdict before it. A result goes by the name in its verdict alone.
+//! A test whose verdict cannot be read, as when a thread has printed into it, is asked for again.
 
 use std::cell::Cell;
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
 
 use shardwatch_reports::record::Phase;
@@ -20,7 +21,7 @@ use crate::support::test_cases::{Identity, Roll};
 
 /// What a process is told to run, and to print.
 pub(crate) struct Told {
-    /// In the order in which they will run, each with its position in the request.
+    /// In the order of their listing, each with its position in the request.
     pub tests: Vec<(usize, Identity)>,
     /// The positions of those that must fail.
     pub must_fail: HashSet<usize>,
@@ -28,121 +29,166 @@ pub(crate) struct Told {
     pub shortest_duration: Option<f64>,
 }
 
-/// If the process cannot be followed, `needs_xml` is set and the request is made again.
+/// `needs_xml` is set if the process has an order of its own, or gives no result at all.
 pub(crate) fn launch(spec: Spec, told: Told, output: Capture, needs_xml: Rc<Cell<bool>>) -> Launch {
-    let mut follower = Follower {
+    let follower = Follower {
         lines: Lines::new(told.shortest_duration),
         blocks: Blocks::new(output),
+        expected: told.tests.iter().cloned().collect(),
         roll: Roll::new(told.tests, false),
         must_fail: told.must_fail,
-        current: None,
         attempt: Attempt::default(),
-        has_run_start: false,
-        has_verdict: false,
-        has_totals: false,
-        has_lost_track: false,
+        stage: Stage::Silent,
+        is_guessing: false,
+        has_unread_failure: false,
         needs_xml,
     };
-    let events = vec![follower.start_next()];
     Launch {
-        events,
+        events: vec![follower.next_start()],
         ..Launch::new(spec, follower)
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// An early release of Catch2 3 shows nothing until a test fails or a section ends.
+    Silent,
+    Running,
+    AfterVerdict,
+    /// A `main` may still run all the tests again.
+    SummedUp,
 }
 
 struct Follower {
     lines: Lines,
     blocks: Blocks,
+    /// The tests that have yet to end. The first is taken to be running.
+    expected: VecDeque<(usize, Identity)>,
+    /// Those that have no result yet.
     roll: Roll,
     must_fail: HashSet<usize>,
-    /// The running test's position and name. After the last, a `main` may run them all again.
-    current: Option<(usize, String)>,
     attempt: Attempt,
-    has_run_start: bool,
-    has_verdict: bool,
-    /// Nothing has run since the reporter has summed up.
-    has_totals: bool,
-    has_lost_track: bool,
+    stage: Stage,
+    /// Something has been missing or out of order, so another test may be the running one.
+    is_guessing: bool,
+    /// A test whose verdict could not be read has had a failure.
+    has_unread_failure: bool,
     needs_xml: Rc<Cell<bool>>,
 }
 
 impl Follower {
-    fn start_next(&mut self) -> Event {
-        let next = self.roll.start(|_| true);
-        self.current = next.map(|(position, test)| (position, test.name.trim().into()));
-        Event::Test(match self.current {
-            Some((position, _)) => TestEvent::Started(position),
+    fn next_start(&self) -> Event {
+        Event::Test(match self.expected.front() {
+            Some((position, _)) => TestEvent::Started(*position),
             None => TestEvent::Progress,
         })
     }
 
-    fn is_current(&self, name: &str) -> bool {
-        let current = self.current.as_ref();
-        current.is_some_and(|(_, current)| current == name)
+    /// Whether the test that is so many after the running one has this `name`.
+    fn expects(&self, distance: usize, name: &str) -> bool {
+        let test = self.expected.get(distance);
+        test.is_some_and(|(_, test)| test.is_named(name))
     }
 
     fn take_block(&mut self, block: Block, events: &mut Vec<Event>) {
         match block {
-            Block::RunStart => {
-                self.has_totals = false;
-                // A test may itself start a Catch2 program.
-                let is_first = !std::mem::replace(&mut self.has_run_start, true);
-                if is_first || self.current.is_none() {
-                    events.push(Event::Message(UserMessage::Log(self.blocks.take_output())));
-                    events.push(Event::Test(TestEvent::Progress));
-                }
+            // A test may itself start a Catch2 program.
+            Block::RunStart if self.stage == Stage::Silent || self.expected.is_empty() => {
+                self.stage = Stage::Running;
+                events.push(Event::Message(UserMessage::Log(self.blocks.take_output())));
+                events.push(Event::Test(TestEvent::Progress));
             }
+            Block::RunStart => {}
             Block::Assertion(assertion) => self.attempt.take(&assertion, &self.blocks.sections),
+            Block::FatalSignal => self.attempt.take_fatal_signal(),
             Block::Totals => {
-                self.has_totals = true;
+                self.stage = Stage::SummedUp;
                 self.attempt.is_dying = false;
             }
         }
     }
 
     fn take_section_end(&mut self, name: &str, events: &mut Vec<Event>) {
-        self.has_totals = false;
-        if self.is_current(name) {
-            return self.attempt.end_run();
+        if !self.expected.is_empty() {
+            self.stage = Stage::Running;
         }
-        let is_next = self.roll.next().is_some_and(|next| next.name == name);
         // So it is where a `main` has sent standard error, and with it the verdicts, elsewhere.
-        if is_next && self.attempt.has_run() {
-            return self.lose_track(RequestEnd::StartOver, events);
+        if self.attempt.has_run && !self.expects(0, name) && self.expects(1, name) {
+            self.pass_over(events);
         }
-        self.attempt.end_inner_section();
+        if self.expects(0, name) {
+            self.attempt.end_run();
+        } else {
+            self.attempt.end_inner_section();
+        }
     }
 
-    fn take_verdict(&mut self, verdict: Verdict, name: String, events: &mut Vec<Event>) {
-        self.has_verdict = true;
-        self.has_totals = false;
+    fn take_verdict(&mut self, verdict: Option<Verdict>, name: String, events: &mut Vec<Event>) {
+        self.stage = Stage::AfterVerdict;
+        self.correct_order(&name, events);
         // After a fatal signal, Catch2 fails the test and then dies. If that was in a forked child,
         // the parent has yet to give its own verdict.
         if self.attempt.is_dying {
             return;
         }
-        let attempt = std::mem::take(&mut self.attempt);
-        let position = self.current.as_ref().map(|(position, _)| *position);
-        if position.is_some() && !self.is_current(&name) {
-            return self.lose_track(RequestEnd::StartOver, events);
+        let Some(verdict) = verdict else {
+            return self.pass_over(events);
+        };
+        let test = self.roll.start(|test| test.is_named(&name));
+        let position = test.map(|(position, _)| position);
+        match position {
+            Some(position) => drop(self.expected.pop_front_if(|(next, _)| *next == position)),
+            // Only its totals tell where a further run of the tests ends.
+            None if self.roll.next().is_none() => self.stage = Stage::Running,
+            None => return self.pass_over(events),
         }
-        let report = if attempt.has_run() || position.is_none() {
-            let must_fail = position.is_some_and(|position| self.must_fail.contains(&position));
-            attempt.into_report(verdict, must_fail)
-        } else if verdict == Verdict::Skip && self.roll.any_failed {
+        let attempt = std::mem::take(&mut self.attempt);
+        let report = if verdict == Verdict::Skip && self.roll.any_failed && attempt.is_untried() {
             Report::with_status(Status::NotRun, "Catch2 stopped after an earlier failure")
         } else {
-            return self.lose_track(RequestEnd::StartOver, events);
+            self.is_guessing |= position.is_some() && !attempt.has_run;
+            let must_fail = position.is_some_and(|position| self.must_fail.contains(&position));
+            attempt.into_report(verdict, must_fail)
         };
         let output = self.blocks.take_output();
         events.push(self.roll.finish(position, name, report, output));
-        events.push(self.start_next());
+        events.push(self.next_start());
     }
 
-    fn lose_track(&mut self, end: RequestEnd, events: &mut Vec<Event>) {
-        self.has_lost_track = true;
-        self.needs_xml.set(true);
-        events.push(Event::Ended(end));
+    /// The test with this `name` turns out to be the running one.
+    fn correct_order(&mut self, name: &str, events: &mut Vec<Event>) {
+        let distance = self
+            .expected
+            .iter()
+            .position(|(_, test)| test.is_named(name));
+        if let Some(distance @ 1..) = distance
+            && let Some(test) = self.expected.remove(distance)
+        {
+            self.expected.push_front(test);
+            self.is_guessing = true;
+            self.needs_xml.set(true);
+            events.push(self.next_start());
+        }
+    }
+
+    /// The running test has ended with no verdict that we can read.
+    fn pass_over(&mut self, events: &mut Vec<Event>) {
+        self.is_guessing = true;
+        let attempt = std::mem::take(&mut self.attempt);
+        self.has_unread_failure |= !attempt.into_problems().is_empty();
+        self.expected.pop_front();
+        events.push(Event::Message(UserMessage::Log(self.blocks.take_output())));
+        events.push(self.next_start());
+    }
+
+    /// Whether the process has got past its tests.
+    fn is_through(&self) -> bool {
+        match self.stage {
+            _ if self.attempt.has_met_fatal_signal => false,
+            Stage::Silent | Stage::Running => false,
+            Stage::AfterVerdict => self.expected.is_empty(),
+            Stage::SummedUp => true,
+        }
     }
 }
 
@@ -150,13 +196,10 @@ impl Decoder for Follower {
     fn output(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
         self.lines.shown.clear();
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
-            let test = self.current.as_ref().map(|(_, name)| name.as_str());
+            let test = self.expected.front().map(|(_, test)| test.name.trim());
             let Some(line) = self.lines.push(piece, test) else {
                 continue;
             };
-            if self.has_lost_track {
-                continue;
-            }
             if let Some(block) = self.blocks.push(line.text) {
                 self.take_block(block, events);
             }
@@ -173,33 +216,37 @@ impl Decoder for Follower {
     }
 
     fn exited(&mut self, termination: &Termination, events: &mut Vec<Event>) -> bool {
-        let has_said_nothing = !self.has_run_start && !self.has_verdict;
-        let lacks_verdict = self.has_totals && self.attempt.awaits_verdict();
-        if (has_said_nothing || lacks_verdict) && !self.has_lost_track {
-            let end = RequestEnd::Unfollowed {
-                termination: termination.clone(),
-                output: self.position().output,
-            };
-            self.lose_track(end, events);
+        if self.stage != Stage::Silent && !self.is_through() {
             return false;
         }
         // In older releases, the status is the number of failures.
         let status = termination.status();
         let is_explained = status.is_some_and(|status| status == 0 || self.roll.any_failed);
-        let is_ordinary = is_explained && self.has_totals && self.current.is_none();
-        if is_ordinary {
+        let lacks_results = self.roll.next().is_some();
+        if !self.roll.has_begun || (lacks_results && (self.has_unread_failure || !is_explained)) {
+            self.needs_xml.update(|needs| needs || !self.roll.has_begun);
+            // If the other tests pass when they run again, this end is still the unit's failure.
+            events.push(Event::Ended(RequestEnd::Unfollowed {
+                termination: termination.clone(),
+                output: self.position().output,
+            }));
+            return false;
+        }
+        if is_explained {
             events.push(Event::Message(UserMessage::Log(self.position().output)));
         }
-        is_ordinary
+        is_explained
     }
 
     fn position(&mut self) -> Position {
         self.blocks.push(self.lines.take_unfinished());
-        let phase = match self.current {
-            None if self.has_totals => Phase::Exit,
-            _ => Phase::Call,
+        let phase = if self.is_through() {
+            Phase::Exit
+        } else {
+            Phase::Call
         };
         let mut position = Position::new(phase, self.blocks.take_output());
+        position.is_a_guess = self.is_guessing && self.roll.next().is_some();
         position.report.problems = std::mem::take(&mut self.attempt).into_problems();
         position
     }

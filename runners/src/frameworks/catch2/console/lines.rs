@@ -9,7 +9,7 @@ const LONGEST_LINE: usize = 1 << 20;
 const VERDICT_START: &str = ":test-result: ";
 
 static VERDICT: LazyLock<Regex> =
-    LazyLock::new(|| pattern(&format!("{VERDICT_START}(PASS|FAIL|XFAIL|SKIP) (.*)")));
+    LazyLock::new(|| pattern(&format!("{VERDICT_START}(?:(PASS|FAIL|XFAIL|SKIP) )?(.*)")));
 static SECTION_END: LazyLock<Regex> = LazyLock::new(|| pattern(r"(^\d+|\d)(\.\d{3}) s: (.*)"));
 /// The end of an unfinished line that may yet become a mark.
 static START_OF_MARK: LazyLock<Regex> = LazyLock::new(|| {
@@ -35,7 +35,8 @@ pub(super) enum Verdict {
 
 /// Each has the name of its test or section. A test is its own outermost section.
 pub(super) enum Mark {
-    Verdict(Verdict, String),
+    /// Catch2 writes this in parts, of which only the first is sure to be whole.
+    Verdict(Option<Verdict>, String),
     SectionEnd(String),
 }
 
@@ -104,12 +105,12 @@ impl Lines {
 
     fn verdict(&self) -> Option<(usize, Mark)> {
         let found = VERDICT.captures(&self.unfinished)?;
-        let verdict = match &found[1] {
+        let verdict = found.get(1).map(|word| match word.as_bytes() {
             b"PASS" => Verdict::Pass,
             b"XFAIL" => Verdict::Xfail,
             b"SKIP" => Verdict::Skip,
             _ => Verdict::Fail,
-        };
+        });
         let mark = Mark::Verdict(verdict, name_of(&found[2]));
         Some((found.get(0)?.start(), mark))
     }
