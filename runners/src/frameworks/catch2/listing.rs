@@ -41,6 +41,8 @@ impl Way {
 pub(super) struct Listing {
     pub way: Way,
     pub has_own_reporter: Rc<Cell<bool>>,
+    /// Its `main` has shown that it passes on Catch2's failing status.
+    pub has_telling_status: Rc<Cell<bool>>,
     /// A process could not be followed by its console.
     pub needs_xml: Rc<Cell<bool>>,
     /// Some test's name may choose others too.

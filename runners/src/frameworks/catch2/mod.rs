@@ -3,6 +3,7 @@
 mod console;
 mod listing;
 mod options;
+mod own_reporter;
 mod reporting;
 
 use std::cell::RefCell;
@@ -12,19 +13,19 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use shardwatch_reports::text;
-use shardwatch_watchdog::{Capture, Spec, Termination};
+use shardwatch_watchdog::{Capture, Spec};
 
 use self::listing::{Listed, Listing, MUST_FAIL, Way};
 use self::options::Arguments;
+use self::own_reporter::StatusJudge;
 use self::reporting::Reporting;
 use crate::api::{
     Event, Framework, Inquiry, Preparation, Prepared, Reading, Scope, Suite, WorkerSetting,
 };
 use crate::command_line::line::{self, Line};
-use crate::model::{Absence, Report, Status, UnitId};
+use crate::model::{Absence, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
-use crate::support::single_process::{ExitJudge, ExitVerdict};
 use crate::support::xml::{self, Dialect};
 
 /// Texts in a program that has version 3, version 2, or either as a shared library.
@@ -33,8 +34,6 @@ const MARKS: &[&str] = &[
     "--list-test-names-only",
     "_ZN5Catch7AutoRegC",
 ];
-
-const ALL_SKIPPED: i32 = 4;
 
 const DIALECT: Dialect = Dialect {
     verdict: ("OverallResult", "success"),
@@ -191,6 +190,18 @@ impl Launcher for Catch2Launcher {
     fn run(&self, batch: &RunArguments<'_>, setting: &WorkerSetting) -> Result<Launch> {
         let listings = self.listings.borrow();
         let listing = &listings[batch.unit];
+        if listing.has_own_reporter.get() && !listing.has_telling_status.get() {
+            let mut spec = self.executables.spec(batch.unit, setting);
+            if listing.way == Way::Version2 {
+                // Only with this does version 2 fail if no test matches.
+                spec = spec.args(["--warn", "NoTests"]);
+            }
+            return Ok(own_reporter::probe(
+                spec.args(&self.arguments.common),
+                setting.capture(),
+                listing.has_telling_status.clone(),
+            ));
+        }
         let identities = batch
             .names_for_one_process()
             .filter_map(|(position, name)| Some((position, listing.tests.get(name)?)));
@@ -250,30 +261,6 @@ impl Launcher for Catch2Launcher {
     }
 }
 
-/// Judges the one test of a process that writes no XML.
-struct StatusJudge {
-    can_skip: bool,
-}
-
-impl ExitJudge for StatusJudge {
-    fn judge(
-        &mut self,
-        termination: &Termination,
-        output: &mut String,
-        _events: &mut Vec<Event>,
-    ) -> ExitVerdict {
-        // Early releases also exit so for four failures.
-        let has_skipped = self.can_skip
-            && termination.code() == Some(ALL_SKIPPED)
-            && output.contains("SKIPPED")
-            && !output.contains("FAILED");
-        if has_skipped {
-            return Report::with_status(Status::Skipped, "skipped").into();
-        }
-        ExitVerdict::ByStatus
-    }
-}
-
 /// On Windows, arguments reach Catch2 in the system's code page, while its names are in UTF-8.
 fn choice_of(names: &[String], setting: &WorkerSetting) -> Result<Vec<String>> {
     if names.iter().all(|name| name.is_ascii()) {
@@ -307,6 +294,7 @@ fn quoted(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Status;
     use crate::support::cuts::{Recording, xml_results};
 
     #[test]
