@@ -87,7 +87,7 @@ pub(crate) fn results(events: &[Event]) -> (Vec<Status>, Vec<&str>) {
 pub(crate) fn tests_named(names: &[&str]) -> Vec<(usize, Identity)> {
     let identity = |name: &&str| Identity {
         name: (*name).into(),
-        line: None,
+        ..Identity::default()
     };
     names.iter().map(identity).enumerate().collect()
 }

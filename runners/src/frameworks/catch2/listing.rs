@@ -47,13 +47,7 @@ pub(super) struct Listing {
     pub needs_xml: Rc<Cell<bool>>,
     /// Some test's name may choose others too.
     pub has_ambiguous_names: bool,
-    pub tests: HashMap<TestName, Listed>,
-}
-
-pub(super) struct Listed {
-    pub identity: Identity,
-    /// Only a list in XML tells this.
-    pub must_fail: bool,
+    pub tests: HashMap<TestName, Identity>,
 }
 
 /// Version 2 exits with the number of its tests.
@@ -91,10 +85,7 @@ impl Listing {
         } else {
             return Err(Refusal::NotAListing);
         };
-        let names: Vec<_> = tests
-            .iter()
-            .map(|test| test.identity.name.clone())
-            .collect();
+        let names: Vec<_> = tests.iter().map(|test| test.name.clone()).collect();
         // Catch2 ignores case, and takes a `*` at either end for a wildcard.
         let mut seen = HashSet::new();
         self.has_ambiguous_names = names.iter().any(|name| {
@@ -109,21 +100,18 @@ impl Listing {
 }
 
 /// A name that starts with `#` is printed in quotes.
-fn of_line(line: &str) -> Listed {
+fn of_line(line: &str) -> Identity {
     let unquoted = line
         .strip_prefix('"')
         .and_then(|rest| rest.strip_suffix('"'))
         .filter(|name| name.starts_with('#'));
-    Listed {
-        identity: Identity {
-            name: unquoted.unwrap_or(line).into(),
-            line: None,
-        },
-        must_fail: false,
+    Identity {
+        name: unquoted.unwrap_or(line).into(),
+        ..Identity::default()
     }
 }
 
-fn of_xml(printed: &str) -> Option<Vec<Listed>> {
+fn of_xml(printed: &str) -> Option<Vec<Identity>> {
     let document = Document::parse(xml::cut_out(printed, "MatchingTests")?).ok()?;
     let text_of = |test: Node<'_, '_>, name: &str| {
         Some(
@@ -136,11 +124,9 @@ fn of_xml(printed: &str) -> Option<Vec<Listed>> {
     let tests = document.root_element().children().filter(Node::is_element);
     tests
         .map(|test| {
-            Some(Listed {
-                identity: Identity {
-                    name: text_of(test, "Name")?,
-                    line: text_of(test, "Line"),
-                },
+            Some(Identity {
+                name: text_of(test, "Name")?,
+                line: text_of(test, "Line"),
                 must_fail: text_of(test, "Tags").is_some_and(|tags| tags.contains(MUST_FAIL)),
             })
         })

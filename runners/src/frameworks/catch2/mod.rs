@@ -15,7 +15,7 @@ use futures_util::future::LocalBoxFuture;
 use shardwatch_reports::text;
 use shardwatch_watchdog::{Capture, Spec};
 
-use self::listing::{Listed, Listing, MUST_FAIL, Way};
+use self::listing::{Listing, MUST_FAIL, Way};
 use self::options::Arguments;
 use self::own_reporter::StatusJudge;
 use self::reporting::Reporting;
@@ -26,6 +26,7 @@ use crate::command_line::line::{self, Line};
 use crate::model::{Absence, UnitId};
 use crate::support::batch::{Batches, Launch, Launcher, RunArguments};
 use crate::support::executable::{self, Executables};
+use crate::support::test_cases::Identity;
 use crate::support::xml::{self, Dialect};
 
 /// Texts in a program that has version 3, version 2, or either as a shared library.
@@ -121,21 +122,15 @@ impl Catch2Launcher {
     fn follow(
         &self,
         spec: Spec,
-        tests: &[(usize, &Listed)],
+        tests: Vec<(usize, Identity)>,
         is_whole_unit: bool,
         reporting: Reporting,
         listing: &Listing,
         output: Capture,
     ) -> Launch {
-        let identities = tests
-            .iter()
-            .map(|(position, test)| (*position, test.identity.clone()))
-            .collect();
         if reporting.suits_the_console() && self.can_follow_console(listing, is_whole_unit) {
-            let must_fail = tests.iter().filter(|(_, test)| test.must_fail);
             let told = console::Told {
-                tests: identities,
-                must_fail: must_fail.map(|(position, _)| *position).collect(),
+                tests,
                 shortest_duration: self.arguments.shortest_duration,
             };
             let spec = spec.args(reporting.words_for_the_console());
@@ -145,7 +140,7 @@ impl Catch2Launcher {
             .args(reporting.words_for_xml())
             .args(self.arguments.words_for_durations());
         let told = xml::Told {
-            tests: identities,
+            tests,
             may_match_others: !is_whole_unit,
             is_captured_text_printed: reporting.has_console,
             xml_use: reporting.xml_use,
@@ -204,7 +199,7 @@ impl Launcher for Catch2Launcher {
         }
         let identities = batch
             .names_for_one_process()
-            .filter_map(|(position, name)| Some((position, listing.tests.get(name)?)));
+            .filter_map(|(position, name)| Some((position, listing.tests.get(name)?.clone())));
         let most = if listing.has_own_reporter.get() {
             1
         } else {
@@ -215,10 +210,7 @@ impl Launcher for Catch2Launcher {
         let choice = if is_whole_unit {
             self.arguments.selecting.clone()
         } else {
-            let names: Vec<_> = told
-                .iter()
-                .map(|(_, test)| quoted(&test.identity.name))
-                .collect();
+            let names: Vec<_> = told.iter().map(|(_, test)| quoted(&test.name)).collect();
             choice_of(&names, setting)?
         };
         let is_whole_line = self.is_line && is_whole_unit && batch.is_all_there_is;
@@ -254,7 +246,7 @@ impl Launcher for Catch2Launcher {
         )?;
         let notes = std::mem::take(&mut reporting.notes);
         let output = setting.capture();
-        let mut launch = self.follow(spec, &told, is_whole_unit, reporting, listing, output);
+        let mut launch = self.follow(spec, told, is_whole_unit, reporting, listing, output);
         launch.events.extend(notes.into_iter().map(Event::note));
         launch.writes_lines_junit = is_whole_line && listing.way != Way::Version2;
         Ok(launch)

@@ -69,6 +69,7 @@ fn of_xml(printed: &str) -> Option<Vec<Listed>> {
         let identity = Identity {
             name: test.attribute("name").unwrap_or_default().into(),
             line: test.attribute("line").map(String::from),
+            ..Identity::default()
         };
         listed.push(Listed {
             identity,
@@ -91,7 +92,7 @@ fn of_console(printed: &str) -> Option<Vec<Listed>> {
         .map(|name| Listed {
             identity: Identity {
                 name: name.into(),
-                line: None,
+                ..Identity::default()
             },
             is_skipped: false,
         })

@@ -6,10 +6,12 @@ use crate::api::{Event, UserMessage};
 use crate::model::{Report, Status};
 
 /// How a test that was asked for is known to a reporter. Names need not be unique.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Identity {
     pub name: String,
     pub line: Option<String>,
+    /// Its listing says so, as only that of Catch2 3 does.
+    pub must_fail: bool,
 }
 
 impl Identity {
@@ -46,9 +48,8 @@ impl Roll {
         }
     }
 
-    /// The first test that has yet to start.
-    pub(crate) fn next(&self) -> Option<&Identity> {
-        self.waiting.last().map(|(_, test)| test)
+    pub(crate) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
     }
 
     /// Takes the first waiting test that `has_started`.

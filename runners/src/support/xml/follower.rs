@@ -275,7 +275,7 @@ impl Decoder for Follower {
         self.take_text(&rest);
         let phase = match &self.current {
             Some(_) => Phase::Call,
-            None if self.roll.has_begun && (self.has_summary || self.roll.next().is_none()) => {
+            None if self.roll.has_begun && (self.has_summary || !self.roll.has_waiting()) => {
                 Phase::Exit
             }
             None if self.roll.has_begun => Phase::Teardown,

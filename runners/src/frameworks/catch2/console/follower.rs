@@ -5,7 +5,7 @@
 //! A test whose verdict cannot be read, as when a thread has printed into it, is asked for again.
 
 use std::cell::Cell;
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use shardwatch_reports::record::Phase;
@@ -23,8 +23,6 @@ use crate::support::test_cases::{Identity, Roll};
 pub(crate) struct Told {
     /// In the order of their listing, each with its position in the request.
     pub tests: Vec<(usize, Identity)>,
-    /// The positions of those that must fail.
-    pub must_fail: HashSet<usize>,
     /// The line itself has asked for durations of so many seconds or more.
     pub shortest_duration: Option<f64>,
 }
@@ -36,7 +34,6 @@ pub(crate) fn launch(spec: Spec, told: Told, output: Capture, needs_xml: Rc<Cell
         blocks: Blocks::new(output),
         expected: told.tests.iter().cloned().collect(),
         roll: Roll::new(told.tests, false),
-        must_fail: told.must_fail,
         attempt: Attempt::default(),
         stage: Stage::Silent,
         is_guessing: false,
@@ -66,7 +63,6 @@ struct Follower {
     expected: VecDeque<(usize, Identity)>,
     /// Those that have no result yet.
     roll: Roll,
-    must_fail: HashSet<usize>,
     attempt: Attempt,
     stage: Stage,
     /// Something has been missing or out of order, so another test may be the running one.
@@ -135,11 +131,11 @@ impl Follower {
             return self.pass_over(events);
         };
         let test = self.roll.start(|test| test.is_named(&name));
-        let position = test.map(|(position, _)| position);
+        let position = test.as_ref().map(|(position, _)| *position);
         match position {
             Some(position) => drop(self.expected.pop_front_if(|(next, _)| *next == position)),
             // Only its totals tell where a further run of the tests ends.
-            None if self.roll.next().is_none() => self.stage = Stage::Running,
+            None if !self.roll.has_waiting() => self.stage = Stage::Running,
             None => return self.pass_over(events),
         }
         let attempt = std::mem::take(&mut self.attempt);
@@ -147,7 +143,7 @@ impl Follower {
             Report::with_status(Status::NotRun, "Catch2 stopped after an earlier failure")
         } else {
             self.is_guessing |= position.is_some() && !attempt.has_run;
-            let must_fail = position.is_some_and(|position| self.must_fail.contains(&position));
+            let must_fail = test.is_some_and(|(_, test)| test.must_fail);
             attempt.into_report(verdict, must_fail)
         };
         let output = self.blocks.take_output();
@@ -222,7 +218,7 @@ impl Decoder for Follower {
         // In older releases, the status is the number of failures.
         let status = termination.status();
         let is_explained = status.is_some_and(|status| status == 0 || self.roll.any_failed);
-        let lacks_results = self.roll.next().is_some();
+        let lacks_results = self.roll.has_waiting();
         if !self.roll.has_begun || (lacks_results && (self.has_unread_failure || !is_explained)) {
             self.needs_xml.update(|needs| needs || !self.roll.has_begun);
             // If the other tests pass when they run again, this end is still the unit's failure.
@@ -246,7 +242,7 @@ impl Decoder for Follower {
             Phase::Call
         };
         let mut position = Position::new(phase, self.blocks.take_output());
-        position.is_a_guess = self.is_guessing && self.roll.next().is_some();
+        position.is_a_guess = self.is_guessing && self.roll.has_waiting();
         position.report.problems = std::mem::take(&mut self.attempt).into_problems();
         position
     }
@@ -273,9 +269,12 @@ mod tests {
             "mended",
         ];
         let events = events_however_it_is_cut(&recording, |setting| {
+            let mut tests = tests_named(&names);
+            for (_, test) in &mut tests[4..] {
+                test.must_fail = true;
+            }
             let told = Told {
-                tests: tests_named(&names),
-                must_fail: HashSet::from([4, 5]),
+                tests,
                 shortest_duration: None,
             };
             let spec = setting.spec(["tests"], &setting.scratch);
